@@ -1,0 +1,1 @@
+"""Detectors that look at one run at a time."""

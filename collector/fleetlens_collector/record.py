@@ -1,0 +1,25 @@
+"""One accepted request, as it passes from the receivers through the spool to the loader."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fleetlens_core.rows.score import Source
+
+
+class Signal(StrEnum):
+    TRACES = "traces"
+    LOGS = "logs"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Record:
+    signal: Signal
+    payload: bytes
+    """An OTLP export request in protobuf that the official parser accepts. Every span has valid ids."""
+    items: int
+    """Spans or log records in the payload."""
+    received_at: int
+    source: Source = Source.AGENT
+    """Who the scores in it are from."""
+    derived: bytes = b""
+    """Where content was stripped before the spool: what had been read from it."""

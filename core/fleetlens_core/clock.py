@@ -1,0 +1,63 @@
+"""Time. Every instant in Fleetlens is an integer of nanoseconds since the Unix epoch."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from typing import Protocol
+
+SECOND = 1_000_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EARLIEST_PLAUSIBLE = 946_684_800 * SECOND  # 2000-01-01; earlier means unset, or the wrong unit
+
+
+class Clock(Protocol):
+    simulated: bool
+
+    def now(self) -> int: ...
+
+
+class WallClock:
+    simulated = False
+
+    def now(self) -> int:
+        return time.time_ns()
+
+
+class SimulatedClock:
+    """Moves only when told to, and never backwards."""
+
+    simulated = True
+
+    def __init__(self, start: int) -> None:
+        self._now = start
+
+    def now(self) -> int:
+        return self._now
+
+    def move_to(self, instant: int) -> None:
+        self._now = max(self._now, instant)
+
+
+def plausible(instant: int, now: int) -> bool:
+    """Whether a sender's timestamp can be believed. A day of slack covers a wrong time zone."""
+    return _EARLIEST_PLAUSIBLE <= instant <= now + DAY
+
+
+def nanoseconds(duration: timedelta) -> int:
+    return duration // timedelta(microseconds=1) * 1000
+
+
+def from_datetime(moment: datetime) -> int:
+    """A moment without a zone is read as UTC."""
+    return nanoseconds((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH)
+
+
+def to_datetime(instant: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=instant // 1000)
+
+
+def rfc3339(instant: int) -> str:
+    return to_datetime(instant).isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -1,0 +1,174 @@
+"""How one stage learns what another has written.
+
+A writer tags its rows with a batch id, inserts them, and then publishes a manifest. A reader takes
+the manifests that it has not seen. There is no arrival order to rely on, so a reader looks back
+further than any insert can take, and after a restart it reads that stretch again.
+"""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fleetlens_core.clock import SECOND
+from fleetlens_core.metrics import LAG
+from fleetlens_core.rows import Row
+from fleetlens_core.store import Store
+from fleetlens_core.store.connection import STATEMENT_SECONDS
+
+LOOKBACK = 2 * STATEMENT_SECONDS * SECOND
+_SAVE_EVERY = 30 * SECOND
+_MOST_BATCHES = 500
+
+
+class Stream(StrEnum):
+    SPANS = "spans"
+    """Rows in `hot_spans`, `steps`, `scores` and `notes`."""
+    RUNS = "runs"
+    """Rows in `summaries`."""
+    FINDINGS = "findings"
+    """Rows in `findings` and `pins`."""
+    VERDICTS = "verdicts"
+    """Rows in `verdicts`."""
+
+
+class _ManifestRow(Row, kw_only=True):
+    stream: Stream
+    batch_id: str
+    rows: int
+
+
+class _Cursor(Row, kw_only=True):
+    reader: str
+    replicas: int
+    replica: int
+    position: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    batch_id: str
+    rows: int
+    published_at: int
+
+
+def new_batch_id(now: int) -> str:
+    """Unique without coordination, and ordered by time so that recent batches lie together."""
+    return f"{now:016x}{secrets.token_hex(6)}"
+
+
+def batch_floor(instant: int) -> str:
+    """Sorts before every batch id made at or after `instant`."""
+    return f"{max(instant, 0):016x}"
+
+
+def publish(store: Store, batch_id: str, rows: Mapping[Stream, int]) -> None:
+    """Announce a batch whose rows are all in. Streams with no rows are left out."""
+    manifests = [_ManifestRow(stream=s, batch_id=batch_id, rows=count) for s, count in rows.items() if count]
+    store.insert("batches", manifests)
+    store.publications.update(manifest.stream for manifest in manifests)
+
+
+def write_batch(store: Store, stream: Stream, table: str, rows: Sequence[Row]) -> None:
+    """Tag rows with a new batch id, insert them and publish them."""
+    batch_id = new_batch_id(store.clock.now())
+    for row in rows:
+        setattr(row, "batch_id", batch_id)  # noqa: B010 - only the row types of streams have it
+    store.insert(table, rows)
+    publish(store, batch_id, {stream: len(rows)})
+
+
+def progress(store: Store, reader: str) -> int:
+    """The time up to which a reader has handled every trace, however its replicas were divided."""
+    layouts: dict[int, list[int]] = defaultdict(list)
+    for replicas, position in store.rows(
+        "SELECT replicas, max(position) FROM cursors WHERE reader = {reader:String}"
+        " GROUP BY replicas, replica",
+        {"reader": reader},
+    ):
+        layouts[replicas].append(position)
+    return max((min(each) for replicas, each in layouts.items() if len(each) == replicas), default=0)
+
+
+class Feed:
+    """One reader's place in a stream. Delivery is at least once: `poll`, do the work, then `commit`."""
+
+    def __init__(
+        self, store: Store, stream: Stream, reader: str, replica: int = 0, replicas: int = 1
+    ) -> None:
+        self._store = store
+        self._stream = stream
+        self._cursor = _Cursor(reader=reader, replica=replica, replicas=replicas, position=-1)
+        self._seen: set[Manifest] = set()
+        self._polled: list[Manifest] = []
+        self._reached = 0
+        self._saved_at = 0
+        self._publications_polled = self._publications_done = -1
+        self.behind = False
+        """Whether the last poll left manifests for the next."""
+
+    @property
+    def reached(self) -> int:
+        """The store's time up to which the last poll has read."""
+        return self._reached
+
+    def poll(self, most_rows: int = 50_000) -> list[Manifest]:
+        """The oldest uncommitted manifests, for about `most_rows` rows and at least one batch."""
+        if self._cursor.position < 0:
+            self._cursor.position = self._resume()
+        now = self._store.now()
+        self._publications_polled = self._store.publications[self._stream]
+        idle = self._store.embedded and self._publications_polled == self._publications_done
+        waiting = [] if idle else self._unseen()
+        self._polled, rows = [], 0
+        for manifest in waiting[:_MOST_BATCHES]:
+            if self._polled and rows + manifest.rows > most_rows:
+                break
+            self._polled.append(manifest)
+            rows += manifest.rows
+        self.behind = len(self._polled) < len(waiting)
+        self._reached = self._polled[-1].published_at if self.behind else now
+        LAG.labels(self._cursor.reader).set(max(0, now - waiting[0].published_at) / SECOND if waiting else 0)
+        return self._polled
+
+    def commit(self, *, durable_until: int | None = None) -> None:
+        """Mark the last poll as handled.
+
+        A reader that still holds some of the work only in memory gives the publication time of the
+        oldest such manifest as `durable_until`, and a restart goes back to there.
+        """
+        cursor = self._cursor
+        cursor.position = max(cursor.position, self._reached)
+        self._seen = {m for m in (*self._seen, *self._polled) if m.published_at > cursor.position - LOOKBACK}
+        self._publications_done = -1 if self.behind else self._publications_polled
+        now = self._store.clock.now()
+        if now - self._saved_at >= _SAVE_EVERY:
+            position = cursor.position if durable_until is None else min(cursor.position, durable_until)
+            saved = _Cursor(
+                reader=cursor.reader, replica=cursor.replica, replicas=cursor.replicas, position=position
+            )
+            self._store.insert("cursors", [saved])
+            self._saved_at = now
+
+    def _resume(self) -> int:
+        cursor = self._cursor
+        own = self._store.scalar(
+            "SELECT max(position) FROM cursors WHERE reader = {reader:String}"
+            " AND replicas = {replicas:UInt16} AND replica = {replica:UInt16}",
+            {"reader": cursor.reader, "replicas": cursor.replicas, "replica": cursor.replica},
+        )
+        return max(int(own), progress(self._store, cursor.reader))
+
+    def _unseen(self) -> list[Manifest]:
+        rows = self._store.rows(
+            "SELECT DISTINCT batch_id, rows, inserted_at FROM batches"
+            " WHERE stream = {stream:String} AND inserted_at > {after:Int64}"
+            " ORDER BY inserted_at, batch_id LIMIT {limit:UInt64}",
+            {
+                "stream": self._stream.value,
+                "after": self._cursor.position - LOOKBACK,
+                "limit": len(self._seen) + _MOST_BATCHES + 1,
+            },
+        )
+        return [manifest for row in rows if (manifest := Manifest(*row)) not in self._seen]

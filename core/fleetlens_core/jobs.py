@@ -1,0 +1,28 @@
+"""The one shape of all background work, so that `serve`, `analyze` and the tests run the same code."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+
+
+class Job(Protocol):
+    """A stage of the pipeline. It reads the time from `store.clock` and never sleeps.
+
+    The constructor does no I/O. A tick may raise or be killed at any point, and two copies of a job
+    may overlap in a rollout: repeating a tick must change no count.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def interval(self) -> float:
+        """Seconds between ticks when there is no backlog."""
+
+    def tick(self) -> bool:
+        """Do a bounded amount of work. True means that more is waiting."""
+
+
+JobFactory = Callable[[Settings, Store], Job]

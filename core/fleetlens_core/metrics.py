@@ -1,0 +1,26 @@
+"""The Prometheus metrics that every stage shares. A stage's own metrics live beside it."""
+
+from enum import StrEnum
+
+from prometheus_client import Counter, Gauge
+
+
+class SpanStage(StrEnum):
+    RECEIVED = "received"
+    REFUSED = "refused"
+    SPOOLED = "spooled"
+    SET_ASIDE = "set_aside"
+    STORED = "stored"
+    KEPT = "kept"
+    EXPIRED = "expired"
+    FORWARDED = "forwarded"
+
+
+_SPANS = Counter("fleetlens_spans", "Spans that have reached each stage of the pipeline.", ["stage"])
+_SPANS_BY_STAGE = {stage: _SPANS.labels(stage.value) for stage in SpanStage}
+
+LAG = Gauge("fleetlens_lag_seconds", "Age of the oldest work that a stage has not yet done.", ["stage"])
+
+
+def count_spans(stage: SpanStage, spans: int) -> None:
+    _SPANS_BY_STAGE[stage].inc(spans)

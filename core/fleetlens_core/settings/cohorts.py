@@ -1,0 +1,7 @@
+"""The cohort scan."""
+
+from fleetlens_core.settings.section import Section
+
+
+class CohortSettings(Section):
+    pass

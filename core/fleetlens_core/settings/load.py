@@ -1,0 +1,86 @@
+"""Settings from YAML, then `FLEETLENS_*` variables, then flags."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.settings import Settings
+
+_PREFIX = "FLEETLENS_"
+# These share the prefix but are not settings: the test suite's, and those that hold tokens.
+_OTHER_PREFIXES = ("FLEETLENS_TEST_", "FLEETLENS_TOKEN")
+
+
+def load_settings(
+    config: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> Settings:
+    """Flags that are None were not given."""
+    values = _read_file(config) if config else {}
+    variables = _read_variables(environment)
+    for path, (_, value) in variables.items():
+        for key in reversed(path[1:]):
+            value = {key: value}
+        values = _merge(values, {path[0]: value})
+    values = _merge(values, {name: value for name, value in (flags or {}).items() if value is not None})
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        names = {path: name for path, (name, _) in variables.items()}
+        problems = "\n".join(_describe(problem, names) for problem in error.errors())
+        raise FleetlensError(f"Bad settings (docs/settings.md lists them all):\n{problems}") from None
+
+
+def _read_file(config: Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(config.read_bytes())
+    except OSError as error:
+        raise FleetlensError(f"Cannot read the settings file {config}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        # The library's own message quotes the line, which may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or "it is not UTF-8 or UTF-16 text"
+        raise FleetlensError(f"{config}{where}: not valid YAML: {problem}.") from None
+    if values is not None and not isinstance(values, dict):
+        raise FleetlensError(f"{config} must hold `key: value` pairs.")
+    return values or {}
+
+
+def _read_variables(environment: Mapping[str, str]) -> dict[tuple[str, ...], tuple[str, Any]]:
+    """`FLEETLENS_SAMPLING__SETTLE` sets `sampling.settle`. Lists and maps are written as in YAML."""
+    found: dict[tuple[str, ...], tuple[str, Any]] = {}
+    for name, text in sorted(environment.items()):
+        if not name.startswith(_PREFIX) or name.startswith(_OTHER_PREFIXES):
+            continue
+        path = tuple(name.removeprefix(_PREFIX).lower().split("__"))
+        structured = text.startswith(("[", "{")) and path[-1] not in ("password", "secret")
+        try:
+            found[path] = name, yaml.safe_load(text) if structured else text
+        except yaml.YAMLError:
+            raise FleetlensError(f"{name} is not a valid YAML or JSON value.") from None
+    return found
+
+
+def _merge(base: dict[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, Mapping) and isinstance(merged.get(key), dict)
+        merged[key] = _merge(merged[key], value) if both else value
+    return merged
+
+
+def _describe(problem: Mapping[str, Any], variables: Mapping[tuple[str, ...], str]) -> str:
+    path = tuple(str(part) for part in problem["loc"])
+    unknown = problem["type"] == "extra_forbidden"
+    message = "unknown key" if unknown else problem["msg"].removeprefix("Value error, ")
+    if not path:
+        return f"  {message}"
+    source = next((f" (from {name})" for at, name in variables.items() if at[: len(path)] == path), "")
+    return f"  {'.'.join(path)}{source}: {message}"

@@ -1,0 +1,106 @@
+"""ClickHouse access. SQL lives with the module that owns the table; every value is a bound parameter."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import polars as pl
+import pyarrow as pa
+
+from fleetlens_core.clock import Clock
+from fleetlens_core.rows import Row
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import codec
+from fleetlens_core.store.connection import Connections
+
+Values = Mapping[str, Any] | None
+R = TypeVar("R", bound=Row)
+T = TypeVar("T")
+
+_IDS_PER_QUERY = 2000  # a server takes at most 128 kB in one bound parameter
+
+
+def in_chunks(items: Iterable[T], size: int = _IDS_PER_QUERY) -> Iterator[list[T]]:
+    """Split ids into lists that are small enough to bind."""
+    everything = list(items)
+    for start in range(0, len(everything), size):
+        yield everything[start : start + size]
+
+
+class Store:
+    """Safe to share between threads. Failures are raised as `StoreError`.
+
+    Parameters are written `{name:Type}`. `limits` are ClickHouse settings for the one statement.
+    Every table has `inserted_at`, which the server fills in, or this class does on a simulated clock.
+    """
+
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        self.clock = clock
+        self.embedded = settings.clickhouse.url is None
+        self.publications: Counter[str] = Counter()
+        """Manifests written through this object, by stream. With the embedded engine that is all of them."""
+        self._connections = Connections(settings)
+
+    def close(self) -> None:
+        self._connections.close()
+
+    def now(self) -> int:
+        """The time by the clock that stamps `inserted_at`."""
+        if self.embedded or self.clock.simulated:
+            return self.clock.now()
+        return int(self.scalar("SELECT toUnixTimestamp64Nano(now64(9))"))
+
+    def insert_time(self) -> str:
+        """An SQL expression for `inserted_at`, for `INSERT ... SELECT`."""
+        return f"toInt64({self.clock.now()})" if self.clock.simulated else "toUnixTimestamp64Nano(now64(9))"
+
+    def command(self, sql: str, values: Values = None, limits: Values = None) -> None:
+        with self._connections.borrow() as client:
+            client.command(sql, parameters=dict(values or {}), settings=dict(limits or {}))
+
+    def rows(self, sql: str, values: Values = None, limits: Values = None) -> list[tuple[Any, ...]]:
+        with self._connections.borrow() as client:
+            result = client.query(sql, parameters=dict(values or {}), settings=dict(limits or {}))
+            return [tuple(row) for row in result.result_rows]
+
+    def scalar(self, sql: str, values: Values = None, limits: Values = None) -> Any:
+        """The first value of the first row, or None."""
+        rows = self.rows(sql, values, limits)
+        return rows[0][0] if rows else None
+
+    def arrow(self, sql: str, values: Values = None, limits: Values = None) -> pa.Table:
+        with self._connections.borrow() as client:
+            return client.query_arrow(sql, parameters=dict(values or {}), settings=dict(limits or {}))
+
+    def frame(self, sql: str, values: Values = None, limits: Values = None) -> pl.DataFrame:
+        return pl.DataFrame(self.arrow(sql, values, limits))
+
+    def select(
+        self, row_type: type[R], clauses: str, values: Values = None, limits: Values = None
+    ) -> list[R]:
+        """Read whole rows. `clauses` starts at `FROM`."""
+        sql = f"SELECT {codec.projection(row_type)} {clauses}"
+        with self._connections.borrow() as client:
+            lines = client.raw_query(sql, dict(values or {}), dict(limits or {}), fmt="RawBLOB")
+        return codec.decode(row_type, lines)
+
+    def insert(self, table: str, rows: Sequence[Row], token: str | None = None) -> None:
+        """Durable on return. A repeat with the same `token` is skipped where the table deduplicates."""
+        if not rows:
+            return
+        lines = codec.encode(rows, self.clock.now() if self.clock.simulated else None)
+        with self._connections.borrow() as client:
+            client.raw_insert(table, insert_block=lines, settings=_deduplication(token), fmt="JSONEachRow")
+
+    def insert_arrow(self, table: str, rows: pa.Table, token: str | None = None) -> None:
+        """As `insert`, for columns matched by name."""
+        if not rows.num_rows:
+            return
+        if self.clock.simulated:
+            rows = rows.append_column("inserted_at", pa.repeat(self.clock.now(), rows.num_rows))
+        with self._connections.borrow() as client:
+            client.insert_arrow(table, rows, settings=_deduplication(token))
+
+
+def _deduplication(token: str | None) -> dict[str, Any]:
+    return {"insert_deduplication_token": token} if token else {}

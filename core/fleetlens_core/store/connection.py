@@ -1,0 +1,100 @@
+"""Clients for the embedded engine or a server. This is the only place that tells them apart."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import clickhouse_connect
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from fleetlens_core.settings import Settings
+from fleetlens_core.store.errors import StoreError, translate
+
+STATEMENT_SECONDS = 60
+"""The default limit on a statement. Feeds and the sweep rely on no insert taking longer."""
+
+_MOST_CLIENTS = 16
+_SESSION: dict[str, Any] = {
+    "max_execution_time": STATEMENT_SECONDS,
+    "async_insert": 0,
+    "output_format_json_quote_64bit_integers": 0,
+    "output_format_arrow_compression_method": "none",
+    "output_format_arrow_string_as_string": 1,
+    "input_format_skip_unknown_fields": 0,
+    # Every table's partition follows from its key, so no row has versions in two partitions.
+    "do_not_merge_across_partitions_select_final": 1,
+}
+
+
+class Connections:
+    """A bounded pool. Clients connect on first use, so a process can start while the server is down."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._idle: list[Client] = []
+        self._slots = threading.BoundedSemaphore(_MOST_CLIENTS)
+        self._connecting = threading.Lock()
+
+    @contextmanager
+    def borrow(self) -> Iterator[Client]:
+        with self._slots:
+            client = self._take()
+            try:
+                yield client
+            except (ClickHouseError, OSError) as error:
+                raise translate(error) from error
+            finally:
+                self._idle.append(client)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _take(self) -> Client:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            with self._connecting:
+                return self._connect()
+
+    def _connect(self) -> Client:
+        clickhouse = self._settings.clickhouse
+        try:
+            client = self._server() if clickhouse.url else self._embedded()
+            if not client.command(f"EXISTS DATABASE {clickhouse.database}"):
+                client.command(f"CREATE DATABASE IF NOT EXISTS {clickhouse.database}")
+        except (ClickHouseError, OSError, ImportError) as error:
+            if clickhouse.url:
+                where = f"reach ClickHouse at {clickhouse.url} as {clickhouse.user!r}"
+                remedy = "Check clickhouse.url, user and password, or unset the URL for the embedded store"
+            else:
+                where = f"open the embedded store in {self._settings.data_dir}"
+                remedy = "Choose a writable --data-dir, or set clickhouse.url"
+            raise StoreError(f"Cannot {where}. {remedy}. Cause: {str(error)[:300]}") from error
+        client.database = clickhouse.database
+        return client
+
+    def _embedded(self) -> Client:
+        path = self._settings.data_dir.resolve() / "clickhouse"
+        path.mkdir(parents=True, exist_ok=True)
+        return clickhouse_connect.get_client(interface="chdb", path=str(path), settings=_SESSION)
+
+    def _server(self) -> Client:
+        clickhouse = self._settings.clickhouse
+        url = urlsplit(clickhouse.url or "")
+        return clickhouse_connect.get_client(
+            interface=url.scheme,
+            host=url.hostname,
+            port=url.port or (8443 if url.scheme == "https" else 8123),
+            proxy_path=url.path.strip("/"),
+            username=clickhouse.user,
+            password=clickhouse.password.get_secret_value(),
+            ca_cert=str(clickhouse.ca_file) if clickhouse.ca_file else None,
+            autogenerate_session_id=False,
+            connect_timeout=5,
+            send_receive_timeout=3600,
+            settings=_SESSION,
+        )

@@ -1,0 +1,32 @@
+"""What can go wrong with a statement, sorted by what the caller should do about it."""
+
+from clickhouse_connect.driver.exceptions import ClickHouseError
+
+from fleetlens_core.errors import FleetlensError
+
+
+class StoreError(FleetlensError):
+    """The statement failed, and may succeed later. Unknown failures are of this kind, so no data is lost."""
+
+
+class RefusedError(StoreError):
+    """ClickHouse will never accept these rows."""
+
+
+class OverLimitError(StoreError):
+    """The statement passed its time or memory limit."""
+
+
+# CANNOT_PARSE_TEXT, CANNOT_PARSE_ESCAPE_SEQUENCE, CANNOT_PARSE_QUOTED_STRING,
+# CANNOT_PARSE_INPUT_ASSERTION_FAILED, CANNOT_CONVERT_TYPE, CANNOT_PARSE_NUMBER, INCORRECT_DATA,
+# TOO_LARGE_ARRAY_SIZE, TOO_LARGE_STRING_SIZE, VALUE_IS_OUT_OF_RANGE_OF_DATA_TYPE,
+# CANNOT_INSERT_NULL_IN_ORDINARY_COLUMN, VIOLATED_CONSTRAINT
+_REFUSED = {6, 25, 26, 27, 70, 72, 117, 128, 131, 321, 349, 469}
+# TOO_MANY_ROWS, TIMEOUT_EXCEEDED, TOO_SLOW, MEMORY_LIMIT_EXCEEDED, TOO_MANY_ROWS_OR_BYTES
+_OVER_LIMIT = {158, 159, 160, 241, 396}
+
+
+def translate(error: ClickHouseError | OSError) -> StoreError:
+    code = getattr(error, "code", None)
+    kind = RefusedError if code in _REFUSED else OverLimitError if code in _OVER_LIMIT else StoreError
+    return kind(f"ClickHouse: {str(error)[:600]}")
