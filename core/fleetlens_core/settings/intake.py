@@ -1,11 +1,32 @@
 """What the receivers accept, and the spool behind them."""
 
-from fleetlens_core.settings.section import Section
+from datetime import timedelta
+from typing import Self
+
+from pydantic import ByteSize, Field, model_validator
+
+from fleetlens_core.settings.section import Bytes, Duration, Section
+
+_MIB = 2**20
 
 
 class LimitSettings(Section):
-    pass
+    request_bytes: Bytes = Field(default=ByteSize(64 * _MIB), le=1024 * _MIB)
+    """The largest request, before and after decompression. The default is the one that OTLP recommends."""
+    in_flight_bytes: Bytes = ByteSize(256 * _MIB)
+    """Request bytes held in memory and not yet acknowledged. Beyond it senders are asked to retry."""
+    value_bytes: Bytes = ByteSize(_MIB)
+    """A longer attribute value is cut, with a marker. The default holds about 250,000 tokens of text."""
+
+    @model_validator(mode="after")
+    def _check_room(self) -> Self:
+        if self.in_flight_bytes < self.request_bytes:
+            raise ValueError("limits.in_flight_bytes must be at least limits.request_bytes")
+        return self
 
 
 class SpoolSettings(Section):
-    pass
+    max_bytes: Bytes = ByteSize(4096 * _MIB)
+    """Acknowledged requests waiting for ClickHouse. Beyond it senders are asked to retry."""
+    drain_timeout: Duration = timedelta(seconds=20)
+    """How long a stopping process goes on loading. The default fits Kubernetes' 30 s of grace."""

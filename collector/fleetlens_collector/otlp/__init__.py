@@ -1,0 +1,1 @@
+"""Reading OTLP requests: compression, protobuf and JSON."""
