@@ -1,0 +1,50 @@
+"""Puts the app together."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.telemetry import TelemetryConfig
+
+from fleetlens_api import health, routes
+from fleetlens_api.errors import ErrorBody, handle_errors
+from fleetlens_api.guard import Guard
+from fleetlens_core.access import Access
+from fleetlens_core.settings import Role, Settings
+from fleetlens_core.store import Store
+
+# With a global provider set, FastAPI would trace itself, perhaps into this very process.
+_NO_TELEMETRY = TelemetryConfig(
+    tracing=False, metrics=False, logs=False, operation_spans=False, auto_configure=False
+)
+
+
+def create_app(settings: Settings, store: Store, *, ready: Callable[[], str | None]) -> FastAPI:
+    """`ready` gives the reason for not being ready. Without the api role there are only the health routes."""
+    serves_api = Role.API in settings.roles
+    app = FastAPI(
+        title="Fleetlens",
+        version=version("fleetlens"),
+        openapi_url="/openapi.json" if serves_api else None,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses={
+            "4XX": {"model": ErrorBody, "description": "The request was refused."},
+            503: {"model": ErrorBody, "description": "Not now. Try again after `Retry-After` seconds."},
+        },
+        telemetry=_NO_TELEMETRY,
+    )
+    app.state.settings = settings
+    app.state.store = store
+    app.state.ready = ready
+    app.add_middleware(Guard, settings, Access(settings))
+    handle_errors(app)
+    if serves_api:
+        for module in pkgutil.iter_modules(routes.__path__):
+            app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").router)
+    app.include_router(health.router)
+    return app

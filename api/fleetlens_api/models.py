@@ -1,0 +1,204 @@
+"""Runs and findings as the API and `analyze --json` show them. What is not known is null."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from fleetlens_core.clock import SECOND, to_datetime
+from fleetlens_core.rows import finding as findings
+from fleetlens_core.rows import run as runs
+from fleetlens_core.rows.finding import Confidence, FindingKind, FindingStatus
+from fleetlens_core.rows.run import Outcome, State
+from fleetlens_core.rows.score import Source
+from fleetlens_core.rows.verdict import Reason, Verdict
+
+
+class Model(BaseModel):
+    """A field's docstring is its description in the OpenAPI schema."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True, extra="forbid")
+
+
+class RunScore(Model):
+    """One source's current score of a run under one name."""
+
+    name: str
+    source: Source
+    value: float | None
+    """As sent."""
+    label: str | None
+    quality: float | None
+    """From 0 to 1, higher is better. Null where the scale or the label is not known."""
+    failing: bool
+    scored_at: datetime
+
+
+class Run(Model):
+    """A trace with at least one GenAI step, summarised. What is not known is null, never 0."""
+
+    trace_id: str
+    name: str | None
+    agent: str | None
+    """The service, until the agent is known."""
+    model: str | None
+    """As requested."""
+    session_id: str | None
+    dimensions: dict[str, str]
+    labels: dict[str, str]
+    """Recorded, but never scanned as cohorts: `task_id` and the like."""
+    state: State
+    outcome: Outcome | None
+    """Null while the run is open, and where its spans do not show how it ended."""
+    failure: str | None
+    """The class of the error that failed the run."""
+    first_seen: datetime
+    """When its first span was stored. This never changes."""
+    started_at: datetime
+    """The earliest start of a span so far. It moves back when the root arrives."""
+    ended_at: datetime | None
+    """Null while the run is open."""
+    duration_seconds: float
+    """From its first span's start to its last span's end, so far."""
+    spans: int
+    orphans: int
+    llm_calls: int
+    """Successful ones."""
+    failed_llm_calls: int
+    tool_calls: int | None
+    input_tokens: int | None
+    """Cached tokens included."""
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    peak_context_tokens: int | None
+    cost_usd: float | None
+    scores: list[RunScore]
+    finding_kinds: list[FindingKind]
+    finding_ids: list[str]
+    verdicts: dict[str, Any]
+    """Each detector's live verdict, under its name: `loop`, `context`."""
+    kept: bool | None
+    """Whether its spans outlast the hot window. Null until the sampler has decided."""
+    keep_reason: Reason | None
+    """Null unless it is kept."""
+    keep_rule: str | None
+    """The rule's name, where `keep_reason` is `rule`."""
+    weight: float | None
+    """How many traces this one stands for. Null unless it is kept."""
+
+
+class Finding(Model):
+    """One detector's claim about a run (`trace_id`) or about a cohort (`cohort` and `metric`)."""
+
+    id: str
+    kind: FindingKind
+    summary: str
+    evidence: dict[str, Any]
+    detected_at: datetime
+    """The end of the span, or the time of the scan, at which the evidence first sufficed."""
+    onset: datetime | None
+    """When the trouble began."""
+    status: FindingStatus
+    """`active` or `resolved`. A withdrawn finding is never shown."""
+    confidence: Confidence
+    informational: bool
+    """Shown, but pages nobody."""
+    subject: str | None
+    """The tool, model or rule that it is about."""
+    wasted_usd: float | None
+    dimensions: dict[str, str]
+    """The run's, or those that all of the cohort's runs share."""
+    trace_id: str | None
+    span_id: str | None
+    """The span to read first."""
+    session_id: str | None
+    cohort: dict[str, str] | None
+    metric: str | None
+    """A score is `score:<name>`."""
+    effect: float | None
+    """How much worse: in parts of the scale for a score or a rate, else as a share of the expected."""
+    session_share: float | None
+    examples: list[str]
+    """Trace ids of bad runs in the cohort."""
+    controls: list[str]
+    """Trace ids of healthy runs to set beside them."""
+
+
+def run_model(run: runs.Run, verdict: Verdict | None) -> Run:
+    closed = run.state is not State.OPEN
+    keep = verdict if verdict and verdict.kept else None
+    return Run(
+        trace_id=run.trace_id,
+        name=run.name or None,
+        agent=run.agent or None,
+        model=run.model or None,
+        session_id=run.session_id or None,
+        dimensions=run.dimensions,
+        labels=run.labels,
+        state=run.state,
+        outcome=run.outcome if closed and run.outcome is not Outcome.UNKNOWN else None,
+        failure=(run.failure or None) if closed else None,
+        first_seen=to_datetime(run.first_seen),
+        started_at=to_datetime(run.started_at),
+        ended_at=to_datetime(run.ended_at) if closed else None,
+        duration_seconds=(run.ended_at - run.started_at) / SECOND,
+        spans=run.spans,
+        orphans=run.orphans,
+        llm_calls=run.llm_calls,
+        failed_llm_calls=run.failed_llm_calls,
+        tool_calls=run.tool_calls,
+        input_tokens=run.input_tokens,
+        output_tokens=run.output_tokens,
+        cache_read_tokens=run.cache_read_tokens,
+        cache_write_tokens=run.cache_write_tokens,
+        peak_context_tokens=run.peak_context_tokens,
+        cost_usd=run.cost_usd,
+        scores=[_score_model(score) for score in run.score_details],
+        finding_kinds=[FindingKind(kind) for kind in run.finding_kinds],
+        finding_ids=run.finding_ids,
+        verdicts=run.details,
+        kept=verdict.kept if verdict else None,
+        keep_reason=keep.reason if keep else None,
+        keep_rule=(keep.rule or None) if keep else None,
+        weight=keep.weight if keep else None,
+    )
+
+
+def _score_model(score: runs.RunScore) -> RunScore:
+    return RunScore(
+        name=score.name,
+        source=score.source,
+        value=score.value,
+        label=score.label or None,
+        quality=score.quality,
+        failing=score.failing,
+        scored_at=to_datetime(score.scored_at),
+    )
+
+
+def finding_model(finding: findings.Finding) -> Finding:
+    return Finding(
+        id=finding.id,
+        kind=finding.kind,
+        summary=finding.summary,
+        evidence=finding.evidence,
+        detected_at=to_datetime(finding.detected_at),
+        onset=None if finding.onset is None else to_datetime(finding.onset),
+        status=finding.status,
+        confidence=finding.confidence,
+        informational=finding.informational,
+        subject=finding.subject or None,
+        wasted_usd=finding.wasted_usd,
+        dimensions=finding.dimensions,
+        trace_id=finding.trace_id or None,
+        span_id=finding.span_id or None,
+        session_id=finding.session_id or None,
+        # An empty cohort on a finding with no trace is the whole fleet.
+        cohort=finding.cohort or (None if finding.trace_id else {}),
+        metric=finding.metric or None,
+        effect=finding.effect,
+        session_share=finding.session_share,
+        examples=finding.examples,
+        controls=finding.controls,
+    )

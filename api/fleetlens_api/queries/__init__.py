@@ -1,0 +1,1 @@
+"""What the routes and the pages read and write, as plain functions that know nothing of HTTP."""

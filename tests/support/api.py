@@ -1,0 +1,24 @@
+"""A client for the API, in process."""
+
+from fastapi.testclient import TestClient
+
+from fleetlens_api.app import create_app
+
+
+def api_client(source, store=None, *, token=None, ready=lambda: None):
+    """`api_client(fleet)` or `api_client(settings, store)`."""
+    settings, store = (source.settings, source.store) if store is None else (source, store)
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return TestClient(create_app(settings, store, ready=ready), base_url="http://localhost", headers=headers)
+
+
+def every_item(client, path, **params):
+    """Follow a list's cursors to its end."""
+    items = []
+    while True:
+        response = client.get(path, params=params)
+        assert response.status_code == 200, response.text
+        items += response.json()["items"]
+        params["cursor"] = response.json()["next"]
+        if params["cursor"] is None:
+            return items
