@@ -21,6 +21,9 @@ LOOKBACK = 2 * STATEMENT_SECONDS * SECOND
 _SAVE_EVERY = 30 * SECOND
 _MOST_BATCHES = 500
 
+TRACKER = "tracker"
+"""The reader that turns steps into summaries. The sweep waits for it."""
+
 
 class Stream(StrEnum):
     SPANS = "spans"
@@ -77,6 +80,21 @@ def write_batch(store: Store, stream: Stream, table: str, rows: Sequence[Row]) -
         setattr(row, "batch_id", batch_id)  # noqa: B010 - only the row types of streams have it
     store.insert(table, rows)
     publish(store, batch_id, {stream: len(rows)})
+
+
+def publish_stranded(store: Store, stream: Stream, table: str, since: int) -> None:
+    """Announce the batches that a crash left between their insert and their manifest."""
+    values = {"floor": batch_floor(since - LOOKBACK), "after": since - 2 * LOOKBACK, "stream": stream.value}
+    written = store.rows(
+        f"SELECT batch_id, count() FROM {table} WHERE batch_id >= {{floor:String}} GROUP BY batch_id", values
+    )
+    announced = store.rows(
+        "SELECT batch_id FROM batches WHERE stream = {stream:String} AND inserted_at > {after:Int64}", values
+    )
+    known = {batch_id for (batch_id,) in announced}
+    for batch_id, rows in written:
+        if batch_id not in known:
+            publish(store, batch_id, {stream: rows})
 
 
 def progress(store: Store, reader: str) -> int:

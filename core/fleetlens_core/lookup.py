@@ -1,6 +1,7 @@
 """Summaries, verdicts and steps by trace id, without reading the history."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import TypeVar
 
 from fleetlens_core.clock import HOUR
@@ -10,6 +11,14 @@ from fleetlens_core.rows.verdict import Verdict
 from fleetlens_core.store import Store, Values, in_chunks
 
 _Keyed = TypeVar("_Keyed", Run, Verdict)
+_STRETCHES_PER_QUERY = 50
+
+
+@dataclass
+class _Stretch:
+    first: str
+    last: str
+    trace_ids: list[str]
 
 
 def first_seen(store: Store, trace_ids: Iterable[str], limits: Values = None) -> dict[str, int]:
@@ -40,19 +49,27 @@ def verdicts(store: Store, keys: Mapping[str, int], limits: Values = None) -> di
 def steps(store: Store, runs: Iterable[Run], limits: Values = None) -> list[Step]:
     """The steps that these summaries were made from, repeats included, unless they have expired."""
     found: list[Step] = []
-    for chunk in in_chunks(sorted(runs, key=lambda run: run.first_batch)):
-        found += store.select(
-            Step,
-            "FROM steps WHERE batch_id BETWEEN {first:String} AND {last:String}"
-            " AND trace_id IN {ids:Array(String)}",
-            {
-                "first": chunk[0].first_batch,
-                "last": max(run.last_batch for run in chunk),
-                "ids": [run.trace_id for run in chunk],
-            },
-            limits,
-        )
+    for stretches in in_chunks(_stretches(runs), _STRETCHES_PER_QUERY):
+        values: dict[str, object] = {}
+        within = []
+        for n, stretch in enumerate(stretches):
+            values |= {f"first{n}": stretch.first, f"last{n}": stretch.last}
+            within.append(f"batch_id BETWEEN {{first{n}:String}} AND {{last{n}:String}}")
+        for ids in in_chunks(trace_id for stretch in stretches for trace_id in stretch.trace_ids):
+            clauses = f"FROM steps WHERE ({' OR '.join(within)}) AND trace_id IN {{ids:Array(String)}}"
+            found += store.select(Step, clauses, {**values, "ids": ids}, limits)
     return found
+
+
+def _stretches(runs: Iterable[Run]) -> list[_Stretch]:
+    """Merge overlapping ranges of batches, so that the time between distant runs is not read."""
+    merged: list[_Stretch] = []
+    for run in sorted(runs, key=lambda run: run.first_batch):
+        if not merged or run.first_batch > merged[-1].last:
+            merged.append(_Stretch(run.first_batch, run.last_batch, []))
+        merged[-1].last = max(merged[-1].last, run.last_batch)
+        merged[-1].trace_ids.append(run.trace_id)
+    return merged
 
 
 def _current(

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from fleetlens_core.dimensions import LABELS
+from fleetlens_core.dimensions import BUILT_IN_DIMENSIONS, LABELS
 from fleetlens_core.settings.access import AccessSettings
 from fleetlens_core.settings.alerts import AlertSettings
 from fleetlens_core.settings.analytics import AnalyticsSettings
@@ -21,7 +21,7 @@ from fleetlens_core.settings.loops import LoopSettings
 from fleetlens_core.settings.models import ModelSettings
 from fleetlens_core.settings.queries import QuerySettings
 from fleetlens_core.settings.redaction import RedactionSettings
-from fleetlens_core.settings.sampling import SamplingSettings
+from fleetlens_core.settings.sampling import RULE_FIELDS, SamplingSettings
 from fleetlens_core.settings.section import Section
 
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -79,4 +79,12 @@ class Settings(Section):
             )
         if taken := sorted(self.dimensions.keys() & LABELS.keys()):
             raise ValueError(f"dimensions.{taken[0]} is a reserved name; choose another")
+        known = {*RULE_FIELDS, *BUILT_IN_DIMENSIONS, *self.dimensions}
+        for rule in self.sampling.rules:
+            for field in rule.when.keys() - known:
+                if not field.startswith("score:"):
+                    raise ValueError(
+                        f"sampling rule {rule.name!r} tests {field!r}, which is no run field or dimension;"
+                        f" use one of {', '.join(sorted(known))}, score:<name>, or put it under attributes"
+                    )
         return self
