@@ -1,0 +1,53 @@
+"""Log requests to events. These are few beside spans, and each is read whole, so this is not columnar."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+
+from fleetlens_collector.frames import LogEvent
+from fleetlens_collector.record import Record
+from fleetlens_core.spans.values import nested_texts
+
+
+def decode_logs(records: Sequence[Record]) -> list[LogEvent]:
+    return [
+        _event(log, record)
+        for record in records
+        for resource_logs in ExportLogsServiceRequest.FromString(record.payload).resource_logs
+        for scope_logs in resource_logs.scope_logs
+        for log in scope_logs.log_records
+    ]
+
+
+def _event(log: LogRecord, record: Record) -> LogEvent:
+    attributes = {pair.key: text for pair in log.attributes if (text := _text(pair.value)) is not None}
+    return LogEvent(
+        name=log.event_name or attributes.get("event.name", ""),
+        trace_id=_id(log.trace_id, 16),
+        span_id=_id(log.span_id, 8),
+        time=log.time_unix_nano or log.observed_time_unix_nano,
+        body=_text(log.body),
+        attributes=attributes,
+        received_at=record.received_at,
+        source=record.source,
+    )
+
+
+def _id(raw: bytes, size: int) -> str:
+    return raw.hex() if len(raw) == size and any(raw) else ""
+
+
+def _text(value: AnyValue) -> str | None:
+    match field := value.WhichOneof("value"):
+        case "string_value" | "int_value" | "double_value":
+            return str(getattr(value, field))
+        case "bool_value":
+            return "true" if value.bool_value else "false"
+        case "bytes_value":
+            return b64encode(value.bytes_value).decode()
+        case "array_value" | "kvlist_value":
+            return nested_texts(value)[0]
+    return None

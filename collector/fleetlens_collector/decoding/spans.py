@@ -1,0 +1,155 @@
+"""Trace requests to columns, all of a batch at once."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fleetlens_collector.decoding import schema
+from fleetlens_collector.decoding.attributes import Attributes, owners, read_attributes
+from fleetlens_collector.decoding.columns import Part, SpanColumns
+from fleetlens_collector.frames import SpanFrames
+from fleetlens_collector.record import Record
+
+# Column names, and the fields of the OTLP messages that they come from.
+_SPAN = {
+    "trace_id": "trace_id",
+    "span_id": "span_id",
+    "trace_state": "trace_state",
+    "flags": "flags",
+    "name": "name",
+    "kind": "kind",
+    "start_time": "start_time_unix_nano",
+    "end_time": "end_time_unix_nano",
+    "span_dropped": "dropped_attributes_count",
+    "dropped_events": "dropped_events_count",
+    "dropped_links": "dropped_links_count",
+}
+_EVENT = {"times": "time_unix_nano", "names": "name", "dropped": "dropped_attributes_count"}
+_LINK = {
+    "trace_ids": "trace_id",
+    "span_ids": "span_id",
+    "trace_states": "trace_state",
+    "flags": "flags",
+    "dropped": "dropped_attributes_count",
+}
+_RESOURCE = {"dropped": "dropped_attributes_count", "entities": "entity_refs"}
+_SCOPE = {"name": "name", "version": "version", "dropped": "dropped_attributes_count"}
+
+
+def decode_batch(records: Sequence[Record]) -> tuple[SpanFrames, SpanColumns]:
+    """The spans as the dialects read them and as they are stored. The two share their memory."""
+    by_request = schema.to_arrow(schema.TRACES, [each.payload for each in records]).field("resource_spans")
+    by_resource = by_request.values.field("scope_spans")
+    by_scope = by_resource.values.field("spans")
+    raw = by_scope.values
+    scope_group = owners(by_scope.offsets.to_numpy())
+    resource_group = owners(by_resource.offsets.to_numpy())[scope_group]
+    request = owners(by_request.offsets.to_numpy())[resource_group]
+
+    distinct_resources = by_request.values.field("resource").fill_null(b"").dictionary_encode()
+    distinct_scopes = by_resource.values.field("scope").fill_null(b"").dictionary_encode()
+    resources, resource_values = _part(_decode_distinct(schema.RESOURCE, distinct_resources), _RESOURCE)
+    scopes, _ = _part(_decode_distinct(schema.SCOPE, distinct_scopes), _SCOPE)
+    spans, span_values = _part(raw, _SPAN)
+    events, event_values = _part(raw.field("events").values, _EVENT)
+    spans.columns.update(
+        parent_span_id=_parent_ids(raw.field("parent_span_id")),
+        status_code=pc.struct_field(raw, ["status", "code"]).fill_null(0),
+        status_message=pc.struct_field(raw, ["status", "message"]).fill_null(""),
+        resource_schema_url=by_request.values.field("schema_url").take(resource_group),
+        scope_schema_url=by_resource.values.field("schema_url").take(scope_group),
+    )
+    columns = SpanColumns(
+        spans=spans,
+        events=events,
+        links=_part(raw.field("links").values, _LINK)[0],
+        resources=resources,
+        scopes=scopes,
+        event_offsets=raw.field("events").offsets.to_numpy(),
+        link_offsets=raw.field("links").offsets.to_numpy(),
+        resource_of_span=distinct_resources.indices.take(resource_group),
+        scope_of_span=distinct_scopes.indices.take(scope_group),
+    )
+    arrival = {
+        "received_at": pa.array([each.received_at for each in records], pa.int64()).take(request),
+        "source": pa.array([each.source.value for each in records], pa.string()).take(request),
+    }
+    frames = SpanFrames(
+        spans=_span_frame(columns, arrival),
+        attributes=_attribute_frame("row", spans.attributes, span_values),
+        events=_event_frame(columns),
+        event_attributes=_attribute_frame("event", events.attributes, event_values),
+        resources=_mappings(resources.attributes, resource_values),
+    )
+    return frames, columns
+
+
+def _decode_distinct(message: str, payloads: pa.DictionaryArray) -> pa.StructArray:
+    return schema.to_arrow(message, payloads.dictionary.to_pylist())
+
+
+def _part(messages: pa.StructArray, fields: dict[str, str]) -> tuple[Part, pa.Array]:
+    columns = {name: messages.field(field) for name, field in fields.items()}
+    attributes, plain = read_attributes(messages.field("attributes"))
+    readable = {name: _hex(each) if each.type == pa.binary() else each for name, each in columns.items()}
+    return Part(readable, attributes), plain
+
+
+def _hex(ids: pa.Array) -> pa.Array:
+    if not len(ids):
+        return pa.array([], pa.string())
+    offsets = np.frombuffer(ids.buffers()[1], np.int32)[ids.offset : ids.offset + len(ids) + 1]
+    digits = memoryview(ids.buffers()[2] or b"").hex().encode()
+    return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets * 2), pa.py_buffer(digits))
+
+
+def _parent_ids(ids: pa.Array) -> pa.Array:
+    valid = pc.and_(pc.equal(pc.binary_length(ids), 8), pc.not_equal(ids, bytes(8)))
+    return _hex(pc.if_else(valid, ids, b""))
+
+
+def _span_frame(columns: SpanColumns, arrival: dict[str, pa.Array]) -> pl.DataFrame:
+    spans = columns.spans.columns
+    same = ("trace_id", "span_id", "parent_span_id", "trace_state", "flags", "name")
+    return _frame(
+        row=np.arange(len(spans["span_id"]), dtype=np.uint32),
+        **{name: spans[name] for name in same},
+        start=spans["start_time"],
+        end=spans["end_time"],
+        status_code=spans["status_code"],
+        status_message=spans["status_message"],
+        dropped_attributes=spans["span_dropped"],
+        scope_name=columns.scopes.columns["name"].take(columns.scope_of_span),
+        resource=columns.resource_of_span.cast(pa.uint32()),
+        **arrival,
+    )
+
+
+def _event_frame(columns: SpanColumns) -> pl.DataFrame:
+    events = columns.events.columns
+    return _frame(
+        event=np.arange(len(events["names"]), dtype=np.uint32),
+        row=owners(columns.event_offsets),
+        name=events["names"],
+        time=events["times"],
+    )
+
+
+def _attribute_frame(owner: str, attributes: Attributes, values: pa.Array) -> pl.DataFrame:
+    return _frame(**{owner: attributes.owners()}, key=attributes.keys, value=values)
+
+
+def _frame(**columns: pa.Array) -> pl.DataFrame:
+    return pl.DataFrame(pa.table(columns))
+
+
+def _mappings(attributes: Attributes, values: pa.Array) -> list[dict[str, str]]:
+    pairs = list(zip(attributes.keys.to_pylist(), values.to_pylist(), strict=True))
+    return [
+        {key: value for key, value in pairs[start:end] if value is not None}
+        for start, end in pairwise(attributes.offsets.tolist())
+    ]

@@ -1,0 +1,1 @@
+"""Kept traces, sent on to other OTLP endpoints."""

@@ -1,0 +1,1 @@
+"""What is removed from spans before they are stored or forwarded."""
