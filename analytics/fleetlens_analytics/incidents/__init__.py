@@ -1,0 +1,1 @@
+"""Findings grouped by cause, from the first sign to the resolution."""

@@ -1,0 +1,3 @@
+from fleetlens_core.jobs import JobFactory
+
+JOBS: list[JobFactory] = []
