@@ -7,7 +7,7 @@ from fleetlens_core.settings.section import Section
 
 class ModelSettings(Section):
     context_window: PositiveInt | None = None
-    """Tokens that one call can hold."""
+    """Tokens that one call can hold. The output that a call reserves is taken off it."""
     input_price: NonNegativeFloat | None = None
     """US dollars per million input tokens."""
     output_price: NonNegativeFloat | None = None
