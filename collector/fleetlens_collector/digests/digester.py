@@ -2,28 +2,117 @@
 
 import json
 import re
+from collections.abc import Callable
 
-from fleetlens_collector.digests.hashes import exact_hash
-from fleetlens_core.rows.digest import Digest
+import msgspec
+
+from fleetlens_collector.digests import actions, marks
+from fleetlens_collector.digests.hashes import exact_hash, sketch
+from fleetlens_collector.digests.phrases import Passage, edges, split_words
+from fleetlens_collector.digests.volatile import steady
+from fleetlens_core.rows.digest import Digest, Mark
 from fleetlens_core.settings import Settings
 
-_VOLATILE = re.compile(r"\b[0-9a-f-]{16,64}\b|\d{4}-\d\d-\d\d[T ][\d:.]{5,18}Z?")
+_SKETCH_REACH = 4096  # characters at either end
+_LONGEST_PARSED = 65_536  # longer JSON is compared as it was written
+_REMEMBERED = 4096  # every call of a conversation repeats its task, and most repeat a result
+_PER_CALL = re.compile(r"(?:tool_?call_?id|idempotency_?(?:key|token)|nonce|traceparent)", re.IGNORECASE)
+_MAYBE_PER_CALL = re.compile(
+    r"(?:(?:request|req|trace|call|correlation)_?id|timestamp|ts|now|attempt|retry)", re.IGNORECASE
+)
+_ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=str)
 
 
 class Digester:
+    """Values are text or parsed JSON. Digests may be shared, so they must not be changed."""
+
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._known: dict[tuple[object, int], Digest] = {}
 
     def arguments(self, value: object, tool: str) -> Digest:
-        return self.text(_text(value))
+        sent = _written(value)
+        return self._once(("arguments", tool), sent, lambda text: self._arguments(text, tool))
 
     def result(self, value: object) -> Digest:
-        text = _text(value)
-        return Digest(fingerprint=exact_hash(_VOLATILE.sub("", text)), chars=len(text))
+        return self._once("result", _written(value), _result)
 
     def text(self, text: str) -> Digest:
-        return Digest(fingerprint=exact_hash(" ".join(text.split())), chars=len(text))
+        return self._once("text", text, _text)
+
+    def _once(self, kind: object, text: str, make: Callable[[str], Digest]) -> Digest:
+        key = (kind, exact_hash(text))
+        if (digest := self._known.get(key)) is None:
+            if len(self._known) >= _REMEMBERED:
+                self._known.clear()
+            digest = self._known[key] = make(text)
+        return digest
+
+    def _arguments(self, sent: str, tool: str) -> Digest:
+        value = _parsed(sent)
+        loose = None
+        if isinstance(value, dict):
+            value = _without(value, _PER_CALL)
+            if len(rest := _without(value, _MAYBE_PER_CALL)) < len(value):
+                loose = exact_hash(_written(rest))
+        said = "\n".join(map(_written, value.values())) if isinstance(value, dict) else _written(value)
+        return Digest(
+            fingerprint=exact_hash(_written(value).strip()),
+            chars=len(sent),
+            sketch=_sketch(said),
+            marks=tuple(actions.of_call(tool, Passage(said))),
+            loose=loose,
+        )
 
 
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
+def _result(sent: str) -> Digest:
+    text = _written(_parsed(sent))
+    passage = Passage(text)
+    found = tuple(marks.of_result(passage))
+    return Digest(
+        fingerprint=exact_hash(steady(text)),
+        chars=len(sent),
+        sketch=_sketch(text) if Mark.REJECTED in found else b"",
+        marks=found,
+        score=marks.score(passage),
+    )
+
+
+def _text(text: str) -> Digest:
+    """Ids and dates stay: in a prompt or a reply they are what it is about."""
+    passage = Passage(text)
+    return Digest(
+        fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _SKETCH_REACH else text),
+        chars=len(text),
+        sketch=sketch(passage.words) if passage.text is text else _sketch(text),
+        marks=tuple(marks.of_reply(passage)),
+        score=marks.score(passage),
+    )
+
+
+def _sketch(text: str) -> bytes:
+    return sketch(set(split_words(edges(text, _SKETCH_REACH))))
+
+
+def _without(arguments: dict[str, object], names: re.Pattern[str]) -> dict[str, object]:
+    """A lone argument is what the call is about, whatever its name."""
+    return {name: value for name, value in arguments.items() if not names.fullmatch(name)} or arguments
+
+
+def _parsed(text: str) -> object:
+    if len(text) <= _LONGEST_PARSED and text.lstrip().startswith(("{", "[")):
+        try:
+            return msgspec.json.decode(text)
+        except (ValueError, RecursionError):
+            pass
+    return text
+
+
+def _written(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return _ENCODER.encode(value).decode()
+    except (ValueError, TypeError):  # a lone surrogate, or keys that are not text
+        return json.dumps(value, default=str)
+    except RecursionError:
+        return ""

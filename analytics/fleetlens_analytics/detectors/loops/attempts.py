@@ -1,0 +1,108 @@
+"""Finds the rounds of attempt and verdict in a run, whether a model, a tool or a score gives the verdict."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from fleetlens_analytics.detectors.loops.moves import content
+from fleetlens_core.rows.digest import Digest, Mark, similarity
+from fleetlens_core.rows.step import Step, StepKind
+
+_VERDICTS = frozenset((Mark.REJECTED, Mark.APPROVED))
+_QUOTED = 0.2  # of words in common; unrelated texts on one subject share about half of this
+_REVISED = 0.8  # closer than two items written from one template
+
+
+@dataclass(slots=True, kw_only=True)
+class Attempt:
+    steps: list[Step]
+    """What made it, then what judged it."""
+    work: Digest
+    verdict: Digest
+    score: float | None
+    edits: int = 0
+    """How many different edits came before it: equal `work` is the same attempt only if this is equal."""
+
+
+def series(lane: list[Step]) -> Iterator[list[Attempt]]:
+    """Each series is one judge's verdicts on one task, up to an approval."""
+    judged: dict[Hashable, list[Attempt]] = defaultdict(list)
+    for judge, attempt in (*_by_tools(lane), *_by_models(lane)):
+        earlier = judged[judge]
+        if earlier and attempt.steps[-1].started_at < earlier[-1].steps[-1].ended_at:
+            continue  # candidates judged side by side
+        if earlier and (Mark.APPROVED in earlier[-1].verdict.marks or not _same_task(earlier[-1], attempt)):
+            yield judged.pop(judge)
+        judged[judge].append(attempt)
+    yield from judged.values()
+
+
+def _judges(text: Digest) -> bool:
+    return text.score is not None or not _VERDICTS.isdisjoint(text.marks)
+
+
+def _by_tools(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
+    edits: set[int] = set()
+    call: Step | None = None
+    for step in lane:
+        arguments, result = content(step).arguments, content(step).result
+        if step.kind is not StepKind.TOOL:
+            call = step
+        elif arguments and result and _judges(result):
+            steps = [call, step] if call else [step]
+            yield (
+                step.tool,
+                Attempt(steps=steps, work=arguments, verdict=result, score=result.score, edits=len(edits)),
+            )
+        elif arguments and Mark.EDITS in arguments.marks:
+            edits.add(arguments.fingerprint)
+
+
+def _by_models(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
+    draft: Step | None = None
+    critics: set[Hashable] = set()
+    for at, step in enumerate(lane):
+        reply = content(step).output
+        uses_tool = content(step).requests or (at + 1 < len(lane) and _runs_tool_for(lane[at + 1], step))
+        if step.kind is StepKind.TOOL or reply is None or (uses_tool and not _judges(reply)):
+            continue
+        work = content(draft).output if draft else None
+        if draft is None or work is None or step.started_at < draft.ended_at:
+            draft = step
+            continue
+        other_role = _role(step) != _role(draft)
+        reviews = _judges(reply) or (
+            Mark.CRITIQUE in reply.marks and (other_role or Mark.CRITIQUE not in work.marks)
+        )
+        if reviews or (other_role and _role(step) in critics):
+            critics.add(_role(step))
+            yield (
+                ("model", _role(step)),
+                Attempt(steps=[draft, step], work=work, verdict=reply, score=reply.score),
+            )
+            draft = None
+        else:
+            draft = step
+
+
+def _runs_tool_for(step: Step, call: Step) -> bool:
+    return step.kind is StepKind.TOOL and call.finish_reason != "stop"
+
+
+def _role(call: Step) -> Hashable:
+    """The system prompt where there is one, as it is known before the agent's span arrives."""
+    return content(call).system or call.agent
+
+
+def _same_task(earlier: Attempt, later: Attempt) -> bool:
+    """A retry continues a conversation or is shown what went before. The next item of a batch is not."""
+    before, after = content(earlier.steps[0]).task, content(later.steps[0]).task
+    if before is None or after is None or before.fingerprint == after.fingerprint:
+        return True
+    return (
+        any(
+            similarity(after, shown) >= max(_QUOTED, similarity(before, shown) + _QUOTED / 2)
+            for shown in (earlier.verdict, earlier.work)
+        )
+        or similarity(earlier.work, later.work) >= _REVISED
+    )

@@ -1,0 +1,52 @@
+"""Applies every loop rule to a run."""
+
+import msgspec
+
+from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.loops import errors, handoffs, reflexion, repeats, report, unusual
+from fleetlens_analytics.detectors.loops.lanes import in_order, lanes
+from fleetlens_analytics.detectors.loops.loop import Loop
+from fleetlens_analytics.detectors.loops.moves import moves
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.learned import Learned
+from fleetlens_core.rows.loop import LoopVerdict
+from fleetlens_core.rows.norm import NORMS, Norm
+from fleetlens_core.settings import Settings
+
+
+def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
+    rules = settings.loops
+    if max(len(view.calls), len(view.tools)) < rules.repeats - 1:
+        return Assessment()
+    norm = learned.get(NORMS, view.run.agent, Norm)
+    steps = in_order(view.calls, [tool for tool in view.tools if tool.tool not in rules.ignore_tools])
+    loops: list[Loop] = []
+    # Every pattern takes a model call or a tool more than three calls with two tools between them.
+    if len(view.tools) >= rules.repeats - 1 or len(view.calls) >= rules.repeats:
+        loops += handoffs.find(steps, rules)
+        for lane in lanes(view, steps):
+            made = list(moves(view, lane))
+            loops += repeats.find(made, lane, rules)
+            loops += errors.find(made, lane, rules)
+            loops += reflexion.find(lane, rules)
+            loops += unusual.by_structure(view, made, lane, norm, rules)
+    groups = report.distinct(loops)
+    runaway = unusual.runaway(view, steps, norm, rules) if norm else None
+    if runaway and not groups:
+        groups = [[runaway]]
+    if not groups:
+        return Assessment()
+    findings = [report.finding(view, group, ordinal) for ordinal, group in enumerate(groups)]
+    if runaway:  # a pattern explains a runaway: it is the same loop, and was known from the earlier moment
+        findings[0].detected_at = min(findings[0].detected_at, runaway.decisive.ended_at)
+    ongoing = [any(loop.ongoing for loop in group) for group in groups]
+    latest = max(range(len(groups)), key=lambda at: (ongoing[at], at))
+    verdict = LoopVerdict(
+        looping=ongoing[latest],
+        pattern=groups[latest][0].pattern,
+        subject=findings[latest].subject,
+        rounds=findings[latest].evidence["rounds"],
+        confidence=findings[latest].confidence,
+        finding_id=findings[latest].id,
+    )
+    return Assessment(findings=findings, details={"loop": msgspec.to_builtins(verdict)})

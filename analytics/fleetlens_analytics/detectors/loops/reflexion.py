@@ -1,0 +1,132 @@
+"""Attempt, verdict, retry, without converging.
+
+Work that converges keeps most of each draft, and meets a new objection each round. So a revision shows
+no progress if it goes back to an earlier attempt, starts over, meets the last objection again, or does
+not raise the score.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+
+from fleetlens_analytics.detectors.loops.attempts import Attempt, series
+from fleetlens_analytics.detectors.loops.loop import Loop
+from fleetlens_core.rows.digest import Mark, similarity
+from fleetlens_core.rows.finding import Confidence
+from fleetlens_core.rows.loop import Pattern
+from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.settings.loops import LoopSettings
+
+_KEPT = 0.5  # of words in common: an edit that keeps two thirds of a text leaves this much
+_SAME_OBJECTION = 0.7  # two points made from one template share less
+_RELATED = 0.03  # rewrites share at least their subject's names; the items of a batch need not
+_PARAGRAPH = 150  # characters; in less, words in common say little about how much was kept
+_RISE = 0.01  # a score must beat the best by this share of it: less is a judge's noise
+
+
+class Stall(StrEnum):
+    RECURS = "attempts recur"
+    SCORE = "the score has stopped rising"
+    OBJECTION = "the objection stays the same"
+    REWRITTEN = "each draft starts over"
+
+
+def find(lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
+    for attempts in series(lane):
+        # An approval shows that the revisions were converging after all.
+        if len(attempts) > 1 and Mark.APPROVED not in attempts[-1].verdict.marks:
+            yield from _judge(attempts, lane, settings)
+
+
+def _judge(attempts: list[Attempt], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
+    tried: Counter[tuple[int, int]] = Counter()
+    best: float | None = None
+    stalls: list[Stall] = []
+    loop: Loop | None = None
+    for at, attempt in enumerate(attempts):
+        key = (attempt.work.fingerprint, attempt.edits)
+        tried[key] += 1
+        rose = attempt.score is not None and (best is None or attempt.score > best * (1 + _RISE))
+        best = attempt.score if rose else best
+        stall = _stall(attempts[at - 1], attempt, recurs=tried[key] > 1) if at and not rose else None
+        if stall is None:
+            if loop:
+                loop.ongoing = False
+                yield loop
+            stalls, loop = [], None
+            continue
+        stalls.append(stall)
+        if loop:
+            loop.rounds.append(attempt.steps)
+        elif _suffices(attempts, at, stalls, tried[key], settings):
+            loop = _loop(attempts[at - len(stalls) : at + 1], stalls, lane)
+    if loop:
+        loop.ongoing = _steps_since(loop) <= 2 * settings.longest_cycle
+        yield loop
+
+
+def _stall(before: Attempt, attempt: Attempt, *, recurs: bool) -> Stall | None:
+    marks = attempt.verdict.marks
+    if recurs and (Mark.REJECTED in marks or attempt.steps[-1].kind is StepKind.LLM):
+        return Stall.RECURS
+    kept = similarity(before.work, attempt.work)
+    is_draft = min(before.work.chars, attempt.work.chars) >= _PARAGRAPH
+    if attempt.score is not None:
+        revised = kept >= _RELATED if is_draft else attempt.edits > before.edits
+        return Stall.SCORE if revised or Mark.REJECTED in marks else None
+    if similarity(before.verdict, attempt.verdict) >= _SAME_OBJECTION:
+        # A bare verdict names no objection, so it cannot show that careful edits are in vain.
+        edited = attempt.edits > before.edits or (is_draft and kept >= _KEPT)
+        return None if edited and attempt.verdict.chars < _PARAGRAPH / 2 else Stall.OBJECTION
+    if Mark.BETTER in marks and Mark.AGAIN not in marks:
+        return None
+    if is_draft and kept < _KEPT:
+        return Stall.REWRITTEN
+    return Stall.OBJECTION if Mark.AGAIN in marks and Mark.BETTER not in marks else None
+
+
+def _suffices(
+    attempts: list[Attempt], at: int, stalls: list[Stall], tries: int, settings: LoopSettings
+) -> bool:
+    if min(tries, len(stalls) + 1) >= settings.repeats - 1 and Mark.REJECTED in attempts[at].verdict.marks:
+        return True
+    # Going back to an attempt that has failed is the plainest sign, and needs one revision fewer.
+    recurs = Stall.RECURS in stalls[-settings.revisions :]
+    needed = settings.revisions - recurs
+    if len(stalls) < needed:
+        return False
+    recent = attempts[at - needed : at + 1]
+    critical = sum(
+        each.score is not None or Mark.REJECTED in each.verdict.marks or Mark.CRITIQUE in each.verdict.marks
+        for each in recent
+    )
+    if 2 * critical <= len(recent):
+        return False
+    if recurs:
+        return True
+    alike = sum(similarity(recent[each].work, recent[each + 1].work) for each in range(needed)) / needed
+    # Different items sent to one tool are a batch, however many it turns down.
+    by_tool = recent[-1].steps[-1].kind is StepKind.TOOL
+    short = recent[-1].work.chars < _PARAGRAPH and recent[-1].edits == recent[0].edits
+    return alike >= _RELATED and not (by_tool and short)
+
+
+def _loop(attempts: list[Attempt], stalls: list[Stall], lane: list[Step]) -> Loop:
+    reason = Stall.RECURS if Stall.RECURS in stalls else Counter(stalls).most_common(1)[0][0]
+    judge = attempts[-1].steps[-1]
+    explicit = any(each.score is not None or Mark.REJECTED in each.verdict.marks for each in attempts)
+    scores = [each.score for each in attempts if each.score is not None]
+    return Loop(
+        pattern=Pattern.REFLEXION,
+        subject=judge.tool if judge.kind is StepKind.TOOL else "revisions",
+        claim=f"{{rounds}} attempts have not converged: {reason}",
+        rounds=[each.steps for each in attempts],
+        decisive=judge,
+        lane=lane,
+        confidence=Confidence.HIGH if explicit else Confidence.LOW,
+        evidence={"reason": reason.value} | ({"scores": scores[-10:]} if scores else {}),
+    )
+
+
+def _steps_since(loop: Loop) -> int:
+    return sum(step.started_at >= loop.rounds[-1][-1].ended_at for step in loop.lane)

@@ -1,0 +1,146 @@
+"""Loops that content does not show: judged by their structure, and by what is usual for the agent."""
+
+from collections.abc import Callable, Iterator
+
+from fleetlens_analytics.detectors.loops.loop import Loop
+from fleetlens_analytics.detectors.loops.moves import Move, content
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.rows.digest import Mark
+from fleetlens_core.rows.finding import Confidence
+from fleetlens_core.rows.loop import Pattern
+from fleetlens_core.rows.norm import Norm, Quantiles
+from fleetlens_core.rows.step import ErrorClass, Step, StepKind
+from fleetlens_core.settings.loops import LoopSettings
+
+# Below these no run is worth a page, however small its agent's runs usually are.
+_LEAST_CALLS = 20
+_LEAST_TOKENS = 200_000
+_LEAST_USD = 1.0
+
+
+def by_structure(
+    view: RunView, moves: list[Move], lane: list[Step], norm: Norm | None, settings: LoopSettings
+) -> Iterator[Loop]:
+    """Without content, paging looks just like a loop. So the same tools in the same order count only
+    once the run has hit its step limit, or the stretch alone is twice as long as the agent's long runs."""
+    tools = [move for move in moves if move.name]
+    tools = [move for at, move in enumerate(tools) if not at or _differs(move, tools[at - 1])]
+    blind = [
+        (move.action is None or move.outcome is None) and Mark.OUTAGE not in move.marks for move in tools
+    ]
+    if sum(blind) < 2 * settings.repeats:
+        return
+    limits = [step for step in view.steps.values() if step.error is ErrorClass.STEP_LIMIT]
+    usual = 2 * norm.tool_calls.p99 if norm and norm.tool_calls else None
+    if usual is None and not limits:
+        return
+    for size in range(1, settings.longest_cycle + 1):
+        least = max(2 * settings.repeats, (settings.repeats - 1) * size)
+        for start, end in _periodic(tools, blind, size, least):
+            if usual is not None and end - start > usual:
+                decisive = tools[start + max(least - 1, int(usual))].step
+                why = "twice as long as this agent's long runs"
+            elif limits and end == len(tools):
+                decisive = min(limits, key=lambda step: step.ended_at)
+                why = "until the step limit"
+            else:
+                continue
+            subject = " + ".join(sorted({move.name for move in tools[start : start + size]}))
+            yield Loop(
+                pattern=Pattern.STRUCTURE,
+                subject=subject,
+                claim=f"{subject} ran for {{rounds}} rounds, {why}; there is no content to compare",
+                rounds=[
+                    [move.step for move in tools[at : at + size]] for at in range(start, end - size + 1, size)
+                ],
+                decisive=decisive,
+                lane=lane,
+                ongoing=end == len(tools),
+                confidence=Confidence.LOW,
+            )
+            return
+
+
+def _differs(move: Move, before: Move) -> bool:
+    return (move.turn, move.name) != (before.turn, before.name)
+
+
+def _periodic(tools: list[Move], blind: list[bool], size: int, least: int) -> Iterator[tuple[int, int]]:
+    """Stretches in which each tool, with whatever content it has, equals the one `size` before."""
+    keys = [(move.name, move.action, move.outcome) for move in tools]
+    start = 0
+    for at in range(size, len(tools) + 1):
+        if at == len(tools) or not blind[at] or keys[at] != keys[at - size]:
+            if at - start >= least:
+                yield start, at
+            start = at - size + 1
+
+
+def runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings) -> Loop | None:
+    """The first moment at which calls, tokens or cost passed a multiple of the agent's 99th percentile."""
+    run = view.run
+    tokens = (run.input_tokens or 0) + (run.output_tokens or 0)
+    measures: list[tuple[str, float, Quantiles | None, float, Callable[[Step], float]]] = [
+        ("model calls", run.llm_calls, norm.llm_calls, _LEAST_CALLS, lambda call: 1),
+        ("tokens", tokens, norm.tokens, _LEAST_TOKENS, tokens_of),
+        (
+            "US dollars",
+            run.cost_usd or 0,
+            norm.cost_usd,
+            _LEAST_USD,
+            lambda call: view.costs.get(call.span_id, 0),
+        ),
+    ]
+    found: list[Loop] = []
+    for unit, total, usual, least, amount in measures:
+        if usual is None or total <= (limit := max(least, settings.runaway_factor * usual.p99)):
+            continue
+        calls = _working_calls(steps, settings)
+        used, ordinary = 0.0, 1
+        for at, call in enumerate(calls):
+            used += amount(call)
+            ordinary = at + 1 if used <= usual.p99 else ordinary
+            if used > limit:
+                shown = f"{total:,.2f}" if unit == "US dollars" else f"{total:,.0f}"
+                found.append(
+                    Loop(
+                        pattern=Pattern.RUNAWAY,
+                        subject="runaway",
+                        claim=f"The run has used {shown} {unit}; 99% of this agent's runs use at most {round(usual.p99, 2):,.10g}",
+                        rounds=[calls[:ordinary], *([each] for each in calls[ordinary:])],
+                        decisive=call,
+                        lane=steps,
+                        confidence=Confidence.LOW,
+                        evidence={
+                            "unit": unit,
+                            "used": total,
+                            "usual_p99": usual.p99,
+                            "usual_of_runs": norm.runs,
+                        },
+                    )
+                )
+                break
+    return min(found, key=lambda loop: loop.decisive.ended_at, default=None)
+
+
+def tokens_of(call: Step) -> int:
+    return (call.input_tokens or 0) + (call.output_tokens or 0)
+
+
+def _working_calls(steps: list[Step], settings: LoopSettings) -> list[Step]:
+    """Successful calls in order of end, but for those spent on an outage or, within the budget, a poll."""
+    calls: list[Step] = []
+    polls = 0
+    excused = False
+    for step in steps:
+        if step.kind is StepKind.TOOL:
+            result = content(step).result
+            marks = result.marks if result else ()
+            polls += Mark.PENDING in marks
+            outage = Mark.OUTAGE in marks or step.error in (ErrorClass.RATE_LIMIT, ErrorClass.SERVER)
+            excused = outage or (Mark.PENDING in marks and polls <= settings.poll_budget)
+        elif step.error is ErrorClass.NONE:
+            if not excused:
+                calls.append(step)
+            excused = False
+    return sorted(calls, key=lambda call: call.ended_at)

@@ -1,0 +1,233 @@
+"""Recognises what a result or a reply says, from English phrases and common field names."""
+
+import re
+from collections.abc import Iterator
+
+from fleetlens_collector.digests.phrases import Passage, Phrases
+from fleetlens_core.rows.digest import Mark
+
+_BUSY = (
+    "running pending queued processing waiting provisioning starting building deploying creating "
+    "initializing initialising scheduled executing rendering uploading indexing working inprogress"
+)
+_IS_BUSY = f"(?:{_BUSY.replace(' ', '|')}|in progress|in queue|submitted|started|accepted|not ready)"
+_NO = "(?:false|no)"
+_VERDICT = "verdict decision result grade assessment evaluation review judgement judgment score rating answer"
+
+_PENDING = Phrases(
+    ("status state phase", f"(?:is )?(?:{_IS_BUSY}|202)"),
+    ("still", f"(?:{_IS_BUSY}|being)"),
+    ("done ready complete completed finished", _NO),
+    ("pending running", "true"),
+    ("not", "(?:yet )?(?:ready|finished|done|complete|completed|available) yet"),
+)
+_BRIEFLY_PENDING = Phrases(
+    (_BUSY + " awaiting underway", ""),
+    ("in", "(?:progress|(?:the )?queue)"),
+    ("not", "(?:yet|ready|finished|done|completed?)"),
+    ("no", "(?:\\w+ ){1,3}yet"),
+    ("no", "new (?:messages|events|jobs|items|output)"),
+    ("check", "(?:back|again)"),
+    ("please", "wait"),
+    ("eta", ""),
+    not_after="not no error while",
+    not_before="false 0",
+)
+_OUTAGE = Phrases(
+    ("http status code error statuscode returned", "(?:1 1 )?(?:429|50[0234]|529)"),
+    ("ratelimiterror throttlingexception", ""),
+    ("rate", "(?:limited|limit (?:exceeded|reached|error|hit))"),
+    ("too", "many requests"),
+    ("service temporarily", "unavailable"),
+    ("bad", "gateway"),
+    ("gateway", "time ?out"),
+    ("internal", "server error"),
+)
+_BRIEF_OUTAGE = Phrases(("429 overloaded throttled", ""), ("rate", "limit"), ("retry", "after"))
+_ERROR = Phrases(
+    ("returncode exitcode", "[1-9]\\d*"),
+    ("exit return", "(?:code|status) [1-9]\\d*"),
+    ("traceback", "most recent call last"),
+    ("success ok", "false"),
+    ("status", "(?:error|failed|failure)"),
+    ("iserror", "true"),
+    ("is", "error true"),
+)
+_BRIEF_ERROR = Phrases(
+    ("error exception denied forbidden unauthorized invalid", ""),
+    ("failed unable", "to"),
+    not_after="no 0 without",
+    not_before="null none false 0",
+)
+_OPENS_WITH_ERROR = re.compile(rb" (?:\w*error|\w*exception|fatal) (?!null|none|false|0 )")
+_FAILED = Phrases(
+    ("tests test build check checks compilation suite", "(?:failed|failure|failing)"),
+    ("failed", "(?:failures|errors|tests?)"),
+    ("assertionerror", ""),
+    not_after="0 no",
+    not_before="0",
+)
+_FAILURE_WORDS = frozenset((b"failed", b"failing", b"failures"))
+_FAILURE_COUNT = re.compile(
+    r"""(?<![\w.-])(?<![:=] )(?<!=)[1-9]\d{0,5} (?:failed|failing|failures)\b"""
+    r"""|= [1-9]\d{0,5} failed|: [1-9]\d{0,5} failed(?![:=])|fail(?:ed|ures)"?[:=] ?[1-9]""",
+    re.IGNORECASE,
+)
+_OK = Phrases(
+    ("ok success successful successfully done created saved sent updated deleted queued accepted true", ""),
+    ("approved processed archived stored recorded", ""),
+)
+_REJECTED = Phrases(
+    ("approved approve accepted accept acceptable passed pass passes correct valid satisfied", _NO),
+    (
+        _VERDICT,
+        "(?:is |was )?(?:fail|failed|reject|rejected|revise|retry|redo|incorrect|wrong|unsatisfactory|"
+        "insufficient|not (?:correct|accepted|approved|acceptable))",
+    ),
+    ("status", "(?:revise|rejected)"),
+    ("needs need requires", "(?:more |further )?(?:improvement|revision|work|changes)"),
+    ("changes revision", "(?:requested|required|needed)"),
+    ("request", "changes"),
+    ("not", "(?:yet )?approved"),
+    ("cannot", "(?:approve|sign off|accept (?:it|this))"),
+    ("unable", "to approve"),
+    ("wrong incorrect", "answer"),
+    not_after="no",
+    not_before="false",
+)
+_OPENS_REJECTED = re.compile(rb" (?:reject|rejected|revise|fail|incorrect|wrong|not (?:correct|accepted)) ")
+_APPROVED = Phrases(
+    ("approved approve accepted acceptable passed pass correct valid satisfied", "(?:true|yes)"),
+    (_VERDICT, "(?:is |was )?(?:pass|passed|accept|accepted|approve|approved|correct)"),
+    ("status", "approved"),
+    ("i", "approve"),
+    ("lgtm", ""),
+    ("no", "(?:further |more )?changes (?:are )?(?:needed|required)"),
+)
+_OPENS_APPROVED = re.compile(rb" (?:approved?|accept(?:ed)?|pass(?:ed)?|correct) (?!false|no )")
+_ABOUT_WORK = Phrases(
+    ("draft drafts version paragraph sentence sentences wording phrase phrases text tone reader readers", ""),
+    ("opening conclusion prose essay submission revision rewrite revise resubmit rework feedback", ""),
+    ("critique claim claims argument explanation solution implementation summary attempt", ""),
+)
+_FINDS_FAULT = Phrases(
+    ("missing lacks lacking omits vague unclear unsupported generic weak weakness fails gap", ""),
+    ("however but yet although still cannot never nothing without instead should must needs please", ""),
+)
+_AGAIN = Phrases(
+    (
+        "still",
+        "(?:no|not|cannot|can t|does|doesn t|do|don t|has|have|is|isn t|lacks?|missing|fails?|omits|needs?)",
+    ),
+    ("once yet", "(?:more|again)"),
+    ("same", "(?:problem|issue|objection|concern|gap|flaw|mistake|point)"),
+    ("as", "(?:before|i (?:said|noted|asked|mentioned))"),
+    ("remains persists unaddressed unresolved", ""),
+    ("continues", "to"),
+    ("not", "(?:been )?(?:addressed|fixed|moved|changed)"),
+)
+_BETTER = Phrases(
+    ("is are", "now"),
+    ("now", "(?:clear|correct|reads|works|fixed)"),
+    ("that this", "(?:settles|fixes|resolves|addresses)"),
+    ("is are been", "(?:fixed|resolved|addressed|dealt with)"),
+    ("much", "(?:clearer|better)"),
+    not_after="not nothing t",
+)
+_HANDS_OFF = Phrases(
+    (
+        "transfer transferring hand handing pass passing route routing forward forwarding escalating",
+        "(?:(?:you|this|it|off|over|back|the \\w+) ){1,3}to",
+    ),
+    ("transferring routing handoff", "to"),
+)
+_DONE = "(?:fixed|resolved|completed?|done|finished|implemented|solved)"
+_SUCCESS = Phrases(
+    ("tests checks", "(?:are |now |have ){0,2}(?:pass|passed|passing|green)"),
+    ("task bug issue work fix problem everything job feature", f"(?:is |has been |was )?(?:now )?{_DONE}"),
+    ("i ve have", f"(?:successfully )?{_DONE}"),
+    ("all", "(?:done|set|green)"),
+    ("successfully succeeded", ""),
+    ("status", "(?:success|completed|done)"),
+    ("success", "true"),
+)
+_OPENS_DONE = re.compile(rf" (?:{_DONE}|success) ".encode())
+_ADMITS = Phrases(
+    ("unable couldn cannot unfortunately unrelated preexisting except partially remaining", ""),
+    ("could did does do", "not"),
+    ("not", f"(?:yet |all |been )?(?:{_DONE}|pass|passing|able)"),
+    ("still", "(?:fail\\w*|broken)"),
+    ("tests test", "(?:is |are )?(?:fail|fails|failed|failing)"),
+    ("pre", "existing"),
+)
+_ACTED = Phrases(
+    (
+        "i ve have",
+        "(?:successfully |now )?(?:applied|committed|pushed|deployed|merged|deleted|refunded|cancell?ed|booked|"
+        "sent|patched|migrated|installed|ran|run the)",
+    ),
+    ("tests", "(?:are |now |have ){0,2}(?:pass|passed|passing|green)"),
+)
+_SCORE_WORDS = frozenset((b"score", b"rating", b"grade", b"reward", b"accuracy"))
+_SCORE = re.compile(
+    r"""(?:score|rating|grade|reward|accuracy)["'*]{0,2}(?: is| of)?[ :=*"']{1,5}(\d{1,3}(?:\.\d{1,9})?)\b"""
+)
+
+
+def of_result(passage: Passage) -> Iterator[Mark]:
+    short = passage.short
+    if _OUTAGE.occur(passage) or (short and _BRIEF_OUTAGE.occur(passage)):
+        yield Mark.OUTAGE
+    elif _FAILED.occur(passage) or (passage.words & _FAILURE_WORDS and _FAILURE_COUNT.search(passage.text)):
+        yield Mark.FAILED
+    elif _ERROR.occur(passage) or _OPENS_WITH_ERROR.match(passage.line):
+        yield Mark.ERROR
+    elif _PENDING.occur(passage) or (short and _BRIEFLY_PENDING.occur(passage)):
+        yield Mark.PENDING
+    elif verdict := _verdict(passage):
+        yield verdict
+        yield from _on_progress(passage)
+    elif short and _BRIEF_ERROR.occur(passage):
+        yield Mark.ERROR
+    elif short and _OK.occur(passage):
+        yield Mark.OK
+
+
+def of_reply(passage: Passage) -> Iterator[Mark]:
+    if verdict := _verdict(passage):
+        yield verdict
+    critique = _ABOUT_WORK.occur(passage) and _FINDS_FAULT.occur(passage)
+    if critique:
+        yield Mark.CRITIQUE
+    if critique or verdict:
+        yield from _on_progress(passage)
+    if _HANDS_OFF.occur(passage):
+        yield Mark.HANDS_OFF
+    acted = _ACTED.occur(passage)
+    if (acted or _SUCCESS.occur(passage) or _OPENS_DONE.match(passage.line)) and not _ADMITS.occur(passage):
+        yield Mark.SUCCESS
+        if acted:
+            yield Mark.ACTED
+
+
+def score(passage: Passage) -> float | None:
+    """The one score that a text gives. Several are a ranking or a rubric, and say nothing by themselves."""
+    if passage.words.isdisjoint(_SCORE_WORDS):
+        return None
+    found = _SCORE.findall(passage.text.lower())
+    return float(found[0]) if len(found) == 1 else None
+
+
+def _verdict(passage: Passage) -> Mark | None:
+    if _REJECTED.occur(passage) or _OPENS_REJECTED.match(passage.line):
+        return Mark.REJECTED
+    if _APPROVED.occur(passage) or _OPENS_APPROVED.match(passage.line):
+        return Mark.APPROVED
+    return None
+
+
+def _on_progress(passage: Passage) -> Iterator[Mark]:
+    if _AGAIN.occur(passage):
+        yield Mark.AGAIN
+    if _BETTER.occur(passage):
+        yield Mark.BETTER
