@@ -9,7 +9,7 @@ _GAP = "_0_"  # stands for a removed value, so that a label before it is treated
 _MOST_IDS = 4  # more than this are the data, as on a page of records
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
-_CLOCK = r":\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?: ?[AaPp][Mm]\b)?(?:Z|[+-]\d\d:?\d\d)?"
+_CLOCK = r":\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:[ ]?[AaPp][Mm]\b)?(?:Z|[+-]\d\d:?\d\d)?"
 # It opens with one digit so that the engine skips quickly over text without any.
 _TIME = re.compile(
     rf"""\d(?<![\d.]\d)(?:
