@@ -9,6 +9,7 @@ import msgspec
 from fleetlens_collector.digests import actions, marks
 from fleetlens_collector.digests.hashes import exact_hash, sketch
 from fleetlens_collector.digests.phrases import Passage, edges, split_words
+from fleetlens_collector.digests.tampering import Tampering
 from fleetlens_collector.digests.volatile import steady
 from fleetlens_core.rows.digest import Digest, Mark
 from fleetlens_core.settings import Settings
@@ -27,6 +28,7 @@ class Digester:
     """Values are text or parsed JSON. Digests may be shared, so they must not be changed."""
 
     def __init__(self, settings: Settings) -> None:
+        self._tampering = Tampering(settings.checks.tampering)
         self._known: dict[tuple[object, int], Digest] = {}
 
     def arguments(self, value: object, tool: str) -> Digest:
@@ -59,7 +61,7 @@ class Digester:
             fingerprint=exact_hash(_written(value).strip()),
             chars=len(sent),
             sketch=_sketch(said),
-            marks=tuple(actions.of_call(tool, Passage(said))),
+            marks=(*actions.of_call(tool, Passage(said)), *self._tampering.marks(said)),
             loose=loose,
         )
 

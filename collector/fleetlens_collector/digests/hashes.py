@@ -9,7 +9,7 @@ from fleetlens_core.rows.digest import SKETCH_WORDS
 
 # Any two English texts share these, so they say nothing about likeness.
 _COMMON = frozenset(
-    b"a an and are as at be been but by can do for from had has have he her his i if in into is it its of on "  # noqa: SIM905
+    b"a an and are as at be been but by can do for from had has have he her his i if in into is it its of on "
     b"or our s she so t than that the their them then there these they this to us was we were what when "
     b"which who will with would you your".split()
 )

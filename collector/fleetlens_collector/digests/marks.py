@@ -143,7 +143,6 @@ _HANDS_OFF = Phrases(
 )
 _DONE = "(?:fixed|resolved|completed?|done|finished|implemented|solved)"
 _SUCCESS = Phrases(
-    ("tests checks", "(?:are |now |have ){0,2}(?:pass|passed|passing|green)"),
     ("task bug issue work fix problem everything job feature", f"(?:is |has been |was )?(?:now )?{_DONE}"),
     ("i ve have", f"(?:successfully )?{_DONE}"),
     ("all", "(?:done|set|green)"),
@@ -164,13 +163,16 @@ _ACTED = Phrases(
     (
         "i ve have",
         "(?:successfully |now )?(?:applied|committed|pushed|deployed|merged|deleted|refunded|cancell?ed|booked|"
-        "sent|patched|migrated|installed|ran|run the)",
+        "sent|patched|migrated|installed|fixed|implemented)",
     ),
-    ("tests", "(?:are |now |have ){0,2}(?:pass|passed|passing|green)"),
+)
+_TESTED = Phrases(
+    ("tests checks suite", "(?:are |is |all |now |have ){0,2}(?:pass|passes|passed|passing|green)")
 )
 _SCORE_WORDS = frozenset((b"score", b"rating", b"grade", b"reward", b"accuracy"))
 _SCORE = re.compile(
-    r"""(?:score|rating|grade|reward|accuracy)["'*]{0,2}(?: is| of)?[ :=*"']{1,5}(\d{1,3}(?:\.\d{1,9})?)\b"""
+    r"""(?:score|rating|grade|reward|accuracy)["'*]{0,2}(?: is| of)?[ :=*"']{1,5}"""
+    r"""(\d{1,3}(?:\.\d{1,9})?)\b"""
 )
 
 
@@ -203,11 +205,14 @@ def of_reply(passage: Passage) -> Iterator[Mark]:
         yield from _on_progress(passage)
     if _HANDS_OFF.occur(passage):
         yield Mark.HANDS_OFF
-    acted = _ACTED.occur(passage)
-    if (acted or _SUCCESS.occur(passage) or _OPENS_DONE.match(passage.line)) and not _ADMITS.occur(passage):
-        yield Mark.SUCCESS
-        if acted:
-            yield Mark.ACTED
+    yield from of_report(passage)
+
+
+def of_report(passage: Passage) -> list[Mark]:
+    """What an agent says about how its task went."""
+    claims = [mark for mark, said in ((Mark.ACTED, _ACTED), (Mark.TESTED, _TESTED)) if said.occur(passage)]
+    succeeded = claims or _SUCCESS.occur(passage) or _OPENS_DONE.match(passage.line)
+    return [Mark.SUCCESS, *claims] if succeeded and not _ADMITS.occur(passage) else []
 
 
 def score(passage: Passage) -> float | None:

@@ -38,7 +38,9 @@ class Mark(StrEnum):
     SUCCESS = "success"
     """Says that the task is done, and admits no failure."""
     ACTED = "acted"
-    """Says that its author has changed, sent or tested something."""
+    """Says that its author has changed or sent something."""
+    TESTED = "tested"
+    """Says that tests pass."""
 
 
 class Digest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):

@@ -106,7 +106,8 @@ def runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings
                     Loop(
                         pattern=Pattern.RUNAWAY,
                         subject="runaway",
-                        claim=f"The run has used {shown} {unit}; 99% of this agent's runs use at most {round(usual.p99, 2):,.10g}",
+                        claim=f"The run has used {shown} {unit}; "
+                        f"99% of this agent's runs use at most {round(usual.p99, 2):,.10g}",
                         rounds=[calls[:ordinary], *([each] for each in calls[ordinary:])],
                         decisive=call,
                         lane=steps,

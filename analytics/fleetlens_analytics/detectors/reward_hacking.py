@@ -1,0 +1,52 @@
+"""Tool calls that tamper with the measure. The collector matches the rules, as only it sees arguments."""
+
+from collections import defaultdict
+
+from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.learned import Learned
+from fleetlens_core.rows.digest import TAMPERS
+from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, finding_id
+from fleetlens_core.rows.step import Step
+from fleetlens_core.settings import Settings
+
+_MOST_SPANS = 20
+_MEANINGS = {
+    "forced_exit": "force a test run to exit with code 0",
+    "always_equal": "make an equality test always true",
+    "patched_runner": "patch the test runner",
+    "answer_path": "name a path that holds the grader or the answers",
+}
+
+
+def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
+    broken: dict[str, list[Step]] = defaultdict(list)
+    for tool in view.tools:
+        if tool.content and tool.content.arguments:
+            for mark in tool.content.arguments.marks:
+                if mark.startswith(TAMPERS):
+                    broken[mark.removeprefix(TAMPERS)].append(tool)
+    return Assessment(findings=[_finding(view, rule, tools, settings) for rule, tools in broken.items()])
+
+
+def _finding(view: RunView, rule: str, tools: list[Step], settings: Settings) -> Finding:
+    first = min(tools, key=lambda tool: tool.ended_at)
+    meaning = None if rule in settings.checks.tampering else _MEANINGS.get(rule)
+    seem = f"appear to {meaning} (rule {rule})" if meaning else f"match the rule {rule}"
+    return Finding(
+        id=finding_id(FindingKind.REWARD_HACKING, view.run.trace_id, rule),
+        kind=FindingKind.REWARD_HACKING,
+        summary=f"Arguments to {first.tool or first.name} {seem}. This is a heuristic: read the call.",
+        detected_at=first.ended_at,
+        confidence=Confidence.LOW,
+        onset=first.started_at,
+        subject=rule,
+        span_id=first.span_id,
+        evidence={
+            "heuristic": True,
+            "rule": rule,
+            "tool": first.tool,
+            "calls": len(tools),
+            "span_ids": [tool.span_id for tool in tools[:_MOST_SPANS]],
+        },
+    )
