@@ -1,5 +1,6 @@
 """What became of an agent's earlier runs after they were forecast to fill their window."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 import msgspec
@@ -13,6 +14,7 @@ _RUNS_TO_TRUST_ENDING = 10
 _TOLERATED_FAILURES = 0.1
 # A trigger is checked once a call, so the share at which it takes effect varies a little.
 _TRIGGER_SLACK = 0.05
+_MOST_PRECEDENTS = 50
 
 
 class Ending(StrEnum):
@@ -33,6 +35,10 @@ class Precedent(msgspec.Struct, array_like=True):
 
 class Habit(msgspec.Struct):
     precedents: list[Precedent] = []
+
+    def adding(self, precedents: Iterable[Precedent]) -> "Habit":
+        by_run = {each.run: each for each in (*self.precedents, *precedents)}
+        return Habit(sorted(by_run.values(), key=lambda each: each.ended_at)[-_MOST_PRECEDENTS:])
 
     def before(self, instant: int) -> "Habit":
         """Only runs that had finished by then, so that a verdict does not change with hindsight."""

@@ -23,7 +23,6 @@ from fleetlens_core.store import Store, in_chunks
 
 T = TypeVar("T")
 
-_MOST_PRECEDENTS = 50
 _MOST_REPORTS = 9
 _MOST_REMEMBERED = 50_000
 # A note costs a revision of its run, so sessions are followed only once they are this full.
@@ -68,7 +67,7 @@ class ContextLearner:
             runs = _latest(
                 self._store.select(
                     _Summary,
-                    "FROM summaries WHERE batch_id IN {ids:Array(String)} AND llm_calls + failed_llm_calls > 0",
+                    "FROM summaries WHERE batch_id IN {ids:Array(String)} AND is_run",
                     {"ids": [manifest.batch_id for manifest in manifests]},
                 )
             )
@@ -109,10 +108,8 @@ class ContextLearner:
         if not new:
             return
         habits = self._recall(HABITS, Habit)
-        for agent, precedents in new.items():
-            by_run = {each.run: each for each in (*habits.get(agent, Habit()).precedents, *precedents)}
-            habits[agent] = Habit(sorted(by_run.values(), key=lambda p: p.ended_at)[-_MOST_PRECEDENTS:])
-        learn(self._store, HABITS, {agent: habits[agent] for agent in new})
+        updated = {agent: habits.get(agent, Habit()).adding(each) for agent, each in new.items()}
+        learn(self._store, HABITS, updated)
 
     def _link_sessions(self, runs: list[tuple[_Summary, ContextVerdict]]) -> None:
         for run, _ in runs:

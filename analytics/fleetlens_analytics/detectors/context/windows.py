@@ -111,7 +111,8 @@ def stated_limit(message: str) -> int | None:
 def _configured(names: list[str], settings: Settings) -> int | None:
     if not settings.models:
         return None
-    for name in (*names, *(plain for name in names for plain in _plain_names(name))):
+    plain = [each for name in names for each in _plain_names(name)]
+    for name in (*names, *plain):
         if (model := settings.models.get(name)) and model.context_window:
             return model.context_window
     return None

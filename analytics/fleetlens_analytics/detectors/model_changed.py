@@ -1,0 +1,86 @@
+"""`model_changed`: the weights behind one requested model were swapped in the middle of a thread."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.runs.threads import Thread, threads
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.learned import Learned
+from fleetlens_core.rows.finding import Finding, FindingKind, finding_id
+from fleetlens_core.rows.step import ErrorClass, Step
+from fleetlens_core.settings import Settings
+
+NO_RESPONSE_MODEL = "response_model"
+
+# Whoever asks a router has asked for the model to vary.
+_ROUTER = re.compile(r"(^|[/:_-])(auto|router)($|[/:_-])", re.IGNORECASE)
+_RELEASE_DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8})$")
+
+
+def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
+    served = [call for call in view.calls if call.error is ErrorClass.NONE]
+    if served and not any(call.response_model or _checkpoint(call) for call in served):
+        return Assessment(gaps=[NO_RESPONSE_MODEL])
+    varying = [field for field, read in _READERS.items() if len({read(call) for call in served} - {""}) > 1]
+    if not varying:
+        return Assessment()
+    found = [
+        _finding(view.run.trace_id, field, before, after)
+        for thread in threads(view)
+        for field in varying
+        for before, after in _changes(thread, _READERS[field])
+    ]
+    first: dict[str, Finding] = {}
+    for finding in sorted(found, key=lambda finding: finding.detected_at):
+        first.setdefault(finding.id, finding)
+    return Assessment(findings=list(first.values()), measures={"model_changed": 1} if first else {})
+
+
+def _response_model(call: Step) -> str:
+    return "" if _ROUTER.search(call.model) else call.response_model.rpartition("/")[2]
+
+
+def _checkpoint(call: Step) -> str:
+    return call.labels.get("checkpoint") or call.resource_labels.get("checkpoint", "")
+
+
+_READERS: dict[str, Callable[[Step], str]] = {"response_model": _response_model, "checkpoint": _checkpoint}
+
+
+def _changes(thread: Thread, read: Callable[[Step], str]) -> Iterator[tuple[Step, Step]]:
+    latest: dict[str, Step] = {}
+    for call in thread.calls:
+        if call.error is ErrorClass.NONE and call.model and read(call):
+            before = latest.get(call.model)
+            if before and _is_alias(read(call), read(before)):
+                continue
+            if before and read(before) != read(call) and not _is_alias(read(before), read(call)):
+                yield before, call
+            latest[call.model] = call
+
+
+def _is_alias(name: str, release: str) -> bool:
+    """Some instrumentations echo the requested alias on streamed calls, and give its release on others."""
+    return name != release and name == _RELEASE_DATE.sub("", release)
+
+
+def _finding(trace_id: str, field: str, before: Step, after: Step) -> Finding:
+    old, new = _READERS[field](before), _READERS[field](after)
+    return Finding(
+        id=finding_id(FindingKind.MODEL_CHANGED, trace_id, after.model),
+        kind=FindingKind.MODEL_CHANGED,
+        summary=f"The {field.replace('_', ' ')} behind {after.model} changed from {old} to {new} in the"
+        " middle of a conversation. The run is credited to neither.",
+        detected_at=after.ended_at,
+        evidence={
+            "model": after.model,
+            "field": field,
+            "before": old,
+            "after": new,
+            "last_span_before": before.span_id,
+        },
+        onset=after.started_at,
+        subject=after.model,
+        span_id=after.span_id,
+    )

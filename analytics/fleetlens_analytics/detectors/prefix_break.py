@@ -1,0 +1,169 @@
+"""`prefix_break`: a prompt stopped extending the last one, so its cached prefix was paid for again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import msgspec
+
+from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.runs.prices import cost
+from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, threads
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.clock import MINUTE
+from fleetlens_core.learned import Learned
+from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, finding_id
+from fleetlens_core.rows.step import Step
+from fleetlens_core.settings import Settings
+
+NO_PREFIX = "prompt_prefix"
+
+# OpenAI and Anthropic cache no shorter prefix, and keep one at least this long after its last use.
+_LEAST_CACHED_TOKENS = 1024
+_CACHE_LIFETIME = 5 * MINUTE
+# Caches work in blocks and lag by a turn, so only losing most of one is a collapse.
+_MOST = 0.5
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class _Break:
+    call: Step
+    before: Step
+    first_differing: int | None
+    """The index of the message, the system prompt being 0. None if the messages do not show it."""
+    cache_collapsed: bool
+    wasted_tokens: int
+
+
+def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
+    measured = [call for call in view.calls if is_measured(call)]
+    if len(measured) < 2:
+        return Assessment()
+    if not any(_cached(call) or _messages(call) for call in measured):
+        return Assessment(gaps=[] if any(c.cache_read_tokens is not None for c in measured) else [NO_PREFIX])
+    by_model: dict[str, list[_Break]] = {}
+    for thread in threads(view):
+        for found in _breaks(thread):
+            by_model.setdefault(found.call.model, []).append(found)
+    return Assessment(findings=[_finding(view.run.trace_id, each, settings) for each in by_model.values()])
+
+
+def _breaks(thread: Thread) -> Iterator[_Break]:
+    best: Step | None = None
+    for before, call in pairwise(thread.measured):
+        if best is None or _cached(before) > _cached(best):
+            best = before
+        if _starts_afresh(before, call):
+            best = None
+            continue
+        size, read = before.input_tokens or 0, call.cache_read_tokens or 0
+        # A cache that only ever held the system prompt was never going to hold the conversation.
+        expected = size if _cached(best) >= (best.input_tokens or 0) * _MOST else _cached(best)
+        reported = call.cache_read_tokens is not None or not call.dropped_attributes
+        collapsed = reported and _cached(best) >= _LEAST_CACHED_TOKENS and read < _cached(best) * _MOST
+        earlier, later = _messages(before), _messages(call)
+        index = next((i for i, (a, b) in enumerate(zip(earlier, later, strict=False)) if a != b), None)
+        if earlier and later and index is None and _same_tools(before, call):
+            continue  # the prompt is intact, so a miss is the provider's
+        if collapsed:
+            yield _Break(call, before, index, True, expected - read)
+        elif index is not None and read < size * _MOST and _diverges_early(before, call, index):
+            # Only hashes are kept, so every message is taken to be the same size.
+            wasted = size * (len(earlier) - index) // len(earlier) - read
+            if wasted >= _LEAST_CACHED_TOKENS:
+                yield _Break(call, before, index, False, wasted)
+
+
+def _starts_afresh(before: Step, call: Step) -> bool:
+    """Whether no cache could have been expected to carry over."""
+    earlier, later = _messages(before), _messages(call)
+    return (
+        (call.input_tokens or 0) <= (before.input_tokens or 0)
+        or is_compaction(before, call)
+        or (len(earlier) > 2 and 0 < len(later) <= len(earlier))  # a sliding window
+        or (call.model, call.response_model) != (before.model, before.response_model)
+        or call.started_at - before.started_at > _CACHE_LIFETIME
+    )
+
+
+def _diverges_early(before: Step, call: Step, index: int) -> bool:
+    """Whether one growing conversation was edited in its first half."""
+    earlier, later = _messages(before), _messages(call)
+    # Another system prompt may be another role reading a shared history; only the cache can tell.
+    same_role = bool(before.content and call.content and before.content.system == call.content.system)
+    rest_kept = any(a == b for a, b in zip(earlier[index + 1 :], later[index + 1 :], strict=False))
+    return same_role and rest_kept and len(later) > len(earlier) and index <= len(earlier) * _MOST
+
+
+def _same_tools(before: Step, call: Step) -> bool:
+    """Tool definitions come before the messages in the cached prefix."""
+    sizes = [each.content.filled.get("tool_definitions") if each.content else None for each in (before, call)]
+    return sizes[0] == sizes[1]
+
+
+def _cached(call: Step) -> int:
+    return (call.cache_read_tokens or 0) + (call.cache_write_tokens or 0)
+
+
+def _messages(call: Step) -> tuple[int, ...]:
+    """Empty where the SDK's attribute limit may have taken some."""
+    return call.content.messages if call.content and not call.dropped_attributes else ()
+
+
+def _wasted_usd(found: _Break, settings: Settings) -> float | None:
+    """The call's cost, less what it would have cost with the wasted tokens read from the cache."""
+    call = found.call
+    intact = msgspec.structs.replace(
+        call,
+        cache_read_tokens=(call.cache_read_tokens or 0) + found.wasted_tokens,
+        cache_write_tokens=max(0, (call.cache_write_tokens or 0) - found.wasted_tokens),
+    )
+    paid, due = cost(call, settings), cost(intact, settings)
+    return None if paid is None or due is None else max(0.0, paid - due)
+
+
+def _finding(trace_id: str, breaks: list[_Break], settings: Settings) -> Finding:
+    breaks.sort(key=lambda each: each.call.ended_at)
+    first, model = breaks[0], breaks[0].call.model
+    tokens = sum(each.wasted_tokens for each in breaks)
+    costs = [usd for each in breaks if (usd := _wasted_usd(each, settings)) is not None]
+    usd = round(sum(costs), 6) if costs else None
+    confirmed = any(each.cache_collapsed and each.first_differing is not None for each in breaks)
+    where = "" if first.first_differing is None else f", first at message {first.first_differing}"
+    basis = "cache reads" if first.cache_collapsed else "the messages"
+    return Finding(
+        id=finding_id(FindingKind.PREFIX_BREAK, trace_id, model),
+        kind=FindingKind.PREFIX_BREAK,
+        summary=f"The prompt to {model} stopped extending the one before on {len(breaks)}"
+        f" call{'s' if len(breaks) > 1 else ''}{where}: about {tokens:,} tokens"
+        f"{f' (${usd:,.4f})' if usd else ''} could have come from the cache."
+        f"{'' if confirmed else f' This is a heuristic, from {basis} alone.'}",
+        detected_at=first.call.ended_at,
+        evidence={
+            "model": model,
+            "heuristic": not confirmed,
+            "breaks": len(breaks),
+            "first_differing_message": first.first_differing,
+            "wasted_tokens": tokens,
+            "wasted_usd": usd,
+            "calls": [
+                {
+                    "span_id": each.call.span_id,
+                    "previous_span_id": each.before.span_id,
+                    "input_tokens": each.call.input_tokens,
+                    "cache_read_tokens": each.call.cache_read_tokens,
+                    "first_differing_message": each.first_differing,
+                    "wasted_tokens": each.wasted_tokens,
+                }
+                for each in breaks[:_MOST_LISTED]
+            ],
+        },
+        confidence=Confidence.HIGH if confirmed else Confidence.LOW,
+        # Caches are best effort, so one unexplained miss wakes nobody.
+        informational=len(breaks) == 1 and not confirmed,
+        onset=first.call.started_at,
+        subject=model,
+        wasted_usd=usd,
+        span_id=first.call.span_id,
+    )
