@@ -41,13 +41,6 @@ _FORMER_NAMES = {
 _ITEM_DEPTH = 3
 
 
-class JsonSyntaxError(MalformedError):
-    def __init__(self, reason: str, line: int) -> None:
-        super().__init__(f"Not valid JSON at line {line}: {reason}.")
-        self.reason = reason
-        self.line = line
-
-
 @dataclass(frozen=True, slots=True)
 class _Field:
     tag: bytes
@@ -68,8 +61,7 @@ def load(body: bytes) -> object:
         except (msgspec.DecodeError, UnicodeError):
             return json.loads(body.decode(errors="replace"), strict=False)
     except json.JSONDecodeError as error:
-        reason = f"{error.msg.removesuffix(' at')} (column {error.colno})"
-        raise JsonSyntaxError(reason, error.lineno) from None
+        raise MalformedError(f"Not valid JSON: {error}.") from None
     except RecursionError:
         raise MalformedError("The JSON is nested too deeply.") from None
     except ValueError:

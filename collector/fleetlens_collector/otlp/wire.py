@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fleetlens_collector.otlp.errors import MalformedError
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+LONGEST_VARINT = 10
 
 # The official parser stops at 100 nested messages, and a level of a map takes three.
 DEEPEST_VALUE = 96
@@ -39,12 +40,12 @@ def fields(message: bytes) -> Iterator[tuple[int, int, bytes]]:
     """Each field's number, wire type and content, without its tag and length."""
     position = 0
     while position < len(message):
-        key, start = _read_varint(message, position)
+        key, start = read_varint(message, position)
         number, wire_type = key >> 3, key & 7
         if wire_type == VARINT:
-            position = _read_varint(message, start)[1]
+            position = read_varint(message, start)[1]
         elif wire_type == DELIMITED:
-            size, start = _read_varint(message, start)
+            size, start = read_varint(message, start)
             position = start + size
         elif wire_type in _FIXED_SIZES:
             position = start + _FIXED_SIZES[wire_type]
@@ -57,9 +58,10 @@ def fields(message: bytes) -> Iterator[tuple[int, int, bytes]]:
         yield number, wire_type, message[start:position]
 
 
-def _read_varint(message: bytes, start: int) -> tuple[int, int]:
+def read_varint(message: bytes, start: int) -> tuple[int, int]:
+    """The number, and where it ends."""
     number = 0
-    for index, byte in enumerate(message[start : start + 10]):
+    for index, byte in enumerate(message[start : start + LONGEST_VARINT]):
         number |= (byte & 127) << 7 * index
         if byte < 128:
             return number, start + index + 1

@@ -1,0 +1,64 @@
+"""One request in a file. Unlike a receiver, a file does not say which signal it holds."""
+
+from dataclasses import dataclass
+
+from fleetlens_collector.otlp import wire
+from fleetlens_collector.otlp.parse import Parsed, parse_document, parse_request
+from fleetlens_collector.record import Signal
+from fleetlens_core.settings.intake import LimitSettings
+
+_JSON_KEYS = {
+    "resourceSpans": Signal.TRACES,
+    "resource_spans": Signal.TRACES,
+    "resourceLogs": Signal.LOGS,
+    "resource_logs": Signal.LOGS,
+}
+_OTHER = Parsed(b"", 0, message="Skipped, as it holds neither OTLP traces nor logs.")
+# Spans, log records and metrics have the same envelopes, but these fields of theirs differ in type.
+_SPAN_FIELDS = {(6, wire.VARINT), (7, wire.FIXED64), (8, wire.FIXED64), (16, wire.FIXED32)}
+_LOG_FIELDS = {(1, wire.FIXED64), (2, wire.VARINT), (6, wire.DELIMITED), (11, wire.FIXED64)}
+
+
+class BrokenError(Exception):
+    def __init__(self, place: str, reason: object) -> None:
+        super().__init__(f"{place}: {reason}")
+
+
+@dataclass(frozen=True)
+class Request:
+    place: str
+    """Such as `line 3`."""
+    signal: Signal | None
+    """None for anything else, such as metrics."""
+    parsed: Parsed
+
+
+def from_document(place: str, document: object) -> list[Request]:
+    keys = document if isinstance(document, dict) else {}
+    signals = dict.fromkeys(signal for key, signal in _JSON_KEYS.items() if key in keys)
+    requests = [Request(place, signal, parse_document(signal, document)) for signal in signals]
+    return requests or [Request(place, None, Parsed(b"", 0) if document == {} else _OTHER)]
+
+
+def from_protobuf(place: str, body: bytes, limits: LimitSettings) -> Request:
+    items = 0
+    for resource in _children(body, 1):
+        for scope in _children(resource, 2):
+            for item in _children(scope, 2):
+                items += 1
+                if signal := _signal(item):
+                    return Request(place, signal, parse_request(signal, body, json=False, limits=limits))
+    return Request(place, None, _OTHER if items else Parsed(b"", 0))
+
+
+def _children(message: bytes, wanted: int) -> list[bytes]:
+    fields = wire.fields(message)
+    return [content for number, kind, content in fields if (number, kind) == (wanted, wire.DELIMITED)]
+
+
+def _signal(item: bytes) -> Signal | None:
+    fields = {(number, kind): content for number, kind, content in wire.fields(item)}
+    ids = [len(fields.get((number, wire.DELIMITED), b"")) for number in (1, 2)]
+    if fields.keys() & _SPAN_FIELDS or ids == [16, 8]:
+        return Signal.TRACES
+    return Signal.LOGS if fields.keys() & _LOG_FIELDS else None

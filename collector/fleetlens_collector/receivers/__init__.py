@@ -1,0 +1,1 @@
+"""OTLP over gRPC and HTTP. A request is validated, spooled and acknowledged, and nothing more."""

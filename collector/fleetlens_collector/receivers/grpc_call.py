@@ -1,0 +1,87 @@
+"""One unary gRPC call: its headers, its one length-prefixed message, and its status."""
+
+import base64
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from google.protobuf.duration_pb2 import Duration
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+
+from fleetlens_collector.otlp.compression import ENCODINGS, check_encoding
+from fleetlens_collector.otlp.errors import MalformedError, TooLargeError, UnsupportedError
+from fleetlens_collector.receivers.intake import Intake
+from fleetlens_collector.receivers.replies import (
+    NO_METRICS,
+    RETRY_SECONDS,
+    Reason,
+    RefusalError,
+    partial_success,
+)
+from fleetlens_collector.record import Signal
+
+Headers = list[tuple[bytes, bytes]]
+
+REPLY_HEADERS: Headers = [(b":status", b"200"), (b"content-type", b"application/grpc")]
+OK_TRAILERS: Headers = [(b"grpc-status", b"0")]
+
+_METHOD = "/opentelemetry.proto.collector.{}Service/Export"
+_SIGNALS = {_METHOD.format("trace.v1.Trace"): Signal.TRACES, _METHOD.format("logs.v1.Logs"): Signal.LOGS}
+_METRICS = _METHOD.format("metrics.v1.Metrics")
+_PREFIX_BYTES = 5  # whether the message is compressed, then its length
+_UNESCAPED = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
+
+
+class Call:
+    def __init__(self, intake: Intake, headers: Mapping[str, str]) -> None:
+        path = headers.get(":path", "")
+        if path not in _SIGNALS:
+            unknown = f"This is the OTLP/gRPC port, and it has no method {path[:100]!r}."
+            raise RefusalError(Reason.UNKNOWN_PATH, NO_METRICS if path == _METRICS else unknown)
+        if headers.get("content-type", "") not in ("application/grpc", "application/grpc+proto"):
+            raise UnsupportedError("The content type must be application/grpc.")
+        self._encoding = headers.get("grpc-encoding", "")
+        check_encoding(self._encoding)
+        self._intake = intake
+        self._prefix = b""
+        self.upload = intake.admit(_SIGNALS[path], headers)
+
+    def add(self, data: bytes) -> None:
+        if missing := _PREFIX_BYTES - len(self._prefix):
+            self._prefix += data[:missing]
+            data = data[missing:]
+            if self._declared_size() > self._intake.request_bytes:
+                raise TooLargeError(self._intake.request_bytes)
+        self.upload.add(data)
+
+    async def finish(self) -> bytes:
+        """The reply's message, with its prefix."""
+        if len(self._prefix) < _PREFIX_BYTES or self.upload.size != self._declared_size():
+            raise MalformedError("A call must hold exactly one whole gRPC message.")
+        encoding = self._encoding if self._prefix[0] else ""
+        parsed = await self._intake.accept(self.upload, encoding, json=False)
+        reply = partial_success(self.upload.signal, parsed).SerializeToString() if parsed.message else b""
+        return len(reply).to_bytes(_PREFIX_BYTES) + reply
+
+    def _declared_size(self) -> int:
+        return int.from_bytes(self._prefix[1:])
+
+
+def refusal_headers(refusal: RefusalError) -> Headers:
+    """A reply that is all trailers."""
+    code = refusal.reason.grpc_code
+    headers = [
+        *REPLY_HEADERS,
+        (b"grpc-status", b"%d" % code),
+        (b"grpc-message", quote(str(refusal), safe=_UNESCAPED, errors="replace").encode()),
+    ]
+    if refusal.reason is Reason.UNSUPPORTED:
+        headers.append((b"grpc-accept-encoding", ",".join(("identity", *ENCODINGS)).encode()))
+    if refusal.reason is Reason.UNAVAILABLE:
+        # Go exporters look for the hint in the status details, and Python's in a trailer of its own.
+        hint = RetryInfo(retry_delay=Duration(seconds=RETRY_SECONDS))
+        status = Status(code=code, message=str(refusal))
+        status.details.add().Pack(hint)
+        for name, value in ((b"grpc-status-details-bin", status), (b"google.rpc.retryinfo-bin", hint)):
+            headers.append((name, base64.b64encode(value.SerializeToString()).rstrip(b"=")))
+    return headers

@@ -1,0 +1,100 @@
+"""OTLP/HTTP, as a bare ASGI application: a framework would cost more than the request itself."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
+from google.rpc.status_pb2 import Status
+
+from fleetlens_collector.otlp.compression import check_encoding
+from fleetlens_collector.otlp.errors import TooLargeError, UnsupportedError
+from fleetlens_collector.receivers.intake import BODY_SECONDS, Intake, Upload
+from fleetlens_collector.receivers.replies import (
+    NO_METRICS,
+    RETRY_SECONDS,
+    Reason,
+    RefusalError,
+    partial_success,
+)
+from fleetlens_collector.record import Signal
+
+_Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+_Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+
+_PATHS = {"v1/traces": Signal.TRACES, "v1/logs": Signal.LOGS}
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+_TYPES = (_PROTOBUF, _JSON, "application/protobuf")
+_REFUSAL_HEADERS = {
+    Reason.UNAVAILABLE: [(b"retry-after", b"%d" % RETRY_SECONDS)],
+    Reason.UNAUTHENTICATED: [(b"www-authenticate", b"Bearer")],
+    Reason.WRONG_METHOD: [(b"allow", b"POST")],
+}
+
+
+class HttpReceiver:
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+
+    async def __call__(self, scope: Mapping[str, Any], receive: _Receive, send: _Send) -> None:
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+        status, extra = 200, []
+        try:
+            reply = await self._export(_signal(scope), headers, media_type, receive)
+        except Exception as error:
+            refusal = self._intake.refuse(error)
+            status, extra = refusal.reason.http_status, _REFUSAL_HEADERS.get(refusal.reason, [])
+            reply = Status(code=refusal.reason.grpc_code, message=str(refusal))
+        if media_type == _JSON:
+            body = MessageToJson(reply, indent=None).encode() if reply else b"{}"
+        else:
+            body = reply.SerializeToString() if reply else b""
+        content = [
+            (b"content-type", (media_type if media_type in _TYPES else _PROTOBUF).encode()),
+            (b"content-length", b"%d" % len(body)),
+        ]
+        await send({"type": "http.response.start", "status": status, "headers": content + extra})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _export(
+        self, signal: Signal, headers: dict[str, str], media_type: str, receive: _Receive
+    ) -> Message | None:
+        upload = self._intake.admit(signal, headers)
+        try:
+            if media_type not in _TYPES:
+                raise UnsupportedError(f"Content-Type must be {_PROTOBUF} or {_JSON}.")
+            encoding = headers.get("content-encoding", "").strip().lower()
+            check_encoding(encoding)
+            if int(headers.get("content-length", 0)) > self._intake.request_bytes:
+                raise TooLargeError(self._intake.request_bytes)
+            await _read_body(receive, upload)
+            parsed = await self._intake.accept(upload, encoding, json=media_type == _JSON)
+        finally:
+            upload.release()
+        return partial_success(signal, parsed) if parsed.message else None
+
+
+def _signal(scope: Mapping[str, Any]) -> Signal:
+    path = scope["path"].strip("/")
+    if path == "v1/metrics":
+        raise RefusalError(Reason.UNKNOWN_PATH, NO_METRICS)
+    if path not in _PATHS:
+        message = f"This is the OTLP/HTTP port: post to /v1/traces or /v1/logs, not {scope['path'][:100]!r}."
+        raise RefusalError(Reason.UNKNOWN_PATH, message)
+    if scope["method"] != "POST":
+        raise RefusalError(Reason.WRONG_METHOD, "OTLP requests are sent with POST.")
+    return _PATHS[path]
+
+
+async def _read_body(receive: _Receive, upload: Upload) -> None:
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            while (event := await receive())["type"] == "http.request":
+                upload.add(event.get("body", b""))
+                if not event.get("more_body"):
+                    return
+    except TimeoutError:
+        raise RefusalError(Reason.UNAVAILABLE, f"The body did not arrive within {BODY_SECONDS} s.") from None
+    raise RefusalError(Reason.UNAVAILABLE, "The sender left before the end of the body.")

@@ -1,0 +1,53 @@
+"""What a sender is told, in terms that serve both protocols."""
+
+from enum import Enum
+
+from google.protobuf.message import Message
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from fleetlens_collector.otlp.parse import Parsed
+from fleetlens_collector.record import Signal
+
+# SDKs have ten seconds for all their attempts, and drop the batch if told to wait for longer.
+RETRY_SECONDS = 1
+
+NO_METRICS = (
+    "Fleetlens does not accept OTLP metrics, only traces and logs."
+    " Send metrics elsewhere, or set OTEL_METRICS_EXPORTER=none."
+)
+
+
+class Reason(Enum):
+    """The HTTP status and the gRPC code. Senders retry only the last."""
+
+    MALFORMED = (400, 3)
+    UNAUTHENTICATED = (401, 16)
+    FORBIDDEN = (403, 7)
+    UNKNOWN_PATH = (404, 12)
+    WRONG_METHOD = (405, 12)
+    TOO_LARGE = (413, 8)
+    UNSUPPORTED = (415, 12)
+    UNAVAILABLE = (503, 14)
+
+    def __init__(self, http_status: int, grpc_code: int) -> None:
+        self.http_status = http_status
+        self.grpc_code = grpc_code
+
+
+class RefusalError(Exception):
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def partial_success(signal: Signal, parsed: Parsed) -> Message:
+    if signal is Signal.TRACES:
+        traces = ExportTraceServiceResponse()
+        traces.partial_success.rejected_spans = parsed.rejected
+        traces.partial_success.error_message = parsed.message
+        return traces
+    logs = ExportLogsServiceResponse()
+    logs.partial_success.rejected_log_records = parsed.rejected
+    logs.partial_success.error_message = parsed.message
+    return logs

@@ -1,0 +1,74 @@
+"""Who may send what."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+
+from fleetlens_collector.otlp.parse import Parsed
+from fleetlens_collector.receivers.replies import Reason, RefusalError
+from fleetlens_collector.record import Signal
+from fleetlens_core.access import Access
+from fleetlens_core.rows.score import Source
+from fleetlens_core.settings import Settings
+from fleetlens_core.settings.access import Scope
+
+_EVALUATION = "gen_ai.evaluation.result"
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    source: Source
+    scores_only: bool = False
+
+
+_AGENT = Sender(Source.AGENT)
+
+
+class Senders:
+    def __init__(self, settings: Settings) -> None:
+        self._access = Access(settings)
+        # Parsing a host costs as much as parsing a small request.
+        self._allows_host = lru_cache(maxsize=64)(self._access.allows_host)
+
+    def identify(self, signal: Signal, headers: Mapping[str, str]) -> Sender:
+        host = headers.get(":authority") or headers.get("host", "")
+        if not self._allows_host(host):
+            message = f"This port does not answer to {host[:100]!r}. Add the name to access.allowed_hosts."
+            raise RefusalError(Reason.FORBIDDEN, message)
+        if "origin" in headers and headers["origin"].partition("://")[2].lower() != host.lower():
+            raise RefusalError(Reason.FORBIDDEN, "Requests from web pages of another origin are refused.")
+        if not self._access.needs_token:
+            return _AGENT
+        scopes = self._access.scopes(headers.get("authorization"))
+        if scopes is None:
+            message = "The token is missing or unknown. Send the header Authorization: Bearer <token>."
+            raise RefusalError(Reason.UNAUTHENTICATED, message)
+        if signal is Signal.LOGS and Scope.SCORE in scopes:
+            return Sender(Source.GRADER, scores_only=Scope.INGEST not in scopes)
+        if Scope.INGEST not in scopes:
+            raise RefusalError(Reason.FORBIDDEN, f"Sending {signal} takes a token with the ingest scope.")
+        return _AGENT
+
+
+def keep_scores(logs: Parsed) -> Parsed:
+    """Other log events become a run's steps, which a grader has no right to write."""
+    request = ExportLogsServiceRequest.FromString(logs.payload)
+    rejected = 0
+    for resource in request.resource_logs:
+        for scope in resource.scope_logs:
+            scores = [record for record in scope.log_records if _is_score(record)]
+            rejected += len(scope.log_records) - len(scores)
+            scope.ClearField("log_records")
+            scope.log_records.extend(scores)
+    if not rejected:
+        return logs
+    message = f"A token with only the score scope may send only {_EVALUATION} events."
+    return Parsed(request.SerializeToString(), logs.items - rejected, rejected, message)
+
+
+def _is_score(record: LogRecord) -> bool:
+    names = {each.value.string_value for each in record.attributes if each.key == "event.name"}
+    return ({record.event_name} if record.event_name else names) == {_EVALUATION}
