@@ -10,7 +10,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EARLIEST_PLAUSIBLE = 946_684_800 * SECOND  # 2000-01-01; earlier means unset, or the wrong unit
+EARLIEST_PLAUSIBLE = 946_684_800 * SECOND  # 2000-01-01; earlier means unset, or the wrong unit
 
 
 class Clock(Protocol):
@@ -43,7 +43,7 @@ class SimulatedClock:
 
 def plausible(instant: int, now: int) -> bool:
     """Whether a sender's timestamp can be believed. A day of slack covers a wrong time zone."""
-    return _EARLIEST_PLAUSIBLE <= instant <= now + DAY
+    return EARLIEST_PLAUSIBLE <= instant <= now + DAY
 
 
 def nanoseconds(duration: timedelta) -> int:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fleetlens_core.rows.note import Note
 from fleetlens_core.rows.run import Run
+from fleetlens_core.rows.score import Score
 from fleetlens_core.rows.step import Step
 
 
@@ -25,3 +26,5 @@ class RunView:
     costs: dict[str, float] = field(default_factory=dict)
     """US dollars by span id, for the calls that could be priced."""
     notes: list[Note] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+    """As received, repeats and corrected ones included."""

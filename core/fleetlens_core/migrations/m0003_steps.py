@@ -15,6 +15,7 @@ CHANGES: list[Change] = [
             name String,
             kind LowCardinality(String),
             dialect LowCardinality(String),
+            instrumentation LowCardinality(String),
             started_at Int64,
             ended_at Int64,
             agent LowCardinality(String),

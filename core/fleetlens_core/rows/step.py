@@ -77,6 +77,8 @@ class Step(Row, kw_only=True, gc=False):
     name: str = ""
     kind: StepKind = StepKind.OTHER
     dialect: str = ""
+    instrumentation: str = ""
+    """The name of the scope that recorded it. Two of them can record one call."""
     started_at: int = 0
     ended_at: int = 0
     """Both times are plausible and in order; the arrival time stands in for ones that were not."""

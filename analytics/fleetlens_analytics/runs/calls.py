@@ -1,0 +1,163 @@
+"""Model calls, each counted once however many spans record it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+
+from fleetlens_analytics.runs.lineage import Lineage
+from fleetlens_analytics.runs.merging import by_start, failed, merged
+from fleetlens_core.clock import SECOND
+from fleetlens_core.rows.step import Step, StepKind
+
+_SLACK = SECOND // 100  # how far two instrumentations in one process may disagree about a moment
+_MOST_COMPARED = 16  # keeps a run of identical parallel calls linear
+_PREPARATION_SHARE = 0.05  # of the quickest real call: too short to have reached a provider
+
+
+def distinct_calls(steps: Mapping[str, Step], lineage: Mapping[str, Lineage]) -> list[Step]:
+    """In order of start. A merged call keeps the id of its outermost span."""
+    spans = [step for step in steps.values() if step.kind is StepKind.LLM]
+    if len(spans) < 2:
+        return spans
+    calls = _without_nesting(spans, lineage)
+    ids = [call.response_id for call in calls if call.response_id]
+    if len(set(ids)) < len(ids):
+        calls = _joined(calls, lambda call: call.response_id or None, _same_response)
+    if len({_recorder(call) for call in calls}) > 1:
+        calls = _joined(calls, _signature, _same_moment)
+    return _without_preparation(calls)
+
+
+def _usage(call: Step) -> tuple[int | None, int | None]:
+    return call.input_tokens, call.output_tokens
+
+
+def _counted(call: Step) -> bool:
+    return bool(call.input_tokens or call.output_tokens)
+
+
+def _answered(call: Step) -> bool:
+    """Whether anything shows that a provider was reached."""
+    if _counted(call) or call.response_id or call.finish_reason or failed(call):
+        return True
+    return bool(call.content and (call.content.output or call.content.requests))
+
+
+def _recorder(call: Step) -> tuple[str, str]:
+    return call.instrumentation, call.dialect
+
+
+def _same_model(one: Step, other: Step) -> bool:
+    """Instrumentations differ in whether they give the provider's prefix and the date."""
+    return one.model in other.model or other.model in one.model
+
+
+def _without_nesting(spans: list[Step], lineage: Mapping[str, Lineage]) -> list[Step]:
+    """A call with a tool or an agent between it and the call above is always one of its own."""
+    ids = {span.span_id for span in spans}
+    if not any(lineage[span_id].enclosing in ids for span_id in ids):
+        return spans
+    calls: list[Step] = []
+    inside: dict[str, list[Step]] = defaultdict(list)
+    for span in sorted(spans, key=lambda span: -lineage[span.span_id].depth):
+        inner = sorted(inside.pop(span.span_id, ()), key=by_start)
+        own, others = _resolve(span, inner) if inner else (span, [])
+        calls += others
+        if own is not None:
+            enclosing = lineage[span.span_id].enclosing
+            (inside[enclosing] if enclosing in ids else calls).append(own)
+    return sorted(calls, key=by_start)
+
+
+def _resolve(outer: Step, inner: list[Step]) -> tuple[Step | None, list[Step]]:
+    """The call that the outer span stands for, if any, and the other calls inside it."""
+    counted = [call for call in inner if _counted(call)]
+    if len(counted) > 1:
+        totals = sum(c.input_tokens or 0 for c in counted), sum(c.output_tokens or 0 for c in counted)
+        if _usage(outer) == totals:
+            return None, inner
+    for call in sorted(reversed(inner), key=lambda call: not _answered(call)):
+        if _is_inner_record(outer, call):
+            return merged(outer, call), [other for other in inner if other is not call]
+    return (outer if _answered(outer) else None), inner
+
+
+def _is_inner_record(outer: Step, inner: Step) -> bool:
+    if failed(outer) != failed(inner):
+        return False
+    if outer.response_id and outer.response_id == inner.response_id:
+        return True
+    if not (_counted(outer) and _counted(inner)):
+        return _same_model(outer, inner)
+    if all(a is None or b is None or a == b for a, b in zip(_usage(outer), _usage(inner), strict=True)):
+        return True
+    # Two instrumentations may disagree about whether the cache is part of the input.
+    return outer.output_tokens == inner.output_tokens and _recorder(outer) != _recorder(inner)
+
+
+def _joined(
+    calls: list[Step], key: Callable[[Step], Hashable | None], same: Callable[[Step, Step, int], bool]
+) -> list[Step]:
+    """Merges calls that share a key and pass `same`, which is also told how many share it."""
+    groups: dict[Hashable | None, list[Step]] = defaultdict(list)
+    for call in calls:
+        groups[key(call)].append(call)
+    distinct = groups.pop(None, [])
+    for group in groups.values():
+        kept: list[Step] = []
+        recorders: list[set[tuple[str, str]]] = []
+        for call in group:
+            for at in range(max(0, len(kept) - _MOST_COMPARED), len(kept)):
+                # An instrumentation records a call once, so parallel look-alikes pair off one to one.
+                if (len(group) == 2 or _recorder(call) not in recorders[at]) and same(
+                    kept[at], call, len(group)
+                ):
+                    kept[at] = merged(kept[at], call)
+                    recorders[at].add(_recorder(call))
+                    break
+            else:
+                kept.append(call)
+                recorders.append({_recorder(call)})
+        distinct += kept
+    return sorted(distinct, key=by_start)
+
+
+def _same_response(earlier: Step, later: Step, sharing: int) -> bool:
+    """Mocks and caches give one id to many calls, so the id alone is not enough."""
+    outputs = earlier.output_tokens, later.output_tokens
+    if failed(earlier) != failed(later) or (None not in outputs and outputs[0] != outputs[1]):
+        return False
+    if _recorder(earlier) != _recorder(later):
+        return sharing == 2 or later.started_at < earlier.ended_at or later.started_at == earlier.started_at
+    inputs = earlier.input_tokens, later.input_tokens
+    return (None in inputs or inputs[0] == inputs[1]) and later.started_at <= earlier.ended_at
+
+
+def _signature(call: Step) -> Hashable | None:
+    return "failed" if failed(call) else _usage(call) if _counted(call) else None
+
+
+def _same_moment(earlier: Step, later: Step, _: int) -> bool:
+    """Equal usage, recorded by two instrumentations, one within the time of the other."""
+    if _recorder(earlier) == _recorder(later) or not _same_model(earlier, later):
+        return False
+    if earlier.response_id and later.response_id and earlier.response_id != later.response_id:
+        return False
+    return later.started_at < earlier.ended_at and (
+        later.ended_at <= earlier.ended_at + _SLACK or later.started_at <= earlier.started_at + _SLACK
+    )
+
+
+def _without_preparation(calls: list[Step]) -> list[Step]:
+    """A span with no sign of an answer is still a call if it is named, and lasts, like the real ones."""
+    real = [call for call in calls if _answered(call)]
+    if not real or len(real) == len(calls):
+        return calls
+    names = {call.name for call in real}
+    models = {"", *(call.model for call in real), *(call.response_model for call in real)}
+    too_short = _PREPARATION_SHARE * min(call.ended_at - call.started_at for call in real)
+    return [
+        call
+        for call in calls
+        if _answered(call)
+        or ((call.name in names or call.model not in models) and call.ended_at - call.started_at >= too_short)
+    ]

@@ -1,0 +1,54 @@
+"""Whose run it is: agent, model, session and the other dimensions."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from fleetlens_analytics.runs.lineage import Lineage, span_agent
+from fleetlens_core.dimensions import LABELS
+from fleetlens_core.rows.run import Run
+from fleetlens_core.rows.step import Step, StepKind
+
+
+def identify(
+    run: Run, steps: Mapping[str, Step], lineage: Mapping[str, Lineage], calls: Sequence[Step]
+) -> None:
+    """Span attributes win over resources, a span over those below it, and then the one that began first."""
+    ranked = sorted(steps.values(), key=lambda step: lineage[step.span_id].depth)
+    known: dict[str, str] = {}
+    for step in reversed(ranked):
+        known.update(step.resource_labels)
+    stated = {**_models(ranked, lineage, calls), "agent": _first(step.agent for step in ranked)}
+    known.update((name, value) for name, value in stated.items() if value)
+    for step in reversed(ranked):
+        known.update(step.labels)
+    if "agent" not in known:
+        named = _first(span_agent(step) for step in ranked if step.kind is StepKind.AGENT)
+        if agent := named or known.get("service"):
+            known["agent"] = agent
+    run.dimensions = {name: value for name, value in sorted(known.items()) if name not in LABELS}
+    run.labels = {name: value for name, value in sorted(known.items()) if name in LABELS}
+    run.agent, run.service, run.model = (known.get(name, "") for name in ("agent", "service", "model"))
+    run.name = ranked[0].name
+    run.session_id = _first(step.session_id for step in ranked)
+    run.trace_state = ranked[0].trace_state if run.has_root else _first(step.trace_state for step in ranked)
+
+
+def _first(values: Iterable[str]) -> str:
+    return next(filter(None, values), "")
+
+
+def _models(ranked: Sequence[Step], lineage: Mapping[str, Lineage], calls: Sequence[Step]) -> dict[str, str]:
+    """The root's model, else the one that most calls asked for. A side call to a small model does not count."""
+    top = ranked[0]
+    model = top.model if lineage[top.span_id].depth == 0 else ""
+    if not model:
+        asked = Counter(filter(None, (call.model or call.response_model for call in calls)))
+        agents = (step.model for step in ranked if step.kind is StepKind.AGENT)
+        model = max(asked, key=asked.__getitem__) if asked else _first(agents)
+    # Frameworks name themselves as the provider on their own spans, so calls are asked first.
+    served = [call for call in calls if (call.model or call.response_model) == model] or [*calls, top]
+    return {
+        "model": model,
+        "response_model": _first(call.response_model for call in served),
+        "provider": _first(call.provider for call in served),
+    }

@@ -1,0 +1,84 @@
+"""Several records of one thing, made into one step."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind
+
+S = TypeVar("S", Step, Content)
+
+_UNKNOWN = (None, "", (), {})
+# A record that lacks these is saying something, not leaving it out.
+_OWN = {"parent_span_id", "error", "error_type", "error_message"}
+
+
+def failed(step: Step) -> bool:
+    return step.error is not ErrorClass.NONE and step.error is not ErrorClass.CONTROL_FLOW
+
+
+def by_start(step: Step) -> tuple[int, int, str]:
+    return step.started_at, step.ended_at, step.span_id
+
+
+def distinct_spans(steps: Sequence[Step]) -> dict[str, Step]:
+    """Each span once, in order of start, with the content of its log events."""
+    spans: dict[str, Step] = {}
+    logged: dict[str, list[Step]] = defaultdict(list)
+    for step in steps:
+        if step.kind is StepKind.LOG:
+            logged[step.span_id].append(step)
+        elif (held := spans.setdefault(step.span_id, step)) is not step:
+            spans[step.span_id] = max(held, step, key=_fullness)
+    for span_id in logged.keys() & spans.keys():
+        spans[span_id] = _with_logs(spans[span_id], logged[span_id])
+    return {step.span_id: step for step in sorted(spans.values(), key=by_start)}
+
+
+def merged(kept: Step, other: Step) -> Step:
+    """`kept`, with whatever only `other` knew."""
+    step = _filled(kept, other)
+    if kept.content and other.content:
+        step.content = _filled(kept.content, other.content)
+    if kept.input_tokens is not None and other.input_tokens is not None:
+        step.input_tokens = max(kept.input_tokens, other.input_tokens)  # the smaller left the cache out
+    if failed(other) and kept.error in (ErrorClass.OTHER, other.error):
+        step.error = other.error
+        step.error_type = kept.error_type or other.error_type
+        step.error_message = kept.error_message or other.error_message
+    return step
+
+
+def _filled(kept: S, other: S) -> S:
+    missing = (
+        name for name in kept.__struct_fields__ if name not in _OWN and getattr(kept, name) in _UNKNOWN
+    )
+    return replace(kept, **{name: getattr(other, name) for name in missing})
+
+
+def _fullness(step: Step) -> tuple[int, int, bytes]:
+    """Chooses between two versions of a span by what they hold, not by which came first."""
+    encoded = msgspec.json.encode(replace(step, batch_id=""), order="sorted")
+    return step.ended_at, len(encoded), encoded
+
+
+def _with_logs(span: Step, logs: list[Step]) -> Step:
+    """One call's events may be split between batches, and resent in other groupings."""
+    logged = Content()
+    read_until = -1
+    malformed = span.malformed
+    for log in sorted(logs, key=lambda log: (log.started_at, -log.ended_at, _fullness(log))):
+        part = log.content or Content()
+        if part.messages and log.started_at > read_until:
+            read_until = log.ended_at
+            logged.messages += part.messages
+            logged.returns = part.returns if "assistant" in part.filled else logged.returns + part.returns
+            logged.prompt = part.prompt
+            sources = dict.fromkeys([*logged.filled, *part.filled])
+            logged.filled = {each: logged.filled.get(each, 0) + part.filled.get(each, 0) for each in sources}
+        logged = _filled(logged, replace(part, prompt=None, returns=()))
+        malformed = log.malformed if malformed is None else malformed
+    return replace(span, content=_filled(span.content or Content(), logged), malformed=malformed)
