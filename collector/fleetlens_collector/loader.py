@@ -1,12 +1,14 @@
-"""A batch of records into the tables."""
+"""A batch of records into the tables: decode, normalise, redact, insert, publish."""
 
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from fleetlens_collector.decoding import decode_batch, decode_logs
+from fleetlens_collector.derived import Derived
 from fleetlens_collector.dialects import Normaliser
 from fleetlens_collector.record import Record, Signal
+from fleetlens_collector.redaction import Redactor
 from fleetlens_core.feed import Stream, publish
 from fleetlens_core.metrics import SpanStage, count_spans
 from fleetlens_core.settings import Settings
@@ -17,28 +19,58 @@ class Loader:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._normaliser = Normaliser(settings)
-        self.strips_content = False
+        self._redactor = Redactor(settings)
+        self.strips_content = not settings.redaction.store_content
+        """Whether records must go through `prepare` before they are written to disk."""
 
     def prepare(self, records: Sequence[Record]) -> list[Record]:
-        return list(records)
+        """One record for each signal, which holds the finished rows and nothing of the requests."""
+        return [
+            Record(
+                signal=signal,
+                payload=b"",
+                items=sum(each.items for each in group),
+                received_at=min(each.received_at for each in group),
+                derived=self._derive(group).pack(),
+            )
+            for signal in Signal
+            if (group := [each for each in records if each.signal is signal])
+        ]
 
     def load(self, batch_id: str, records: Sequence[Record]) -> None:
         """Durable on return. A repeat with the same id and records adds no rows."""
-        frames, columns = decode_batch([each for each in records if each.signal is Signal.TRACES])
-        read = [self._normaliser.spans(frames)]
-        if events := decode_logs([each for each in records if each.signal is Signal.LOGS]):
-            read.append(self._normaliser.logs(events))
-        steps = pa.concat_tables([each.steps for each in read], promote_options="permissive")
-        scores = [score for each in read for score in each.scores]
-        spans = columns.table()
-        for score in scores:
+        derived = self._derive(records)
+        for score in derived.scores:
             score.batch_id = batch_id
-        self._store.insert_arrow("steps", _tagged(steps, batch_id), batch_id)
-        self._store.insert("scores", scores, batch_id)
-        self._store.insert_arrow("hot_spans", _tagged(spans, batch_id), batch_id)
-        publish(self._store, batch_id, {Stream.SPANS: steps.num_rows + len(scores)})
-        count_spans(SpanStage.STORED, spans.num_rows)
+        # Steps go first: the sweep must never meet a hot span that the tracker cannot learn of.
+        steps = self._insert("steps", derived.steps, batch_id)
+        self._store.insert("scores", derived.scores, batch_id)
+        spans = self._insert("hot_spans", derived.spans, batch_id)
+        publish(self._store, batch_id, {Stream.SPANS: steps + len(derived.scores)})
+        count_spans(SpanStage.STORED, spans)
 
+    def _derive(self, records: Sequence[Record]) -> Derived:
+        """The dialects read the text before it is redacted, so that fingerprints tell secrets apart."""
+        derived, read = Derived(), []
+        requests = [each for each in records if not each.derived]
+        if traces := [each for each in requests if each.signal is Signal.TRACES]:
+            frames, columns = decode_batch(traces)
+            read.append(self._normaliser.spans(frames))
+            derived.spans.append(self._redactor.spans(columns).table())
+        if events := decode_logs([each for each in requests if each.signal is Signal.LOGS]):
+            read.append(self._normaliser.logs(events))
+        for normalised in read:
+            derived.steps.append(self._redactor.steps(normalised.steps))
+            derived.scores += self._redactor.scores(normalised.scores)
+        for record in records:
+            if record.derived:
+                derived.extend(Derived.unpack(record.derived))
+        return derived
 
-def _tagged(rows: pa.Table, batch_id: str) -> pa.Table:
-    return rows.append_column("batch_id", pa.repeat(batch_id, rows.num_rows))
+    def _insert(self, table: str, parts: Sequence[pa.Table], batch_id: str) -> int:
+        if not (parts := [part for part in parts if part.num_rows]):
+            return 0
+        rows = pa.concat_tables(parts, promote_options="permissive").combine_chunks()
+        tag = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), rows.num_rows), [batch_id])
+        self._store.insert_arrow(table, rows.append_column("batch_id", tag), batch_id)
+        return int(rows.num_rows)

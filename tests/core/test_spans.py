@@ -1,3 +1,4 @@
+import json
 import random
 
 import pyarrow as pa
@@ -6,7 +7,7 @@ import pytest
 from fleetlens_collector.decoding import decode_batch
 from fleetlens_core.spans import read_spans, select_spans, to_otlp
 from tests.support.otlp import by_span, random_request, record_of
-from tests.support.traces import Trace
+from tests.support.traces import START, Trace, key_values
 
 
 def insert(store, *requests, table="hot_spans"):
@@ -53,3 +54,59 @@ def test_pages_hold_each_span_once_across_both_tables(store):
         ids += [span.span_id for span in page]
     assert ids == sorted(span.span_id.hex() for span in trace.spans)
     assert store.scalar("SELECT count() FROM otel_traces WHERE TraceId = {t:String}", {"t": trace.id}) == 25
+
+
+def test_the_view_has_the_columns_of_the_collectors_exporter(store):
+    trace = Trace(resource={"cloud.region": "eu"}).span("s", {"n": 1, "l": ["a"]}, seconds=2, error="no")
+    span = trace.spans[0]
+    span.kind = span.SPAN_KIND_CLIENT
+    span.events.add(name="e", time_unix_nano=START + 5, attributes=key_values({"ok": True}))
+    span.links.add(trace_id=b"\1" * 16, span_id=b"\2" * 8, trace_state="a=b")
+    request = trace.request()
+    request.resource_spans[0].scope_spans[0].scope.name = "library"
+    insert(store, request)
+    row = store.scalar(
+        "SELECT formatRow('JSONEachRow', *) FROM otel_traces SETTINGS session_timezone = 'UTC'"
+    )
+    assert json.loads(row) == {
+        "Timestamp": "2026-01-01 00:00:00.000000000",
+        "TraceId": trace.id,
+        "SpanId": trace.last_id,
+        "ParentSpanId": trace.root_id,
+        "TraceState": "",
+        "SpanName": "s",
+        "SpanKind": "Client",
+        "ServiceName": "shop",
+        "ResourceAttributes": {"service.name": "shop", "cloud.region": "eu"},
+        "ScopeName": "library",
+        "ScopeVersion": "",
+        "SpanAttributes": {"n": "1", "l": '["a"]'},
+        "Duration": 2_000_000_000,
+        "StatusCode": "Error",
+        "StatusMessage": "no",
+        "Events.Timestamp": ["2026-01-01 00:00:00.000000005"],
+        "Events.Name": ["e"],
+        "Events.Attributes": [{"ok": "true"}],
+        "Links.TraceId": ["01" * 16],
+        "Links.SpanId": ["02" * 8],
+        "Links.TraceState": ["a=b"],
+        "Links.Attributes": [{}],
+    }
+
+
+def test_a_span_that_ends_before_it_starts_or_has_no_start_lasts_no_time(store):
+    trace = Trace().span("backwards", seconds=-5).span("unstarted", start=0, seconds=10**9)
+    insert(store, trace.request())
+    assert store.rows("SELECT Duration FROM otel_traces") == [(0,), (0,)]
+    assert [span.duration for span in read_spans(store, trace.id, limit=2)] == [0, 0]
+
+
+@pytest.mark.parametrize("condition", ["TraceId = {id:String}", "Timestamp < '2026-01-01 12:00:00'"])
+def test_the_view_reads_only_the_granules_that_a_trace_or_a_time_needs(store, condition):
+    wanted, other = Trace().llm(), Trace(at=START + 10**15)
+    for _ in range(3000):
+        other.span("s")
+    insert(store, other.request())
+    insert(store, wanted.request(), table="spans")
+    query = f"SELECT SpanName, SpanAttributes FROM otel_traces WHERE {condition}"
+    assert len(store.rows(query, {"id": wanted.id}, {"max_rows_to_read": 100})) == 1

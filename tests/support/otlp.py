@@ -5,7 +5,9 @@ import math
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
 
+from fleetlens_collector.loader import Loader
 from fleetlens_collector.record import Record, Signal
+from fleetlens_core.feed import new_batch_id
 from tests.support.traces import START
 
 _TEXTS = ["", "plain", "25", "true", '["a"]', "'; DROP TABLE spans; --", '<b>"\\\n', "naïve 日本 🙂", "$map"]
@@ -17,6 +19,10 @@ def record_of(message, signal=Signal.TRACES, **fields):
     items = len(by_span(message)) if signal is Signal.TRACES else 1
     fields = {"received_at": START, **fields}
     return Record(signal=signal, payload=message.SerializeToString(), items=items, **fields)
+
+
+def load(settings, store, *requests):
+    Loader(settings, store).load(new_batch_id(store.clock.now()), [record_of(each) for each in requests])
 
 
 def random_value(rng, depth=0):

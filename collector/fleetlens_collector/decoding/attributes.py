@@ -1,13 +1,14 @@
 """Lists of OTLP key-value pairs as flat columns of keys, types and texts."""
 
 from base64 import b64encode
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from fleetlens_core.spans.values import ValueType, nested_texts
@@ -27,6 +28,12 @@ class Attributes:
 
     def owners(self) -> NDArray[np.uint32]:
         return owners(self.offsets)
+
+    def keys_where(self, test: Callable[[pa.Array], ArrayLike]) -> NDArray[np.bool_]:
+        """A flag for each attribute. `test` is given only the distinct keys."""
+        distinct = self.keys.dictionary_encode()
+        flags: NDArray[np.bool_] = np.asarray(test(distinct.dictionary), bool)[distinct.indices.to_numpy()]
+        return flags
 
     def filter(self, keep: NDArray[np.bool_]) -> Self:
         offsets = np.concatenate([[0], np.cumsum(keep)]).astype(np.int32)[self.offsets]
@@ -51,16 +58,25 @@ def read_attributes(lists: pa.ListArray) -> tuple[Attributes, pa.Array]:
     """The attributes, and their values with plain JSON in place of any tagged JSON."""
     pairs = lists.values
     value = pairs.field("value")
-    stored = plain = value.field("string_value")
+    stored = plain = without_nul(value.field("string_value"))
     types = np.full(len(pairs), ValueType.STRING, np.uint8)
     if stored.null_count:
-        stored, plain = _fill_in_other_types(value, types)
-    return Attributes(lists.offsets.to_numpy(), pairs.field("key"), types, stored), plain
+        stored, plain = _fill_in_other_types(value, stored, types)
+    return Attributes(lists.offsets.to_numpy(), without_nul(pairs.field("key")), types, stored), plain
 
 
-def _fill_in_other_types(value: pa.StructArray, types: NDArray[np.uint8]) -> tuple[pa.Array, pa.Array]:
+def without_nul(texts: pa.StringArray) -> pa.StringArray:
+    """Many of the tools that read spans take a NUL for the end of the text, or refuse it."""
+    data = texts.buffers()[2]
+    if data is None or np.frombuffer(data, np.uint8).min(initial=1):
+        return texts
+    return pc.replace_substring(texts, "\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def _fill_in_other_types(
+    value: pa.StructArray, strings: pa.Array, types: NDArray[np.uint8]
+) -> tuple[pa.Array, pa.Array]:
     """Sets `types` as it goes. The strings, which are most of the bytes, are copied once."""
-    strings = value.field("string_value")
     types[_mask(strings.is_null())] = ValueType.EMPTY
     types[_mask(value.is_null())] = ValueType.ABSENT
     stored, plain = [strings], [strings]

@@ -1,6 +1,8 @@
 """A batch of spans on its way to `hot_spans`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -18,6 +20,10 @@ class Part:
     columns: dict[str, pa.Array]
     attributes: Attributes
 
+    @property
+    def rows(self) -> int:
+        return len(self.attributes.offsets) - 1
+
 
 @dataclass(frozen=True)
 class SpanColumns:
@@ -32,6 +38,16 @@ class SpanColumns:
     link_offsets: NDArray[np.int32]
     resource_of_span: pa.Array
     scope_of_span: pa.Array
+
+    def map(self, change: Callable[[Part], Part]) -> Self:
+        return replace(
+            self,
+            spans=change(self.spans),
+            events=change(self.events),
+            links=change(self.links),
+            resources=change(self.resources),
+            scopes=change(self.scopes),
+        )
 
     def table(self) -> pa.Table:
         """The columns of `hot_spans`, but `batch_id`."""

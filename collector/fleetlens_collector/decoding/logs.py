@@ -42,7 +42,9 @@ def _id(raw: bytes, size: int) -> str:
 
 def _text(value: AnyValue) -> str | None:
     match field := value.WhichOneof("value"):
-        case "string_value" | "int_value" | "double_value":
+        case "string_value":
+            return value.string_value.replace("\0", "\N{REPLACEMENT CHARACTER}")
+        case "int_value" | "double_value":
             return str(getattr(value, field))
         case "bool_value":
             return "true" if value.bool_value else "false"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleetlens_collector.decoding import schema
-from fleetlens_collector.decoding.attributes import Attributes, owners, read_attributes
+from fleetlens_collector.decoding.attributes import Attributes, owners, read_attributes, without_nul
 from fleetlens_collector.decoding.columns import Part, SpanColumns
 from fleetlens_collector.frames import SpanFrames
 from fleetlens_collector.record import Record
@@ -59,7 +59,7 @@ def decode_batch(records: Sequence[Record]) -> tuple[SpanFrames, SpanColumns]:
     spans.columns.update(
         parent_span_id=_parent_ids(raw.field("parent_span_id")),
         status_code=pc.struct_field(raw, ["status", "code"]).fill_null(0),
-        status_message=pc.struct_field(raw, ["status", "message"]).fill_null(""),
+        status_message=without_nul(pc.struct_field(raw, ["status", "message"]).fill_null("")),
         resource_schema_url=by_request.values.field("schema_url").take(resource_group),
         scope_schema_url=by_resource.values.field("schema_url").take(scope_group),
     )
@@ -95,8 +95,13 @@ def _decode_distinct(message: str, payloads: pa.DictionaryArray) -> pa.StructArr
 def _part(messages: pa.StructArray, fields: dict[str, str]) -> tuple[Part, pa.Array]:
     columns = {name: messages.field(field) for name, field in fields.items()}
     attributes, plain = read_attributes(messages.field("attributes"))
-    readable = {name: _hex(each) if each.type == pa.binary() else each for name, each in columns.items()}
-    return Part(readable, attributes), plain
+    return Part({name: _readable(each) for name, each in columns.items()}, attributes), plain
+
+
+def _readable(column: pa.Array) -> pa.Array:
+    if column.type == pa.binary():
+        return _hex(column)
+    return without_nul(column) if column.type == pa.string() else column
 
 
 def _hex(ids: pa.Array) -> pa.Array:

@@ -1,1 +1,32 @@
-"""What is removed from spans before they are stored or forwarded."""
+"""What is removed from spans, steps and scores before they are stored or forwarded."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from fleetlens_collector.decoding.columns import SpanColumns
+from fleetlens_collector.redaction.content import ContentStripper
+from fleetlens_collector.redaction.spans import SpanRedactor
+from fleetlens_collector.redaction.steps import StepRedactor
+from fleetlens_collector.redaction.text import Scrubber
+from fleetlens_core.rows.score import Score
+from fleetlens_core.settings import Settings
+
+
+class Redactor:
+    """Holds no state that changes, so threads may share one."""
+
+    def __init__(self, settings: Settings) -> None:
+        scrubber = Scrubber(settings.redaction)
+        self._spans = SpanRedactor(settings, scrubber)
+        self._steps = StepRedactor(scrubber)
+        self._stripper = None if settings.redaction.store_content else ContentStripper(settings)
+
+    def spans(self, columns: SpanColumns) -> SpanColumns:
+        return self._spans.redact(self._stripper.spans(columns) if self._stripper else columns)
+
+    def steps(self, steps: pa.Table) -> pa.Table:
+        return self._steps.steps(self._stripper.steps(steps) if self._stripper else steps)
+
+    def scores(self, scores: Sequence[Score]) -> list[Score]:
+        return self._steps.scores(scores)

@@ -45,6 +45,7 @@ _COLUMNS = f"""
     resource_schema_url LowCardinality(String),
     scope LowCardinality(String) CODEC(ZSTD(1)),
     scope_schema_url LowCardinality(String),
+    content_bytes UInt64 DEFAULT byteSize(span_values, event_values, link_values, status_message),
     INDEX by_batch batch_id TYPE minmax GRANULARITY 1,
     INDEX by_start {_STARTED} TYPE minmax GRANULARITY 1
 """

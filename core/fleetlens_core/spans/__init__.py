@@ -1,7 +1,5 @@
 """Whole spans. A trace may lie in `hot_spans`, `spans` or both, and a span may be in either twice."""
 
-from collections.abc import Sequence
-
 from fleetlens_core.spans.export import to_otlp
 from fleetlens_core.spans.stored import StoredSpan
 from fleetlens_core.store import Store, Values
@@ -30,11 +28,8 @@ def read_spans(
     # The page's last id is found first, so that the content of the pages beyond it is never read.
     rest = "trace_id = {trace_id:String} AND span_id > {after:String}"
     values = {"trace_id": trace_id, "after": after, "limit": limit}
-    ids: Sequence[tuple[str]] = store.rows(
-        f"SELECT DISTINCT span_id FROM {both_tables('span_id', rest)} ORDER BY span_id LIMIT {{limit:UInt64}}",
-        values,
-        limits,
-    )
+    rows = both_tables("span_id", rest)
+    ids = store.rows(f"SELECT DISTINCT span_id FROM {rows} ORDER BY 1 LIMIT {{limit:UInt64}}", values, limits)
     if not ids:
         return []
     page = f"{rest} AND span_id <= {{last:String}}"

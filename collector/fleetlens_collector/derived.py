@@ -1,0 +1,55 @@
+"""The rows that a batch of requests becomes, and the form that they take in the spool without content."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import msgspec
+import pyarrow as pa
+
+from fleetlens_core.rows.score import Score
+from fleetlens_core.store.errors import RefusedError
+
+# A spool outlives an upgrade. Columns are matched by name, so adding one needs no new version.
+_VERSION = b"\x01"
+
+
+class _Packed(msgspec.Struct):
+    spans: list[bytes]
+    steps: list[bytes]
+    scores: list[Score]
+
+
+@dataclass
+class Derived:
+    spans: list[pa.Table] = field(default_factory=list)
+    steps: list[pa.Table] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+
+    def extend(self, other: Self) -> None:
+        self.spans += other.spans
+        self.steps += other.steps
+        self.scores += other.scores
+
+    def pack(self) -> bytes:
+        """Not compressed, so that anyone can check with `grep` what the spool holds."""
+        packed = _Packed(list(map(_to_ipc, self.spans)), list(map(_to_ipc, self.steps)), self.scores)
+        return _VERSION + msgspec.msgpack.encode(packed)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        if not data.startswith(_VERSION):
+            raise RefusedError(f"The spool holds rows in format {data[0]}, from a newer Fleetlens.")
+        packed = msgspec.msgpack.decode(memoryview(data)[1:], type=_Packed)
+        return cls(_from_ipc(packed.spans), _from_ipc(packed.steps), packed.scores)
+
+
+def _to_ipc(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def _from_ipc(streams: Sequence[bytes]) -> list[pa.Table]:
+    return [pa.ipc.open_stream(stream).read_all() for stream in streams]

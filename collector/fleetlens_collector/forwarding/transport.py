@@ -1,0 +1,142 @@
+"""One OTLP export, over gRPC or HTTP.
+
+No error here repeats what a server said, because a server may echo the headers that it was sent.
+"""
+
+import gzip
+from collections.abc import Iterable
+from typing import Protocol
+from urllib.parse import urlsplit
+
+import grpc
+import httpx
+from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from fleetlens_core.settings.forwarding import ForwardingDestination
+
+_EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+_MOST_REPLY_BYTES = 2**20
+_UNREACHABLE = ("failed to connect", "DNS resolution failed", "errors resolving")  # gRPC's own words
+
+
+class ExportError(Exception):
+    """The request may succeed later, if need be after someone has mended the settings."""
+
+    def __init__(self, cause: str, retry_after: float = 0) -> None:
+        super().__init__(cause)
+        self.retry_after = retry_after
+
+
+class TooLargeError(ExportError):
+    """A smaller request may succeed."""
+
+
+class InvalidError(ExportError):
+    """The server says that the data is bad."""
+
+
+class Transport(Protocol):
+    def export(self, request: bytes) -> int:
+        """Gives the number of spans that the server rejected while it accepted the rest."""
+
+    def close(self) -> None: ...
+
+
+def connect(destination: ForwardingDestination, headers: dict[str, str]) -> Transport:
+    return _Grpc(destination, headers) if destination.protocol == "grpc" else _Http(destination, headers)
+
+
+class _Grpc:
+    def __init__(self, destination: ForwardingDestination, headers: dict[str, str]) -> None:
+        url = urlsplit(destination.endpoint)
+        secure = url.scheme == "https"
+        target = url.netloc if url.port else f"{url.netloc}:{443 if secure else 4317}"
+        compression = grpc.Compression.Gzip if destination.compression == "gzip" else None
+        # A shared pool would carry its own reconnection back-off, of up to two minutes, to a new channel.
+        options = [("grpc.use_local_subchannel_pool", 1)]
+        if secure:
+            files = destination.ca_file, destination.key_file, destination.cert_file
+            credentials = grpc.ssl_channel_credentials(
+                *(file.read_bytes() if file else None for file in files)
+            )
+            self._channel = grpc.secure_channel(target, credentials, options, compression)
+        else:
+            self._channel = grpc.insecure_channel(target, options, compression)
+        self._metadata = tuple(headers.items())
+        self._timeout = destination.timeout.total_seconds()
+
+    def export(self, request: bytes) -> int:
+        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(_EXPORT)
+        try:
+            return _rejected(call(request, timeout=self._timeout, metadata=self._metadata))
+        except grpc.RpcError as error:
+            code, details = error.code(), error.details() or ""
+            cause = f"gRPC {code.name}"
+            # The same code also means "slow down", with or without the hint that should come with it.
+            if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "large" in details:
+                raise TooLargeError(cause) from None
+            if code is grpc.StatusCode.INVALID_ARGUMENT:
+                raise InvalidError(cause) from None
+            if details.startswith(_UNREACHABLE):
+                cause += f": {details[:300]}"
+            raise ExportError(cause, _retry_delay(error.trailing_metadata() or ())) from None
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+def _retry_delay(trailers: Iterable[tuple[str, str | bytes]]) -> float:
+    retry = error_details_pb2.RetryInfo()
+    if isinstance(status := dict(trailers).get("grpc-status-details-bin"), bytes):
+        try:
+            for detail in status_pb2.Status.FromString(status).details:
+                detail.Unpack(retry)
+        except DecodeError:
+            return 0
+    return float(retry.retry_delay.seconds + retry.retry_delay.nanos / 1e9)
+
+
+class _Http:
+    def __init__(self, destination: ForwardingDestination, headers: dict[str, str]) -> None:
+        url = urlsplit(destination.endpoint)
+        self._url = url._replace(path=url.path if url.path.strip("/") else "/v1/traces").geturl()
+        self._gzip = destination.compression == "gzip"
+        encoding = {"content-encoding": "gzip"} if self._gzip else {}
+        self._client = httpx.Client(
+            headers={**headers, **encoding, "content-type": "application/x-protobuf"},
+            verify=destination.tls_context(),
+            timeout=destination.timeout.total_seconds(),
+        )
+
+    def export(self, request: bytes) -> int:
+        body = gzip.compress(request, compresslevel=1) if self._gzip else request
+        try:
+            with self._client.stream("POST", self._url, content=body) as response:
+                reply = next(response.iter_bytes(_MOST_REPLY_BYTES), b"")
+        except httpx.ConnectError as error:
+            raise ExportError(f"cannot connect: {error}") from None
+        except httpx.HTTPError as error:
+            raise ExportError(type(error).__name__) from None
+        cause = f"HTTP {response.status_code}"
+        if response.status_code == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
+            raise TooLargeError(cause)
+        if response.status_code == httpx.codes.BAD_REQUEST:
+            raise InvalidError(cause)
+        if not response.is_success:
+            hint = response.headers.get("retry-after", "")
+            raise ExportError(cause, float(hint) if hint.isdecimal() else 0)
+        if reply and response.headers.get("content-type", "").startswith("text/html"):
+            raise ExportError(f"{cause} with a web page, so this is not an OTLP endpoint")
+        return _rejected(reply)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _rejected(reply: bytes) -> int:
+    try:
+        return max(ExportTraceServiceResponse.FromString(reply).partial_success.rejected_spans, 0)
+    except DecodeError:
+        return 0  # some back ends answer in JSON; the status has already said yes
