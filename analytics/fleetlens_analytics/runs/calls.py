@@ -75,7 +75,7 @@ def _resolve(outer: Step, inner: list[Step]) -> tuple[Step | None, list[Step]]:
         totals = sum(c.input_tokens or 0 for c in counted), sum(c.output_tokens or 0 for c in counted)
         if _usage(outer) == totals:
             return None, inner
-    for call in sorted(reversed(inner), key=lambda call: not _answered(call)):
+    for call in sorted(inner, key=lambda call: (_answered(call), call.started_at), reverse=True):
         if _is_inner_record(outer, call):
             return merged(outer, call), [other for other in inner if other is not call]
     return (outer if _answered(outer) else None), inner

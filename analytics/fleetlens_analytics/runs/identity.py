@@ -38,7 +38,7 @@ def _first(values: Iterable[str]) -> str:
 
 
 def _models(ranked: Sequence[Step], lineage: Mapping[str, Lineage], calls: Sequence[Step]) -> dict[str, str]:
-    """The root's model, else the one that most calls asked for. A side call to a small model does not count."""
+    """The root's model, else the one that most calls asked for. Ties go to the first."""
     top = ranked[0]
     model = top.model if lineage[top.span_id].depth == 0 else ""
     if not model:

@@ -30,7 +30,7 @@ def distinct_tools(
     if not exchanges:
         return tools
     by_id = {exchange.request.call_id: exchange for exchange in exchanges if exchange.request.call_id}
-    if len(by_id) == len(exchanges):
+    if len(by_id) == sum(bool(exchange.request.call_id) for exchange in exchanges):  # mocks reuse ids
         tools = [_completed(tool, by_id.get(tool.tool_call_id)) for tool in tools]
     # Where some tools have spans, a request may just be waiting for its own, or go by another name there.
     traced = {span.tool for span in spans} | {span.tool_call_id for span in spans if span.tool_call_id}
@@ -82,8 +82,8 @@ def _exchanges(calls: Sequence[Step], lineage: Mapping[str, Lineage]) -> Iterato
         if call.content is None:
             continue
         scope = lineage[call.span_id].scope
-        requests = () if failed(call) else call.content.requests
         following = next_returns.get(scope, ())
+        requests = () if failed(call) else call.content.requests or _lost_requests(call, following)
         for at, request in reversed(list(enumerate(requests))):
             returned = by_id.pop(request.call_id, None)
             if returned is None and len(following) == len(requests):
@@ -92,6 +92,18 @@ def _exchanges(calls: Sequence[Step], lineage: Mapping[str, Lineage]) -> Iterato
         next_returns[scope] = call.content.returns
         by_id.update((each.call_id, each) for each in call.content.returns if each.call_id)
     return reversed(found)
+
+
+def _lost_requests(call: Step, following: Sequence[ToolReturn]) -> tuple[ToolRequest, ...]:
+    """Where a reply is missing, the next call's history repeats it, or at least the finish reason tells."""
+    if call.content and call.content.output:
+        return ()
+    repeated = tuple(
+        ToolRequest(call_id=each.call_id, tool=each.tool, arguments=each.arguments)
+        for each in following
+        if each.tool
+    )
+    return repeated or ((ToolRequest(),) if call.finish_reason == "tool_calls" else ())
 
 
 def _completed(tool: Step, exchange: _Exchange | None) -> Step:

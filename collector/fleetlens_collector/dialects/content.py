@@ -10,6 +10,7 @@ from fleetlens_collector.dialects import envelopes
 from fleetlens_collector.dialects.messages import (
     Message,
     Request,
+    Return,
     as_text,
     parsed,
     read_message,
@@ -73,16 +74,16 @@ class ContentReader:
         if texts.kind == StepKind.TOOL:
             return Reading(self._tool(texts))
         content = Content()
-        items = texts.sent or (envelopes.input_items(texts.input) if _shown(texts.input) else [])
+        items = _input(texts)
         output = parsed(texts.output) if _shown(texts.output) else None
         if texts.kind == StepKind.AGENT:
             asked = (item for item in items if self._outline(item).role == "user")
             content.task = self._text_of(next(asked, None))
             content.output = self._text(_reply(texts, envelopes.final_reply(output)).text)
             return Reading(content)
-        if items:
-            self._add_input(content, items, texts)
         reply = _reply(texts, output)
+        if items:
+            self._add_input(content, items, texts, has_reply=bool(reply.text or reply.requests))
         answers = [as_text(each.arguments) for each in reply.requests if each.tool in ANSWER_TOOLS]
         content.output = self._text(answers[0] if answers else reply.text)
         content.requests = tuple(self._request(r) for r in reply.requests if r.tool not in ANSWER_TOOLS)
@@ -95,7 +96,7 @@ class ContentReader:
             return Content()
         return Content(arguments=self._arguments(arguments, texts.tool or ""), result=self._result(result))
 
-    def _add_input(self, content: Content, items: Sequence[Any], texts: Texts) -> None:
+    def _add_input(self, content: Content, items: Sequence[Any], texts: Texts, *, has_reply: bool) -> None:
         outlines = [self._outline(item) for item in items]
         if _shown(texts.system) and outlines[0].role != "system":
             items = [("role", "system", "content", texts.system), *items]
@@ -113,12 +114,18 @@ class ContentReader:
         latest = [at for at in range(new, len(roles)) if roles[at] != "tool_definitions"]
         if latest and roles[latest[-1]] == "user":
             content.prompt = self._text_of(items[latest[-1]])
-        content.returns = tuple(
-            ToolReturn(call_id=each.call_id[:LONGEST_NAME], result=self._result(each.result))
-            for at in latest
-            if outlines[at].results
-            for each in _message(items[at]).returns
-        )
+        returns = [each for at in latest if outlines[at].results for each in _message(items[at]).returns]
+        # If this span lost its reply, the one before may have too, and only the history shows its requests.
+        asked = _message(items[new - 1]).requests if returns and new and not has_reply else []
+        requests = {request.call_id: request for request in asked}
+        content.returns = tuple(self._return(each, requests.get(each.call_id)) for each in returns)
+
+    def _return(self, returned: Return, request: Request | None) -> ToolReturn:
+        digested = ToolReturn(call_id=returned.call_id[:LONGEST_NAME], result=self._result(returned.result))
+        if request is not None:
+            asked = self._request(request)
+            digested.tool, digested.arguments = asked.tool, asked.arguments
+        return digested
 
     def _outline(self, item: Any) -> _Outline:
         return self._outlines.get(_key(item), _outline, item)
@@ -148,6 +155,14 @@ class ContentReader:
 
 def _shown(text: str | None) -> TypeGuard[str]:
     return bool(text) and not envelopes.is_withheld(text)
+
+
+def _input(texts: Texts) -> list[Any]:
+    """Flattened messages are the plainer form, but only the whole request survives an attribute limit."""
+    if texts.sent and not texts.dropped_attributes:
+        return texts.sent
+    whole = envelopes.input_items(texts.input) if _shown(texts.input) else []
+    return whole if not texts.sent or (whole and not isinstance(whole[0], str)) else texts.sent
 
 
 def _key(item: Any) -> int:

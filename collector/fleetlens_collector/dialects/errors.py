@@ -38,6 +38,7 @@ _WORDINGS: dict[ErrorClass, tuple[str, ...]] = {
     ),
     ErrorClass.CONTEXT_LENGTH: (
         r"context[ _]?(length|window|size|limit)?[ _]?(is |was |has been )?(exceeded|overflow)",
+        r"context window (is )?full|exceeds (the )?token limit",
         r"maximum (context|prompt) length",  # OpenAI, Azure, vLLM, DeepSeek, Mistral, OpenRouter, xAI
         r"exceed\w* .{0,40}context (window|length|size|limit)",  # Responses API, Anthropic, llama.cpp
         r"(prompt|input) (is )?too long|PromptTooLong",  # Anthropic, Bedrock, Ollama

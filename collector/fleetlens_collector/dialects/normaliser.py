@@ -112,10 +112,10 @@ class Normaliser:
     def logs(self, events: Sequence[LogEvent]) -> Normalised:
         """One step of kind LOG for each span that the events add content to."""
         by_span: dict[tuple[str, str], list[LogEvent]] = defaultdict(list)
-        found = []
+        found: list[Score] = []
         for event in events:
-            if event.name == scores.EVALUATION_EVENT and (score := scores.from_event(event)):
-                found.append(score)
+            if event.name == scores.EVALUATION_EVENT:
+                found += scores.from_event(event)
             elif event.name in logs.CONTENT_EVENTS and event.trace_id and event.span_id:
                 by_span[event.trace_id, event.span_id].append(event)
         rows = []

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import polars as pl
+from msgspec.structs import replace
 
 from fleetlens_collector.dialects.scalars import LONGEST_NAME
 from fleetlens_collector.frames import LogEvent, SpanFrames
@@ -16,22 +17,29 @@ EVALUATION_EVENT = "gen_ai.evaluation.result"
 _SPAN_COLUMNS = ("trace_id", "span_id", "response_id", "ended_at", "received_at", "source")
 
 
-def from_event(event: LogEvent) -> Score | None:
-    """None unless it has a name, a value or label, and something that it is about."""
+def from_event(event: LogEvent, span_response_id: str | None = None) -> Iterator[Score]:
+    """Nothing unless it has a name, a value or label, and something that it is about.
+
+    An evaluator may emit the event within a trace of its own, so a response id is followed as well.
+    """
     attributes = event.attributes
     value, label = _reading(attributes.get("gen_ai.evaluation.score.value") or "")
     score = Score(
         trace_id=event.trace_id,
         span_id=event.span_id,
-        response_id=(attributes.get("gen_ai.response.id") or "")[:LONGEST_NAME],
+        response_id=(attributes.get("gen_ai.response.id") or span_response_id or "")[:LONGEST_NAME],
         name=(attributes.get("gen_ai.evaluation.name") or "")[:LONGEST_NAME],
         value=value,
         label=(attributes.get("gen_ai.evaluation.score.label") or label)[:LONGEST_NAME],
         source=event.source,
         scored_at=event.time if plausible(event.time, event.received_at) else event.received_at,
     )
-    usable = score.name and (value is not None or score.label) and (score.trace_id or score.response_id)
-    return score if usable else None
+    if not score.name or (value is None and not score.label):
+        return
+    if score.trace_id:
+        yield score
+    if score.response_id and score.response_id != span_response_id:
+        yield replace(score, trace_id="", span_id="")
 
 
 def from_span_events(spans: pl.DataFrame, frames: SpanFrames) -> Iterator[Score]:
@@ -51,12 +59,11 @@ def from_span_events(spans: pl.DataFrame, frames: SpanFrames) -> Iterator[Score]
             span_id=span_id,
             time=time if plausible(time, received_at) else ended_at,
             body=None,
-            attributes={"gen_ai.response.id": response_id, **attributes[event]},
+            attributes=attributes[event],
             received_at=received_at,
             source=Source(source),
         )
-        if score := from_event(logged):
-            yield score
+        yield from from_event(logged, response_id)
 
 
 def from_attributes(spans: pl.DataFrame, columns: Mapping[str, str]) -> Iterator[Score]:

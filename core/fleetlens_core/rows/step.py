@@ -41,6 +41,9 @@ class ToolRequest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 class ToolReturn(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     call_id: str = ""
     result: Digest | None = None
+    tool: str = ""
+    arguments: Digest | None = None
+    """The request as the history repeats it. Both are given only by a span that lacks its own reply."""
 
 
 class Content(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):

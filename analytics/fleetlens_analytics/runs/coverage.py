@@ -1,0 +1,172 @@
+"""For each agent, which detectors cannot see, why, and what would fix it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_core.clock import HOUR
+from fleetlens_core.rows.finding import FindingKind as Kind
+from fleetlens_core.store import Store, Values
+
+_MOST_AGENTS = 1000
+_END_OF_TIME = 2**63 - 1
+
+
+class _Advice(NamedTuple):
+    problem: str
+    blinds: tuple[Kind, ...]
+    fix: str
+    least_share: float = 0
+    """Of the agent's runs. Below this, it is an ordinary event and not a fault in the set-up."""
+
+
+_CAPTURE = "Turn on content capture in the instrumentation. With redaction.store_content off, none is stored."
+_ADVICE = {
+    Gap.NO_MODEL_CALLS: _Advice(
+        "No span is recognised as a model call.",
+        (Kind.CONTEXT_RISK, Kind.CONTEXT_EXHAUSTED, Kind.PREFIX_BREAK, Kind.MODEL_CHANGED),
+        "Instrument the model's client, or map your own spans with the setting attributes.kinds.",
+        least_share=0.5,
+    ),
+    Gap.NO_TOKEN_COUNTS: _Advice(
+        "Model calls have no input token count, so tokens and cost are missing or too low.",
+        (Kind.CONTEXT_RISK, Kind.PREFIX_BREAK),
+        "Send gen_ai.usage.input_tokens, or name your attribute in attributes.input_tokens."
+        " When streaming from OpenAI, set stream_options.include_usage.",
+    ),
+    Gap.NO_TOOL_CONTENT: _Advice(
+        "Tool arguments and results are not recorded, so a repeat cannot be told from progress.",
+        (Kind.LOOP, Kind.REWARD_HACKING),
+        _CAPTURE,
+    ),
+    Gap.NO_REPLY_CONTENT: _Advice(
+        "The model's replies are not recorded, so rounds of critique and claims of success cannot be read.",
+        (Kind.LOOP, Kind.FALSE_COMPLETION),
+        _CAPTURE,
+    ),
+    Gap.UNKNOWN_WINDOW: _Advice(
+        "The model's context window is not known.",
+        (Kind.CONTEXT_RISK,),
+        "Set models.<name>.context_window.",
+    ),
+    Gap.NO_ERROR_MESSAGE: _Advice(
+        "A model call was refused, and its span does not say why.",
+        (Kind.CONTEXT_EXHAUSTED,),
+        "Record the provider's error as the span's status message or as an exception event.",
+    ),
+    Gap.NO_RESPONSE_MODEL: _Advice(
+        "Calls do not say which model answered.",
+        (Kind.MODEL_CHANGED,),
+        "Send gen_ai.response.model or model.checkpoint on model calls.",
+    ),
+    Gap.NO_PROMPT_PREFIX: _Advice(
+        "Calls have neither cache counts nor input messages.",
+        (Kind.PREFIX_BREAK,),
+        "Send gen_ai.usage.cache_read.input_tokens or gen_ai.input.messages.",
+    ),
+    Gap.UNKNOWN_PRICE: _Advice(
+        "The model's price is not known, so these runs have no cost.",
+        (),
+        "Set models.<name>.input_price and output_price.",
+    ),
+    Gap.NO_SCORES: _Advice(
+        "No run has a score, so cohorts are compared on failures, loops, tokens and time, but not quality.",
+        (Kind.COHORT_REGRESSION, Kind.SUSPICIOUS_IMPROVEMENT),
+        "Send gen_ai.evaluation.result events, or POST /api/v1/scores. A sample of runs is enough.",
+        least_share=1,
+    ),
+    Gap.UNKNOWN_SCORE_SCALE: _Advice(
+        "A score is off its scale or has an unknown label, so it is shown but not judged.",
+        (Kind.COHORT_REGRESSION, Kind.SUSPICIOUS_IMPROVEMENT),
+        "Set scores.<name>.min and max, or scores.<name>.labels.",
+    ),
+    Gap.DROPPED_ATTRIBUTES: _Advice(
+        "The SDK dropped attributes, which can take token counts and replies from the end of a long run.",
+        (Kind.CONTEXT_RISK, Kind.LOOP, Kind.PREFIX_BREAK),
+        "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT in the agent from its default of 128, to 10000 for instance.",
+    ),
+    Gap.ONE_TRACE_PER_CALL: _Advice(
+        "Each model call is a trace of its own, so the run that they belong to cannot be seen.",
+        (Kind.LOOP, Kind.CONTEXT_RISK, Kind.PREFIX_BREAK),
+        "Open a span around the agent's whole task, so that its calls share a trace.",
+        least_share=0.5,
+    ),
+    Gap.ORPHANS: _Advice(
+        "Many finished runs have spans whose parent never arrived. That points to head sampling upstream,"
+        " a full export queue, or processes that exit without flushing.",
+        (Kind.LOOP, Kind.COHORT_REGRESSION),
+        "Set OTEL_TRACES_SAMPLER=always_on in every service, and shut the tracer provider down on exit."
+        " If a caller exports no spans, list the service that it calls in sampling.entry_points.",
+        least_share=0.2,
+    ),
+}
+
+# Every run also counts under '', which gives the agent's total.
+_QUERY = f"""
+    SELECT agent, gap, count(), countIf(state != 'open'), topK(3)(model), max(trace_id)
+    FROM summaries FINAL
+    ARRAY JOIN arrayConcat(
+        [''],
+        gaps,
+        if(score_details IN ('', '[]'), ['{Gap.NO_SCORES}'], []),
+        if(position(score_details, '"quality":null') > 0, ['{Gap.UNKNOWN_SCORE_SCALE}'], []),
+        if(orphans > 0 AND state != 'open', ['{Gap.ORPHANS}'], [])
+    ) AS gap
+    WHERE is_run AND hour >= {{hour:UInt32}}
+        AND first_seen >= {{since:Int64}} AND first_seen < {{until:Int64}}
+        AND ({{agent:String}} = '' OR agent = {{agent:String}})
+    GROUP BY agent, gap
+    ORDER BY agent, gap
+    LIMIT {_MOST_AGENTS * (len(Gap) + 1)}
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlindSpot:
+    gap: Gap
+    runs: int
+    problem: str
+    blinds: tuple[Kind, ...]
+    """The findings that may be missed in these runs."""
+    fix: str
+    models: list[str]
+    """The commonest in these runs."""
+    example: str
+    """A trace id."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentCoverage:
+    agent: str
+    runs: int
+    blind_spots: list[BlindSpot] = field(default_factory=list)
+
+
+def coverage(
+    store: Store, since: int = 0, until: int = _END_OF_TIME, *, agent: str = "", limits: Values = None
+) -> list[AgentCoverage]:
+    """Over the runs that first arrived in the period. Agents are by name, and gaps commonest first."""
+    values = {"hour": since // HOUR, "since": since, "until": until, "agent": agent}
+    agents: list[AgentCoverage] = []
+    finished = 0
+    for name, gap, runs, closed, models, example in store.rows(_QUERY, values, limits):
+        if not gap:
+            agents.append(AgentCoverage(agent=name, runs=runs))
+            finished = closed
+            continue
+        among = finished if gap == Gap.ORPHANS else agents[-1].runs
+        if gap in _ADVICE and runs >= _ADVICE[gap].least_share * among:
+            agents[-1].blind_spots.append(_blind_spot(Gap(gap), runs, models, example))
+    for each in agents:
+        each.blind_spots.sort(key=lambda spot: -spot.runs)
+    return agents[:_MOST_AGENTS]
+
+
+def _blind_spot(gap: Gap, runs: int, models: list[str], example: str) -> BlindSpot:
+    problem, blinds, fix, _ = _ADVICE[gap]
+    named = [model for model in models if model]
+    if len(named) == 1:
+        fix = fix.replace("models.<name>", f"models.{named[0]}")
+    return BlindSpot(
+        gap=gap, runs=runs, problem=problem, blinds=blinds, fix=fix, models=named, example=example
+    )

@@ -1,0 +1,56 @@
+"""What the detectors cannot see."""
+
+from dataclasses import asdict
+
+from fastapi import APIRouter
+
+from fleetlens_analytics.runs.coverage import coverage
+from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_api.dependencies import LimitsDep, StoreDep
+from fleetlens_api.models import Model
+from fleetlens_api.parameters import Since, Text, Until, time_range
+from fleetlens_core.clock import DAY
+from fleetlens_core.rows.finding import FindingKind
+
+router = APIRouter(prefix="/api/v1", tags=["coverage"])
+
+
+class BlindSpot(Model):
+    gap: Gap
+    runs: int
+    """How many of the agent's runs have this gap."""
+    problem: str
+    blinds: list[FindingKind]
+    """The findings that may be missed in these runs."""
+    fix: str
+    models: list[str]
+    """The commonest models in these runs."""
+    example: str
+    """The trace id of one of them."""
+
+
+class AgentCoverage(Model):
+    agent: str
+    runs: int
+    blind_spots: list[BlindSpot]
+    """Commonest first."""
+
+
+class Coverage(Model):
+    items: list[AgentCoverage]
+    """By name, up to 1,000."""
+
+
+@router.get("/coverage")
+def get_coverage(
+    store: StoreDep, limits: LimitsDep, since: Since = None, until: Until = None, agent: Text | None = None
+) -> Coverage:
+    """For each agent, which detectors are blind and the fix.
+
+    `since` and `until` apply to when runs first arrived. Without `since` the period is one day.
+    """
+    start, end = time_range(since, until)
+    if since is None:
+        start = max(0, min(end, store.clock.now()) - DAY)
+    agents = coverage(store, start, end, agent=agent or "", limits=limits)
+    return Coverage(items=[AgentCoverage.model_validate(asdict(each)) for each in agents])
