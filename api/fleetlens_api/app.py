@@ -4,13 +4,15 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
-from fleetlens_api import health, routes
+from fleetlens_api import health, reference, routes
 from fleetlens_api.errors import ErrorBody, handle_errors
 from fleetlens_api.guard import Guard
+from fleetlens_api.schema import describe_access
 from fleetlens_core.access import Access
 from fleetlens_core.settings import Role, Settings
 from fleetlens_core.store import Store
@@ -21,10 +23,17 @@ _NO_TELEMETRY = TelemetryConfig(
 )
 
 
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        schema = super().openapi()
+        describe_access(schema)
+        return schema
+
+
 def create_app(settings: Settings, store: Store, *, ready: Callable[[], str | None]) -> FastAPI:
     """`ready` gives the reason for not being ready. Without the api role there are only the health routes."""
     serves_api = Role.API in settings.roles
-    app = FastAPI(
+    app = _App(
         title="Fleetlens",
         version=version("fleetlens"),
         openapi_url="/openapi.json" if serves_api else None,
@@ -46,5 +55,6 @@ def create_app(settings: Settings, store: Store, *, ready: Callable[[], str | No
     if serves_api:
         for module in pkgutil.iter_modules(routes.__path__):
             app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").router)
+        app.include_router(reference.router)
     app.include_router(health.router)
     return app

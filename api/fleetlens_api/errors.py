@@ -77,6 +77,8 @@ def explain(error: Exception) -> tuple[Code, str]:
     match error:
         case ApiError():
             return error.code, str(error)
+        case RequestValidationError(body=bytes()):
+            return Code.INVALID, "Send the body as JSON, with `Content-Type: application/json`."
         case RequestValidationError():
             faults = [f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors()[:_MOST_FAULTS]]
             return Code.INVALID, "; ".join(faults)

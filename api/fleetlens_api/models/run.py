@@ -1,23 +1,15 @@
-"""Runs and findings as the API and `analyze --json` show them. What is not known is null."""
+"""A run as the API and `analyze --json` show it."""
 
 from datetime import datetime
-from typing import Any
 
-from pydantic import BaseModel, ConfigDict
-
+from fleetlens_api.models.base import Model
+from fleetlens_api.models.live import LiveContext, LiveLoop
 from fleetlens_core.clock import SECOND, to_datetime
-from fleetlens_core.rows import finding as findings
 from fleetlens_core.rows import run as runs
-from fleetlens_core.rows.finding import Confidence, FindingKind, FindingStatus
+from fleetlens_core.rows.finding import FindingKind
 from fleetlens_core.rows.run import Outcome, State
 from fleetlens_core.rows.score import Source
 from fleetlens_core.rows.verdict import Reason, Verdict
-
-
-class Model(BaseModel):
-    """A field's docstring is its description in the OpenAPI schema."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True, extra="forbid")
 
 
 class RunScore(Model):
@@ -76,8 +68,9 @@ class Run(Model):
     scores: list[RunScore]
     finding_kinds: list[FindingKind]
     finding_ids: list[str]
-    verdicts: dict[str, Any]
-    """Each detector's live verdict, under its name: `loop`, `context`."""
+    loop: LiveLoop
+    context: LiveContext | None
+    """Null until the run has a model call."""
     kept: bool | None
     """Whether its spans outlast the hot window. Null until the sampler has decided."""
     keep_reason: Reason | None
@@ -86,43 +79,6 @@ class Run(Model):
     """The rule's name, where `keep_reason` is `rule`."""
     weight: float | None
     """How many traces this one stands for. Null unless it is kept."""
-
-
-class Finding(Model):
-    """One detector's claim about a run (`trace_id`) or about a cohort (`cohort` and `metric`)."""
-
-    id: str
-    kind: FindingKind
-    summary: str
-    evidence: dict[str, Any]
-    detected_at: datetime
-    """The end of the span, or the time of the scan, at which the evidence first sufficed."""
-    onset: datetime | None
-    """When the trouble began."""
-    status: FindingStatus
-    """`active` or `resolved`. A withdrawn finding is never shown."""
-    confidence: Confidence
-    informational: bool
-    """Shown, but pages nobody."""
-    subject: str | None
-    """The tool, model or rule that it is about."""
-    wasted_usd: float | None
-    dimensions: dict[str, str]
-    """The run's, or those that all of the cohort's runs share."""
-    trace_id: str | None
-    span_id: str | None
-    """The span to read first."""
-    session_id: str | None
-    cohort: dict[str, str] | None
-    metric: str | None
-    """A score is `score:<name>`."""
-    effect: float | None
-    """How much worse: in parts of the scale for a score or a rate, else as a share of the expected."""
-    session_share: float | None
-    examples: list[str]
-    """Trace ids of bad runs in the cohort."""
-    controls: list[str]
-    """Trace ids of healthy runs to set beside them."""
 
 
 def run_model(run: runs.Run, verdict: Verdict | None) -> Run:
@@ -157,7 +113,8 @@ def run_model(run: runs.Run, verdict: Verdict | None) -> Run:
         scores=[_score_model(score) for score in run.score_details],
         finding_kinds=[FindingKind(kind) for kind in run.finding_kinds],
         finding_ids=run.finding_ids,
-        verdicts=run.details,
+        loop=LiveLoop.model_validate(run.details.get("loop", {})),
+        context=LiveContext.model_validate(run.details["context"]) if "context" in run.details else None,
         kept=verdict.kept if verdict else None,
         keep_reason=keep.reason if keep else None,
         keep_rule=(keep.rule or None) if keep else None,
@@ -174,31 +131,4 @@ def _score_model(score: runs.RunScore) -> RunScore:
         quality=score.quality,
         failing=score.failing,
         scored_at=to_datetime(score.scored_at),
-    )
-
-
-def finding_model(finding: findings.Finding) -> Finding:
-    return Finding(
-        id=finding.id,
-        kind=finding.kind,
-        summary=finding.summary,
-        evidence=finding.evidence,
-        detected_at=to_datetime(finding.detected_at),
-        onset=None if finding.onset is None else to_datetime(finding.onset),
-        status=finding.status,
-        confidence=finding.confidence,
-        informational=finding.informational,
-        subject=finding.subject or None,
-        wasted_usd=finding.wasted_usd,
-        dimensions=finding.dimensions,
-        trace_id=finding.trace_id or None,
-        span_id=finding.span_id or None,
-        session_id=finding.session_id or None,
-        # An empty cohort on a finding with no trace is the whole fleet.
-        cohort=finding.cohort or (None if finding.trace_id else {}),
-        metric=finding.metric or None,
-        effect=finding.effect,
-        session_share=finding.session_share,
-        examples=finding.examples,
-        controls=finding.controls,
     )

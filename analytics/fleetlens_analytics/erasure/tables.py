@@ -1,0 +1,68 @@
+"""Where a trace, a session or a tenant can be, and deleting it there."""
+
+import re
+from collections.abc import Iterator
+
+from fleetlens_core.migrations import tables
+from fleetlens_core.rows.note import ERASED
+from fleetlens_core.store import Store
+
+_MARKED = f"(SELECT trace_id FROM notes WHERE kind = '{ERASED}' AND key = {{id:String}})"
+
+# Steps know a trace that is not summarised yet. Summaries and findings know one whose steps have expired.
+_SEARCHED = {
+    "steps": ("started_at", "has([labels['tenant'], resource_labels['tenant']], {value:String})"),
+    "summaries": ("started_at", "dimensions['tenant'] = {value:String}"),
+    "findings": ("detected_at", "dimensions['tenant'] = {value:String}"),
+}
+
+# A large table takes longer than an ordinary statement may. The subqueries give every replica the
+# same answer, since the notes are written first and never deleted.
+_DELETING = {"max_execution_time": 3600, "allow_nondeterministic_mutations": 1}
+
+
+def unmarked_traces(
+    store: Store, erasure_id: str, target: str, value: str, *, begun_by: int, inserted_after: int, most: int
+) -> list[str]:
+    """The traces of a request that have no note yet. Those begun after it are not its own."""
+    if target == "trace_id":
+        candidates = "SELECT {value:String} AS trace_id"
+    else:
+        candidates = " UNION ALL ".join(
+            f"SELECT trace_id FROM {table} WHERE inserted_at >= {{after:Int64}}"
+            f" AND least({time}, inserted_at) <= {{begun_by:Int64}}"
+            f" AND {of_tenant if target == 'tenant' else 'session_id = {value:String}'}"
+            for table, (time, of_tenant) in _SEARCHED.items()
+        )
+    rows = store.rows(
+        f"SELECT DISTINCT trace_id FROM ({candidates})"
+        f" WHERE trace_id != '' AND trace_id NOT IN {_MARKED} LIMIT {most:d}",
+        {"id": erasure_id, "value": value, "after": inserted_after, "begun_by": begun_by},
+        _DELETING,
+    )
+    return [trace_id for (trace_id,) in rows]
+
+
+def delete_marked(store: Store, erasure_id: str, *, tenant: str | None, begun_by: int) -> int:
+    """Delete every row of a request's marked traces, and return how many traces those are."""
+    values = {"id": erasure_id, "tenant": tenant or "", "begun_by": begun_by}
+    for table, condition in _places(of_tenant=tenant is not None):
+        if store.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", values, _DELETING):
+            # DELETE only hides the rows. The second statement rewrites the parts, in the background.
+            store.command(f"DELETE FROM {table} WHERE {condition}", values, _DELETING)
+            store.command(f"ALTER TABLE {table} APPLY DELETED MASK", None, {"mutations_sync": 0})
+    return int(store.scalar(f"SELECT uniqExact(trace_id) FROM {_MARKED}", values))
+
+
+def _places(*, of_tenant: bool) -> Iterator[tuple[str, str]]:
+    # First, while the steps can still say which responses are these traces'.
+    responses = f"SELECT response_id FROM steps WHERE response_id != '' AND trace_id IN {_MARKED}"
+    yield "scores", f"trace_id = '' AND response_id IN ({responses})"
+    # Read from the migrations, so that a table added later is covered.
+    for table in tables():
+        if re.search(r"\btrace_id\s+String", table.columns):
+            unless = f" AND kind != '{ERASED}'" if table.name == "notes" else ""
+            yield table.name, f"trace_id IN {_MARKED}{unless}"
+    if of_tenant:
+        named = "has([cohort['tenant'], dimensions['tenant']], {tenant:String})"
+        yield "findings", f"{named} AND detected_at <= {{begun_by:Int64}}"

@@ -1,0 +1,21 @@
+import pytest
+
+from fleetlens_core.settings.access import Scope
+from tests.support.api import api_client
+
+
+@pytest.fixture
+def api(open_store):
+    """A client over an empty store, which is `api.store`."""
+    settings, store = open_store(dimensions={"plan": "customer.plan"})
+    client = api_client(settings, store)
+    client.store = store
+    return client
+
+
+@pytest.fixture
+def tokens(tmp_path):
+    """The `access` settings for one token per scope, whose text is the scope's name."""
+    for scope in Scope:
+        (tmp_path / scope).write_text(f"{scope}\n")
+    return {"tokens": [{"file": tmp_path / scope, "scopes": [scope]} for scope in Scope]}

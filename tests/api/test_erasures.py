@@ -1,0 +1,76 @@
+from fleetlens_analytics.erasure import request
+from fleetlens_core.clock import MINUTE
+from fleetlens_core.migrations import tables
+from fleetlens_core.rows.finding import FindingKind
+from tests.support.api import api_client, every_item
+from tests.support.rows import finding_row, put_runs
+from tests.support.traces import Trace
+
+ERASURES = "/api/v1/erasures"
+
+
+def holding(store, text):
+    """The tables in which the text appears in any column."""
+    sql = "SELECT count() FROM {} WHERE position(formatRow('TSV', *), {{text:String}})"
+    return {table.name for table in tables() if store.scalar(sql.format(table.name), {"text": text})}
+
+
+def traced(session="s", tenant="t", **options):
+    return Trace(resource={"tenant.id": tenant}, **options).llm().root({"gen_ai.conversation.id": session})
+
+
+def test_an_erased_trace_leaves_only_its_mark_and_does_not_come_back(fleet):
+    api, other = api_client(fleet), traced()
+    trace = Trace().llm(attributes={"gen_ai.response.id": "private-reply"}, text="private words")
+    fleet.send(trace.root(scores={"quality": 0.1}), other)
+    api.post("/api/v1/scores", json={"response_id": "private-reply", "name": "safe", "value": 1})
+    api.post(f"/api/v1/traces/{trace.id}/pin")
+    fleet.advance(90, every=30)
+    assert holding(fleet.store, trace.id) >= {"hot_spans", "steps", "scores", "summaries", "verdicts", "pins"}
+    summary = fleet.run(trace)
+
+    erasure = api.post(ERASURES, json={"trace_id": trace.id}).json()
+    assert erasure["traces"] == 1
+    assert api.get(f"{ERASURES}/{erasure['id']}").json()["done_at"] is not None
+    assert holding(fleet.store, trace.id) == {"notes", "erasures"}
+
+    put_runs(fleet.store, summary)  # as a tracker would that had not yet read the note
+    fleet.restart()
+    fleet.send(trace)
+    assert "erased" in api.get(f"/api/v1/traces/{trace.id}").json()["error"]["message"]
+    fleet.advance(120, every=40)
+    assert holding(fleet.store, trace.id) == {"notes", "erasures"}
+    assert holding(fleet.store, "private") == set()
+    assert [run["trace_id"] for run in every_item(api, "/api/v1/runs")] == [other.id]
+
+
+def test_erasing_a_session_takes_its_backlog_but_not_its_later_traces(fleet):
+    api, other = api_client(fleet), traced("other")
+    fleet.send(traced("it's"), traced("it's"), other)
+    assert api.post(ERASURES, json={"session_id": "it's"}).json()["traces"] == 2
+    fleet.advance(60)
+    later = traced("it's", at=fleet.clock.now() - MINUTE // 2)
+    fleet.send(traced("it's"), later)
+    fleet.advance(180, every=60)
+    assert {run.trace_id for run in fleet.runs()} == {other.id, later.id}
+
+
+def test_a_large_tenant_is_erased_in_rounds_and_then_its_name_is_forgotten(fleet, monkeypatch):
+    monkeypatch.setattr(request, "TRACES_PER_ROUND", 2)
+    api, other = api_client(fleet), traced()
+    fleet.send(*(traced(tenant="acme-corp") for _ in range(3)), other)
+    cohort = finding_row(1, kind=FindingKind.COHORT_REGRESSION, cohort={"tenant": "acme-corp"})
+    fleet.store.insert("findings", [cohort])
+    erasure = api.post(ERASURES, json={"tenant": "acme-corp"}).json()
+    assert erasure["done_at"] is None
+    fleet.advance(60)
+    assert api.get(f"{ERASURES}/{erasure['id']}").json()["traces"] == 3
+    assert [run.trace_id for run in fleet.runs()] == [other.id]
+    assert holding(fleet.store, "acme-corp") == {"erasures"}
+    fleet.advance(8 * 86400)
+    assert request.find_erasure(fleet.store, erasure["id"]).value == ""
+
+
+def test_an_erasure_names_exactly_one_thing(api):
+    for body in ({}, {"tenant": ""}, {"tenant": "a", "session_id": "b"}):
+        assert api.post(ERASURES, json=body).status_code == 422

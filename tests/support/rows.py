@@ -1,0 +1,43 @@
+"""Builders for the rows that analytics writes, for tests of what reads them."""
+
+import hashlib
+
+from fleetlens_core.clock import SECOND
+from fleetlens_core.rows import Row
+from fleetlens_core.rows.finding import Finding, FindingKind
+from fleetlens_core.rows.run import Run, State
+from tests.support.traces import START
+
+
+class _Indexed(Row, kw_only=True):
+    trace_id: str
+    first_seen: int
+
+
+def trace_id(number):
+    return hashlib.sha256(str(number).encode()).hexdigest()[:32]
+
+
+def run_row(number, *, at=START, dimensions=None, **fields):
+    dimensions = {"agent": "support", **(dimensions or {})}
+    defaults = {
+        "is_run": True,
+        "agent": dimensions["agent"],
+        "model": dimensions.get("model", ""),
+        "first_seen": at,
+        "started_at": at,
+        "ended_at": at + SECOND,
+        "state": State.COMPLETE,
+        "version": 1,
+    }
+    return Run(trace_id=trace_id(number), dimensions=dimensions, **{**defaults, **fields})
+
+
+def finding_row(number, **fields):
+    defaults = {"kind": FindingKind.LOOP, "summary": "A loop.", "detected_at": START, "version": 1}
+    return Finding(id=f"finding-{number}", **{**defaults, **fields})
+
+
+def put_runs(store, *runs):
+    store.insert("summaries", runs)
+    store.insert("trace_index", [_Indexed(trace_id=run.trace_id, first_seen=run.first_seen) for run in runs])
