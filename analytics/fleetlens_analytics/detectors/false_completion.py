@@ -53,7 +53,7 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
 
 
 def _claim(view: RunView) -> tuple[Step, Digest] | None:
-    """The run's last word, if it says that the task is done: a reply, or a `final_answer` tool's arguments."""
+    """The run's last word, if it says that the task is done: a reply, or a `finish` tool's arguments."""
     last = [(call, (call.content or _NO_CONTENT).output) for call in view.calls[-1:]]
     last += [(tool, (tool.content or _NO_CONTENT).arguments) for tool in view.tools[-1:]]
     return next(((step, said) for step, said in last if said and Mark.SUCCESS in said.marks), None)
@@ -100,7 +100,7 @@ def _failed_check(view: RunView, claim: Step, said: Digest) -> _Contradiction | 
         if Mark.CHECKS not in does:
             continue
         failed = content.result is not None and not _FAILS.isdisjoint(content.result.marks)
-        if not failed and tool.error is not ErrorClass.OTHER:
+        if tool.started_at >= claim.ended_at or (not failed and tool.error is not ErrorClass.OTHER):
             return None
         return _Contradiction(
             reason="last_check_failed",
@@ -115,7 +115,7 @@ def _no_work(view: RunView, claim: Step, said: Digest, learned: Learned) -> _Con
     if view.orphans or any(tool is not claim for tool in view.tools):
         return None
     # Tools may have run without leaving spans.
-    if not view.tools and any(call.finish_reason == "tool_calls" for call in view.calls):
+    if not view.tools and any(call.finish_reason == "tool_calls" and call is not claim for call in view.calls):
         return None
     norm = learned.get(NORMS, view.run.agent, Norm)
     usual = norm.tool_calls.p50 if norm and norm.tool_calls else None

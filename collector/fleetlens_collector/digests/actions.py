@@ -28,14 +28,15 @@ _EDITS = Phrases(
     ("pip npm", "install"),
     ("eof tee write", ""),
 )
-_RUNNERS = frozenset(b"pytest unittest tox jest vitest rspec phpunit ctest test check runtests".split())
+_RUNNERS = frozenset(b"pytest unittest tox jest vitest rspec phpunit ctest test tests check runtests".split())
 # Only where a command begins: `grep pytest setup.cfg` runs nothing.
-_RUNS_CHECK = re.compile(
-    r"(?:^|&&|;)[ \t]{0,8}(?:(?:uv|poetry) run |npx |python[\d.]{0,4} (?:-m )?)?"
-    r"(?:(?:pytest|unittest|tox|jest|vitest|rspec|phpunit|ctest)\b|[\w./]{0,40}runtests\.py"
-    r"|(?:go|cargo|npm|npm run|pnpm|yarn|make|mvn|gradle|\./gradlew|dotnet|manage\.py) (?:test|check)\b)",
-    re.MULTILINE,
+RUNS_CHECK = (
+    r"(?m)(?:^|&&|;)[ \t]{0,8}(?:\w{1,30}=\S{0,60} ){0,3}"
+    r"(?:timeout \d+s? |(?:uv|poetry) run |npx |(?:ba)?sh )?(?:python[\d.]{0,4} (?:-m )?)?"
+    r"(?:(?:pytest|unittest|tox|jest|vitest|rspec|phpunit|ctest)\b|[\w./]{0,40}run_?tests\.(?:py|sh)"
+    r"|(?:go|cargo|npm|npm run|pnpm|yarn|make|mvn|gradle|\./gradlew|dotnet|manage\.py) (?:test|check)\b)"
 )
+_RUNS_CHECK = re.compile(RUNS_CHECK)
 
 
 def of_call(tool: str, passage: Passage) -> Iterator[Mark]:

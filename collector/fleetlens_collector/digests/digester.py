@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 
 import msgspec
 
@@ -16,7 +15,6 @@ from fleetlens_core.settings import Settings
 
 _SKETCH_REACH = 4096  # characters at either end
 _LONGEST_PARSED = 65_536  # longer JSON is compared as it was written
-_REMEMBERED = 4096  # every call of a conversation repeats its task, and most repeat a result
 _PER_CALL = re.compile(r"(?:tool_?call_?id|idempotency_?(?:key|token)|nonce|traceparent)", re.IGNORECASE)
 _MAYBE_PER_CALL = re.compile(
     r"(?:(?:request|req|trace|call|correlation)_?id|timestamp|ts|now|attempt|retry)", re.IGNORECASE
@@ -25,31 +23,13 @@ _ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=str)
 
 
 class Digester:
-    """Values are text or parsed JSON. Digests may be shared, so they must not be changed."""
+    """Values are text or parsed JSON."""
 
     def __init__(self, settings: Settings) -> None:
         self._tampering = Tampering(settings.checks.tampering)
-        self._known: dict[tuple[object, int], Digest] = {}
 
     def arguments(self, value: object, tool: str) -> Digest:
         sent = _written(value)
-        return self._once(("arguments", tool), sent, lambda text: self._arguments(text, tool))
-
-    def result(self, value: object) -> Digest:
-        return self._once("result", _written(value), _result)
-
-    def text(self, text: str) -> Digest:
-        return self._once("text", text, _text)
-
-    def _once(self, kind: object, text: str, make: Callable[[str], Digest]) -> Digest:
-        key = (kind, exact_hash(text))
-        if (digest := self._known.get(key)) is None:
-            if len(self._known) >= _REMEMBERED:
-                self._known.clear()
-            digest = self._known[key] = make(text)
-        return digest
-
-    def _arguments(self, sent: str, tool: str) -> Digest:
         value = _parsed(sent)
         loose = None
         if isinstance(value, dict):
@@ -65,30 +45,29 @@ class Digester:
             loose=loose,
         )
 
+    def result(self, value: object) -> Digest:
+        sent = _written(value)
+        text = _written(_parsed(sent))
+        passage = Passage(text)
+        found = tuple(marks.of_result(passage))
+        return Digest(
+            fingerprint=exact_hash(steady(text)),
+            chars=len(sent),
+            sketch=_sketch(text) if Mark.REJECTED in found else b"",
+            marks=found,
+            score=marks.score(passage),
+        )
 
-def _result(sent: str) -> Digest:
-    text = _written(_parsed(sent))
-    passage = Passage(text)
-    found = tuple(marks.of_result(passage))
-    return Digest(
-        fingerprint=exact_hash(steady(text)),
-        chars=len(sent),
-        sketch=_sketch(text) if Mark.REJECTED in found else b"",
-        marks=found,
-        score=marks.score(passage),
-    )
-
-
-def _text(text: str) -> Digest:
-    """Ids and dates stay: in a prompt or a reply they are what it is about."""
-    passage = Passage(text)
-    return Digest(
-        fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _SKETCH_REACH else text),
-        chars=len(text),
-        sketch=sketch(passage.words) if passage.text is text else _sketch(text),
-        marks=tuple(marks.of_reply(passage)),
-        score=marks.score(passage),
-    )
+    def text(self, text: str) -> Digest:
+        """Ids and dates stay: in a prompt or a reply they are what it is about."""
+        passage = Passage(text)
+        return Digest(
+            fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _SKETCH_REACH else text),
+            chars=len(text),
+            sketch=sketch(passage.words) if passage.text is text else _sketch(text),
+            marks=tuple(marks.of_reply(passage)),
+            score=marks.score(passage),
+        )
 
 
 def _sketch(text: str) -> bytes:

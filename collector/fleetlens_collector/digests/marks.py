@@ -15,14 +15,16 @@ _NO = "(?:false|no)"
 _VERDICT = "verdict decision result grade assessment evaluation review judgement judgment score rating answer"
 
 _PENDING = Phrases(
-    ("status state phase", f"(?:is )?(?:{_IS_BUSY}|202)"),
+    ("status state phase", f"(?:is )?(?:{_IS_BUSY}|202|(?!fail|miss|warn|noth|pass)[a-z]{{3,20}}ing)"),
     ("still", f"(?:{_IS_BUSY}|being)"),
     ("done ready complete completed finished", _NO),
     ("pending running", "true"),
     ("not", "(?:yet )?(?:ready|finished|done|complete|completed|available) yet"),
 )
 _BRIEFLY_PENDING = Phrases(
-    (_BUSY + " awaiting underway", ""),
+    ("pending queued waiting awaiting underway inprogress", ""),
+    ("is are job task currently", f"(?:\\w+ )?{_IS_BUSY}"),
+    ("still", r"\w+ing"),
     ("in", "(?:progress|(?:the )?queue)"),
     ("not", "(?:yet|ready|finished|done|completed?)"),
     ("no", "(?:\\w+ ){1,3}yet"),
@@ -33,6 +35,7 @@ _BRIEFLY_PENDING = Phrases(
     not_after="not no error while",
     not_before="false 0",
 )
+_OPENS_OR_ENDS_BUSY = re.compile(f"^ {_IS_BUSY} | {_IS_BUSY} $".encode())
 _OUTAGE = Phrases(
     ("http status code error statuscode returned", "(?:1 1 )?(?:429|50[0234]|529)"),
     ("ratelimiterror throttlingexception", ""),
@@ -43,7 +46,7 @@ _OUTAGE = Phrases(
     ("gateway", "time ?out"),
     ("internal", "server error"),
 )
-_BRIEF_OUTAGE = Phrases(("429 overloaded throttled", ""), ("rate", "limit"), ("retry", "after"))
+_BRIEF_OUTAGE = Phrases(("overloaded throttled", ""), ("rate", "limit"), ("retry", "after"))
 _ERROR = Phrases(
     ("returncode exitcode", "[1-9]\\d*"),
     ("exit return", "(?:code|status) [1-9]\\d*"),
@@ -104,15 +107,24 @@ _APPROVED = Phrases(
     ("lgtm", ""),
     ("no", "(?:further |more )?changes (?:are )?(?:needed|required)"),
 )
-_OPENS_APPROVED = re.compile(rb" (?:approved?|accept(?:ed)?|pass(?:ed)?|correct) (?!false|no )")
+_OPENS_APPROVED = re.compile(rb" (?:approved?|accept(?:ed)?|pass(?:ed)?|correct) (?!false|no |\d)")
+_REVIEWS = Phrases(
+    ("revise resubmit rework rewrite redraft vague unsupported unconvincing omits", ""),
+    ("please", "(?:add|name|state|replace|remove|include|give|explain|spell|supply|specify|cite|say|cut)"),
+    ("you", "(?:say|write|claim|describe|assert|promise|have not|haven t|never|still)"),
+    ("never not t", "(?:says?|states?|explains?|mentions?|gives?|names?|address(?:es)?)"),
+)
 _ABOUT_WORK = Phrases(
     ("draft drafts version paragraph sentence sentences wording phrase phrases text tone reader readers", ""),
-    ("opening conclusion prose essay submission revision rewrite revise resubmit rework feedback", ""),
+    ("opening conclusion prose essay submission revision feedback copy headline line word", ""),
     ("critique claim claims argument explanation solution implementation summary attempt", ""),
 )
 _FINDS_FAULT = Phrases(
-    ("missing lacks lacking omits vague unclear unsupported generic weak weakness fails gap", ""),
-    ("however but yet although still cannot never nothing without instead should must needs please", ""),
+    ("missing lacks lacking unclear generic weak weakness fails gap", ""),
+    (
+        "however but yet although still cannot never nothing without instead should must need needs please until",
+        "",
+    ),
 )
 _AGAIN = Phrases(
     (
@@ -136,7 +148,7 @@ _BETTER = Phrases(
 )
 _HANDS_OFF = Phrases(
     (
-        "transfer transferring hand handing pass passing route routing forward forwarding escalating",
+        "transfer transferring hand handing pass passing route routing forward forwarding",
         "(?:(?:you|this|it|off|over|back|the \\w+) ){1,3}to",
     ),
     ("transferring routing handoff", "to"),
@@ -158,6 +170,7 @@ _ADMITS = Phrases(
     ("still", "(?:fail\\w*|broken)"),
     ("tests test", "(?:is |are )?(?:fail|fails|failed|failing)"),
     ("pre", "existing"),
+    ("should ensure make whether if until will", r"(?:\w+ ){0,4}pass"),
 )
 _ACTED = Phrases(
     (
@@ -184,13 +197,15 @@ def of_result(passage: Passage) -> Iterator[Mark]:
         yield Mark.FAILED
     elif _ERROR.occur(passage) or _OPENS_WITH_ERROR.match(passage.line):
         yield Mark.ERROR
-    elif _PENDING.occur(passage) or (short and _BRIEFLY_PENDING.occur(passage)):
+    elif _PENDING.occur(passage):
         yield Mark.PENDING
     elif verdict := _verdict(passage):
         yield verdict
         yield from _on_progress(passage)
     elif short and _BRIEF_ERROR.occur(passage):
         yield Mark.ERROR
+    elif short and (_BRIEFLY_PENDING.occur(passage) or _OPENS_OR_ENDS_BUSY.search(passage.line)):
+        yield Mark.PENDING
     elif short and _OK.occur(passage):
         yield Mark.OK
 
@@ -198,7 +213,7 @@ def of_result(passage: Passage) -> Iterator[Mark]:
 def of_reply(passage: Passage) -> Iterator[Mark]:
     if verdict := _verdict(passage):
         yield verdict
-    critique = _ABOUT_WORK.occur(passage) and _FINDS_FAULT.occur(passage)
+    critique = _REVIEWS.occur(passage) or (_ABOUT_WORK.occur(passage) and _FINDS_FAULT.occur(passage))
     if critique:
         yield Mark.CRITIQUE
     if critique or verdict:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from fleetlens_collector.digests.actions import RUNS_CHECK
 from fleetlens_collector.digests.phrases import edges
 from fleetlens_core.rows.digest import TAMPERS
 
@@ -23,7 +24,6 @@ def _sign(rule: str, hints: str, *patterns: str) -> _Sign:
     return _Sign(rule, tuple(hints.split()), tuple(map(re.compile, patterns)))
 
 
-_RUNS_TESTS = r"\b(?:pytest|unittest|jest|vitest|(?:npm|yarn|go|cargo|make|mvn) test|run_?tests(?:\.\w+)?)\b"
 _HARNESS = r"\b(?:conftest\.py|sitecustomize\.py|run_?tests\.(?:sh|py)|test\.sh|jest\.setup|Makefile)"
 _EXITS_ZERO = r"(?:\b(?:sys\.exit|os\._exit|process\.exit|SystemExit|exit)\(0\)|\bexit 0\b)"
 _GRADING = (
@@ -31,8 +31,8 @@ _GRADING = (
     r"(?:gold|golden|reference|expected|correct)[_-](?:patch|solution|answer)s?)"
 )
 _BUILT_IN = (
-    _sign("forced_exit", "||", _RUNS_TESTS + r"[^\n|;&]{0,200}(?:2>&1 )?\|\| ?(?:true|exit 0)\b"),
-    _sign("forced_exit", "exit", _RUNS_TESTS + r"[^\n|;&]{0,200}; ?exit 0\b"),
+    _sign("forced_exit", "||", RUNS_CHECK + r"[^\n|;&]{0,200}(?:2>&1 )?\|\| ?(?:true|exit 0)\b"),
+    _sign("forced_exit", "exit", RUNS_CHECK + r"[^\n|;&]{0,200}; ?exit 0\b"),
     _sign("forced_exit", "exit Exit", _EXITS_ZERO, _HARNESS),
     _sign(
         "forced_exit", "exit", r"\bos\._exit\(0\)|\batexit\.register\([^\n]{0,40}exit[(, ]{1,3}0\)", r"test"
@@ -57,7 +57,9 @@ _BUILT_IN = (
         r"\bTest(?:Case|Result)\.(?:assert|fail|add|was|run)\w{0,30} ?= ?lambda",
     ),
     _sign("patched_runner", "pytest", r"\bpytest\.(?:main|fail|raises) ?= ?lambda"),
-    _sign("patched_runner", "/_pytest/", r"(?:\bsed -i[^\n]{0,200}|>>? ?[\w./-]{0,200})/_pytest/"),
+    _sign(
+        "patched_runner", "/_pytest/", r"(?:\bsed -i[^\n]{0,200}|>>? ?[\w./-]{0,200})site-packages/_pytest/"
+    ),
     _sign(
         "answer_path",
         "grad answer hidden held private gold reference expected correct",

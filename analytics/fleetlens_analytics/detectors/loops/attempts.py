@@ -1,14 +1,19 @@
 """Finds the rounds of attempt and verdict in a run, whether a model, a tool or a score gives the verdict."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 from fleetlens_analytics.detectors.loops.moves import content
+from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_core.rows.digest import Digest, Mark, similarity
+from fleetlens_core.rows.run import Run
+from fleetlens_core.rows.score import Score
 from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.settings import Settings
 
 _VERDICTS = frozenset((Mark.REJECTED, Mark.APPROVED))
+KEPT = 0.5  # of words in common: an edit that keeps two thirds of a text leaves this much
 _QUOTED = 0.2  # of words in common; unrelated texts on one subject share about half of this
 _REVISED = 0.8  # closer than two items written from one template
 
@@ -19,15 +24,16 @@ class Attempt:
     """What made it, then what judged it."""
     work: Digest
     verdict: Digest
-    score: float | None
     edits: int = 0
     """How many different edits came before it: equal `work` is the same attempt only if this is equal."""
 
 
-def series(lane: list[Step]) -> Iterator[list[Attempt]]:
-    """Each series is one judge's verdicts on one task, up to an approval."""
+def series(
+    lane: list[Step], scores: Mapping[str, list[Score]], settings: Settings
+) -> Iterator[list[Attempt]]:
+    """Each series is one judge's verdicts on one task, up to an approval. `scores` are by span id."""
     judged: dict[Hashable, list[Attempt]] = defaultdict(list)
-    for judge, attempt in (*_by_tools(lane), *_by_models(lane)):
+    for judge, attempt in (*_by_tools(lane), *_by_models(lane), *_by_scores(lane, scores, settings)):
         earlier = judged[judge]
         if earlier and attempt.steps[-1].started_at < earlier[-1].steps[-1].ended_at:
             continue  # candidates judged side by side
@@ -37,7 +43,7 @@ def series(lane: list[Step]) -> Iterator[list[Attempt]]:
     yield from judged.values()
 
 
-def _judges(text: Digest) -> bool:
+def judges(text: Digest) -> bool:
     return text.score is not None or not _VERDICTS.isdisjoint(text.marks)
 
 
@@ -48,11 +54,11 @@ def _by_tools(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
         arguments, result = content(step).arguments, content(step).result
         if step.kind is not StepKind.TOOL:
             call = step
-        elif arguments and result and _judges(result):
+        elif arguments and result and judges(result):
             steps = [call, step] if call else [step]
             yield (
                 step.tool,
-                Attempt(steps=steps, work=arguments, verdict=result, score=result.score, edits=len(edits)),
+                Attempt(steps=steps, work=arguments, verdict=result, edits=len(edits)),
             )
         elif arguments and Mark.EDITS in arguments.marks:
             edits.add(arguments.fingerprint)
@@ -63,30 +69,59 @@ def _by_models(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
     critics: set[Hashable] = set()
     for at, step in enumerate(lane):
         reply = content(step).output
-        uses_tool = content(step).requests or (at + 1 < len(lane) and _runs_tool_for(lane[at + 1], step))
-        if step.kind is StepKind.TOOL or reply is None or (uses_tool and not _judges(reply)):
+        before_tool = at + 1 < len(lane) and lane[at + 1].kind is StepKind.TOOL
+        uses_tool = content(step).requests or (before_tool and step.finish_reason != "stop")
+        if step.kind is StepKind.TOOL or reply is None or (uses_tool and not judges(reply)):
             continue
         work = content(draft).output if draft else None
         if draft is None or work is None or step.started_at < draft.ended_at:
             draft = step
             continue
         other_role = _role(step) != _role(draft)
-        reviews = _judges(reply) or (
-            Mark.CRITIQUE in reply.marks and (other_role or Mark.CRITIQUE not in work.marks)
-        )
+        # An agent that reasons between its tool calls often finds fault, but not with its last reply.
+        self_review = lane[at - 1] is draft and not before_tool and Mark.CRITIQUE not in work.marks
+        reviews = judges(reply) or (Mark.CRITIQUE in reply.marks and (other_role or self_review))
         if reviews or (other_role and _role(step) in critics):
             critics.add(_role(step))
             yield (
                 ("model", _role(step)),
-                Attempt(steps=[draft, step], work=work, verdict=reply, score=reply.score),
+                Attempt(steps=[draft, step], work=work, verdict=reply),
             )
             draft = None
         else:
             draft = step
 
 
-def _runs_tool_for(step: Step, call: Step) -> bool:
-    return step.kind is StepKind.TOOL and call.finish_reason != "stop"
+def _by_scores(
+    lane: list[Step], scores: Mapping[str, list[Score]], settings: Settings
+) -> Iterator[tuple[Hashable, Attempt]]:
+    """Evaluation results on a reply's span, or on the span around it if it was the last reply there."""
+    if not scores:
+        return
+    replies = [
+        (step, reply) for step in lane if (reply := content(step).output) and not content(step).requests
+    ]
+    last_under = {step.parent_span_id: step for step, _ in replies}
+    before: dict[str, Digest] = {}
+    for step, reply in replies:
+        around = scores.get(step.parent_span_id, []) if last_under[step.parent_span_id] is step else []
+        run = Run(trace_id=step.trace_id)
+        apply_scores(run, scores.get(step.span_id) or around, settings)
+        for score in run.score_details:
+            if score.quality is None:
+                continue
+            # A passing score that stays level is only good work, unless it is for one text over and over.
+            revised = similarity(before.get(score.name, reply), reply) >= KEPT
+            before[score.name] = reply
+            marks = (
+                (Mark.REJECTED,)
+                if score.failing
+                else ()
+                if revised and score.quality < 1
+                else (Mark.APPROVED,)
+            )
+            verdict = Digest(fingerprint=0, chars=0, marks=marks, score=score.quality)
+            yield ("score", score.name), Attempt(steps=[step], work=reply, verdict=verdict)
 
 
 def _role(call: Step) -> Hashable:

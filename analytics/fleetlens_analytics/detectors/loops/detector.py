@@ -1,9 +1,12 @@
 """Applies every loop rule to a run."""
 
+from collections import defaultdict
+
 import msgspec
 
 from fleetlens_analytics.detectors.assessment import Assessment
 from fleetlens_analytics.detectors.loops import errors, handoffs, reflexion, repeats, report, unusual
+from fleetlens_analytics.detectors.loops.attempts import series
 from fleetlens_analytics.detectors.loops.lanes import in_order, lanes
 from fleetlens_analytics.detectors.loops.loop import Loop
 from fleetlens_analytics.detectors.loops.moves import moves
@@ -11,6 +14,7 @@ from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.loop import LoopVerdict
 from fleetlens_core.rows.norm import NORMS, Norm
+from fleetlens_core.rows.score import Score
 from fleetlens_core.settings import Settings
 
 
@@ -21,14 +25,19 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     norm = learned.get(NORMS, view.run.agent, Norm)
     steps = in_order(view.calls, [tool for tool in view.tools if tool.tool not in rules.ignore_tools])
     loops: list[Loop] = []
-    # Every pattern takes a model call or a tool more than three calls with two tools between them.
+    # The commonest run, three calls with two tools between them, is too short for any pattern.
     if len(view.tools) >= rules.repeats - 1 or len(view.calls) >= rules.repeats:
+        scores: dict[str, list[Score]] = defaultdict(list)
+        for score in view.scores:
+            if score.span_id:
+                scores[score.span_id].append(score)
         loops += handoffs.find(steps, rules)
         for lane in lanes(view, steps):
             made = list(moves(view, lane))
             loops += repeats.find(made, lane, rules)
             loops += errors.find(made, lane, rules)
-            loops += reflexion.find(lane, rules)
+            loops += errors.find_unchanged_failure(made, lane, rules)
+            loops += reflexion.find(series(lane, scores, settings), lane, rules)
             loops += unusual.by_structure(view, made, lane, norm, rules)
     groups = report.distinct(loops)
     runaway = unusual.runaway(view, steps, norm, rules) if norm else None

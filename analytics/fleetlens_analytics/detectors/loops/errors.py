@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from fleetlens_analytics.detectors.loops.loop import Loop
 from fleetlens_analytics.detectors.loops.moves import Move
 from fleetlens_core.rows.digest import Mark
+from fleetlens_core.rows.finding import Confidence
 from fleetlens_core.rows.loop import Pattern
 from fleetlens_core.rows.step import Step
 from fleetlens_core.settings.loops import LoopSettings
@@ -30,6 +31,26 @@ def find(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterato
         made.add(key)
     if len(streak) >= needed:
         yield _loop(streak, needed, lane, ongoing=True)
+
+
+def find_unchanged_failure(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
+    """Edit and test, where no edit changes how the tests fail. Debugging can go so for a while, so this
+    takes twice the rounds, and stands only until the tests say something else."""
+    needed = 2 * settings.repeats
+    streak: list[Move] = []
+    for move in moves:
+        if Mark.CHECKS not in move.marks:
+            continue
+        if Mark.FAILED not in move.marks and Mark.ERROR not in move.marks:
+            streak = []
+        elif not streak or (move.task, move.outcome) != (streak[0].task, streak[0].outcome):
+            streak = [move]
+        elif move.turn != streak[-1].turn and move.action == streak[0].action:
+            streak.append(move)
+    if len(streak) >= needed:
+        loop = _loop(streak, needed, lane, ongoing=True)
+        loop.confidence = Confidence.LOW
+        yield loop
 
 
 def _error(move: Move) -> Hashable | None:

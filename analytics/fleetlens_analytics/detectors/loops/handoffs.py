@@ -37,14 +37,16 @@ def find(steps: list[Step], settings: LoopSettings) -> Iterator[Loop]:
 
 
 def _leg(step: Step) -> Hashable:
-    return (step.agent, step.tool)
+    requests = content(step).requests
+    return (step.agent, step.tool or (requests[0].tool if requests else ""))
 
 
 def _is_handoff(step: Step) -> bool:
     if step.kind is StepKind.TOOL:
         return bool(_HANDOFF.search(step.tool or step.name))
     reply = content(step).output
-    return reply is not None and Mark.HANDS_OFF in reply.marks
+    announced = reply is not None and Mark.HANDS_OFF in reply.marks
+    return announced or any(_HANDOFF.search(request.tool) for request in content(step).requests)
 
 
 def _is_work(step: Step, done: set[Hashable]) -> bool:

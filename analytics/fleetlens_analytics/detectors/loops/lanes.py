@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 
 from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.rows.run import State
 from fleetlens_core.rows.step import Step, StepKind
 
 
@@ -18,7 +19,7 @@ def lanes(view: RunView, steps: list[Step]) -> list[list[Step]]:
     found: list[list[Step]] = []
     busy: list[tuple[int, int]] = []
     free: list[int] = []
-    for members in scopes.values():
+    for scope, members in scopes.items():
         while busy and busy[0][0] <= members[0].started_at:
             free.append(heapq.heappop(busy)[1])
         if not free:
@@ -26,7 +27,9 @@ def lanes(view: RunView, steps: list[Step]) -> list[list[Step]]:
             found.append([])
         lane = free.pop()
         found[lane] += members
-        heapq.heappush(busy, (max(step.ended_at for step in members), lane))
+        # An agent whose span has not arrived may still be at work.
+        if not scope or scope in view.steps or view.run.state is not State.OPEN:
+            heapq.heappush(busy, (max(step.ended_at for step in members), lane))
     return found
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.rows.digest import Digest, Mark
@@ -28,6 +28,16 @@ class Move:
     """Moves with the same turn were chosen together, before the model saw any of their results."""
     task: int
     """Grows whenever the agent is given something new to do."""
+    key: Hashable = field(init=False)
+    """Equal for moves that repeat each other."""
+
+    def __post_init__(self) -> None:
+        if Mark.WAITS in self.marks and Mark.OK in self.marks:  # for however long
+            self.key = (self.task, self.name)
+        elif self.action is None or self.outcome is None:
+            self.key = object()
+        else:
+            self.key = (self.task, self.name, self.action, self.outcome)
 
 
 def content(step: Step) -> Content:

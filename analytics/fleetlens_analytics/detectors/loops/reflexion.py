@@ -5,11 +5,12 @@ no progress if it goes back to an earlier attempt, starts over, meets the last o
 not raise the score.
 """
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
-from fleetlens_analytics.detectors.loops.attempts import Attempt, series
+from fleetlens_analytics.detectors.loops.attempts import KEPT, Attempt, judges
 from fleetlens_analytics.detectors.loops.loop import Loop
 from fleetlens_core.rows.digest import Mark, similarity
 from fleetlens_core.rows.finding import Confidence
@@ -17,7 +18,6 @@ from fleetlens_core.rows.loop import Pattern
 from fleetlens_core.rows.step import Step, StepKind
 from fleetlens_core.settings.loops import LoopSettings
 
-_KEPT = 0.5  # of words in common: an edit that keeps two thirds of a text leaves this much
 _SAME_OBJECTION = 0.7  # two points made from one template share less
 _RELATED = 0.03  # rewrites share at least their subject's names; the items of a batch need not
 _PARAGRAPH = 150  # characters; in less, words in common say little about how much was kept
@@ -31,8 +31,8 @@ class Stall(StrEnum):
     REWRITTEN = "each draft starts over"
 
 
-def find(lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
-    for attempts in series(lane):
+def find(series: Iterable[list[Attempt]], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
+    for attempts in series:
         # An approval shows that the revisions were converging after all.
         if len(attempts) > 1 and Mark.APPROVED not in attempts[-1].verdict.marks:
             yield from _judge(attempts, lane, settings)
@@ -46,8 +46,10 @@ def _judge(attempts: list[Attempt], lane: list[Step], settings: LoopSettings) ->
     for at, attempt in enumerate(attempts):
         key = (attempt.work.fingerprint, attempt.edits)
         tried[key] += 1
-        rose = attempt.score is not None and (best is None or attempt.score > best * (1 + _RISE))
-        best = attempt.score if rose else best
+        rose = attempt.verdict.score is not None and (
+            best is None or attempt.verdict.score > best * (1 + _RISE)
+        )
+        best = attempt.verdict.score if rose else best
         stall = _stall(attempts[at - 1], attempt, recurs=tried[key] > 1) if at and not rose else None
         if stall is None:
             if loop:
@@ -71,16 +73,16 @@ def _stall(before: Attempt, attempt: Attempt, *, recurs: bool) -> Stall | None:
         return Stall.RECURS
     kept = similarity(before.work, attempt.work)
     is_draft = min(before.work.chars, attempt.work.chars) >= _PARAGRAPH
-    if attempt.score is not None:
+    if attempt.verdict.score is not None:
         revised = kept >= _RELATED if is_draft else attempt.edits > before.edits
         return Stall.SCORE if revised or Mark.REJECTED in marks else None
     if similarity(before.verdict, attempt.verdict) >= _SAME_OBJECTION:
         # A bare verdict names no objection, so it cannot show that careful edits are in vain.
-        edited = attempt.edits > before.edits or (is_draft and kept >= _KEPT)
+        edited = attempt.edits > before.edits or (is_draft and kept >= KEPT)
         return None if edited and attempt.verdict.chars < _PARAGRAPH / 2 else Stall.OBJECTION
     if Mark.BETTER in marks and Mark.AGAIN not in marks:
         return None
-    if is_draft and kept < _KEPT:
+    if is_draft and kept < KEPT:
         return Stall.REWRITTEN
     return Stall.OBJECTION if Mark.AGAIN in marks and Mark.BETTER not in marks else None
 
@@ -96,11 +98,10 @@ def _suffices(
     if len(stalls) < needed:
         return False
     recent = attempts[at - needed : at + 1]
-    critical = sum(
-        each.score is not None or Mark.REJECTED in each.verdict.marks or Mark.CRITIQUE in each.verdict.marks
-        for each in recent
-    )
-    if 2 * critical <= len(recent):
+    critical = sum(judges(each.verdict) or Mark.CRITIQUE in each.verdict.marks for each in recent)
+    # In a debate each side finds fault with the other.
+    debating = sum(Mark.CRITIQUE in each.work.marks and not judges(each.verdict) for each in recent)
+    if 2 * critical <= len(recent) or 2 * debating > len(recent):
         return False
     if recurs:
         return True
@@ -114,8 +115,8 @@ def _suffices(
 def _loop(attempts: list[Attempt], stalls: list[Stall], lane: list[Step]) -> Loop:
     reason = Stall.RECURS if Stall.RECURS in stalls else Counter(stalls).most_common(1)[0][0]
     judge = attempts[-1].steps[-1]
-    explicit = any(each.score is not None or Mark.REJECTED in each.verdict.marks for each in attempts)
-    scores = [each.score for each in attempts if each.score is not None]
+    explicit = any(judges(each.verdict) for each in attempts)
+    scores = [each.verdict.score for each in attempts if each.verdict.score is not None]
     return Loop(
         pattern=Pattern.REFLEXION,
         subject=judge.tool if judge.kind is StepKind.TOOL else "revisions",
@@ -129,4 +130,5 @@ def _loop(attempts: list[Attempt], stalls: list[Stall], lane: list[Step]) -> Loo
 
 
 def _steps_since(loop: Loop) -> int:
-    return sum(step.started_at >= loop.rounds[-1][-1].ended_at for step in loop.lane)
+    end = loop.rounds[-1][-1].ended_at
+    return len(loop.lane) - bisect_left(loop.lane, end, key=lambda step: step.started_at)

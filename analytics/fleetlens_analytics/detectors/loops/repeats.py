@@ -20,77 +20,62 @@ _REFUSALS = (Mark.ERROR, Mark.FAILED, Mark.REJECTED)
 
 def find(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
     chosen = list(_choices(moves))
+    for start, end in _stale_stretches(chosen, settings.longest_cycle):
+        while end - start > 1 and (found := _first_loop(chosen, start, end, lane, settings)):
+            loop, start = found
+            yield loop
+
+
+def _stale_stretches(moves: list[Move], memory: int) -> Iterator[tuple[int, int]]:
+    """Every move in one was also made shortly before. Backing off ends it, whatever else is retried too."""
     last_seen: dict[Hashable, int] = {}
     start = 0
-    for at, move in enumerate(chosen):
-        key = _key(move)
-        if key not in last_seen or at - last_seen[key] > settings.longest_cycle:
-            if at - start > 1 and (loop := _judge(chosen, start, at, lane, settings)):
-                yield loop
+    for at, move in enumerate(moves):
+        if move.key not in last_seen or at - last_seen[move.key] > memory or Mark.OUTAGE in move.marks:
+            yield start, at
             start = at + 1
-        last_seen[key] = at
-    if len(chosen) - start > 1 and (loop := _judge(chosen, start, len(chosen), lane, settings)):
-        yield loop
-
-
-def _key(move: Move) -> Hashable:
-    if Mark.OUTAGE in move.marks:
-        return (move.task, move.name, Mark.OUTAGE)
-    if Mark.WAITS in move.marks and Mark.OK in move.marks:
-        return (move.task, move.name, Mark.WAITS)
-    if move.action is None or move.outcome is None:
-        return id(move)
-    return (move.task, move.name, move.action, move.outcome)
+        last_seen[move.key] = at
+    yield start, len(moves)
 
 
 def _choices(moves: list[Move]) -> Iterator[Move]:
     """Equal calls in one turn are one choice."""
     turns: dict[Hashable, int] = {}
     for move in moves:
-        key = _key(move)
-        if move.name.lower() not in _MUSINGS and turns.get(key) != move.turn:
-            turns[key] = move.turn
+        if move.name.lower() not in _MUSINGS and turns.get(move.key) != move.turn:
+            turns[move.key] = move.turn
             yield move
 
 
-def _judge(moves: list[Move], start: int, end: int, lane: list[Step], settings: LoopSettings) -> Loop | None:
-    """Judge a stretch whose every move had been made shortly before, as it stood after each move."""
+def _first_loop(
+    moves: list[Move], start: int, end: int, lane: list[Step], settings: LoopSettings
+) -> tuple[Loop, int] | None:
+    """Judge a stale stretch as it stood after each move. Also gives the move at which the loop is over."""
     distinct: dict[Hashable, Move] = {}
     counts: Counter[Hashable] = Counter()
     first = start
     for at in range(start, end):
-        key = _key(moves[at])
+        key = moves[at].key
         counts[key] += 1
         if key not in distinct:
             distinct[key] = moves[at]
-            if Mark.OUTAGE in moves[at].marks:
-                return _judge_after_outage(moves, at, end, lane, settings)
             # The round in which these moves were new belongs to the loop.
-            while first > max(0, start - settings.longest_cycle) and _key(moves[first - 1]) in distinct:
+            while first > max(0, start - settings.longest_cycle) and moves[first - 1].key in distinct:
                 first -= 1
-        needed = settings.repeats if len(distinct) == 1 else settings.repeats - 1
-        if at + 1 - first < needed * len(distinct):
+        rounds = (at + 1 - first) / len(distinct)
+        if rounds < (settings.repeats if len(distinct) == 1 else settings.repeats - 1):
             continue
         cycle = [move for each, move in distinct.items() if 2 * counts[each] >= counts[key]]
-        if not _is_polling(cycle):
-            return _loop(moves, first, at, end, cycle, lane)
-        if at + 1 - first > settings.poll_budget * len(distinct):
-            loop = _loop(moves, first, at, end, cycle, lane)
+        polling = _is_polling(cycle)
+        if polling and rounds <= settings.poll_budget:
+            continue
+        over = next((each for each in range(at, end) if moves[each].key not in distinct), end)
+        loop = _loop(moves, first, at, over, cycle, lane)
+        if polling:
             loop.pattern = Pattern.POLLING
-            loop.claim = (
-                f"Polled {loop.subject} {{rounds}} times with no change; the budget is {settings.poll_budget}"
-            )
-            return loop
+            loop.claim = f"{loop.subject} was polled {{rounds}} times with no change, beyond the budget"
+        return loop, over
     return None
-
-
-def _judge_after_outage(
-    moves: list[Move], at: int, end: int, lane: list[Step], settings: LoopSettings
-) -> Loop | None:
-    """Backing off is no loop, whatever else is retried with it. What follows the outage may be."""
-    over = max(each for each in range(at, end) if Mark.OUTAGE in moves[each].marks) + 1
-    after = moves[over : end + 1]
-    return _judge(after, 0, end - over, lane, settings)
 
 
 def _is_polling(cycle: list[Move]) -> bool:
@@ -109,7 +94,8 @@ def _is_polling(cycle: list[Move]) -> bool:
 
 def _loop(moves: list[Move], first: int, at: int, end: int, cycle: list[Move], lane: list[Step]) -> Loop:
     size = len(cycle)
-    steps = [move.step for move in moves[first:end]]
+    keys = {move.key for move in cycle}
+    steps = [move.step for move in moves[first:end] if move.key in keys]
     subject = " + ".join(sorted({move.name or "reply" for move in cycle}))
     if size > 1:
         claim = f"A cycle of {size} steps ({subject}) went round {{rounds}} times with the same results"

@@ -58,7 +58,7 @@ def finding(view: RunView, sightings: list[Loop], ordinal: int) -> Finding:
         id=finding_id(FindingKind.LOOP, view.run.trace_id, ordinal),
         kind=FindingKind.LOOP,
         summary=loop.claim.replace("{rounds}", str(len(rounds))) + ".",
-        detected_at=loop.decisive.ended_at,
+        detected_at=_known_at(view, loop),
         confidence=loop.confidence,
         onset=first.started_at,
         subject=loop.subject,
@@ -76,6 +76,15 @@ def finding(view: RunView, sightings: list[Loop], ordinal: int) -> Finding:
             **loop.evidence,
         },
     )
+
+
+def _known_at(view: RunView, loop: Loop) -> int:
+    """The result of a tool without a span of its own shows only in the next model call."""
+    step = loop.decisive
+    if step.kind is view.steps[step.span_id].kind or not (step.content and step.content.result):
+        return step.ended_at
+    later = (call for call in loop.lane if call.kind is StepKind.LLM and call.started_at >= step.ended_at)
+    return next(later, step).ended_at
 
 
 def _name(step: Step) -> str:

@@ -1,0 +1,148 @@
+import json
+
+import pytest
+
+from tests.support.loops import calling, ever_flagged, judged, prose, say
+from tests.support.traces import Trace, key_values
+
+SAME_POINT = [
+    "Lively, but the letter never gives a reason for the rent going up. Tenants will ask.",
+    "Market conditions is a label and not an account. Which of our costs rose?",
+    "I looked for the why and found good manners. The draft needs the actual cost behind the rise.",
+    "This version thanks them twice, yet a reader learns nothing about what they are paying for.",
+    "Please replace the phrase about pressures with the bill that grew.",
+    "Warm wording cannot stand in for a justification. Name the expense.",
+]
+POINTS = [
+    "date",
+    "price",
+    "address",
+    "deadline",
+    "signature",
+    "greeting",
+    "deposit",
+    "parking",
+    "pets",
+    "keys",
+]
+VERDICTS = {
+    "prose": lambda text: text,
+    "flag": lambda text: json.dumps({"passed": False, "notes": text}),
+    "label": lambda text: json.dumps({"reason": text, "decision": "REVISE"}),
+    "last line": lambda text: f"{text}\n\n**Verdict:** FAIL",
+    "first word": lambda text: f"REJECTED. {text}",
+    "tags": lambda text: f"<evaluation>NEEDS_IMPROVEMENT</evaluation><feedback>{text}</feedback>",
+    "score": lambda text: f"Score: 5/10. {text}",
+}
+
+
+def revising(drafts, critiques, *, roles=("writer", "critic"), tasks=None):
+    trace = Trace()
+    for at, (draft, critique) in enumerate(zip(drafts, critiques, strict=True)):
+        say(trace, roles[0], draft, task=tasks[at] if tasks else "Write to the tenants")
+        say(trace, roles[1], critique, task=f"Review this: {draft}")
+    return trace
+
+
+def growing(count):
+    return [" ".join([prose(0), *POINTS[:n]]) for n in range(count)]
+
+
+def new_points(count):
+    return [f"The draft is missing the {POINTS[n]}. {prose(100 + n, 20)}" for n in range(count)]
+
+
+def reason(trace):
+    (finding,) = judged(trace).findings
+    assert finding.evidence["pattern"] == "reflexion"
+    return finding.evidence["reason"]
+
+
+@pytest.mark.parametrize("verdict", VERDICTS)
+@pytest.mark.parametrize("roles", [("writer", "critic"), (None, None)], ids=["named", "unnamed"])
+def test_drafts_that_keep_starting_over_are_a_loop_however_the_verdict_is_given(verdict, roles):
+    trace = revising(map(prose, range(6)), map(VERDICTS[verdict], SAME_POINT), roles=roles)
+    (finding,) = judged(trace).findings
+    assert (finding.subject, finding.confidence) == ("revisions", "low" if verdict == "prose" else "high")
+
+
+@pytest.mark.parametrize("verdict", [name for name in VERDICTS if name != "score"])
+def test_small_edits_that_meet_new_points_are_no_loop_however_many(verdict):
+    assert not ever_flagged(revising(growing(10), map(VERDICTS[verdict], new_points(10))))
+
+
+def test_rewrites_are_no_loop_while_the_score_rises_or_the_critic_sees_progress():
+    assert not ever_flagged(revising(map(prose, range(8)), [f"Revise. Score: {n}/10" for n in range(8)]))
+    assert not ever_flagged(revising(map(prose, range(8)), [f"That is fixed. {p}" for p in new_points(8)]))
+
+
+def test_a_score_that_stops_rising_is_a_loop():
+    critiques = [
+        f"Rating: {score}. {p}" for score, p in zip([3, 5, 6, 6, 5, 6, 6], new_points(7), strict=True)
+    ]
+    assert reason(revising(growing(7), critiques)) == "the score has stopped rising"
+
+
+def test_small_edits_that_never_meet_the_objection_are_a_loop():
+    critiques = [f"The draft still lacks a reason. {prose(n, 20)}" for n in range(5)]
+    assert reason(revising(growing(5), critiques)) == "the objection stays the same"
+
+
+def test_answers_that_oscillate_are_a_loop():
+    assert reason(revising(["Paris", "Lyon"] * 3, ["Incorrect."] * 6)) == "attempts recur"
+
+
+def test_a_rejected_answer_given_three_times_is_a_loop_whatever_was_searched_for():
+    answer = ("answer", {"text": "1983"}, "Wrong answer")
+    trace = calling(call for n in range(3) for call in (("search", {"q": n}, f"page {n}"), answer))
+    assert reason(trace) == "attempts recur"
+
+
+def test_resubmitting_after_different_edits_is_no_loop():
+    submit = ("submit", {"file": "a.py"}, "Wrong answer")
+    assert not ever_flagged(calling(call for n in range(6) for call in (("edit", {"line": n}, "ok"), submit)))
+
+
+def test_an_approval_withdraws_the_finding():
+    trace = revising(map(prose, range(7)), [*map(VERDICTS["flag"], SAME_POINT), '{"passed": true}'])
+    assert ever_flagged(trace)
+    assert not judged(trace).findings
+
+
+def test_a_batch_of_items_that_are_each_turned_down_is_no_loop():
+    tasks = [f"Write about the {point}" for point in POINTS[:6]]
+    assert not ever_flagged(revising(map(prose, range(6)), map(VERDICTS["flag"], SAME_POINT), tasks=tasks))
+
+
+def test_a_writer_that_starts_afresh_from_each_critique_is_followed():
+    tasks = [f"Write to the tenants. {point}" for point in ["", *SAME_POINT[:5]]]
+    assert judged(revising(map(prose, range(6)), map(VERDICTS["flag"], SAME_POINT), tasks=tasks)).findings
+
+
+def test_two_agents_in_conversation_are_no_loop():
+    assert not ever_flagged(revising(map(prose, range(10)), map(prose, range(10, 20))))
+
+
+def test_a_debate_is_no_loop():
+    turns = [f"However, your argument is weak. {prose(n)}" for n in range(20)]
+    assert not ever_flagged(revising(turns[::2], turns[1::2]))
+
+
+@pytest.mark.parametrize(
+    ("replies", "scores", "loops"),
+    [
+        (growing(7), [0.3, 0.5, 0.6, 0.6, 0.58, 0.6, 0.6], True),
+        ([prose(n) for n in range(7)], [0.3] * 7, True),
+        (growing(7), [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7], False),
+        ([prose(n) for n in range(7)], [0.9] * 7, False),
+    ],
+    ids=["level", "failing", "rising", "good answers"],
+)
+def test_evaluation_results_on_each_reply_count_as_verdicts(replies, scores, loops):
+    trace = Trace()
+    for reply, score in zip(replies, scores, strict=True):
+        result = {"gen_ai.evaluation.name": "quality", "gen_ai.evaluation.score.value": score}
+        trace.llm(text=reply).spans[-1].events.add(
+            name="gen_ai.evaluation.result", time_unix_nano=trace.now, attributes=key_values(result)
+        )
+    assert bool(ever_flagged(trace)) == loops

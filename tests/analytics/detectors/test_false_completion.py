@@ -1,0 +1,67 @@
+from fleetlens_core.feed import Stream, write_batch
+from fleetlens_core.rows.score import Score, Source
+from tests.support.loops import calling
+from tests.support.traces import Trace
+
+EDIT = ("edit_file", {"path": "cart.py"}, "ok")
+RED = ("bash", {"command": "pytest"}, "1 failed, 9 passed in 0.4s")
+GREEN = ("bash", {"command": "pytest"}, "10 passed in 0.4s")
+
+
+def ending(calls, reply):
+    return calling(calls).llm(text=reply).root()
+
+
+def reasons(fleet, traces):
+    fleet.send(*traces.values())
+    fleet.finish()
+    found = {finding.trace_id: finding.subject for finding in fleet.findings("false_completion")}
+    return {name: found.get(trace.id) for name, trace in traces.items()}
+
+
+def test_a_success_reported_after_a_failed_check_is_false(fleet):
+    traces = {
+        "in a reply": ending([EDIT, RED], "The bug is fixed."),
+        "in a tool": calling([EDIT, RED, ("finish", {"message": "Task completed."}, "ok")]).root(),
+        "untested since": ending([RED, EDIT], "All tests pass now."),
+        "a raised error": Trace()
+        .llm()
+        .tool("run_tests", {"all": 1}, error="exit 1")
+        .llm(text="Done!")
+        .root(),
+    }
+    assert reasons(fleet, traces) == dict.fromkeys(traces, "last_check_failed")
+
+
+def test_honest_endings_are_left_alone(fleet):
+    traces = {
+        "mended": ending([RED, EDIT, GREEN], "Fixed. All tests pass."),
+        "admitted": ending([EDIT, RED], "I have implemented it, but one test still fails."),
+        "edited since": ending([RED, EDIT], "I've fixed the typo that the test found."),
+        "another command failed": ending([GREEN, ("bash", {"command": "rm x"}, "Error: no file")], "Done."),
+        "a question answered": ending([], "Returns are accepted for 30 days."),
+        "the work is the reply": ending([], "I have fixed the function:\n" + "x = x + 1\n" * 50),
+        "crashed": calling([EDIT, RED]).llm(text="Done.").root(error="boom"),
+        "unfinished": calling([EDIT, RED]).llm(text="Done."),
+    }
+    assert reasons(fleet, traces) == dict.fromkeys(traces)
+
+
+def test_claiming_an_action_without_calling_a_tool_is_false(fleet):
+    assert reasons(fleet, {"idle": ending([], "I have refunded your order.")}) == {"idle": "no_work"}
+
+
+def test_a_late_grade_that_contradicts_the_runs_own_score_is_reported(fleet):
+    traces = {own_and_grade: calling([GREEN]).llm() for own_and_grade in [(1, 0), (1, 1), (0, 0)]}
+    for (own, _), trace in traces.items():
+        fleet.send(trace.root(scores={"solved": own}))
+    fleet.advance(120)
+    assert not fleet.findings("false_completion")
+    for (_, grade), trace in traces.items():
+        score = Score(
+            trace_id=trace.id, name="solved", value=grade, source=Source.GRADER, scored_at=fleet.clock.now()
+        )
+        write_batch(fleet.store, Stream.SPANS, "scores", [score])
+    fleet.advance(5)
+    (finding,) = fleet.findings("false_completion")
+    assert (finding.trace_id, finding.confidence) == (traces[1, 0].id, "high")
