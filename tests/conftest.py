@@ -2,6 +2,7 @@ import itertools
 import os
 
 import pytest
+from prometheus_client import REGISTRY
 
 from fleetlens_core.clock import SimulatedClock
 from fleetlens_core.migrations import migrate
@@ -52,7 +53,10 @@ def open_fleet(open_store):
     """`open_fleet(**settings)` gives the whole pipeline on a simulated clock."""
     from tests.support.fleet import Fleet
 
-    return lambda **values: Fleet(*open_store(**values))
+    # The tracker survives a detector's bug, but a test must not.
+    faults = REGISTRY.get_sample_value("fleetlens_analysis_faults_total")
+    yield lambda **values: Fleet(*open_store(**values))
+    assert REGISTRY.get_sample_value("fleetlens_analysis_faults_total") == faults
 
 
 @pytest.fixture

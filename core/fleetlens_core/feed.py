@@ -150,6 +150,12 @@ class Feed:
         LAG.labels(self._cursor.reader).set(max(0, now - waiting[0].published_at) / SECOND if waiting else 0)
         return self._polled
 
+    def start_now_if_new(self) -> None:
+        """Before the first poll: let a reader with no saved place skip the history."""
+        if not self._resume():
+            self._cursor.position = self._store.now()
+            self._store.insert("cursors", [self._cursor])
+
     def commit(self, *, durable_until: int | None = None) -> None:
         """Mark the last poll as handled.
 

@@ -1,0 +1,64 @@
+"""Learn what is usual for each agent."""
+
+from fleetlens_core.clock import HOUR, MINUTE
+from fleetlens_core.feed import Feed, Stream
+from fleetlens_core.learned import learn
+from fleetlens_core.rows.norm import NORMS, Norm, Quantiles
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+
+_FIGURES = {
+    "llm_calls": "llm_calls",
+    "tool_calls": "tool_calls",
+    "tokens": "input_tokens + ifNull(output_tokens, 0)",
+    "cost_usd": "cost_usd",
+    "seconds": "(ended_at - started_at) / 1e9",
+}
+_FEWEST_RUNS = 30
+_HOURS = 24
+_MOST_AGENTS = 10_000
+_LONGEST_WAIT = 15 * MINUTE
+
+
+class NormLearner:
+    """Learns again once the runs have grown by a tenth, so a new fleet has norms within seconds."""
+
+    name = "norms"
+    interval = 10.0
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._store = store
+        self._feed = Feed(store, Stream.RUNS, self.name)
+        self._learned_from = self._since = self._learned_at = 0
+
+    def tick(self) -> bool:
+        self._since += sum(manifest.rows for manifest in self._feed.poll(most_rows=10**9))
+        self._feed.commit()
+        now = self._store.clock.now()
+        if self._since > self._learned_from / 10 or (self._since and now - self._learned_at > _LONGEST_WAIT):
+            norms = self._measure(now)
+            learn(self._store, NORMS, norms)
+            self._learned_from = sum(norm.runs for norm in norms.values())
+            self._since, self._learned_at = 0, now
+        return self._feed.behind
+
+    def _measure(self, now: int) -> dict[str, Norm]:
+        figures = ", ".join(
+            f"if(count({each}) >= {_FEWEST_RUNS}, quantilesDeterministic(0.5, 0.9, 0.99)"
+            f"(toFloat64({each}), cityHash64(trace_id)), [])"
+            for each in _FIGURES.values()
+        )
+        rows = self._store.rows(
+            f"SELECT agent, count() AS finished, {figures} FROM runs"
+            " WHERE hour >= {hour:UInt32} AND state = 'complete' AND NOT has(finding_kinds, 'loop')"
+            f" GROUP BY agent HAVING finished >= {_FEWEST_RUNS} ORDER BY finished DESC LIMIT {_MOST_AGENTS}",
+            {"hour": now // HOUR - _HOURS},
+        )
+        return {
+            agent: Norm(runs=runs, **{name: _quantiles(q) for name, q in zip(_FIGURES, rest, strict=True)})
+            for agent, runs, *rest in rows
+        }
+
+
+def _quantiles(values: list[float]) -> Quantiles | None:
+    return Quantiles(p50=values[0], p90=values[1], p99=values[2]) if values else None

@@ -1,0 +1,180 @@
+"""The tracker's tick: absorb new batches, revise the traces that changed or fell quiet, and write them."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+
+from prometheus_client import Gauge
+
+from fleetlens_analytics.detectors.assessment import Detector
+from fleetlens_analytics.tracker.deadlines import Deadlines
+from fleetlens_analytics.tracker.known import KnownTraces
+from fleetlens_analytics.tracker.restore import restore
+from fleetlens_analytics.tracker.revision import Reviser, Revision, is_whole
+from fleetlens_analytics.tracker.trace import Trace
+from fleetlens_core.clock import MINUTE, nanoseconds
+from fleetlens_core.feed import (
+    TRACKER,
+    Feed,
+    Manifest,
+    Stream,
+    new_batch_id,
+    progress,
+    publish,
+    publish_stranded,
+)
+from fleetlens_core.learned import Learned
+from fleetlens_core.rows import Row
+from fleetlens_core.rows.note import Note
+from fleetlens_core.rows.run import State
+from fleetlens_core.rows.score import Score
+from fleetlens_core.rows.step import Step
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+
+_OPEN = Gauge("fleetlens_open_traces", "Traces that this replica is waiting on.")
+_MOST_CLOSINGS = 10_000
+_GRACE = MINUTE
+"""After a start or an outage, the time that collectors get to deliver before silence means anything."""
+
+
+class _IndexRow(Row, kw_only=True):
+    trace_id: str
+    first_seen: int
+
+
+class Tracker:
+    name = TRACKER
+    interval = 1.0
+
+    def __init__(self, settings: Settings, store: Store, detectors: Sequence[Detector]) -> None:
+        replica, replicas = settings.analytics.replica, settings.analytics.replicas
+        self._store = store
+        self._share = f"CRC32(trace_id) % {replicas} = {replica}" if replicas > 1 else "1"
+        self._feed = Feed(store, Stream.SPANS, TRACKER, replica, replicas)
+        self._learned = Learned()
+        self._reviser = Reviser(settings, self._learned, detectors)
+        self._settle = nanoseconds(settings.sampling.settle)
+        self._idle_timeout = nanoseconds(settings.sampling.idle_timeout)
+        self._most_cached = settings.analytics.cached_steps
+        self._listening_since = store.clock.now()
+        self._known: KnownTraces | None = None
+        self._deadlines = Deadlines()
+        self._cache: OrderedDict[str, Trace] = OrderedDict()
+        self._sizes: dict[str, int] = {}
+        self._cached = 0
+
+    def tick(self) -> bool:
+        try:
+            return self._advance()
+        except Exception:
+            self._listening_since = self._store.clock.now()
+            raise
+
+    def _advance(self) -> bool:
+        if self._known is None:
+            self._resume()
+        if self._known is None or self._known.full:
+            self._known = KnownTraces(self._store, self._share)
+        manifests = self._feed.poll()
+        due = self._deadlines.due(self._feed.reached, _MOST_CLOSINGS)
+        traces = self._absorb(manifests, due, self._known)
+        if traces:
+            self._learned.refresh(self._store)
+        now = self._feed.reached
+        revisable = [t for t in traces.values() if (t.spans or t.written) and not t.erased]
+        self._write([self._reviser.revise(trace, now, self._is_quiet) for trace in revisable])
+        self._known.add([trace_id for trace_id in traces if trace_id not in self._cache])
+        for trace in traces.values():
+            self._remember(trace)
+        self._feed.commit()
+        _OPEN.set(len(self._deadlines))
+        return self._feed.behind or len(due) == _MOST_CLOSINGS
+
+    def _resume(self) -> None:
+        since = progress(self._store, TRACKER)
+        publish_stranded(self._store, Stream.FINDINGS, "findings", since)
+        publish_stranded(self._store, Stream.RUNS, "summaries", since)
+        for trace_id, last_seen, whole in self._store.rows(
+            "SELECT trace_id, last_seen, has_root AND orphans = 0 FROM summaries FINAL"
+            f" WHERE state = 'open' AND {self._share}",
+            limits={"max_execution_time": 600},
+        ):
+            self._deadlines.set(trace_id, self._deadline(last_seen, whole))
+
+    def _deadline(self, last_seen: int, whole: bool) -> int:
+        if whole:
+            return last_seen + self._settle
+        return max(last_seen + self._idle_timeout, self._listening_since + min(_GRACE, self._idle_timeout))
+
+    def _is_quiet(self, last_seen: int, whole: bool) -> bool:
+        return self._deadline(last_seen, whole) <= self._feed.reached
+
+    def _absorb(self, manifests: list[Manifest], due: list[str], known: KnownTraces) -> dict[str, Trace]:
+        """The traces that are due or that these batches touch, with the batches' rows added."""
+        arrivals = {manifest.batch_id: manifest.published_at for manifest in manifests}
+        steps, scores, notes = self._read(list(arrivals))
+        touched = [row.trace_id for rows in (steps, scores, notes) for row in rows]
+        traces = self._gather([*touched, *due], known)
+        for step in steps:
+            traces[step.trace_id].add_step(step, arrivals[step.batch_id])
+        for score in scores:
+            traces[score.trace_id].add_score(score)
+        for note in notes:
+            traces[note.trace_id].add_note(note)
+        return traces
+
+    def _read(self, batch_ids: list[str]) -> tuple[list[Step], list[Score], list[Note]]:
+        if not batch_ids:
+            return [], [], []
+        where = f"WHERE batch_id IN {{ids:Array(String)}} AND trace_id != '' AND {self._share}"
+        values = {"ids": batch_ids}
+        steps = self._store.select(Step, f"FROM steps {where}", values)
+        steps.sort(key=lambda step: step.batch_id)
+        scores = self._store.select(Score, f"FROM scores {where}", values)
+        return steps, scores, self._store.select(Note, f"FROM notes {where}", values)
+
+    def _gather(self, trace_ids: Iterable[str], known: KnownTraces) -> dict[str, Trace]:
+        wanted = dict.fromkeys(trace_ids)
+        absent = [trace_id for trace_id in wanted if trace_id not in self._cache]
+        restored = restore(self._store, known.among(absent), self._feed.reached)
+        return {i: self._cache.get(i) or restored.get(i) or Trace(i) for i in wanted}
+
+    def _write(self, revisions: list[Revision]) -> None:
+        """Nothing in memory says that a row is written until it is published."""
+        if not revisions:
+            return
+        batch_id = new_batch_id(self._store.clock.now())
+        runs = [revision.run for revision in revisions]
+        findings = [finding for revision in revisions for finding in revision.changed_findings()]
+        for run in runs:
+            run.batch_id = batch_id
+        for finding in findings:
+            finding.batch_id = batch_id
+        new = [revision.trace for revision in revisions if not revision.trace.indexed]
+        self._store.insert("trace_index", [_IndexRow(trace_id=t.id, first_seen=t.first_seen) for t in new])
+        self._store.insert("findings", findings)
+        self._store.insert("summaries", runs)
+        publish(self._store, batch_id, {Stream.RUNS: len(runs), Stream.FINDINGS: len(findings)})
+        for revision in revisions:
+            trace = revision.trace
+            trace.written, trace.findings, trace.indexed = revision.run, revision.findings, True
+
+    def _remember(self, trace: Trace) -> None:
+        """Cache an open trace, at the cost of the quietest ones if need be, and forget a closed one."""
+        self._forget(trace.id)
+        run = trace.written
+        if run is not None and run.state is State.OPEN and not trace.erased:
+            self._deadlines.set(trace.id, self._deadline(run.last_seen, is_whole(run)))
+        else:
+            self._deadlines.discard(trace.id)
+            # Log events that came before any span are in no summary's range of batches yet.
+            if run is not None or not trace.logs or trace.erased:
+                return
+        self._cache[trace.id], self._sizes[trace.id] = trace, trace.size
+        self._cached += trace.size
+        while self._cached > self._most_cached:
+            self._forget(next(iter(self._cache)))
+
+    def _forget(self, trace_id: str) -> None:
+        self._cache.pop(trace_id, None)
+        self._cached -= self._sizes.pop(trace_id, 0)

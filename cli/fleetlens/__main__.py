@@ -1,0 +1,5 @@
+"""`python -m fleetlens`."""
+
+from fleetlens.main import main
+
+main()

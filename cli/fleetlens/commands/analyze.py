@@ -1,0 +1,28 @@
+"""`fleetlens analyze`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleetlens.commands import options
+from fleetlens_core.settings.load import load_settings
+
+
+def analyze(
+    paths: Annotated[
+        list[Path], typer.Argument(help="OTLP files, folders of them, or - for standard input.")
+    ],
+    config: options.Config = None,
+    json: options.Json = False,
+) -> None:
+    """Run the pipeline over trace files and report what it finds."""
+    settings = load_settings(config)
+    from fleetlens import report
+    from fleetlens.replay import replayed
+
+    with replayed(paths, settings) as store:
+        if json:
+            report.print_json(store)
+        else:
+            report.print_text(store, settings)

@@ -1,0 +1,41 @@
+"""The `fleetlens` command."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from fleetlens import terminal
+from fleetlens.commands import alerts
+from fleetlens.commands.analyze import analyze
+from fleetlens.commands.serve import serve
+from fleetlens_core.errors import FleetlensError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve)
+app.command()(analyze)
+app.add_typer(alerts.app, name="alerts")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        terminal.out.print(f"fleetlens {version('fleetlens')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Watch a fleet of AI agents through its OpenTelemetry traces."""
+    terminal.start_logging()
+
+
+def main() -> None:
+    try:
+        app(prog_name="fleetlens")
+    except FleetlensError as error:
+        lines = [terminal.printable(line) for line in f"error: {error}".split("\n")]
+        terminal.err.print("\n".join(lines), style="red", soft_wrap=True)
+        sys.exit(2)

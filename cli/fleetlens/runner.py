@@ -1,0 +1,79 @@
+"""Runs a job on the wall clock, in a thread of its own."""
+
+import logging
+import threading
+import time
+
+from prometheus_client import Counter, Gauge
+
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.jobs import Job
+
+_LOG = logging.getLogger(__name__)
+_FAILURES = Counter("fleetlens_job_failures", "Ticks that raised an error.", ["stage"])
+_SUCCEEDED = Gauge("fleetlens_job_success_timestamp_seconds", "When a tick last went well.", ["stage"])
+_CPU = Counter("fleetlens_job_cpu_seconds", "CPU time in each job's own thread.", ["stage"])
+_LONGEST_PAUSE = 10.0
+_SECONDS_BETWEEN_LOGS = 60.0
+
+
+class Runner:
+    """A job that fails is tried again for ever, more and more slowly."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=job.name, daemon=True)
+        self._failures = 0
+        self._logged_at = 0.0
+
+    def start(self) -> None:
+        _FAILURES.labels(self._job.name)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def join(self, deadline: float) -> bool:
+        """Whether the last tick ended by `deadline`, a `time.monotonic` value."""
+        self._thread.join(max(0.0, deadline - time.monotonic()))
+        return not self._thread.is_alive()
+
+    def drain(self, deadline: float) -> bool:
+        """Once the thread has ended, work off the backlog here. Whether that was done in time."""
+        while time.monotonic() < deadline:
+            more = self._tick()
+            if self._failures:
+                time.sleep(min(1.0, max(0.0, deadline - time.monotonic())))
+            elif not more:
+                return True
+        return False
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            began = time.monotonic()
+            more = self._tick()
+            if self._failures:
+                self._stopping.wait(min(_LONGEST_PAUSE, 0.5 * self._failures))
+            elif not more:
+                self._stopping.wait(self._job.interval - (time.monotonic() - began))
+
+    def _tick(self) -> bool:
+        name, cpu = self._job.name, time.thread_time()
+        try:
+            more = self._job.tick()
+        except Exception as error:
+            self._failures += 1
+            _FAILURES.labels(name).inc()
+            if self._failures == 1 or time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOGS:
+                self._logged_at = time.monotonic()
+                expected = isinstance(error, FleetlensError)
+                _LOG.warning("%s will try again: %s", name, error, exc_info=not expected)
+            return False
+        finally:
+            _CPU.labels(name).inc(time.thread_time() - cpu)
+        if self._failures:
+            _LOG.info("%s has recovered", name)
+        self._failures = 0
+        _SUCCEEDED.labels(name).set_to_current_time()
+        return more

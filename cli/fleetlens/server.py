@@ -1,0 +1,159 @@
+"""The roles of one process, started and stopped in an order that loses nothing."""
+
+import logging
+import sys
+import threading
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import uvicorn
+
+from fleetlens.data_dir import locked
+from fleetlens.reloader import Reloader
+from fleetlens.runner import Runner
+from fleetlens_analytics.jobs import FLEET_JOBS, REPLICA_JOBS
+from fleetlens_analytics.notifiers import jobs as notifiers
+from fleetlens_api.app import create_app
+from fleetlens_collector.forwarding import jobs as forwarding
+from fleetlens_collector.receivers.ports import listen
+from fleetlens_collector.sampler.job import Sampler
+from fleetlens_collector.service import Collector
+from fleetlens_core.access import Access, is_loopback
+from fleetlens_core.clock import WallClock
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.jobs import Job
+from fleetlens_core.migrations import migrate
+from fleetlens_core.settings import Role, Settings
+from fleetlens_core.store import Store
+from fleetlens_core.store.errors import StoreError
+
+_LOG = logging.getLogger(__name__)
+_SWITCH_SECONDS = 0.001  # an acknowledgement waits for the interpreter lock several times
+
+
+class Server:
+    """A context manager. Inside it the ports are bound, and `settings` holds their real numbers."""
+
+    def __init__(self, settings: Settings, config: Path | None = None) -> None:
+        _check(settings)
+        self.settings = settings
+        self.store = Store(settings, WallClock())
+        self._config = config
+        self._collector: Collector | None = None
+        self._runners: list[Runner] = []
+        self._drain: Runner | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        with ExitStack() as stack:
+            self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _start(self, stack: ExitStack) -> None:
+        settings = self.settings
+        collects = Role.COLLECTOR in settings.roles
+        if collects or self.store.embedded:
+            stack.enter_context(locked(settings.data_dir))
+        socket = stack.enter_context(listen(settings.host, settings.port, "the API", "--port"))
+        ports = {"port": socket.getsockname()[1]}
+        if collects:
+            self._collector = collector = Collector(settings, self.store)
+            collector.start()
+            stack.callback(collector.close)
+            ports |= {"otlp_grpc_port": collector.grpc_port, "otlp_http_port": collector.http_port}
+        self.settings = settings = settings.model_copy(update=ports)
+
+        # A process that only collects must start while ClickHouse is down: that is what the spool is for.
+        only_collects = set(settings.roles) == {Role.COLLECTOR}
+        if not only_collects:
+            migrate(self.store, settings)
+        self._runners = [Runner(job) for job in self._analytics_jobs()]
+        if self._collector:
+            job = self._collector.job
+            self._drain = Runner(_OnceMigrated(job, settings, self.store) if only_collects else job)
+            self._runners.append(self._drain)
+        http = uvicorn.Server(
+            uvicorn.Config(
+                create_app(settings, self.store, ready=self._why_not_ready),
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                timeout_graceful_shutdown=3,
+            )
+        )
+        thread = threading.Thread(target=http.run, args=([socket],), name="api", daemon=True)
+        thread.start()
+        for runner in self._runners:
+            runner.start()
+        stack.callback(self._stop, http, thread)
+
+    def _analytics_jobs(self) -> list[Job]:
+        settings = self.settings
+        if Role.ANALYTICS not in settings.roles:
+            return []
+        jobs = [make(settings, self.store) for make in REPLICA_JOBS]
+        if settings.analytics.replica == 0:
+            sampler = Sampler(settings, self.store)
+            jobs += [make(settings, self.store) for make in (*FLEET_JOBS, *notifiers.JOBS, *forwarding.JOBS)]
+            jobs += [sampler, Reloader(self._config, sampler.reconfigure)] if self._config else [sampler]
+        return jobs
+
+    def _why_not_ready(self) -> str | None:
+        if self._collector:
+            return None if self._collector.ready() else "The spool is full, or the receivers have stopped."
+        try:
+            self.store.scalar("SELECT 1", limits={"max_execution_time": 2})
+        except StoreError:
+            return "ClickHouse does not answer."
+        return None
+
+    def _stop(self, http: uvicorn.Server, thread: threading.Thread) -> None:
+        deadline = time.monotonic() + self.settings.spool.drain_timeout.total_seconds()
+        if self._collector:
+            self._collector.stop()
+        for runner in self._runners:
+            runner.stop()
+        if self._drain and not (self._drain.join(deadline) and self._drain.drain(deadline)):
+            _LOG.warning(
+                "The spool is not empty; it will be loaded at the next start with this data directory"
+            )
+        http.should_exit = True
+        thread.join()
+        # Closing the engine under a running statement would hang; every job is safe to cut short.
+        if all(runner.join(deadline) for runner in self._runners):
+            self.store.close()
+
+
+class _OnceMigrated:
+    def __init__(self, job: Job, settings: Settings, store: Store) -> None:
+        self.name, self.interval = job.name, job.interval
+        self._job, self._settings, self._store = job, settings, store
+        self._migrated = False
+
+    def tick(self) -> bool:
+        if not self._migrated:
+            migrate(self._store, self._settings)
+            self._migrated = True
+        return self._job.tick()
+
+
+def _check(settings: Settings) -> None:
+    if settings.clickhouse.url is None and (
+        set(settings.roles) != set(Role) or settings.analytics.replicas > 1
+    ):
+        raise FleetlensError(
+            "Separate roles and replicas need a shared ClickHouse server: set clickhouse.url, or drop --role."
+        )
+    if not (is_loopback(settings.host) or Access(settings).needs_token or settings.access.allow_anonymous):
+        raise FleetlensError(
+            f"Binding {settings.host} without tokens would let anyone on the network read your traces."
+            " Set access.tokens, or pass --allow-anonymous."
+        )

@@ -1,0 +1,1 @@
+"""Which traces are kept, and the sweep that lets the rest expire."""

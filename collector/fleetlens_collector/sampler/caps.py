@@ -1,0 +1,25 @@
+"""The cap that stops an outage from keeping everything."""
+
+from fleetlens_core.clock import MINUTE
+from fleetlens_core.rows.run import Run
+from fleetlens_core.rows.verdict import Reason
+
+_MOST_COUNTERS = 100_000
+
+
+class Caps:
+    def __init__(self) -> None:
+        self._counts: dict[tuple[Reason, str, int], int] = {}
+
+    def chance(self, reason: Reason, run: Run, cap: int) -> float:
+        """Count a trace under a reason, and give its chance of being kept for it.
+
+        The first `cap` of a minute are certain, and the nth after that has (cap / n)², which sums to
+        at most `cap` more. The chance depends only on the traces before, never on this one's
+        randomness, so weights stay unbiased. Minutes are the runs' own: a backlog is not a burst.
+        """
+        key = reason, run.agent, run.ended_at // MINUTE
+        count = self._counts[key] = self._counts.pop(key, 0) + 1
+        if len(self._counts) > _MOST_COUNTERS:
+            self._counts = dict(list(self._counts.items())[_MOST_COUNTERS // 2 :])
+        return min(1.0, (cap / count) ** 2)
