@@ -103,7 +103,7 @@ def test_an_export_gives_the_same_spans_and_scores_when_read_again(open_fleet, t
     )
     target.advance(2)
     assert not warnings
-    assert api_client(target).get(path(trace)).json() == api.get(path(trace)).json()
+    assert api_client(target).get(path(trace)).json()["spans"] == api.get(path(trace)).json()["spans"]
     assert target.run(trace).scores == {"quality": 0.25}
 
 

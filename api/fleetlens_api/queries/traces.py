@@ -77,7 +77,8 @@ def trace_tree(store: Store, settings: Settings, trace_id: str) -> tuple[int, Tr
     """The number of spans and where each hangs. Made from the spans, which outlast their steps."""
     columns = "span_id, parent_span_id, flags, start_time, end_time, resource"
     rows = store.rows(
-        f"SELECT span_id, parent_span_id, start_time, if(bitAnd(flags, {_PARENT_IS_REMOTE}), resource, NULL)"
+        "SELECT span_id, parent_span_id, start_time,"
+        f" if(bitAnd(flags, {_PARENT_IS_REMOTE}) != 0, toString(resource), NULL)"
         f" FROM {both_tables(columns, 'trace_id = {id:String}')} ORDER BY end_time",
         {"id": trace_id},
         settings.queries.limits(),
