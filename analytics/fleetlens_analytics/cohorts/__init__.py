@@ -1,0 +1,1 @@
+"""Cohorts: the continuous scan, comparisons and queries."""

@@ -1,0 +1,112 @@
+"""Simulated fleets, as frames of runs. Every seed has its own levels, shares and session sizes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+from fleetlens_core.clock import HOUR, SECOND
+
+START = 1_767_225_600 * SECOND
+METRIC = "score:success"
+SIZES = {"agent": 4, "model": 3, "region": 3, "task_category": 4, "tenant": 20}
+SCENARIOS = ("rollout", "corner", "simpson")
+
+
+@dataclass
+class Fleet:
+    """Sessions draw their dimensions. A run succeeds by those, by its session and by the time of day."""
+
+    seed: int
+    rate: float = 70_000 / 18 / 3600
+    cycle: float = 0.1
+    """The daily swing of quality, in log odds either way: about 1.5 points."""
+    session_spread: float = 0.5
+    sizes: dict[str, int] = field(default_factory=lambda: dict(SIZES))
+
+    def __post_init__(self):
+        rng = self.rng = np.random.default_rng(self.seed)
+        self.level = rng.uniform(1.1, 1.9)
+        self.session_runs = rng.uniform(2, 5)
+        self.phase = rng.uniform(0, 2 * np.pi)
+        spreads = {"agent": 0.3, "model": 0.2, "task_category": 0.5, "tenant": 0.25}
+        self.effects = {
+            name: rng.normal(0, spreads.get(name, 0.05), size) for name, size in self.sizes.items()
+        }
+        self.effects["task_category"][0] = 1.1  # the easy work
+        self.interaction = rng.normal(0, 0.25, (self.sizes["agent"], self.sizes["task_category"]))
+        self.shares = {name: rng.dirichlet(np.full(size, 6.0)) for name, size in self.sizes.items()}
+        self.shares["tenant"] = 1 / np.arange(1, self.sizes["tenant"] + 1)
+        self.shares["model"][:] = [0.32, *[0.68 / (self.sizes["model"] - 1)] * (self.sizes["model"] - 1)]
+        self.shares["region"][:] = [0.25, *[0.75 / (self.sizes["region"] - 1)] * (self.sizes["region"] - 1)]
+        self.made = 0
+
+    def shift_mix(self):
+        """Send a different mix of tasks, tenants and agents from now on."""
+        for name in ("task_category", "tenant", "agent"):
+            self.shares[name] = self.rng.dirichlet(np.full(self.sizes[name], 1.0)) + 0.01
+
+    def runs(self, first_hour, hours, *, version=None, scenario=None):
+        """`version` gives each session's prompt version from its start, in hours, and a uniform draw.
+
+        Besides the scan's columns there are `healthy`, the chance of success had nothing gone
+        wrong, `chance`, the real one, and `hit`.
+        """
+        rng = self.rng
+        at = first_hour + hours * rng.random(rng.poisson(1.4 * self.rate * hours * 3600 / self.session_runs))
+        at = at[rng.random(len(at)) < (1 + 0.4 * np.sin(2 * np.pi * at / 24)) / 1.4]
+        drawn = {n: rng.choice(len(s), len(at), p=s / s.sum()) for n, s in self.shares.items()}
+        draw = rng.random(len(at))
+        versions = version(at, draw) if version else np.ones(len(at), int)
+        if scenario == "rollout":
+            versions = np.where(draw < 0.4, 2, 1)
+        if scenario == "simpson":
+            versions = np.where(draw < np.where(drawn["task_category"] == 0, 0.9, 0.04), 2, 1)
+        hit = (drawn["model"] == 0) & (drawn["region"] == 0) if scenario == "corner" else versions == 2
+        hit &= scenario is not None
+        odds = self.level + sum(self.effects[name][values] for name, values in drawn.items())
+        odds += self.interaction[drawn["agent"], drawn["task_category"]]
+        odds += self.cycle * np.sin(2 * np.pi * at / 24 + self.phase)
+        session = np.repeat(np.arange(len(at)), rng.geometric(1 / self.session_runs, len(at)))
+        count = len(session)
+        healthy = expit(odds[session] / np.sqrt(1 + np.pi * self.session_spread**2 / 8))
+        loss = {"rollout": 0.11, "corner": 0.17, "simpson": 0.06, None: 0}[scenario] * hit[session]
+        success = (
+            rng.random(count) < expit((odds + rng.normal(0, self.session_spread, len(at)))[session]) - loss
+        )
+        started = START + (at[session] * HOUR + rng.random(count) * 120 * SECOND).astype(np.int64)
+        size = 0.3 * (drawn["task_category"] - drawn["model"])[session] + rng.normal(0, 0.3, len(at))[session]
+        load = 0.1 * np.sin(2 * np.pi * at / 24)[session]
+        seconds = np.exp(2.7 + size + load + rng.normal(0, 0.6, count)) * np.where(success, 1, 0.5)
+        numbers = pl.DataFrame(
+            {name: values[session] for name, values in {**drawn, "prompt_version": versions}.items()}
+        )
+        frame = numbers.select(
+            pl.format("{}-{}", pl.lit(name), name).alias(f"dimension:{name}") for name in numbers.columns
+        ).with_columns(
+            pl.Series(METRIC, success.astype(float)),
+            trace_id=pl.Series(self.made + np.arange(count)).cast(pl.String).str.zfill(32),
+            session_id=pl.Series(self.made + session).cast(pl.String),
+            started_at=started,
+            ended_at=started + (seconds * SECOND).astype(np.int64),
+            latency_seconds=seconds,
+            tokens=np.exp(7 + size + 0.5 * rng.standard_t(4, count)),
+            failure_rate=(rng.random(count) < expit(-2 - odds[session])).astype(float),
+            healthy=healthy,
+            chance=healthy - loss,
+            hit=hit[session],
+        )
+        self.made += count
+        return frame.sort("ended_at")
+
+    def incident(self, scenario, clean_hours, bad_hours):
+        """Clean hours and then the scenario, as one frame in the order in which runs end."""
+        parts = self.runs(0, clean_hours), self.runs(clean_hours, bad_hours, scenario=scenario)
+        return pl.concat(parts).sort("ended_at")
+
+
+def cause(scenario):
+    if scenario == "corner":
+        return {"model": "model-0", "region": "region-0"}
+    return {"prompt_version": "prompt_version-2"}
