@@ -4,14 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 
 from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.threads import Thread, threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.finding import Finding, FindingKind, finding_id
 from fleetlens_core.rows.step import ErrorClass, Step
 from fleetlens_core.settings import Settings
-
-NO_RESPONSE_MODEL = "response_model"
 
 # Whoever asks a router has asked for the model to vary.
 _ROUTER = re.compile(r"(^|[/:_-])(auto|router)($|[/:_-])", re.IGNORECASE)
@@ -21,7 +20,7 @@ _RELEASE_DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8})$")
 def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     served = [call for call in view.calls if call.error is ErrorClass.NONE]
     if served and not any(call.response_model or _checkpoint(call) for call in served):
-        return Assessment(gaps=[NO_RESPONSE_MODEL])
+        return Assessment(gaps=[Gap.NO_RESPONSE_MODEL.value])
     varying = [field for field, read in _READERS.items() if len({read(call) for call in served} - {""}) > 1]
     if not varying:
         return Assessment()

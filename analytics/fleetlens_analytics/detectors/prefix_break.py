@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from math import isclose
 
 import msgspec
 
 from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.prices import cost
 from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, threads
 from fleetlens_analytics.runs.view import RunView
@@ -16,13 +18,13 @@ from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, findin
 from fleetlens_core.rows.step import Step
 from fleetlens_core.settings import Settings
 
-NO_PREFIX = "prompt_prefix"
-
 # OpenAI and Anthropic cache no shorter prefix, and keep one at least this long after its last use.
 _LEAST_CACHED_TOKENS = 1024
 _CACHE_LIFETIME = 5 * MINUTE
 # Caches work in blocks and lag by a turn, so only losing most of one is a collapse.
 _MOST = 0.5
+# A clock or a counter changes the length of a system prompt by less than this.
+_EDITED_SHARE = 0.02
 _MOST_LISTED = 10
 
 
@@ -41,7 +43,8 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     if len(measured) < 2:
         return Assessment()
     if not any(_cached(call) or _messages(call) for call in measured):
-        return Assessment(gaps=[] if any(c.cache_read_tokens is not None for c in measured) else [NO_PREFIX])
+        reported = any(call.cache_read_tokens is not None for call in measured)
+        return Assessment(gaps=[] if reported else [Gap.NO_PROMPT_PREFIX.value])
     by_model: dict[str, list[_Break]] = {}
     for thread in threads(view):
         for found in _breaks(thread):
@@ -90,16 +93,19 @@ def _starts_afresh(before: Step, call: Step) -> bool:
 def _diverges_early(before: Step, call: Step, index: int) -> bool:
     """Whether one growing conversation was edited in its first half."""
     earlier, later = _messages(before), _messages(call)
-    # Another system prompt may be another role reading a shared history; only the cache can tell.
-    same_role = bool(before.content and call.content and before.content.system == call.content.system)
+    # A system prompt of quite another size may be another role reading a shared history.
+    same_role = isclose(_chars(before, "system"), _chars(call, "system"), rel_tol=_EDITED_SHARE)
     rest_kept = any(a == b for a, b in zip(earlier[index + 1 :], later[index + 1 :], strict=False))
     return same_role and rest_kept and len(later) > len(earlier) and index <= len(earlier) * _MOST
 
 
 def _same_tools(before: Step, call: Step) -> bool:
     """Tool definitions come before the messages in the cached prefix."""
-    sizes = [each.content.filled.get("tool_definitions") if each.content else None for each in (before, call)]
-    return sizes[0] == sizes[1]
+    return _chars(before, "tool_definitions") == _chars(call, "tool_definitions")
+
+
+def _chars(call: Step, source: str) -> int:
+    return call.content.filled.get(source, 0) if call.content else 0
 
 
 def _cached(call: Step) -> int:
@@ -107,8 +113,7 @@ def _cached(call: Step) -> int:
 
 
 def _messages(call: Step) -> tuple[int, ...]:
-    """Empty where the SDK's attribute limit may have taken some."""
-    return call.content.messages if call.content and not call.dropped_attributes else ()
+    return call.content.messages if call.content else ()
 
 
 def _wasted_usd(found: _Break, settings: Settings) -> float | None:

@@ -123,7 +123,10 @@ def _among_neighbours(call: Step, neighbours: dict[_Strand, None]) -> _Strand | 
     alike = [strand for strand in free if _same_role(strand.last, call)]
     if len(free) == len(alike) == 1:
         return alike[0]
-    for strand in (*alike, *free):
+    # Under a rewritten system prompt, a conversation still gains a reply and an answer to it. A critic who
+    # is shown the task and a draft gains one message.
+    rewritten = [strand for strand in free if len(history(call)) > len(history(strand.last)) + 1]
+    for strand in (*alike, *rewritten):
         if _extends(strand.last, call):
             return strand
     alike = [strand for strand in alike if _same_task(strand.last, call)] or alike
@@ -190,7 +193,9 @@ def _returns_from_aside(strand: _Strand, call: Step) -> bool:
     if len(strand.calls) < 2 or strand.last is not strand.calls[-1] or not is_measured(call):
         return False
     before, aside = strand.calls[-2:]
-    if aside.compacted or aside.finish_reason == "tool_calls" or _extends(aside, call):
+    if aside.compacted or aside.finish_reason == "tool_calls":
+        return False
+    if _extends(before, aside) or _extends(aside, call):
         return False
     level, size = before.input_tokens or 0, call.input_tokens or 0
     dip = level - (aside.input_tokens or 0)

@@ -7,7 +7,7 @@ from fleetlens_analytics.detectors.context import findings
 from fleetlens_analytics.detectors.context.course import Course, follow
 from fleetlens_analytics.detectors.context.exhaustion import (
     Exhaustion,
-    errors_outside_calls,
+    context_errors,
     exhaustion_of,
     is_unexplained_refusal,
 )
@@ -15,14 +15,12 @@ from fleetlens_analytics.detectors.context.habits import HABITS, Habit
 from fleetlens_analytics.detectors.context.sessions import carried_prompts
 from fleetlens_analytics.detectors.context.verdict import verdict
 from fleetlens_analytics.detectors.context.windows import model_of
+from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.threads import threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.finding import Finding
 from fleetlens_core.settings import Settings
-
-UNKNOWN_WINDOW = "context_window"
-UNEXPLAINED_REFUSAL = "error_message"
 
 
 def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
@@ -32,10 +30,9 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     carried = carried_prompts(found, view.notes)
     habit = (learned.get(HABITS, view.run.agent, Habit) or Habit()).before(view.run.started_at)
     courses = [follow(thread, carried.get(thread, []), habit, settings, learned) for thread in found]
-    outside = errors_outside_calls(view)
+    errors = context_errors(view)
     exhaustions = [
-        exhaustion_of(course, outside, is_last=course.thread.calls[-1] is view.calls[-1])
-        for course in courses
+        exhaustion_of(course, errors, is_last=course.thread.calls[-1] is view.calls[-1]) for course in courses
     ]
     live = verdict(courses, exhaustions)
     measures: dict[str, float] = {}
@@ -70,7 +67,7 @@ def _findings(trace_id: str, courses: list[Course], exhaustions: list[Exhaustion
 def _gaps(courses: list[Course], exhaustions: list[Exhaustion | None]) -> list[str]:
     gaps = []
     if any(course.last and course.windows[model_of(course.last)] is None for course in courses):
-        gaps.append(UNKNOWN_WINDOW)
+        gaps.append(Gap.UNKNOWN_WINDOW.value)
     if not any(exhaustions) and any(is_unexplained_refusal(c) for each in courses for c in each.thread.calls):
-        gaps.append(UNEXPLAINED_REFUSAL)
+        gaps.append(Gap.NO_ERROR_MESSAGE.value)
     return gaps

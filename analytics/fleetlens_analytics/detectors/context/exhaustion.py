@@ -34,14 +34,10 @@ class Exhaustion:
     """A later call of the thread went through."""
 
 
-def errors_outside_calls(view: RunView) -> list[Step]:
-    """Other spans that carry a context-length error, earliest first."""
-    found = [
-        step
-        for step in view.steps.values()
-        if step.error is ErrorClass.CONTEXT_LENGTH and step.kind is not StepKind.LLM
-    ]
-    return sorted(found, key=lambda step: step.ended_at)
+def context_errors(view: RunView) -> dict[str, Step]:
+    """The spans that were sent with a context-length error, by id, in order of end."""
+    found = [step for step in view.steps.values() if step.error is ErrorClass.CONTEXT_LENGTH]
+    return {step.span_id: step for step in sorted(found, key=lambda step: step.ended_at)}
 
 
 def is_unexplained_refusal(call: Step) -> bool:
@@ -54,37 +50,38 @@ def is_unexplained_refusal(call: Step) -> bool:
     return refused and len(call.error_message.split()) <= 3
 
 
-def exhaustion_of(course: Course, outside: list[Step], *, is_last: bool) -> Exhaustion | None:
-    """The first. `outside` is `errors_outside_calls`; `is_last` says this thread has the run's last call."""
+def exhaustion_of(course: Course, errors: dict[str, Step], *, is_last: bool) -> Exhaustion | None:
+    """The first. `errors` is `context_errors`; `is_last` says this thread has the run's last call."""
     calls = course.thread.calls
     for call in calls:
-        if found := _of_call(call, course, outside):
+        if found := _of_call(call, course, errors):
             sign, at, message = found
             last = course.last
             recovered = last is not None and last.started_at > call.started_at and not _stopped(last, course)
             return Exhaustion(sign, call, at, stated_limit(message), recovered and is_measured(calls[-1]))
     # Some clients count tokens themselves and raise without making the call. A tool's error is not
     # taken for that, since it may be about an embedding model.
-    for step in outside if is_last else ():
+    for step in errors.values() if is_last else ():
         if (step.kind is StepKind.AGENT or not step.parent_span_id) and step.ended_at >= calls[-1].ended_at:
             return Exhaustion(Sign.ERROR, calls[-1], step.ended_at)
     return None
 
 
-def _of_call(call: Step, course: Course, outside: list[Step]) -> tuple[Sign, int, str] | None:
-    if call.error is ErrorClass.CONTEXT_LENGTH:
+def _of_call(call: Step, course: Course, errors: dict[str, Step]) -> tuple[Sign, int, str] | None:
+    if call.span_id in errors:
         return Sign.ERROR, call.ended_at, call.error_message
     if _stopped(call, course):
         return Sign.LENGTH_STOP, call.ended_at, ""
-    if not is_unexplained_refusal(call):
+    if call.error is not ErrorClass.CONTEXT_LENGTH and not is_unexplained_refusal(call):
         return None
     expected = course.refusals.get(call.span_id)
     foreseen = expected is not None and expected.next_tokens >= expected.limit * _FULL
-    above = next(
-        (s for s in outside if s.started_at <= call.started_at and s.ended_at >= call.ended_at), None
-    )
-    if above:
-        return Sign.ERROR, call.ended_at if foreseen else above.ended_at, above.error_message
+    # The reason may be on a span around the call, and is then known only once that has ended.
+    for above in errors.values():
+        if above.started_at <= call.started_at and above.ended_at >= call.ended_at:
+            return Sign.ERROR, call.ended_at if foreseen else above.ended_at, above.error_message
+    if call.error is ErrorClass.CONTEXT_LENGTH:
+        return Sign.ERROR, call.ended_at, call.error_message
     return (Sign.INFERRED, call.ended_at, "") if foreseen else None
 
 

@@ -14,7 +14,8 @@ def filled_by(thread: Thread, call: Step, unsent_tokens: int, until: int) -> lis
     """Estimated tokens by source, largest first, in `call`'s prompt and in the results that followed it."""
     size = call.input_tokens or 0
     shown = call.content.filled if call.content and not call.dropped_attributes else {}
-    tokens = _shared_out(size, shown) if any(shown.values()) else _from_growth(thread, call)
+    # Fewer characters than tokens means that the messages were cut, or that most of the prompt is not text.
+    tokens = _shared_out(size, shown) if sum(shown.values()) >= size else _from_growth(thread, call)
     if unsent_tokens:
         tools = [tool for tool in thread.tools.get(call.span_id, ()) if tool.ended_at <= until]
         tokens.update(_shared_out(unsent_tokens, _result_sizes(tools)))

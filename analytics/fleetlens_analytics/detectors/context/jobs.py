@@ -104,7 +104,10 @@ class ContextLearner:
             if verdict.ending and run.state is not State.OPEN:
                 # A trace that only continues a session may have compacted from a share it never had itself.
                 share = max(run.measures.get("context_share", 0.0), verdict.compacted_from or 0.0)
-                new[run.agent].append(Precedent(_checksum(run.trace_id), run.ended_at, share, verdict.ending))
+                precedent = Precedent(_checksum(run.trace_id), run.ended_at, share, verdict.ending)
+                # An open run goes by its service until its agent is known, and that is when it would page.
+                for name in {run.agent, run.service}:
+                    new[name].append(precedent)
         if not new:
             return
         habits = self._recall(HABITS, Habit)

@@ -10,8 +10,8 @@ from fleetlens_analytics.runs.threads import was_cut
 _CHARS_PER_TOKEN = 3.5
 # Each step weighs this much of the next, so the pace is that of the last ten calls or so.
 _MEMORY = 0.9
-# A lone step of over a quarter of the limit is one big document and no pace. It counts as a brisk step.
-_LEAP = 0.25
+# A lone step of over a fifth of the limit is one big document and no pace. It counts as a brisk step.
+_LEAP = 0.2
 _BRISK = 0.05
 _RESIDUALS = 5
 
