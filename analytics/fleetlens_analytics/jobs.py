@@ -13,6 +13,7 @@ from fleetlens_analytics.detectors import (
 )
 from fleetlens_analytics.detectors.assessment import Detector
 from fleetlens_analytics.detectors.context import jobs as context_jobs
+from fleetlens_analytics.erasure import jobs as erasure
 from fleetlens_analytics.incidents import jobs as incidents
 from fleetlens_analytics.norms import NormLearner
 from fleetlens_analytics.runs import jobs as runs
@@ -39,5 +40,6 @@ FLEET_JOBS: list[JobFactory] = [
     *context_jobs.JOBS,
     *cohorts.JOBS,
     *incidents.JOBS,
+    *erasure.JOBS,
 ]
 """These see every trace, and run in one place."""

@@ -9,11 +9,13 @@ import typer
 from fleetlens import terminal
 from fleetlens.commands import alerts
 from fleetlens.commands.analyze import analyze
+from fleetlens.commands.demo import demo
 from fleetlens.commands.serve import serve
 from fleetlens_core.errors import FleetlensError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve)
+app.command()(demo)
 app.command()(analyze)
 app.add_typer(alerts.app, name="alerts")
 

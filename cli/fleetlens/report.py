@@ -11,16 +11,17 @@ from rich.table import Table
 from rich.text import Text
 
 from fleetlens.terminal import out, printable
+from fleetlens_analytics.runs.coverage import AgentCoverage, BlindSpot, coverage
 from fleetlens_api.models import finding_model, run_model
 from fleetlens_core import lookup
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.rows.finding import Finding, FindingStatus
 from fleetlens_core.rows.run import Run
-from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
 
 _FINDINGS_PER_KIND = 5
 _MOST_AGENTS = 30
+_AGENTS_NAMED = 3
 
 
 def print_json(store: Store) -> None:
@@ -49,7 +50,7 @@ def _findings(store: Store) -> list[Finding]:
     return store.select(Finding, "FROM findings FINAL WHERE status != 'withdrawn' ORDER BY detected_at, id")
 
 
-def print_text(store: Store, settings: Settings) -> None:
+def print_text(store: Store) -> None:
     [(runs, others, spans)] = store.rows(
         "SELECT countIf(is_run), countIf(NOT is_run), sum(spans) FROM summaries FINAL"
     )
@@ -58,6 +59,7 @@ def print_text(store: Store, settings: Settings) -> None:
     if runs:
         out.print(_agents(store))
         _print_findings(_findings(store))
+        _print_coverage(coverage(store))
 
 
 def _count(number: int, noun: str) -> str:
@@ -90,10 +92,33 @@ def _print_findings(findings: list[Finding]) -> None:
     for kind, of_kind in by_kind.items():
         out.print(f"{kind}: {len(of_kind):,}", style="bold red")
         for finding in of_kind[:_FINDINGS_PER_KIND]:
-            out.print(Padding(Text(printable(finding.summary)), (0, 0, 0, 2), expand=False))
+            _print_indented(finding.summary, 2)
             when = f"{to_datetime(finding.detected_at):%Y-%m-%d %H:%M:%S} UTC"
             where = f", trace {finding.trace_id}" if finding.trace_id else ""
             resolved = ", since resolved" if finding.status is FindingStatus.RESOLVED else ""
             out.print(f"    {when}{where}{resolved}", style="dim", soft_wrap=True)
         if len(of_kind) > _FINDINGS_PER_KIND:
             out.print(f"  and {len(of_kind) - _FINDINGS_PER_KIND:,} more; --json lists them all", style="dim")
+
+
+def _print_coverage(agents: list[AgentCoverage]) -> None:
+    """Each blind spot once, with the agents that have it."""
+    spots: dict[tuple[str, str], list[tuple[AgentCoverage, BlindSpot]]] = defaultdict(list)
+    for agent in agents:
+        for spot in agent.blind_spots:
+            spots[spot.problem, spot.fix].append((agent, spot))
+    if spots:
+        out.print("\nWhat could not be seen", style="bold")
+    for (problem, fix), affected in spots.items():
+        named = [
+            f"{agent.agent} ({spot.runs:,} of {agent.runs:,})" for agent, spot in affected[:_AGENTS_NAMED]
+        ]
+        more = f" and {len(affected) - _AGENTS_NAMED} more" if len(affected) > _AGENTS_NAMED else ""
+        _print_indented(problem, 2, "yellow")
+        _print_indented(f"Runs: {', '.join(named)}{more}", 4)
+        _print_indented(f"Blind: {', '.join(affected[0][1].blinds)}", 4)
+        _print_indented(f"Fix: {fix}", 4)
+
+
+def _print_indented(text: str, indent: int, style: str = "") -> None:
+    out.print(Padding(Text(printable(text), style), (0, 0, 0, indent), expand=False))

@@ -25,4 +25,4 @@ def analyze(
         if json:
             report.print_json(store)
         else:
-            report.print_text(store, settings)
+            report.print_text(store)

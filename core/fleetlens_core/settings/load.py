@@ -16,6 +16,18 @@ _PREFIX = "FLEETLENS_"
 _OTHER_PREFIXES = ("FLEETLENS_TEST_", "FLEETLENS_TOKEN")
 
 
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where YAML would silently drop the first value."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{name!r} is given twice", problem_mark=key.start_mark)
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
 def load_settings(
     config: Path | None = None,
     flags: Mapping[str, Any] | None = None,
@@ -39,7 +51,7 @@ def load_settings(
 
 def _read_file(config: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(config.read_bytes())
+        values = yaml.load(config.read_bytes(), _Loader)
     except OSError as error:
         raise FleetlensError(f"Cannot read the settings file {config}: {error.strerror}.") from error
     except yaml.YAMLError as error:
