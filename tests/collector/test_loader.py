@@ -85,7 +85,8 @@ def test_a_growing_history_takes_little_more_room_than_its_last_copy(open_store)
         trace.llm(attributes={"gen_ai.input.messages": json.dumps(history)})
     load(settings, store, trace.request())
     on_disk = store.scalar(
-        "SELECT sum(bytes_on_disk) FROM system.parts WHERE database = currentDatabase() AND table = 'hot_spans'"
+        "SELECT sum(bytes_on_disk) FROM system.parts"
+        " WHERE database = currentDatabase() AND table = 'hot_spans'"
     )
     assert on_disk < trace.request().ByteSize() / 15
 

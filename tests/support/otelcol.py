@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -60,7 +61,7 @@ class Otelcol:
         return self
 
     def __exit__(self, *_):
-        self.stop(kill=True)
+        self.stop(signal.SIGKILL)
 
     def start(self):
         with self.log.open("w") as log:
@@ -70,13 +71,10 @@ class Otelcol:
         deadline = time.monotonic() + 60
         while "Everything is ready" not in self.log.read_text():
             if self._process.poll() is not None or time.monotonic() > deadline:
-                self.stop(kill=True)
+                self.stop(signal.SIGKILL)
                 raise RuntimeError(f"The Collector did not start:\n{self.log.read_text()}")
             time.sleep(0.05)
 
-    def stop(self, *, kill=False):
-        if kill:
-            self._process.kill()
-        else:
-            self._process.terminate()
+    def stop(self, sig=signal.SIGTERM):
+        self._process.send_signal(sig)
         self._process.wait(60)

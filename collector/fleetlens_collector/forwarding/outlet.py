@@ -46,6 +46,7 @@ class Outlet:
         self._feed = Feed(store, Stream.VERDICTS, f"forwarder:{destination.name}")
         self._transport: Transport | None = None
         self._round: Iterator[bool] | None = None
+        self._started = False
         self._failures = 0
         self._retry_at = 0
         self._rejected = _REJECTED.labels(destination.name)
@@ -80,6 +81,9 @@ class Outlet:
         self._feed.commit()
 
     def _kept(self) -> list[Verdict]:
+        if not self._started:
+            self._feed.start_now_if_new()
+            self._started = True
         if not (batch_ids := [manifest.batch_id for manifest in self._feed.poll(_MOST_VERDICTS)]):
             return []
         return self._store.select(

@@ -48,7 +48,7 @@ _EVENT_NAME = r"^[A-Za-z0-9_.:/-]{0,100}$"
 _REFUSAL_WORD = (
     "(?:maximum|max|context|length|window|limit|input|prompt|messages?|requested|resulted|tokens?|count"
     "|exceeds?|exceeded|allowed|number|configured|too|long|is|in|of|the|your|you|model|size|only|with|and"
-    "|max_tokens|however|this|has|most|at|be|must|than|supports?|up|to|[0-9][0-9,]*)"
+    "|max_(?:new_)?tokens|however|this|has|most|at|be|must|than|supports?|up|to|[0-9][0-9,]*)"
 )
 _REFUSAL = re.compile(
     rf"\b(?![0-9]){_REFUSAL_WORD}(?:[ :()<>=+,.`]+{_REFUSAL_WORD}){{2,}}\b\)?", re.IGNORECASE

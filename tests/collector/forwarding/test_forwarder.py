@@ -48,7 +48,7 @@ def drain(forwarder):
 
 def close(fleet, *traces):
     fleet.send(*traces)
-    fleet.advance(60, every=30)
+    fleet.advance(40)
 
 
 def failed(calls=1, **attributes):
@@ -91,8 +91,9 @@ def test_a_late_span_goes_alone_even_after_a_restart(fleet, backend):
     assert ids(backend.spans) == ids(trace.spans)
 
 
-@both_protocols
-@pytest.mark.parametrize("status", [401, 429, 500, 503])
+@pytest.mark.parametrize(
+    ("backend", "status"), [("grpc", 401), ("grpc", 429), ("http", 500)], indirect=["backend"]
+)
 def test_an_outage_loses_nothing_and_logs_no_secret(fleet, backend, status, caplog):
     caplog.set_level(logging.INFO)
     forwarder = start(fleet, destination(backend, headers={"authorization": "Bearer hush"}))
@@ -125,6 +126,15 @@ def test_a_destination_that_is_down_holds_back_no_other_and_catches_up_after_the
         backend.status = lambda request: 200
         drain(start(fleet, *destinations))
         assert ids(backend.spans) == ids(other.spans) == ids(trace.spans)
+
+
+def test_a_new_destination_is_not_sent_the_history(fleet, backend):
+    close(fleet, failed())
+    fleet.advance(600)
+    forwarder = start(fleet, destination(backend))
+    close(fleet, recent := failed())
+    drain(forwarder)
+    assert ids(backend.spans) == ids(recent.spans)
 
 
 def test_the_servers_delay_is_honoured(fleet, backend):

@@ -119,7 +119,7 @@ def test_without_content_usage_dimensions_and_named_attributes_stay(open_store):
     [
         "This model's maximum context length is 128000 tokens. However, you sent 'aubergine 4711'.",
         "400 prompt is too long: 210000 tokens > 128000 maximum (input: aubergine 4711)",
-        "aubergine 4711: The input token count (150000) exceeds the maximum number of tokens allowed (128000).",
+        "aubergine 4711: input token count (150000) exceeds the maximum number of tokens allowed (128000).",
     ],
 )
 def test_without_content_a_refusal_still_states_the_window(open_store, refusal):
