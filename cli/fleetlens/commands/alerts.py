@@ -1,5 +1,42 @@
 """`fleetlens alerts`: check the destinations."""
 
+from typing import Annotated
+
 import typer
 
+from fleetlens.commands.options import Config
+from fleetlens_core.clock import WallClock
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.settings.load import load_settings
+
 app = typer.Typer(help="Check the alert destinations.", no_args_is_help=True)
+
+_Names = Annotated[
+    list[str] | None,
+    typer.Option("--destination", help="Only this one. May be repeated.", show_default="all"),
+]
+
+
+@app.command("test")
+def send_samples(config: Config = None, destination: _Names = None) -> None:
+    """Send a sample to each destination, whatever its routing. Exits with 2 if any fails."""
+    # Imported here so that the other commands do not wait for it.
+    from fleetlens_analytics.notifiers.destinations import open_destination
+    from fleetlens_analytics.notifiers.sample import send_sample
+    from fleetlens_analytics.notifiers.wording import base_url
+
+    settings = load_settings(config)
+    known = settings.alerts.named_destinations()
+    if not known:
+        raise FleetlensError("There are no alerts.destinations. Pass --config, and see docs/alerts.md.")
+    if unknown := [name for name in destination or () if name not in known]:
+        raise FleetlensError(f"No destination is named {unknown[0]!r}. There are: {', '.join(known)}.")
+    chosen = {name: open_destination(name, known[name]) for name in destination or known}
+    failed = []
+    for name, each in chosen.items():
+        reply = send_sample(each, base_url(settings), WallClock())
+        typer.echo(f"{name}: {reply.error or f'delivered (HTTP {reply.status_code})'}")
+        if reply.error:
+            failed.append(name)
+    if failed:
+        raise FleetlensError(f"The sample did not reach {', '.join(failed)}.")

@@ -64,6 +64,7 @@ CHANGES: list[Change] = [
             session UInt64,
             agent LowCardinality(String),
             environment LowCardinality(String),
+            subject String,
             summary String,
             status LowCardinality(String),
             sure Bool,

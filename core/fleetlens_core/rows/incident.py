@@ -119,6 +119,11 @@ class Incident(Row, kw_only=True):
     ended_at: int | None = None
     version: int = 0
 
+    @property
+    def provisional(self) -> bool:
+        """Whether the service stands in for an agent that no run has named yet."""
+        return bool(self.service) and self.agent == self.service
+
 
 class Member(Row, kw_only=True):
     """A finding's part in an incident. Every figure of an incident is computed from these."""
@@ -132,6 +137,7 @@ class Member(Row, kw_only=True):
     agent: str = ""
     """Empty until it is known."""
     environment: str = ""
+    subject: str = ""
     summary: str = ""
     status: FindingStatus = FindingStatus.ACTIVE
     sure: bool = True

@@ -114,7 +114,9 @@ class AlertSettings(Section):
     """Money wasted by an incident's current runs that is worth waking someone for."""
     background_share: Share = 0.05
     """A lasting rate of bad runs up to this is background: shown, but not sent. 0 turns that off."""
-    steady_for: Annotated[Duration, Field(ge=timedelta(minutes=30), le=timedelta(days=7))] = timedelta(hours=6)
+    steady_for: Annotated[Duration, Field(ge=timedelta(minutes=30), le=timedelta(days=7))] = timedelta(
+        hours=6
+    )
     """How long runs or scores must have flowed before their stopping is an incident: longer than a batch."""
 
     @model_validator(mode="after")

@@ -1,0 +1,88 @@
+"""What incidents are made from: findings, and stops in traffic, in one shape."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import msgspec
+import xxhash
+
+from fleetlens_core.clock import HOUR, plausible
+from fleetlens_core.rows.finding import Confidence, Finding
+from fleetlens_core.rows.incident import IncidentKind, Member
+
+MOST_EXAMPLES = 5
+
+# Longer than a run waits for its root, so older evidence is a backfill or a replay.
+_LATE = HOUR
+# With these a message stays inside every destination's limits.
+_LONGEST_NAME = 200
+_LONGEST_SUMMARY = 1000
+
+
+def stable_id(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
+
+
+@dataclass(kw_only=True)
+class Claim:
+    kind: IncidentKind
+    member: Member
+    agent: str
+    service: str = ""
+    subject: str = ""
+    cohort: dict[str, str] = field(default_factory=dict)
+    metric: str = ""
+    standing: bool = False
+
+    @property
+    def cause(self) -> str:
+        return stable_id(self.kind, self.subject, self.cohort, self.metric)
+
+    @property
+    def provisional(self) -> bool:
+        return bool(self.service) and self.agent == self.service
+
+
+def from_finding(finding: Finding, now: int) -> Claim:
+    standing = bool(finding.cohort or finding.metric) and not finding.trace_id
+    dimensions = {
+        name: value[:_LONGEST_NAME] for name, value in (finding.dimensions | finding.cohort).items()
+    }
+    agent = dimensions.get("agent", "")
+    # A cohort's runs have all closed, so its agent is never a stand-in.
+    service = "" if standing else dimensions.get("service", "")
+    detected_at = min(finding.detected_at, now) if plausible(finding.detected_at, now) else now
+    onset = finding.onset if finding.onset and plausible(finding.onset, now) else detected_at
+    member = Member(
+        incident_id="",
+        finding_id=finding.id,
+        trace_id=finding.trace_id,
+        span_id=finding.span_id,
+        session=xxhash.xxh3_64_intdigest((finding.session_id or finding.trace_id or finding.id).encode()),
+        agent="" if agent == service else agent,
+        environment=dimensions.get("environment", ""),
+        summary=finding.summary[:_LONGEST_SUMMARY],
+        status=finding.status,
+        sure=finding.confidence is Confidence.HIGH,
+        informational=finding.informational,
+        late=not standing and now - detected_at > _LATE,
+        wasted_usd=finding.wasted_usd,
+        effect=finding.effect,
+        session_share=finding.session_share,
+        examples=finding.examples[:MOST_EXAMPLES],
+        onset=min(onset, detected_at),
+        detected_at=detected_at,
+        joined_at=now,
+        seen_at=now,
+        version=finding.version,
+    )
+    return Claim(
+        kind=IncidentKind(finding.kind),
+        member=member,
+        agent=agent,
+        service=service,
+        subject="" if finding.subject in finding.cohort.values() else finding.subject[:_LONGEST_NAME],
+        cohort={name: dimensions[name] for name in finding.cohort},
+        metric=finding.metric[:_LONGEST_NAME],
+        standing=standing,
+    )

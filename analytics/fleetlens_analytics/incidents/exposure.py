@@ -1,0 +1,56 @@
+"""The runs that an incident could have touched: how many there were, and whether any has been healthy."""
+
+from typing import Any
+
+from fleetlens_analytics.incidents.members import RECENT
+from fleetlens_core.clock import HOUR
+from fleetlens_core.feed import batch_floor
+from fleetlens_core.rows.incident import Incident
+from fleetlens_core.store import Store
+
+# `batch_id` bounds the read to recent revisions. FINAL would read the runs' whole partitions.
+_CURRENT = """
+    SELECT trace_id, session_id, agent, service, dimensions['environment'] AS environment, state, first_seen,
+        started_at, ended_at, finding_kinds
+    FROM summaries WHERE is_run AND batch_id >= {floor:String}
+        AND ({any_agent:Bool} OR service = {service:String} OR agent IN {agents:Array(String)})
+    ORDER BY version DESC LIMIT 1 BY trace_id
+"""
+_OWN = """
+    ({any_agent:Bool} OR {provisional:Bool} OR agent IN {agents:Array(String)}
+        OR (agent = service AND state = 'open'))
+    AND (environment = {environment:String} OR {any_environment:Bool})
+"""
+
+
+def _values(incident: Incident, since: int) -> dict[str, Any]:
+    return {
+        "floor": batch_floor(since),
+        "service": incident.service,
+        "agents": incident.agents,
+        "environment": incident.environment,
+        "provisional": incident.provisional,
+        "any_agent": not incident.agent,
+        "any_environment": not incident.environment and (incident.provisional or not incident.agent),
+    }
+
+
+def exposed(store: Store, incident: Incident, last_at: int, now: int) -> tuple[int, int]:
+    """The runs, and the sessions, that were under way in the stretch that ends at `last_at`."""
+    ((runs, sessions),) = store.rows(
+        f"SELECT count(), uniqExact(if(session_id = '', trace_id, session_id)) FROM ({_CURRENT})"
+        f" WHERE {_OWN} AND ended_at > {{start:Int64}}",
+        {**_values(incident, max(last_at, now - HOUR) - RECENT), "start": last_at - RECENT},
+    )
+    return runs, sessions
+
+
+def healthy_run_since(store: Store, incident: Incident, since: int) -> bool:
+    """Whether a run that began to arrive after the incident's last evidence has closed without it."""
+    return bool(
+        store.scalar(
+            f"SELECT count() FROM ({_CURRENT}) WHERE {_OWN} AND state != 'open'"
+            " AND first_seen > {after:Int64} AND NOT has(finding_kinds, {kind:String})",
+            {**_values(incident, since), "after": incident.last_seen, "kind": incident.kind.value},
+        )
+    )

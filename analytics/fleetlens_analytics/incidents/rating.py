@@ -1,0 +1,75 @@
+"""Brings an incident's figures, wording and severity up to date with its findings."""
+
+from fleetlens_analytics.incidents.background import Backgrounds, is_usual
+from fleetlens_analytics.incidents.claims import MOST_EXAMPLES
+from fleetlens_analytics.incidents.exposure import exposed
+from fleetlens_analytics.incidents.kinds import title
+from fleetlens_analytics.incidents.members import Tally
+from fleetlens_analytics.incidents.severity import grade
+from fleetlens_analytics.incidents.traffic import Traffic
+from fleetlens_core.rows.incident import Impact, Incident, Severity
+from fleetlens_core.settings.alerts import AlertSettings
+from fleetlens_core.store import Store
+
+_MOST_CANDIDATES = 20
+
+
+class Rater:
+    def __init__(self, settings: AlertSettings, store: Store, traffic: Traffic) -> None:
+        self._settings = settings
+        self._store = store
+        self._traffic = traffic
+        self._backgrounds = Backgrounds(store, settings.background_share)
+
+    def rate(self, incident: Incident, tally: Tally, now: int) -> None:
+        """An incident that has ended keeps its severity; only its counts follow late evidence."""
+        self._describe(incident, tally)
+        if incident.ended_at is not None:
+            return
+        incident.last_seen = tally.last_seen
+        if not tally.findings:
+            return
+        if incident.severity is Severity.INFO and incident.background:
+            incident.started_at = tally.recent_onset  # a surge dates from its own start
+        elif not incident.reasons or not incident.previous_id:
+            incident.started_at = min(incident.started_at, tally.onset)
+        if not incident.standing:
+            self._measure(incident, tally, now)
+        severity, reasons = grade(incident, tally, self._settings)
+        if severity.rank >= incident.severity.rank:
+            incident.severity, incident.reasons = severity, reasons
+
+    def _describe(self, incident: Incident, tally: Tally) -> None:
+        if incident.provisional:
+            incident.environment = incident.environment or tally.environment
+            incident.agent = tally.agents[0] if tally.agents else incident.agent
+        incident.agents = tally.agents or ([incident.agent] if incident.agent else [])
+        if incident.provisional:
+            incident.agents = sorted(self._traffic.agents_of(incident.service))[:_MOST_CANDIDATES] or [
+                incident.agent
+            ]
+        incident.title, incident.summary = title(incident), tally.summary
+        incident.active, incident.sure, incident.late = bool(tally.active), bool(tally.sure), bool(tally.late)
+        incident.examples = [each for each in dict.fromkeys(tally.examples) if each][:MOST_EXAMPLES]
+        incident.example_span_id = tally.span_id
+        before = incident.impact
+        incident.impact = Impact(
+            findings=tally.findings,
+            sessions=None if incident.standing else tally.sessions,
+            wasted_usd=tally.wasted_usd,
+            recent_sessions=before.recent_sessions,
+            session_share=before.session_share if tally.session_share is None else tally.session_share,
+            effect=before.effect if tally.effect is None else tally.effect,
+        )
+
+    def _measure(self, incident: Incident, tally: Tally, now: int) -> None:
+        runs, sessions = exposed(self._store, incident, tally.last_at, now)
+        incident.impact.recent_sessions = tally.recent_sessions
+        incident.impact.session_share = min(1.0, tally.recent_sessions / sessions) if sessions else None
+        usual = self._backgrounds.usual_share(incident, now)
+        costly = (tally.recent_usd or 0) >= self._settings.critical_usd
+        incident.background = (
+            usual is not None
+            and not costly
+            and is_usual(tally.recent_runs, usual * runs, was_usual=incident.severity is Severity.INFO)
+        )

@@ -1,0 +1,146 @@
+"""Steady runs or scores that stop arriving."""
+
+from collections import defaultdict
+
+import msgspec
+
+from fleetlens_analytics.incidents.claims import Claim, stable_id
+from fleetlens_analytics.incidents.steadiness import SHORTEST_STOP, telling_stop
+from fleetlens_analytics.incidents.traffic import SLOT, Series, Traffic
+from fleetlens_core.clock import DAY, nanoseconds, to_datetime
+from fleetlens_core.rows.finding import FindingStatus
+from fleetlens_core.rows.incident import Incident, IncidentKind, Member
+from fleetlens_core.settings.alerts import AlertSettings
+from fleetlens_core.store import Store
+
+_TOGETHER = 2  # slots between the last runs of agents that stopped for one reason
+_MOST_STOPS = 2000
+_MOST_HISTORIES = 50  # read in one look
+
+
+def _series(member: Member) -> Series:
+    return Series(member.environment, member.agent, member.subject)
+
+
+def _claim(member: Member, *, alone: bool = True) -> Claim:
+    kind = IncidentKind.NO_SCORES if member.subject else IncidentKind.NO_TRAFFIC
+    return Claim(kind=kind, member=member, agent=member.agent if alone else "", standing=True)
+
+
+class Stops:
+    """`look`, file the claims, then `commit`.
+
+    Only time that this process has watched counts. Its own downtime is not the fleet's silence,
+    and neither is the jump of the clock at the end of a replay.
+    """
+
+    def __init__(self, settings: AlertSettings, store: Store, traffic: Traffic) -> None:
+        self._steady_for = nanoseconds(settings.steady_for) // SLOT
+        self._store = store
+        self._traffic = traffic
+        self._needed: dict[Series, tuple[int, int | None]] = {}
+        self._stopped: dict[Series, Member] | None = None
+        self._watched_since = self._looked_at = 0
+
+    def look(self, now: int) -> list[Claim]:
+        if now - self._looked_at > SLOT or self._traffic.behind:
+            self._watched_since = now
+        self._looked_at = now
+        stopped, last_slot = self._standing(), self._traffic.last_slot
+        self._needed = {series: each for series, each in self._needed.items() if series in last_slot}
+        back = [
+            msgspec.structs.replace(member, status=FindingStatus.RESOLVED, seen_at=now, version=2)
+            for series, member in stopped.items()
+            if last_slot.get(series, 0) * SLOT >= member.onset
+        ]
+        return [*map(_claim, back), *self._claims(self._new_stops(now), now)]
+
+    def commit(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            if claim.member.status is FindingStatus.ACTIVE:
+                self._standing()[_series(claim.member)] = claim.member
+            elif self._standing()[_series(claim.member)].finding_id == claim.member.finding_id:
+                del self._standing()[_series(claim.member)]
+
+    def hides_recovery(self, incident: Incident, now: int) -> bool:
+        """Whether steady runs or scores that would show the problem have stopped, however briefly."""
+        if incident.kind in (IncidentKind.NO_TRAFFIC, IncidentKind.NO_SCORES):
+            return False
+        scores = ("", incident.metric.removeprefix("score:"))
+        return any(
+            series in self._standing() or (now // SLOT - last > 1 and self._telling(series, last) is not None)
+            for series, last in self._traffic.last_slot.items()
+            if series.score in scores
+            and series.agent in (incident.agent, *incident.agents)
+            and incident.environment in ("", series.environment)
+        )
+
+    def _new_stops(self, now: int) -> list[Series]:
+        last_slot = self._traffic.last_slot
+        watched_from = self._watched_since // SLOT
+        found, histories = [], 0
+        for series, last in last_slot.items():
+            # Scores are missed only for as long as the runs that should get them keep coming.
+            until = last_slot.get(series._replace(score=""), 0) if series.score else now // SLOT
+            empty = until - max(last, watched_from) - 1
+            if empty < SHORTEST_STOP or series in self._standing() or now - last * SLOT > DAY:
+                continue
+            histories += self._needed.get(series, (0,))[0] != last
+            if histories > _MOST_HISTORIES:
+                break
+            if (needed := self._telling(series, last)) is not None and empty >= needed:
+                found.append(series)
+        return found
+
+    def _claims(self, stops: list[Series], now: int) -> list[Claim]:
+        """When every agent of an environment falls silent, the cause is shared and so is the incident."""
+        last_slot = self._traffic.last_slot
+        agents: dict[str, list[int]] = defaultdict(list)
+        for series, last in last_slot.items():
+            if not series.score and now - last * SLOT <= DAY:
+                agents[series.environment].append(last)
+        claims = []
+        for series in stops:
+            lasts = agents[series.environment]
+            together = sum(last >= last_slot[series] - _TOGETHER for last in lasts) > 1
+            shared = not series.score and together and now // SLOT - max(lasts) >= SHORTEST_STOP
+            claims.append(_claim(self._member(series, now), alone=not shared))
+        return claims
+
+    def _member(self, series: Series, now: int) -> Member:
+        onset = (self._traffic.last_slot[series] + 1) * SLOT
+        what = f"{series.score} score" if series.score else "run"
+        return Member(
+            incident_id="",
+            finding_id=stable_id(*series, onset),
+            agent=series.agent,
+            environment=series.environment,
+            subject=series.score,
+            summary=f"No {what} of {series.agent} has arrived since {to_datetime(onset):%Y-%m-%d %H:%M} UTC."
+            " Until then they came steadily.",
+            onset=onset,
+            detected_at=now,
+            joined_at=now,
+            seen_at=now,
+            version=1,
+        )
+
+    def _telling(self, series: Series, last: int) -> int | None:
+        if self._needed.get(series, (0,))[0] != last:
+            history = self._traffic.history(series, last)
+            self._needed[series] = last, telling_stop(history, last, self._steady_for)
+        return self._needed[series][1]
+
+    def _standing(self) -> dict[Series, Member]:
+        if self._stopped is None:
+            incidents = self._store.rows(
+                "SELECT id FROM incidents FINAL WHERE kind IN ('no_traffic', 'no_scores') AND active"
+                f" ORDER BY opened_at DESC LIMIT {_MOST_STOPS}"
+            )
+            members = self._store.select(
+                Member,
+                "FROM incident_findings FINAL WHERE incident_id IN {ids:Array(String)} AND status = 'active'",
+                {"ids": [each for (each,) in incidents]},
+            )
+            self._stopped = {_series(member): member for member in members}
+        return self._stopped

@@ -1,0 +1,114 @@
+"""Incidents, and what operators do about them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from fleetlens_analytics.incidents import reads
+from fleetlens_analytics.incidents.actions import act
+from fleetlens_api.dependencies import LimitsDep, StoreDep
+from fleetlens_api.errors import ApiError, Code
+from fleetlens_api.incident_models import (
+    Id,
+    Incident,
+    IncidentDetail,
+    Remark,
+    incident_model,
+)
+from fleetlens_api.models import Finding, finding_model
+from fleetlens_api.paging import (
+    DEFAULT_LIMIT,
+    Cursor,
+    Int64,
+    Limit,
+    Page,
+    decode_cursor,
+    encode_cursor,
+    paginate,
+)
+from fleetlens_api.parameters import Since, Text, Until, time_range
+from fleetlens_core.rows.incident import ActionKind, IncidentKind, IncidentStatus, Severity
+from fleetlens_core.store import Store, Values
+
+router = APIRouter(prefix="/api/v1", tags=["incidents"])
+
+_AnyOf = Query(max_length=50, description="Any of these.")
+
+
+def find_incident(store: Store, incident_id: str, limits: Values) -> reads.IncidentView:
+    if (view := reads.read_incident(store, incident_id, limits)) is None:
+        raise ApiError(Code.NOT_FOUND, f"There is no incident {incident_id}.")
+    return view
+
+
+@router.get("/incidents")
+def list_incidents(
+    store: StoreDep,
+    limits: LimitsDep,
+    status: Annotated[tuple[IncidentStatus, ...], _AnyOf] = (),
+    severity: Annotated[tuple[Severity, ...], _AnyOf] = (),
+    kind: Annotated[tuple[IncidentKind, ...], _AnyOf] = (),
+    agent: Annotated[tuple[Text, ...], _AnyOf] = (),
+    environment: Annotated[tuple[Text, ...], _AnyOf] = (),
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+) -> Page[Incident]:
+    """Incidents that were going on in the time range, the latest to open first."""
+    start, end = time_range(since, until)
+    wanted = reads.IncidentFilter(
+        statuses=status,
+        severities=severity,
+        kinds=kind,
+        agents=agent,
+        environments=environment,
+        since=start,
+        until=end,
+    )
+    before = decode_cursor(cursor, tuple[Int64, str]) if cursor else None
+    views = reads.list_incidents(store, wanted, before=before, limit=limit + 1, limits=limits)
+    return paginate(views, limit, lambda view: (view.incident.opened_at, view.incident.id), incident_model)
+
+
+@router.get("/incidents/{incident_id}")
+def get_incident(incident_id: Id, store: StoreDep, limits: LimitsDep) -> IncidentDetail:
+    """An incident, with its earlier occurrences and their notes."""
+    view = find_incident(store, incident_id, limits)
+    earlier = reads.earlier_occurrences(store, view.incident, limits)
+    return IncidentDetail(**dict(incident_model(view)), earlier=[incident_model(each) for each in earlier])
+
+
+@router.get("/incidents/{incident_id}/findings")
+def list_incident_findings(
+    incident_id: Id, store: StoreDep, limits: LimitsDep, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> Page[Finding]:
+    """The findings that an incident is made of, by id."""
+    find_incident(store, incident_id, limits)
+    after = decode_cursor(cursor, str) if cursor else ""
+    findings, last = reads.incident_findings(store, incident_id, after=after, limit=limit, limits=limits)
+    return Page(items=[finding_model(each) for each in findings], next=last and encode_cursor(last))
+
+
+@router.post("/incidents/{incident_id}/acknowledge")
+def acknowledge_incident(
+    incident_id: Id, store: StoreDep, limits: LimitsDep, remark: Remark | None = None
+) -> Incident:
+    """Say that someone is on it. It still escalates and resolves."""
+    if find_incident(store, incident_id, limits).incident.ended_at is not None:
+        raise ApiError(Code.CONFLICT, "This incident has ended. To add a note to it, close it.")
+    return _act(store, incident_id, ActionKind.ACKNOWLEDGE, remark or Remark(), limits)
+
+
+@router.post("/incidents/{incident_id}/close")
+def close_incident(
+    incident_id: Id, store: StoreDep, limits: LimitsDep, remark: Remark | None = None
+) -> Incident:
+    """End an incident, or add a note to one that has ended. A recurrence will show the note."""
+    find_incident(store, incident_id, limits)
+    return _act(store, incident_id, ActionKind.CLOSE, remark or Remark(), limits)
+
+
+def _act(store: Store, incident_id: str, kind: ActionKind, remark: Remark, limits: Values) -> Incident:
+    act(store, incident_id, kind, author=remark.author or "", note=remark.note or "")
+    return incident_model(find_incident(store, incident_id, limits))

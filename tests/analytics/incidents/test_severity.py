@@ -1,0 +1,100 @@
+import pytest
+
+from fleetlens_analytics.incidents.background import is_usual
+from fleetlens_core.rows.finding import Confidence, FindingKind
+from tests.support.incidents import UNSENT, OnCall, outbox
+
+
+def cohort(effect, share, metric="score:quality"):
+    fields = {"cohort": {"model": "m2"}, "metric": metric, "effect": effect, "session_share": share}
+    return {"kind": "cohort_regression", **fields}
+
+
+@pytest.mark.parametrize(
+    ("bad", "healthy", "fields", "severity", "reason"),
+    [
+        (2, 0, {}, "warning", "100.0% of sessions affected (2 in 15 min)"),
+        (20, 380, {}, "warning", "5.0% of sessions"),
+        (20, 30, {}, "critical", "40.0% of sessions"),
+        (20, 30, {"session_id": "one"}, "warning", "(1 in 15 min)"),
+        (2, 100, {"wasted_usd": 40.0}, "critical", "$80.00 wasted"),
+        (2, 0, {"confidence": Confidence.LOW}, "info", "confidence is low"),
+        (20, 0, {"confidence": Confidence.LOW}, "warning", "confidence is low"),
+        (20, 0, {"informational": True}, "info", "informational"),
+        (20, 0, {"kind": "context_risk"}, "warning", "does not rise above warning"),
+        (1, 0, {"agent": "payments"}, "critical", "criticality is high"),
+        (1, 0, {"agent": "toy"}, "info", "criticality is low"),
+        (1, 0, cohort(0.11, 0.4), "critical", "11.0 points"),
+        (1, 0, cohort(0.17, 0.08), "critical", "17.0 points"),
+        (1, 0, cohort(0.03, 0.9), "warning", "3.0 points"),
+        (1, 0, cohort(0.2, 0.1, "cost_usd"), "warning", "20% away"),
+    ],
+)
+def test_severity_follows_impact_and_says_why(open_store, bad, healthy, fields, severity, reason):
+    desk = OnCall(open_store, criticality={"payments": "high", "toy": "low"})
+    desk.healthy(healthy)
+    desk.find(bad, **fields)
+    (incident,) = desk.incidents()
+    assert incident.severity == severity
+    assert reason in ". ".join(incident.reasons)
+    assert desk.told() == ([] if severity == "info" else ["opened"])
+
+
+def test_a_noticeable_problem_escalates_after_an_hour(open_store):
+    desk = OnCall(open_store)
+    for _ in range(7):
+        assert desk.told() in ([], ["opened"])
+        desk.healthy(100)
+        desk.find(10)
+        desk.advance(600)
+    assert desk.told() == ["opened", "escalated"]
+
+
+def test_every_kind_of_finding_has_a_title_of_its_own(open_store):
+    desk = OnCall(open_store)
+    desk.publish([desk.finding(kind) for kind in FindingKind])
+    assert len({each.title for each in desk.incidents()}) == len(FindingKind)
+
+
+def test_a_steady_background_stays_visible_without_paging_and_a_surge_in_it_pages(open_store):
+    desk = OnCall(open_store)
+    for _ in range(24):
+        desk.healthy(200)
+        desk.find(2)
+        desk.advance(600)
+    assert desk.told() == ["opened", "resolved"]
+    assert outbox(desk.store)[1].message.incident.resolution == "background"
+    (shown,) = desk.incidents(statuses=["open"])
+    assert (shown.severity, shown.background) == ("info", True)
+
+    desk.healthy(200)
+    desk.find(40)
+    assert desk.told() == ["opened", "resolved", "opened"]
+
+
+def test_a_count_between_calm_and_a_surge_keeps_the_incident_where_it_is():
+    assert is_usual(7, 2.0, was_usual=True)
+    assert not is_usual(7, 2.0, was_usual=False)
+
+
+def test_destinations_are_chosen_by_kind_severity_agent_and_environment(open_store):
+    routes = {
+        "pager": {"min_severity": "critical"},
+        "loops": {"kinds": ["loop"]},
+        "team": {"agents": ["sup*"]},
+        "prod": {"environments": ["prod"]},
+    }
+    desk = OnCall(open_store, *({**UNSENT, "name": name, **route} for name, route in routes.items()))
+    desk.healthy()
+    desk.advance(60)
+
+    def reached(count=1, **fields):
+        before = {each.id for each in outbox(desk.store)}
+        desk.find(count, **fields)
+        return {each.destination for each in outbox(desk.store) if each.id not in before}
+
+    assert reached(agent="billing", service="bank") == {"loops"}
+    assert reached(20, agent="billing", service="bank") == {"pager"}
+    assert reached(kind="false_completion", environment="prod") == {"team", "prod"}
+    assert reached(kind="reward_hacking", agent="shop") == {"team"}
+    assert reached(agent="", **cohort(0.03, 0.1)) == {"team", "prod"}

@@ -1,0 +1,126 @@
+"""The incidents job and the notifier alone, fed with findings and runs as their tables hold them."""
+
+import itertools
+import time
+
+import msgspec
+
+from fleetlens_analytics.incidents.jobs import Incidents
+from fleetlens_analytics.incidents.reads import IncidentFilter, list_incidents
+from fleetlens_analytics.notifiers.jobs import Notifier
+from fleetlens_core.clock import SECOND
+from fleetlens_core.feed import Stream, write_batch
+from fleetlens_core.rows.finding import Finding, FindingKind
+from fleetlens_core.rows.incident_notification import Notification
+from fleetlens_core.rows.run import Run, State
+from tests.support.traces import Trace
+
+# For tests that read the outbox and never run the notifier.
+UNSENT = {"type": "webhook", "url": "http://127.0.0.1/unsent"}
+
+_NUMBERS = itertools.count(1)
+
+
+def looping(at, *, agent="support", tool="search"):
+    """An open run that repeats one failing call, with its last span ending at `at`."""
+    trace = Trace(agent, at=at - 16 * SECOND)
+    for _ in range(8):
+        trace.llm().tool(tool, {"q": "refund policy"}, "no results")
+    return trace
+
+
+def outbox(store):
+    return store.select(Notification, "FROM notifications FINAL ORDER BY created_at, sequence, destination")
+
+
+def deliver(notifier):
+    """Send what is due, wait for the replies, and record them."""
+    notifier.tick()
+    while notifier.busy:
+        time.sleep(0.005)
+    notifier.tick()
+
+
+class OnCall:
+    def __init__(self, open_store, *destinations, clock=None, **alerts):
+        self.settings, self.store = open_store(
+            clock, alerts={"destinations": list(destinations or [UNSENT]), **alerts}
+        )
+        self.clock = self.store.clock
+        self.restart()
+
+    def restart(self):
+        self.job = Incidents(self.settings, self.store)
+        self.notifier = Notifier(self.settings, self.store)
+
+    def finding(self, kind="loop", *, agent="support", service="shop", environment="", **fields):
+        number = f"{next(_NUMBERS):032x}"
+        dimensions = {"agent": agent, "service": service, "environment": environment}
+        usual = {
+            "id": number,
+            "trace_id": "" if "cohort" in fields else number,
+            "subject": "" if "cohort" in fields else "search",
+            "summary": "It went wrong.",
+            "detected_at": self.clock.now(),
+            "dimensions": {name: value for name, value in dimensions.items() if value},
+        }
+        return Finding(kind=FindingKind(kind), **{**usual, **fields})
+
+    def find(self, count=1, kind="loop", **fields):
+        """Publish findings with their runs, and give the job time to announce them."""
+        findings = [self.finding(kind, **fields) for _ in range(count)]
+        runs = [self._run(f.trace_id, f.dimensions, finding_kinds=[f.kind]) for f in findings if f.trace_id]
+        write_batch(self.store, Stream.RUNS, "summaries", runs)
+        self.publish(findings)
+        self.advance(5)
+        return findings
+
+    def revise(self, findings, **changes):
+        revised = [msgspec.structs.replace(f, version=f.version + 1, **changes) for f in findings]
+        self.publish(revised)
+        return revised
+
+    def publish(self, findings):
+        write_batch(self.store, Stream.FINDINGS, "findings", findings)
+        self.advance(1)
+
+    def healthy(self, count=1, *, agents=("support",), service="shop", environment="", **fields):
+        runs = [
+            self._run(
+                f"{next(_NUMBERS):032x}",
+                {"agent": a, "service": service, "environment": environment},
+                **fields,
+            )
+            for a in agents
+            for _ in range(count)
+        ]
+        write_batch(self.store, Stream.RUNS, "summaries", runs)
+
+    def advance(self, seconds, *, every=None):
+        for step in [every] * int(seconds // every) if every else [seconds]:
+            self.clock.move_to(self.clock.now() + int(step * SECOND))
+            while self.job.tick():
+                pass
+
+    def incidents(self, **wanted):
+        """Oldest first."""
+        return [view.incident for view in list_incidents(self.store, IncidentFilter(**wanted), limit=1000)][
+            ::-1
+        ]
+
+    def told(self, destination=None):
+        return [each.event for each in outbox(self.store) if destination in (None, each.destination)]
+
+    def _run(self, trace_id, dimensions, **fields):
+        now = self.clock.now()
+        times = dict.fromkeys(("started_at", "ended_at", "first_seen", "last_seen", "first_closed"), now)
+        return Run(
+            trace_id=trace_id,
+            is_run=True,
+            agent=dimensions.get("agent", ""),
+            service=dimensions.get("service", ""),
+            dimensions=dimensions,
+            state=State.COMPLETE,
+            **times,
+            **fields,
+        )
