@@ -1,5 +1,6 @@
 """Puts the app together."""
 
+import asyncio
 import importlib
 import pkgutil
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from fleetlens_api.schema import describe_access
 from fleetlens_core.access import Access
 from fleetlens_core.settings import Role, Settings
 from fleetlens_core.store import Store
+
+_REQUESTS_AT_ONCE = 8  # half of the store's connections
 
 # With a global provider set, FastAPI would trace itself, perhaps into this very process.
 _NO_TELEMETRY = TelemetryConfig(
@@ -49,6 +52,7 @@ def create_app(settings: Settings, store: Store, *, ready: Callable[[], str | No
     )
     app.state.settings = settings
     app.state.store = store
+    app.state.turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
     app.state.ready = ready
     app.add_middleware(Guard, settings, Access(settings))
     handle_errors(app)

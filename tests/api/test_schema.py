@@ -33,10 +33,11 @@ def fill(fleet, api):
     }
 
 
-def test_no_request_causes_a_server_error_or_a_departure_from_the_schema(fleet):
+def test_no_request_causes_a_server_error_or_a_departure_from_the_schema(open_fleet):
+    fleet = open_fleet(access={"allowed_hosts": ["testserver"]})
     api = api_client(fleet)
     real = fill(fleet, api)
-    schema = schemathesis.openapi.from_asgi("http://localhost/openapi.json", api.app)
+    schema = schemathesis.openapi.from_asgi("/openapi.json", api.app)
     answered = set()
 
     def fuzz(operation):
@@ -54,7 +55,7 @@ def test_no_request_causes_a_server_error_or_a_departure_from_the_schema(fleet):
         def send(case, keep_generated_ids):
             if not keep_generated_ids:
                 case.path_parameters.update({k: v for k, v in real.items() if k in case.path_parameters})
-            if case.call_and_validate(base_url="http://localhost", checks=CHECKS).status_code == 200:
+            if case.call_and_validate(checks=CHECKS).status_code == 200:
                 answered.add(operation.path)
 
         send()

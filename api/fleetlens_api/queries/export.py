@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from google.protobuf.json_format import MessageToDict
 
+from fleetlens_analytics.incidents.reads import read_incident
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.queries.traces import readable
 from fleetlens_core.rows.score import Score, Source
@@ -27,15 +28,11 @@ def export_trace(store: Store, settings: Settings, trace_id: str) -> Iterator[by
 
 def export_examples(store: Store, settings: Settings, incident_id: str) -> Iterator[bytes]:
     """Those of an incident's examples that can still be read."""
-    examples = store.scalar(
-        "SELECT examples FROM incidents FINAL WHERE id = {id:String}",
-        {"id": incident_id},
-        settings.queries.limits(),
-    )
-    if examples is None:
+    view = read_incident(store, incident_id, settings.queries.limits())
+    if view is None:
         raise ApiError(Code.NOT_FOUND, "There is no such incident.")
     present = []
-    for trace_id in examples:
+    for trace_id in view.incident.examples:
         with suppress(ApiError):
             readable(store, settings, trace_id)
             present.append(trace_id)
