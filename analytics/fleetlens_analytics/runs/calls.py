@@ -10,6 +10,7 @@ from fleetlens_core.rows.step import Step, StepKind
 
 _SLACK = SECOND // 100  # how far two instrumentations in one process may disagree about a moment
 _MOST_COMPARED = 16  # keeps a run of identical parallel calls linear
+_MOST_PASSED_UP = 1000  # and wrappers within wrappers
 _PREPARATION_SHARE = 0.05  # of the quickest real call: too short to have reached a provider
 
 
@@ -60,38 +61,50 @@ def _without_nesting(spans: list[Step], lineage: Mapping[str, Lineage]) -> list[
     inside: dict[str, list[Step]] = defaultdict(list)
     for span in sorted(spans, key=lambda span: -lineage[span.span_id].depth):
         inner = sorted(inside.pop(span.span_id, ()), key=by_start)
-        own, others = _resolve(span, inner) if inner else (span, [])
-        calls += others
-        if own is not None:
-            enclosing = lineage[span.span_id].enclosing
-            (inside[enclosing] if enclosing in ids else calls).append(own)
+        enclosing = lineage[span.span_id].enclosing
+        above = inside[enclosing] if enclosing in ids else calls
+        if inner and _is_wrapper(span, inner):
+            (above if len(inner) <= _MOST_PASSED_UP else calls).extend(inner)
+            continue
+        latest = sorted(inner, key=lambda call: (_answered(call), call.started_at), reverse=True)
+        record = next((call for call in latest if _is_inner_record(span, call)), None)
+        above.append(merged(span, record) if record else span)
+        calls += [call for call in inner if call is not record]
     return sorted(calls, key=by_start)
 
 
-def _resolve(outer: Step, inner: list[Step]) -> tuple[Step | None, list[Step]]:
-    """The call that the outer span stands for, if any, and the other calls inside it."""
+def _is_wrapper(outer: Step, inner: list[Step]) -> bool:
+    """Whether the span only stands around other calls, perhaps repeating their totals."""
     counted = [call for call in inner if _counted(call)]
-    if len(counted) > 1:
-        totals = sum(c.input_tokens or 0 for c in counted), sum(c.output_tokens or 0 for c in counted)
-        if _usage(outer) == totals:
-            return None, inner
-    for call in sorted(inner, key=lambda call: (_answered(call), call.started_at), reverse=True):
-        if _is_inner_record(outer, call):
-            return merged(outer, call), [other for other in inner if other is not call]
-    return (outer if _answered(outer) else None), inner
+    if len(counted) < 2:
+        return not _answered(outer) and (len(inner) > 1 or failed(inner[0]))
+    totals = sum(c.input_tokens or 0 for c in counted), sum(c.output_tokens or 0 for c in counted)
+    if any(_usage(call) == _usage(outer) for call in counted):
+        return False
+    return _usage(outer) == totals or not (outer.response_id or outer.finish_reason)
 
 
 def _is_inner_record(outer: Step, inner: Step) -> bool:
-    if failed(outer) != failed(inner):
+    if failed(outer) != failed(inner) or inner.started_at > outer.ended_at + _SLACK:
         return False
     if outer.response_id and outer.response_id == inner.response_id:
         return True
+    if _recorder(outer) == _recorder(inner) and _replies_differ(outer, inner):
+        return False
     if not (_counted(outer) and _counted(inner)):
         return _same_model(outer, inner)
     if all(a is None or b is None or a == b for a, b in zip(_usage(outer), _usage(inner), strict=True)):
         return True
     # Two instrumentations may disagree about whether the cache is part of the input.
     return outer.output_tokens == inner.output_tokens and _recorder(outer) != _recorder(inner)
+
+
+def _replies_differ(one: Step, other: Step) -> bool:
+    """Only one instrumentation's word counts for this: another may make up ids, or cut the text."""
+    if one.response_id and other.response_id:
+        return one.response_id != other.response_id
+    texts = [call.content.output.fingerprint for call in (one, other) if call.content and call.content.output]
+    return len(set(texts)) > 1 and not (_counted(one) and _usage(one) == _usage(other))
 
 
 def _joined(

@@ -45,6 +45,7 @@ def merged(kept: Step, other: Step) -> Step:
         step.content = _filled(kept.content, other.content)
     if kept.input_tokens is not None and other.input_tokens is not None:
         step.input_tokens = max(kept.input_tokens, other.input_tokens)  # the smaller left the cache out
+    step.output_tokens = kept.output_tokens or other.output_tokens or step.output_tokens
     if failed(other) and kept.error in (ErrorClass.OTHER, other.error):
         step.error = other.error
         step.error_type = kept.error_type or other.error_type

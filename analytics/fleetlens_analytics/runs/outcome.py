@@ -30,7 +30,7 @@ def outcome(
     steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step], tools: Sequence[Step]
 ) -> tuple[Outcome, ErrorClass]:
     causes = [step.error for step in _unrecovered(steps, tree, calls)]
-    if _stopped_midway(steps, tree, calls, tools):
+    if _stopped_midway(steps, tree, calls, tools) or _forced_to_answer(steps, tree, calls):
         causes.append(ErrorClass.STEP_LIMIT)
     if causes:
         return Outcome.FAILED, min(causes, key=lambda cause: cause is ErrorClass.OTHER)
@@ -76,3 +76,12 @@ def _stopped_midway(
         return False
     owner = steps.get(tree.parents.get(calls[-1].span_id, ""))
     return owner is not None and owner.kind is StepKind.AGENT and owner.finish_reason == "tool_calls"
+
+
+def _forced_to_answer(steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step]) -> bool:
+    """The agent used all the steps that it states, and then made one more call outside any of them."""
+    owner = steps.get(tree.parents.get(calls[-1].span_id, "")) if calls else None
+    if owner is None or not owner.max_steps:
+        return False
+    children = (steps[child] for child, parent in tree.parents.items() if parent == owner.span_id)
+    return sum(child.kind is StepKind.CHAIN for child in children) >= owner.max_steps

@@ -221,7 +221,7 @@ def _reply(texts: Texts, output: Any) -> Message:
         # JSON in no known shape is structured output, unless it echoes the request, as preparation does.
         echoes = isinstance(output, dict) and ("messages" in output or "tools" in output)
         foreign = isinstance(output, list) and any(map(role_of, output))
-        items = [] if output is None or echoes or foreign else [as_text(output)]
+        items = [] if not output or echoes or foreign else [as_text(output)]
     messages = [_message(item, "assistant") for item in items]
     reply = Message("assistant", next((each.text for each in reversed(messages) if each.text), ""))
     reply.requests = [request for each in messages for request in each.requests]

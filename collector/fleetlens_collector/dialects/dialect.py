@@ -17,6 +17,7 @@ class Fact(StrEnum):
     RESPONSE_ID = auto()
     FINISH_REASON = auto()
     COMPACTED = auto()
+    MAX_STEPS = auto()
     OUTPUT_TYPE = auto()
     TOOL = auto()
     TOOL_CALL_ID = auto()

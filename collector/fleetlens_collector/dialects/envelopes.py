@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from fleetlens_collector.dialects.messages import first, parsed, role_of, word
+from fleetlens_collector.dialects.messages import first, parsed, read_message, role_of, word
 
 _DEEPEST = 6  # envelopes within envelopes; the deepest seen is three
 _RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
@@ -76,6 +76,9 @@ def response_id(value: Any) -> str:
 def bare_arguments(value: Any) -> Any:
     if isinstance(value, str):
         value = parsed(value)
+    if isinstance(value, list) and len(value) == 1 and role_of(value[0]) in ("tool", "assistant"):
+        requests = read_message(value[0], "assistant").requests  # the message that asked for the call
+        return bare_arguments(requests[0].arguments) if len(requests) == 1 else value
     if not isinstance(value, dict):
         return value
     if "input_str" in value and "kwargs" in value:  # a LangChain callback's parameters
@@ -105,7 +108,8 @@ def _opened(value: Any) -> Any:
     keys = value.keys()
     if keys == {"output", "kwargs"}:  # a LangChain callback's parameters
         return value["output"]
-    if role_of(value) == "tool" or "tool_call_id" in keys or "toolUseId" in keys:
+    is_message = role_of(value) == "tool" and value.get("type") != "function"  # a common word in results
+    if is_message or "tool_call_id" in keys or "toolUseId" in keys:
         inner = first(value, "kwargs", "data", "content", "parts", "response", "result", "output")
         return value if inner is None else inner
     if "content" in keys and keys & {"isError", "is_error"}:  # MCP, LlamaIndex

@@ -1,5 +1,7 @@
 """Whether a span failed, and in which way."""
 
+from functools import cache
+
 import polars as pl
 
 from fleetlens_collector.dialects.dialect import Fact
@@ -29,7 +31,7 @@ _WORDINGS: dict[ErrorClass, tuple[str, ...]] = {
         r"Max(Turns|Steps|Iterations)\w*(Exceeded|Error|Reached)|error_max_turns",
         r"max(imum)?[ _](number of )?(turns|steps|iterations|llm calls|rounds).{0,30}(exceeded|reached)",
         r"(reached|exceeded|hit) (the |its )?max(imum)?[ _](number of )?(turns|steps|iterations|rounds)",
-        r"(step|turn|iteration)[ _]limit",
+        r"\b(step|turn|iteration)[ _]limit",
     ),
     ErrorClass.RATE_LIMIT: (
         r"rate[ _-]?limit|too ?many ?requests|throttl|resource[ _]?exhausted",
@@ -43,7 +45,7 @@ _WORDINGS: dict[ErrorClass, tuple[str, ...]] = {
         r"exceed\w* .{0,40}context (window|length|size|limit)",  # Responses API, Anthropic, llama.cpp
         r"(prompt|input) (is )?too long|PromptTooLong",  # Anthropic, Bedrock, Ollama
         r"input token count.{0,40}exceeds|input token count is \d+ but",  # Gemini, Vertex AI
-        r"too many (input |total text )?(tokens|bytes)",  # Bedrock, Cohere
+        r"too many (input )?tokens|too many total text bytes",  # Bedrock, Cohere
         r"reduce the length of the messages",  # Groq, Cerebras
         r"(longer|greater) than the (model's |maximum )?(context|model) length",  # SGLang, vLLM, LM Studio
         r"input tokens exceed the configured limit|exceeded model token limit",  # OpenAI, Moonshot
@@ -51,7 +53,7 @@ _WORDINGS: dict[ErrorClass, tuple[str, ...]] = {
         r"`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",  # Hugging Face TGI, Together
     ),
     ErrorClass.TIMEOUT: (
-        r"time[ _-]?out|timed out|deadline[ _]?exceeded",
+        r"timeout|\btime[ _-]out\b|timed out|deadline[ _]?exceeded",
         _status("408|504"),
     ),
     ErrorClass.SERVER: (
@@ -78,6 +80,7 @@ def classified(spans: pl.DataFrame) -> pl.DataFrame:
     return spans if verdicts is None else spans.update(verdicts, on="row")
 
 
+@cache
 def _failed() -> pl.Expr:
     status = pl.col("status_code")
     unanswered = (pl.col("kind") == StepKind.LLM) & pl.col(Fact.OUTPUT_TOKENS).is_null()

@@ -151,6 +151,7 @@ def _is_part(part: Any) -> bool:
 def _add_requests(message: Message, item: dict[str, Any]) -> None:
     calls = first(item, "tool_calls", "toolCalls", "function_call")
     if calls and not message.requests:  # some list each call both here and among the parts
+        calls = parsed(calls) if isinstance(calls, str) else calls
         listed = calls if isinstance(calls, list) else [calls]
         message.requests = [read_request(call) for call in listed if isinstance(call, dict)]
 

@@ -42,6 +42,7 @@ _NUMBERS = {
     "cache_read_tokens": pa.int64(),
     "cache_write_tokens": pa.int64(),
     "max_output_tokens": pa.int64(),
+    "max_steps": pa.int64(),
     "compacted": pa.bool_(),
     "malformed": pa.bool_(),
 }
@@ -91,14 +92,9 @@ class Normaliser:
         if not frames.spans.height:
             return Normalised(_SCHEMA.empty_table(), [])
         spans = self._with_content(errors.classified(with_scalars(self._picked(frames))), frames)
-        plain = spans.lazy().select(
-            *_NUMBERS,
-            "content",
-            *(cut(pl.col(c), _LONGEST.get(c, LONGEST_NAME)).fill_null("").alias(c) for c in _TEXT_COLUMNS),
-        )
         picked_labels = {name: spans[f"label {name}"] for name in self._labels}
         steps = (
-            plain.collect()
+            _plain_columns(spans)
             .to_arrow(compat_level=pl.CompatLevel.oldest())
             .append_column("labels", labels.span_labels(picked_labels, spans.height))
             .append_column(
@@ -169,6 +165,16 @@ class Normaliser:
         except Exception:  # whatever one span holds, its counts and its neighbours are kept
             UNREADABLE.inc()
             return Reading(_NO_CONTENT)
+
+
+def _plain_columns(spans: pl.DataFrame) -> pl.DataFrame:
+    plain = spans.select(pl.col(*_NUMBERS, "content"), pl.col(_TEXT_COLUMNS).fill_null(""))
+    longest = plain.select(pl.col(_TEXT_COLUMNS).str.len_bytes().max()).row(0, named=True)
+    return plain.with_columns(
+        cut(pl.col(name), _LONGEST.get(name, LONGEST_NAME)).alias(name)
+        for name, size in longest.items()
+        if size > LONGEST_NAME
+    )
 
 
 def _encoded(content: Content) -> str:

@@ -21,6 +21,7 @@ OPENINFERENCE = Dialect(
         Fact.RESPONSE_MODEL: ("llm.response.model_name", "llm.model_name"),
         Fact.PROVIDER: ("llm.provider", "llm.system"),
         Fact.FINISH_REASON: ("llm.finish_reason",),
+        Fact.MAX_STEPS: ("smolagents.max_steps",),
         Fact.OUTPUT_TYPE: (Inside(_PARAMETERS, "$.response_format.type"),),
         Fact.TOOL: ("tool.name",),
         Fact.TOOL_CALL_ID: ("tool.id", "tool_call.id", Inside("metadata", "$.lc_tool_call_id")),

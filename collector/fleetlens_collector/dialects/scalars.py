@@ -1,9 +1,11 @@
 """A step's plain columns, from the span's fields and the facts picked from its attributes."""
 
+from functools import cache
+
 import polars as pl
 
 from fleetlens_collector.dialects.dialect import Fact
-from fleetlens_collector.dialects.usage import whole_number, with_usage
+from fleetlens_collector.dialects.usage import usage_stages, whole_number
 from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE
 from fleetlens_core.rows.step import StepKind
 
@@ -34,41 +36,47 @@ def cut(text: pl.Expr, longest: int = LONGEST_NAME) -> pl.Expr:
     return pl.when(head.str.len_bytes() < text.str.len_bytes()).then(head + _CUT_MARKER).otherwise(text)
 
 
-def finish_reason(sent: pl.Expr) -> pl.Expr:
+def _finish_reason(sent: pl.Expr) -> pl.Expr:
     """The first of a list, in the usual spelling. Enum members come as `FinishReason.STOP`."""
     word = sent.str.extract(r"(?:\w+\.)?([\w-]+)").str.to_lowercase().str.replace_all("-", "_", literal=True)
     return word.replace(_USUAL_REASON)
 
 
 def with_scalars(spans: pl.DataFrame) -> pl.DataFrame:
+    plan = spans.lazy()
+    for stage in _stages():
+        plan = plan.with_columns(stage)
+    return plan.collect()
+
+
+@cache
+def _stages() -> list[list[pl.Expr]]:
+    """Built once, as that takes longer than applying them to a small batch."""
     kind, tool = pl.col("kind"), pl.col(Fact.TOOL)
     declared = pl.col(Fact.KIND).str.split_exact(" ", 1)
     # Langfuse's metadata values are JSON, quotes included.
     quoted = (Fact.AGENT, Fact.SESSION_ID, Fact.MODEL, Fact.PROVIDER, Fact.TOOL_CALL_ID)
-    return (
-        with_usage(spans.lazy())
-        .with_columns(
+    own_name = pl.col("name").str.strip_prefix("execute_tool ")
+    return [
+        *usage_stages(),
+        [
             whole_number(Fact.HTTP_STATUS, 999),
-            *(pl.col(fact).str.strip_chars('"') for fact in quoted),
+            whole_number(Fact.MAX_STEPS, 10**9),
+            pl.col(quoted).str.strip_chars('"'),
             *_times(),
-            kind=pl.coalesce(declared.struct[1], _implied_kind()),
-            dialect=declared.struct[0],
-            finish_reason=finish_reason(pl.coalesce(Fact.FINISH_REASON, "choice_finish_reason")),
-            compacted=pl.col(Fact.COMPACTED).str.to_lowercase() == "true",
-            parent_remote=(pl.col("flags") & _PARENT_IS_REMOTE) != 0,
-            instrumentation=pl.col("scope_name"),
-        )
-        .with_columns(
+            pl.coalesce(declared.struct[1], _implied_kind()).alias("kind"),
+            declared.struct[0].alias("dialect"),
+            _finish_reason(pl.coalesce(Fact.FINISH_REASON, "choice_finish_reason")),
+            pl.col(Fact.COMPACTED).str.to_lowercase() == "true",
+            ((pl.col("flags") & _PARENT_IS_REMOTE) != 0).alias("parent_remote"),
+            pl.col("scope_name").alias("instrumentation"),
+        ],
+        [
             pl.col(Fact.PROVIDER).str.replace(_API_SUFFIX, ""),
-            tool=pl.when(kind == StepKind.TOOL).then(
-                pl.coalesce(tool, pl.col("name").str.strip_prefix("execute_tool "))
-            ),
-        )
-        .with_columns(
-            kind=pl.when(tool.is_in(ANSWER_TOOLS)).then(pl.lit(StepKind.CHAIN.value)).otherwise(kind)
-        )
-        .collect()
-    )
+            pl.when(kind == StepKind.TOOL).then(pl.coalesce(tool, own_name)),
+        ],
+        [pl.when(tool.is_in(ANSWER_TOOLS)).then(pl.lit(StepKind.CHAIN.value)).otherwise(kind).alias("kind")],
+    ]
 
 
 def _implied_kind() -> pl.Expr:
@@ -76,13 +84,16 @@ def _implied_kind() -> pl.Expr:
     has_model = pl.col(Fact.MODEL).is_not_null() | pl.col(Fact.RESPONSE_MODEL).is_not_null()
     has_usage = pl.col(Fact.INPUT_TOKENS).is_not_null() | pl.col(Fact.OUTPUT_TOKENS).is_not_null()
     embeds = pl.col(Fact.MODEL).str.contains("embed|rerank")
-    implied = {
-        StepKind.CHAIN: embeds,
-        StepKind.LLM: has_model | has_usage,
-        StepKind.TOOL: pl.col(Fact.TOOL).is_not_null(),
-        StepKind.AGENT: pl.col(Fact.AGENT).is_not_null() & pl.col("name").str.contains("(?i)agent"),
-    }
-    choices = (pl.when(holds).then(pl.lit(kind.value)) for kind, holds in implied.items())
+    name = pl.col("name")
+    implied = [
+        (StepKind.CHAIN, embeds),
+        (StepKind.AGENT, name.str.starts_with("invoke_agent")),
+        (StepKind.TOOL, name.str.starts_with("execute_tool ")),
+        (StepKind.LLM, has_model | has_usage),
+        (StepKind.TOOL, pl.col(Fact.TOOL).is_not_null()),
+        (StepKind.AGENT, pl.col(Fact.AGENT).is_not_null() & name.str.contains("(?i)agent")),
+    ]
+    choices = (pl.when(holds).then(pl.lit(kind.value)) for kind, holds in implied)
     return pl.coalesce(*choices, pl.lit(StepKind.OTHER.value))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from fleetlens_collector.dialects.dialect import Dialect, Fact
+from fleetlens_collector.dialects.messages import parsed
 from fleetlens_collector.frames import SpanFrames
 from fleetlens_core.rows.step import StepKind
 
@@ -34,6 +35,7 @@ DETAIL_EVENTS = (
 _KINDS_WITH_CONTENT = (StepKind.LLM.value, StepKind.TOOL.value, StepKind.AGENT.value)
 _WRAPPERS = re.compile(r"\b(message|message_content|tool_call)\.")
 _DEEPEST_FIELD = 8
+_WHOLE = "whole"  # Azure's SDKs put an event's whole body, as JSON, in one attribute
 
 Flat = tuple[str, ...]
 """A flattened message: each field's path, then its value."""
@@ -64,10 +66,13 @@ def gather(spans: pl.DataFrame, frames: SpanFrames, dialects: Sequence[Dialect])
     readable = spans.filter(pl.col("kind").is_in(_KINDS_WITH_CONTENT))
     calls = readable.filter(pl.col("kind") == StepKind.LLM)["row"]
     sent, received = _event_messages(frames, readable["row"])
-    attributes = frames.attributes.filter(pl.col("row").is_in(calls.implode()))
-    for dialect in dialects:
-        sent |= _flat_messages(attributes, dialect.input_prefix)
-        received |= _flat_messages(attributes, dialect.output_prefix)
+    prefixes = [prefix for d in dialects for prefix in (d.input_prefix, d.output_prefix) if prefix]
+    flattened = frames.attributes.filter(
+        pl.col("key").str.contains_any(prefixes) & pl.col("row").is_in(calls.implode())
+    )
+    for dialect in dialects if flattened.height else ():
+        sent |= _flat_messages(flattened, dialect.input_prefix)
+        received |= _flat_messages(flattened, dialect.output_prefix)
     with_messages = pl.Series([*sent, *received], dtype=pl.UInt32).implode()
     holders = readable.filter(
         pl.any_horizontal(pl.col(TEXT_FACTS).is_not_null()) | pl.col("row").is_in(with_messages)
@@ -90,6 +95,8 @@ def unflatten(flat: Flat) -> Any:
                 holder[step] = {}
             holder = holder[step]
         holder[leaf] = value
+    if isinstance(whole := message.get(_WHOLE), str) and isinstance(fields := parsed(whole), dict):
+        return {**message, **fields}
     return _with_lists(message)
 
 
@@ -124,6 +131,8 @@ def _flat_messages(attributes: pl.DataFrame, prefix: str | None) -> dict[int, li
 
 
 def _event_messages(frames: SpanFrames, rows: pl.Series) -> tuple[dict[int, list[Any]], dict[int, list[Any]]]:
+    if not frames.events.height:
+        return {}, {}
     name = pl.col("name")
     events = frames.events.select("event", "row", "name").filter(
         name.is_in([*MESSAGE_EVENTS, CHOICE_EVENT]) & pl.col("row").is_in(rows.implode())
@@ -133,7 +142,7 @@ def _event_messages(frames: SpanFrames, rows: pl.Series) -> tuple[dict[int, list
     role = name.replace_strict(MESSAGE_EVENTS, default="assistant")
     roles = events.with_columns(path=pl.lit("role"), value=role)
     values = events.join(frames.event_attributes.select("event", "key", "value"), on="event")
-    path = pl.col("key").replace({"message": "content"})
+    path = pl.col("key").replace({"message": "content", "gen_ai.event.content": _WHOLE})
     fields = pl.concat([roles, values.with_columns(path=path).select(roles.columns)])
     fields = fields.drop_nulls().sort("row", "event", maintain_order=True)
     is_reply = name == CHOICE_EVENT

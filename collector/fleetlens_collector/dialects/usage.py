@@ -24,7 +24,8 @@ def whole_number(column: str, most: int) -> pl.Expr:
     return pl.when(number.is_between(0, most)).then(number).round().cast(pl.Int64).alias(column)
 
 
-def with_usage(spans: pl.LazyFrame) -> pl.LazyFrame:
+def usage_stages() -> list[list[pl.Expr]]:
+    """Each list of columns is added after the one before."""
     given = pl.coalesce(Fact.INPUT_TOKENS, Fact.UNCACHED_TOKENS)
     output = pl.col(Fact.OUTPUT_TOKENS)
     reasoning = pl.col(Fact.REASONING_TOKENS).fill_null(0)
@@ -39,15 +40,15 @@ def with_usage(spans: pl.LazyFrame) -> pl.LazyFrame:
         .otherwise(pl.col(Fact.INPUT_TOKENS).is_null())
     )
     added = pl.col("added")
-    return (
-        spans.with_columns(whole_number(count, _MOST_TOKENS) for count in _COUNTS)
-        .with_columns(
-            cached=pl.sum_horizontal(Fact.CACHE_READ_TOKENS, Fact.CACHE_WRITE_TOKENS),
-            spare=pl.col(Fact.TOTAL_TOKENS) - given - output.fill_null(0),
-        )
-        .with_columns(added=pl.when(cache_is_apart).then(cached).otherwise(0))
-        .with_columns(
-            input_tokens=given + added,
-            output_tokens=output + pl.when(spare - added == reasoning).then(reasoning).otherwise(0),
-        )
-    )
+    return [
+        [whole_number(count, _MOST_TOKENS) for count in _COUNTS],
+        [
+            pl.sum_horizontal(Fact.CACHE_READ_TOKENS, Fact.CACHE_WRITE_TOKENS).alias("cached"),
+            (pl.col(Fact.TOTAL_TOKENS) - given - output.fill_null(0)).alias("spare"),
+        ],
+        [pl.when(cache_is_apart).then(cached).otherwise(0).alias("added")],
+        [
+            (given + added).alias(Fact.INPUT_TOKENS),
+            output + pl.when(spare - added == reasoning).then(reasoning).otherwise(0),
+        ],
+    ]

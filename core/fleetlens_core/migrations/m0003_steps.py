@@ -36,6 +36,7 @@ CHANGES: list[Change] = [
             cache_read_tokens Nullable(Int64),
             cache_write_tokens Nullable(Int64),
             max_output_tokens Nullable(Int64),
+            max_steps Nullable(Int64),
             finish_reason LowCardinality(String),
             compacted Nullable(Bool),
             malformed Nullable(Bool),

@@ -106,8 +106,10 @@ class Step(Row, kw_only=True, gc=False):
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     max_output_tokens: int | None = None
+    max_steps: int | None = None
+    """An agent's step limit, where its span states one."""
     finish_reason: str = ""
-    """`stop`, `tool_calls`, `length`, `context_window`, `content_filter`, or as sent."""
+    """`stop`, `tool_calls`, `length`, `context_window`, `content_filter`, `step_limit`, or as sent."""
     compacted: bool | None = None
     malformed: bool | None = None
     """Whether structured output failed to parse; None where none was expected or seen."""
