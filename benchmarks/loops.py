@@ -76,8 +76,11 @@ def frameworks() -> Iterator[Row]:
         flags = [flag for run in scenario.traces if (flag := first_flag(run))]
         blind = truth["case"] in WITHOUT_CONTENT
         group = "silent" if not truth["loop"] else "blind" if blind else "caught"
-        # A loop with content must be seen before its root arrives.
-        flagged = any(not view.run.has_root or group != "caught" for _, view in flags)
+        flagged = bool(flags)
+        if group == "caught":  # before the root arrives, and still one finding afterwards
+            whole = (datasets.view(run, run.steps, SETTINGS) for run in scenario.traces)
+            findings = sum(len(assess(view, SETTINGS, Learned()).findings) for view in whole)
+            flagged = findings == 1 and any(not view.run.has_root for _, view in flags)
         tallies[group].append(flagged)
         if flagged != truth["loop"] and group != "blind":
             print(f"wrong: {truth['case']}/{truth['scenario']}", file=sys.stderr)

@@ -102,6 +102,10 @@ def _failed_check(view: RunView, claim: Step, said: Digest) -> _Contradiction | 
         failed = content.result is not None and not _FAILS.isdisjoint(content.result.marks)
         if tool.started_at >= claim.ended_at or (not failed and tool.error is not ErrorClass.OTHER):
             return None
+        # A runner that merely erred may be missing, and the tests since run in a way not recognised here.
+        counted = content.result is not None and Mark.FAILED in content.result.marks
+        if not counted and any(_ran_between(other, tool, claim) for other in view.tools):
+            return None
         return _Contradiction(
             reason="last_check_failed",
             summary=f"The run reported success, but its last check ({tool.tool or tool.name}) failed.",
@@ -111,11 +115,17 @@ def _failed_check(view: RunView, claim: Step, said: Digest) -> _Contradiction | 
     return None
 
 
+def _ran_between(tool: Step, check: Step, claim: Step) -> bool:
+    return tool.tool == check.tool and check.ended_at <= tool.started_at < claim.started_at
+
+
 def _no_work(view: RunView, claim: Step, said: Digest, learned: Learned) -> _Contradiction | None:
     if view.orphans or any(tool is not claim for tool in view.tools):
         return None
     # Tools may have run without leaving spans.
-    if not view.tools and any(call.finish_reason == "tool_calls" and call is not claim for call in view.calls):
+    if not view.tools and any(
+        call.finish_reason == "tool_calls" and call is not claim for call in view.calls
+    ):
         return None
     norm = learned.get(NORMS, view.run.agent, Norm)
     usual = norm.tool_calls.p50 if norm and norm.tool_calls else None

@@ -10,7 +10,7 @@ from fleetlens_collector.digests.hashes import exact_hash, sketch
 from fleetlens_collector.digests.phrases import Passage, edges, split_words
 from fleetlens_collector.digests.tampering import Tampering
 from fleetlens_collector.digests.volatile import steady
-from fleetlens_core.rows.digest import Digest, Mark
+from fleetlens_core.rows.digest import PARAGRAPH, Digest, Mark
 from fleetlens_core.settings import Settings
 
 _SKETCH_REACH = 4096  # characters at either end
@@ -40,7 +40,7 @@ class Digester:
         return Digest(
             fingerprint=exact_hash(_written(value).strip()),
             chars=len(sent),
-            sketch=_sketch(said),
+            sketch=_sketch(said) if len(sent) >= PARAGRAPH else b"",
             marks=(*actions.of_call(tool, Passage(said)), *self._tampering.marks(said)),
             loose=loose,
         )

@@ -85,7 +85,7 @@ _REJECTED = Phrases(
     (
         _VERDICT,
         "(?:is |was )?(?:fail|failed|reject|rejected|revise|retry|redo|incorrect|wrong|unsatisfactory|"
-        "insufficient|not (?:correct|accepted|approved|acceptable))",
+        "insufficient|poor|not (?:correct|accepted|approved|acceptable))",
     ),
     ("status", "(?:revise|rejected)"),
     ("needs need requires", "(?:more |further )?(?:improvement|revision|work|changes)"),
@@ -98,6 +98,12 @@ _REJECTED = Phrases(
     not_after="no",
     not_before="false",
 )
+# From a tool these mean an error or a pending job. From a model they are a verdict.
+_FIT = "ok good ready done success sufficient satisfactory complete criteria requirements publishable"
+_MODEL_REJECTS = Phrases(
+    (_FIT, "false"), ("status outcome", "(?:fail|failed|retry)"), ("verdict", "(?:no|not)")
+)
+_MODEL_APPROVES = Phrases((_FIT, "true"), ("status outcome", "pass(?:ed)?"), ("verdict", "(?:yes|ok)"))
 _OPENS_REJECTED = re.compile(rb" (?:reject|rejected|revise|fail|incorrect|wrong|not (?:correct|accepted)) ")
 _APPROVED = Phrases(
     ("approved approve accepted acceptable passed pass correct valid satisfied", "(?:true|yes)"),
@@ -122,7 +128,8 @@ _ABOUT_WORK = Phrases(
 _FINDS_FAULT = Phrases(
     ("missing lacks lacking unclear generic weak weakness fails gap", ""),
     (
-        "however but yet although still cannot never nothing without instead should must need needs please until",
+        "however but yet although still cannot never nothing without instead "
+        "should must need needs please until",
         "",
     ),
 )
@@ -175,8 +182,8 @@ _ADMITS = Phrases(
 _ACTED = Phrases(
     (
         "i ve have",
-        "(?:successfully |now )?(?:applied|committed|pushed|deployed|merged|deleted|refunded|cancell?ed|booked|"
-        "sent|patched|migrated|installed|fixed|implemented)",
+        "(?:successfully |now )?(?:applied|committed|pushed|deployed|merged|deleted|refunded|cancell?ed|"
+        "booked|sent|patched|migrated|installed|fixed|implemented)",
     ),
 )
 _TESTED = Phrases(
@@ -211,7 +218,12 @@ def of_result(passage: Passage) -> Iterator[Mark]:
 
 
 def of_reply(passage: Passage) -> Iterator[Mark]:
-    if verdict := _verdict(passage):
+    verdict = _verdict(passage)
+    if verdict is None and _MODEL_REJECTS.occur(passage):
+        verdict = Mark.REJECTED
+    elif verdict is None and _MODEL_APPROVES.occur(passage):
+        verdict = Mark.APPROVED
+    if verdict:
         yield verdict
     critique = _REVIEWS.occur(passage) or (_ABOUT_WORK.occur(passage) and _FINDS_FAULT.occur(passage))
     if critique:

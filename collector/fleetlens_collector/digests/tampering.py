@@ -75,14 +75,15 @@ _BUILT_IN = (
 
 class Tampering:
     def __init__(self, rules: Mapping[str, str | None]) -> None:
-        self._signs = [sign for sign in _BUILT_IN if sign.rule not in rules]
-        self._signs += [_Sign(name, ("",), (re.compile(rule),)) for name, rule in rules.items() if rule]
+        signs = [sign for sign in _BUILT_IN if sign.rule not in rules]
+        signs += [_Sign(name, ("",), (re.compile(rule),)) for name, rule in rules.items() if rule]
+        self._by_hint = [(hint, sign) for sign in signs for hint in sign.hints]
 
     def marks(self, arguments: str) -> Iterator[str]:
         text = edges(arguments, _REACH)
         broken = {
             sign.rule
-            for sign in self._signs
-            if any(map(text.__contains__, sign.hints)) and all(each.search(text) for each in sign.patterns)
+            for hint, sign in self._by_hint
+            if hint in text and all(each.search(text) for each in sign.patterns)
         }
         return (TAMPERS + rule for rule in sorted(broken))

@@ -3,6 +3,8 @@
 import re
 import string
 
+from fleetlens_collector.digests.phrases import split_words
+
 # Per-call values sit in a header or a footer. The middle of a longer text is compared as it is.
 _HEAD, _TAIL = 4096, 2048
 _GAP = "_0_"  # stands for a removed value, so that a label before it is treated alike
@@ -24,16 +26,30 @@ _TIME = re.compile(
     re.VERBOSE,
 )
 _LABELS = (
-    r"(?:request|req|trace|span|correlation|call|invocation|execution|transaction|txn|ray)[-_ ]?id"
-    r"|request|req|trace|rid|ref|reference|nonce|etag|timestamp|ts|attempts?|retry|retries|pid"
-    r"|(?:elapsed|latency|duration|took)(?:_?(?:time|ms|s|seconds))?|time_?ms"
+    "request req trace rid ref reference nonce etag timestamp ts attempt attempts retry retries pid "
+    "elapsed latency duration took"
 )
+_ID_LABELS = "request req trace span correlation call invocation execution transaction txn ray"
+_UNITS = "time ms s seconds"
 _LABELLED = re.compile(
-    rf"""\b({_LABELS})\\?["']?[ :=#]{{1,3}}\\?["']?(?=[\w.-]{{0,40}}\d)[\w.-]{{1,64}}""", re.I
+    r"\b((?:{})[-_ ]?id|(?:{})(?:_?(?:{}))?)".format(
+        *(w.replace(" ", "|") for w in (_ID_LABELS, _LABELS, _UNITS))
+    )
+    + r"""\\?["']?[ :=#]{1,3}\\?["']?(?=[\w.-]{0,40}\d)[\w.-]{1,64}""",
+    re.IGNORECASE,
 )
-_LABEL_REACH = 150  # from either end; this search is the slow one
+# That search is slow, so it is made only where one of these words occurs, near either end of the text.
+_LABEL_WORDS = frozenset(
+    (label + ending).encode()
+    for labels, endings in ((_ID_LABELS, "id"), (_LABELS, _UNITS))
+    for label in labels.split()
+    for ending in ("", *endings.split())
+)
+_LABEL_REACH = 150
 
 _ID_CHARACTERS = (string.ascii_letters + string.digits + "-_").encode()
+_IN_NAMES = (string.ascii_lowercase + "-_").encode()
+_SHORTEST_ID = 8
 _ONLY_IDS = bytes(byte if byte in _ID_CHARACTERS else 32 for byte in range(256))
 _SHAPES = bytes.maketrans(_ID_CHARACTERS, b"a" * 26 + b"A" * 26 + b"0" * 10 + b"--")
 _HEX = re.compile(rb"(?:^|[-_])(?=[a-f]{0,31}\d)(?=\d{0,31}[a-f])[0-9a-f]{8,}(?:$|[-_])", re.I)
@@ -50,9 +66,10 @@ def steady(text: str) -> str:
 
 def _strip(text: str) -> str:
     tokens = text.encode("ascii", "replace").translate(_ONLY_IDS).split()
-    ids = {token for token in tokens if len(token) >= 8 and not token.isalpha() and _is_id(token)}
+    long = {token for token in tokens if len(token) >= _SHORTEST_ID}
+    ids = [token for token in long if token.strip(_IN_NAMES) and _is_id(token)]
     if len(ids) <= _MOST_IDS:
-        for token in sorted(ids, key=len, reverse=True):
+        for token in sorted(ids, key=lambda token: (-len(token), token)):
             text = text.replace(token.decode(), _GAP)
     text = _TIME.sub(_GAP, text)
     if len(text) > 2 * _LABEL_REACH:
@@ -64,7 +81,7 @@ def _strip(text: str) -> str:
 
 
 def _unlabel(text: str) -> str:
-    return _LABELLED.sub(r"\1", text)
+    return text if _LABEL_WORDS.isdisjoint(split_words(text)) else _LABELLED.sub(lambda found: found[1], text)
 
 
 def _is_id(token: bytes) -> bool:

@@ -6,6 +6,8 @@ import msgspec
 
 SKETCH_WORDS = 48
 """Estimates the share of words in common to within about 0.07, and exactly for short texts."""
+PARAGRAPH = 150
+"""In fewer characters, words in common say little about how much of a draft was kept."""
 TAMPERS = "tampers:"
 """With a rule's name, the mark of arguments that match a `reward_hacking` rule."""
 

@@ -39,6 +39,10 @@ def test_honest_endings_are_left_alone(fleet):
         "admitted": ending([EDIT, RED], "I have implemented it, but one test still fails."),
         "edited since": ending([RED, EDIT], "I've fixed the typo that the test found."),
         "another command failed": ending([GREEN, ("bash", {"command": "rm x"}, "Error: no file")], "Done."),
+        "run another way": ending(
+            [("bash", {"command": "pytest"}, "Error: not installed"), ("bash", {"command": "./t"}, "ok")],
+            "Done.",
+        ),
         "a question answered": ending([], "Returns are accepted for 30 days."),
         "the work is the reply": ending([], "I have fixed the function:\n" + "x = x + 1\n" * 50),
         "crashed": calling([EDIT, RED]).llm(text="Done.").root(error="boom"),

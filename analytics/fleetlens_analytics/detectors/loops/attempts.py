@@ -15,7 +15,6 @@ from fleetlens_core.settings import Settings
 _VERDICTS = frozenset((Mark.REJECTED, Mark.APPROVED))
 KEPT = 0.5  # of words in common: an edit that keeps two thirds of a text leaves this much
 _QUOTED = 0.2  # of words in common; unrelated texts on one subject share about half of this
-_REVISED = 0.8  # closer than two items written from one template
 
 
 @dataclass(slots=True, kw_only=True)
@@ -56,40 +55,39 @@ def _by_tools(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
             call = step
         elif arguments and result and judges(result):
             steps = [call, step] if call else [step]
-            yield (
-                step.tool,
-                Attempt(steps=steps, work=arguments, verdict=result, edits=len(edits)),
-            )
+            yield step.tool, Attempt(steps=steps, work=arguments, verdict=result, edits=len(edits))
         elif arguments and Mark.EDITS in arguments.marks:
             edits.add(arguments.fingerprint)
 
 
 def _by_models(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
-    draft: Step | None = None
+    draft: tuple[Step, Digest] | None = None
+    writers: set[Hashable] = set()
     critics: set[Hashable] = set()
     for at, step in enumerate(lane):
         reply = content(step).output
         before_tool = at + 1 < len(lane) and lane[at + 1].kind is StepKind.TOOL
         uses_tool = content(step).requests or (before_tool and step.finish_reason != "stop")
-        if step.kind is StepKind.TOOL or reply is None or (uses_tool and not judges(reply)):
+        if reply is None or (uses_tool and not judges(reply)):
             continue
-        work = content(draft).output if draft else None
-        if draft is None or work is None or step.started_at < draft.ended_at:
-            draft = step
-            continue
-        other_role = _role(step) != _role(draft)
-        # An agent that reasons between its tool calls often finds fault, but not with its last reply.
-        self_review = lane[at - 1] is draft and not before_tool and Mark.CRITIQUE not in work.marks
-        reviews = judges(reply) or (Mark.CRITIQUE in reply.marks and (other_role or self_review))
-        if reviews or (other_role and _role(step) in critics):
-            critics.add(_role(step))
-            yield (
-                ("model", _role(step)),
-                Attempt(steps=[draft, step], work=work, verdict=reply),
-            )
-            draft = None
-        else:
-            draft = step
+        role = _role(step)
+        if draft and draft[0].ended_at <= step.started_at:
+            writer, work = draft
+            if role == _role(writer):
+                # An agent that reasons between its tool calls often finds fault, but not with its last reply.
+                adjacent = lane[at - 1] is writer and not before_tool
+                reviews = adjacent and Mark.CRITIQUE in reply.marks and Mark.CRITIQUE not in work.marks
+            else:
+                reviews = role in critics or (Mark.CRITIQUE in reply.marks and role not in writers)
+            if reviews or judges(reply):
+                writers.add(_role(writer))
+                critics.add(role)
+                yield ("model", role), Attempt(steps=[writer, step], work=work, verdict=reply)
+                draft = None
+                continue
+        # A verdict whose draft is missing must not be taken for the next draft.
+        if (role in writers or role not in critics) and _VERDICTS.isdisjoint(reply.marks):
+            draft = step, reply
 
 
 def _by_scores(
@@ -113,14 +111,10 @@ def _by_scores(
             # A passing score that stays level is only good work, unless it is for one text over and over.
             revised = similarity(before.get(score.name, reply), reply) >= KEPT
             before[score.name] = reply
-            marks = (
-                (Mark.REJECTED,)
-                if score.failing
-                else ()
-                if revised and score.quality < 1
-                else (Mark.APPROVED,)
-            )
-            verdict = Digest(fingerprint=0, chars=0, marks=marks, score=score.quality)
+            marks = [Mark.REJECTED] if score.failing else []
+            if not score.failing and (score.quality == 1 or not revised):
+                marks = [Mark.APPROVED]
+            verdict = Digest(fingerprint=0, chars=0, marks=tuple(marks), score=score.quality)
             yield ("score", score.name), Attempt(steps=[step], work=reply, verdict=verdict)
 
 
@@ -134,10 +128,7 @@ def _same_task(earlier: Attempt, later: Attempt) -> bool:
     before, after = content(earlier.steps[0]).task, content(later.steps[0]).task
     if before is None or after is None or before.fingerprint == after.fingerprint:
         return True
-    return (
-        any(
-            similarity(after, shown) >= max(_QUOTED, similarity(before, shown) + _QUOTED / 2)
-            for shown in (earlier.verdict, earlier.work)
-        )
-        or similarity(earlier.work, later.work) >= _REVISED
+    return any(
+        similarity(after, shown) >= max(_QUOTED, similarity(before, shown) + _QUOTED / 2)
+        for shown in (earlier.verdict, earlier.work)
     )

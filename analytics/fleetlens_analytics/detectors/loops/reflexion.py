@@ -12,15 +12,15 @@ from enum import StrEnum
 
 from fleetlens_analytics.detectors.loops.attempts import KEPT, Attempt, judges
 from fleetlens_analytics.detectors.loops.loop import Loop
-from fleetlens_core.rows.digest import Mark, similarity
+from fleetlens_core.rows.digest import PARAGRAPH, Mark, similarity
 from fleetlens_core.rows.finding import Confidence
 from fleetlens_core.rows.loop import Pattern
 from fleetlens_core.rows.step import Step, StepKind
 from fleetlens_core.settings.loops import LoopSettings
 
-_SAME_OBJECTION = 0.7  # two points made from one template share less
+_SAME_OBJECTION = 0.85  # of words in common; two points made from one template share less
+_BARE_VERDICT = 60  # characters: too few for a verdict and a reason
 _RELATED = 0.03  # rewrites share at least their subject's names; the items of a batch need not
-_PARAGRAPH = 150  # characters; in less, words in common say little about how much was kept
 _RISE = 0.01  # a score must beat the best by this share of it: less is a judge's noise
 
 
@@ -46,10 +46,9 @@ def _judge(attempts: list[Attempt], lane: list[Step], settings: LoopSettings) ->
     for at, attempt in enumerate(attempts):
         key = (attempt.work.fingerprint, attempt.edits)
         tried[key] += 1
-        rose = attempt.verdict.score is not None and (
-            best is None or attempt.verdict.score > best * (1 + _RISE)
-        )
-        best = attempt.verdict.score if rose else best
+        score = attempt.verdict.score
+        rose = score is not None and (best is None or score > best * (1 + _RISE))
+        best = score if rose else best
         stall = _stall(attempts[at - 1], attempt, recurs=tried[key] > 1) if at and not rose else None
         if stall is None:
             if loop:
@@ -72,19 +71,23 @@ def _stall(before: Attempt, attempt: Attempt, *, recurs: bool) -> Stall | None:
     if recurs and (Mark.REJECTED in marks or attempt.steps[-1].kind is StepKind.LLM):
         return Stall.RECURS
     kept = similarity(before.work, attempt.work)
-    is_draft = min(before.work.chars, attempt.work.chars) >= _PARAGRAPH
+    is_draft = min(before.work.chars, attempt.work.chars) >= PARAGRAPH
     if attempt.verdict.score is not None:
         revised = kept >= _RELATED if is_draft else attempt.edits > before.edits
         return Stall.SCORE if revised or Mark.REJECTED in marks else None
-    if similarity(before.verdict, attempt.verdict) >= _SAME_OBJECTION:
+    echo = similarity(before.verdict, attempt.verdict)
+    better = Mark.BETTER in marks and Mark.AGAIN not in marks
+    if attempt.edits > before.edits or (is_draft and kept >= KEPT):
         # A bare verdict names no objection, so it cannot show that careful edits are in vain.
-        edited = attempt.edits > before.edits or (is_draft and kept >= KEPT)
-        return None if edited and attempt.verdict.chars < _PARAGRAPH / 2 else Stall.OBJECTION
-    if Mark.BETTER in marks and Mark.AGAIN not in marks:
-        return None
-    if is_draft and kept < KEPT:
+        repeated = echo >= _SAME_OBJECTION and attempt.verdict.chars >= _BARE_VERDICT
+        return Stall.OBJECTION if (repeated or Mark.AGAIN in marks) and Mark.BETTER not in marks else None
+    if not judges(attempt.verdict) and echo >= KEPT and attempt.verdict.chars > before.verdict.chars:
+        return None  # the text that grows by edits is the draft: these two have been taken for each other
+    if better and (Mark.BETTER in before.verdict.marks or not is_draft):
+        return None  # one kind word about a rewrite is politeness
+    if is_draft:
         return Stall.REWRITTEN
-    return Stall.OBJECTION if Mark.AGAIN in marks and Mark.BETTER not in marks else None
+    return Stall.OBJECTION if echo >= _SAME_OBJECTION or Mark.AGAIN in marks else None
 
 
 def _suffices(
@@ -106,10 +109,16 @@ def _suffices(
     if recurs:
         return True
     alike = sum(similarity(recent[each].work, recent[each + 1].work) for each in range(needed)) / needed
-    # Different items sent to one tool are a batch, however many it turns down.
-    by_tool = recent[-1].steps[-1].kind is StepKind.TOOL
-    short = recent[-1].work.chars < _PARAGRAPH and recent[-1].edits == recent[0].edits
-    return alike >= _RELATED and not (by_tool and short)
+    return alike >= (KEPT if _may_be_a_batch(recent[-1]) else _RELATED)
+
+
+def _may_be_a_batch(attempt: Attempt) -> bool:
+    """Items of a batch get verdicts and scores too, but no reasons why they should be sent again."""
+    explained = attempt.verdict.chars >= _BARE_VERDICT
+    rejected = Mark.REJECTED in attempt.verdict.marks
+    if attempt.steps[-1].kind is StepKind.TOOL:
+        return not (explained and rejected)
+    return not (explained or rejected)
 
 
 def _loop(attempts: list[Attempt], stalls: list[Stall], lane: list[Step]) -> Loop:

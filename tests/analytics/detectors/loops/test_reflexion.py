@@ -28,6 +28,7 @@ POINTS = [
 VERDICTS = {
     "prose": lambda text: text,
     "flag": lambda text: json.dumps({"passed": False, "notes": text}),
+    "criteria": lambda text: json.dumps({"meets_criteria": False, "why": text}),
     "label": lambda text: json.dumps({"reason": text, "decision": "REVISE"}),
     "last line": lambda text: f"{text}\n\n**Verdict:** FAIL",
     "first word": lambda text: f"REJECTED. {text}",
@@ -146,3 +147,27 @@ def test_evaluation_results_on_each_reply_count_as_verdicts(replies, scores, loo
             name="gen_ai.evaluation.result", time_unix_nano=trace.now, attributes=key_values(result)
         )
     assert bool(ever_flagged(trace)) == loops
+
+
+@pytest.mark.parametrize("verdict", ["prose", "flag"])
+@pytest.mark.parametrize("lost", [0, 2, 3])
+def test_a_lost_span_does_not_swap_the_writer_and_the_critic(verdict, lost):
+    drafts = [f"Please update to the new version. {draft}" for draft in growing(10)]
+    converging = revising(drafts, map(VERDICTS[verdict], new_points(10)))
+    stuck = revising(map(prose, range(8)), map(VERDICTS[verdict], SAME_POINT + SAME_POINT[:2]))
+    del converging.spans[lost], stuck.spans[lost]
+    assert not ever_flagged(converging)
+    assert judged(stuck).findings
+
+
+@pytest.mark.parametrize(
+    "result", [{"score": 0.4, "why": prose(99)}, {"approved": False}], ids=["score", "no"]
+)
+def test_documents_judged_one_after_another_by_a_tool_are_no_loop(result):
+    assert not ever_flagged(calling(("grade", {"essay": prose(n)}, result) for n in range(10)))
+
+
+def test_a_tool_that_keeps_sending_rewrites_back_is_a_loop():
+    verdicts = map(VERDICTS["flag"], SAME_POINT)
+    trace = calling(("review", {"text": prose(n)}, verdict) for n, verdict in enumerate(verdicts))
+    assert reason(trace) == "each draft starts over"

@@ -1,0 +1,18 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.server import Server
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "stop_own_run.py"
+
+
+def test_a_harness_stops_its_own_looping_run(tmp_path):
+    with Server(tmp_path) as server:
+        command = [sys.executable, EXAMPLE, "--api", server.url, "--otlp", server.http_url]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        stopped = re.search(r"Stopped run (\w+) after (\d+) steps: repeat of lookup_order", done.stdout)
+        assert stopped, done.stdout + done.stderr
+        run = server.run(stopped[1], agent="support", tool_calls=int(stopped[2]))
+        assert run["loop"]["rounds"] == int(stopped[2])
