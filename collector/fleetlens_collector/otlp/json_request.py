@@ -79,7 +79,7 @@ class JsonEncoder:
     def encode(self, kind: type[Message], document: object) -> bytes:
         if not isinstance(document, dict):
             raise MalformedError("Not OTLP/JSON: a request is a JSON object.")
-        return self._message(_schema(kind), document, 0)
+        return self._message(_schema(kind.DESCRIPTOR), document, 0)
 
     def _message(self, fields: dict[str, _Field], document: dict[str, object], depth: int) -> bytes:
         parts: list[bytes] = []
@@ -118,8 +118,8 @@ class JsonEncoder:
 
 
 @cache
-def _schema(kind: type[Message]) -> dict[str, _Field]:
-    return _fields(kind.DESCRIPTOR, {})
+def _schema(descriptor: Any) -> dict[str, _Field]:
+    return _fields(descriptor, {})
 
 
 def _fields(descriptor: Any, known: dict[str, dict[str, _Field]]) -> dict[str, _Field]:

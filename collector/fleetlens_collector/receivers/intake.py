@@ -1,6 +1,7 @@
 """The request path that both protocols share. It all runs on one event loop, so it needs no locks."""
 
 import asyncio
+import io
 import logging
 import time
 from collections.abc import Mapping
@@ -138,17 +139,17 @@ class Upload:
         self.sender = sender
         self.size = 0
         self._intake = intake
-        self._body = bytearray()
+        self._body = io.BytesIO()  # gives up its bytes without a copy
 
     def add(self, chunk: bytes) -> None:
         if self.size + len(chunk) > self._intake.request_bytes:
             raise TooLargeError(self._intake.request_bytes)
         self.resize(self.size + len(chunk))
-        self._body += chunk
+        self._body.write(chunk)
 
     def take_body(self) -> bytes:
-        body, self._body = self._body, bytearray()
-        return bytes(body)
+        body, self._body = self._body, io.BytesIO()
+        return body.getvalue()
 
     def resize(self, size: int) -> None:
         self._intake.hold(size - self.size)

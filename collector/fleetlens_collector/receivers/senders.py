@@ -7,6 +7,7 @@ from functools import lru_cache
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
+from fleetlens_collector.dialects.scores import EVALUATION_EVENT
 from fleetlens_collector.otlp.parse import Parsed
 from fleetlens_collector.receivers.replies import Reason, RefusalError
 from fleetlens_collector.record import Signal
@@ -14,8 +15,6 @@ from fleetlens_core.access import Access
 from fleetlens_core.rows.score import Source
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.access import Scope
-
-_EVALUATION = "gen_ai.evaluation.result"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +64,10 @@ def keep_scores(logs: Parsed) -> Parsed:
             scope.log_records.extend(scores)
     if not rejected:
         return logs
-    message = f"A token with only the score scope may send only {_EVALUATION} events."
+    message = f"A token with only the score scope may send only {EVALUATION_EVENT} events."
     return Parsed(request.SerializeToString(), logs.items - rejected, rejected, message)
 
 
 def _is_score(record: LogRecord) -> bool:
     names = {each.value.string_value for each in record.attributes if each.key == "event.name"}
-    return ({record.event_name} if record.event_name else names) == {_EVALUATION}
+    return ({record.event_name} if record.event_name else names) == {EVALUATION_EVENT}

@@ -56,8 +56,10 @@ class Encoder:
                 len(record.payload),
                 len(record.derived),
             )
-            rest = b"".join((fields, record.payload, record.derived))
-            parts += (_FRAME.pack(self._marker, xxhash.xxh3_64_intdigest(rest)), rest)
+            checksum = xxhash.xxh3_64(fields)
+            checksum.update(record.payload)
+            checksum.update(record.derived)
+            parts += (_FRAME.pack(self._marker, checksum.intdigest()), fields, record.payload, record.derived)
         return b"".join(parts)
 
 
