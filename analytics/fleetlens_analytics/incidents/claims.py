@@ -1,11 +1,13 @@
 """What incidents are made from: findings, and stops in traffic, in one shape."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import msgspec
 import xxhash
 
+from fleetlens_analytics.incidents.effects import effect_size
 from fleetlens_core.clock import HOUR, plausible
 from fleetlens_core.rows.finding import Confidence, Finding
 from fleetlens_core.rows.incident import IncidentKind, Member
@@ -23,6 +25,11 @@ def stable_id(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
 
 
+def cause_of(kind: IncidentKind, subject: str, cohort: Mapping[str, str]) -> str:
+    """The metric is left out: one bad rollout moves several."""
+    return stable_id(kind, subject, cohort)
+
+
 @dataclass(kw_only=True)
 class Claim:
     kind: IncidentKind
@@ -30,13 +37,11 @@ class Claim:
     agent: str
     service: str = ""
     subject: str = ""
-    cohort: dict[str, str] = field(default_factory=dict)
-    metric: str = ""
     standing: bool = False
 
     @property
     def cause(self) -> str:
-        return stable_id(self.kind, self.subject, self.cohort, self.metric)
+        return cause_of(self.kind, self.subject, self.member.cohort)
 
     @property
     def provisional(self) -> bool:
@@ -61,13 +66,17 @@ def from_finding(finding: Finding, now: int) -> Claim:
         session=xxhash.xxh3_64_intdigest((finding.session_id or finding.trace_id or finding.id).encode()),
         agent="" if agent == service else agent,
         environment=dimensions.get("environment", ""),
+        cohort={name: dimensions[name] for name in finding.cohort},
+        metric=finding.metric[:_LONGEST_NAME],
         summary=finding.summary[:_LONGEST_SUMMARY],
         status=finding.status,
+        accepted=finding.evidence.get("resolution") == "accepted",
         sure=finding.confidence is Confidence.HIGH,
         informational=finding.informational,
         late=not standing and now - detected_at > _LATE,
         wasted_usd=finding.wasted_usd,
         effect=finding.effect,
+        size=effect_size(finding.metric, finding.effect or 0),
         session_share=finding.session_share,
         examples=finding.examples[:MOST_EXAMPLES],
         onset=min(onset, detected_at),
@@ -81,8 +90,8 @@ def from_finding(finding: Finding, now: int) -> Claim:
         member=member,
         agent=agent,
         service=service,
-        subject="" if finding.subject in finding.cohort.values() else finding.subject[:_LONGEST_NAME],
-        cohort={name: dimensions[name] for name in finding.cohort},
-        metric=finding.metric[:_LONGEST_NAME],
+        subject=""
+        if finding.subject in (finding.metric, *finding.cohort.values())
+        else finding.subject[:_LONGEST_NAME],
         standing=standing,
     )

@@ -43,6 +43,8 @@ class Endings:
             resolution = Resolution.WITHDRAWN
         elif incident.background:
             resolution = Resolution.BACKGROUND
+        elif incident.accepted:
+            resolution = Resolution.ACCEPTED
         elif self._stops.hides_recovery(incident, now):
             return
         elif incident.standing or healthy_run_since(self._store, incident, incident.last_seen):

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import msgspec
 
-from fleetlens_analytics.incidents.claims import Claim, stable_id
+from fleetlens_analytics.incidents.claims import Claim, cause_of, stable_id
 from fleetlens_core.clock import DAY
 from fleetlens_core.rows.finding import FindingStatus
 from fleetlens_core.rows.incident import Incident, Member, Resolution, Severity
@@ -81,8 +81,8 @@ class Grouping:
             cause=cause,
             sequence=sequence,
             subject=claim.subject,
-            cohort=claim.cohort,
-            metric=claim.metric,
+            cohort=claim.member.cohort,
+            metric=claim.member.metric,
             standing=claim.standing,
             agent=claim.agent,
             service=claim.service,
@@ -106,7 +106,9 @@ class Grouping:
 
     def _add(self, incident: Incident) -> None:
         self.incidents[incident.id] = incident
-        self._by_cause[incident.cause].append(incident)
+        # A cohort may be named more exactly later, and is then known by both names.
+        for cause in {incident.cause, cause_of(incident.kind, incident.subject, incident.cohort)}:
+            self._by_cause[cause].append(incident)
         self._open[incident.kind, incident.agent] += incident.ended_at is None
 
 

@@ -33,7 +33,12 @@ class Tally:
     recent_sessions: int
     recent_onset: int
     recent_usd: float | None
+    accepted: bool
+    metrics: int
+    metric: str
+    cohort: dict[str, str]
     effect: float | None
+    size: float
     session_share: float | None
     summary: str
     agents: list[str]
@@ -49,7 +54,8 @@ _TALLY = f"""
         minIf(onset, counts), minIf(detected_at, counts), max(latest), maxIf(seen_at, counts OR NOT any_left),
         countIf(recent), uniqExactIf(session, recent), minIf(onset, recent),
         sumIf(wasted_usd, counts AND seen_at > {{now:Int64}} - {RECENT}),
-        maxIf(effect, counts AND status = 'active'), maxIf(session_share, counts AND status = 'active'),
+        max(counts AND accepted), uniqExactIf(metric, counts), argMax(metric, lead), argMax(cohort, lead),
+        argMax(effect, lead), argMax(size, lead), argMax(session_share, lead),
         argMax(summary, lead),
         arrayMap(each -> each.2, groupArraySortedIf({_MOST_AGENTS})((first_named, agent), names_agent)),
         max(environment), argMax(span_id, lead),
@@ -58,7 +64,7 @@ _TALLY = f"""
             arrayMap(each -> each.2, groupArraySortedIf({MOST_EXAMPLES})((-detected_at, trace_id), counts)))
     FROM (
         SELECT *, counts AND detected_at > latest - {RECENT} AS recent,
-            (counts, status = 'active', recent, sure, detected_at, finding_id) AS lead,
+            (counts, status = 'active', size, recent, sure, detected_at, finding_id) AS lead,
             min(joined_at) OVER (PARTITION BY incident_id, agent) AS first_named,
             agent != '' AND row_number() OVER (PARTITION BY incident_id, agent) = 1 AS names_agent
         FROM (

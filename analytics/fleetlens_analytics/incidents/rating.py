@@ -48,6 +48,8 @@ class Rater:
             incident.agents = sorted(self._traffic.agents_of(incident.service))[:_MOST_CANDIDATES] or [
                 incident.agent
             ]
+        incident.cohort, incident.metric = tally.cohort, tally.metric
+        incident.accepted = bool(tally.accepted)
         incident.title, incident.summary = title(incident), tally.summary
         incident.active, incident.sure, incident.late = bool(tally.active), bool(tally.sure), bool(tally.late)
         incident.examples = [each for each in dict.fromkeys(tally.examples) if each][:MOST_EXAMPLES]
@@ -59,7 +61,7 @@ class Rater:
             wasted_usd=tally.wasted_usd,
             recent_sessions=before.recent_sessions,
             session_share=before.session_share if tally.session_share is None else tally.session_share,
-            effect=before.effect if tally.effect is None else tally.effect,
+            effect=tally.effect,
         )
 
     def _measure(self, incident: Incident, tally: Tally, now: int) -> None:

@@ -1,5 +1,6 @@
 """How grave an incident is, and why. Pure."""
 
+from fleetlens_analytics.incidents.effects import effect_text
 from fleetlens_analytics.incidents.kinds import PROFILES
 from fleetlens_analytics.incidents.members import RECENT, Tally
 from fleetlens_core.clock import HOUR, MINUTE
@@ -11,9 +12,6 @@ _FEWEST_SESSIONS = 10
 # A narrower problem is graded up only for being deep or long, and only if it reaches this share.
 _NOTICEABLE_SHARE = 0.05
 _LONG = HOUR
-_LARGE_FALL = 0.10  # of a score's or a rate's scale
-_LARGE_RISE = 0.50  # of the expected tokens, cost or latency
-_AMOUNTS = ("tokens", "cost", "latency")
 _LEVELS = list(Severity)
 
 
@@ -65,22 +63,16 @@ def _impact(incident: Incident, tally: Tally, settings: AlertSettings) -> list[t
             text += f" ({tally.recent_sessions:,} in {duration_text(RECENT)})"
         # A wide cohort may be only slightly worse, so there the effect decides with the share.
         wide = enough and share >= settings.critical_share
-        found.append((text, wide and (tally.effect is None or _size(incident, tally.effect)[1] >= 0.5)))
+        found.append((text, wide and (tally.effect is None or tally.size >= 0.5)))
     if tally.effect is not None:
-        text, size = _size(incident, tally.effect)
-        found.append((text, noticeable and size >= 1))
+        found.append((effect_text(tally.metric, tally.effect), noticeable and tally.size >= 1))
+    if tally.metrics > 1:
+        found.append((f"{tally.metrics} metrics moved", False))
     if (lasted := tally.last_at - incident.started_at) >= _LONG:
         found.append((f"Going on for {duration_text(lasted)}", noticeable))
     if (usd := tally.recent_usd or 0) >= 0.01:
         found.append((f"${usd:,.2f} wasted", usd >= settings.critical_usd))
     return found or [(f"Findings so far: {tally.findings:,}", False)]
-
-
-def _size(incident: Incident, effect: float) -> tuple[str, float]:
-    """The effect in words, and as a multiple of a large one."""
-    if not incident.metric.startswith("score:") and any(w in incident.metric for w in _AMOUNTS):
-        return f"{abs(effect):.0%} away from the expected", abs(effect) / _LARGE_RISE
-    return f"{abs(effect) * 100:.1f} points away from the expected", abs(effect) / _LARGE_FALL
 
 
 def _criticality(incident: Incident, settings: AlertSettings, reasons: list[str]) -> int:

@@ -11,6 +11,7 @@ from fleetlens_core.settings import Settings
 
 _ENDINGS = {
     Resolution.RECOVERED: ("Resolved", "It has stopped, and healthy runs have been seen since."),
+    Resolution.ACCEPTED: ("Accepted", "An operator accepted the new level."),
     Resolution.BACKGROUND: ("Background", "It goes on, at a rate that is usual for this agent."),
     Resolution.WITHDRAWN: ("Withdrawn", "Later evidence undid its findings."),
     Resolution.LAPSED: ("Lapsed", "No healthy run has been seen for two days, so recovery is not confirmed."),
@@ -92,7 +93,7 @@ def _state(notification: Notification) -> tuple[str, str]:
         case Event.ESCALATED:
             return f"Now {incident.severity}", ""
         case Event.RESOLVED if incident.standing and incident.resolution == Resolution.RECOVERED:
-            return "Resolved", "It is back to what is expected."
+            return "Resolved", "It is back to what is expected, or was rolled back."
         case Event.RESOLVED:
             return _ENDINGS[Resolution(incident.resolution)]
     return notification.event.capitalize(), ""

@@ -48,6 +48,7 @@ class Resolution(StrEnum):
     """Why an incident ended. Only the first says that the problem went away."""
 
     RECOVERED = "recovered"
+    ACCEPTED = "accepted"
     BACKGROUND = "background"
     WITHDRAWN = "withdrawn"
     LAPSED = "lapsed"
@@ -73,12 +74,13 @@ class Incident(Row, kw_only=True):
     id: str
     kind: IncidentKind
     cause: str
-    """A hash of the kind with the subject, or with the cohort and metric."""
+    """A hash of the kind with the subject or the cohort, as they were when it opened."""
     sequence: int
     """Counts the incidents of one cause and service, so that any process makes the same id."""
     subject: str = ""
     cohort: dict[str, str] = {}
     metric: str = ""
+    """Of those that moved, the one that moved most."""
     standing: bool = False
     """Its findings say when they are over. Findings on runs just stop coming."""
     agent: str = ""
@@ -116,6 +118,8 @@ class Incident(Row, kw_only=True):
     """When its evidence last grew, or was found to be over."""
     active: bool = True
     """Whether any of its findings still stands."""
+    accepted: bool = False
+    """Whether an operator accepted a cohort's new level, which is no recovery."""
     ended_at: int | None = None
     version: int = 0
 
@@ -138,13 +142,18 @@ class Member(Row, kw_only=True):
     """Empty until it is known."""
     environment: str = ""
     subject: str = ""
+    cohort: dict[str, str] = {}
+    metric: str = ""
     summary: str = ""
     status: FindingStatus = FindingStatus.ACTIVE
+    accepted: bool = False
     sure: bool = True
     informational: bool = False
     late: bool = False
     wasted_usd: float | None = None
     effect: float | None = None
+    size: float = 0
+    """The effect as a multiple of a large one, so that metrics can be compared."""
     session_share: float | None = None
     examples: list[str] = []
     onset: int = 0

@@ -143,6 +143,19 @@ def test_a_cohort_incident_lasts_as_long_as_its_finding_and_can_recur(desk):
     assert [each.occurrence for each in desk.incidents()] == [1, 2]
 
 
+def test_a_cohort_that_is_refined_and_moves_several_metrics_is_one_incident(desk):
+    refined = {"model": "m2", "region": "eu"}
+    first = desk.revise(desk.find(kind="cohort_regression", **COHORT), cohort=refined)
+    second = desk.find(kind="cohort_regression", cohort=refined, metric="tokens", effect=0.3)
+    (incident,) = desk.incidents()
+    assert incident.title == "support: Regression in score:quality for model=m2, region=eu"
+    assert "2 metrics moved" in incident.reasons
+
+    desk.revise(first + second, status=FindingStatus.RESOLVED, evidence={"resolution": "accepted"})
+    desk.advance(360)
+    assert (desk.told(), desk.incidents()[0].resolution) == (["opened", "resolved"], "accepted")
+
+
 def test_a_closed_cohort_incident_stays_closed_while_its_finding_is_revised(desk):
     findings = desk.find(kind="cohort_regression", **COHORT)
     act(desk.store, desk.incidents()[0].id, ActionKind.CLOSE)

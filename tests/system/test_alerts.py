@@ -1,0 +1,61 @@
+"""Alerts from a real `fleetlens serve` to a real receiver."""
+
+import time
+
+import pytest
+from standardwebhooks.webhooks import Webhook
+
+from tests.support.incidents import looping
+from tests.support.receiver import HANG, Receiver
+from tests.support.server import Server, eventually
+from tests.support.traces import Trace
+
+pytestmark = pytest.mark.system
+
+SECRET = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY="
+
+
+def alerts(receiver, **more):
+    return {"destinations": [{"type": "webhook", "url": receiver.url, "secret": SECRET}], **more}
+
+
+def items(server, what):
+    return server.api.get(f"/api/v1/{what}").json()["items"]
+
+
+def test_two_hundred_looping_runs_make_one_notification_with_default_settings(tmp_path):
+    with Receiver() as receiver, Server(tmp_path, {"alerts": alerts(receiver)}) as server:
+        requests = [looping(time.time_ns()).request().SerializeToString() for _ in range(200)]
+        sent = time.monotonic()
+        for start in range(0, 200, 25):
+            server.send(b"".join(requests[start : start + 25]))
+        (request,) = eventually(lambda: receiver.requests, every=0.05)
+        print(f"notified {time.monotonic() - sent:.1f} s after the first span was sent")
+
+        eventually(lambda: items(server, "incidents")[0]["impact"]["findings"] == 200)
+        assert Webhook(SECRET).verify(request.body, request.headers)["data"]["severity"] == "critical"
+        assert len(items(server, "incidents")) == len(items(server, "deliveries")) == 1
+
+
+def test_kill_9_before_and_during_delivery_loses_nothing_and_repeats_the_id(tmp_path):
+    with Receiver(HANG) as receiver:
+        settings = {"alerts": alerts(receiver, resolve_after="5s"), "sampling": {"settle": "1s"}}
+        with Server(tmp_path, settings) as server:
+            server.send(looping(time.time_ns()))
+            eventually(lambda: items(server, "findings"), every=0.05)
+            server.kill()
+            assert receiver.requests == []
+
+            server.start()
+            eventually(lambda: receiver.requests, every=0.05)
+            server.kill()
+
+            server.start()
+            eventually(lambda: receiver.accepted)
+            server.send(Trace(at=time.time_ns()).llm().root())
+            eventually(lambda: [each["state"] for each in items(server, "deliveries")] == ["delivered"] * 2)
+
+    bodies = [Webhook(SECRET).verify(request.body, request.headers) for request in receiver.requests]
+    assert [body["type"] for body in bodies] == ["incident.opened", "incident.opened", "incident.resolved"]
+    first, repeat, resolution = (request.headers["webhook-id"] for request in receiver.requests)
+    assert first == repeat != resolution
