@@ -14,7 +14,7 @@ def listen(host: str, port: int, purpose: str, flag: str) -> socket.socket:
     try:
         # IPv4 sorts first, so `localhost` is 127.0.0.1 where it has both addresses.
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-        return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
+        listener = socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
     except (OSError, ValueError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise FleetlensError(
@@ -23,6 +23,9 @@ def listen(host: str, port: int, purpose: str, flag: str) -> socket.socket:
             ) from None
         message = f"Cannot listen for {purpose} on {host}, port {port}: {error}. Check --host and {flag}."
         raise FleetlensError(message) from None
+    # Connections inherit it. Otherwise those of machines that have vanished would stay open for ever.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return listener
 
 
 def tls_context(tls: TlsSettings | None, protocol: str) -> ssl.SSLContext | None:
