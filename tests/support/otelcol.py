@@ -13,7 +13,7 @@ import yaml
 
 _SOURCE = Path(__file__).parents[1] / "system" / "otelcol"
 _PEERS = Path(__file__).parents[2] / ".peers"
-_NO_OWN_METRICS = "service::telemetry::metrics::level=none"  # they would take a fixed port
+_NO_OWN_METRICS = "service: {telemetry: {metrics: {level: none}}}"  # they would take a fixed port
 
 
 def binary():
@@ -52,8 +52,8 @@ class Otelcol:
         if not isinstance(config, Path):
             (directory / "otelcol.yaml").write_text(yaml.safe_dump(config))
             config = directory / "otelcol.yaml"
-        self._command = [binary(), "--config", config, "--set", _NO_OWN_METRICS]
-        self._environment = {**os.environ, **(environment or {})}
+        self._command = [binary(), "--config", config, "--config", "env:NO_OWN_METRICS"]
+        self._environment = {**os.environ, "NO_OWN_METRICS": _NO_OWN_METRICS, **(environment or {})}
         self.log = directory / "otelcol.log"
 
     def __enter__(self):

@@ -1,9 +1,10 @@
 """Fleetlens between two ends of a real OpenTelemetry Collector."""
 
 import random
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
-import httpx
 import pytest
 import yaml
 
@@ -28,8 +29,9 @@ WAYS = [
 
 def post(port, request):
     headers = {"content-type": "application/x-protobuf"}
-    url = f"http://127.0.0.1:{port}/v1/traces"
-    httpx.post(url, content=request.SerializeToString(), headers=headers, trust_env=False).raise_for_status()
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request("POST", "/v1/traces", request.SerializeToString(), headers)
+        assert connection.getresponse().status == 200
 
 
 def receiver(port, protocol="http"):
@@ -54,6 +56,15 @@ def collector_of(pipelines):
     }
 
 
+def as_forwarded(requests, way):
+    for span in spans_of(*requests):
+        span.trace_state = with_threshold(span.trace_state, 0)
+    spans = by_span(*requests)
+    if way.get("encoding") == "json":  # the Collector writes -0.0 as `-0`, which is read as an integer
+        return {ids: text.replace("double_value: -0\n", "double_value: 0\n") for ids, text in spans.items()}
+    return spans
+
+
 def test_what_a_collector_sends_in_any_way_comes_back_to_it_field_for_field(tmp_path):
     back_grpc, back_http, *ports = free_ports(2 + len(WAYS))
     destinations = [
@@ -73,16 +84,13 @@ def test_what_a_collector_sends_in_any_way_comes_back_to_it_field_for_field(tmp_
         pipelines["back-grpc"] = receiver(back_grpc, "grpc"), "otlp_grpc", exporter(by_grpc.endpoint)
         pipelines["back-http"] = receiver(back_http), "otlp_grpc", exporter(by_http.endpoint)
         with Otelcol(tmp_path / "otelcol", collector_of(pipelines)) as otelcol:
-            rng, sent = random.Random(0), []
-            for port in ports:
+            rng, expected = random.Random(0), {}
+            for port, (_, way) in zip(ports, WAYS, strict=True):
                 requests = [random_request(rng, rng.randbytes(16)) for _ in range(8)]
                 assert spans_of(*requests)
                 for request in requests:
                     post(port, request)
-                sent += requests
-            for span in spans_of(*sent):
-                span.trace_state = with_threshold(span.trace_state, 0)
-            expected = by_span(*sent)
+                expected |= as_forwarded(requests, way)
 
             def all_are_back():
                 assert "Dropping data" not in otelcol.log.read_text(), otelcol.log.read_text()

@@ -20,10 +20,6 @@ class Part:
     columns: dict[str, pa.Array]
     attributes: Attributes
 
-    @property
-    def rows(self) -> int:
-        return len(self.attributes.offsets) - 1
-
 
 @dataclass(frozen=True)
 class SpanColumns:
@@ -38,6 +34,10 @@ class SpanColumns:
     link_offsets: NDArray[np.int32]
     resource_of_span: pa.Array
     scope_of_span: pa.Array
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.spans, self.events, self.links, self.resources, self.scopes
 
     def map(self, change: Callable[[Part], Part]) -> Self:
         return replace(

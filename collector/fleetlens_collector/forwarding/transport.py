@@ -45,7 +45,10 @@ class Transport(Protocol):
 
 
 def connect(destination: ForwardingDestination, headers: dict[str, str]) -> Transport:
-    return _Grpc(destination, headers) if destination.protocol == "grpc" else _Http(destination, headers)
+    try:
+        return _Grpc(destination, headers) if destination.protocol == "grpc" else _Http(destination, headers)
+    except OSError as error:
+        raise ExportError(f"cannot load the certificates: {error}") from None
 
 
 class _Grpc:

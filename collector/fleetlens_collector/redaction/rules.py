@@ -33,10 +33,11 @@ _TOKENS = (
     r"(?:hf_|gsk_|npm_|xai-|pplx-|lsv2_[a-z]{2}_)[A-Za-z0-9]{30,}[A-Za-z0-9_]*",
     rf"eyJ{_URLSAFE}{{8,}}\.eyJ{_URLSAFE}{{8,}}\.{_URLSAFE}*",  # JSON Web Tokens
 )
-_NAMES = (
-    "(?i-u:passw(?:or)?d|passphrase|secret|(?:api|secret|private|account|secret_?access)[_-]?key"
-    "|(?:api|access|auth|refresh|session|bearer)[_-]?token)"
+_SECRET_NAMES = (
+    "passw(?:or)?d|passphrase|secret|(?:api|secret|private|account|secret_?access)[_-]?key"
+    "|(?:api|access|auth|refresh|session|bearer)[_-]?token"
 )
+_NAMES = f"(?i-u:{_SECRET_NAMES})"
 _QUOTE = r"""\\*["']"""
 _ASSIGNED = rf"{_NAMES}(?:{_QUOTE})? ?[:=] ?"
 # What follows the closing quote of a text such as "Password: " must not pass for a quoted value.
@@ -63,8 +64,8 @@ _SECRETS = (
     Rule(rf"({_NAMES}: ?)(?:{_BARE}*[0-9]{_BARE}{{3,}}|{_BARE}{{3,}}[0-9]{_BARE}*)"),
 )
 
-SECRET_KEY = rf"(?:{_NAMES}|(?:^|[._-])(?i-u:authorization|cookie))$"
-"""Attributes whose whole value is a secret."""
+_SECRET_KEY = re.compile(rf"(?:{_SECRET_NAMES}|(?:^|[._-])(?:authorization|cookie))$", re.IGNORECASE)
+_KEY_ENDING = 32  # characters; longer than any of the names
 
 _LETTER = "A-Za-z0-9À-ɏ"  # not every script: those without spaces would lose the sentence around it
 _EMAIL = Rule(rf"({_ESCAPE})?[{_LETTER}._%+-]+(?:@|%40)(?:[{_LETTER}-]+\.)+[A-Za-z]{{2,}}")
@@ -91,6 +92,11 @@ def any_built_in(settings: RedactionSettings) -> list[str]:
         *([_EMAIL.pattern] if settings.emails else ()),
         *([_POSSIBLE_CARD] if settings.card_numbers else ()),
     ]
+
+
+def is_secret_key(key: str) -> bool:
+    """Whether an attribute's whole value is a secret."""
+    return _SECRET_KEY.search(key[-_KEY_ENDING:]) is not None
 
 
 def without_cards(text: str) -> str:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from fleetlens_collector.decoding.attributes import Attributes
 from fleetlens_collector.decoding.columns import Part, SpanColumns
-from fleetlens_collector.redaction.rules import MARKER, SECRET_KEY
+from fleetlens_collector.redaction.rules import MARKER, is_secret_key
 from fleetlens_collector.redaction.text import Scrubber
 from fleetlens_core.settings import Settings
 from fleetlens_core.spans.values import ValueType, restore
@@ -31,24 +30,23 @@ class SpanRedactor:
         self._value_bytes = max(int(settings.limits.value_bytes), _LONGEST_NUMBER)
 
     def redact(self, columns: SpanColumns) -> SpanColumns:
-        return columns.map(self._part)
+        short = [each for part in columns.parts for each in (part.attributes.keys, *_texts(part).values())]
+        columns = columns.map(lambda part: replace(part, attributes=self._values(part.attributes)))
+        if self._scrubber.leaves_alone(short, min(NAME_BYTES, self._value_bytes)):
+            return columns
+        return columns.map(self._names)
 
-    def _part(self, part: Part) -> Part:
-        if not part.rows:
-            return part
-        attributes = self._values(part.attributes)
-        texts = {n: each for n, each in part.columns.items() if each.type == pa.string() and n not in _IDS}
-        if self._scrubber.leaves_alone(
-            [attributes.keys, *texts.values()], min(NAME_BYTES, self._value_bytes)
-        ):
-            return Part(part.columns, attributes)
-        for name, each in texts.items():
-            limit = self._value_bytes if name == "status_message" else NAME_BYTES
-            texts[name] = self._scrubber.scrub(each, limit)
-        keys = self._scrubber.scrub(attributes.keys, NAME_BYTES)
-        return Part({**part.columns, **texts}, replace(attributes, keys=keys))
+    def _names(self, part: Part) -> Part:
+        texts = {
+            name: self._scrubber.scrub(each, self._value_bytes if name == "status_message" else NAME_BYTES)
+            for name, each in _texts(part).items()
+        }
+        keys = self._scrubber.scrub(part.attributes.keys, NAME_BYTES)
+        return Part({**part.columns, **texts}, replace(part.attributes, keys=keys))
 
     def _values(self, attributes: Attributes) -> Attributes:
+        if not len(attributes.keys):
+            return attributes
         values = self._scrubber.scrub(attributes.values, self._value_bytes)
         if self._secret_keys and (secret := _under_secret_keys(attributes)).any():
             values = pc.if_else(secret, MARKER, values)
@@ -62,8 +60,14 @@ class SpanRedactor:
         return replace(attributes, types=types, values=values)
 
 
+def _texts(part: Part) -> dict[str, pa.Array]:
+    return {
+        name: each for name, each in part.columns.items() if each.type == pa.string() and name not in _IDS
+    }
+
+
 def _under_secret_keys(attributes: Attributes) -> NDArray[np.bool_]:
-    secret = attributes.keys_where(lambda keys: pl.Series(keys).str.contains(SECRET_KEY).to_numpy())
+    secret = attributes.keys_where(lambda keys: [is_secret_key(key) for key in keys.to_pylist()])
     return secret & ~np.isin(attributes.types, _CANNOT_BE_SECRET) if secret.any() else secret
 
 

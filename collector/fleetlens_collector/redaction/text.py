@@ -13,16 +13,20 @@ from fleetlens_core.settings.redaction import RedactionSettings
 class Scrubber:
     def __init__(self, settings: RedactionSettings) -> None:
         self._rules = rules_for(settings)
-        self._finders = [*any_built_in(settings), *settings.patterns]
+        finders = [
+            pl.col("text").str.contains(each) for each in (*any_built_in(settings), *settings.patterns)
+        ]
+        self._finder = pl.any_horizontal(finders) if finders else None
         self._cards = settings.card_numbers
 
-    def suspects(self, texts: pa.Array | pa.ChunkedArray, most_bytes: int) -> pa.BooleanArray:
+    def suspects(self, texts: pa.Array, most_bytes: int) -> pa.BooleanArray:
         """The texts that `scrub` might change."""
-        series = pl.Series(texts)
-        found = series.str.len_bytes() > most_bytes
-        for finder in self._finders:
-            found |= series.str.contains(finder)
-        return found.fill_null(False).rechunk().to_arrow()
+        found = pc.greater(pc.binary_length(texts), pa.scalar(most_bytes, pa.int64()))
+        if self._finder is not None:
+            # A call into polars costs as much as scanning 100 kB, so there is only one.
+            matches = pl.DataFrame({"text": texts}).lazy().select(self._finder).collect(engine="in-memory")
+            found = pc.or_(found, matches.to_series().to_arrow())
+        return found.fill_null(False) if found.null_count else found
 
     def leaves_alone(self, columns: Sequence[pa.Array], most_bytes: int) -> bool:
         """One look at many columns of short texts, which is cheaper than one each."""
