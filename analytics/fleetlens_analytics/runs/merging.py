@@ -11,7 +11,7 @@ from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind
 
 S = TypeVar("S", Step, Content)
 
-_UNKNOWN = (None, "", (), {})
+_UNKNOWN: tuple[object, ...] = (None, "", (), {})
 # A record that lacks these is saying something, not leaving it out.
 _OWN = {"parent_span_id", "error", "error_type", "error_message"}
 
