@@ -26,7 +26,7 @@ class Tally:
     late: bool
     wasted_usd: float | None
     onset: int
-    first_at: int
+    """Old evidence does not backdate an incident that has fresh evidence."""
     last_at: int
     last_seen: int
     recent_runs: int
@@ -51,7 +51,7 @@ class Tally:
 _TALLY = f"""
     SELECT incident_id, countIf(counts), uniqExactIf(session, counts), max(counts AND status = 'active'),
         NOT max(firm), max(counts AND sure), min(late OR NOT counts), sumIf(wasted_usd, counts),
-        minIf(onset, counts), minIf(detected_at, counts), max(latest), maxIf(seen_at, counts OR NOT any_left),
+        argMin(onset, (NOT counts, late, onset)), max(latest), maxIf(seen_at, counts OR NOT any_left),
         countIf(recent), uniqExactIf(session, recent), minIf(onset, recent),
         sumIf(wasted_usd, counts AND seen_at > {{now:Int64}} - {RECENT}),
         max(counts AND accepted), uniqExactIf(metric, counts), argMax(metric, lead), argMax(cohort, lead),

@@ -52,12 +52,18 @@ class Outbox:
         """Add the notifications that are due, and return when the others will be."""
         later = []
         for name in self._destinations:
-            event, due = self._next(incident, name, actions.get(incident.id, ()), now)
-            if event in (Event.OPENED, Event.ESCALATED):
-                due = max(due, silenced_until)
-            if event and due > now:
-                later.append(due)
-            elif event and (event is not Event.OPENED or self._may_open(incident, name, now)):
+            while True:
+                event, due = self._next(incident, name, actions.get(incident.id, ()), now)
+                if event in (Event.OPENED, Event.ESCALATED):
+                    due = max(due, silenced_until)
+                if event and due > now:
+                    later.append(due)
+                if (
+                    not event
+                    or due > now
+                    or (event is Event.OPENED and not self._may_open(incident, name, now))
+                ):
+                    break
                 self._add(incident, name, event, actions, now)
         return later
 

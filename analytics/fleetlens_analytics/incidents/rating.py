@@ -29,12 +29,13 @@ class Rater:
         incident.last_seen = tally.last_seen
         if not tally.findings:
             return
-        if incident.severity is Severity.INFO and incident.background:
-            incident.started_at = tally.recent_onset  # a surge dates from its own start
-        elif not incident.reasons or not incident.previous_id:
-            incident.started_at = min(incident.started_at, tally.onset)
+        was_background = incident.background
+        if not incident.previous_id:
+            incident.started_at = tally.onset
         if not incident.standing:
             self._measure(incident, tally, now)
+        if was_background and not incident.background:
+            incident.started_at = tally.recent_onset  # a surge dates from its own start
         severity, reasons = grade(incident, tally, self._settings)
         if severity.rank >= incident.severity.rank:
             incident.severity, incident.reasons = severity, reasons
