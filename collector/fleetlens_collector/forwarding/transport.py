@@ -5,7 +5,7 @@ No error here repeats what a server said, because a server may echo the headers 
 
 import gzip
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 import grpc
@@ -90,7 +90,7 @@ class _Grpc:
         self._channel.close()
 
 
-def _retry_delay(trailers: Iterable[tuple[str, str | bytes]]) -> float:
+def _retry_delay(trailers: Iterable[Any]) -> float:
     retry = error_details_pb2.RetryInfo()
     if isinstance(status := dict(trailers).get("grpc-status-details-bin"), bytes):
         try:
