@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-system lint constraints
+.PHONY: install demo test test-system lint docs constraints
 
 install: $(INSTALLED)
 
@@ -26,6 +26,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m scripts.settings_reference > docs/settings.md
 
 # Pins what is installed in .venv.
 constraints:
