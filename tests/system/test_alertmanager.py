@@ -17,6 +17,8 @@ pytestmark = pytest.mark.system
 
 PACKAGE = "prometheus-alertmanager"
 PEER = Path(__file__).parents[2] / ".peers" / "alertmanager"
+# Debian's build reads its templates from here, and has no flag to change that.
+TEMPLATES = Path("/usr/share/prometheus/alertmanager")
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +32,14 @@ def program(tmp_path_factory):
             subprocess.run(download, cwd=downloads, check=True)
         PEER.mkdir(parents=True, exist_ok=True)
         subprocess.run(["dpkg-deb", "--extract", next(downloads.glob("*.deb")), PEER], check=True)
-    return binary
+    linked = not TEMPLATES.exists()
+    if linked:
+        TEMPLATES.parent.mkdir(exist_ok=True)
+        TEMPLATES.unlink(missing_ok=True)  # a dangling link from an interrupted run
+        TEMPLATES.symlink_to(PEER / TEMPLATES.relative_to("/"))
+    yield binary
+    if linked:
+        TEMPLATES.unlink()
 
 
 @pytest.fixture
