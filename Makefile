@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+# The tests start many processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test test-system lint docs constraints
 
 install: $(INSTALLED)

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fleetlens_core.clock import SECOND
+from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.metrics import LAG
 from fleetlens_core.rows import Row
 from fleetlens_core.store import Store
@@ -121,7 +121,8 @@ class Feed:
         self._seen: set[Manifest] = set()
         self._polled: list[Manifest] = []
         self._reached = 0
-        self._saved_at = 0
+        self._saved_at = store.clock.now() - _SAVE_EVERY
+        self._unsaved = False
         self._publications_polled = self._publications_done = -1
         self.behind = False
         """Whether the last poll left manifests for the next."""
@@ -167,13 +168,16 @@ class Feed:
         self._seen = {m for m in (*self._seen, *self._polled) if m.published_at > cursor.position - LOOKBACK}
         self._publications_done = -1 if self.behind else self._publications_polled
         now = self._store.clock.now()
-        if now - self._saved_at >= _SAVE_EVERY:
+        self._unsaved = self._unsaved or bool(self._seen or self._polled)
+        # The tracker's place is also its sign of life. The others only need theirs not to expire.
+        wanted = self._unsaved or cursor.reader == TRACKER or now - self._saved_at >= DAY
+        if wanted and now - self._saved_at >= _SAVE_EVERY:
             position = cursor.position if durable_until is None else min(cursor.position, durable_until)
             saved = _Cursor(
                 reader=cursor.reader, replica=cursor.replica, replicas=cursor.replicas, position=position
             )
             self._store.insert("cursors", [saved])
-            self._saved_at = now
+            self._saved_at, self._unsaved = now, bool(self._seen) or position < cursor.position
 
     def _resume(self) -> int:
         cursor = self._cursor

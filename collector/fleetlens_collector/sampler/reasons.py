@@ -10,6 +10,8 @@ from fleetlens_core.rows.verdict import Reason
 # An outlier is past the 99th percentile and also this many times the median, so that an agent
 # whose runs are all alike has none.
 _TIMES_THE_MEDIAN = 2
+# A burst of outliers lifts the 99th percentile to itself, so this many times the 90th also counts.
+_TIMES_THE_90TH = 3
 
 
 def reasons(run: Run, norm: Norm | None) -> Iterator[Reason]:
@@ -31,4 +33,6 @@ def reasons(run: Run, norm: Norm | None) -> Iterator[Reason]:
 
 
 def _is_outlier(value: float | None, usual: Quantiles | None) -> bool:
-    return value is not None and usual is not None and value > max(usual.p99, _TIMES_THE_MEDIAN * usual.p50)
+    if value is None or usual is None:
+        return False
+    return value > max(min(usual.p99, _TIMES_THE_90TH * usual.p90), _TIMES_THE_MEDIAN * usual.p50)
