@@ -8,7 +8,7 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 LONGEST_VARINT = 10
 
 # The official parser stops at 100 nested messages, and a level of a map takes three.
-DEEPEST_VALUE = 96
+DEEPEST_VALUE = 97
 _ONE_BYTE = [bytes([number]) for number in range(128)]
 _FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 
