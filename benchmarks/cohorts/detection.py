@@ -20,7 +20,7 @@ BAD_HOURS = 4
 def scan(runs):
     """Each finding as it was first published, and as it stood at the end."""
     scanner, first, last = Scan(CohortSettings()), {}, {}
-    for chunk in runs.iter_slices(500):
+    for chunk in runs.iter_slices(2000):
         for finding in scanner.observe(chunk, chunk["ended_at"][-1]):
             first.setdefault(finding.id, finding)
             last[finding.id] = finding
@@ -65,10 +65,12 @@ def report(scenario, trials):
 
     print(
         f"{scenario}: exact at first in {total('first')} of {len(trials)}, in the end {total('final')};"
-        f" at most {max(each['findings'] for each in trials)} findings on the metric, {total('other')} on others\n"
+        f" at most {max(each['findings'] for each in trials)} findings on the metric,"
+        f" {total('other')} on others\n"
         f"  median delay {median('delay'):.1f} min, oracle {median('oracle'):.1f} min,"
         f" ratio {median('delay') / median('oracle'):.2f}\n"
-        f"  repeated z-test on the right cohort: {found('z')}; {median('z_early'):.0f} cohorts flagged while healthy\n"
+        f"  repeated z-test on the right cohort: {found('z')};"
+        f" {median('z_early'):.0f} cohorts flagged while healthy\n"
         f"  per-agent threshold: {found('agent')}; {median('agent_early'):.0f} agents flagged while healthy",
         flush=True,
     )

@@ -18,7 +18,7 @@ from benchmarks.cohorts.fleets import Fleet
 from fleetlens_analytics.cohorts.scan import Scan
 from fleetlens_core.settings.cohorts import CohortSettings
 
-RATES = (1.08, 0.1, 0.3, 0.03, 0.5)  # runs a second, taken in turn
+RATES = (0.1, 0.03, 0.3, 0.05, 0.1, 0.02, 0.2, 0.05, 0.1, 1.08)  # runs a second, taken in turn
 STRETCH = 6  # hours of runs in a delivery
 
 
@@ -58,7 +58,8 @@ def main():
                 first_day.append(runs)
         seconds, day = time.process_time() - began, pl.concat(first_day)
         print(
-            f"seed {fleet.seed}: {fleet.made:,} runs, {len(found)} false alarms, {seconds:.0f} s of CPU. In the first"
+            f"seed {fleet.seed}: {fleet.made:,} runs, {len(found)} false alarms, {seconds:.0f} s of CPU."
+            " In the first"
             f" day the repeated z-test flags {len(rivals.repeated_z_test(day))} cohorts and the per-agent"
             f" threshold {len(rivals.agent_threshold(day))} agents",
             *(finding.summary for finding in found.values()),

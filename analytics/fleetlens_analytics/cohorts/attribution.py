@@ -15,8 +15,10 @@ _FINALISTS = 16
 # In nats. A pair must earn its second dimension, and a release is the usual suspect.
 _PAIR_PENALTY = 1.5
 _RELEASE_BONUS = 3.0
+_DRIFT_PENALTY = 1.0
 _CLOSE = 2.0
 _MOST_ALTERNATIVES = 6
+_DRIFT = 1.5  # times the least effect
 _CLEAR = 3.0  # standard errors
 
 Cohort = dict[int, int]
@@ -75,6 +77,7 @@ class Window:
         gains = {number: self._gain(self._inside(number)) for number in finalists}
         scores = {number: gains[number] - self._cost(number, finalists[number]) for number in finalists}
         for number in scores:
+            scores[number] += self._drift_gain(~self._inside(number))
             scores[number] += _CLOSE * (self._layout.cohort(number) == incumbent)
         best = self._widened(self._narrowed(max(scores, key=scores.__getitem__), scores), finalists)
         close = [number for number in gains if number != best and gains[number] > gains[best] - _CLOSE]
@@ -114,7 +117,8 @@ class Window:
         rough = np.where(self._eligible, self._rough(rest), -np.inf)
         second = int(rough.argmax())
         remainder = inside & rest & ~self._inside(second)
-        better = scores[first] + rough[second] > scores[best] + 2 * _CLOSE
+        together = self._gain(~rest) - self._costs[first] + rough[second]
+        better = together > self._gain(inside) - self._costs[best] + 2 * _CLOSE
         healthy = remainder.sum() > 0.1 * inside.sum() and self._mean(remainder) < self._mean(inside) / 4
         return first if better and healthy else best
 
@@ -146,6 +150,15 @@ class Window:
             for moved in (np.minimum(expected + rise, 0.999), np.minimum(expit(odds + shift), 1 - 1e-6))
         ]
         return float(max(gains)) / self._noise
+
+    def _drift_gain(self, outside: Mask) -> float:
+        """The rest of the fleet may have drifted a little, which must not make it the suspect."""
+        if not outside.any():
+            return 0
+        mean = self._mean(outside)
+        drift = min(max(mean, 0), _DRIFT * self._least)
+        gain = drift * (mean - drift / 2) * outside.sum() / (self._variance[outside].mean() * self._noise)
+        return max(float(gain) - _DRIFT_PENALTY, 0)
 
     def _rough(self, rows: Mask) -> Floats:
         """Every cohort's gain on these rows, in a quadratic approximation, less its cost."""

@@ -17,44 +17,64 @@ FEWEST_RUNS = 100
 # usually does about what its two values suggest.
 _VALUE_PRIOR = 1.5**2
 _PAIR_PRIOR = 0.25**2
+# A healthy fleet wanders: about a point and a half, or a tenth of an amount, over some hours.
+_DRIFT_PRIOR = 0.1**2
+_DRIFT_TAKES = 4 * HOUR
+_RECENT = 2 * HOUR
 _LEAST_DISPERSION = 0.02
+_NEGLIGIBLE_LEVERAGE = 0.02  # cohorts for each run
 _CYCLE_NEEDS = 25 * HOUR
 _KNOWN_RUNS = 30  # with fewer, a cohort's own level is not known
 _SURGE = 4
 
 
 class Baseline:
-    """Fitted to the `taught` runs of a sample, without those of `releases` or of any episode."""
+    """Fitted to the `taught` runs of a sample, without those of `releases` or of any episode.
 
-    def __init__(self, sample: Sample, taught: Mask, releases: list[Release]) -> None:
+    With an `onset`, the whole fleet's level may differ shortly before it and again after it.
+    """
+
+    def __init__(
+        self, sample: Sample, taught: Mask, releases: list[Release], onset: int | None = None
+    ) -> None:
         self.releases = releases
+        self._periods = np.array([] if onset is None else [onset - _RECENT, onset], np.int64)
         codes, self.substituted = as_incumbents(sample.codes, sample.rows, releases)
         self.taught = taught = taught & ~sample.suspect & ~self.substituted
-        distinct, self._cell = cells(codes)
+        distinct, self._cell = cells(np.column_stack([codes, self._period(sample.started)]))
         self._layout = layout = Layout(
             distinct, np.bincount(self._cell), informative(distinct, sample.columns)
         )
-        self._features = layout.cohorts(distinct)
+        self._features = self._features_of(distinct, distinct[:, -1])
         values, cell = sample.values[taught], self._cell[taught]
         counts, sums, squares = (np.bincount(cell, values**power, len(distinct)) for power in range(3))
         prior = np.where(layout.parts[:, 2] < 0, _VALUE_PRIOR, _PAIR_PRIOR)
         prior[NONE], prior[FLEET] = 0, 4 * _VALUE_PRIOR
+        if onset is not None:
+            prior = np.append(
+                prior, [_DRIFT_PRIOR, _DRIFT_PRIOR * min((sample.now - onset) / _DRIFT_TAKES, 1)]
+            )
         used = counts > 0
-        moments = counts[used], sums[used], squares[used]
-        self._model = Regression(self._features[used], moments, prior, layout.broad, sample.metric.bounded)
+        moments, broad = (counts[used], sums[used], squares[used]), layout.broad + len(self._periods)
+        self._model = Regression(self._features[used], moments, prior, broad, sample.metric.bounded)
         linear = self._model.linear(self._features)[self._cell]
         self._hourly = self._daily_cycle(sample.started[taught], values, self._model.mean(linear[taught]))
         self.expected = self._model.mean(linear + self._hourly[sample.started // HOUR % 24])
         """For each run of the sample."""
         residuals = values - self.expected[taught]
+        # A fit to few runs follows their noise, above all the noise that a session's runs share.
+        young = len(layout) > _NEGLIGIBLE_LEVERAGE * len(values)
+        leverage = min(self._model.parameters() / len(values), 0.5) if young else 0
         binary = sample.metric.bounded and bool((values * (1 - values) == 0).all())
-        measured = float(residuals @ residuals / self.variance(self.expected[taught]).sum())
+        measured = float(residuals @ residuals / self.variance(self.expected[taught]).sum()) / (1 - leverage)
         self.dispersion = 1.0 if binary else max(measured, _LEAST_DISPERSION)
         sessions = sample.sessions[taught]
-        self.correlation = within_correlation(sessions, residuals)
-        """Between two runs of one session."""
         sizes = np.bincount(sessions)
-        self.inflation = self.dispersion * (1 + self.correlation * float(sizes @ (sizes - 1)) / len(values))
+        mates = float(sizes @ (sizes - 1)) / len(values)
+        seen = within_correlation(sessions, residuals)
+        self.correlation = min(seen + leverage * (1 + seen * mates), 1)
+        """Between two runs of one session."""
+        self.inflation = self.dispersion * (1 + self.correlation * mates)
         """What the variance of a sum over many runs is multiplied by."""
 
     @staticmethod
@@ -67,7 +87,7 @@ class Baseline:
     def predict(self, codes: Ints, rows: Ints, started: Ints) -> tuple[Floats, Mask]:
         """For any rows of the history: the expected values, and which rows are of a release."""
         codes, substituted = as_incumbents(codes, rows, self.releases)
-        linear = self._model.linear(self._layout.cohorts(codes))
+        linear = self._model.linear(self._features_of(codes, self._period(started)))
         return self._model.mean(linear + self._hourly[started // HOUR % 24]), substituted
 
     def variance(self, expected: Floats) -> Floats:
@@ -82,7 +102,7 @@ class Baseline:
         before, since = self._runs_by_cohort(self.taught), self._runs_by_cohort(rows)
         usual = before * since[FLEET] / before[FLEET]
         unknown = (before < _KNOWN_RUNS) & (since > _SURGE * usual + _KNOWN_RUNS / 3)
-        unknown[NONE] = False
+        unknown[NONE] = unknown[len(self._layout) :] = False
         return rows & ~unknown[self._features].any(axis=1)[self._cell]
 
     def waits(self, sample: Sample) -> Floats:
@@ -100,11 +120,23 @@ class Baseline:
             waits[agent] = _wait(sample.lags[rows], ages[rows], residuals[rows], sample.least_effect / 2)
         return waits
 
+    def _period(self, started: Ints) -> Ints:
+        return np.searchsorted(self._periods, started, side="right").astype(np.int32)
+
+    def _features_of(self, codes: Ints, period: Ints) -> Ints:
+        cohorts, broad = self._layout.cohorts(codes), self._layout.broad
+        since = [np.where(period > n, len(self._layout) + n, NONE) for n in range(len(self._periods))]
+        return (
+            np.column_stack([cohorts[:, :broad], *since, cohorts[:, broad:]]).astype(np.int32)
+            if since
+            else cohorts
+        )
+
     def _runs_by_cohort(self, rows: Mask) -> Floats:
         runs = np.bincount(self._cell[rows], minlength=len(self._features))
         used = np.flatnonzero(runs)
         weights = np.repeat(runs[used], self._features.shape[1])
-        return np.bincount(self._features[used].ravel(), weights, len(self._layout)).astype(np.float64)
+        return np.bincount(self._features[used].ravel(), weights, len(self._layout) + 2).astype(np.float64)
 
     def _daily_cycle(self, started: Ints, values: Floats, expected: Floats) -> Floats:
         """An offset for each hour, shrunk to nothing unless the hours differ by more than chance."""

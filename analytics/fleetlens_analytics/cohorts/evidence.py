@@ -1,5 +1,6 @@
 """A change, told as a finding."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -181,9 +182,7 @@ def _series(reading: Reading) -> list[dict[str, Any]]:
     origin = change.onset // MINUTE * MINUTE
     edges = np.searchsorted(sample.started, origin + step * np.arange(-max(after, _POINTS // 4), after + 2))
     inside, points = members(sample.codes, change.attribution.cohort), []
-    for place, (first, last) in enumerate(
-        zip(edges, edges[1:], strict=False), start=-max(after, _POINTS // 4)
-    ):
+    for place, (first, last) in enumerate(itertools.pairwise(edges), start=-max(after, _POINTS // 4)):
         if first == last:
             continue
         rows = first + np.flatnonzero(inside[first:last])

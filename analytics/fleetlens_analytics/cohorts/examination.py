@@ -16,10 +16,12 @@ from fleetlens_analytics.cohorts.sample import Sample
 from fleetlens_analytics.cohorts.shift import Shift, measure
 from fleetlens_analytics.statistics import Floats, Mask
 from fleetlens_analytics.statistics.sequential import onset_profile
-from fleetlens_core.clock import MINUTE
+from fleetlens_core.clock import HOUR, MINUTE
 
 _FEWEST_SESSIONS = 8
 _PROMISING = 0.45  # of the threshold: with less from the standing baseline, fitting another is wasted
+_SEEPED = 0.7  # the standing baseline may have learned part of a change, and shows only this much of it
+_DRIFT_RUNS = 800  # an hour's drift is half believed from this many runs
 _MOST_WINDOW_RUNS = 20_000  # attribution is settled long before
 _BIRTH_ODDS = 5.0  # nats by which another onset must beat a release's first run
 _BEYOND_THE_REST = 2.5  # standard errors
@@ -54,6 +56,8 @@ class Change:
 class Doubt:
     shortfall: float
     """The evidence that is missing; infinite where more would not help."""
+    suspect: tuple[dict[str, str], int] | None = None
+    """A cohort and an onset with much of the evidence. It must not seep into the screen's baseline."""
 
 
 class Examination:
@@ -65,16 +69,18 @@ class Examination:
         """Follow up a cohort that the screen has picked. The change may turn out to be another's."""
         sample = self._sample
         rows = members(sample.codes, suspect) & self._testable
-        expected = np.zeros(len(sample))
-        expected[rows], new = standing.predict(sample.codes[rows], sample.rows[rows], sample.started[rows])
+        expected, substituted = standing.predict(sample.codes, sample.rows, sample.started)
         onset = self._onset(rows, expected, standing, release_named(suspect, standing.releases))
-        needed = self._birth_threshold() if new.any() and self._sign > 0 else self._budget.any_onset
+        new = self._sign > 0 and (rows & substituted).any()
+        needed = self._birth_threshold() if new else self._budget.any_onset
         if onset is None or onset.height < _PROMISING * needed:
             return Doubt(needed - (onset.height if onset else 0))
+        if self._plainly_slight(rows, expected, onset):
+            return Doubt(math.inf)
         releases = self.releases_since(onset.at)
         if not Baseline.can_fit(sample, before := self._before(onset.at), releases):
             return Doubt(needed)
-        past = Baseline(sample, before, releases)
+        past = Baseline(sample, before, releases, onset.at)
         expected, outcome = past.expected, Doubt(needed)
         # A wide change too slight to report must not hide a narrow one, so look again without it.
         for _ in range(2):
@@ -127,7 +133,7 @@ class Examination:
         inside = members(sample.codes, attribution.cohort) & ~self._before(onset.at)
         if not Baseline.can_fit(sample, ~inside, releases):
             return None
-        baseline = Baseline(sample, ~inside, releases)
+        baseline = Baseline(sample, ~inside, releases, onset.at)
         rows = baseline.comparable(inside & self._testable & ~(baseline.substituted & (self._sign < 0)))
         if not rows.any():
             return None
@@ -147,26 +153,46 @@ class Examination:
         shift, least = change.shift, self._sample.least_effect
         effect = self._sign * shift.excess
         if change.evidence < change.threshold or shift.sessions < _FEWEST_SESSIONS:
-            return Doubt(max(change.threshold - change.evidence, 0))
+            likely = change.evidence > _PROMISING * change.threshold and effect > 2 * least
+            suspect = self._sample.history.named(attribution.cohort), onset.at
+            return Doubt(max(change.threshold - change.evidence, 0), suspect if likely else None)
         controlled = self._beyond_the_rest(change)
         if not controlled:
-            least *= _UNCONTROLLED_LATENCY if self._sample.metric.name == LATENCY else _UNCONTROLLED
+            least = self._least_uncontrolled()
         if effect - (2 if controlled else 3) * shift.error >= least:
             return change
         return Doubt(0 if effect > 1.3 * least else math.inf)
 
+    def _plainly_slight(self, rows: Mask, expected: Floats, onset: Onset) -> bool:
+        """Whether the cohort has only drifted with the fleet, which can be told without a new baseline."""
+        sample = self._sample
+        window = self._testable & (sample.started >= onset.at)
+        excess, inside = self._sign * (sample.values - expected)[window], rows[window]
+        if not inside.any():
+            return False
+        effect = float(excess[inside].mean())
+        beyond = 0 if inside.mean() > 0.95 else effect - float(excess[~inside].mean())
+        return beyond < _SEEPED * sample.least_effect and effect < _SEEPED * self._least_uncontrolled()
+
+    def _least_uncontrolled(self) -> float:
+        factor = _UNCONTROLLED_LATENCY if self._sample.metric.name == LATENCY else _UNCONTROLLED
+        return factor * self._sample.least_effect
+
     def _beyond_the_rest(self, change: Change) -> bool:
-        sample, baseline = self._sample, change.baseline
+        """Whether the change stands out from what the other runs have done over the same time."""
+        sample, baseline, shift = self._sample, change.baseline, change.shift
         rest = baseline.taught & (sample.started >= change.onset)
-        if rest.sum() < max(change.shift.runs / 20, 3 * _FEWEST_SESSIONS):
+        if rest.sum() < max(shift.runs / 20, 3 * _FEWEST_SESSIONS):
             return False
         others = measure(sample, rest, baseline.expected, baseline, 0)
-        # The baseline has learned from these runs, which takes their share off what they seem to show.
-        moved = self._sign * others.excess / max(1 - rest.sum() / baseline.taught.sum(), 0.1)
-        gap = self._sign * change.shift.excess - max(moved, 0)
-        return bool(
-            gap > max(_BEYOND_THE_REST * math.hypot(change.shift.error, others.error), sample.least_effect)
+        moved = self._sign * others.excess
+        effect = self._sign * shift.excess
+        apart = effect - max(moved, 0) > max(
+            _BEYOND_THE_REST * math.hypot(shift.error, others.error), sample.least_effect
         )
+        # Evidence goes with the square of the effect. What the rest has clearly done too is no evidence.
+        own = 1 - max(moved - others.error, 0) / effect
+        return bool(apart and change.evidence * own**2 >= change.threshold)
 
     def _onset(
         self, rows: Mask, expected: Floats, baseline: Baseline, releases: list[Release]
@@ -175,8 +201,9 @@ class Examination:
         rows = rows & (np.arange(len(sample)) >= FEWEST_RUNS)
         if not rows.any():
             return None
+        drift = _drift(sample, expected, ~rows & ~sample.suspect)[rows]
         started, expected = sample.started[rows], expected[rows]
-        excess = self._sign * (sample.values[rows] - expected)
+        excess = self._sign * (sample.values[rows] - expected - drift)
         scale = baseline.dispersion
         first, heights = onset_profile(started // MINUTE, excess, scale * baseline.variance(expected))
         heights *= scale / baseline.inflation
@@ -189,7 +216,7 @@ class Examination:
             at_birth = int(np.searchsorted(started[first], born, side="right")) - 1
             wholly_new = sum(release.runs for release in releases) > 0.9 * (started >= born).sum()
             if wholly_new and heights[max(at_birth, 0)] > onset.height - _BIRTH_ODDS:
-                return replace(onset, at=born, from_birth=True)
+                return replace(onset, at=max(born, int(started[0])), from_birth=True)
         return onset
 
     def _before(self, onset: int) -> Mask:
@@ -201,3 +228,13 @@ class Examination:
             int(np.count_nonzero(np.bincount(sample.codes[:, c]))) - 1 for c in sample.release_columns
         )
         return self._budget.from_birth(values, sample.now - int(sample.started[0]))
+
+
+def _drift(sample: Sample, expected: Floats, others: Mask) -> Floats:
+    """For each run, how far the other runs of its hour were from what was expected, within reason."""
+    hours = np.cumsum(np.diff(sample.started // HOUR, prepend=0) > 0)
+    means = np.bincount(hours, (sample.values - expected) * others) / (
+        np.bincount(hours, others) + _DRIFT_RUNS
+    )
+    drift: Floats = np.clip(means, -sample.least_effect, sample.least_effect)[hours]
+    return drift

@@ -5,7 +5,7 @@ for each dimension and a column for each metric, in its own units. A score that 
 of its run has its time in `known:<metric>`. Null means not known.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,7 @@ MOST_SCORES = 24
 # Each band of ages gets an equal part of the room, so a busy fleet still remembers last week.
 _AGES = np.array([15 * MINUTE, 2 * HOUR, 12 * HOUR, 3 * DAY, 30 * DAY])
 _THINNED_TO = 0.75
+_HELD = 0.25
 
 
 @dataclass
@@ -79,7 +80,7 @@ class History:
         fresh: dict[str, Mask] = {}
         known = ended.copy()
         for name in self._metrics_in(runs):
-            values = _badness(name, runs[name]) if name in runs else np.full(len(runs), np.nan)
+            values = badness(name, runs[name]) if name in runs else np.full(len(runs), np.nan)
             column = self.columns[name]
             fresh[name] = np.isnan(column.values[rows]) & ~np.isnan(values)
             at = ended
@@ -107,14 +108,20 @@ class History:
             sorted((self.dimensions[column], self.values[column][code]) for column, code in cohort.items())
         )
 
-    def thin(self, now: int) -> bool:
-        """Make room if there is none, by whole sessions and blind to outcomes. True if codes have changed."""
+    def thin(self, now: int, onsets: Collection[int]) -> bool:
+        """Make room if there is none, by whole sessions and blind to outcomes. True if codes have changed.
+
+        The last runs before each of `onsets` stay: they are what a finding is measured against.
+        """
         if len(self) <= self._room:
             return False
-        bands = np.searchsorted(_AGES, now - self.started)
-        sizes = np.bincount(bands, minlength=len(_AGES) + 1)
         keep = np.zeros(len(self), bool)
-        room = int(self._room * _THINNED_TO)
+        for onset in onsets:
+            before = np.flatnonzero(self.started < onset)
+            keep[before[np.argsort(-self.started[before])[: int(self._room * _HELD / len(onsets))]]] = True
+        bands = np.where(keep, -1, np.searchsorted(_AGES, now - self.started))
+        sizes = np.bincount(bands[~keep], minlength=len(_AGES) + 1)
+        room = int(self._room * _THINNED_TO) - int(keep.sum())
         for done, band in enumerate(np.argsort(sizes[:-1])):
             rows = np.flatnonzero(bands == band)
             quota = min(len(rows), room // (len(_AGES) - done))
@@ -168,13 +175,13 @@ class History:
         for column, name in enumerate(self.dimensions):
             if DIMENSION + name not in runs:
                 continue
-            texts = runs[DIMENSION + name].cast(pl.String).fill_null("")
-            distinct, known = texts.unique(maintain_order=True).to_list(), self._codes[column]
+            texts = runs[DIMENSION + name].to_arrow().cast("large_string").dictionary_encode("encode")
+            distinct, known = [value or "" for value in texts.dictionary.to_pylist()], self._codes[column]
             for value in distinct:
                 if value not in known:
                     known[value] = len(known)
                     self.values[column].append(value)
-            codes[:, column] = texts.replace_strict(distinct, [known[v] for v in distinct]).to_numpy()
+            codes[:, column] = np.array([known[value] for value in distinct])[np.from_dlpack(texts.indices)]
         return codes
 
     def _metrics_in(self, runs: pl.DataFrame) -> list[str]:
@@ -187,7 +194,7 @@ class History:
         return list(self.columns)
 
 
-def _badness(name: str, column: pl.Series) -> Floats:
+def badness(name: str, column: pl.Series) -> Floats:
     values: Floats = column.cast(pl.Float64).to_numpy()
     scale = metric_named(name).scale
     if scale is Scale.AMOUNT:

@@ -48,7 +48,8 @@ class CohortScan:
         store = self._store
         findings = store.select(
             Finding,
-            "FROM findings FINAL WHERE trace_id = '' AND metric != '' AND JSONHas(evidence, 'cannot_tell_from')"
+            "FROM findings FINAL WHERE trace_id = '' AND metric != ''"
+            " AND JSONHas(evidence, 'cannot_tell_from')"
             f" ORDER BY status = 'active' DESC, detected_at DESC LIMIT {_MOST_FINDINGS}",
         )
         scan = Scan(self._settings, reversed(findings))

@@ -33,7 +33,7 @@ _COLUMNS = f"""
     CAST(mapValues(dimensions), 'Array(String)') AS dimension_values,
     CAST(if({_UNCREDITED}, [], mapKeys(scores)), 'Array(String)') AS score_names,
     if({_UNCREDITED}, [], mapValues(scores)) AS score_values,
-    if(empty(scores), 0, arrayMax(JSONExtract(score_details, 'Array(Tuple(scored_at Int64))').1)) AS scored_at,
+    arrayMax(JSONExtract(score_details, 'Array(Tuple(scored_at Int64))').1) AS scored_at,
     {", ".join(f"{_creditable(m)} AS `metric:{m.name}`" for m in METRICS.values() if m.scanned)}
 """
 _CLOSED = "is_run AND state != 'open'"
@@ -75,8 +75,8 @@ def _read(store: Store, sql: str, values: Values) -> pl.DataFrame:
     # Nothing happens after it has arrived. A sender whose clock is ahead is moved back to that.
     ahead = (pl.col("ended_at") - pl.col("last_seen")).clip(lower_bound=0)
     rows = rows.with_columns(pl.col("started_at", "ended_at", "scored_at") - ahead)
-    dimensions = _spread(rows, "dimension", DIMENSION, None)
-    scores = _spread(rows, "score", SCORE, 4 * MOST_SCORES)
+    dimensions = spread(rows, "dimension", DIMENSION, None)
+    scores = spread(rows, "score", SCORE, 4 * MOST_SCORES)
     scored_at = pl.min_horizontal("scored_at", "inserted_at")
     return rows.select(
         "trace_id",
@@ -94,7 +94,7 @@ def _read(store: Store, sql: str, values: Values) -> pl.DataFrame:
     )
 
 
-def _spread(rows: pl.DataFrame, stem: str, prefix: str, most: int | None) -> list[pl.Series]:
+def spread(rows: pl.DataFrame, stem: str, prefix: str, most: int | None) -> list[pl.Series]:
     """A column for each of the commonest keys of a map."""
     entries = rows.select(pl.int_range(pl.len()).alias("row"), name=f"{stem}_names", value=f"{stem}_values")
     entries = entries.explode("name", "value").drop_nulls("name")

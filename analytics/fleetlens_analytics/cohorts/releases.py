@@ -16,6 +16,8 @@ from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_core.clock import DAY
 
 _INCUMBENT_RUNS = 150  # a value that first shows after fewer runs of its agent was probably always there
+_NEWNESS = 11  # nats against a value that was always there having all of its sessions so late
+_RECENT = 0.2  # of its agent's runs
 _PROBATION_RUNS = 4_000  # enough to have shown a loss of 4 points; from here on its own past is its baseline
 _PROBATION = 3 * DAY
 _RETIRED_AFTER = 1_000  # runs of its agent without it
@@ -41,14 +43,19 @@ class Release:
         return inside
 
 
-def find_releases(sample: Sample, held: Mapping[int, int] | None = None) -> list[Release]:
-    """Those on probation, and any of the values in `held` that was ever a release."""
+def find_releases(
+    sample: Sample, held: Mapping[int, int] | None = None, *, eager: bool = False
+) -> list[Release]:
+    """Those on probation, and any of the values in `held` that was ever a release.
+
+    `eager` adds values too recent to tell from rare ones that were always there.
+    """
     found: list[Release] = []
     agents = sample.codes[:, AGENT]
     for agent in np.flatnonzero(np.bincount(agents) > _INCUMBENT_RUNS).tolist():
         rows = np.flatnonzero(agents == agent)
         for column in sample.release_columns:
-            found += _of_agent(sample, rows, column, (held or {}).get(column))
+            found += _of_agent(sample, rows, column, (held or {}).get(column), eager)
     return sorted(found, key=lambda release: -release.runs)[:_MOST_RELEASES]
 
 
@@ -64,13 +71,19 @@ def as_incumbents(codes: Ints, draws: Ints, releases: Sequence[Release]) -> tupl
     return result, changed
 
 
-def _of_agent(sample: Sample, rows: Ints, column: int, held: int | None) -> list[Release]:
+def _of_agent(sample: Sample, rows: Ints, column: int, held: int | None, eager: bool) -> list[Release]:
     values = sample.codes[rows, column]
     runs = np.bincount(values)
     first, last = np.full(len(runs), len(rows)), np.zeros(len(runs), np.intp)
     np.minimum.at(first, values, np.arange(len(rows)))
     late = (first >= _INCUMBENT_RUNS) & (runs >= FEWEST_RUNS)
     late[ABSENT] = False
+    if late.any():
+        since = 1 - np.minimum(first, len(rows) - 1) / len(rows)
+        visits = np.unique((sample.sessions[rows] * len(runs) + values)[late[values]]) % len(runs)
+        late &= (np.bincount(visits, minlength=len(runs)) * -np.log(since) > _NEWNESS) | (
+            eager & (since < _RECENT)
+        )
     if not late.any():
         return []
     np.maximum.at(last, values, np.arange(len(rows)))

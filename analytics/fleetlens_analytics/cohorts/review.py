@@ -62,18 +62,19 @@ class Review:
         examination = Examination(sample, episode.sign, budget, testable, held=cohort)
         others = [history.cohort(other) for other in facts["cannot_tell_from"]]
         known = Attribution(cohort, 0, 0, [other for other in others if min(other.values()) >= 0])
-        place = known, Onset(episode.onset, 0, 0)
+        onset, change = Onset(episode.onset, 0, 0), None
         releases, before = examination.releases_since(episode.onset), sample.started < episode.onset
         young = sample.now - episode.onset < _RENAMED_UNTIL * (episode.finding.detected_at - episode.onset)
         if young and Baseline.can_fit(sample, before, releases):
-            past = Baseline(sample, before, releases)
-            found = examination.locate(past, past.expected, place[1])
-            if found and found[0].gain > facts["threshold"] / 2 and _overlap(sample, episode, found[0]):
-                place = found
-        change = examination.weigh(*place)
-        if change is None:
-            return None
-        return replace(change, evidence=facts["log_likelihood_ratio"], threshold=facts["threshold"])
+            past = Baseline(sample, before, releases, episode.onset)
+            found = examination.locate(past, past.expected, onset)
+            if found and _overlap(sample, episode, found[0]):
+                judged = examination.judge(*found)
+                change = judged if isinstance(judged, Change) else None
+        change = change or examination.weigh(known, onset)
+        return change and replace(
+            change, evidence=facts["log_likelihood_ratio"], threshold=facts["threshold"]
+        )
 
     def _rollback(
         self, sample: Sample, change: Change, rows: Mask, testable: Mask

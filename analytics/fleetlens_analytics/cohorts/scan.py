@@ -38,7 +38,8 @@ class Scan:
         No run may end after `now`. The columns are described in `history.py`.
         """
         self._advance(self._history.add(runs), now)
-        if self._history.thin(self._clock):
+        onsets = {e.onset for watch in self._watches.values() for e in watch.episodes if e.active}
+        if self._history.thin(self._clock, onsets):
             for watch in self._watches.values():
                 watch.forget_baselines()
             self._forget_ended()

@@ -58,7 +58,7 @@ class Screen:
                 self._bars[number] += earlier._bars[old] - earlier._lowest_bars[old]
 
     def trace(self, steps: Steps, earliest: int) -> tuple[int, int] | None:
-        """Work out every look. Gives the first from `earliest` at which a cohort passes its bar, and that cohort."""
+        """Work out every look. Gives the first from `earliest` at which a cohort passes, and the cohort."""
         looks, width = int(steps.look[-1]) + 1, len(self._layout)
         places = (steps.cohorts + (steps.look * width)[:, None]).ravel()
         excess, variance = (

@@ -1,6 +1,7 @@
 """The scan of one metric: a standing baseline, the screen, and the episodes that it has found."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,7 @@ from fleetlens_analytics.cohorts.sample import Sample
 from fleetlens_analytics.cohorts.screen import Screen, Steps
 from fleetlens_analytics.cohorts.shift import Shift
 from fleetlens_analytics.statistics import Floats, Ints, Mask
-from fleetlens_core.clock import HOUR, MINUTE
+from fleetlens_core.clock import MINUTE
 from fleetlens_core.settings.cohorts import CohortSettings
 
 _REFIT_GROWTH = 0.5
@@ -33,6 +34,9 @@ _AFTER_A_FINDING = 2.0  # nats: the sums still hold what has just been explained
 _MOST_SUMS = 400_000  # looks times cohorts, worked out at once
 _MOST_ROWS = 20_000
 _MOST_EPISODES = 25  # active at once; an operator can act on no more, and each costs a baseline
+_MOST_SUSPECTS = 4
+_FREE_DOUBTS = 6  # fruitless tests before each further one earns a pause
+_DOUBTS_FADE = 30 * MINUTE
 _LONGEST_PAUSE = 20 * MINUTE
 
 AlsoMoved = Callable[[Reading], list[dict[str, Any]]]
@@ -57,8 +61,10 @@ class Watch:
         self._reviews: list[Review] = []
         self._standing: _Standing | None = None
         self._screens: dict[int, Screen] = {}
+        self._suspects: deque[tuple[dict[str, str], int, int]] = deque(maxlen=_MOST_SUSPECTS)
         self._until_refit = 2 * FEWEST_RUNS
-        self._doubts = self._doubted_at = self._paused_until = 0
+        self._doubts = 0.0
+        self._doubted_at = self._paused_until = 0
 
     def follow(self, episode: Episode, change: Change | None = None) -> None:
         self.episodes.append(episode)
@@ -99,6 +105,11 @@ class Watch:
 
     def advance(self, rows: Ints, minutes: Ints, times: Ints, since: int) -> None:
         """Take these rows of the history, look after each minute, and give each look its time in `times`."""
+        if self.metric.bounded and not (
+            self._reviews or (self._history.columns[self.metric.name].values > 0).any()
+        ):
+            self._until_refit -= len(rows)  # most rates never leave zero, and need no baseline until they do
+            return
         done = 0
         while done < len(rows):
             widened = self._standing and self._standing.dimensions != len(self._history.dimensions)
@@ -123,11 +134,14 @@ class Watch:
     def _refit(self, now: int) -> None:
         sample = self.sample(now, settled=False)
         self._until_refit = max(int(_REFIT_GROWTH * len(sample)), FEWEST_RUNS)
-        releases, everything = find_releases(sample), np.ones(len(sample), bool)
-        if not Baseline.can_fit(sample, everything, releases):
+        releases, taught = find_releases(sample, eager=True), np.ones(len(sample), bool)
+        for cohort, onset, doubted_at in self._suspects:
+            if now - doubted_at < doubted_at - onset:
+                taught &= ~(members(sample.codes, self._history.cohort(cohort)) & (sample.started >= onset))
+        if not Baseline.can_fit(sample, taught, releases):
             self._standing = None
             return
-        baseline = Baseline(sample, everything, releases)
+        baseline = Baseline(sample, taught, releases)
         distinct, cell = cells(sample.codes)
         layout = Layout(distinct, np.bincount(cell), informative(distinct, sample.columns))
         self._standing = _Standing(
@@ -201,12 +215,14 @@ class Watch:
             return
         self._screens[sign].defer(min(max(0.6 * outcome.shortfall, 0.7), 8))
         # A slight drift keeps the screen ringing. Pauses bound what that costs, and a refit ends it.
-        self._doubts = (
-            (self._doubts if now - self._doubted_at < HOUR else 0) + 1 + 2 * math.isinf(outcome.shortfall)
-        )
+        weight = 1 if math.isfinite(outcome.shortfall) else 2 if self.metric.bounded else 6
+        self._doubts = self._doubts * math.exp((self._doubted_at - now) / _DOUBTS_FADE) + weight
         self._doubted_at = now
-        self._paused_until = now + min(max(self._doubts - 6, 0) * MINUTE // 2, _LONGEST_PAUSE)
-        self._until_refit = int(self._until_refit * 0.8)
+        self._paused_until = now + int(min(max(self._doubts - _FREE_DOUBTS, 0) * MINUTE / 2, _LONGEST_PAUSE))
+        if outcome.suspect:
+            self._suspects.append((*outcome.suspect, now))
+        else:
+            self._until_refit = int(self._until_refit * 0.8)
 
     def _open(self, sample: Sample, change: Change) -> None:
         inside = members(sample.codes, change.attribution.cohort)

@@ -70,6 +70,12 @@ class Regression:
         gradient = np.bincount(features.ravel(), weights, len(self._ridge))
         return float(gradient @ self._solve(gradient, 1e-4 * gradient @ (gradient / self._diagonal)))
 
+    def parameters(self) -> float:
+        """The effective number, by Hutchinson's estimate of the trace of the hat matrix."""
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], len(self._weights))
+        probe = self._design.T @ (signs * np.sqrt(self._weights))
+        return float(probe @ self._solve(probe, 1e-2 * probe @ (probe / self._diagonal)))
+
     def _sweep(self, features: Ints) -> Floats:
         width = len(self._ridge)
         linear = np.full(len(features), self._centre)

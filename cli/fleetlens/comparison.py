@@ -1,0 +1,86 @@
+"""A comparison, for people."""
+
+from collections.abc import Mapping
+
+from rich.table import Table
+
+from fleetlens import terminal
+from fleetlens.terminal import printable
+from fleetlens_analytics.cohorts.compare.report import Comparison, Direction, Estimate, MetricComparison
+from fleetlens_analytics.cohorts.metrics import metric_named
+
+_STYLES = {"worse": "red", "better": "green", "regression": "bold red", "pass": "bold green"}
+
+
+def print_comparison(result: Comparison) -> None:
+    for role, side in ("baseline ", result.baseline), ("candidate", result.candidate):
+        cohort = ", ".join(f"{name}={value}" for name, value in side.cohort.items())
+        failed = f", {side.environment_failures:,} failed by their environment" * bool(
+            side.environment_failures
+        )
+        _line(f"{role}  {cohort}  ({side.runs:,} runs{failed})")
+    methods = [f"paired on {result.paired_tasks:,} tasks"] * bool(result.paired_tasks)
+    methods += [f"stratified by {', '.join(result.stratified_by)}"] * bool(result.stratified_by)
+    if methods:
+        _line(f"method     {'; '.join(methods)}")
+    for other in result.also_differs:
+        _line(f"differs    {other.name}: {_values(other.baseline)} -> {_values(other.candidate)}")
+    if result.metrics:
+        table = Table(box=None, pad_edge=False)
+        table.add_column("", overflow="fold")
+        for heading in ("baseline", "candidate", "change", "95% interval", ""):
+            table.add_column(heading, justify="right", no_wrap=True)
+        for metric in result.metrics:
+            _add(table, metric)
+        terminal.out.print("", table, sep="\n")
+        if not all(metric.gates for metric in result.metrics):
+            _line("Metrics in brackets do not gate.")
+    for warning in result.warnings:
+        terminal.warn(warning)
+    terminal.out.print()
+    _line(f"{result.verdict.upper()}. {result.summary}", _STYLES.get(result.verdict, "bold yellow"))
+
+
+def _add(table: Table, metric: MetricComparison) -> None:
+    rows: list[tuple[str, Estimate | None]] = [
+        (metric.metric if metric.gates else f"({metric.metric})", metric.overall)
+    ]
+    if metric.gates:
+        rows += [("  with environment failures", each) for each in [metric.with_environment_failures] if each]
+        eventful = any(each.baseline or each.candidate for each in metric.categories)
+        rows += [(f"  {each.category}", each) for each in metric.categories if eventful]
+    for name, estimate in rows:
+        if estimate is None:
+            table.add_row(printable(name), "-", "-")
+        else:
+            cells = _cells(estimate, metric_named(metric.metric).bounded)
+            table.add_row(
+                printable(name), *cells, style=_STYLES.get(estimate.direction) if metric.gates else "dim"
+            )
+
+
+def _cells(estimate: Estimate, bounded: bool) -> list[str]:
+    def level(value: float) -> str:
+        return f"{value:.1%}" if bounded else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    def change(value: float) -> str:
+        return f"{value * 100 + 0:+.1f}" if bounded else f"{value:+.0%}"
+
+    low, high = estimate.low, estimate.high
+    return [
+        level(estimate.baseline),
+        level(estimate.candidate),
+        change(estimate.difference),
+        "-" if low is None or high is None else f"{change(low)} to {change(high)}",
+        "" if estimate.direction is Direction.UNCLEAR else estimate.direction.value,
+    ]
+
+
+def _values(shares: Mapping[str, float]) -> str:
+    return ", ".join(
+        (value or "(none)") + (f" {share:.0%}" if share < 1 else "") for value, share in shares.items()
+    )
+
+
+def _line(text: str, style: str | None = None) -> None:
+    terminal.out.print(printable(text), style=style, soft_wrap=True)

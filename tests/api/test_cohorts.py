@@ -1,0 +1,98 @@
+import pytest
+
+from fleetlens_analytics.cohorts.jobs import CohortScan
+from fleetlens_analytics.cohorts.query import metric_names
+from fleetlens_core.clock import DAY, MINUTE, SECOND
+from fleetlens_core.rows.run import Outcome, State
+from tests.support.api import api_client
+from tests.support.summaries import summary, write
+from tests.support.traces import START
+
+AWKWARD = "it's \\ {x:String}"
+
+
+@pytest.fixture
+def served(open_store):
+    """An hour in which the awkward region scores 90%, then half an hour of 50% under v2. `us` scores 100%."""
+    settings, store = open_store()
+    runs = []
+    for n in range(1800):
+        late, region = n >= 1200, AWKWARD if n % 2 else "us"
+        dimensions = {"region": region, "prompt_version": "v2" if late and n % 2 else "v1"}
+        score = region == "us" or (n // 2 % 2 if late else n // 2 % 10) > 0
+        fields = {"input_tokens": n, "output_tokens": 0, "outcome": Outcome.OK, "session_id": f"s{n // 6}"}
+        runs.append(summary(START + n * 3 * SECOND, dimensions, score=score, **fields))
+    write(store, [*runs, summary(START, {"region": "us"}, score=0, state=State.OPEN)])
+    write(store, runs[:100])
+    return settings, store, api_client(settings, store)
+
+
+def test_a_metric_is_given_by_cohort_and_over_time(served):
+    query = {"metric": "score:success", "by": "region", "step": 1800}
+    awkward, us = served[2].get("/api/v1/cohorts", params=query).json()["items"]
+    assert (us["cohort"], us["runs"], us["sessions"], us["value"]) == ({"region": "us"}, 900, 300, 1)
+    assert 0.98 < us["low"] < us["high"] == 1
+    assert [(point["runs"], point["value"]) for point in awkward["series"]] == [
+        (300, 0.9),
+        (300, 0.9),
+        (300, 0.5),
+    ]
+    assert all(point["low"] < point["value"] < point["high"] for point in awkward["series"])
+
+
+def test_amounts_have_quantiles_and_cohorts_can_be_narrowed_and_limited(served):
+    query = {"metric": "tokens", "by": ["prompt_version", "node"], "where": f"region={AWKWARD}", "limit": 1}
+    answer = served[2].get("/api/v1/cohorts", params=query).json()
+    [item] = answer["items"]
+    assert (item["cohort"], item["value"], answer["truncated"]) == (
+        {"prompt_version": "v1", "node": ""},
+        600,
+        True,
+    )
+    assert (item["p50"], item["p95"]) == (pytest.approx(600, abs=2), pytest.approx(1140, abs=2))
+
+
+def test_every_metric_can_be_asked_for(served):
+    settings, store, client = served
+    names = metric_names(store, settings, START, START + DAY)
+    assert names[0] == "score:success"
+    for name in names:
+        assert client.get("/api/v1/cohorts", params={"metric": name}).status_code == 200
+
+
+def test_bad_questions_are_refused_with_the_reason(served):
+    for path, query, reason in [
+        ("cohorts", {"metric": "speed"}, "not a metric"),
+        ("cohorts", {"by": "colour"}, "not a dimension"),
+        ("cohorts", {"step": 1}, "steps"),
+        ("compare", {"baseline": "model=a", "candidate": "model=a"}, "same cohort"),
+        ("compare", {"baseline": "colour=a", "candidate": "model=a"}, "not a dimension"),
+    ]:
+        response = served[2].get(f"/api/v1/{path}", params=query)
+        assert (response.status_code, reason in response.json()["error"]["message"]) == (422, True)
+
+
+def test_compare_sets_like_against_like_and_names_the_values_when_a_side_is_empty(served):
+    query = {"baseline": "prompt_version=v1", "candidate": "prompt_version=v2"}
+    result = served[2].get("/api/v1/compare", params=query).json()
+    assert (result["verdict"], result["stratified_by"]) == ("regression", ["region"])
+    assert result["metrics"][0]["overall"]["difference"] == pytest.approx(-0.4)
+    result = served[2].get("/api/v1/compare", params=query | {"candidate": "prompt_version=2"}).json()
+    assert result["verdict"] == "inconclusive"
+    assert result["warnings"] == ["The commonest values of prompt_version are v1, v2."]
+    result = served[2].get("/api/v1/compare", params=query | {"where": "region=mars"}).json()
+    assert (result["verdict"], result["baseline"]["runs"]) == ("inconclusive", 0)
+
+
+def test_accepting_a_level_resolves_the_finding(served):
+    settings, store, client = served
+    store.clock.move_to(store.clock.now() + MINUTE)
+    scan = CohortScan(settings, store)
+    scan.tick()
+    found = client.get("/api/v1/findings").json()["items"]
+    [address] = [f"/api/v1/findings/{each['id']}" for each in found if each["metric"] == "score:success"]
+    assert client.post(f"{address}/accept").status_code == 202
+    scan.tick()
+    assert client.get(address).json()["status"] == "resolved"
+    assert client.post(f"{address}/accept").status_code == 202
+    assert client.post("/api/v1/findings/nothing/accept").status_code == 404

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.support.server import fleetlens
+from tests.support.traces import Trace
+
+SIDES = ["--baseline", "prompt_version=v1", "--candidate"]
+
+
+@pytest.fixture(scope="module")
+def traces(tmp_path_factory):
+    """Of 60 tasks v1 and v2 solve 50, and v3 solves 25. v4 has run three."""
+    request = ExportTraceServiceRequest()
+    for version, tasks, solved in ("v1", 60, 50), ("v2", 60, 50), ("v3", 60, 25), ("v4", 3, 3):
+        for task in range(tasks):
+            attributes = {
+                "gen_ai.prompt.version": version,
+                "task.id": f"t{task}",
+                "task.category": "[bold]sums",
+            }
+            request.MergeFrom(
+                Trace().llm().root(attributes, scores={"solved": float(task < solved)}).request()
+            )
+    path = tmp_path_factory.mktemp("compare") / "traces.pb"
+    path.write_bytes(request.SerializeToString())
+    return path
+
+
+@pytest.mark.parametrize(("version", "code", "verdict"), [("v2", 0, "pass"), ("v4", 3, "inconclusive")])
+def test_the_exit_code_is_the_verdict(traces, version, code, verdict):
+    done = fleetlens("compare", traces, *SIDES, f"prompt_version={version}", "--json")
+    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (code, verdict)
+
+
+def test_a_regression_is_reported_by_category(traces):
+    done = fleetlens("compare", traces, *SIDES, "prompt_version=v3")
+    assert done.returncode == 1
+    assert "paired on 60 tasks" in done.stdout
+    assert "REGRESSION. The candidate is worse: score:solved overall and on [bold]sums." in done.stdout
+
+
+def test_bad_usage_is_not_mistaken_for_a_regression(traces):
+    done = fleetlens("compare", traces, *SIDES, "v2")
+    assert (done.returncode, "is not DIMENSION=VALUE" in done.stderr) == (2, True)
