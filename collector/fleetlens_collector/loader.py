@@ -38,7 +38,7 @@ class Loader:
         ]
 
     def load(self, batch_id: str, records: Sequence[Record]) -> None:
-        """Durable on return. A repeat with the same id and records adds no rows."""
+        """Durable on return. A repeat adds rows only if it meets a new partition, and readers skip those."""
         derived = self._derive(records)
         for score in derived.scores:
             score.batch_id = batch_id

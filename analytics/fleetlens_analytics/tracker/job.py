@@ -1,11 +1,11 @@
 """The tracker's tick: absorb new batches, revise the traces that changed or fell quiet, and write them."""
 
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
 from prometheus_client import Gauge
 
 from fleetlens_analytics.detectors.assessment import Detector
+from fleetlens_analytics.tracker.cache import Cache
 from fleetlens_analytics.tracker.deadlines import Deadlines
 from fleetlens_analytics.tracker.known import KnownTraces
 from fleetlens_analytics.tracker.restore import restore
@@ -55,13 +55,10 @@ class Tracker:
         self._reviser = Reviser(settings, self._learned, detectors)
         self._settle = nanoseconds(settings.sampling.settle)
         self._idle_timeout = nanoseconds(settings.sampling.idle_timeout)
-        self._most_cached = settings.analytics.cached_steps
         self._listening_since = store.clock.now()
         self._known: KnownTraces | None = None
         self._deadlines = Deadlines()
-        self._cache: OrderedDict[str, Trace] = OrderedDict()
-        self._sizes: dict[str, int] = {}
-        self._cached = 0
+        self._cache = Cache(settings.analytics.cached_steps)
 
     def tick(self) -> bool:
         try:
@@ -76,17 +73,19 @@ class Tracker:
         if self._known is None or self._known.full:
             self._known = KnownTraces(self._store, self._share)
         manifests = self._feed.poll()
-        due = self._deadlines.due(self._feed.reached, _MOST_CLOSINGS)
-        traces = self._absorb(manifests, due, self._known)
+        now = self._feed.reached
+        due = self._deadlines.due(now, _MOST_CLOSINGS)
+        changed = self._absorb(manifests, [*due, *self._cache.rested(now)], self._known)
+        changed_at = manifests[0].published_at if manifests else now
+        traces = [trace for trace in changed if not self._cache.postpone(trace.id, now, changed_at)]
         if traces:
             self._learned.refresh(self._store)
-        now = self._feed.reached
-        revisable = [t for t in traces.values() if (t.spans or t.written) and not t.erased]
+        self._known.add([trace.id for trace in traces if not trace.indexed])
+        revisable = [trace for trace in traces if (trace.spans or trace.written) and not trace.erased]
         self._write([self._reviser.revise(trace, now, self._is_quiet) for trace in revisable])
-        self._known.add([trace_id for trace_id in traces if trace_id not in self._cache])
-        for trace in traces.values():
+        for trace in traces:
             self._remember(trace)
-        self._feed.commit()
+        self._feed.commit(durable_until=self._cache.oldest_unwritten_change())
         _OPEN.set(len(self._deadlines))
         return self._feed.behind or len(due) == _MOST_CLOSINGS
 
@@ -109,7 +108,7 @@ class Tracker:
     def _is_quiet(self, last_seen: int, whole: bool) -> bool:
         return self._deadline(last_seen, whole) <= self._feed.reached
 
-    def _absorb(self, manifests: list[Manifest], due: list[str], known: KnownTraces) -> dict[str, Trace]:
+    def _absorb(self, manifests: list[Manifest], due: list[str], known: KnownTraces) -> list[Trace]:
         """The traces that are due or that these batches touch, with the batches' rows added."""
         arrivals = {manifest.batch_id: manifest.published_at for manifest in manifests}
         steps, scores, notes = self._read(list(arrivals))
@@ -121,7 +120,7 @@ class Tracker:
             traces[score.trace_id].add_score(score)
         for note in notes:
             traces[note.trace_id].add_note(note)
-        return traces
+        return list(traces.values())
 
     def _read(self, batch_ids: list[str]) -> tuple[list[Step], list[Score], list[Note]]:
         if not batch_ids:
@@ -134,10 +133,10 @@ class Tracker:
         return steps, scores, self._store.select(Note, f"FROM notes {where}", values)
 
     def _gather(self, trace_ids: Iterable[str], known: KnownTraces) -> dict[str, Trace]:
-        wanted = dict.fromkeys(trace_ids)
-        absent = [trace_id for trace_id in wanted if trace_id not in self._cache]
+        cached = {trace_id: self._cache.get(trace_id) for trace_id in dict.fromkeys(trace_ids)}
+        absent = [trace_id for trace_id, trace in cached.items() if trace is None]
         restored = restore(self._store, known.among(absent), self._feed.reached)
-        return {i: self._cache.get(i) or restored.get(i) or Trace(i) for i in wanted}
+        return {i: trace or restored.get(i) or Trace(i) for i, trace in cached.items()}
 
     def _write(self, revisions: list[Revision]) -> None:
         """Nothing in memory says that a row is written until it is published."""
@@ -160,21 +159,14 @@ class Tracker:
             trace.written, trace.findings, trace.indexed = revision.run, revision.findings, True
 
     def _remember(self, trace: Trace) -> None:
-        """Cache an open trace, at the cost of the quietest ones if need be, and forget a closed one."""
-        self._forget(trace.id)
         run = trace.written
-        if run is not None and run.state is State.OPEN and not trace.erased:
+        is_open = run is not None and run.state is State.OPEN and not trace.erased
+        if run and is_open:
             self._deadlines.set(trace.id, self._deadline(run.last_seen, is_whole(run)))
         else:
             self._deadlines.discard(trace.id)
-            # Log events that came before any span are in no summary's range of batches yet.
-            if run is not None or not trace.logs or trace.erased:
-                return
-        self._cache[trace.id], self._sizes[trace.id] = trace, trace.size
-        self._cached += trace.size
-        while self._cached > self._most_cached:
-            self._forget(next(iter(self._cache)))
-
-    def _forget(self, trace_id: str) -> None:
-        self._cache.pop(trace_id, None)
-        self._cached -= self._sizes.pop(trace_id, 0)
+        # Log events that came before any span are in no summary's range of batches yet.
+        if is_open or (run is None and trace.logs and not trace.erased):
+            self._cache.put(trace, self._feed.reached)
+        else:
+            self._cache.forget(trace.id)

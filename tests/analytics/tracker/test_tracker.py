@@ -129,6 +129,21 @@ def test_a_finding_that_later_spans_undo_is_withdrawn_even_after_a_restart(fleet
     assert fleet.findings("loop") == []
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_huge_trace_rests_between_revisions_and_loses_nothing(fleet, monkeypatch, restart):
+    monkeypatch.setattr("fleetlens_analytics.tracker.cache._REST_PER_STEP", 5 * MINUTE)
+    huge, small = Trace().llm().llm(), healthy()
+    fleet.send(huge)
+    fleet.send(huge.llm(), small)
+    fleet.advance(400, every=200)
+    assert (fleet.run(huge).spans, fleet.run(small).spans) == (2, 4)
+
+    if restart:
+        fleet.restart()
+    fleet.advance(200)
+    assert fleet.run(huge).spans == 3
+
+
 def test_a_score_may_come_long_before_its_trace(fleet):
     trace = healthy()
     grade(fleet, trace, 0.25)
