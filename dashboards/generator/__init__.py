@@ -1,0 +1,1 @@
+"""Grafana dashboards. `python -m dashboards.generator` writes them to dashboards/json."""

@@ -1,0 +1,87 @@
+"""The rows that the time range and the variables select, each as `view WHERE ...`, and figures over runs."""
+
+from dataclasses import dataclass
+
+from grafana_foundation_sdk.builders.dashboard import QueryVariable
+
+from dashboards.generator.variables import FILTERS, MOST_OPTIONS, among, from_sql, is_all, text_of
+
+
+def _chosen(name: str, or_else: str = "") -> str:
+    return f"\nAND ({is_all(name)}{or_else and f' OR {or_else}'} OR {among(name, name)})"
+
+
+_FILTERED = "".join(map(_chosen, FILTERS))
+
+RUNS = f"fleet_runs\nWHERE $__timeFilter(started_at){_FILTERED}"
+CLOSED_RUNS = f"{RUNS}\nAND state != 'open'"
+RUN_FINDINGS = f"fleet_findings\nWHERE $__timeFilter(detected_at){_FILTERED}"
+
+# What spans several agents, models or environments concerns each of them, so no filter hides it. Nor
+# does the time range hide what began earlier and is still going on.
+COHORT_FINDINGS = (
+    "fleet_findings\nWHERE metric IS NOT NULL AND trace_id IS NULL"
+    "\nAND ifNull(onset, detected_at) <= $__toTime AND (status = 'active' OR detected_at >= $__fromTime)"
+    + "".join(_chosen(name, f"{name} IS NULL") for name in FILTERS)
+)
+ALL_INCIDENTS = "fleet_incidents\nWHERE started_at <= $__toTime AND ifNull(ended_at >= $__fromTime, true)"
+INCIDENTS = (
+    f"{ALL_INCIDENTS}"
+    f"\nAND ({is_all('agent')} OR empty(agents) OR arrayExists(each -> {among('agent', 'each')}, agents))"
+    f"{_chosen('environment', 'environment IS NULL')}"
+)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """An aggregate that is NULL, never 0 or NaN, where no row shows it."""
+
+    title: str
+    sql: str
+    unit: str
+    description: str
+
+
+def share_with(kind: str) -> str:
+    return f"avgOrNull(has(finding_kinds, '{kind}'))"
+
+
+def columns(*figures: Figure) -> dict[str, tuple[str, str]]:
+    return {figure.title: (figure.sql, figure.unit) for figure in figures}
+
+
+def scores() -> QueryVariable:
+    """The variable that `SCORE` reads. The commonest score comes first, and so is the default."""
+    return from_sql(
+        "score",
+        f"SELECT arrayJoin(mapKeys(quality)) AS value FROM {RUNS}"
+        f"\nGROUP BY value ORDER BY count() DESC, value LIMIT {MOST_OPTIONS}",
+    )
+
+
+# Over CLOSED_RUNS, these are defined as the API's cohort metrics are.
+SCORE = Figure(
+    "Quality",
+    f"avg(if(mapContains(quality, {text_of('score')}), quality[{text_of('score')}], NULL))",
+    "percentunit",
+    "The mean of the chosen score, over closed runs that have it.",
+)
+FAILURE_RATE = Figure(
+    "Failure rate", "avg(outcome = 'failed')", "percentunit", "Of closed runs whose outcome is known."
+)
+LOOP_RATE = Figure("Loop rate", share_with("loop"), "percentunit", "Closed runs that looped.")
+EXHAUSTION_RATE = Figure(
+    "Exhaustion rate", share_with("context_exhausted"), "percentunit", "Closed runs that ran out of context."
+)
+COST_PER_RUN = Figure(
+    "Cost per run",
+    "avg(if(has_root, cost_usd, NULL))",
+    "currencyUSD",
+    "The mean of closed runs that have a root span and a known price.",
+)
+LATENCY = Figure(
+    "Latency, 95th percentile",
+    "quantileTDigest(0.95)(if(has_root, duration_seconds, NULL))",
+    "s",
+    "An estimate, from closed runs that have a root span.",
+)
