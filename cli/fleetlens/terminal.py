@@ -32,4 +32,5 @@ def start_logging(level: int = logging.INFO) -> None:
         logging.getLogger(package).setLevel(level)
     # The store reports each of these failures itself, with the remedy.
     for library in ("clickhouse_connect", "urllib3"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)
+        logging.getLogger(library).handlers = [logging.NullHandler()]
+        logging.getLogger(library).propagate = False

@@ -17,8 +17,8 @@ class Ticker:
     def show_new(self) -> None:
         for finding in self._store.select(
             Finding,
-            "FROM findings FINAL WHERE status = 'active' AND NOT informational"
-            " ORDER BY detected_at DESC LIMIT 1 BY kind, if(trace_id = '', id, '') LIMIT 100",
+            "FROM findings FINAL WHERE status = 'active'"
+            " ORDER BY informational, detected_at DESC LIMIT 1 BY kind, if(trace_id = '', id, '') LIMIT 100",
         ):
             key = finding.kind, "" if finding.trace_id else finding.id
             if key not in self._shown:
