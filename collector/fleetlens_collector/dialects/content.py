@@ -6,8 +6,12 @@ from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from fleetlens_collector.dialects import envelopes
-from fleetlens_collector.dialects.messages import (
+from fleetlens_collector.dialects.scalars import ANSWER_TOOLS, LONGEST_NAME
+from fleetlens_collector.dialects.texts import Texts
+from fleetlens_collector.digests import Digester, exact_hash
+from fleetlens_core.content import envelopes
+from fleetlens_core.content.flattened import unflatten
+from fleetlens_core.content.messages import (
     Message,
     Request,
     Return,
@@ -17,9 +21,6 @@ from fleetlens_collector.dialects.messages import (
     read_request,
     role_of,
 )
-from fleetlens_collector.dialects.scalars import ANSWER_TOOLS, LONGEST_NAME
-from fleetlens_collector.dialects.texts import Texts, unflatten
-from fleetlens_collector.digests import Digester, exact_hash
 from fleetlens_core.rows.digest import Digest
 from fleetlens_core.rows.step import Content, StepKind, ToolRequest, ToolReturn
 from fleetlens_core.settings import Settings

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from fleetlens_collector.dialects.dialect import Fact
 from fleetlens_collector.dialects.genai import GENAI
-from fleetlens_collector.dialects.messages import parsed
-from fleetlens_collector.dialects.texts import CHOICE_EVENT, DETAIL_EVENTS, MESSAGE_EVENTS, Texts
+from fleetlens_collector.dialects.texts import Texts
 from fleetlens_collector.frames import LogEvent
+from fleetlens_core.content.flattened import CHOICE_EVENT, DETAIL_EVENTS, MESSAGE_EVENTS
+from fleetlens_core.content.messages import parsed
 
 CONTENT_EVENTS = {*MESSAGE_EVENTS, CHOICE_EVENT, *DETAIL_EVENTS}
 

@@ -1,17 +1,15 @@
 """Gathers each span's texts from its attributes, flattened messages and events."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 import polars as pl
 
 from fleetlens_collector.dialects.dialect import Dialect, Fact
-from fleetlens_collector.dialects.messages import parsed
 from fleetlens_collector.frames import SpanFrames
+from fleetlens_core.content.flattened import CHOICE_EVENT, MESSAGE_EVENTS, WHOLE
 from fleetlens_core.rows.step import StepKind
 
 TEXT_FACTS = (
@@ -23,22 +21,8 @@ TEXT_FACTS = (
     Fact.ARGUMENTS,
     Fact.RESULT,
 )
-MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
-CHOICE_EVENT = "gen_ai.choice"
-# These hold content under the same attributes as a span does.
-DETAIL_EVENTS = (
-    "gen_ai.client.inference.operation.details",
-    "gen_ai.content.prompt",
-    "gen_ai.content.completion",
-)
 
 _KINDS_WITH_CONTENT = (StepKind.LLM.value, StepKind.TOOL.value, StepKind.AGENT.value)
-_WRAPPERS = re.compile(r"\b(message|message_content|tool_call)\.")
-_DEEPEST_FIELD = 8
-_WHOLE = "whole"  # Azure's SDKs put an event's whole body, as JSON, in one attribute
-
-Flat = tuple[str, ...]
-"""A flattened message: each field's path, then its value."""
 
 
 @dataclass(slots=True)
@@ -85,34 +69,6 @@ def gather(spans: pl.DataFrame, frames: SpanFrames, dialects: Sequence[Dialect])
     return texts
 
 
-def unflatten(flat: Flat) -> Any:
-    message: dict[str, Any] = {}
-    for path, value in zip(flat[::2], flat[1::2], strict=True):
-        *parents, leaf = _steps(path)
-        holder = message
-        for step in parents:
-            if not isinstance(holder.get(step), dict):
-                holder[step] = {}
-            holder = holder[step]
-        holder[leaf] = value
-    if isinstance(whole := message.get(_WHOLE), str) and isinstance(fields := parsed(whole), dict):
-        return {**message, **fields}
-    return _with_lists(message)
-
-
-@lru_cache(maxsize=1024)
-def _steps(path: str) -> list[str]:
-    return _WRAPPERS.sub("", path).split(".", _DEEPEST_FIELD)
-
-
-def _with_lists(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if value and all(key.isdigit() for key in value):
-        return [_with_lists(value[key]) for key in sorted(value, key=lambda key: (len(key), key))]
-    return {key: _with_lists(inner) for key, inner in value.items()}
-
-
 def _flat_messages(attributes: pl.DataFrame, prefix: str | None) -> dict[int, list[Any]]:
     if prefix is None:
         return {}
@@ -142,7 +98,7 @@ def _event_messages(frames: SpanFrames, rows: pl.Series) -> tuple[dict[int, list
     role = name.replace_strict(MESSAGE_EVENTS, default="assistant")
     roles = events.with_columns(path=pl.lit("role"), value=role)
     values = events.join(frames.event_attributes.select("event", "key", "value"), on="event")
-    path = pl.col("key").replace({"message": "content", "gen_ai.event.content": _WHOLE})
+    path = pl.col("key").replace({"message": "content", "gen_ai.event.content": WHOLE})
     fields = pl.concat([roles, values.with_columns(path=path).select(roles.columns)])
     fields = fields.drop_nulls().sort("row", "event", maintain_order=True)
     is_reply = name == CHOICE_EVENT

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from fleetlens_collector.dialects.messages import first, parsed, read_message, role_of, word
+from fleetlens_core.content.messages import first, parsed, read_message, role_of, word
 
 _DEEPEST = 6  # envelopes within envelopes; the deepest seen is three
 _RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
