@@ -1,0 +1,1 @@
+"""What one `fleetlens serve` needs: `python -m benchmarks.sizing`."""
