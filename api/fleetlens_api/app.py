@@ -10,7 +10,8 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
-from fleetlens_api import health, reference, routes
+from fleetlens_api import health, pages, reference, routes
+from fleetlens_api.cookie import Cookies
 from fleetlens_api.errors import ErrorBody, handle_errors
 from fleetlens_api.guard import Guard
 from fleetlens_api.schema import describe_access
@@ -54,11 +55,15 @@ def create_app(settings: Settings, store: Store, *, ready: Callable[[], str | No
     app.state.store = store
     app.state.turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
     app.state.ready = ready
-    app.add_middleware(Guard, settings, Access(settings))
+    app.state.error_page = pages.error_page if serves_api else None
+    access = Access(settings)
+    app.state.cookies = Cookies(settings, access, store.clock)
+    app.add_middleware(Guard, settings, access, app.state.cookies)
     handle_errors(app)
     if serves_api:
         for module in pkgutil.iter_modules(routes.__path__):
             app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").router)
         app.include_router(reference.router)
+        app.include_router(pages.router)
     app.include_router(health.router)
     return app

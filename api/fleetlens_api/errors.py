@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from enum import StrEnum
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
@@ -72,6 +72,13 @@ def error_response(code: Code, message: str, headers: Mapping[str, str] | None =
     return JSONResponse(body.model_dump(), STATUS[code], {**_HEADERS.get(code, {}), **(headers or {})})
 
 
+def refusal(request: Request, code: Code, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    """A page for a browser, where pages are served, and otherwise JSON."""
+    error_page = request.app.state.error_page
+    page: Response | None = error_page(request, code, message) if error_page else None
+    return page or error_response(code, message, headers)
+
+
 def explain(error: Exception) -> tuple[Code, str]:
     """What the caller is told of a failure. The store's own words go only to the log."""
     match error:
@@ -98,8 +105,8 @@ def explain(error: Exception) -> tuple[Code, str]:
 
 
 def handle_errors(app: FastAPI) -> None:
-    async def respond(_: Request, error: Exception) -> JSONResponse:
-        return error_response(*explain(error), error.headers if isinstance(error, HTTPException) else None)
+    async def respond(request: Request, error: Exception) -> Response:
+        return refusal(request, *explain(error), error.headers if isinstance(error, HTTPException) else None)
 
     for kind in (FleetlensError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, respond)

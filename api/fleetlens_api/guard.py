@@ -7,7 +7,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from fleetlens_api.errors import ApiError, Code, error_response
+from fleetlens_api.cookie import COOKIE, Cookies
+from fleetlens_api.errors import ApiError, Code, refusal
 from fleetlens_core.access import Access
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.access import Scope
@@ -18,6 +19,9 @@ LARGEST_BODY = 4 << 20
 _READING = ("GET", "HEAD")
 # Probes cannot send a token, and the reference is the same on every installation.
 _PUBLIC = ("/healthz", "/readyz", "/docs", "/openapi.json")
+# A browser needs these before it has a cookie. They hold no data.
+_SIGNING_IN = ("/sign-in", "/sign-out")
+_ASSETS = "/static/"
 
 # A response that needs more, such as a page with a style sheet, sets its own.
 _DEFAULT_HEADERS = {
@@ -30,8 +34,10 @@ _DEFAULT_HEADERS = {
 
 def accepted_scopes(method: str, path: str) -> tuple[Scope, ...]:
     """The scopes of which a request needs one. With none it needs no token."""
+    if path in _SIGNING_IN:
+        return ()
     if method in _READING:
-        return () if path in _PUBLIC else (Scope.READ,)
+        return () if path in _PUBLIC or path.startswith(_ASSETS) else (Scope.READ,)
     if (method, path) == ("POST", "/api/v1/scores"):
         return Scope.SCORE, Scope.INGEST
     return (Scope.ADMIN,)
@@ -55,9 +61,10 @@ def _bounded(receive: asgi.Receive) -> asgi.Receive:
 class Guard:
     """Refuses a request before its body is read, or notes its scopes in `request.state.scopes`."""
 
-    def __init__(self, app: asgi.ASGIApp, settings: Settings, access: Access) -> None:
+    def __init__(self, app: asgi.ASGIApp, settings: Settings, access: Access, cookies: Cookies) -> None:
         self._app = app
         self._access = access
+        self._cookies = cookies
         self._public_host = urlsplit(settings.public_url or "").netloc.lower()
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
@@ -74,8 +81,8 @@ class Guard:
         if scope["type"] == "http":
             try:
                 self._admit(Request(scope))
-            except ApiError as refusal:
-                app = error_response(refusal.code, str(refusal))
+            except ApiError as error:
+                app = refusal(Request(scope), error.code, str(error))
         return await app(scope, _bounded(receive), send_with_headers)
 
     def _admit(self, request: Request) -> None:
@@ -86,6 +93,8 @@ class Guard:
         if request.method not in _READING and self._is_cross_origin(request):
             raise ApiError(Code.FORBIDDEN, "A page from another origin cannot write to Fleetlens.")
         held = self._access.scopes(request.headers.get("authorization"))
+        if held is None:
+            held = self._cookies.scopes(request.cookies.get(COOKIE, ""))
         request.state.scopes = held or frozenset()
         accepted = accepted_scopes(request.method, request.scope["path"])
         if not accepted:

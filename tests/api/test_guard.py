@@ -12,7 +12,7 @@ SCORES = "/api/v1/scores"
 
 def allowed(method, path):
     """The table in docs/security.md."""
-    if path in ("/healthz", "/readyz", "/docs", "/openapi.json"):
+    if path in ("/healthz", "/readyz", "/docs", "/openapi.json", "/sign-in", "/sign-out", "/static/{name}"):
         return EVERYONE
     if (method, path) == ("POST", SCORES):
         return {"ingest", "score", "admin"}

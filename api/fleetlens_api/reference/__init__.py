@@ -10,6 +10,8 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment
 from markupsafe import Markup
 
+from fleetlens_api.pages.formats import prose
+
 router = APIRouter(include_in_schema=False)
 
 _STYLE = (files(__name__) / "reference.css").read_text("utf-8")
@@ -17,14 +19,8 @@ _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode(
 _POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; frame-ancestors 'none'"
 
 
-def _prose(text: str) -> Markup:
-    """Descriptions mark code with backquotes."""
-    parts = enumerate(text.split("`"))
-    return Markup("").join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in parts)
-
-
 _TEMPLATES = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-_TEMPLATES.filters["prose"] = _prose
+_TEMPLATES.filters["prose"] = prose
 _PAGE = _TEMPLATES.from_string((files(__name__) / "reference.html").read_text("utf-8"))
 
 

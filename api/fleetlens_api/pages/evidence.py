@@ -1,0 +1,85 @@
+"""A finding's evidence as labelled facts. It goes by the names and types of values, so any kind shows."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fleetlens_api.models import Finding
+from fleetlens_api.pages import formats
+
+_MOST_ITEMS = 12
+# Drawn as charts or marked in the waterfall.
+_SHOWN_ELSEWHERE = ("series", "round_span_ids", "recent_prompts", "filled_by")
+_LEVELS = ("observed", "expected")
+_TRACE_ID = re.compile(r"[0-9a-f]{32}")
+_SPAN_ID = re.compile(r"[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Item:
+    text: str
+    url: str = ""
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    items: list[Item]
+
+
+def facts(finding: Finding) -> list[Fact]:
+    found = []
+    for name, value in finding.evidence.items():
+        if name in _SHOWN_ELSEWHERE or value is None or value in ("", [], {}):
+            continue
+        values = value if isinstance(value, list) else [value]
+        items = [
+            Item(_text(name, each, finding.metric or ""), _url(name, each, finding))
+            for each in values[:_MOST_ITEMS]
+        ]
+        if name.endswith("_interval"):
+            items = [Item(" to ".join(item.text for item in items))]
+        if len(values) > _MOST_ITEMS:
+            items.append(Item(f"and {len(values) - _MOST_ITEMS:,} more"))
+        found.append(Fact(formats.words(name.removesuffix("_usd").removesuffix("_seconds")), items))
+    return found
+
+
+def _url(name: str, value: Any, finding: Finding) -> str:
+    if isinstance(value, Mapping):
+        return next(filter(None, (_url(key, each, finding) for key, each in value.items())), "")
+    if isinstance(value, str) and "trace" in name and _TRACE_ID.fullmatch(value):
+        return f"/runs/{value}"
+    if isinstance(value, str) and "span" in name and finding.trace_id and _SPAN_ID.fullmatch(value):
+        return f"/runs/{finding.trace_id}?span={value}"
+    return ""
+
+
+def _text(name: str, value: Any, metric: str) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case int() | float():
+            return _number(name, value, metric)
+        case dict():
+            own = str(value.get("metric", metric))
+            shown = ((key, each) for key, each in value.items() if each is not None)
+            return ", ".join(f"{key}={_text(key, each, own)}" for key, each in shown)
+        case list():
+            return " / ".join(_text(name, each, metric) for each in value[:_MOST_ITEMS])
+    return str(value)
+
+
+def _number(name: str, value: float, metric: str) -> str:
+    if metric and name in _LEVELS:
+        return formats.level(value, metric)
+    if metric and name.startswith("effect"):
+        return formats.change(value, metric)
+    if name.endswith("_usd"):
+        return formats.usd(value)
+    if name.endswith("seconds"):
+        return formats.duration(value)
+    if name.endswith(("share", "_rate")):
+        return formats.percent(value)
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.4g}"

@@ -1,0 +1,73 @@
+"""An incident over time."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from fleetlens_analytics.cohorts.metrics import ENVIRONMENT_FAILURE_RATE, METRICS
+from fleetlens_analytics.cohorts.query import CohortLevel, query_cohorts
+from fleetlens_api.models import Finding
+from fleetlens_api.pages.charts import Chart, Line, Point, over_time
+from fleetlens_api.pages.formats import cohort, counted, duration, metric_label
+from fleetlens_api.pages.periods import step_for
+from fleetlens_api.pages.trends import EVERY_RUN, run_counts, trend
+from fleetlens_core.clock import DAY, HOUR, SECOND, from_datetime
+from fleetlens_core.rows.incident import Incident, IncidentKind
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+
+_STEPS = 48
+_LONGEST = 30 * DAY
+_RATES = {
+    IncidentKind.CONTEXT_EXHAUSTED: "exhaustion_rate",
+    IncidentKind.ENVIRONMENT_FAULT: ENVIRONMENT_FAILURE_RATE,
+}
+
+
+@dataclass(frozen=True)
+class RateChart:
+    title: str
+    metric: str
+    chart: Chart
+
+
+def expected_band(finding: Finding) -> Chart | None:
+    """A cohort against what the scan expected of it, and the fleet on the same scale."""
+    series = {from_datetime(datetime.fromisoformat(row["at"])): row for row in finding.evidence["series"]}
+    rows = series.items()
+    expected = [Point(at, row["expected"], row["low"], row["high"]) for at, row in rows]
+    observed = [Point(at, row["observed"], note=counted(row["runs"], "run")) for at, row in rows]
+    lines = [Line("Expected, with its 95% band", "expected", expected)]
+    if any(row["fleet"] != row["observed"] for row in series.values()):
+        lines.append(Line("Fleet average", "fleet", [Point(at, row["fleet"]) for at, row in rows]))
+    lines.append(Line(cohort(finding.cohort or {}), "bad", observed))
+    marks = [(from_datetime(finding.onset), "Onset")] if finding.onset else []
+    return over_time(lines, finding.metric or "", marks=marks)
+
+
+def rate_chart(store: Store, settings: Settings, incident: Incident) -> RateChart | None:
+    """The share of the agent's runs with this kind of finding, or where there is none, their number."""
+    now = store.clock.now()
+    margin = max(HOUR, (incident.ended_at or now) - incident.started_at)
+    until = min(now, (incident.ended_at or now) + margin)
+    since = max(0, incident.started_at - margin, until - _LONGEST)
+    step = step_for(until - since, _STEPS)
+    who = {
+        "service" if incident.provisional else "agent": incident.agent,
+        "environment": incident.environment,
+    }
+    where = {name: value for name, value in who.items() if value}
+    marks = [(incident.started_at, "Onset")] if since <= incident.started_at <= until else []
+
+    def levels(metric: str, among: dict[str, str]) -> list[CohortLevel]:
+        return query_cohorts(store, settings, metric, where=among, since=since, until=until, step=step).items
+
+    metric = _RATES.get(incident.kind, f"{incident.kind}_rate")
+    if metric in METRICS:
+        title = metric_label(metric)
+        lines = [Line("Fleet average", "fleet", trend(each, step)) for each in levels(metric, {}) if where]
+        lines += [Line(cohort(where), "bad", trend(each, step)) for each in levels(metric, where)]
+    else:
+        title, metric = f"Runs per {duration(step / SECOND)}", ""
+        lines = [Line(cohort(where), "s0", run_counts(e, step, until)) for e in levels(EVERY_RUN, where)]
+    chart = over_time(lines, metric, marks=marks, from_zero=True)
+    return RateChart(title, metric, chart) if chart else None

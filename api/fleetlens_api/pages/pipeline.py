@@ -1,0 +1,80 @@
+"""How the pipeline is doing, read from its tables so that any process can tell."""
+
+from dataclasses import dataclass
+
+from fleetlens_analytics.notifiers.deliveries import list_deliveries
+from fleetlens_core.clock import DAY, MINUTE, SECOND
+from fleetlens_core.feed import TRACKER, Stream, progress
+from fleetlens_core.rows.incident_notification import DeliveryState
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+
+_RECENT = 15 * MINUTE
+# A reader saves its place every 30 seconds at most, so what came just after it may have been handled.
+_UNSAVED = 45 * SECOND
+_BEHIND = 2 * MINUTE  # several times the slowest job's interval
+_MOST_DELIVERIES = 100
+_STAGES = (
+    ("Runs and detectors", TRACKER, Stream.SPANS),
+    ("Sampler", "sampler", Stream.RUNS),
+    ("Cohort scan", "cohorts", Stream.RUNS),
+    ("Incidents", "incidents", Stream.FINDINGS),
+)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    waiting_since: int | None
+    """When the oldest work that it has not done was published. None unless it is behind."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    last_stored: int | None
+    recent_rows: int
+    """Spans, scores and notes in the last quarter of an hour."""
+    stages: list[Stage]
+    overdue_alerts: int
+    failed_alerts: int
+    """In the last day. Both counts stop at 100."""
+    has_destinations: bool
+
+    @property
+    def behind(self) -> list[Stage]:
+        return [stage for stage in self.stages if stage.waiting_since]
+
+
+def pipeline_health(store: Store, settings: Settings) -> Pipeline:
+    now, limits = store.now(), settings.queries.limits()
+    forwarders = [
+        (f"Forwarding to {each.name}", f"forwarder:{each.name}", Stream.VERDICTS)
+        for each in settings.forwarding.destinations
+    ]
+    stages = []
+    for name, reader, stream in (*_STAGES, *forwarders):
+        oldest = store.scalar(
+            "SELECT inserted_at FROM batches WHERE stream = {stream:String} AND inserted_at > {after:Int64}"
+            " ORDER BY inserted_at LIMIT 1",
+            {"stream": stream.value, "after": progress(store, reader) + _UNSAVED},
+            limits,
+        )
+        stages.append(Stage(name, oldest if oldest and now - oldest > _BEHIND else None))
+    [(last_stored, recent_rows)] = store.rows(
+        "SELECT max(inserted_at), sumIf(rows, inserted_at > {since:Int64}) FROM batches"
+        " WHERE stream = {stream:String}",
+        {"stream": Stream.SPANS.value, "since": now - _RECENT},
+        limits,
+    )
+    pending, failed = (
+        list_deliveries(store, state=state, limit=_MOST_DELIVERIES, limits=limits)
+        for state in (DeliveryState.PENDING, DeliveryState.FAILED)
+    )
+    return Pipeline(
+        last_stored=last_stored or None,
+        recent_rows=recent_rows,
+        stages=stages,
+        overdue_alerts=sum(now - each.created_at > _BEHIND for each in pending),
+        failed_alerts=sum(now - each.created_at < DAY for each in failed),
+        has_destinations=bool(settings.alerts.destinations),
+    )
