@@ -22,6 +22,7 @@ from fleetlens_collector.dialects.scalars import LONGEST_MESSAGE, LONGEST_NAME, 
 from fleetlens_collector.dialects.vercel import VERCEL
 from fleetlens_collector.frames import LogEvent, SpanFrames
 from fleetlens_core.clock import plausible
+from fleetlens_core.content.flattened import CHOICE_EVENT, DETAIL_EVENTS
 from fleetlens_core.rows.score import Score
 from fleetlens_core.rows.step import Content, Step, StepKind
 from fleetlens_core.settings import Settings
@@ -57,7 +58,7 @@ _LONGEST = {"error_message": LONGEST_MESSAGE, "trace_state": 1024}
 _FROM_EVENTS = {
     "exception_type": ("exception exception.type",),
     "exception_message": ("exception exception.message",),
-    "choice_finish_reason": (f"{texts.CHOICE_EVENT} finish_reason",),
+    "choice_finish_reason": (f"{CHOICE_EVENT} finish_reason",),
 }
 _NO_CONTENT = Content()
 
@@ -138,7 +139,7 @@ class Normaliser:
             .join(frames.events.select("event", "row", "name"), on="event", maintain_order="left")
             .reverse()
         )
-        details = in_events.filter(pl.col("name").is_in(texts.DETAIL_EVENTS)).select(attributes.columns)
+        details = in_events.filter(pl.col("name").is_in(DETAIL_EVENTS)).select(attributes.columns)
         named = in_events.with_columns(key=pl.concat_str(pl.col("name").str.head(64), "key", separator=" "))
         picked = frames.spans.hstack(self._picker.pick(pl.concat([attributes, details]), rows))
         return picked.hstack(self._event_picker.pick(named, rows))
