@@ -22,21 +22,29 @@ _TIME = re.compile(
       | (?<=[12])\d{{9}}(?:\d{{3}}){{0,3}}(?:\.\d{{1,9}})?(?![\w-])(?<![A-Za-z]\d{{10}})
       | (?<!\w\d)\d{{0,8}}(?:\.\d{{1,18}})?\ ?(?:[mnuµ]?s|secs?|(?:milli)?seconds?)\b
       | (?<=0)x[0-9a-f]{{8,16}}\b
+      | (?<=datetime\(\d)\d{{3}}(?:,\ \d{{1,6}}){{4,6}}
     )""",
     re.VERBOSE,
 )
 _LABELS = (
     "request req trace rid ref reference nonce etag timestamp ts attempt attempts retry retries pid "
-    "elapsed latency duration took"
+    "elapsed latency duration took corr correlation"
 )
-_ID_LABELS = "request req trace span correlation call invocation execution transaction txn ray"
+_ID_LABELS = (
+    "request req trace span corr correlation call invocation execution transaction txn ray "
+    "response query audit"
+)
 _UNITS = "time ms s seconds"
+_BEFORE_VALUE = r"""\\?["']?[ :=#]{1,3}\\?["']?"""
+# A short random id often has no digit. Under a vaguer label than `request_id`, it must not look like a word.
 _LABELLED = re.compile(
-    r"\b((?:{})[-_ ]?id|(?:{})(?:_?(?:{}))?)".format(
-        *(w.replace(" ", "|") for w in (_ID_LABELS, _LABELS, _UNITS))
-    )
-    + r"""\\?["']?[ :=#]{1,3}\\?["']?(?=[\w.-]{0,40}\d)[\w.-]{1,64}""",
-    re.IGNORECASE,
+    rf"""\b(?:
+        ((?:{_ID_LABELS.replace(" ", "|")})[-_ ]?id){_BEFORE_VALUE}
+      | ((?:{_LABELS.replace(" ", "|")})(?:_?(?:{_UNITS.replace(" ", "|")}))?){_BEFORE_VALUE}
+        (?=[\w.-]{{0,40}}\d|(?-i:\w{{0,40}}[a-z][A-Z]|[A-Z]{{2,40}}[a-z]|[a-f]{{6}}))
+      | (?-i:req[-_](?=[^\W_]{{6,64}}\b))
+    )[\w.-]{{1,64}}""",
+    re.IGNORECASE | re.VERBOSE,
 )
 # That search is slow, so it is made only where one of these words occurs, near either end of the text.
 _LABEL_WORDS = frozenset(
@@ -81,7 +89,7 @@ def _strip(text: str) -> str:
 
 
 def _unlabel(text: str) -> str:
-    return text if _LABEL_WORDS.isdisjoint(split_words(text)) else _LABELLED.sub(lambda found: found[1], text)
+    return text if _LABEL_WORDS.isdisjoint(split_words(text)) else _LABELLED.sub(r"\1\2", text)
 
 
 def _is_id(token: bytes) -> bool:
