@@ -10,19 +10,25 @@ _BUSY = (
     "running pending queued processing waiting provisioning starting building deploying creating "
     "initializing initialising scheduled executing rendering uploading indexing working inprogress"
 )
-_IS_BUSY = f"(?:{_BUSY.replace(' ', '|')}|in progress|in queue|submitted|started|accepted|not ready)"
+_IS_BUSY = f"(?:{_BUSY.replace(' ', '|')}|in (?:progress|queue|flight)|submitted|started|accepted|not ready)"
 _NO = "(?:false|no)"
-_VERDICT = "verdict decision result grade assessment evaluation review judgement judgment score rating answer"
+_VERDICT = (
+    "verdict decision result grade assessment evaluation review judgement judgment score rating answer "
+    "recommendation ruling"
+)
 
 _PENDING = Phrases(
     ("status state phase", f"(?:is )?(?:{_IS_BUSY}|202|(?!fail|miss|warn|noth|pass)[a-z]{{3,20}}ing)"),
+    ("status state phase", "(?:is )?(?:busy|incomplete|unfinished|not (?:started|finished|done))"),
+    ("http code statuscode", "(?:1 1 )?202"),
     ("still", f"(?:{_IS_BUSY}|being)"),
     ("done ready complete completed finished", _NO),
     ("pending running", "true"),
     ("not", "(?:yet )?(?:ready|finished|done|complete|completed|available) yet"),
 )
 _BRIEFLY_PENDING = Phrases(
-    ("pending queued waiting awaiting underway inprogress", ""),
+    ("pending queued waiting awaiting underway ongoing inprogress containercreating podinitializing", ""),
+    ("is are", "(?:being|under way)"),
     ("is are job task currently", f"(?:\\w+ )?{_IS_BUSY}"),
     ("still", r"\w+ing"),
     ("in", "(?:progress|(?:the )?queue)"),
@@ -80,6 +86,14 @@ _OK = Phrases(
     ("ok success successful successfully done created saved sent updated deleted queued accepted true", ""),
     ("approved processed archived stored recorded", ""),
 )
+_OVER = (
+    "complete completed finished succeeded success done failed cancelled canceled aborted expired "
+    "terminated stopped ready unknown"
+)
+_ENDED = Phrases(("status state phase", f"(?:is )?(?:{_OVER.replace(' ', '|')})"))
+_BRIEFLY_ENDED = Phrases(
+    (_OVER, ""), ("not", "(?:found|exist)"), ("no", "such"), not_after="0", not_before="0 false null"
+)
 _REJECTED = Phrases(
     ("approved approve accepted accept acceptable passed pass passes correct valid satisfied", _NO),
     (
@@ -87,7 +101,9 @@ _REJECTED = Phrases(
         "(?:is |was )?(?:fail|failed|reject|rejected|revise|retry|redo|incorrect|wrong|unsatisfactory|"
         "insufficient|poor|not (?:correct|accepted|approved|acceptable))",
     ),
-    ("status", "(?:revise|rejected)"),
+    ("status outcome", "(?:revise|rejected)"),
+    ("action", "(?:revise|rewrite|redo)"),
+    ("sign", f"off {_NO}"),
     ("needs need requires", "(?:more |further )?(?:improvement|revision|work|changes)"),
     ("changes revision", "(?:requested|required|needed)"),
     ("request", "changes"),
@@ -101,10 +117,12 @@ _REJECTED = Phrases(
 # From a tool these mean an error or a pending job. From a model they are a verdict.
 _FIT = "ok good ready done success sufficient satisfactory complete criteria requirements publishable"
 _MODEL_REJECTS = Phrases(
-    (_FIT, "false"), ("status outcome", "(?:fail|failed|retry)"), ("verdict", "(?:no|not)")
+    (_FIT, "false"), ("status outcome", "(?:fail|failed|retry)"), ("verdict grade", "(?:no|not)")
 )
 _MODEL_APPROVES = Phrases((_FIT, "true"), ("status outcome", "pass(?:ed)?"), ("verdict", "(?:yes|ok)"))
 _OPENS_REJECTED = re.compile(rb" (?:reject|rejected|revise|fail|incorrect|wrong|not (?:correct|accepted)) ")
+# In capitals at the very end, a word is a label and not part of a sentence.
+_LAST_LABEL = re.compile(r"\b(?:(REJECT(?:ED)?|REVISE|FAIL)|APPROVED?|ACCEPT(?:ED)?|PASS)\W{0,4}$")
 _APPROVED = Phrases(
     ("approved approve accepted acceptable passed pass correct valid satisfied", "(?:true|yes)"),
     (_VERDICT, "(?:is |was )?(?:pass|passed|accept|accepted|approve|approved|correct)"),
@@ -116,6 +134,9 @@ _APPROVED = Phrases(
 _OPENS_APPROVED = re.compile(rb" (?:approved?|accept(?:ed)?|pass(?:ed)?|correct) (?!false|no |\d)")
 _REVIEWS = Phrases(
     ("revise resubmit rework rewrite redraft vague unsupported unconvincing omits", ""),
+    ("unsubstantiated unsourced unexplained unjustified unproven", ""),
+    ("no without needs lacks", "(?:an? |any )?(?:evidence|source|citation|justification|proof|explanation)"),
+    ("i", "still (?:cannot|can t|do not|don t) (?:see|tell|follow)"),
     ("please", "(?:add|name|state|replace|remove|include|give|explain|spell|supply|specify|cite|say|cut)"),
     ("you", "(?:say|write|claim|describe|assert|promise|have not|haven t|never|still)"),
     ("never not t", "(?:says?|states?|explains?|mentions?|gives?|names?|address(?:es)?)"),
@@ -151,6 +172,10 @@ _BETTER = Phrases(
     ("that this", "(?:settles|fixes|resolves|addresses)"),
     ("is are been", "(?:fixed|resolved|addressed|dealt with)"),
     ("much", "(?:clearer|better)"),
+    ("well right good fine clear", "now"),
+    ("thanks you", "for (?:adding|fixing|addressing|correcting|including|removing)"),
+    ("you", "(?:have |ve )?(?:added|fixed|addressed|corrected|resolved)"),
+    ("nice good clear big real", "(?:improvement|progress|fix)"),
     not_after="not nothing t",
 )
 _HANDS_OFF = Phrases(
@@ -215,11 +240,15 @@ def of_result(passage: Passage) -> Iterator[Mark]:
         yield Mark.PENDING
     elif short and _OK.occur(passage):
         yield Mark.OK
+    elif _ENDED.occur(passage) or (short and _BRIEFLY_ENDED.occur(passage)):
+        yield Mark.ENDED
 
 
 def of_reply(passage: Passage) -> Iterator[Mark]:
     verdict = _verdict(passage)
-    if verdict is None and _MODEL_REJECTS.occur(passage):
+    if verdict is None and (label := _LAST_LABEL.search(passage.text[-20:])):
+        verdict = Mark.REJECTED if label[1] else Mark.APPROVED
+    elif verdict is None and _MODEL_REJECTS.occur(passage):
         verdict = Mark.REJECTED
     elif verdict is None and _MODEL_APPROVES.occur(passage):
         verdict = Mark.APPROVED

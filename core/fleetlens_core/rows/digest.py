@@ -22,6 +22,8 @@ class Mark(StrEnum):
     OK = "ok"
     """A short acknowledgement."""
     PENDING = "pending"
+    ENDED = "ended"
+    """What was asked about is over, or does not exist."""
     OUTAGE = "outage"
     ERROR = "error"
     FAILED = "failed"

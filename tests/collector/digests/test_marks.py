@@ -14,6 +14,9 @@ RESULTS = {
         "PENDING",
         "Your export is not ready",
         "No reply yet",
+        {"status_code": 202, "body": "Accepted"},
+        "web 0/1 ContainerCreating",
+        "Backup 7 is being created",
     ],
     "outage": ["HTTP 503", "Error: 429 Too Many Requests", {"error": {"code": 502}}, "Rate limit exceeded"],
     "error": [
@@ -33,11 +36,11 @@ RESULTS = {
     "rejected": ["Answer is INCORRECT", {"approved": False}, {"verdict": "revise"}, "Wrong answer"],
     "approved": ["Answer is CORRECT", {"approved": True}, {"needs_revision": False, "verdict": "pass"}],
     "ok": ["ok", {"saved": True, "error": None}],
+    "ended": [{"state": "SUCCEEDED"}, "Job 7 not found", "status unknown, try again"],
     None: [
         "Order 429 has shipped",
         "12 passed, 0 failed",
         "passed: 12 failed: 0",
-        "status unknown, try again",
     ],
 }
 

@@ -21,6 +21,8 @@ from fleetlens_core.settings.loops import LoopSettings
 _SAME_OBJECTION = 0.85  # of words in common; two points made from one template share less
 _BARE_VERDICT = 60  # characters: too few for a verdict and a reason
 _RELATED = 0.03  # rewrites share at least their subject's names; the items of a batch need not
+_SHORT_KEPT = KEPT / 2  # one edit can change half the words of a slogan or a query
+_UNRELATED_EXTRA = 2  # revisions: a batch seldom has seven items in a row sent back, each with reasons
 _RISE = 0.01  # a score must beat the best by this share of it: less is a judge's noise
 
 
@@ -73,7 +75,8 @@ def _stall(before: Attempt, attempt: Attempt, *, recurs: bool) -> Stall | None:
     kept = similarity(before.work, attempt.work)
     is_draft = min(before.work.chars, attempt.work.chars) >= PARAGRAPH
     if attempt.verdict.score is not None:
-        revised = kept >= _RELATED if is_draft else attempt.edits > before.edits
+        # Whether drafts are revisions or the items of a batch is judged over several rounds.
+        revised = is_draft or attempt.edits > before.edits
         return Stall.SCORE if revised or Mark.REJECTED in marks else None
     echo = similarity(before.verdict, attempt.verdict)
     better = Mark.BETTER in marks and Mark.AGAIN not in marks
@@ -87,7 +90,9 @@ def _stall(before: Attempt, attempt: Attempt, *, recurs: bool) -> Stall | None:
         return None  # one kind word about a rewrite is politeness
     if is_draft:
         return Stall.REWRITTEN
-    return Stall.OBJECTION if echo >= _SAME_OBJECTION or Mark.AGAIN in marks else None
+    if echo >= _SAME_OBJECTION or Mark.AGAIN in marks:
+        return Stall.OBJECTION
+    return Stall.REWRITTEN if kept < _SHORT_KEPT and _is_sent_back(attempt) else None
 
 
 def _suffices(
@@ -102,23 +107,31 @@ def _suffices(
         return False
     recent = attempts[at - needed : at + 1]
     critical = sum(judges(each.verdict) or Mark.CRITIQUE in each.verdict.marks for each in recent)
-    # In a debate each side finds fault with the other.
-    debating = sum(Mark.CRITIQUE in each.work.marks and not judges(each.verdict) for each in recent)
-    if 2 * critical <= len(recent) or 2 * debating > len(recent):
+    # In a debate each side finds fault with the other, and neither gives verdicts. A draft about a claim or
+    # a new version can read like fault-finding too.
+    retorts = sum(Mark.CRITIQUE in each.work.marks for each in recent)
+    debating = 2 * retorts > len(recent) and not any(judges(each.verdict) for each in recent)
+    if 2 * critical <= len(recent) or debating:
         return False
     if recurs:
         return True
     alike = sum(similarity(recent[each].work, recent[each + 1].work) for each in range(needed)) / needed
-    return alike >= (KEPT if _may_be_a_batch(recent[-1]) else _RELATED)
+    if alike >= (KEPT if _may_be_a_batch(recent[-1]) else _RELATED):
+        return True
+    longer = needed + _UNRELATED_EXTRA
+    return len(stalls) >= longer and all(map(_is_sent_back, attempts[at - longer : at + 1]))
+
+
+def _is_sent_back(attempt: Attempt) -> bool:
+    """Rejected, with reasons."""
+    return Mark.REJECTED in attempt.verdict.marks and attempt.verdict.chars >= _BARE_VERDICT
 
 
 def _may_be_a_batch(attempt: Attempt) -> bool:
     """Items of a batch get verdicts and scores too, but no reasons why they should be sent again."""
-    explained = attempt.verdict.chars >= _BARE_VERDICT
-    rejected = Mark.REJECTED in attempt.verdict.marks
     if attempt.steps[-1].kind is StepKind.TOOL:
-        return not (explained and rejected)
-    return not (explained or rejected)
+        return not _is_sent_back(attempt)
+    return attempt.verdict.chars < _BARE_VERDICT and Mark.REJECTED not in attempt.verdict.marks
 
 
 def _loop(attempts: list[Attempt], stalls: list[Stall], lane: list[Step]) -> Loop:

@@ -3,6 +3,7 @@
 The moves need not keep one order. A stretch of n moves, d of them distinct, has gone round n / d times.
 """
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
@@ -16,6 +17,10 @@ from fleetlens_core.settings.loops import LoopSettings
 # Notes to oneself differ every time and change nothing.
 _MUSINGS = frozenset(("think", "think_tool", "thinking", "reflect", "scratchpad", "sequentialthinking"))
 _REFUSALS = (Mark.ERROR, Mark.FAILED, Mark.REJECTED)
+_SETTLED = (Mark.OK, Mark.ENDED, Mark.APPROVED)
+# Not orders, accounts or services: their status can stay as it is for good.
+_JOB = "job|task|build|export|import|operation|deploy|batch|pipeline|workflow|render|upload"
+_ASKS_AFTER_JOB = re.compile(rf"(?=.*(?:{_JOB})).*(?:status|state|progress)", re.IGNORECASE)
 
 
 def find(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
@@ -89,7 +94,14 @@ def _is_polling(cycle: list[Move]) -> bool:
         if Mark.PENDING not in move.marks
     ):
         return False
-    return 2 * sum(Mark.PENDING in move.marks for move in cycle) >= len(cycle)
+    return 2 * sum(map(_is_pending, cycle)) >= len(cycle)
+
+
+def _is_pending(move: Move) -> bool:
+    """There are many more words for being under way than for being over."""
+    if Mark.PENDING in move.marks:
+        return True
+    return bool(_ASKS_AFTER_JOB.match(move.name[:100])) and not any(mark in move.marks for mark in _SETTLED)
 
 
 def _loop(moves: list[Move], first: int, at: int, end: int, cycle: list[Move], lane: list[Step]) -> Loop:

@@ -31,6 +31,8 @@ VERDICTS = {
     "criteria": lambda text: json.dumps({"meets_criteria": False, "why": text}),
     "label": lambda text: json.dumps({"reason": text, "decision": "REVISE"}),
     "last line": lambda text: f"{text}\n\n**Verdict:** FAIL",
+    "last word": lambda text: f"{text}\nREJECTED",
+    "action": lambda text: json.dumps({"action": "revise", "comment": text}),
     "first word": lambda text: f"REJECTED. {text}",
     "tags": lambda text: f"<evaluation>NEEDS_IMPROVEMENT</evaluation><feedback>{text}</feedback>",
     "score": lambda text: f"Score: 5/10. {text}",
@@ -70,6 +72,37 @@ def test_drafts_that_keep_starting_over_are_a_loop_however_the_verdict_is_given(
 @pytest.mark.parametrize("verdict", [name for name in VERDICTS if name != "score"])
 def test_small_edits_that_meet_new_points_are_no_loop_however_many(verdict):
     assert not ever_flagged(revising(growing(10), map(VERDICTS[verdict], new_points(10))))
+
+
+def unrelated(count, words):
+    return [" ".join(f"d{draft}w{n}" for n in range(words)) for draft in range(count)]
+
+
+@pytest.mark.parametrize("words", [8, 60])
+def test_rewrites_with_no_word_in_common_are_a_loop_once_seven_are_sent_back(words):
+    critiques = [VERDICTS["flag"](point) for point in new_points(7)]
+    assert not ever_flagged(revising(unrelated(6, words), critiques[:6]))
+    assert reason(revising(unrelated(7, words), critiques)) == "each draft starts over"
+
+
+def test_one_rewrite_with_no_word_in_common_does_not_hide_a_level_score():
+    drafts = [prose(0), prose(1), *unrelated(1, 60), prose(2), prose(3), prose(4)]
+    assert judged(revising(drafts, map(VERDICTS["score"], SAME_POINT))).findings
+
+
+def test_unrelated_documents_that_a_model_scores_are_no_loop():
+    assert not ever_flagged(revising(unrelated(10, 60), map(VERDICTS["score"], new_points(10))))
+
+
+def test_drafts_that_happen_to_read_like_reviews_are_no_debate_once_the_critic_gives_a_verdict():
+    drafts = [f"Your claim needs a receipt. {prose(n)}" for n in range(6)]
+    assert judged(revising(drafts, [*SAME_POINT[:3], f"Revise. {SAME_POINT[3]}", *SAME_POINT[4:]])).findings
+
+
+def test_a_critic_who_acknowledges_each_fix_may_say_still_of_the_next_point():
+    thanks = ["Thanks for adding that.", "You fixed it.", "It reads well now.", "Nice improvement."] * 2
+    critiques = [f"REVISE. {each} It still lacks the {POINTS[n]}." for n, each in enumerate(thanks)]
+    assert not ever_flagged(revising(growing(8), critiques))
 
 
 def test_rewrites_are_no_loop_while_the_score_rises_or_the_critic_sees_progress():

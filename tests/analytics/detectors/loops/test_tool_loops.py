@@ -102,6 +102,9 @@ LOOPS = {
     ),
     "a refusal between polls": ("cycle", [RUNNING, ("cancel", {"id": 7}, "Error: not allowed")] * 4),
     "a job that has already ended": ("repeat", [("job", {"id": 7}, {"state": "FAILED"})] * 5),
+    "a job that is complete": ("repeat", [("job_status", {"id": 7}, {"state": "COMPLETED"})] * 5),
+    "a job that does not exist": ("repeat", [("job_status", {"id": 7}, "No such job")] * 5),
+    "the status of an order": ("repeat", [("order_status", {"id": 7}, {"status": "shipped"})] * 5),
     "a repeat after an outage": ("repeat", [*[(*STUCK[:2], "HTTP 503")] * 5, *[STUCK] * 4]),
 }
 
@@ -129,6 +132,7 @@ LOOK_ALIKES = {
     "a look at one file between items": [c for n in range(10) for c in (STUCK, ("fill", {"row": n}, "ok"))],
     "polling": [RUNNING] * 40,
     "polling in other words": [("render", {"id": 7}, {"phase": "transcoding"})] * 12,
+    "polling in words of its own": [("getJobStatus", {"id": 7}, {"status": "en cours"})] * 12,
     "polling two jobs": [RUNNING, ("job", {"id": 8}, "queued")] * 12,
     "polling and reading a log": [RUNNING, ("log", {"id": 7}, "booted")] * 12,
     "polling with a growing sleep": [c for n in range(12) for c in (("sleep", {"s": n}, "ok"), STUCK)],
