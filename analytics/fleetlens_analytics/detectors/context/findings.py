@@ -22,7 +22,10 @@ def risk(trace_id: str, course: Course, alarm: Alarm) -> Finding:
     filled = filled_by(course.thread, alarm.call, forecast.unsent_tokens, alarm.step.ended_at)
     left = forecast.calls_left
     if left:
-        outlook = f"at {forecast.growth:,.0f} tokens a call, about {left} more will fit"
+        outlook = (
+            f"the next will use about {forecast.next_tokens / forecast.limit:.0%},"
+            f" and at {forecast.growth:,.0f} tokens a call about {left} more will fit"
+        )
     else:
         outlook = f"the next, at about {forecast.next_tokens:,} tokens, will not fit"
     excused = alarm is course.excused

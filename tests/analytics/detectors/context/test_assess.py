@@ -53,6 +53,11 @@ def test_a_full_but_steady_run_or_one_big_document_or_a_fast_start_is_no_risk(si
     assert not assessed(calls(*sizes)).findings
 
 
+def test_a_warning_below_the_warning_share_says_how_full_the_next_prompt_will_be():
+    summary = finding(calls(15_000, 30_000, 45_000)).summary
+    assert "used 45% of its 100,000-token input limit; the next will use about 60%" in summary
+
+
 def test_a_warning_keeps_its_id_time_and_evidence_as_the_run_goes_on():
     trace = calls(15_000, 30_000, 45_000)
     early, crossed_at = finding(trace), trace.now
