@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 
+from msgspec.structs import replace
+
 from fleetlens_analytics.runs.lineage import Lineage
 from fleetlens_analytics.runs.merging import by_start, failed, merged
 from fleetlens_core.clock import SECOND
 from fleetlens_core.rows.step import Step, StepKind
 
 _SLACK = SECOND // 100  # how far two instrumentations in one process may disagree about a moment
+_HANDOVER = 2 * SECOND  # from the making of a lazy stream to its request, with a client to set up
 _MOST_COMPARED = 16  # keeps a run of identical parallel calls linear
 _MOST_PASSED_UP = 1000  # and wrappers within wrappers
 _PREPARATION_SHARE = 0.05  # of the quickest real call: too short to have reached a provider
@@ -19,7 +22,7 @@ def distinct_calls(steps: Mapping[str, Step], lineage: Mapping[str, Lineage]) ->
     spans = [step for step in steps.values() if step.kind is StepKind.LLM]
     if len(spans) < 2:
         return spans
-    calls = _without_nesting(spans, lineage)
+    calls = _without_nesting(_with_closing_records(spans), lineage)
     ids = [call.response_id for call in calls if call.response_id]
     if len(set(ids)) < len(ids):
         calls = _joined(calls, lambda call: call.response_id or None, _same_response)
@@ -50,6 +53,27 @@ def _recorder(call: Step) -> tuple[str, str]:
 def _same_model(one: Step, other: Step) -> bool:
     """Instrumentations differ in whether they give the provider's prefix and the date."""
     return one.model in other.model or other.model in one.model
+
+
+def _with_closing_records(spans: list[Step]) -> list[Step]:
+    """A stream's span may end with the response headers, and a record of no duration hold the reply."""
+    if all(span.ended_at > span.started_at for span in spans):
+        return spans
+    calls: list[Step] = []
+    opened: dict[Hashable, list[int]] = defaultdict(list)
+    for span in spans:
+        request = span.content.messages if span.content else ()
+        waiting = opened[_recorder(span), span.parent_span_id, span.model, request]
+        if span.ended_at > span.started_at:
+            if not _answered(span):
+                waiting.append(len(calls))
+        elif waiting and (opener := calls[waiting[-1]]).name != span.name:
+            calls[waiting.pop()] = replace(
+                merged(span, opener), span_id=opener.span_id, name=opener.name, started_at=opener.started_at
+            )
+            continue
+        calls.append(span)
+    return calls
 
 
 def _without_nesting(spans: list[Step], lineage: Mapping[str, Lineage]) -> list[Step]:
@@ -124,7 +148,8 @@ def _joined(
                 if (len(group) == 2 or _recorder(call) not in recorders[at]) and same(
                     kept[at], call, len(group)
                 ):
-                    kept[at] = merged(kept[at], call)
+                    ended_at = max(kept[at].ended_at, call.ended_at)
+                    kept[at] = replace(merged(kept[at], call), ended_at=ended_at)
                     recorders[at].add(_recorder(call))
                     break
             else:
@@ -150,13 +175,26 @@ def _signature(call: Step) -> Hashable | None:
 
 
 def _same_moment(earlier: Step, later: Step, _: int) -> bool:
-    """Equal usage, recorded by two instrumentations, one within the time of the other."""
+    """Equal usage from two instrumentations, one within the time of the other or handing over to it."""
     if _recorder(earlier) == _recorder(later) or not _same_model(earlier, later):
         return False
     if earlier.response_id and later.response_id and earlier.response_id != later.response_id:
         return False
-    return later.started_at < earlier.ended_at and (
-        later.ended_at <= earlier.ended_at + _SLACK or later.started_at <= earlier.started_at + _SLACK
+    if later.started_at >= earlier.ended_at:
+        return _hands_over(earlier, later)
+    return later.ended_at <= earlier.ended_at + _SLACK or later.started_at <= earlier.started_at + _SLACK
+
+
+def _hands_over(framework: Step, client: Step) -> bool:
+    """A framework's span may last only until its stream is made, and be given the outcome afterwards."""
+    tasks = {
+        call.content.task.fingerprint for call in (framework, client) if call.content and call.content.task
+    }
+    return (
+        framework.parent_span_id == client.parent_span_id
+        and client.started_at - framework.ended_at <= _HANDOVER
+        and framework.error is client.error
+        and len(tasks) < 2
     )
 
 

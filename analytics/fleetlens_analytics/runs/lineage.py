@@ -8,7 +8,10 @@ from fleetlens_analytics.runs.tree import Tree
 from fleetlens_core.rows.step import Step, StepKind
 
 # What instrumentations add to an agent's name to make a span's.
-_AROUND_THE_NAME = re.compile(r"^invoke_agent\b ?|\.(a?run|agent|workflow|kickoff|invoke|_execute_core)$")
+_AROUND_THE_NAME = re.compile(
+    r"^invoke_agent\b ?|\.(a?run|agent|workflow|kickoff|invoke)$"
+    r"|(?s:\.\S.*)?\._execute_core$"  # CrewAI puts the task's name after the role
+)
 
 
 class Lineage(NamedTuple):

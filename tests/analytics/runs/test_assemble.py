@@ -83,6 +83,38 @@ COUNTS = {
     ),
     "a preparation span": ([llm("p", 1, 2, NONE, name="prepare"), llm("a", 2, 3)], (1, 0, 100)),
     "a preparation span named like the call": ([llm("p", 1, 1.001, NONE), llm("a", 2, 3)], (1, 0, 100)),
+    "a lazy stream whose span ends before the client's begins": (
+        [llm("a", 1, 1.001), llm("b", 1.002, 3, **OTHER), llm("c", 3.1, 3.101), llm("d", 3.2, 5, **OTHER)],
+        (2, 0, 200),
+    ),
+    "a lazy stream that is refused": (
+        [refused("a", 1, 1.001), refused("b", 1.002, 2, **OTHER)],
+        (0, 1, None),
+    ),
+    "a fallback to another client that fails in another way": (
+        [refused("a", 1, 2), refused("b", 2, 3, ErrorClass.SERVER, **OTHER)],
+        (0, 2, None),
+    ),
+    "equal calls through two clients, a while apart": (
+        [llm("a", 1, 2), llm("b", 9, 10, **OTHER)],
+        (2, 0, 200),
+    ),
+    "a stream closed by a record of its own, beside a plain call": (
+        [llm("a", 1, 2, NONE), llm("b", 3, 3, name="streamed"), llm("c", 4, 5)],
+        (2, 0, 200),
+    ),
+    "a stream closed by a record without counts": (
+        [llm("a", 1, 2, NONE), llm("b", 3, 3, NONE, name="streamed")],
+        (1, 0, None),
+    ),
+    "a stream closed by a record, and traced by its client too": (
+        [
+            llm("a", 1, 2, NONE),
+            llm("b", 1.5, 3, parent="a", response_id="r", **OTHER),
+            llm("c", 3.1, 3.1, name="streamed", response_id="r"),
+        ],
+        (1, 0, 100),
+    ),
     "a call without counts": ([llm("p", 1, 2, NONE), llm("a", 2, 3)], (2, 0, 100)),
 }
 
@@ -96,6 +128,24 @@ def test_each_call_counts_once_in_any_order(case):
     assert (view.run.llm_calls, view.run.failed_llm_calls, view.run.input_tokens) == expected
     assert assembled(random.Random(case).sample(spans * 2, 2 * len(spans))) == view
     assert spans == untouched
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        [llm("a", 1, 1.5, NONE), llm("b", 3, 3, name="streamed")],
+        [llm("a", 1, 1.5), llm("b", 2, 3, **OTHER)],
+    ],
+)
+def test_a_stream_in_two_spans_lasts_from_the_first_to_the_last(spans):
+    (call,) = assembled([root(), *spans]).calls
+    assert (call.started_at, call.ended_at) == (spans[0].started_at, spans[1].ended_at)
+
+
+@pytest.mark.parametrize("task", ["", ".research", ".Find v1.2 of the report.\nBe brief."])
+def test_an_agent_is_not_named_after_its_task(task):
+    crew = step("root", "agent", 0, 9, parent="", name=f"Sr. Analyst{task}._execute_core")
+    assert assembled([crew]).run.agent == "Sr. Analyst"
 
 
 LIMIT, BROKEN = {"error": ErrorClass.STEP_LIMIT}, {"error": ErrorClass.OTHER}
