@@ -15,6 +15,7 @@ GENAI = Dialect(
             "chat": StepKind.LLM,
             "generate_content": StepKind.LLM,
             "text_completion": StepKind.LLM,
+            "text_completions": StepKind.LLM,
             "completion": StepKind.LLM,
             "chat.completions": StepKind.LLM,
             "chat.streaming_completions": StepKind.LLM,
@@ -41,8 +42,11 @@ GENAI = Dialect(
         Fact.OUTPUT_TYPE: ("gen_ai.output.type", "gen_ai.openai.request.response_format"),
         Fact.TOOL: ("gen_ai.tool.name",),
         Fact.TOOL_CALL_ID: ("gen_ai.tool.call.id",),
-        Fact.INPUT_TOKENS: _usage("input_tokens", "prompt_tokens"),
-        Fact.OUTPUT_TOKENS: _usage("output_tokens", "completion_tokens"),
+        Fact.INPUT_TOKENS: (*_usage("input_tokens", "prompt_tokens"), "gen_ai.response.prompt_tokens"),
+        Fact.OUTPUT_TOKENS: (
+            *_usage("output_tokens", "completion_tokens"),
+            "gen_ai.response.completion_tokens",
+        ),
         Fact.REASONING_TOKENS: _usage(
             "reasoning.output_tokens", "reasoning_tokens", "details.reasoning_tokens"
         ),
@@ -53,6 +57,7 @@ GENAI = Dialect(
             "cache_read_tokens",
             "details.cache_read_tokens",
             "input_cached_tokens",
+            "cached_input_tokens",
             "input_tokens.cached",
         ),
         Fact.CACHE_WRITE_TOKENS: _usage(
@@ -78,7 +83,19 @@ GENAI = Dialect(
         ),
         Fact.SYSTEM: ("gen_ai.system_instructions",),
         Fact.TOOL_DEFINITIONS: ("gen_ai.tool.definitions",),
-        Fact.ARGUMENTS: ("gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args"),
-        Fact.RESULT: ("gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response"),
+        Fact.ARGUMENTS: (
+            "gen_ai.tool.call.arguments",
+            "gen_ai.tool.input",
+            "gen_ai.tool.args",
+            "tool_arguments",
+            "gcp.vertex.agent.tool_call_args",
+        ),
+        Fact.RESULT: (
+            "gen_ai.tool.call.result",
+            "gen_ai.tool.output",
+            "gen_ai.tool.result",
+            "tool_response",
+            "gcp.vertex.agent.tool_response",
+        ),
     },
 )

@@ -29,6 +29,7 @@ _USUAL_REASON = {spelling: reason for reason, spellings in _FINISH_REASONS.items
 
 # Vercel adds the API to the provider's name.
 _API_SUFFIX = r"\.(chat|responses|messages|completion|generative-ai)$"
+_AROUND_A_TOOLS_NAME = r"^execute_tool |\.(__call__|acall)$"
 
 
 def cut(text: pl.Expr, longest: int = LONGEST_NAME) -> pl.Expr:
@@ -56,7 +57,7 @@ def _stages() -> list[list[pl.Expr]]:
     declared = pl.col(Fact.KIND).str.split_exact(" ", 1)
     # Langfuse's metadata values are JSON, quotes included.
     quoted = (Fact.AGENT, Fact.SESSION_ID, Fact.MODEL, Fact.PROVIDER, Fact.TOOL_CALL_ID)
-    own_name = pl.col("name").str.strip_prefix("execute_tool ")
+    own_name = pl.col("name").str.replace_all(_AROUND_A_TOOLS_NAME, "")
     return [
         *usage_stages(),
         [
@@ -64,7 +65,7 @@ def _stages() -> list[list[pl.Expr]]:
             whole_number(Fact.MAX_STEPS, 10**9),
             pl.col(quoted).str.strip_chars('"'),
             *_times(),
-            pl.coalesce(declared.struct[1], _implied_kind()).alias("kind"),
+            pl.coalesce(_unlisted_call(), declared.struct[1], _implied_kind()).alias("kind"),
             declared.struct[0].alias("dialect"),
             _finish_reason(pl.coalesce(Fact.FINISH_REASON, "choice_finish_reason")),
             pl.col(Fact.COMPACTED).str.to_lowercase() == "true",
@@ -77,6 +78,13 @@ def _stages() -> list[list[pl.Expr]]:
         ],
         [pl.when(tool.is_in(ANSWER_TOOLS)).then(pl.lit(StepKind.CHAIN.value)).otherwise(kind).alias("kind")],
     ]
+
+
+def _unlisted_call() -> pl.Expr:
+    """The conventions let emitters name their own operations. Only a model gives a reply its id and size."""
+    unlisted = pl.col(Fact.KIND).is_in([f"genai {StepKind.CHAIN}", f"openllmetry {StepKind.CHAIN}"])
+    replied = pl.col(Fact.RESPONSE_ID).is_not_null() & (pl.col(Fact.OUTPUT_TOKENS) > 0)
+    return pl.when(unlisted & replied).then(pl.lit(StepKind.LLM.value))
 
 
 def _implied_kind() -> pl.Expr:

@@ -85,6 +85,8 @@ def bare_arguments(value: Any) -> Any:
         return first(value, "inputs", "input_str")
     if isinstance(value.get("args"), list) and isinstance(value.get("kwargs"), dict):  # a Python call
         return [*value["args"], value["kwargs"]] if value["args"] else value["kwargs"]
+    if value.keys() == {"kwargs"} and isinstance(value["kwargs"], dict):
+        return value["kwargs"]
     if value.get("type") == "tool_call" and "args" in value:
         return value["args"]
     return value

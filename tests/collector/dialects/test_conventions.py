@@ -24,6 +24,15 @@ CALLS = {
         "gen_ai.response.finish_reasons": "FinishReason.MAX_TOKENS",
         "gen_ai.tool.name": "search",
     },
+    "genai with an operation of its own, and rare spellings": {
+        "gen_ai.operation.name": "acompletion",
+        "gen_ai.request.model": "m",
+        "gen_ai.response.id": "r",
+        "gen_ai.response.prompt_tokens": 100,
+        "gen_ai.response.completion_tokens": 7,
+        "gen_ai.usage.cached_input_tokens": 60,
+        "gen_ai.response.finish_reason": "length",
+    },
     "openinference": {
         "openinference.span.kind": "LLM",
         "llm.model_name": "m-2026",
@@ -107,3 +116,22 @@ def test_a_users_own_attributes_are_read_and_win_over_the_conventions():
 def test_an_impossible_scale_is_refused(scale, says):
     with pytest.raises(ValidationError, match=says):
         Settings.model_validate({"scores": {"stars": scale}})
+
+
+def test_an_unlisted_operation_that_only_repeats_totals_is_no_call():
+    totals = {"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 9, "gen_ai.usage.output_tokens": 2}
+    assert step_of({"gen_ai.operation.name": "invoke_workflow", **totals}).kind == "chain"
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [
+        ("search.__call__", {"input.value": '{"kwargs": {"q": "tea"}}', "output.value": '"found"'}),
+        ("search", {"gen_ai.tool.input": '{"q": "tea"}', "gen_ai.tool.output": "found"}),
+        ("search", {"gen_ai.tool.args": '{"q": "tea"}', "gen_ai.tool.result": "found"}),
+    ],
+)
+def test_other_spellings_of_a_tool_call_give_the_same_step(name, attributes):
+    (usual,) = steps_of(Trace().tool("search", {"q": "tea"}, "found"))
+    step = step_of({"openinference.span.kind": "TOOL", **attributes}, name)
+    assert (step.tool, step.content) == ("search", usual.content)
