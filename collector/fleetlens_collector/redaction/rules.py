@@ -39,7 +39,8 @@ _SECRET_NAMES = (
 )
 _NAMES = f"(?i-u:{_SECRET_NAMES})"
 _QUOTE = r"""\\*["']"""
-_ASSIGNED = rf"{_NAMES}(?:{_QUOTE})? ?[:=] ?"
+_GIVEN = rf"(?:{_QUOTE})? *[:=] *"
+_ASSIGNED = f"{_NAMES}{_GIVEN}"
 # What follows the closing quote of a text such as "Password: " must not pass for a quoted value.
 _OPENING = r"""[^\s"'\\,:}\])]"""
 _BARE = r"""[^\s"'\\&,;<>(){}\[\]]"""
@@ -56,6 +57,9 @@ _SECRETS = (
     Rule(r"""(://[^\s"'\\/:@]*:)[^\s"\\/]+@""", f"${{1}}{MARKER}@"),
     Rule(r"(hooks\.slack\.com/services/)[A-Za-z0-9/]{20,}"),
     Rule(rf"((?:[?&](?i-u:token|sig|signature|x-amz-signature|x-amz-security-token)|_TOKEN)=){_BARE}{{16,}}"),
+    # A token may also be a word of a text or a page's cursor, and a cookie a biscuit.
+    Rule(rf"""((?:["']token|_TOKEN){_GIVEN}{_QUOTE})[A-Za-z0-9._~+/=-]{{16,}}"""),
+    Rule(rf"""((?i-u:cookie){_GIVEN}(?:{_QUOTE})?){_URLSAFE}+={_BARE}+(?:; ?[A-Za-z0-9_.-]+={_BARE}*)*"""),
     Rule(rf"""({_ASSIGNED}"){_OPENING}(?:[^"\\\n]|\\.)*"""),
     Rule(rf"""({_ASSIGNED}\\+"){_OPENING}[^"\\\n]*"""),
     Rule(rf"""({_ASSIGNED}'){_OPENING}[^"'\\\n]*"""),

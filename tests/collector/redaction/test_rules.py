@@ -30,6 +30,10 @@ CASES = [
     ('{"password": "correct horse", "user": "ann"}', '{"password": "[REDACTED]", "user": "ann"}'),
     ("{'apiKey': 'abc', 'n': 1}", "{'apiKey': '[REDACTED]', 'n': 1}"),
     ("AWS_SECRET_ACCESS_KEY=ab/cd+ef next", "AWS_SECRET_ACCESS_KEY=[REDACTED] next"),
+    ('password   = "hunter"', 'password   = "[REDACTED]"'),
+    (f'export DEPLOY_TOKEN="{BODY}"', 'export DEPLOY_TOKEN="[REDACTED]"'),
+    (f'{{"token": "{BODY}"}}', '{"token": "[REDACTED]"}'),
+    ('{"Cookie": "sid=ab12; theme=dark", "n": 1}', '{"Cookie": "[REDACTED]", "n": 1}'),
     ("password: hunter2", "password: [REDACTED]"),
     ("zoë.b+x@mail.example.org", "[REDACTED]"),
     ("4111 1111 1111 1111 123", "[REDACTED] 123"),
@@ -58,6 +62,7 @@ def test_a_secret_is_replaced_at_any_depth_of_json_and_the_json_survives(sent, s
         "4111 1111 1111 1112 fails the check",
         "0.4111111111111111 at 1767225600000000007 in id-a4111111111111111",
         "react@18.2.0",
+        f'{{"token": "the", "next_page_token": "{BODY}", "cookie": "oatmeal"}}',
     ],
 )
 def test_text_that_only_resembles_a_secret_is_left_alone(text):
