@@ -172,7 +172,7 @@ class Window:
 
     def _is_release(self, number: int) -> bool:
         named = release_named(self._layout.cohort(number), self._releases)
-        return sum(int(r.members(self._codes).sum()) for r in named) > 0.9 * self._runs[number]
+        return sum(int(r.members(self._codes).sum()) for r in named) > 0.9 * float(self._runs[number])
 
     def _parents(self, number: int) -> list[int]:
         parts = self._layout.parts

@@ -47,7 +47,9 @@ class Baseline:
         )
         self._features = self._features_of(distinct, distinct[:, -1])
         values, cell = sample.values[taught], self._cell[taught]
-        counts, sums, squares = (np.bincount(cell, values**power, len(distinct)) for power in range(3))
+        counts, sums, squares = (
+            np.bincount(cell, values**power, len(distinct)).astype(np.float64) for power in range(3)
+        )
         prior = np.where(layout.parts[:, 2] < 0, _VALUE_PRIOR, _PAIR_PRIOR)
         prior[NONE], prior[FLEET] = 0, 4 * _VALUE_PRIOR
         if onset is not None:
@@ -103,7 +105,8 @@ class Baseline:
         usual = before * since[FLEET] / before[FLEET]
         unknown = (before < _KNOWN_RUNS) & (since > _SURGE * usual + _KNOWN_RUNS / 3)
         unknown[NONE] = unknown[len(self._layout) :] = False
-        return rows & ~unknown[self._features].any(axis=1)[self._cell]
+        strange: Mask = unknown[self._features].any(axis=1)[self._cell]
+        return rows & ~strange
 
     def waits(self, sample: Sample) -> Floats:
         """For each agent, the seconds after which the runs that are in look like all of its runs.
@@ -140,14 +143,17 @@ class Baseline:
 
     def _daily_cycle(self, started: Ints, values: Floats, expected: Floats) -> Floats:
         """An offset for each hour, shrunk to nothing unless the hours differ by more than chance."""
-        if started[-1] - started[0] < _CYCLE_NEEDS:
+        if (
+            started[-1] - started[len(started) // 50] < _CYCLE_NEEDS
+        ):  # a stray timestamp is not a day of history
             return np.zeros(24)
         hours, residuals, variance = started // HOUR % 24, values - expected, self.variance(expected)
         weight = np.bincount(hours, variance, 24) + 1
         offsets = np.bincount(hours, residuals, 24) / weight
         noise = 2 * (residuals @ residuals / variance.sum()) / weight  # doubled, for sessions
         signal = max(float(np.mean(offsets**2 - noise)), 0)
-        return offsets * signal / (signal + noise + 1e-12)
+        shrunk: Floats = offsets * signal / (signal + noise + 1e-12)
+        return shrunk
 
 
 def _wait(lags: Floats, ages: Floats, residuals: Floats, tolerance: float) -> float:

@@ -13,7 +13,9 @@ from fleetlens_core.settings.cohorts import CohortSettings
 
 _RELEASES_SHARE = 0.2
 _FEWEST_RELEASES_A_DAY = 10
-_QUALITY_WEIGHT = 4  # a fall in a score or a rise in failures is what people most want to hear of early
+# Against 1 for any other metric: these are what people most want to hear of early.
+_SCORE_WEIGHT = 12
+_FAILURE_WEIGHT = 4
 
 
 def signs(metric: str) -> tuple[int, ...]:
@@ -22,7 +24,9 @@ def signs(metric: str) -> tuple[int, ...]:
 
 
 def _weight(metric: str, sign: int) -> int:
-    return _QUALITY_WEIGHT if sign > 0 and (metric.startswith(SCORE) or metric == FAILURE_RATE) else 1
+    if metric.startswith(SCORE):
+        return _SCORE_WEIGHT if sign > 0 else 1
+    return _FAILURE_WEIGHT if metric == FAILURE_RATE else 1
 
 
 class Budget:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from fleetlens_analytics.cohorts.examination import Change
 from fleetlens_analytics.cohorts.history import ABSENT, AGENT, members
-from fleetlens_analytics.cohorts.metrics import ENVIRONMENT_FAILURE_RATE, Metric, Scale
+from fleetlens_analytics.cohorts.metrics import Metric, Scale
 from fleetlens_analytics.cohorts.sample import Sample
 from fleetlens_analytics.cohorts.shift import Shift
 from fleetlens_analytics.statistics import Floats, Ints, Mask
@@ -51,7 +50,7 @@ def describe(reading: Reading, also_moved: list[dict[str, Any]], earlier: Findin
     """With `earlier`, this is a new version of that finding."""
     sample, change, shift = reading.sample, reading.change, reading.shift
     metric, cohort = sample.metric, cohort_name(sample, change)
-    kind = earlier.kind if earlier else _kind(metric, change.sign, cohort)
+    kind = FindingKind.COHORT_REGRESSION if change.sign > 0 else FindingKind.SUSPICIOUS_IMPROVEMENT
     period = (sample.started >= change.onset) & (sample.started <= sample.started[reading.rows][-1])
     share = len(np.unique(sample.sessions[reading.rows])) / len(np.unique(sample.sessions[period]))
     evidence = {
@@ -99,14 +98,6 @@ def levels(metric: Metric, shift: Shift) -> dict[str, Any]:
         "effect": _rounded(metric.effect(shift.excess)),
         "effect_interval": [_rounded(metric.effect(shift.excess + z * shift.error)) for z in (-_Z, _Z)],
     }
-
-
-def _kind(metric: Metric, sign: int, cohort: Mapping[str, str]) -> FindingKind:
-    if sign < 0:
-        return FindingKind.SUSPICIOUS_IMPROVEMENT
-    if metric.name == ENVIRONMENT_FAILURE_RATE and {"node", "provider"} & cohort.keys():
-        return FindingKind.ENVIRONMENT_FAULT
-    return FindingKind.COHORT_REGRESSION
 
 
 def _summary(

@@ -181,7 +181,9 @@ class History:
                 if value not in known:
                     known[value] = len(known)
                     self.values[column].append(value)
-            codes[:, column] = np.array([known[value] for value in distinct])[np.from_dlpack(texts.indices)]
+            codes[:, column] = np.take(
+                [known[value] for value in distinct], pl.Series(texts.indices).to_numpy()
+            )
         return codes
 
     def _metrics_in(self, runs: pl.DataFrame) -> list[str]:

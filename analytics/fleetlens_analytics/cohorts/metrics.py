@@ -72,7 +72,6 @@ def _whole(expression: str) -> str:
 
 _METRICS = [
     Metric(FAILURE_RATE, Scale.RATE, "if(outcome = 'unknown', NULL, outcome = 'failed')"),
-    Metric(ENVIRONMENT_FAILURE_RATE, Scale.RATE, f"if(outcome = 'unknown', NULL, {ENVIRONMENT_FAILED})"),
     Metric("loop_rate", Scale.RATE, _found(FindingKind.LOOP)),
     Metric("exhaustion_rate", Scale.RATE, _found(FindingKind.CONTEXT_EXHAUSTED)),
     Metric("truncated_rate", Scale.RATE, _measure("truncated")),
@@ -84,7 +83,13 @@ _METRICS = [
     Metric("cost_usd", Scale.AMOUNT, _whole("cost_usd")),
     Metric("environment_cost_usd", Scale.AMOUNT, _whole(_measure("environment_cost_usd"))),
     Metric(LATENCY, Scale.AMOUNT, _whole("(ended_at - started_at) / 1e9")),
-    # Not scanned: these would repeat a scanned metric, or say more about the traffic than the agent.
+    # Not scanned: these would repeat another finding, or say more about the traffic than the agent.
+    Metric(
+        ENVIRONMENT_FAILURE_RATE,
+        Scale.RATE,
+        f"if(outcome = 'unknown', NULL, {ENVIRONMENT_FAILED})",
+        scanned=False,
+    ),
     Metric("input_tokens", Scale.AMOUNT, _whole("input_tokens"), scanned=False),
     Metric("output_tokens", Scale.AMOUNT, _whole("output_tokens"), scanned=False),
     Metric("incomplete_rate", Scale.RATE, "state = 'incomplete'", scanned=False),

@@ -7,11 +7,9 @@ import polars as pl
 from fleetlens_analytics.cohorts.history import DIMENSION, KNOWN, MOST_SCORES
 from fleetlens_analytics.cohorts.metrics import (
     ENVIRONMENT_FAILED,
-    ENVIRONMENT_FAILURE_RATE,
     METRICS,
     MODEL_CHANGED,
     SCORE,
-    Metric,
 )
 from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.store import Store, Values
@@ -20,13 +18,13 @@ _RESTORED_DAYS = 30
 _SHARES = 1 << 20
 
 
-def _creditable(metric: Metric) -> str:
-    """A run that its environment failed, or whose model was swapped, says nothing of any cohort's quality."""
-    excluded = MODEL_CHANGED if metric.name == ENVIRONMENT_FAILURE_RATE else _UNCREDITED
-    return f"toFloat64(if({excluded}, NULL, {metric.sql}))"
-
-
+# A run that its environment failed, or whose model was swapped, says nothing of any cohort's quality.
 _UNCREDITED = f"{ENVIRONMENT_FAILED} OR {MODEL_CHANGED}"
+_METRICS = ", ".join(
+    f"toFloat64(if({_UNCREDITED}, NULL, {metric.sql})) AS `metric:{name}`"
+    for name, metric in METRICS.items()
+    if metric.scanned
+)
 _COLUMNS = f"""
     trace_id, session_id, version, started_at, ended_at, first_closed, last_seen, inserted_at,
     CAST(mapKeys(dimensions), 'Array(String)') AS dimension_names,
@@ -34,7 +32,7 @@ _COLUMNS = f"""
     CAST(if({_UNCREDITED}, [], mapKeys(scores)), 'Array(String)') AS score_names,
     if({_UNCREDITED}, [], mapValues(scores)) AS score_values,
     arrayMax(JSONExtract(score_details, 'Array(Tuple(scored_at Int64))').1) AS scored_at,
-    {", ".join(f"{_creditable(m)} AS `metric:{m.name}`" for m in METRICS.values() if m.scanned)}
+    {_METRICS}
 """
 _CLOSED = "is_run AND state != 'open'"
 

@@ -66,7 +66,7 @@ def as_incumbents(codes: Ints, draws: Ints, releases: Sequence[Release]) -> tupl
     for release in releases:
         rows = np.flatnonzero(release.members(codes))
         donors = release.donors[draws[rows] % len(release.donors)]
-        result[np.ix_(rows, release.replaced)] = donors[:, release.replaced]
+        result[rows[:, None], release.replaced] = donors[:, release.replaced]
         changed[rows] = True
     return result, changed
 

@@ -84,7 +84,7 @@ class Sample:
 
         A run counts towards one finding, except that an improvement must not hide a regression.
         """
-        taken = self.accepted | self._superseded
+        taken: Mask = self.accepted | self._superseded
         for episode, covered in self._covered:
             if episode is not reviewing and episode.sign >= sign:
                 taken |= covered

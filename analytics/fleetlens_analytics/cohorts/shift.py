@@ -7,7 +7,7 @@ import numpy as np
 
 from fleetlens_analytics.cohorts.baseline import Baseline
 from fleetlens_analytics.cohorts.sample import Sample
-from fleetlens_analytics.statistics import Floats, Mask
+from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_analytics.statistics.sequential import shift_evidence
 
 
@@ -55,6 +55,6 @@ def measure(sample: Sample, rows: Mask, expected: Floats, baseline: Baseline, un
     )
 
 
-def _cap(sample: Sample, sizes: Floats) -> float:
+def _cap(sample: Sample, sizes: Ints) -> float:
     """A bounded value varies most when each session is all 0 or all 1."""
     return float(sizes @ sizes / sizes.sum()) if sample.metric.bounded else math.inf

@@ -163,7 +163,7 @@ class Watch:
         standing, history = self._standing, self._history
         if standing is None:
             return len(rows)
-        looks = np.cumsum(np.diff(minutes, prepend=minutes[0]) > 0)
+        looks: Ints = np.cumsum(np.diff(minutes, prepend=minutes[0]) > 0, dtype=np.int64)
         count = int(np.searchsorted(looks, max(_MOST_SUMS // len(standing.layout), 1)))
         rows, looks, values = (
             rows[:count],
@@ -183,7 +183,7 @@ class Watch:
             steps = Steps(
                 looks, cohorts, sign * (values - expected) * weights, baseline.variance(expected) * weights
             )
-            first_look = int(looks[min(np.searchsorted(times[:count], self._paused_until), count - 1)])
+            first_look = int(looks[min(int(np.searchsorted(times[:count], self._paused_until)), count - 1)])
             if (passed := screen.trace(steps, first_look)) and times[count - 1] >= self._paused_until:
                 passes[sign] = passed
         last = min((look for look, _ in passes.values()), default=int(looks[-1]))

@@ -67,7 +67,7 @@ class Regression:
     def uncertainty(self, features: Ints, mean: Floats) -> float:
         """The posterior variance of the average prediction for these rows, up to the dispersion."""
         weights = np.repeat(self.variance(mean) / len(mean), features.shape[1])
-        gradient = np.bincount(features.ravel(), weights, len(self._ridge))
+        gradient = np.bincount(features.ravel(), weights, len(self._ridge)).astype(np.float64)
         return float(gradient @ self._solve(gradient, 1e-4 * gradient @ (gradient / self._diagonal)))
 
     def parameters(self) -> float:

@@ -59,7 +59,8 @@ def difference(
     shared = (share > 0) & (share < 1)
     if not shared.any():
         return None
-    values, second, strata, sizes, centred = (a[shared] for a in (values, second, strata, sizes, centred))
+    values, second, centred = values[shared], second[shared], centred[shared]
+    strata, sizes = strata[shared], sizes[shared]
     clusters, side = np.unique(clusters[shared], return_inverse=True)[1], second - share[shared]
     weight = float(side @ side)
     estimate = float(side @ centred) / weight

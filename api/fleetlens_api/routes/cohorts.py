@@ -55,8 +55,8 @@ def list_cohorts(store: StoreDep, settings: SettingsDep, query: Annotated[Cohort
 def accept_level(store: StoreDep, settings: SettingsDep, finding_id: Text) -> Finding:
     """Make a cohort finding's level the normal one. The scan resolves the finding at its next tick."""
     finding = get_finding(store, settings, finding_id)
-    if "cannot_tell_from" not in finding.evidence:
-        raise ApiError(Code.CONFLICT, "Only a finding of the cohort scan has a level to accept.")
+    if not finding.metric:
+        raise ApiError(Code.CONFLICT, "Only a finding on a cohort's metric has a level to accept.")
     if finding.status == FindingStatus.ACTIVE:
         request_acceptance(store, finding_id)
     elif finding.evidence.get("resolution") != "accepted":

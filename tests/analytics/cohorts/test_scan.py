@@ -1,5 +1,8 @@
 """The scan on simulated fleets. benchmarks/cohorts measures the same things over many seeds."""
 
+import json
+
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -235,3 +238,50 @@ HEALTHY = {
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_fleet_raises_nothing(name):
     assert [finding.summary for finding in findings(HEALTHY[name]())] == []
+
+
+def odd_fleet(seed):
+    """Constant, missing and unique values, few distinct times, and changes of every size."""
+    rng = np.random.default_rng(seed)
+    count = int(rng.choice([150, 700, 3000]))
+    late = np.arange(count) > rng.random() * count
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    def texts():
+        many = rng.integers(pick(1, 2, 5, 10**6), size=count)
+        codes = pick(many, many + 9 * late, 9 * late, np.arange(count) // pick(20, 300))
+        return pl.Series(codes.astype(str)).set(pl.Series(rng.random(count) < pick(0, 0, 0.5, 1)), None)
+
+    def values(change):
+        part = late & (columns["dimension:model"].is_in(["1", "9"]).fill_null(True).to_numpy())
+        level = pick(np.zeros(count), rng.random(count) < pick(0.01, 0.5), rng.random(count)) + change * pick(
+            late, part
+        )
+        return pl.Series(level, dtype=pl.Float64).set(pl.Series(rng.random(count) < pick(0, 0, 0.9)), None)
+
+    columns = {f"dimension:{name}": texts() for name in ("agent", "model", "prompt_version", "tenant")}
+    hours = np.sort(rng.random(count)) * pick(0, 0.01, 5, 5, 20_000)
+    return pl.DataFrame(columns).with_columns(
+        values(pick(-1, -0.3, 0.3, 1)).alias(SCORE),
+        loop_rate=values(pick(0, 1)).round(),
+        cost_usd=values(pick(0, 3, 1e12)),
+        trace_id=pl.int_range(count).cast(pl.String),
+        session_id=texts(),
+        hour=hours,
+        seconds=rng.exponential(pick(0, 10, 5000), count),
+    )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(12))
+def test_odd_fleets_give_only_findings_that_can_be_stored_and_restored(seed):
+    runs = timed(odd_fleet(seed))
+    found = findings(runs, chunk=400)
+    for finding in found:
+        json.dumps(msgspec.to_builtins(finding), allow_nan=False)
+        assert finding.onset <= finding.detected_at
+    again = Scan(CohortSettings(), found)
+    again.restore(runs, runs["ended_at"][-1])
+    assert all(again.accept(finding.id, START) for finding in found)
