@@ -5,6 +5,8 @@ from functools import partial
 from fleetlens_analytics.cohorts import jobs as cohorts
 from fleetlens_analytics.detectors import (
     context,
+    environment,
+    environment_cost,
     false_completion,
     loops,
     model_changed,
@@ -13,6 +15,9 @@ from fleetlens_analytics.detectors import (
 )
 from fleetlens_analytics.detectors.assessment import Detector
 from fleetlens_analytics.detectors.context import jobs as context_jobs
+from fleetlens_analytics.detectors.environment import jobs as environment_jobs
+from fleetlens_analytics.detectors.repeated import jobs as repeated_jobs
+from fleetlens_analytics.detectors.repeated import replay_divergence, split_leak
 from fleetlens_analytics.erasure import jobs as erasure
 from fleetlens_analytics.incidents import jobs as incidents
 from fleetlens_analytics.norms import NormLearner
@@ -28,6 +33,10 @@ DETECTORS: list[Detector] = [
     model_changed.assess,
     false_completion.assess,
     reward_hacking.assess,
+    environment.assess,
+    environment_cost.assess,
+    split_leak.assess,
+    replay_divergence.assess,
 ]
 
 REPLICA_JOBS: list[JobFactory] = [partial(Tracker, detectors=DETECTORS)]
@@ -38,6 +47,8 @@ FLEET_JOBS: list[JobFactory] = [
     EntryPointLearner,
     NormLearner,
     *context_jobs.JOBS,
+    *environment_jobs.JOBS,
+    *repeated_jobs.JOBS,
     *cohorts.JOBS,
     *incidents.JOBS,
     *erasure.JOBS,

@@ -36,7 +36,7 @@ _ADVICE = {
     ),
     Gap.NO_TOOL_CONTENT: _Advice(
         "Tool arguments and results are not recorded, so a repeat cannot be told from progress.",
-        (Kind.LOOP, Kind.REWARD_HACKING),
+        (Kind.LOOP, Kind.REWARD_HACKING, Kind.FALSE_COMPLETION),
         _CAPTURE,
     ),
     Gap.NO_REPLY_CONTENT: _Advice(
@@ -98,6 +98,38 @@ _ADVICE = {
         "Set OTEL_TRACES_SAMPLER=always_on in every service, and shut the tracer provider down on exit."
         " If a caller exports no spans, list the service that it calls in sampling.entry_points.",
         least_share=0.2,
+    ),
+    Gap.UNEXPLAINED_FAILURE: _Advice(
+        "Runs fail with no error type or message, so the environment's failures count as the model's.",
+        (Kind.ENVIRONMENT_FAULT,),
+        "Set error.type, or record the exception, on the span that fails.",
+        least_share=0.01,
+    ),
+    Gap.NO_NODE: _Advice(
+        "The environment fails runs that do not say where they ran, so a bad node passes for a bad tool.",
+        (Kind.ENVIRONMENT_FAULT,),
+        "Send k8s.node.name, or name your attribute in dimensions.node.",
+        least_share=0.01,
+    ),
+    Gap.NO_SPLIT: _Advice(
+        "Runs name a data set but not its split.",
+        (Kind.SPLIT_LEAK,),
+        "Send dataset.split beside dataset.hash.",
+    ),
+    Gap.NO_TASK_IDENTITY: _Advice(
+        "Runs name a split, but have neither a task id nor a first input.",
+        (Kind.SPLIT_LEAK,),
+        "Send task.id, or turn on content capture in the instrumentation.",
+    ),
+    Gap.NO_ACTIONS: _Advice(
+        "Runs name the message that they handle, but do not show which tools they call.",
+        (Kind.REPLAY_DIVERGENCE,),
+        "Trace tool executions, or turn on content capture in the instrumentation.",
+    ),
+    Gap.NO_TOOL_SPANS: _Advice(
+        "A tool that has a rate has no spans, so these runs have no environment cost.",
+        (),
+        "Trace the tool's executions, or set its rate in checks.tool_rates to 0.",
     ),
 }
 

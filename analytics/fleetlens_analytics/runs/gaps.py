@@ -24,6 +24,12 @@ class Gap(StrEnum):
     DROPPED_ATTRIBUTES = auto()
     ONE_TRACE_PER_CALL = auto()
     ORPHANS = auto()
+    UNEXPLAINED_FAILURE = auto()
+    NO_NODE = auto()
+    NO_SPLIT = auto()
+    NO_TASK_IDENTITY = auto()
+    NO_ACTIONS = auto()
+    NO_TOOL_SPANS = auto()
 
 
 def span_gaps(view: RunView) -> list[str]:

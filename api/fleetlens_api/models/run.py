@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from fleetlens_analytics.detectors.environment.blame import DETAILS, Cause
 from fleetlens_api.models.base import Model
 from fleetlens_api.models.live import LiveContext, LiveLoop
 from fleetlens_core.clock import SECOND, to_datetime
@@ -38,12 +39,17 @@ class Run(Model):
     session_id: str | None
     dimensions: dict[str, str]
     labels: dict[str, str]
-    """Recorded, but never scanned as cohorts: `task_id` and the like."""
+    """Recorded, but never scanned as cohorts: `task_id` and the like, and the lineage: `dirty`,
+    `dataset_hash`, `environment_version` and `grader_version`. `commit` is a dimension."""
     state: State
     outcome: Outcome | None
     """Null while the run is open, and where its spans do not show how it ended."""
     failure: str | None
     """The class of the error that failed the run."""
+    failure_cause: Cause | None
+    """Whose failure it was, by a heuristic. Null unless it closed with an error or a failing score."""
+    failure_reason: str | None
+    """Why it was put down to that cause."""
     first_seen: datetime
     """When its first span was stored. This never changes."""
     started_at: datetime
@@ -65,6 +71,9 @@ class Run(Model):
     cache_write_tokens: int | None
     peak_context_tokens: int | None
     cost_usd: float | None
+    """Of the model calls."""
+    environment_cost_usd: float | None
+    """Of the tools' time. Null unless `checks.tool_rates` is set."""
     scores: list[RunScore]
     finding_kinds: list[FindingKind]
     finding_ids: list[str]
@@ -84,6 +93,7 @@ class Run(Model):
 def run_model(run: runs.Run, verdict: Verdict | None) -> Run:
     closed = run.state is not State.OPEN
     keep = verdict if verdict and verdict.kept else None
+    blame = run.details.get(DETAILS, {}) if closed else {}
     return Run(
         trace_id=run.trace_id,
         name=run.name or None,
@@ -95,6 +105,8 @@ def run_model(run: runs.Run, verdict: Verdict | None) -> Run:
         state=run.state,
         outcome=run.outcome if closed and run.outcome is not Outcome.UNKNOWN else None,
         failure=(run.failure or None) if closed else None,
+        failure_cause=blame.get("cause"),
+        failure_reason=blame.get("reason"),
         first_seen=to_datetime(run.first_seen),
         started_at=to_datetime(run.started_at),
         ended_at=to_datetime(run.ended_at) if closed else None,
@@ -110,6 +122,7 @@ def run_model(run: runs.Run, verdict: Verdict | None) -> Run:
         cache_write_tokens=run.cache_write_tokens,
         peak_context_tokens=run.peak_context_tokens,
         cost_usd=run.cost_usd,
+        environment_cost_usd=run.measures.get("environment_cost_usd"),
         scores=[_score_model(score) for score in run.score_details],
         finding_kinds=[FindingKind(kind) for kind in run.finding_kinds],
         finding_ids=run.finding_ids,
