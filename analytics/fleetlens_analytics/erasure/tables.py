@@ -1,7 +1,6 @@
 """Where a trace, a session or a tenant can be, and deleting it there."""
 
 import re
-from collections.abc import Iterator
 
 from fleetlens_core.migrations import tables
 from fleetlens_core.rows.note import ERASED
@@ -16,9 +15,7 @@ _SEARCHED = {
     "findings": ("detected_at", "dimensions['tenant'] = {value:String}"),
 }
 
-# A large table takes longer than an ordinary statement may. The subqueries give every replica the
-# same answer, since the notes are written first and never deleted.
-_DELETING = {"max_execution_time": 3600, "allow_nondeterministic_mutations": 1}
+_SEARCHING = {"max_execution_time": 3600}  # a large table takes longer than an ordinary statement may
 
 
 def unmarked_traces(
@@ -38,7 +35,7 @@ def unmarked_traces(
         f"SELECT DISTINCT trace_id FROM ({candidates})"
         f" WHERE trace_id != '' AND trace_id NOT IN {_MARKED} LIMIT {most:d}",
         {"id": erasure_id, "value": value, "after": inserted_after, "begun_by": begun_by},
-        _DELETING,
+        _SEARCHING,
     )
     return [trace_id for (trace_id,) in rows]
 
@@ -46,23 +43,15 @@ def unmarked_traces(
 def delete_marked(store: Store, erasure_id: str, *, tenant: str | None, begun_by: int) -> int:
     """Delete every row of a request's marked traces, and return how many traces those are."""
     values = {"id": erasure_id, "tenant": tenant or "", "begun_by": begun_by}
-    for table, condition in _places(of_tenant=tenant is not None):
-        if store.rows(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", values, _DELETING):
-            # DELETE only hides the rows. The second statement rewrites the parts, in the background.
-            store.command(f"DELETE FROM {table} WHERE {condition}", values, _DELETING)
-            store.command(f"ALTER TABLE {table} APPLY DELETED MASK", None, {"mutations_sync": 0})
-    return int(store.scalar(f"SELECT uniqExact(trace_id) FROM {_MARKED}", values))
-
-
-def _places(*, of_tenant: bool) -> Iterator[tuple[str, str]]:
     # First, while the steps can still say which responses are these traces'.
-    responses = f"SELECT response_id FROM steps WHERE response_id != '' AND trace_id IN {_MARKED}"
-    yield "scores", f"trace_id = '' AND response_id IN ({responses})"
+    responses = f"(SELECT response_id FROM steps WHERE response_id != '' AND trace_id IN {_MARKED})"
+    store.delete("scores", "trace_id = ''", values, among=("response_id", responses))
     # Read from the migrations, so that a table added later is covered.
     for table in tables():
         if re.search(r"\btrace_id\s+String", table.columns):
-            unless = f" AND kind != '{ERASED}'" if table.name == "notes" else ""
-            yield table.name, f"trace_id IN {_MARKED}{unless}"
-    if of_tenant:
+            condition = f"kind != '{ERASED}'" if table.name == "notes" else "true"
+            store.delete(table.name, condition, values, among=("trace_id", _MARKED))
+    if tenant is not None:
         named = "has([cohort['tenant'], dimensions['tenant']], {tenant:String})"
-        yield "findings", f"{named} AND detected_at <= {{begun_by:Int64}}"
+        store.delete("findings", f"{named} AND detected_at <= {{begun_by:Int64}}", values)
+    return int(store.scalar(f"SELECT uniqExact(trace_id) FROM {_MARKED}", values))

@@ -44,6 +44,10 @@ class _Place:
     start: int
     after: str = ""
     """The traces up to this id are done."""
+    spans: int = 0
+    """How many rows those had."""
+    carried: tuple[str, int] | None = None
+    """The last id and the rows of the page last carried, so that a retry does not carry it again."""
 
 
 class Sweep:
@@ -61,6 +65,7 @@ class Sweep:
             return False
         start = self._place.start
         page: dict[str, Any] = {"start": start, "end": start + _PARTITION, "after": self._place.after}
+        self._store.await_replicas("hot_spans", "verdicts")
         hot = self._store.frame(
             f"SELECT trace_id, count() AS hot_spans, min(toString(batch_id)) AS hot_batch {_HOT}"
             f" GROUP BY trace_id ORDER BY trace_id LIMIT {_TRACES_PER_PAGE}",
@@ -68,15 +73,16 @@ class Sweep:
             _SLOW,
         )
         if hot.is_empty():
-            self._store.command(
-                f"ALTER TABLE hot_spans DROP PARTITION {start // _PARTITION}",
-                limits={"max_partition_size_to_drop": 0},
-            )
+            # A stalled insert, or a server whose clock is behind, may have added to a page that was done.
+            held = self._store.scalar(f"SELECT count() {_HOT}", {**page, "after": "", "last": "g"}, _SLOW)
+            if held == self._place.spans:
+                self._store.drop_partition("hot_spans", start // _PARTITION)
             self._place, self._next_look = None, 0
         else:
             page["last"] = hot["trace_id"][-1]
-            self._examine(hot, page)
+            self._examine(hot, page, self._place)
             self._place.after = page["last"]
+            self._place.spans += int(hot["hot_spans"].sum())
         return True
 
     def _ripe(self, judged_until: int) -> _Place | None:
@@ -91,7 +97,7 @@ class Sweep:
             return None
         return _Place(start)
 
-    def _examine(self, hot: pl.DataFrame, page: dict[str, Any]) -> None:
+    def _examine(self, hot: pl.DataFrame, page: dict[str, Any], place: _Place) -> None:
         hours = self._store.rows(
             f"SELECT DISTINCT intDiv(first_seen, {HOUR}) FROM trace_index WHERE {_EXAMINED}", page, _SLOW
         )
@@ -101,7 +107,7 @@ class Sweep:
         )
         traces = self._evidence(hot, verdicts, page)
 
-        complete = (pl.col("stored_spans") <= pl.col("summarised_spans")).fill_null(False)
+        complete = (pl.col("stored_spans").fill_null(0) <= pl.col("summarised_spans")).fill_null(False)
         judged = (pl.col("run_version") == pl.col("summary_version")).fill_null(False)
         is_open = pl.col("state").eq_missing("open")
         undecided = traces.filter(~pl.col("final"))
@@ -111,11 +117,15 @@ class Sweep:
         self._store.insert_arrow("verdicts", final.to_arrow(compat_level=pl.CompatLevel.oldest()))
         self._send_back(undecided.filter(~complete | ~(judged | is_open)))
 
-        # A trace that is neither kept nor finally dropped is carried, whatever was read above.
+        # A trace that is neither kept nor finally dropped is carried, whatever was read above. Carrying
+        # comes first: a verdict that another sweep makes final in between is then caught by one or both.
         copy = f"SELECT * REPLACE ({self._store.insert_time()} AS inserted_at) FROM (SELECT * {_HOT}"
         copy += f" AND trace_id NOT IN ({_ERASED}) AND trace_id"
+        if place.carried != (this_page := (page["last"], int(hot["hot_spans"].sum()))):
+            self._store.command(f"INSERT INTO hot_spans {copy} NOT IN ({_FINAL}))", page, _SLOW)
+            place.carried = this_page
+        self._store.await_replicas("verdicts")
         self._store.command(f"INSERT INTO spans {copy} IN ({_FINAL} AND kept))", page, _SLOW)
-        self._store.command(f"INSERT INTO hot_spans {copy} NOT IN ({_FINAL}))", page, _SLOW)
 
         settled = pl.col("final") | pl.col("trace_id").is_in(decided["trace_id"].implode())
         count_spans(SpanStage.KEPT, int(traces.filter(settled & pl.col("kept"))["hot_spans"].sum()))

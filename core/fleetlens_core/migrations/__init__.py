@@ -6,21 +6,24 @@ short, or is run twice at once, needs no lock.
 
 import importlib
 import pkgutil
+import random
 import re
+import time
 from collections.abc import Iterator
 from functools import cache
 
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.migrations.schema import Change, Table, statements
-from fleetlens_core.rows import Row
+from fleetlens_core.migrations.schema import Change, Table, Target, statements
 from fleetlens_core.settings import Settings
-from fleetlens_core.store import Store
+from fleetlens_core.store import Store, cluster
+from fleetlens_core.store.errors import StoreError
 
 _LEDGER = Table(name="schema_migrations", columns="version UInt32", order_by="version")
 
-
-class _Applied(Row, kw_only=True):
-    version: int
+# What the loser of a race between two migrations is told: TABLE_ALREADY_EXISTS, REPLICA_ALREADY_EXISTS,
+# CANNOT_ASSIGN_ALTER.
+_CLASHES = {57, 253, 517}
+_MOST_CLASHES = 8
 
 
 @cache
@@ -33,39 +36,95 @@ def tables() -> list[Table]:
     return [change for changes in migrations().values() for change in changes if isinstance(change, Table)]
 
 
-def migrate(store: Store, settings: Settings) -> None:
-    """Bring the store up to this release and to the configured retention.
+def migrate(store: Store, settings: Settings, *, repeat: bool = False) -> list[str]:
+    """Bring the store up to this release and to the configured retention. Gives the statements it ran."""
+    done: list[str] = []
+    clashes = 0
+    while True:
+        try:
+            for statement in plan(store, settings, repeat=repeat):
+                store.command(statement)
+                done.append(statement)
+            return done
+        except StoreError as error:
+            clashes += 1
+            if getattr(error.__cause__, "code", None) not in _CLASHES or clashes > _MOST_CLASHES:
+                raise
+            time.sleep(random.uniform(0, clashes / 2))
 
+
+def plan(store: Store, settings: Settings, *, repeat: bool = False) -> list[str]:
+    """The statements that `migrate` would run. This only reads, from any database of the same server.
+
+    `repeat` includes the migrations that have been applied, for a server that has joined the cluster.
     A store on a simulated clock is a scratch one: it syncs nothing, and expires nothing by wall time.
     """
-    durable = not store.clock.simulated
-    for statement in statements(_LEDGER, durable=durable):
-        store.command(statement)
-    applied = {version for (version,) in store.rows("SELECT DISTINCT version FROM schema_migrations")}
+    database, name = settings.clickhouse.database, settings.clickhouse.cluster
+    engines: dict[str, str] = dict(
+        store.rows(
+            "SELECT name, engine_full FROM system.tables WHERE database = {db:String}", {"db": database}
+        )
+    )
+    applied = _applied(store, settings, engines)
+    if repeat:
+        applied, engines = set(), {}
+    planned: list[str] = []
+    if pending := [version for version in migrations() if version not in applied]:
+        target = _target(store, settings)
+        if repeat:
+            planned.append(f"CREATE DATABASE IF NOT EXISTS {database}{cluster.on_cluster(name)}")
+        planned += statements(_LEDGER, target)
+        for version in pending:
+            planned += [each for change in migrations()[version] for each in statements(change, target)]
+            planned.append(f"INSERT INTO {_LEDGER.name} (version) SELECT {version}")
+    return planned if store.clock.simulated else [*planned, *_retention(settings, engines)]
+
+
+def _applied(store: Store, settings: Settings, engines: dict[str, str]) -> set[int]:
+    if _LEDGER.name not in engines:
+        return set()
+    database = settings.clickhouse.database
+    distributed = engines[_LEDGER.name].startswith("Distributed")
+    if distributed != bool(settings.clickhouse.cluster):
+        raise FleetlensError(
+            f"The database {database} was made {'with' if distributed else 'without'} clickhouse.cluster, and"
+            " its tables cannot be converted. Put the setting back, or choose another clickhouse.database."
+        )
+    applied = {version for (version,) in store.rows(f"SELECT version FROM {database}.{_LEDGER.name}")}
     if (newest := max(applied, default=0)) > max(migrations()):
         raise FleetlensError(
             f"This store has schema version {newest}, from a newer Fleetlens; this release knows"
             f" {max(migrations())}. Upgrade Fleetlens, or point it at another database or data directory."
         )
-    for version, changes in migrations().items():
-        if version not in applied:
-            for change in changes:
-                for statement in statements(change, durable=durable):
-                    store.command(statement)
-            store.insert("schema_migrations", [_Applied(version=version)])
-    if durable:
-        for statement in _retention(store, settings):
-            store.command(statement)
+    return applied
 
 
-def _retention(store: Store, settings: Settings) -> Iterator[str]:
-    engines = dict(
-        store.rows("SELECT name, engine_full FROM system.tables WHERE database = currentDatabase()")
+def _target(store: Store, settings: Settings) -> Target:
+    database, name = settings.clickhouse.database, settings.clickhouse.cluster
+    # ClickHouse Cloud keeps its parts in object storage, where there is nothing to sync.
+    synced = not (store.clock.simulated or store.scalar("SELECT getSetting('cloud_mode')"))
+    if not name:
+        return Target(database=database, synced=synced)
+    # Asked of every server, because this one may be the newcomer.
+    earlier = store.scalar(
+        f"SELECT engine_full FROM clusterAllReplicas('{name}', system.tables)"
+        " WHERE database = {db:String} AND name = 'cursors' LIMIT 1",
+        {"db": database},
     )
+    if earlier:
+        slots = int(re.findall(r"\d+", earlier)[-1])
+    else:
+        slots = cluster.describe(name, store.rows(cluster.SHARDS, {"cluster": name})).slots
+    return Target(database=database, synced=synced, cluster=name, first_slots=slots)
+
+
+def _retention(settings: Settings, engines: dict[str, str]) -> Iterator[str]:
+    name = settings.clickhouse.cluster
     for table in tables():
         if table.retention is None:
             continue
+        holder = cluster.local(table.name, name)
         period = f"toIntervalSecond({int(getattr(settings.retention, table.retention).total_seconds())})"
-        if period not in engines[table.name]:
+        if period not in engines.get(holder, ""):
             start = f"toDateTime(intDiv({table.expires_from}, 1000000000))"
-            yield f"ALTER TABLE {table.name} MODIFY TTL {start} + {period}"
+            yield f"ALTER TABLE {holder}{cluster.on_cluster(name)} MODIFY TTL {start} + {period}"

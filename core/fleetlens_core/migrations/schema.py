@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from fleetlens_core.store.cluster import local, on_cluster
+
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
@@ -27,8 +29,20 @@ class View:
     select: str
 
 
-Change = Table | View | str
-"""Plain text is a statement, which must be safe to repeat."""
+Change = Table | View
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """Where the tables are made."""
+
+    database: str
+    synced: bool
+    """Whether the tables must sync their own files."""
+    cluster: str | None = None
+    first_slots: int = 1
+    """How many slots the cluster had when its first table was made."""
+
 
 BY_TRACE = "halfMD5(trace_id)"
 
@@ -42,17 +56,34 @@ _DURABLE = {
 _HOUSEKEEPING = {"materialize_ttl_recalculate_only": 1, "old_parts_lifetime": 30}
 
 
-def statements(change: Change, *, durable: bool) -> list[str]:
-    if isinstance(change, str):
-        return [change]
+def statements(change: Change, target: Target) -> list[str]:
+    everywhere = on_cluster(target.cluster)
     if isinstance(change, View):
-        return [f"CREATE OR REPLACE VIEW {change.name} AS {change.select}"]
-    engine = "MergeTree" if change.replacing is None else f"ReplacingMergeTree({change.replacing})"
+        return [f"CREATE OR REPLACE VIEW {change.name}{everywhere} AS {change.select.strip()}"]
+    holder = local(change.name, target.cluster)
     partition = f" PARTITION BY {change.partition_by}" if change.partition_by else ""
-    settings = {**(_DURABLE if durable else {}), **_HOUSEKEEPING, **change.settings}
-    return [
-        f"CREATE TABLE IF NOT EXISTS {change.name} ("
+    settings = {**(_DURABLE if target.synced else {}), **_HOUSEKEEPING, **change.settings}
+    create = (
+        f"CREATE TABLE IF NOT EXISTS {holder}{everywhere} ("
         "inserted_at Int64 DEFAULT toUnixTimestamp64Nano(now64(9)) CODEC(Delta, ZSTD(1)),"
-        f" {change.columns.strip()}) ENGINE = {engine}{partition} ORDER BY ({change.order_by})"
+        f" {change.columns.strip()}) ENGINE = {_engine(change, target)}{partition}"
+        f" ORDER BY ({change.order_by})"
         f" SETTINGS {', '.join(f'{name} = {value}' for name, value in settings.items())}"
+    )
+    if not target.cluster:
+        return [create]
+    # FINAL works within a shard, so rows that replace each other must stay put when a shard is added.
+    key = f"{change.shard_by} % {target.first_slots}" if change.replacing else change.shard_by
+    return [
+        create,
+        f"CREATE TABLE IF NOT EXISTS {change.name}{everywhere} AS {target.database}.{holder}"
+        f" ENGINE = Distributed('{target.cluster}', '{target.database}', '{holder}', {key})",
     ]
+
+
+def _engine(table: Table, target: Target) -> str:
+    family, arguments = ("ReplacingMergeTree", [table.replacing]) if table.replacing else ("MergeTree", [])
+    if target.cluster:
+        path = f"/clickhouse/tables/{{shard}}/{target.database}/{table.name}"
+        family, arguments = f"Replicated{family}", [f"'{path}'", "'{replica}'", *arguments]
+    return f"{family}({', '.join(arguments)})"

@@ -1,10 +1,10 @@
 """Where the tables live and how long their rows last."""
 
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, FilePath, SecretStr, field_validator
+from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
 from fleetlens_core.settings.section import Duration, Section
 
@@ -21,6 +21,8 @@ class ClickHouseSettings(Section):
     """That user's password."""
     database: Identifier = "fleetlens"
     """Created if it does not exist."""
+    cluster: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")] | None = None
+    """A name in `system.clusters`, to shard and replicate over. Null: one server, or ClickHouse Cloud."""
     ca_file: FilePath | None = None
     """Certificates to trust for an `https` URL, in place of the system's."""
 
@@ -35,6 +37,12 @@ class ClickHouseSettings(Section):
         if parts.username or parts.password:
             raise ValueError("give the credentials as clickhouse.user and clickhouse.password")
         return url
+
+    @model_validator(mode="after")
+    def _check_cluster(self) -> Self:
+        if self.cluster and not self.url:
+            raise ValueError("cluster needs url: the embedded engine is one server")
+        return self
 
 
 class RetentionSettings(Section):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fleetlens_core.clock import Clock
 from fleetlens_core.rows import Row
 from fleetlens_core.settings import Settings
-from fleetlens_core.store import codec
+from fleetlens_core.store import cluster, codec
 from fleetlens_core.store.connection import Connections
 
 Values = Mapping[str, Any] | None
@@ -18,6 +18,8 @@ R = TypeVar("R", bound=Row)
 T = TypeVar("T")
 
 _IDS_PER_QUERY = 2000  # a server takes at most 128 kB in one bound parameter
+# Changing or fetching a large table takes longer than an ordinary statement may.
+_LENGTHY = {"max_execution_time": 3600, "distributed_ddl_task_timeout": 3600}
 
 
 def in_chunks(items: Iterable[T], size: int = _IDS_PER_QUERY) -> Iterator[list[T]]:
@@ -38,7 +40,10 @@ class Store:
         self.clock = clock
         self.embedded = settings.clickhouse.url is None
         self.publications: Counter[str] = Counter()
-        """Manifests written through this object, by stream. With the embedded engine that is all of them."""
+        """Writes announced through this object, by stream or table. With the embedded engine that is all."""
+        self.on_cluster = cluster.on_cluster(settings.clickhouse.cluster)
+        """What follows a name in DDL."""
+        self._clickhouse = settings.clickhouse
         self._connections = Connections(settings)
 
     def close(self) -> None:
@@ -90,7 +95,7 @@ class Store:
             return
         lines = codec.encode(rows, self.clock.now() if self.clock.simulated else None)
         with self._connections.borrow() as client:
-            client.raw_insert(table, insert_block=lines, settings=_deduplication(token), fmt="JSONEachRow")
+            client.raw_insert(table, insert_block=lines, settings=self._once(token), fmt="JSONEachRow")
 
     def insert_arrow(self, table: str, rows: pa.Table, token: str | None = None) -> None:
         """As `insert`, for columns matched by name."""
@@ -99,8 +104,45 @@ class Store:
         if self.clock.simulated:
             rows = rows.append_column("inserted_at", pa.repeat(self.clock.now(), rows.num_rows))
         with self._connections.borrow() as client:
-            client.insert_arrow(table, rows, settings=_deduplication(token))
+            client.insert_arrow(table, rows, settings=self._once(token))
 
+    def await_replicas(self, *tables: str) -> None:
+        """Make every replica of these tables agree, even about inserts that failed part way."""
+        for table in tables if self.on_cluster else ():
+            name = f"{self._clickhouse.database}.{cluster.local(table, self._clickhouse.cluster)}"
+            self.command(f"SYSTEM SYNC REPLICA{self.on_cluster} {name} LIGHTWEIGHT")
 
-def _deduplication(token: str | None) -> dict[str, Any]:
-    return {"insert_deduplication_token": token} if token else {}
+    def drop_partition(self, table: str, partition: int) -> None:
+        sql = f"ALTER TABLE {self._holder(table)} DROP PARTITION {partition:d}"
+        self.command(sql, limits={"max_partition_size_to_drop": 0})
+
+    def delete(
+        self, table: str, condition: str, values: Values, among: tuple[str, str] | None = None
+    ) -> None:
+        """Delete the rows that meet `condition` and, given `among`, whose column is in that subquery."""
+        values = dict(values or {})
+        whole = f"{condition} AND {among[0]} IN {among[1]}" if among else condition
+        self.await_replicas(table)
+        if not self.rows(f"SELECT 1 FROM {table} WHERE {whole} LIMIT 1", values, _LENGTHY):
+            return
+        delete = f"DELETE FROM {self._holder(table)} WHERE"
+        if among and self.on_cluster:
+            # Each replica would run a subquery for itself, at its own time, so it is given the answer.
+            keys = self.rows(f"SELECT DISTINCT {among[0]} FROM {table} WHERE {whole}", values, _LENGTHY)
+            for chunk in in_chunks(key for (key,) in keys):
+                sql = f"{delete} {condition} AND {among[0]} IN {{among:Array(String)}}"
+                self.command(sql, {**values, "among": chunk}, _LENGTHY)
+        else:
+            self.command(f"{delete} {whole}", values, {**_LENGTHY, "allow_nondeterministic_mutations": 1})
+        # DELETE only hides the rows. This rewrites the parts, in the background.
+        self.command(f"ALTER TABLE {self._holder(table)} APPLY DELETED MASK", None, {"mutations_sync": 0})
+
+    def _holder(self, table: str) -> str:
+        return cluster.local(table, self._clickhouse.cluster) + self.on_cluster
+
+    def _once(self, token: str | None) -> dict[str, Any]:
+        if not token:
+            return {}
+        # With another number of shards, a shard's share of a repeat is not the share that it already has.
+        layout = self._connections.cluster
+        return {"insert_deduplication_token": f"{token}/{layout.slots}" if layout else token}

@@ -1,0 +1,167 @@
+"""The store over HTTP: on the server in FLEETLENS_TEST_CLICKHOUSE_URL, or else on the front."""
+
+import os
+import secrets
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from fleetlens_core.clock import WallClock
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.migrations import migrate, migrations, plan
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store, in_chunks
+from fleetlens_core.store.errors import StoreError
+from tests.support.clickhouse import front, given_server
+from tests.support.otelcol import free_ports
+from tests.support.server import COMMAND, fleetlens
+
+pytestmark = pytest.mark.system
+
+STORE = ["core/test_store.py", "core/test_feed.py", "core/test_spans.py", "collector/test_loader.py"]
+PRODUCT = [
+    *STORE,
+    "core/test_cluster.py",
+    "core/test_views.py",
+    "collector/forwarding/test_forwarder.py",
+    "collector/sampler/test_sweep.py",
+    "collector/sampler/test_sweep_races.py",
+    "collector/sampler/test_verdicts.py",
+    "analytics/cohorts/test_jobs.py",
+    "analytics/detectors/context/test_jobs.py",
+    "analytics/incidents",
+    "analytics/notifiers/test_delivery.py",
+    "analytics/runs/test_coverage.py",
+    "analytics/runs/test_links.py",
+    "analytics/tracker",
+    "api",
+]
+# These look at a table, or break one, under its plain name, which on a cluster holds no rows.
+NOT_ON_A_CLUSTER = ["inserts_are_synced"]
+
+
+def variables(server, prefix="FLEETLENS_CLICKHOUSE__"):
+    return {prefix + key.upper(): value for key, value in server.items()}
+
+
+def run_tests(server, paths):
+    tests = Path(__file__).parents[1]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *(tests / path for path in paths)]
+    if server.get("cluster"):
+        command += ["-k", f"not ({' or '.join(NOT_ON_A_CLUSTER)})"]
+    environment = {**os.environ, **variables(server, "FLEETLENS_TEST_CLICKHOUSE_")}
+    done = subprocess.run(command, env=environment, cwd=tests.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    ("oldest", "cluster", "paths"),
+    [
+        pytest.param(False, None, STORE, id="current"),
+        pytest.param(True, None, STORE, id="25.8"),
+        pytest.param(True, "main", PRODUCT, id="25.8-distributed"),
+    ],
+)
+def test_the_tests_pass_through_the_front(tmp_path, oldest, cluster, paths):
+    arguments = ["--cluster", cluster] if cluster else []
+    with front(tmp_path, "--password", "s3cret", *arguments, oldest=oldest) as url:
+        server = {"url": url, "password": "s3cret"}
+        with closing(Store(Settings(clickhouse=server), WallClock())) as store:
+            assert store.scalar("SELECT version()").startswith("25.8.") == oldest
+        run_tests({**server, "cluster": cluster or ""}, paths)
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.skipif(not given_server(), reason="FLEETLENS_TEST_CLICKHOUSE_URL is not set")
+def test_the_tests_pass_on_the_given_server():
+    run_tests(given_server(), PRODUCT)
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    with front(tmp_path_factory.mktemp("front"), "--password", "s3cret", "--cluster", "main") as url:
+        yield {"url": url, "password": "s3cret"}
+
+
+@pytest.fixture
+def connect(address):
+    """Gives `(settings, store)`, on a database of this test's own."""
+    own = {**address, "database": f"test_{secrets.token_hex(4)}"}
+    with ExitStack() as stack:
+
+        def connect_(**clickhouse):
+            settings = Settings(clickhouse={**own, **clickhouse})
+            return settings, stack.enter_context(closing(Store(settings, WallClock())))
+
+        yield connect_
+
+
+def test_a_chunk_of_ids_fits_a_servers_limits_and_a_longer_list_does_not(connect):
+    _, store = connect()
+    ids, sql = ["0" * 48] * 5000, "SELECT length({ids:Array(String)})"
+    assert sum(store.scalar(sql, {"ids": chunk}) for chunk in in_chunks(ids)) == len(ids)
+    for send in (store.scalar, store.command):
+        with pytest.raises(StoreError, match="Field value too long"):
+            send(sql, {"ids": ids})
+    with pytest.raises(StoreError, match="URI"):
+        store.command("SELECT {a0:String}", {f"a{n}": "x" * 120_000 for n in range(9)})
+
+
+def test_a_wrong_password_or_cluster_is_named(connect):
+    with pytest.raises(StoreError, match="Authentication failed"):
+        connect(password="wrong")[1].scalar("SELECT 1")
+    settings, store = connect(cluster="other")
+    with pytest.raises(StoreError, match="cluster 'other'"):
+        migrate(store, settings)
+
+
+def test_a_cluster_is_written_synchronously_with_a_quorum(connect):
+    _, store = connect(cluster="main")
+    names = ["distributed_foreground_insert", "insert_quorum"]
+    changed = "SELECT name, value FROM system.settings WHERE changed AND name IN {names:Array(String)}"
+    assert dict(store.rows(changed, {"names": names})) == dict.fromkeys(names, "1")
+
+
+@pytest.mark.parametrize("cluster", [None, "main"])
+def test_migrations_at_once_leave_nothing_to_do_and_can_be_repeated(connect, cluster):
+    connections = [connect(cluster=cluster) for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert any(list(pool.map(lambda each: migrate(each[1], each[0]), connections)))
+    settings, store = connections[0]
+    assert plan(store, settings) == []
+    assert len(migrate(store, settings, repeat=True)) > len(migrations())
+
+    settings, store = connect(cluster=None if cluster else "main")
+    with pytest.raises(FleetlensError, match="cannot be converted"):
+        migrate(store, settings)
+
+
+def test_a_dry_run_changes_nothing_and_prints_what_migrate_runs(address, connect):
+    server = variables({**address, "database": "planned", "cluster": "main"})
+    done = fleetlens("migrate", "--dry-run", env=server)
+    assert done.returncode == 0, done.stderr
+    assert connect()[1].scalar("EXISTS DATABASE planned") == 0
+
+    settings, store = connect(database="planned", cluster="main")
+    create, use, *statements = done.stdout.removesuffix(";\n").split(";\n")
+    assert (create, use) == ("CREATE DATABASE IF NOT EXISTS planned ON CLUSTER `main`", "USE planned")
+    assert statements == migrate(store, settings)
+    again = fleetlens("migrate", "--dry-run", env=server)
+    assert again.stdout == ""
+    assert "up to date" in again.stderr
+
+
+def test_migrate_waits_for_a_server_that_starts_later(tmp_path):
+    (port,) = free_ports(1)
+    environment = {**os.environ, **variables({"url": f"http://127.0.0.1:{port}"})}
+    command = [*COMMAND, "migrate", "--wait", "120"]
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        assert "Connection refused" in process.stderr.readline()
+        with front(tmp_path, "--port", str(port)):
+            assert f"schema version {max(migrations())}" in process.stderr.read()
+    assert process.returncode == 0
