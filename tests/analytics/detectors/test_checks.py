@@ -1,0 +1,109 @@
+"""What holds for all the checks for silent failures, and the ones too small for a file."""
+
+import json
+import random
+
+import pytest
+
+from fleetlens_core.clock import HOUR, SECOND
+from tests.analytics.runs.test_frameworks import RECORDED
+from tests.support import shared
+from tests.support.api import api_client
+from tests.support.traces import Trace
+from tests.support.truth import requests, truth
+
+
+@shared.needs_data
+def test_no_check_fires_on_the_healthy_framework_runs(fleet):
+    healthy = [
+        each for each in shared.scenarios() if not truth(each)["loop"] + truth(each)["context_exhausted"]
+    ]
+    fleet.clock.move_to(RECORDED)
+    fleet.send(*(path.read_bytes() for scenario in healthy for path in requests(scenario)))
+    fleet.advance(2 * HOUR / SECOND, every=2400)
+    assert len(fleet.runs()) >= len(healthy) > 0
+    assert [finding for finding in fleet.findings() if finding.kind != "context_risk"] == []
+    assert not any(run.measures.get("environment_failure") for run in fleet.runs())
+
+
+@pytest.mark.parametrize(("later", "expected"), [("v1", [("suspicious_improvement", True)]), ("v2", [])])
+def test_a_jump_in_a_score_is_suspicious_unless_a_release_explains_it(fleet, later, expected):
+    rng = random.Random(1)
+    traces = [
+        Trace(at=fleet.clock.now() + 10 * number * SECOND).root(
+            {"gen_ai.prompt.version": "v1" if number < 400 else later},
+            scores={"q": float(rng.random() < (0.5 if number < 400 else 0.95))},
+        )
+        for number in range(800)
+    ]
+    fleet.clock.move_to(traces[-1].now)
+    fleet.send(*traces)
+    fleet.advance(60)
+    assert [(finding.kind, finding.informational) for finding in fleet.findings()] == expected
+
+
+def test_lineage_is_shown_on_each_run_and_compare_warns_only_when_the_grader_differs(fleet):
+    lineage = {"vcs.ref.head.revision": "9f2c", "vcs.dirty": True, "dataset.hash": "d1"}
+    traces = [
+        Trace(resource={**lineage, "environment.version": "e3", "grader.version": grader})
+        .llm(model=model)
+        .root(scores={"q": 1})
+        for model, grader in [("a", "g1"), ("b", "g1"), ("c", "g2")] * 30
+    ]
+    fleet.send(*traces)
+    fleet.advance(60)
+    client = api_client(fleet)
+    run = client.get(f"/api/v1/runs/{traces[0].id}").json()
+    assert run["dimensions"]["commit"] == "9f2c"
+    labels = {"dirty": "true", "dataset_hash": "d1", "environment_version": "e3", "grader_version": "g1"}
+    assert run["labels"] == labels
+    for candidate, differs in (("model=b", False), ("model=c", True)):
+        compared = client.get(
+            "/api/v1/compare", params={"baseline": "model=a", "candidate": candidate}
+        ).json()
+        assert any("grader" in warning for warning in compared["warnings"]) == differs
+
+
+def test_tool_time_is_priced_beside_the_model_per_run_and_per_cohort(open_fleet):
+    fleet = open_fleet(checks={"tool_rates": {"sandbox": 3.6, "think": 0, "*": 0.36}})
+    timed = Trace().llm().tool("sandbox", seconds=20).tool("search", seconds=10).tool("think").root()
+    asked = [{"role": "assistant", "parts": [{"type": "tool_call", "id": "1", "name": "sandbox"}]}]
+    untimed = Trace("untimed").llm(attributes={"gen_ai.output.messages": json.dumps(asked)}).root()
+    fleet.send(timed, untimed)
+    fleet.advance(60)
+    client = api_client(fleet)
+    run = client.get(f"/api/v1/runs/{timed.id}").json()
+    assert (run["environment_cost_usd"], run["cost_usd"]) == pytest.approx((0.021, 0.0027))
+    assert client.get(f"/api/v1/runs/{untimed.id}").json()["environment_cost_usd"] is None
+    assert "no_tool_spans" in fleet.run(untimed).gaps
+    cohorts = client.get("/api/v1/cohorts", params={"metric": "environment_cost_usd", "by": "agent"}).json()
+    assert [each["value"] for each in cohorts["items"] if each["runs"]] == pytest.approx([0.021])
+
+
+def test_only_the_fleets_that_use_a_feature_are_told_what_it_lacks(fleet):
+    mute = Trace("mute").llm().root(error="x")
+    mute.spans[-1].status.message = ""
+    fleet.send(
+        Trace("plain").llm().tool("search").root(),
+        mute,
+        Trace("nowhere").llm(error="HTTP 503").root(),
+        Trace("unsplit").llm().root({"dataset.hash": "d1"}),
+        Trace("nameless").llm().root({"dataset.split": "test"}),
+        Trace("consumer")
+        .llm(attributes={"gen_ai.response.finish_reasons": ["stop"]})
+        .span("process", {"messaging.message.id": "m", "gen_ai.agent.name": "consumer"}, parent=""),
+    )
+    kinds = {"environment_fault", "split_leak", "replay_divergence"}
+    assert {
+        spot["gap"]: item["agent"]
+        for item in api_client(fleet).get("/api/v1/coverage").json()["items"]
+        for spot in item["blind_spots"]
+        if kinds & set(spot["blinds"])
+    } == {
+        "unexplained_failure": "mute",
+        "no_node": "nowhere",
+        "no_split": "unsplit",
+        "no_task_identity": "nameless",
+        "no_actions": "consumer",
+    }
+    assert not any("environment_cost_usd" in run.measures for run in fleet.runs())
