@@ -1,6 +1,6 @@
 """Incidents, operators' actions, the outbox, and the counts that tell what traffic is usual."""
 
-from fleetlens_core.migrations.schema import Change, Table, View
+from fleetlens_core.migrations.schema import Change, Table
 
 CHANGES: list[Change] = [
     Table(
@@ -45,15 +45,6 @@ CHANGES: list[Change] = [
         replacing="version",
         retention="incidents",
         settings={"index_granularity": 256},
-    ),
-    View(
-        name="incident_annotations",
-        select="""
-            SELECT fromUnixTimestamp64Nano(started_at) AS time, fromUnixTimestamp64Nano(ended_at) AS timeEnd,
-                title, summary AS text, concat(kind, ',', severity) AS tags,
-                id, kind, severity, status, agent, environment
-            FROM incidents FINAL WHERE resolution != 'withdrawn'
-        """,
     ),
     Table(
         name="incident_findings",
