@@ -1,9 +1,10 @@
 import json
 
+import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.server import fleetlens
+from tests.support.server import Server, eventually, fleetlens
 from tests.support.traces import Trace
 
 SIDES = ["--baseline", "prompt_version=v1", "--candidate"]
@@ -28,12 +29,6 @@ def traces(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize(("version", "code", "verdict"), [("v2", 0, "pass"), ("v4", 3, "inconclusive")])
-def test_the_exit_code_is_the_verdict(traces, version, code, verdict):
-    done = fleetlens("compare", traces, *SIDES, f"prompt_version={version}", "--json")
-    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (code, verdict)
-
-
 def test_a_regression_is_reported_by_category(traces):
     done = fleetlens("compare", traces, *SIDES, "prompt_version=v3")
     assert done.returncode == 1
@@ -44,3 +39,19 @@ def test_a_regression_is_reported_by_category(traces):
 def test_bad_usage_is_not_mistaken_for_a_regression(traces):
     done = fleetlens("compare", traces, *SIDES, "v2")
     assert (done.returncode, "is not DIMENSION=VALUE" in done.stderr) == (2, True)
+
+
+@pytest.mark.system
+def test_a_running_server_is_asked_and_the_exit_code_is_the_verdict(traces, tmp_path):
+    with Server(tmp_path, {"sampling": {"settle": "1s"}}) as server:
+        headers = {"Content-Type": "application/x-protobuf"}
+        httpx.post(
+            f"{server.http_url}/v1/traces", content=traces.read_bytes(), headers=headers
+        ).raise_for_status()
+        everything = "/api/v1/cohorts?since=2020-01-01T00:00:00Z"
+        eventually(lambda: [item["runs"] for item in server.api.get(everything).json()["items"]] == [183])
+        for version, code, verdict in ("v2", 0, "pass"), ("v3", 1, "regression"), ("v4", 3, "inconclusive"):
+            done = fleetlens("compare", "--url", server.url, *SIDES, f"prompt_version={version}", "--json")
+            assert (done.returncode, json.loads(done.stdout)["verdict"]) == (code, verdict)
+    done = fleetlens("compare", "--url", server.url, *SIDES, "prompt_version=v2")
+    assert (done.returncode, "Cannot reach a server" in done.stderr) == (2, True)
