@@ -1,0 +1,31 @@
+image:
+  pullSecrets: [{name: registry}]
+settings:
+  sampling: {baseline_rate: 0.1}
+  analytics: {cached_steps: 2000000}
+  alerts:
+    destinations:
+      - {type: webhook, url: "https://example.com/hook", secret: {env: HOOK_SECRET}}
+extraEnv:
+  - {name: HOOK_SECRET, valueFrom: {secretKeyRef: {name: hook, key: secret}}}
+extraVolumes:
+  - {name: certificates, configMap: {name: certificates}}
+extraVolumeMounts:
+  - {name: certificates, mountPath: /etc/certificates, readOnly: true}
+collector:
+  autoscaling: {enabled: true}
+  spool: {storageClass: fast}
+  podAnnotations: {example.com/team: agents}
+  podLabels: {team: agents}
+  nodeSelector: {pool: observability}
+  tolerations: [{key: observability, operator: Exists}]
+analytics: {replicas: 2}
+api:
+  autoscaling: {enabled: true}
+ingress: {enabled: true, className: nginx, host: fleetlens.example.com, tlsSecret: fleetlens-tls, otlp: true}
+disruptionBudgets: {enabled: true}
+networkPolicy:
+  enabled: true
+  agents: [{namespaceSelector: {matchLabels: {team: agents}}}]
+serviceMonitor: {enabled: true}
+prometheusRule: {enabled: true}

@@ -1,0 +1,26 @@
+{{- $name := printf "%s-analytics" (include "fleetlens.name" .) }}
+{{- $role := list . "analytics" }}
+# A StatefulSet only for the pods' numbers. Their state is in ClickHouse.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ $name }}
+  {{- include "fleetlens.metadata" $role | nindent 2 }}
+spec:
+  replicas: {{ .Values.analytics.replicas }}
+  serviceName: {{ $name }}
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- include "fleetlens.selector" $role | nindent 6 }}
+  template: {{- include "fleetlens.pod" $role | nindent 4 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  {{- include "fleetlens.metadata" $role | nindent 2 }}
+spec:
+  clusterIP: None
+  selector: {{- include "fleetlens.selector" $role | nindent 4 }}
+  ports:
+    - {name: http, port: 8420, targetPort: http}

@@ -1,0 +1,25 @@
+{{- range $role, $kind := dict "collector" "StatefulSet" "api" "Deployment" }}
+{{- $autoscaling := (get $.Values $role).autoscaling }}
+{{- if $autoscaling.enabled }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: {{ include "fleetlens.name" $ }}-{{ $role }}
+  {{- include "fleetlens.metadata" (list $ $role) | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: {{ $kind }}, name: {{ include "fleetlens.name" $ }}-{{ $role }}}
+  minReplicas: {{ $autoscaling.minReplicas }}
+  maxReplicas: {{ $autoscaling.maxReplicas }}
+  metrics:
+    - type: Resource
+      resource: {name: cpu, target: {type: Utilization, averageUtilization: {{ $autoscaling.cpuPercent }}}}
+  {{- if eq $role "collector" }}
+  # While ClickHouse is down collectors use little CPU, and one that is removed then cannot drain.
+  behavior:
+    scaleDown:
+      stabilizationWindowSeconds: 1800
+      policies: [{type: Pods, value: 1, periodSeconds: 600}]
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,253 @@
+"""The Helm chart, against a real API server."""
+
+import base64
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from fleetlens_core.settings import Settings
+from tests.support.clickhouse import oldest_engine
+from tests.support.kubernetes import CHART, Tools, control_plane
+from tests.system import test_dashboards
+
+pytestmark = pytest.mark.system
+promtool = test_dashboards.promtool
+
+ROOT = CHART.parents[1]
+VALUES = {
+    "bundled": {},
+    "external": yaml.safe_load((CHART / "ci" / "external-values.yaml").read_text()),
+    "everything": yaml.safe_load((CHART / "ci" / "everything-values.yaml").read_text()),
+}
+KINDS = "statefulsets,deployments,services,configmaps,secrets,ingresses,hpa,pdb,networkpolicies"
+KINDS += ",servicemonitors,prometheusrules"
+
+
+@pytest.fixture
+def tools(tmp_path):
+    return Tools(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("kubernetes")) as tools:
+        for kind in ("ServiceMonitor", "PrometheusRule"):
+            tools.run("kubectl", "create", "-f", "-", stdin=open_definition(kind))
+        tools.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+        yield tools
+
+
+def open_definition(kind):
+    """In place of the Prometheus Operator's own definition. It accepts any fields."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.lower()}s.monitoring.coreos.com"},
+        "spec": {
+            "group": "monitoring.coreos.com",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def restricted_namespace(cluster, name):
+    labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+    items = [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}},
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": name}},
+    ]
+    cluster.run("kubectl", "create", "-f", "-", stdin={"apiVersion": "v1", "kind": "List", "items": items})
+
+
+def installed(cluster, namespace):
+    selector = "app.kubernetes.io/name=fleetlens"
+    listed = cluster.run("kubectl", "get", KINDS, "-n", namespace, "-l", selector, "-o", "json").stdout
+    return {(each["kind"], each["metadata"]["name"]): each for each in json.loads(listed)["items"]}
+
+
+def pod_of(workload):
+    """The pod that a controller would ask for. The security level is enforced on pods alone."""
+    template = workload["spec"]["template"]
+    claims = [claim["metadata"]["name"] for claim in workload["spec"].get("volumeClaimTemplates", [])]
+    volumes = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {**template["metadata"], "name": workload["metadata"]["name"]},
+        "spec": {**template["spec"], "volumes": template["spec"]["volumes"] + volumes},
+    }
+
+
+def settings_of(objects):
+    return yaml.safe_load(objects["ConfigMap", "fleetlens"]["data"]["fleetlens.yaml"])
+
+
+def data_source_of(objects):
+    (file,) = objects["Secret", "fleetlens-datasource"]["data"].values()
+    return yaml.safe_load(base64.b64decode(file))["datasources"][0]
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_the_chart_lints_installs_upgrades_and_uninstalls_in_a_restricted_namespace(cluster, name):
+    def helm(verb, *arguments):
+        command = [verb, "fleetlens", CHART, "-n", name, "--values", "-", *arguments]
+        done = cluster.run("helm", *command, stdin=VALUES[name])
+        assert "violate" not in done.stderr
+        assert f"fleetlens-collector.{name}.svc:4318" in done.stdout
+        return installed(cluster, name)
+
+    def admit(pod):
+        return cluster.run(
+            "kubectl", "create", "-n", name, "--dry-run=server", "-f", "-", stdin=pod, check=False
+        )
+
+    cluster.run("helm", "lint", "--strict", CHART, "--values", "-", stdin=VALUES[name])
+    restricted_namespace(cluster, name)
+    before = helm("install")
+    assert before.keys() == cluster.render(VALUES[name]).keys()
+    Settings.model_validate(settings_of(before))
+    pods = [pod_of(each) for (kind, _), each in before.items() if kind in ("StatefulSet", "Deployment")]
+    assert len(pods) == (3 if name == "external" else 4)
+    for pod in pods:
+        assert (done := admit(pod)).returncode == 0, done.stderr
+    del pods[0]["spec"]["containers"][0]["securityContext"]
+    assert "violates PodSecurity" in admit(pods[0]).stderr
+
+    after = helm("upgrade", "--set", "analytics.replicas=3,image.tag=next,settings.retention.runs=30d")
+    assert after["StatefulSet", "fleetlens-analytics"]["spec"]["replicas"] == 3
+    assert settings_of(after)["retention"] == {"runs": "30d"}
+    secrets = {key: each["data"] for key, each in before.items() if key[0] == "Secret"}
+    assert {key: after[key]["data"] for key in secrets} == secrets
+
+    cluster.run("helm", "uninstall", "fleetlens", "-n", name)
+    assert set(installed(cluster, name)) == (set() if name == "external" else {("Secret", "fleetlens")})
+    again = helm("install")
+    assert {key: again[key]["data"] for key in secrets} == secrets
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"colector": {"replicas": 3}}, "colector"),
+        ({"clickhouse": {"external": {"url": "clickhouse:9000"}}}, "url"),
+        ({"settings": {"analytics": {"replicas": 2}}}, "replicas"),
+        ({"ingress": {"enabled": True}}, "ingress.host"),
+    ],
+)
+def test_bad_values_are_refused_by_name(tools, values, named):
+    done = tools.run("helm", "template", CHART, "--values", "-", stdin=values, check=False)
+    assert done.returncode != 0
+    assert named in done.stderr
+
+
+def test_only_settings_that_cannot_be_reloaded_restart_the_pods(tools):
+    def template(**sampling):
+        objects = tools.render({"settings": {"sampling": sampling}})
+        return objects["StatefulSet", "fleetlens-analytics"]["spec"]["template"]
+
+    assert template() == template(baseline_rate=0.5) != template(settle="1m")
+
+
+def test_a_collector_waits_for_nothing_at_its_start_and_has_time_to_drain_at_its_end(tools):
+    collector = tools.render({"collector": {"drainSeconds": 300}})["StatefulSet", "fleetlens-collector"][
+        "spec"
+    ]
+    pod = collector["template"]["spec"]
+    (container,) = pod["containers"]
+    assert "initContainers" not in pod
+    assert {"name": "FLEETLENS_SPOOL__DRAIN_TIMEOUT", "value": "300s"} in container["env"]
+    assert pod["terminationGracePeriodSeconds"] > 300 + container["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert collector["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Retain"
+
+
+def test_an_empty_list_of_peers_admits_nobody(tools):
+    objects = tools.render({"networkPolicy": {"enabled": True, "prometheus": []}})
+    assert not objects["NetworkPolicy", "fleetlens-analytics"]["spec"]["ingress"]
+
+
+def test_the_alert_rules_fire_for_a_missing_replica_and_not_for_a_whole_fleet(tools, tmp_path, promtool):
+    rules = tools.render(VALUES["everything"])["PrometheusRule", "fleetlens"]["spec"]
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    (missing,) = (
+        rule for rule in rules["groups"][0]["rules"] if rule["alert"] == "FleetlensAnalyticsMissing"
+    )
+    series = (
+        'fleetlens_job_failures_total{namespace="default",job="fleetlens-analytics",stage="tracker",pod="%d"}'
+    )
+    firing = [{"exp_labels": missing["labels"], "exp_annotations": missing["annotations"]}]
+    cases = [
+        {
+            "interval": "1m",
+            "input_series": [{"series": series % pod, "values": "0x20"} for pod in range(pods)],
+            "alert_rule_test": [{"eval_time": "15m", "alertname": missing["alert"], "exp_alerts": alerts}],
+        }
+        for pods, alerts in ((2, []), (1, firing), (0, firing))
+    ]
+    (tmp_path / "cases.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": cases}))
+    subprocess.run([promtool, "test", "rules", "cases.yaml"], cwd=tmp_path, check=True)
+
+
+def test_a_packaged_chart_holds_the_dashboards_unchanged(tools, tmp_path):
+    tools.run("helm", "package", CHART, "--destination", tmp_path)
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    objects = tools.render({}, chart=next(tmp_path.glob("fleetlens-*.tgz")))
+    labelled = [each for each in objects.values() if "grafana_dashboard" in each["metadata"]["labels"]]
+    dashboards = {name: text for each in labelled for name, text in each["data"].items()}
+    assert dashboards == {f"fleetlens-{f.name}": f.read_text() for f in (ROOT / "dashboards/json").iterdir()}
+    assert labelled[0]["metadata"]["labels"]["app.kubernetes.io/version"] == version
+
+
+def test_the_data_source_points_at_the_database_in_use(tools):
+    objects = tools.render({})
+    bundled, external = data_source_of(objects), data_source_of(tools.render(VALUES["external"]))
+    password = base64.b64decode(objects["Secret", "fleetlens"]["data"]["grafana-password"]).decode()
+    keys = ("host", "port", "secure", "defaultDatabase")
+    assert bundled["uid"] == "fleetlens-clickhouse"
+    assert bundled["secureJsonData"] == {"password": password}
+    assert [bundled["jsonData"][k] for k in keys] == [
+        "fleetlens-clickhouse.default.svc",
+        8123,
+        False,
+        "fleetlens",
+    ]
+    assert [external["jsonData"][k] for k in keys] == ["clickhouse.example.com", 8443, True, "agents"]
+
+
+def test_the_oldest_engine_loads_the_bundled_users(tools, tmp_path):
+    files = tools.render({})["ConfigMap", "fleetlens-clickhouse"]["data"]
+    (tmp_path / "users.d").mkdir()
+    for name in ("users.xml", "grafana.xml"):
+        (tmp_path / "users.d" / name).write_text(files[name])
+    # chDB itself runs as `default`, which the chart removes, so a later file brings it back.
+    default = "<users><default><password/><access_management>1</access_management></default></users>"
+    (tmp_path / "users.xml").write_text(f"<clickhouse><profiles><default/></profiles>{default}</clickhouse>")
+    (tmp_path / "users.d" / "zz.xml").write_text(f"<clickhouse>{default}</clickhouse>")
+    config = ElementTree.fromstring(files["server.xml"])
+    ElementTree.SubElement(config, "users_config").text = str(tmp_path / "users.xml")
+    ElementTree.ElementTree(config).write(tmp_path / "config.xml")
+
+    script = "import chdb, sys; print(chdb.connect(sys.argv[1]).query(sys.argv[2], 'TSV'))"
+    address = f"{tmp_path / 'engine'}?config-file={tmp_path / 'config.xml'}"
+    sql = "SELECT DISTINCT user_name, access_type FROM system.grants"
+    passwords = {"FLEETLENS_CLICKHOUSE__PASSWORD": "a", "GRAFANA_CLICKHOUSE_PASSWORD": "b"}
+    environment = {"PYTHONPATH": str(oldest_engine()), **passwords}
+    output = subprocess.check_output([sys.executable, "-c", script, address, sql], env=environment, text=True)
+    grants = [tuple(line.split("\t")) for line in output.splitlines() if line]
+    assert [right for user, right in grants if user == "fleetlens_grafana"] == ["SELECT"]
+    assert {("fleetlens", "INSERT"), ("fleetlens", "CREATE")} <= set(grants)
+
+
+def test_the_files_that_compose_mounts_exist():
+    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"].values()
+    sources = [mount.split(":")[0] for each in services for mount in each["volumes"] if mount[0] == "."]
+    assert sources
+    assert [source for source in sources if not Path(ROOT, source).exists()] == []
