@@ -8,6 +8,7 @@ from fleetlens_core.clock import SimulatedClock
 from fleetlens_core.migrations import migrate
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from tests.support.clickhouse import given_server
 from tests.support.traces import START
 
 _DATABASES = itertools.count()
@@ -30,7 +31,7 @@ def open_store(engine_dir):
 
     def open_(clock=None, **values):
         database = f"test_{os.getpid()}_{next(_DATABASES)}"
-        clickhouse = {"url": os.environ.get("FLEETLENS_TEST_CLICKHOUSE_URL"), "database": database}
+        clickhouse = {**given_server(), "database": database}
         settings = Settings.model_validate({"data_dir": engine_dir, "clickhouse": clickhouse, **values})
         store = Store(settings, clock or SimulatedClock(START))
         opened.append((database, store))
@@ -39,7 +40,7 @@ def open_store(engine_dir):
 
     yield open_
     for database, store in opened:
-        store.command(f"DROP DATABASE IF EXISTS {database} SYNC")
+        store.command(f"DROP DATABASE IF EXISTS {database}{store.on_cluster} SYNC")
         store.close()
 
 

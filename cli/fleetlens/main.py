@@ -1,5 +1,6 @@
 """The `fleetlens` command."""
 
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -9,7 +10,9 @@ import typer
 from fleetlens import terminal
 from fleetlens.commands import alerts
 from fleetlens.commands.analyze import analyze
+from fleetlens.commands.compare import compare
 from fleetlens.commands.demo import demo
+from fleetlens.commands.migrate import migrate
 from fleetlens.commands.serve import serve
 from fleetlens_core.errors import FleetlensError
 
@@ -17,6 +20,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(serve)
 app.command()(demo)
 app.command()(analyze)
+app.command()(compare)
+app.command()(migrate)
 app.add_typer(alerts.app, name="alerts")
 
 
@@ -35,6 +40,8 @@ def _start(
 
 
 def main() -> None:
+    # The statistics use only vector products, where further BLAS threads do nothing but spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="fleetlens")
     except FleetlensError as error:

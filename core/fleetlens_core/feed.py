@@ -84,6 +84,7 @@ def write_batch(store: Store, stream: Stream, table: str, rows: Sequence[Row]) -
 
 def publish_stranded(store: Store, stream: Stream, table: str, since: int) -> None:
     """Announce the batches that a crash left between their insert and their manifest."""
+    store.await_replicas(table)  # on a cluster, a failed insert may have reached only one
     values = {"floor": batch_floor(since - LOOKBACK), "after": since - 2 * LOOKBACK, "stream": stream.value}
     written = store.rows(
         f"SELECT batch_id, count() FROM {table} WHERE batch_id >= {{floor:String}} GROUP BY batch_id", values

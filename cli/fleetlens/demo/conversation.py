@@ -93,6 +93,7 @@ class Conversation:
         output_tokens = self._rng.randint(30, 160)
         attributes = self._request() | {
             "gen_ai.output.messages": json.dumps([reply | {"finish_reason": finish_reason}]),
+            "gen_ai.response.model": self._model,
             "gen_ai.response.finish_reasons": [finish_reason],
             "gen_ai.usage.input_tokens": self._tokens,
             "gen_ai.usage.cache_read.input_tokens": self._cached,

@@ -23,7 +23,11 @@ class Ticker:
             key = finding.kind, "" if finding.trace_id else finding.id
             if key not in self._shown:
                 self._shown.add(key)
-                link = f"{self._url}/runs/{finding.trace_id}" if finding.trace_id else f"{self._url}/"
+                link = (
+                    f"{self._url}/runs/{finding.trace_id}"
+                    if finding.trace_id
+                    else f"{self._url}/findings/{finding.id}"
+                )
                 summary = f"  {printable(finding.summary)}\n"
                 out.print(
                     Text.assemble((finding.kind, "bold red"), summary, (f"  {link}", "dim")), soft_wrap=True
