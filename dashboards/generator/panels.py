@@ -51,7 +51,9 @@ def chart(title: str, description: str, unit: str, width: int = 12) -> timeserie
         .height(8)
         .axis_soft_min(0)
         .color_scheme(build.FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC))
-        .tooltip(common.VizTooltipOptions().mode(style.TooltipDisplayMode.MULTI))
+        .tooltip(
+            common.VizTooltipOptions().mode(style.TooltipDisplayMode.MULTI).sort(style.SortOrder.DESCENDING)
+        )
         .legend(
             common.VizLegendOptions()
             .show_legend(True)
