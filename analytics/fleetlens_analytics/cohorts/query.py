@@ -122,7 +122,7 @@ def _sums(metric: Metric, key: str, bucket: str, condition: str) -> str:
         FROM (
             SELECT cohort, bucket, count() AS n, sum(x) AS s, {kept} AS xs
             FROM (
-                SELECT {key} AS cohort, {bucket} AS bucket, toFloat64(ifNull({metric.sql}, nan)) AS x,
+                SELECT {key} AS cohort, {bucket} AS bucket, ifNull(toFloat64({metric.sql}), nan) AS x,
                     cityHash64(if(session_id = '', trace_id, session_id)) AS session
                 FROM runs WHERE {condition} AND isFinite(x)
             )
