@@ -71,6 +71,28 @@ def test_a_large_tenant_is_erased_in_rounds_and_then_its_name_is_forgotten(fleet
     assert request.find_erasure(fleet.store, erasure["id"]).value == ""
 
 
+def test_a_redacted_session_or_tenant_is_found_and_erased_by_its_original_value(open_fleet):
+    fleet = open_fleet(redaction={"emails": True})
+    api, other = api_client(fleet), traced("cy@example.com", "cy@example.org")
+    ann, bob = traced("ann@example.com"), traced(tenant="bob@example.org")
+    fleet.send(ann, bob, other)
+    assert fleet.run(ann).session_id.startswith("[REDACTED]")
+    stored = fleet.run(bob).dimensions["tenant"]
+    cohort = finding_row(1, kind=FindingKind.COHORT_REGRESSION, cohort={"tenant": stored})
+    fleet.store.insert("findings", [cohort])
+
+    def found(path, **query):
+        return [each["trace_id"] for each in every_item(api, f"/api/v1/{path}", **query)]
+
+    assert found("runs", session_id="ann@example.com") == [ann.id]
+    assert found("runs", dimension="tenant=bob@example.org") == [bob.id]
+    assert found("runs", dimension=f"tenant={stored}") == [bob.id]
+    assert len(found("findings", dimension="tenant=bob@example.org")) == 1
+    for body in ({"session_id": "ann@example.com"}, {"tenant": "bob@example.org"}):
+        assert api.post(ERASURES, json=body).json()["traces"] == 1
+    assert (found("runs"), found("findings")) == ([other.id], [])
+
+
 def test_an_erasure_names_exactly_one_thing(api):
     for body in ({}, {"tenant": ""}, {"tenant": "a", "session_id": "b"}):
         assert api.post(ERASURES, json=body).status_code == 422

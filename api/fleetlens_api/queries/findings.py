@@ -66,11 +66,9 @@ def _filters(query: FindingQuery, settings: Settings) -> Where:
     )
     for index, (name, values) in enumerate(query.dimensions(settings).items()):
         where = where.dimension("if(cohort[{0}] != '', cohort[{0}], dimensions[{0}])", index, name, values)
-    for column, value in (
-        ("trace_id", query.trace_id),
-        ("session_id", query.session_id),
-        ("status", query.status),
-    ):
+    if query.session_id:
+        where = where.sent_as("session_id", "sessions", [query.session_id])
+    for column, value in (("trace_id", query.trace_id), ("status", query.status)):
         where = where.one_of(column, column, [value] if value else [])
     return where.one_of("kind", "kinds", query.kind)
 

@@ -10,6 +10,7 @@ from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models import Model
 from fleetlens_api.paging import DEFAULT_LIMIT, Cursor, Int64, Limit, decode_cursor
 from fleetlens_api.parameters import LATEST, DimensionValue, Since, Text, Until, dimension_values
+from fleetlens_core.redacted import mark, mark_of
 from fleetlens_core.rows.finding import FindingKind
 from fleetlens_core.settings import Settings
 
@@ -50,10 +51,20 @@ class Where:
         texts = [str(each) for each in allowed]
         return self.also(f"{expression} IN {{{name}:Array(String)}}", **{name: texts}) if texts else self
 
+    def sent_as(self, expression: str, name: str, allowed: list[str]) -> Self:
+        """As `one_of`, for a sender's text, which may have been redacted on its way in."""
+        if not allowed:
+            return self
+        return self.also(
+            f"{expression} IN {{{name}:Array(String)}}"
+            f" OR {mark_of(expression)} IN {{{name}_marks:Array(String)}}",
+            **{name: allowed, f"{name}_marks": [mark(each) for each in allowed]},
+        )
+
     def dimension(self, template: str, index: int, name: str, allowed: list[str]) -> Self:
         """`template` reads a dimension, with `{0}` where its name goes. `index` keeps parameters apart."""
         named = type(self)(self.sql, {**self.values, f"name{index}": name})
-        return named.one_of(template.format(f"{{name{index}:String}}"), f"values{index}", allowed)
+        return named.sent_as(template.format(f"{{name{index}:String}}"), f"values{index}", allowed)
 
 
 def rank_of(sort: str, expressions: Mapping[str, str]) -> str:

@@ -69,6 +69,8 @@ def list_runs(store: Store, settings: Settings, query: RunQuery) -> Page[models.
     limits = settings.queries.limits()
     rank = rank_of(query.sort, _SORTS)
     where = _filters(query, settings)
+    if query.session_id:
+        where = _in_session(store, where, query.session_id, limits)
     resumed_at = None
     if query.cursor:
         resumed_at, last_id = resume(query.cursor, query.sort)
@@ -98,17 +100,23 @@ def _filters(query: RunQuery, settings: Settings) -> Where:
         )
     for index, (name, values) in enumerate(query.dimensions(settings).items()):
         if name in _OWN_COLUMN:
-            where = where.one_of(name, name, values)
+            where = where.sent_as(name, name, values)
         else:
             where = where.dimension("dimensions[{0}]", index, name, values)
-    if query.session_id:
-        where = where.also("session_id = {session:String}", session=query.session_id)
     if query.kind:
         where = where.also("hasAny(finding_kinds, {kinds:Array(String)})", kinds=list(map(str, query.kind)))
     if query.failing_score is not None:
         where = where.also("failing_score" if query.failing_score else "NOT failing_score")
     where = where.one_of("state", "states", query.state)
     return where.one_of("if(state = 'open', 'unknown', outcome)", "outcomes", query.outcome)
+
+
+def _in_session(store: Store, where: Where, session_id: str, limits: Values) -> Where:
+    """The index finds only an id as it is stored, so a redacted one is sought only if that fails."""
+    stored = "session_id = {session:String}"
+    if store.rows(f"SELECT 1 FROM summaries WHERE {stored} LIMIT 1", {"session": session_id}, limits):
+        return where.also(stored, session=session_id)
+    return where.sent_as("session_id", "sessions", [session_id])
 
 
 def _windows(

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
 from fleetlens_collector.redaction.spans import NAME_BYTES
 from fleetlens_collector.redaction.text import Scrubber, map_texts
+from fleetlens_core.redacted import mark
 from fleetlens_core.rows.score import Score
 
 _NOT_THE_SENDERS = {"trace_id", "span_id", "parent_span_id", "kind", "dialect", "error", "content"}
@@ -62,7 +62,7 @@ class StepRedactor:
             return texts
         changed = pc.not_equal(texts, scrubbed).fill_null(False)
         pairs = zip(texts.filter(changed).to_pylist(), scrubbed.filter(changed).to_pylist(), strict=True)
-        told_apart = [f"{new}#{xxhash.xxh3_64_hexdigest(old.encode())}" for old, new in pairs]
+        told_apart = [new + mark(old) for old, new in pairs]
         return pc.replace_with_mask(scrubbed, changed, pa.array(told_apart, texts.type))
 
     def _renamed(self, names: list[str]) -> dict[str, str]:
