@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -79,6 +80,13 @@ def refusal(request: Request, code: Code, message: str, headers: Mapping[str, st
     return page or error_response(code, message, headers)
 
 
+def _fault(fault: Mapping[str, Any]) -> str:
+    place, message = fault["loc"], fault["msg"]
+    if fault["type"] == "extra_forbidden" and place[0] == "query":
+        message = f"There is no such parameter. To filter by a dimension, write dimension={place[-1]}=VALUE"
+    return f"{'.'.join(map(str, place))}: {message}"
+
+
 def explain(error: Exception) -> tuple[Code, str]:
     """What the caller is told of a failure. The store's own words go only to the log."""
     match error:
@@ -87,7 +95,7 @@ def explain(error: Exception) -> tuple[Code, str]:
         case RequestValidationError(body=bytes()):
             return Code.INVALID, "Send the body as JSON, with `Content-Type: application/json`."
         case RequestValidationError():
-            faults = [f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors()[:_MOST_FAULTS]]
+            faults = [_fault(each) for each in error.errors()[:_MOST_FAULTS]]
             return Code.INVALID, "; ".join(faults)
         case HTTPException():
             return _CODES.get(error.status_code, Code.BAD_REQUEST), error.detail

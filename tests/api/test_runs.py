@@ -122,3 +122,7 @@ def test_a_mistake_in_a_query_is_named(api):
         response = api.get(RUNS, params=params)
         assert response.status_code == 422
         assert named in response.json()["error"]["message"]
+
+
+def test_a_dimension_given_as_a_parameter_is_answered_with_the_right_spelling(api):
+    assert "dimension=model=VALUE" in api.get("/api/v1/runs?model=gpt-4o").json()["error"]["message"]
