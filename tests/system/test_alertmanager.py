@@ -17,8 +17,9 @@ pytestmark = pytest.mark.system
 
 PACKAGE = "prometheus-alertmanager"
 PEER = Path(__file__).parents[2] / ".peers" / "alertmanager"
-# Debian's build reads its templates from here, and has no flag to change that.
-TEMPLATES = Path("/usr/share/prometheus/alertmanager")
+# Debian's build reads its templates from a fixed path, with no flag to change it. The test runs a copy
+# in which that path is relative, and of the same length, so that nothing outside .peers is touched.
+INSTALLED, UNPACKED = b"/usr/share/prometheus/alertmanager", b"usr//share/prometheus/alertmanager"
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +33,10 @@ def program(tmp_path_factory):
             subprocess.run(download, cwd=downloads, check=True)
         PEER.mkdir(parents=True, exist_ok=True)
         subprocess.run(["dpkg-deb", "--extract", next(downloads.glob("*.deb")), PEER], check=True)
-    linked = not TEMPLATES.exists()
-    if linked:
-        TEMPLATES.parent.mkdir(exist_ok=True)
-        TEMPLATES.unlink(missing_ok=True)  # a dangling link from an interrupted run
-        TEMPLATES.symlink_to(PEER / TEMPLATES.relative_to("/"))
-    yield binary
-    if linked:
-        TEMPLATES.unlink()
+    relocated = PEER / "alertmanager"
+    relocated.write_bytes(binary.read_bytes().replace(INSTALLED, UNPACKED))
+    relocated.chmod(0o755)
+    return relocated
 
 
 @pytest.fixture
@@ -55,7 +52,7 @@ def alertmanager(program, tmp_path):
         "--cluster.listen-address=",
     ]
     with log.open("w") as output:
-        process = subprocess.Popen(command, stderr=output)
+        process = subprocess.Popen(command, cwd=PEER, stderr=output)
 
     def address():
         assert process.poll() is None, log.read_text()
