@@ -1,6 +1,7 @@
 """When an incident is over."""
 
-from fleetlens_analytics.incidents.exposure import healthy_run_since
+from fleetlens_analytics.incidents.exposure import all_runs_completed, healthy_run_since
+from fleetlens_analytics.incidents.members import RECENT
 from fleetlens_analytics.incidents.stops import Stops
 from fleetlens_core.clock import DAY, MINUTE, nanoseconds
 from fleetlens_core.rows.incident import Incident, IncidentStatus, Resolution, Severity
@@ -49,8 +50,14 @@ class Endings:
             return
         elif incident.standing or healthy_run_since(self._store, incident, incident.last_seen):
             resolution = Resolution.RECOVERED
-        elif now >= self.lapses_at(incident):
+        elif now >= self.lapses_at(incident) or self._burst_is_over(incident):
             resolution = Resolution.LAPSED
         else:
             return
         incident.status, incident.resolution, incident.ended_at = IncidentStatus.RESOLVED, resolution, now
+
+    def _burst_is_over(self, incident: Incident) -> bool:
+        """A batch that has finished left no silence behind it, and no healthy run need be coming."""
+        return self._stops.only_a_burst(incident) and all_runs_completed(
+            self._store, incident, incident.opened_at - RECENT
+        )

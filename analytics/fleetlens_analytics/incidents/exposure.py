@@ -1,4 +1,4 @@
-"""The runs that an incident could have touched: how many there were, and whether any has been healthy."""
+"""The runs that an incident could have touched: how many, and whether they were healthy or ended."""
 
 from typing import Any
 
@@ -52,5 +52,16 @@ def healthy_run_since(store: Store, incident: Incident, since: int) -> bool:
             f"SELECT count() FROM ({_CURRENT}) WHERE {_OWN} AND state != 'open'"
             " AND first_seen > {after:Int64} AND NOT has(finding_kinds, {kind:String})",
             {**_values(incident, since), "after": incident.last_seen, "kind": incident.kind.value},
+        )
+    )
+
+
+def all_runs_completed(store: Store, incident: Incident, since: int) -> bool:
+    """Whether the runs with such a finding were seen to end. One that fell silent may still be going."""
+    return bool(
+        store.scalar(
+            f"SELECT count() > 0 AND countIf(state != 'complete') = 0 FROM ({_CURRENT})"
+            f" WHERE {_OWN} AND has(finding_kinds, {{kind:String}})",
+            {**_values(incident, since), "kind": incident.kind.value},
         )
     )

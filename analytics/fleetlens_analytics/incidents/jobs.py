@@ -3,6 +3,7 @@
 from fleetlens_analytics.incidents.actions import lately_acted_on
 from fleetlens_analytics.incidents.changes import Watch
 from fleetlens_analytics.incidents.claims import Claim, from_finding
+from fleetlens_analytics.incidents.echoes import is_echo
 from fleetlens_analytics.incidents.review import Outlook, Reviewer
 from fleetlens_analytics.incidents.stops import Stops
 from fleetlens_analytics.incidents.traffic import Traffic
@@ -63,6 +64,8 @@ class Incidents:
             {"ids": [manifest.batch_id for manifest in manifests]},
         )
         findings.sort(key=lambda finding: (finding.batch_id, finding.detected_at, finding.id))
+        for finding in findings:
+            finding.informational = finding.informational or is_echo(self._store, finding)
         return [from_finding(finding, now) for finding in findings]
 
 

@@ -17,6 +17,8 @@ _GAP_FACTOR = 4  # a stop is this many times the longest recent pause
 _FEWEST_MISSING = 10  # by chance, none arrives where ten are expected once in 22,000 times
 _DRIFT = 2 * _HOUR  # how far the end of a working day or a batch moves from one day to the next
 _FEWEST_DAYS = 2
+# From noon on Friday to noon on Saturday, UTC, it is Friday's midnight somewhere. Slot 0 was a Thursday.
+_WEEKS_END = range(_DAY + 12 * _HOUR, 2 * _DAY + 12 * _HOUR)
 
 
 def telling_stop(history: Mapping[int, int], last: int, steady_for: int) -> int | None:
@@ -37,6 +39,16 @@ def telling_stop(history: Mapping[int, int], last: int, steady_for: int) -> int 
     span = _HOUR + gap
     rate = max(1, sum(count for slot, count in history.items() if slot > last - span)) / span
     return max(SHORTEST_STOP, _GAP_FACTOR * gap, ceil(_FEWEST_MISSING / rate))
+
+
+def may_be_first_weekend(history: Mapping[int, int], last: int) -> bool:
+    """With no earlier week to go by, a weekday fleet's rest looks just like an outage."""
+    return last % (7 * _DAY) in _WEEKS_END and min(history, default=last) >= last - 7 * _DAY
+
+
+def is_burst(history: Mapping[int, int], last: int) -> bool:
+    """Whether the hour before the end had traffic for no longer than a pause may last."""
+    return sum(slot > last - _HOUR for slot in history) <= SHORTEST_STOP
 
 
 def _longest_gap(slots: Sequence[int], start: int, end: int) -> int:

@@ -1,11 +1,17 @@
 """Steady runs or scores that stop arriving."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import msgspec
 
 from fleetlens_analytics.incidents.claims import Claim, stable_id
-from fleetlens_analytics.incidents.steadiness import SHORTEST_STOP, telling_stop
+from fleetlens_analytics.incidents.steadiness import (
+    SHORTEST_STOP,
+    is_burst,
+    may_be_first_weekend,
+    telling_stop,
+)
 from fleetlens_analytics.incidents.traffic import SLOT, Series, Traffic
 from fleetlens_core.clock import DAY, nanoseconds, to_datetime
 from fleetlens_core.rows.finding import FindingStatus
@@ -16,6 +22,16 @@ from fleetlens_core.store import Store
 _TOGETHER = 2  # slots between the last runs of agents that stopped for one reason
 _MOST_STOPS = 2000
 _MOST_HISTORIES = 50  # read in one look
+
+
+class _Past(NamedTuple):
+    """What a series' history says of a stop after the slot `last`."""
+
+    last: int
+    needed: int | None
+    """The empty slots that make an incident, or None if no number of them does."""
+    burst: bool
+    weekend: bool
 
 
 def _series(member: Member) -> Series:
@@ -38,7 +54,7 @@ class Stops:
         self._steady_for = nanoseconds(settings.steady_for) // SLOT
         self._store = store
         self._traffic = traffic
-        self._needed: dict[Series, tuple[int, int | None]] = {}
+        self._pasts: dict[Series, _Past] = {}
         self._stopped: dict[Series, Member] | None = None
         self._watched_since = self._looked_at = 0
 
@@ -47,7 +63,9 @@ class Stops:
             self._watched_since = now
         self._looked_at = now
         stopped, last_slot = self._standing(), self._traffic.last_slot
-        self._needed = {series: each for series, each in self._needed.items() if series in last_slot}
+        self._pasts = {
+            series: each for series, each in self._pasts.items() if each.last == last_slot.get(series)
+        }
         back = [
             msgspec.structs.replace(member, status=FindingStatus.RESOLVED, seen_at=now, version=2)
             for series, member in stopped.items()
@@ -68,12 +86,23 @@ class Stops:
             return False
         scores = ("", incident.metric.removeprefix("score:"))
         return any(
-            series in self._standing() or (now // SLOT - last > 1 and self._telling(series, last) is not None)
+            series in self._standing() or (now // SLOT - last > 1 and self._past(series).needed is not None)
+            for series, last in self._of(incident, scores).items()
+        )
+
+    def only_a_burst(self, incident: Incident) -> bool:
+        """Whether the agent's latest runs came all at once, and not as a flow."""
+        own = self._of(incident, ("",))
+        return bool(own) and all(self._past(series).burst for series in own)
+
+    def _of(self, incident: Incident, scores: tuple[str, ...]) -> dict[Series, int]:
+        return {
+            series: last
             for series, last in self._traffic.last_slot.items()
             if series.score in scores
             and series.agent in (incident.agent, *incident.agents)
             and incident.environment in ("", series.environment)
-        )
+        }
 
     def _new_stops(self, now: int) -> list[Series]:
         last_slot = self._traffic.last_slot
@@ -85,10 +114,10 @@ class Stops:
             empty = until - max(last, watched_from) - 1
             if empty < SHORTEST_STOP or series in self._standing() or now - last * SLOT > DAY:
                 continue
-            histories += self._needed.get(series, (0,))[0] != last
+            histories += series not in self._pasts
             if histories > _MOST_HISTORIES:
                 break
-            if (needed := self._telling(series, last)) is not None and empty >= needed:
+            if (needed := self._past(series).needed) is not None and empty >= needed:
                 found.append(series)
         return found
 
@@ -110,6 +139,8 @@ class Stops:
     def _member(self, series: Series, now: int) -> Member:
         onset = (self._traffic.last_slot[series] + 1) * SLOT
         what = f"{series.score} score" if series.score else "run"
+        weekend = self._past(series).weekend
+        doubt = " This may be its weekend: there is no earlier week to compare with." if weekend else ""
         return Member(
             incident_id="",
             finding_id=stable_id(*series, onset),
@@ -117,7 +148,8 @@ class Stops:
             environment=series.environment,
             subject=series.score,
             summary=f"No {what} of {series.agent} has arrived since {to_datetime(onset):%Y-%m-%d %H:%M} UTC."
-            " Until then they came steadily.",
+            f" Until then they came steadily.{doubt}",
+            sure=not weekend,
             onset=onset,
             detected_at=now,
             joined_at=now,
@@ -125,11 +157,17 @@ class Stops:
             version=1,
         )
 
-    def _telling(self, series: Series, last: int) -> int | None:
-        if self._needed.get(series, (0,))[0] != last:
+    def _past(self, series: Series) -> _Past:
+        last = self._traffic.last_slot[series]
+        if series not in self._pasts or self._pasts[series].last != last:
             history = self._traffic.history(series, last)
-            self._needed[series] = last, telling_stop(history, last, self._steady_for)
-        return self._needed[series][1]
+            self._pasts[series] = _Past(
+                last,
+                needed=telling_stop(history, last, self._steady_for),
+                burst=is_burst(history, last),
+                weekend=not series.score and may_be_first_weekend(history, last),
+            )
+        return self._pasts[series]
 
     def _standing(self) -> dict[Series, Member]:
         if self._stopped is None:

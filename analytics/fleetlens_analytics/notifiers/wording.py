@@ -14,7 +14,7 @@ _ENDINGS = {
     Resolution.ACCEPTED: ("Accepted", "An operator accepted the new level."),
     Resolution.BACKGROUND: ("Background", "It goes on, at a rate that is usual for this agent."),
     Resolution.WITHDRAWN: ("Withdrawn", "Later evidence undid its findings."),
-    Resolution.LAPSED: ("Lapsed", "No healthy run has been seen for two days, so recovery is not confirmed."),
+    Resolution.LAPSED: ("Lapsed", "It has stopped, but no healthy run has confirmed a recovery."),
     Resolution.CLOSED: ("Closed", "An operator closed it."),
 }
 _LONGEST_NOTE = 500

@@ -115,7 +115,26 @@ def test_an_escalation_within_five_minutes_of_a_notification_waits(desk):
     assert desk.told() == ["opened", "escalated"]
 
 
-def test_quiet_without_a_healthy_run_is_no_recovery(desk):
+def test_a_burst_whose_runs_have_all_ended_is_over_though_no_other_traffic_follows(open_fleet):
+    fleet = open_fleet(alerts={"destinations": [UNSENT]})
+    traces = [looping(fleet.clock.now()) for _ in range(12)]
+    fleet.send(*traces)
+    fleet.advance(5)
+    roots = [trace.request([trace.root().spans[-1]]) for trace in traces]
+    fleet.send(*roots[1:])
+    fleet.advance(20 * 60, every=600)
+    assert [each.event for each in outbox(fleet.store)] == ["opened"]
+
+    fleet.send(roots[0])
+    fleet.advance(120, every=60)
+    told = [(each.event, each.message.incident.resolution) for each in outbox(fleet.store)]
+    assert told == [("opened", ""), ("resolved", "lapsed")]
+
+
+def test_quiet_after_a_flow_of_runs_is_no_recovery(desk):
+    for _ in range(4):
+        desk.healthy()
+        desk.advance(300)
     desk.find()
     desk.healthy(agents=["billing"])
     desk.advance(6 * 3600, every=3600)
@@ -154,6 +173,19 @@ def test_a_cohort_that_is_refined_and_moves_several_metrics_is_one_incident(desk
     desk.revise(first + second, status=FindingStatus.RESOLVED, evidence={"resolution": "accepted"})
     desk.advance(360)
     assert (desk.told(), desk.incidents()[0].resolution) == (["opened", "resolved"], "accepted")
+
+
+def test_a_regression_that_only_repeats_a_loop_incident_is_listed_but_not_sent(desk):
+    loops = [each.trace_id for each in desk.find(20)]
+    echo = {**COHORT, "cohort": {"agent": "support"}, "examples": loops[:5], "evidence": {"runs": 40}}
+    echo |= {"onset": desk.clock.now() - MINUTE}
+    findings = desk.find(kind="cohort_regression", **echo)
+    assert (desk.told(), desk.incidents()[1].severity) == (["opened"], "info")
+
+    desk.find(kind="cohort_regression", **{**echo, "cohort": {"prompt_version": "v2"}})
+    assert desk.told() == ["opened"] * 2
+    desk.revise(findings, evidence={"runs": 4000})
+    assert desk.told() == ["opened"] * 3
 
 
 def test_a_closed_cohort_incident_stays_closed_while_its_finding_is_revised(desk):

@@ -3,7 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from fleetlens_analytics.incidents.steadiness import telling_stop
+from fleetlens_analytics.incidents.steadiness import may_be_first_weekend, telling_stop
 from fleetlens_core.clock import HOUR as HOUR_NS
 from tests.support.incidents import OnCall
 from tests.support.traces import Trace
@@ -70,6 +70,22 @@ def test_steady_traffic_that_stops_pages_once_and_resolves_when_it_is_back(desk)
     assert desk.told() == ["opened"]
     flow(desk, 15)
     assert desk.told() == ["opened", "resolved"]
+
+
+def test_a_stop_that_may_be_the_first_weekend_is_only_a_warning(desk):
+    friday_night = desk.clock.now() + 47 * HOUR_NS
+    desk.clock.move_to(friday_night)
+    flow(desk, 40)
+    desk.advance(1200, every=240)
+    (incident,) = desk.incidents()
+    assert (incident.kind, incident.severity) == ("no_traffic", "warning")
+    assert "weekend" in incident.summary
+
+
+def test_a_friday_night_stop_is_in_no_doubt_once_a_week_is_known():
+    last = 9 * DAY - 1
+    assert may_be_first_weekend(dict.fromkeys(range(last - 5 * DAY, last), 20), last)
+    assert not may_be_first_weekend(dict.fromkeys(range(last - 8 * DAY, last), 20), last)
 
 
 def test_a_stop_in_traffic_is_no_recovery(desk):
