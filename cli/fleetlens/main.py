@@ -1,5 +1,6 @@
 """The `fleetlens` command."""
 
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -42,6 +43,8 @@ def _start(
 def main() -> None:
     # The statistics use only vector products, where further BLAS threads do nothing but spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Rows are made by the thousand and form no cycles, so the default of 700 only wastes time.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="fleetlens")
     except FleetlensError as error:

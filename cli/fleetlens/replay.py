@@ -13,7 +13,7 @@ from fleetlens import terminal
 from fleetlens.simulation import Simulation
 from fleetlens.timeline import Timeline
 from fleetlens_collector.files import read_paths
-from fleetlens_core.clock import SimulatedClock
+from fleetlens_core.clock import SimulatedClock, nanoseconds
 from fleetlens_core.migrations import migrate
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.analytics import AnalyticsSettings
@@ -54,7 +54,8 @@ def replayed(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
             for records in chain([first] if first else [], releases):
                 clock.move_to(records[0].received_at)
                 simulation.load(records)
-                simulation.run_at(clock.now())
+                # Waiting out `settle` first lets a finished run be summarised once, not once open and once closed.
+                simulation.run_at(records[0].received_at + nanoseconds(settings.sampling.settle))
                 bar.advance(analysing, sum(record.items for record in records))
             simulation.finish()
         yield store

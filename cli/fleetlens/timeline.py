@@ -11,8 +11,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE, MINUTE, plausible
 
-# Each release costs a round of every job, so quiet minutes are released together.
+# Each release costs a round of every job, so quiet minutes are released together. Releases grow
+# to a tenth of what has gone before, by when one more changes little of what has been learned.
 _SPANS_PER_RELEASE = 2000
+_GROWTH = 0.1
+_MOST_SPANS = 20_000
 _MOST_BYTES = 32 * 2**20
 _LATEST = EARLIEST_PLAUSIBLE + 100 * 365 * DAY
 
@@ -41,12 +44,13 @@ class Timeline:
     def releases(self) -> Iterator[list[Record]]:
         """Batches in order of time. Each is received at the end of its last minute."""
         batch: list[_Piece] = []
-        items = size = 0
+        items = size = released = 0
         for piece in sorted(self._believed()):
-            enough = items >= _SPANS_PER_RELEASE and piece.minute > batch[-1].minute
+            wanted = min(max(_SPANS_PER_RELEASE, released * _GROWTH), _MOST_SPANS)
+            enough = items >= wanted and piece.minute > batch[-1].minute
             if enough or size >= _MOST_BYTES:
                 yield self._records(batch)
-                batch, items, size = [], 0, 0
+                batch, items, size, released = [], 0, 0, released + items
             batch.append(piece)
             items, size = items + piece.items, size + piece.size
         if batch:

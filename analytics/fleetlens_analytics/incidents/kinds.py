@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fleetlens_core.rows.incident import Incident, IncidentKind, Severity
+from fleetlens_core.rows.loop import Pattern
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ def title(incident: Incident) -> str:
     text = profile.happening
     if incident.metric:
         text += f" in {incident.metric}"
-    if incident.subject:
+    if incident.kind is IncidentKind.LOOP and incident.subject == Pattern.RUNAWAY:
+        text = "Runs are going far beyond their usual size"
+    elif incident.subject:
         text += profile.subject.format(incident.subject)
     if incident.cohort:
         text += " for " + ", ".join(f"{name}={value}" for name, value in sorted(incident.cohort.items()))

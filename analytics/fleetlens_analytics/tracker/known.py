@@ -52,7 +52,7 @@ class KnownTraces:
         if not trace_ids:
             return []
         words, bits = self._locate(pl.Series(trace_ids, dtype=pl.String))
-        return [trace_ids[at] for at in np.flatnonzero(self._words[words] & bits == bits)]
+        return [trace_ids[at] for at in np.flatnonzero(self._words[words] & bits == bits).tolist()]
 
     def _set(self, trace_ids: pl.Series) -> None:
         np.bitwise_or.at(self._words, *self._locate(trace_ids))

@@ -73,7 +73,10 @@ class Conversation:
         self._span(f"chat {self._model}", self._request(), 0.3, "BadRequestError", message)
 
     def finish(self, *, passed: bool, error: str = "") -> None:
-        score = {"gen_ai.evaluation.name": "task_success", "gen_ai.evaluation.score.value": float(passed)}
+        score: dict[str, AttributeValue] = {
+            "gen_ai.evaluation.name": "task_success",
+            "gen_ai.evaluation.score.value": float(passed),
+        }
         self._root.add_event("gen_ai.evaluation.result", score, timestamp=self.now)
         if error:
             self._root.set_status(StatusCode.ERROR, error)

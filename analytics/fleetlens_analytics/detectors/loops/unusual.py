@@ -101,13 +101,13 @@ def runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings
             used += amount(call)
             ordinary = at + 1 if used <= usual.p99 else ordinary
             if used > limit:
-                shown = f"{total:,.2f}" if unit == "US dollars" else f"{total:,.0f}"
+                places = 2 if unit == "US dollars" else 0
                 found.append(
                     Loop(
                         pattern=Pattern.RUNAWAY,
                         subject="runaway",
-                        claim=f"The run has used {shown} {unit}; "
-                        f"99% of this agent's runs use at most {round(usual.p99, 2):,.10g}",
+                        claim=f"The run has used {total:,.{places}f} {unit}; "
+                        f"99% of this agent's runs use at most {usual.p99:,.{places}f}",
                         rounds=[calls[:ordinary], *([each] for each in calls[ordinary:])],
                         decisive=call,
                         lane=steps,
