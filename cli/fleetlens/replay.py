@@ -54,7 +54,7 @@ def replayed(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
             for records in chain([first] if first else [], releases):
                 clock.move_to(records[0].received_at)
                 simulation.load(records)
-                # Waiting out `settle` first lets a finished run be summarised once, not once open and once closed.
+                # Waiting out `settle` first spares a finished run a summary as an open one.
                 simulation.run_at(records[0].received_at + nanoseconds(settings.sampling.settle))
                 bar.advance(analysing, sum(record.items for record in records))
             simulation.finish()
