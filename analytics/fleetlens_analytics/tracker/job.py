@@ -59,15 +59,19 @@ class Tracker:
         self._known: KnownTraces | None = None
         self._deadlines = Deadlines()
         self._cache = Cache(settings.analytics.cached_steps)
+        self._interrupted = True
 
     def tick(self) -> bool:
         try:
             return self._advance()
         except Exception:
             self._listening_since = self._store.clock.now()
+            self._interrupted = True
             raise
 
     def _advance(self) -> bool:
+        if self._interrupted:
+            self._publish_stranded()
         if self._known is None:
             self._resume()
         if self._known is None or self._known.full:
@@ -89,10 +93,14 @@ class Tracker:
         _OPEN.set(len(self._deadlines))
         return self._feed.behind or len(due) == _MOST_CLOSINGS
 
-    def _resume(self) -> None:
+    def _publish_stranded(self) -> None:
+        """A restored trace takes its stored findings for announced, and would not write them again."""
         since = progress(self._store, TRACKER)
         publish_stranded(self._store, Stream.FINDINGS, "findings", since)
         publish_stranded(self._store, Stream.RUNS, "summaries", since)
+        self._interrupted = False
+
+    def _resume(self) -> None:
         for trace_id, last_seen, whole in self._store.rows(
             "SELECT trace_id, last_seen, has_root AND orphans = 0 FROM summaries FINAL"
             f" WHERE state = 'open' AND {self._share}",
@@ -110,8 +118,10 @@ class Tracker:
 
     def _absorb(self, manifests: list[Manifest], due: list[str], known: KnownTraces) -> list[Trace]:
         """The traces that are due or that these batches touch, with the batches' rows added."""
-        arrivals = {manifest.batch_id: manifest.published_at for manifest in manifests}
+        arrivals = {manifest.batch_id: manifest.published_at for manifest in reversed(manifests)}
         steps, scores, notes = self._read(list(arrivals))
+        # A trace's first arrival is in its key, so it must not depend on how manifests fall into polls.
+        steps.sort(key=lambda step: (arrivals[step.batch_id], step.batch_id))
         touched = [row.trace_id for rows in (steps, scores, notes) for row in rows]
         traces = self._gather([*touched, *due], known)
         for step in steps:
@@ -128,7 +138,6 @@ class Tracker:
         where = f"WHERE batch_id IN {{ids:Array(String)}} AND trace_id != '' AND {self._share}"
         values = {"ids": batch_ids}
         steps = self._store.select(Step, f"FROM steps {where}", values)
-        steps.sort(key=lambda step: step.batch_id)
         scores = self._store.select(Score, f"FROM scores {where}", values)
         return steps, scores, self._store.select(Note, f"FROM notes {where}", values)
 

@@ -1,8 +1,9 @@
 import pytest
 
 from fleetlens_analytics.tracker.job import Tracker
-from fleetlens_core.clock import MINUTE, SECOND
-from fleetlens_core.feed import Stream, write_batch
+from fleetlens_collector.loader import Loader
+from fleetlens_core.clock import HOUR, MINUTE, SECOND
+from fleetlens_core.feed import Feed, Stream, new_batch_id, write_batch
 from fleetlens_core.rows.score import Score, Source
 from fleetlens_core.store.errors import StoreError
 from tests.support.traces import Trace
@@ -116,6 +117,21 @@ def test_a_failure_between_any_two_writes_loses_and_doubles_nothing(fleet, table
     assert fleet.verdict(trace).reason == "finding"
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_finding_whose_manifest_failed_is_still_announced(fleet, restart):
+    fleet.simulation.load([fleet.record(looping())])
+    fleet.store.command("ALTER TABLE batches ADD CONSTRAINT broken CHECK inserted_at < 0")
+    with pytest.raises(StoreError):
+        fleet.advance(1)
+    fleet.store.command("ALTER TABLE batches DROP CONSTRAINT broken")
+    if restart:
+        fleet.restart()
+    fleet.advance(2)
+
+    announced = [manifest.batch_id for manifest in Feed(fleet.store, Stream.FINDINGS, "test").poll()]
+    assert fleet.findings("loop")[0].batch_id in announced
+
+
 def test_a_finding_that_later_spans_undo_is_withdrawn_even_after_a_restart(fleet):
     trace = Trace()
     for page in range(8):
@@ -197,6 +213,23 @@ def test_changing_the_number_of_replicas_loses_and_doubles_nothing(fleet):
     deliver(slice(3, 4), new)
 
     assert [(run.state, run.spans) for run in fleet.runs()] == [("complete", 4)] * 30
+
+
+def test_overlapping_replicas_give_one_summary_to_a_trace_that_arrives_across_the_hour(fleet):
+    prompt, slow = (Tracker(fleet.settings, fleet.store, []) for _ in range(2))
+    prompt.tick()
+    slow.tick()
+    trace, loader = healthy(), Loader(fleet.settings, fleet.store)
+    spooled_first = new_batch_id(fleet.clock.now())
+    fleet.clock.move_to(fleet.clock.now() + HOUR - SECOND)
+    fleet.simulation.load([fleet.record(trace.request(trace.spans[1:]))])
+    prompt.tick()
+    fleet.clock.move_to(fleet.clock.now() + 2 * SECOND)
+    loader.load(spooled_first, [fleet.record(trace.request(trace.spans[:1]))])
+    prompt.tick()
+    slow.tick()
+
+    assert [run.spans for run in fleet.runs()] == [4]
 
 
 def test_a_detector_that_fails_on_one_run_stops_no_other(open_store, caplog):
