@@ -14,7 +14,7 @@ from fleetlens_core.rows.step import Step, StepKind
 
 @dataclass(slots=True)
 class Trace:
-    """Adding a fact twice changes nothing."""
+    """Adding a fact twice changes no count."""
 
     id: str
     first_seen: int = 0
@@ -50,9 +50,8 @@ class Trace:
             self.last_seen = max(self.last_seen, arrived_at)
         elif step.ended_at > earlier.ended_at:
             self.spans[step.span_id] = step
-        else:
-            return
         self.first_seen = self.first_seen or arrived_at
+        # Repeats widen the range too: a batch that was refused part way has steps but no hot spans.
         if step.batch_id > self.last_batch:
             self.last_batch = step.batch_id
         if step.batch_id < self.first_batch or not self.first_batch:

@@ -43,7 +43,7 @@ class Judge:
     def judge(
         self, run: Run, earlier: Verdict | None, asked: Collection[Reason], attributes: Attributes
     ) -> Verdict | None:
-        """The new verdict, or None if nothing changes. `asked` are reasons from pins and findings."""
+        """The new verdict, or None if there is no news. `asked` are reasons from pins and findings."""
         closed = run.state is not State.OPEN
         verdict = earlier
         if not (earlier and earlier.final):
@@ -54,7 +54,8 @@ class Judge:
         if verdict is None:
             return None
         verdict = replace(verdict, closed=closed, spans=run.spans, run_version=run.version)
-        if verdict == earlier:
+        # A keep is repeated for the forwarder: a span may reach `hot_spans` long after its step was counted.
+        if verdict == earlier and not verdict.kept:
             return None
         revisions = earlier.version % _KEPT_RANK if earlier else 0
         verdict.version = verdict.final * FINAL_RANK + verdict.kept * _KEPT_RANK + revisions + 1

@@ -6,12 +6,14 @@ import trustme
 from prometheus_client import REGISTRY
 
 from fleetlens_collector.forwarding.jobs import Forwarder
+from fleetlens_collector.loader import Loader
 from fleetlens_core.clock import SECOND
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.feed import Stream, write_batch
+from fleetlens_core.feed import Stream, new_batch_id, write_batch
 from fleetlens_core.rows.verdict import Pin
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.load import load_settings
+from fleetlens_core.store.errors import StoreError
 from tests.support.backend import Backend, spans_of
 from tests.support.otlp import by_span
 from tests.support.traces import Trace
@@ -88,6 +90,46 @@ def test_a_late_span_goes_alone_even_after_a_restart(fleet, backend):
     close(fleet, trace.tool("late"))
     drain(start(fleet, destination(backend)))
     assert [len(spans_of(request)) for request in backend.requests] == [4, 1]
+    assert ids(backend.spans) == ids(trace.spans)
+
+
+def load_only_steps(fleet, batch_id, request):
+    fleet.store.command("ALTER TABLE hot_spans ADD CONSTRAINT broken CHECK inserted_at < 0")
+    with pytest.raises(StoreError):
+        Loader(fleet.settings, fleet.store).load(batch_id, [fleet.record(request)])
+    fleet.store.command("ALTER TABLE hot_spans DROP CONSTRAINT broken")
+
+
+def test_a_span_whose_collector_died_half_way_follows_its_trace(fleet, backend):
+    forwarder = start(fleet, destination(backend))
+    trace = failed(2)
+    fleet.send(trace.request(trace.spans[:1]))
+    stuck = new_batch_id(fleet.clock.now()), trace.request(trace.spans[1:2])
+    load_only_steps(fleet, *stuck)
+    fleet.advance(2)
+    fleet.send(trace.request(trace.spans[2:]))
+    fleet.restart()
+    fleet.advance(80, every=40)
+    drain(forwarder)
+    assert (fleet.verdict(trace).spans, len(backend.spans)) == (3, 2)
+
+    Loader(fleet.settings, fleet.store).load(stuck[0], [fleet.record(stuck[1])])
+    fleet.advance(40)
+    drain(forwarder)
+    assert ids(backend.spans) == ids(trace.spans)
+
+
+def test_a_trace_from_a_batch_that_was_halved_is_forwarded_whole(fleet, backend):
+    forwarder = start(fleet, destination(backend))
+    trace = failed(3)
+    first_half, whole, second_half = sorted(new_batch_id(fleet.clock.now()) for _ in range(3))
+    load_only_steps(fleet, whole, trace)
+    for batch_id, spans in ((first_half, trace.spans[:2]), (second_half, trace.spans[2:])):
+        Loader(fleet.settings, fleet.store).load(batch_id, [fleet.record(trace.request(spans))])
+    fleet.advance(2)
+    fleet.restart()
+    fleet.advance(40)
+    drain(forwarder)
     assert ids(backend.spans) == ids(trace.spans)
 
 
