@@ -77,9 +77,9 @@ class SpoolJob:
         except RefusedError:
             return _isolate(batch, part)
         except (OverLimitError, MemoryError):
-            if len(part.records) == 1:
-                raise
-            return part.halves()
+            if halves := part.halves():
+                return halves
+            raise
         except (StoreError, OSError, KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # a panic in a Rust library is not an Exception

@@ -232,6 +232,13 @@ def test_a_batch_over_the_stores_limits_is_halved_but_never_set_aside(bench):
     assert names(bench.loaded) == ["a", "b"]
 
 
+def test_one_request_over_the_stores_limits_holds_up_nothing(bench):
+    bench.fault = lambda records: len(names(records)) > 2 and OverLimitError("memory")
+    bench.spool.write([record(*"abcdefgh"), record("i")])
+    bench.drain()
+    assert (names(bench.loaded), bench.files("set-aside/*")) == ([*"abcdefghi"], [])
+
+
 def test_what_is_set_aside_counts_towards_the_limit_until_it_is_deleted(bench):
     bench.restart(max_bytes=20_000)
     bench.fault = lambda records: RefusedError("no")
