@@ -60,8 +60,8 @@ def decode_batch(records: Sequence[Record]) -> tuple[SpanFrames, SpanColumns]:
         parent_span_id=_parent_ids(raw.field("parent_span_id")),
         status_code=pc.struct_field(raw, ["status", "code"]).fill_null(0),
         status_message=without_nul(pc.struct_field(raw, ["status", "message"]).fill_null("")),
-        resource_schema_url=by_request.values.field("schema_url").take(resource_group),
-        scope_schema_url=by_resource.values.field("schema_url").take(scope_group),
+        resource_schema_url=without_nul(by_request.values.field("schema_url")).take(resource_group),
+        scope_schema_url=without_nul(by_resource.values.field("schema_url")).take(scope_group),
     )
     columns = SpanColumns(
         spans=spans,

@@ -6,7 +6,7 @@ import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from fleetlens_collector.decoding import decode_logs, decode_spans
+from fleetlens_collector.decoding import decode_batch, decode_logs, decode_spans
 from fleetlens_collector.frames import ATTRIBUTE_SCHEMA, EVENT_ATTRIBUTE_SCHEMA, EVENT_SCHEMA, SPAN_SCHEMA
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.rows.score import Source
@@ -80,6 +80,13 @@ def test_a_nul_is_replaced():
     frames = decode_spans([record_of(Trace().span("a\0", {"k\0": "v\0", "n": 1}, error="e\0").request())])
     assert frames.spans.select("name", "status_message").rows() == [("a\ufffd", "e\ufffd")]
     assert frames.attributes.rows() == [(0, "k\ufffd", "v\ufffd"), (0, "n", "1")]
+
+
+def test_a_nul_in_a_schema_url_is_replaced():
+    request = Trace().span("a").request()
+    request.resource_spans[0].schema_url = request.resource_spans[0].scope_spans[0].schema_url = "\0"
+    columns = decode_batch([record_of(request)])[1].spans.columns
+    assert [columns[f"{of}_schema_url"][0].as_py() for of in ("resource", "scope")] == ["\ufffd"] * 2
 
 
 def test_a_log_record_is_named_and_timed_by_whichever_field_it_has():
