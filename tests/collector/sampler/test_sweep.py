@@ -1,4 +1,5 @@
 import pytest
+from prometheus_client import REGISTRY
 
 from fleetlens_collector.sampler.job import Sampler
 from fleetlens_core.clock import HOUR
@@ -87,6 +88,32 @@ def test_nothing_expires_while_analytics_is_down(fleet):
     fleet.restart()
     fleet.advance(60)
     assert held(fleet, "spans") == {trace.id: 2}
+
+
+def test_a_stop_that_outlasts_the_steps_leaves_no_trace_hot_for_ever(fleet):
+    dropped, failed, running = Trace().llm().root(), Trace().llm().root(error="boom"), Trace().llm()
+    fleet.send(dropped, failed, running)
+    fleet.advance(60)
+    fleet.clock.move_to(fleet.clock.now() + 8 * 24 * HOUR)
+    fleet.store.command("TRUNCATE TABLE steps")
+    fleet.restart()
+    fleet.advance(3 * 3600, every=3600)
+    assert (held(fleet, "hot_spans"), held(fleet, "spans")) == ({}, {failed.id: 2, running.id: 1})
+
+
+def test_every_stored_span_is_counted_once_as_kept_or_expired(fleet):
+    def counts():
+        stages = "stored", "kept", "expired"
+        return [REGISTRY.get_sample_value("fleetlens_spans_total", {"stage": stage}) for stage in stages]
+
+    before = counts()
+    carried = Trace().llm()
+    fleet.send(Trace().llm().llm().root(), Trace().llm().root(error="boom"), carried)
+    for _ in range(3):
+        fleet.advance(1500)
+        fleet.send(carried.llm().request(carried.spans[-1:]))
+    fleet.advance(3 * 3600, every=3600)
+    assert [now - then for now, then in zip(counts(), before, strict=True)] == [9, 6, 3]
 
 
 def test_the_sweep_sends_back_a_batch_that_analytics_never_saw(fleet):
