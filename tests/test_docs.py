@@ -15,7 +15,8 @@ def test_the_settings_reference_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
 def test_links_lead_to_files_that_exist(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    prose = re.sub(r"`+[^`]*`+", "", page.read_text())
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
