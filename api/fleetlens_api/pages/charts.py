@@ -125,7 +125,7 @@ def _round_step(rough: float) -> float:
 
 def _levels(low: float, high: float, is_share: bool) -> list[float]:
     """At least two round values, from at or under `low` to at or over `high`."""
-    least_range = 0.01 if is_share else (abs(high) / 10 or 1)
+    least_range = max(abs(high) / 10, 0.01 if is_share else 0) or 1
     step = _round_step(max(high - low, least_range) / _Y_TICKS)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     if first == last:

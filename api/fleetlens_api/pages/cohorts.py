@@ -1,13 +1,13 @@
 """The Cohorts page, and the comparison of two cohorts."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from fleetlens_analytics.cohorts.compare.gate import Question
 from fleetlens_analytics.cohorts.compare.runs import compare_stored
-from fleetlens_analytics.cohorts.query import metric_names, query_cohorts
+from fleetlens_analytics.cohorts.query import CohortLevel, metric_names, query_cohorts
 from fleetlens_analytics.cohorts.selection import parse_cohort
 from fleetlens_api.dependencies import LimitsDep, SettingsDep, StoreDep
 from fleetlens_api.pages import heat
@@ -55,7 +55,7 @@ def show_cohorts(
         since=period.since,
         until=period.until,
     )
-    form = {
+    form: dict[str, Any] = {
         "period": period,
         "where": where,
         "metric": metric,
@@ -70,20 +70,13 @@ def show_cohorts(
     # Steps follow the time that has runs, which in a young fleet is far less than the period.
     covered = max(period.until - from_datetime(overall.series[0].at), PERIODS[period.name] // _MOST_ZOOM)
     step = step_for(covered, _LINE_STEPS)
-    largest = ask(by=names, step=step, limit=_MOST_LINES).items
-    lines = [
-        Line(
-            " / ".join(value or "(none)" for value in item.cohort.values()),
-            f"s{place}",
-            trend(item, step, intervals=len(largest) <= _MOST_BANDS),
-        )
-        for place, item in enumerate(largest)
-    ]
+    candidates = ask(by=names, step=step, limit=heat.MOST_ROWS).items
     if len(names) == 2:
         grid = heat.by_two(found.items, overall.value, metric)
     else:
         wide = step_for(covered, _HEAT_STEPS)
-        grid = heat.by_time(ask(by=names, step=wide, limit=heat.MOST_ROWS).items, overall.value, metric, wide)
+        rows = candidates if wide == step else ask(by=names, step=wide, limit=heat.MOST_ROWS).items
+        grid = heat.by_time(rows, overall.value, metric, wide, period)
     return render(
         request,
         "cohorts.html",
@@ -91,11 +84,24 @@ def show_cohorts(
         levels=[(item, heat.shade(item, overall.value, metric)) for item in found.items],
         truncated=found.truncated,
         grid=grid,
-        chart=over_time(lines, metric),
+        chart=over_time(_lines(candidates, overall.value, metric, step), metric),
         step=step,
         sides=list(dict.fromkeys(f"{by}={item.cohort[by]}" for item in found.items)),
         **form,
     )
+
+
+def _lines(items: list[CohortLevel], overall: float, metric: str, step: int) -> list[Line]:
+    """The cohorts that are clearly worse, and then the largest."""
+    chosen = sorted(items, key=lambda item: not heat.shade(item, overall, metric).startswith("worse"))
+    return [
+        Line(
+            " / ".join(value or "(none)" for value in item.cohort.values()),
+            f"s{place}",
+            trend(item, step, intervals=len(items) <= _MOST_BANDS),
+        )
+        for place, item in enumerate(sorted(chosen[:_MOST_LINES], key=lambda item: -item.runs))
+    ]
 
 
 @router.get("/cohorts/compare")

@@ -12,6 +12,7 @@ _MOST_ITEMS = 12
 # Drawn as charts or marked in the waterfall.
 _SHOWN_ELSEWHERE = ("series", "round_span_ids", "recent_prompts", "filled_by")
 _LEVELS = ("observed", "expected")
+_LABELS = {"effect": "Worse by", "effect_interval": "Its 95% interval"}
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 _SPAN_ID = re.compile(r"[0-9a-f]{16}")
 
@@ -42,7 +43,8 @@ def facts(finding: Finding) -> list[Fact]:
             items = [Item(" to ".join(item.text for item in items))]
         if len(values) > _MOST_ITEMS:
             items.append(Item(f"and {len(values) - _MOST_ITEMS:,} more"))
-        found.append(Fact(formats.words(name.removesuffix("_usd").removesuffix("_seconds")), items))
+        label = _LABELS.get(name) or formats.words(name.removesuffix("_usd").removesuffix("_seconds"))
+        found.append(Fact(label, items))
     return found
 
 

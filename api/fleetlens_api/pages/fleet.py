@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from fleetlens_analytics.cohorts.metrics import FAILURE_RATE, LATENCY, SCORE
 from fleetlens_analytics.cohorts.query import CohortLevel, metric_names, query_cohorts
-from fleetlens_analytics.incidents.reads import IncidentFilter, list_incidents
+from fleetlens_analytics.incidents.reads import IncidentFilter, IncidentView, list_incidents
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.incident_models import Incident, incident_model
 from fleetlens_api.pages.charts import Chart, Line, over_time
@@ -19,6 +19,7 @@ from fleetlens_api.queries.runs import RunQuery, list_runs
 from fleetlens_core.rows.incident import IncidentStatus, Severity
 from fleetlens_core.settings import Role, Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.errors import OverLimitError
 
 router = APIRouter()
 
@@ -36,46 +37,67 @@ class Tile:
     chart: Chart | None
 
 
+@dataclass(frozen=True)
+class Figures:
+    runs: Tile
+    tiles: list[Tile]
+    columns: dict[str, dict[str, CohortLevel]]
+    """By metric and agent."""
+    agents: list[tuple[str, CohortLevel]]
+    """The busiest, with all their runs."""
+
+
 @router.get("/")
 def show_fleet(request: Request, store: StoreDep, settings: SettingsDep, period: PeriodDep) -> Response:
     pipeline, incidents = pipeline_health(store, settings), _open_incidents(store, settings)
     latest = list_runs(store, settings, RunQuery(limit=1)).items
     if not latest and not incidents:
         return render(request, "connect.html", pipeline=pipeline, endpoint=_endpoint(request, settings))
-    commonest = metric_names(store, settings, period.since, period.until)[0]
-    quality = [commonest] if commonest.startswith(SCORE) else []
-    metrics = [*quality, FAILURE_RATE, "cost_usd", EVERY_RUN, "exhaustion_rate"]
-    tiles = {metric: _tile(store, settings, metric, period) for metric in metrics}
-    everything, step = tiles[EVERY_RUN].level, period.step(_STEPS)
-    counts = run_counts(everything, step, period.until) if everything else []
-    columns = {
-        metric: _by_agent(store, settings, metric, period) for metric in [*metrics, LATENCY] if everything
-    }
+    try:
+        figures = _figures(store, settings, period)
+    except OverLimitError:
+        figures = None  # the incidents matter more, and must still show
     return render(
         request,
         "fleet.html",
         period=period,
-        step=step,
         pipeline=pipeline,
         incidents=incidents[:_MOST_INCIDENTS],
         more_incidents=len(incidents) > _MOST_INCIDENTS,
         latest=latest[0] if latest else None,
-        everything=everything,
-        runs_chart=over_time([Line("Runs", "s0", counts)], "runs", from_zero=True),
-        tiles=list(tiles.values()),
-        columns=columns,
-        agents=list(columns.get(EVERY_RUN, {}).items())[:_MOST_AGENTS],
+        figures=figures,
     )
 
 
 def _open_incidents(store: Store, settings: Settings) -> list[Incident]:
-    """The gravest first. Each severity is read alone, so that many mild ones cannot hide a grave one."""
-    found: list[Incident] = []
-    for severity in reversed(Severity):
-        wanted = IncidentFilter(statuses=_GOING_ON, severities=[severity])
-        views = list_incidents(store, wanted, limit=_MOST_INCIDENTS + 1, limits=settings.queries.limits())
-        found += sorted(map(incident_model, views), key=lambda each: each.status is not IncidentStatus.OPEN)
-    return found
+    """The gravest first, and of those the ones that nobody has acknowledged."""
+
+    def read(*severities: Severity) -> list[IncidentView]:
+        wanted = IncidentFilter(statuses=_GOING_ON, severities=severities)
+        return list_incidents(store, wanted, limit=_MOST_INCIDENTS + 1, limits=settings.queries.limits())
+
+    views = read()
+    if len(views) > _MOST_INCIDENTS:  # many new and mild ones must not hide an old and grave one
+        views = [view for severity in Severity for view in read(severity)]
+    found = map(incident_model, views)
+    return sorted(found, key=lambda each: (-each.severity.rank, each.status is not IncidentStatus.OPEN))
+
+
+def _figures(store: Store, settings: Settings, period: Period) -> Figures:
+    commonest = metric_names(store, settings, period.since, period.until)[0]
+    quality = [commonest] if commonest.startswith(SCORE) else []
+    metrics = [*quality, FAILURE_RATE, "cost_usd", EVERY_RUN, "exhaustion_rate"]
+    tiles = {metric: _tile(store, settings, metric, period) for metric in metrics}
+    if (everything := tiles[EVERY_RUN].level) is None:
+        return Figures(Tile("runs", None, None), [], {}, [])
+    counts = Line("Runs", "s0", run_counts(everything, period.step(_STEPS), period.until))
+    columns = {metric: _by_agent(store, settings, metric, period) for metric in [*metrics, LATENCY]}
+    return Figures(
+        runs=Tile("runs", everything, over_time([counts], "runs", from_zero=True)),
+        tiles=list(tiles.values()),
+        columns=columns,
+        agents=list(columns[EVERY_RUN].items())[:_MOST_AGENTS],
+    )
 
 
 def _tile(store: Store, settings: Settings, metric: str, period: Period) -> Tile:

@@ -8,7 +8,8 @@ import msgspec
 from markupsafe import Markup
 
 from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE
-from fleetlens_core.clock import SECOND, from_datetime, rfc3339, to_datetime
+from fleetlens_api.parameters import instant
+from fleetlens_core.clock import SECOND, to_datetime
 from fleetlens_core.content.messages import parsed
 
 UNKNOWN = "\N{EN DASH}"
@@ -90,15 +91,15 @@ def _two_units(large: int, unit: str, small: int, small_unit: str) -> str:
 def when(moment: datetime | int | None) -> Markup:
     if moment is None:
         return Markup(UNKNOWN)
-    at = to_datetime(moment) if isinstance(moment, int) else moment
+    at = to_datetime(moment if isinstance(moment, int) else instant(moment))
     return Markup('<time datetime="{}">{}</time>').format(at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S} UTC")
 
 
 def ago(moment: datetime | int, now: int) -> Markup:
-    instant = moment if isinstance(moment, int) else from_datetime(moment)
-    seconds = max(1, (now - instant) // SECOND)
+    at = moment if isinstance(moment, int) else instant(moment)
+    seconds = max(1, (now - at) // SECOND)
     rough = duration(seconds if seconds < 60 else seconds // 60 * 60)
-    return Markup('<time datetime="{}">{} ago</time>').format(to_datetime(instant).isoformat(), rough)
+    return Markup('<time datetime="{}">{} ago</time>').format(to_datetime(at).isoformat(), rough)
 
 
 def metric_label(metric: str) -> str:
@@ -145,5 +146,5 @@ def readable(value: Any) -> str:
 
 FILTERS = (
     ago, change, cohort, compact, count, counted, duration, known, level, metric_label, percent, prose,
-    readable, rfc3339, usd, when, words,
+    readable, usd, when, words,
 )  # fmt: skip

@@ -1,12 +1,13 @@
 """A heat map. Only a cell whose interval leaves out the overall level is coloured, so noise stays grey."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fleetlens_analytics.cohorts.metrics import SCORE
 from fleetlens_analytics.cohorts.query import CohortLevel, Level
 from fleetlens_api.pages.formats import is_share
-from fleetlens_core.clock import DAY, from_datetime, to_datetime
+from fleetlens_api.pages.periods import Period
+from fleetlens_core.clock import DAY, from_datetime, rfc3339, to_datetime
 
 MOST_ROWS = 30
 _MOST_COLUMNS = 14
@@ -20,6 +21,8 @@ class Cell:
     level: Level
     cohort: dict[str, str]
     shade: str
+    during: dict[str, str] = field(default_factory=dict)
+    """`since` and `until`, for a cell that covers one step."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,14 @@ def by_two(items: Sequence[CohortLevel], overall: float, metric: str) -> HeatMap
     )
 
 
-def by_time(items: Sequence[CohortLevel], overall: float, metric: str, step: int) -> HeatMap:
+def by_time(items: Sequence[CohortLevel], overall: float, metric: str, step: int, period: Period) -> HeatMap:
+    def during(at: int) -> dict[str, str]:
+        return {"since": rfc3339(max(at, period.since)), "until": rfc3339(min(at + step, period.until))}
+
     rows = {
         next(iter(item.cohort.values())): {
-            from_datetime(point.at): Cell(point, item.cohort, shade(point, overall, metric))
-            for point in item.series
+            at: Cell(point, item.cohort, shade(point, overall, metric), during(at))
+            for point, at in ((point, from_datetime(point.at)) for point in item.series)
         }
         for item in items
     }

@@ -7,6 +7,7 @@ from fleetlens_analytics.cohorts.metrics import ENVIRONMENT_FAILURE_RATE, METRIC
 from fleetlens_analytics.cohorts.query import CohortLevel, query_cohorts
 from fleetlens_api.models import Finding
 from fleetlens_api.pages.charts import Chart, Line, Point, over_time
+from fleetlens_api.pages.filters import dimension_names
 from fleetlens_api.pages.formats import cohort, counted, duration, metric_label
 from fleetlens_api.pages.periods import step_for
 from fleetlens_api.pages.trends import EVERY_RUN, run_counts, trend
@@ -44,18 +45,24 @@ def expected_band(finding: Finding) -> Chart | None:
     return over_time(lines, finding.metric or "", marks=marks)
 
 
-def rate_chart(store: Store, settings: Settings, incident: Incident) -> RateChart | None:
-    """The share of the agent's runs with this kind of finding, or where there is none, their number."""
-    now = store.clock.now()
+def surroundings(incident: Incident, now: int) -> tuple[int, int]:
+    """The incident's time, with as much again before and after it."""
     margin = max(HOUR, (incident.ended_at or now) - incident.started_at)
     until = min(now, (incident.ended_at or now) + margin)
-    since = max(0, incident.started_at - margin, until - _LONGEST)
-    step = step_for(until - since, _STEPS)
-    who = {
-        "service" if incident.provisional else "agent": incident.agent,
-        "environment": incident.environment,
-    }
-    where = {name: value for name, value in who.items() if value}
+    return max(0, min(incident.started_at, until) - margin, until - _LONGEST), until
+
+
+def runs_concerned(incident: Incident, settings: Settings) -> dict[str, str]:
+    """As dimensions. A cohort may also name a tool, which is none."""
+    who = "service" if incident.provisional else "agent"
+    values = {who: incident.agent, "environment": incident.environment} | incident.cohort
+    return {name: value for name, value in values.items() if value and name in dimension_names(settings)}
+
+
+def rate_chart(store: Store, settings: Settings, incident: Incident) -> RateChart | None:
+    """The share of the runs concerned that have this kind of trouble or, if it has no rate, their number."""
+    since, until = surroundings(incident, store.clock.now())
+    step, where = step_for(until - since, _STEPS), runs_concerned(incident, settings)
     marks = [(incident.started_at, "Onset")] if since <= incident.started_at <= until else []
 
     def levels(metric: str, among: dict[str, str]) -> list[CohortLevel]:

@@ -11,12 +11,13 @@ from fleetlens_api import models
 from fleetlens_api.dependencies import LimitsDep, SettingsDep, StoreDep
 from fleetlens_api.incident_models import Id, Remark, incident_model
 from fleetlens_api.pages.filters import Field
-from fleetlens_api.pages.incident_charts import expected_band, rate_chart
+from fleetlens_api.pages.incident_charts import expected_band, rate_chart, runs_concerned, surroundings
+from fleetlens_api.pages.periods import covering
 from fleetlens_api.pages.rendering import render, see_other
 from fleetlens_api.paging import Cursor
 from fleetlens_api.routes import cohorts, incidents, silences
 from fleetlens_core import lookup
-from fleetlens_core.rows.incident import IncidentKind, IncidentStatus, Severity
+from fleetlens_core.rows.incident import IncidentKind, IncidentStatus, Severity, Silence
 from fleetlens_core.store import Store, Values
 
 router = APIRouter()
@@ -69,12 +70,15 @@ def show_incident(
     findings = _findings(store, incident_id, limits)
     scanned = [each for each in findings if each.evidence.get("series")]
     scanned.sort(key=lambda each: (each.metric != view.incident.metric, each.status != "active"))
-    controls = scanned[0].controls if scanned else []
+    controls = next((each.controls for each in (*scanned, *findings) if each.controls), [])
+    now = store.clock.now()
     runs = _runs(store, [*view.incident.examples, *controls], limits)
     return render(
         request,
         "incident.html",
         incident=incident_model(view),
+        period=covering(*surroundings(view.incident, now), now),
+        concerned=runs_concerned(view.incident, settings),
         findings=findings,
         bands=[(finding, expected_band(finding)) for finding in scanned],
         rate=None if scanned else rate_chart(store, settings, view.incident),
@@ -83,7 +87,7 @@ def show_incident(
         earlier=[incident_model(each) for each in reads.earlier_occurrences(store, view.incident, limits)],
         deliveries=list_deliveries(store, incident_id=incident_id, limit=_MOST_DELIVERIES, limits=limits),
         may_accept=bool(_acceptable(findings)),
-        may_unsilence=bool(view.silenced_until and _own_silences(store, view, limits)),
+        silences=_own_silences(store, view, limits) if view.silenced_until else [],
     )
 
 
@@ -105,10 +109,10 @@ def act_on_incident(
             silences.silence_incident(incident_id, wanted, store, limits)
         case "unsilence":
             for each in _own_silences(store, incidents.find_incident(store, incident_id, limits), limits):
-                silences.delete_silence(each, store, limits)
+                silences.delete_silence(each.id, store, limits)
         case "accept":
-            for each in _acceptable(_findings(store, incident_id, limits)):
-                cohorts.accept_level(store, settings, each)
+            for finding_id in _acceptable(_findings(store, incident_id, limits)):
+                cohorts.accept_level(store, settings, finding_id)
             return see_other(f"/incidents/{incident_id}#accepted")
     return see_other(f"/incidents/{incident_id}")
 
@@ -122,10 +126,10 @@ def _acceptable(findings: list[models.Finding]) -> list[str]:
     return [each.id for each in findings if each.status == "active" and "cannot_tell_from" in each.evidence]
 
 
-def _own_silences(store: Store, view: reads.IncidentView, limits: Values) -> list[str]:
+def _own_silences(store: Store, view: reads.IncidentView, limits: Values) -> list[Silence]:
     """Those made for this incident or an earlier occurrence. A wider one is not this page's to end."""
     in_force = active_silences(store, limits=limits)
-    return [each.id for each in in_force if each.cause and silenced_until(view.incident, [each])]
+    return [each for each in in_force if each.cause and silenced_until(view.incident, [each])]
 
 
 def _runs(store: Store, trace_ids: list[str], limits: Values) -> dict[str, models.Run]:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import Depends, Request
 
 from fleetlens_api.parameters import Until, instant
-from fleetlens_core.clock import DAY, HOUR, MINUTE
+from fleetlens_core.clock import DAY, HOUR, MINUTE, rfc3339
 
 PeriodName = Literal["1h", "6h", "24h", "7d", "30d", "90d"]
 PERIODS: dict[PeriodName, int] = {
@@ -39,6 +39,20 @@ class Period:
 
     def step(self, most_steps: int) -> int:
         return step_for(PERIODS[self.name], most_steps)
+
+    @property
+    def query(self) -> dict[str, str]:
+        """The parameters that give another page the same period."""
+        return {"period": self.name} | ({"until": rfc3339(self.until)} if self.fixed else {})
+
+
+def covering(since: int, until: int, now: int) -> Period:
+    """The shortest period that holds this time, or else the longest."""
+    name = next(
+        (name for name, length in PERIODS.items() if until - since <= length),
+        max(PERIODS, key=PERIODS.__getitem__),
+    )
+    return Period(name, until, fixed=until < now)
 
 
 async def _period(request: Request, period: PeriodName = "24h", until: Until = None) -> Period:

@@ -10,7 +10,8 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 _RECENT = 15 * MINUTE
-# A reader saves its place every 30 seconds at most, so what came just after it may have been handled.
+# A reader saves its place after work and every 30 seconds at most, so what came just after that place
+# may have been handled. Only the tracker also saves while it is idle.
 _UNSAVED = 45 * SECOND
 _BEHIND = 2 * MINUTE  # several times the slowest job's interval
 _MOST_DELIVERIES = 100
@@ -53,10 +54,11 @@ def pipeline_health(store: Store, settings: Settings) -> Pipeline:
     ]
     stages = []
     for name, reader, stream in (*_STAGES, *forwarders):
+        unsaved = 0 if reader == TRACKER else _UNSAVED
         oldest = store.scalar(
             "SELECT inserted_at FROM batches WHERE stream = {stream:String} AND inserted_at > {after:Int64}"
             " ORDER BY inserted_at LIMIT 1",
-            {"stream": stream.value, "after": progress(store, reader) + _UNSAVED},
+            {"stream": stream.value, "after": progress(store, reader) + unsaved},
             limits,
         )
         stages.append(Stage(name, oldest if oldest and now - oldest > _BEHIND else None))

@@ -22,7 +22,6 @@ from fleetlens_api.queries.findings import FindingQuery, list_findings
 from fleetlens_api.queries.standing import standing
 from fleetlens_api.queries.traces import pin_trace, readable
 from fleetlens_core import lookup
-from fleetlens_core.clock import SECOND
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.incident import Incident
 from fleetlens_core.rows.run import Run
@@ -89,7 +88,9 @@ def show_run(
         gone=gone,
         plots=plots,
         thread_count=thread_count,
-        seconds=waterfall.extent(rows)[1] / SECOND,
+        seconds=waterfall.place(window["rows"], whole=len(window["rows"]) == len(rows)),
+        without_steps=bool(run and not steps),
+        most_steps=_MOST_STEPS,
         panel=_panel(store, settings, trace_id, window["opened"], trace.summary),
         find=find,
         only=only,

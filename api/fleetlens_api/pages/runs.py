@@ -10,7 +10,7 @@ from fleetlens_api.pages.filters import Field, WhereDep, dimension_names
 from fleetlens_api.pages.periods import PERIODS, PeriodName
 from fleetlens_api.pages.rendering import render, see_other
 from fleetlens_api.paging import Cursor
-from fleetlens_api.parameters import Until, instant
+from fleetlens_api.parameters import Since, Until, instant
 from fleetlens_api.queries.runs import RunQuery, RunSort, list_runs
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.rows.finding import FindingKind
@@ -30,6 +30,7 @@ def show_runs(
     where: WhereDep,
     find: Field = "",
     period: PeriodName | Literal[""] = "",
+    since: Since = None,
     until: Until = None,
     state: State | Literal[""] = "",
     outcome: Outcome | Literal[""] = "",
@@ -41,7 +42,7 @@ def show_runs(
     """`find` is a trace id or a session id."""
     end = instant(until) if until else store.clock.now()
     query = RunQuery(
-        since=to_datetime(max(0, end - PERIODS[period])) if period else None,
+        since=to_datetime(max(0, end - PERIODS[period])) if period else since,
         until=until,
         dimension=where,
         session_id=find.strip() or None,

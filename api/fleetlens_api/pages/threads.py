@@ -5,12 +5,14 @@ from typing import Any
 
 from fleetlens_analytics.detectors.context.filling import filled_by
 from fleetlens_analytics.detectors.context.series import Series, thread_series
+from fleetlens_analytics.detectors.context.verdict import Status
 from fleetlens_analytics.runs.threads import Thread, threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_api.models import Finding, Run
 from fleetlens_api.models.live import LiveThread
 from fleetlens_api.pages.charts import Chart, Line, Point, over_calls
 from fleetlens_core.learned import Learned
+from fleetlens_core.rows.run import State
 from fleetlens_core.rows.step import ErrorClass
 from fleetlens_core.settings import Settings
 
@@ -52,11 +54,14 @@ def _plot(thread: Thread, series: Series, run: Run, findings: list[Finding]) -> 
         (v for v in verdicts if (v.agent, v.tokens, v.peak_tokens) == (series.agent, latest, peak)), None
     )
     lines = [Line("Prompt tokens", "s0", [Point(number, tokens) for number, tokens in sizes])]
-    if ahead := _forecast(live, last, latest):
+    matters = live is not None and (run.state is State.OPEN or live.status is not Status.OK)
+    if ahead := _forecast(live, last, latest) if matters else []:
         lines.append(Line("Forecast", "forecast", ahead))
     limits = [Point(number, point.limit) for number, point in calls]
+    limits += [Point(point.x, limit) for point in ahead[1:] if point.x > len(calls)]
     if limit:
-        lines.append(Line("Input limit", "limit", [*limits, *(Point(p.x, limit) for p in ahead[1:])]))
+        # One call alone would make the limit a dot.
+        lines.append(Line("Input limit", "limit", limits if limits[1:] else [*limits, Point(2, limit)]))
     warned = {each.span_id for each in findings if each.kind == "context_risk"}
     marks = [
         (number, label)

@@ -28,11 +28,11 @@ KEYS = {
     "tool_requests": ("ai.response.toolCalls", "ai.result.toolCalls"),
     "arguments": (
         "gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args",
-        "ai.toolCall.args", "ai.toolCall.input",
+        "gen_ai.tool.input", "gen_ai.tool.args", "ai.toolCall.args", "ai.toolCall.input",
     ),
     "result": (
-        "gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", "ai.toolCall.result",
-        "ai.toolCall.output",
+        "gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response", "gen_ai.tool.output",
+        "gen_ai.tool.result", "ai.toolCall.result", "ai.toolCall.output",
     ),
 }  # fmt: skip
 INPUT_PREFIXES = ("llm.input_messages.", "gen_ai.prompt.")

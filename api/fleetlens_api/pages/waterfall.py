@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from fleetlens_api.models import Finding
 from fleetlens_api.queries.traces import trace_tree
@@ -13,11 +14,12 @@ from fleetlens_core.spans import both_tables
 from fleetlens_core.store import Store
 
 PAGE = 300
-"""Rows at once: enough for nearly every run, and few enough to draw at once."""
+"""Rows at once: enough for most runs, and few enough to draw quickly."""
 
 _LONGEST_NAME = 200
 _STATUS_ERROR = 2
 _OVERVIEW_SLOTS = 200
+_THINNEST = 0.5  # percent of the axis, about a pixel
 
 
 @dataclass(slots=True)
@@ -33,6 +35,7 @@ class Row:
     depth: int = 0
     kind: str = StepKind.OTHER
     tokens: int | None = None
+    has_content: bool = False
     looping: bool = False
     round: str = ""
     """Set on the first step of each of a loop's rounds."""
@@ -69,6 +72,7 @@ def read_rows(store: Store, settings: Settings, trace_id: str, steps: Mapping[st
         row.failed = status == _STATUS_ERROR
         if step := steps.get(span_id):
             row.kind, row.tokens = step.kind, step.input_tokens if step.kind is StepKind.LLM else None
+            row.has_content = step.content is not None
             row.failed = step.error not in (ErrorClass.NONE, ErrorClass.CONTROL_FLOW)
         # The tree is read later, so it may know of a parent that arrived in between.
         if span_id in tree.orphans or (span_id in tree.parents and parent not in latest):
@@ -80,9 +84,7 @@ def read_rows(store: Store, settings: Settings, trace_id: str, steps: Mapping[st
         start = min((row.started_at for row in orphans if row.started_at), default=0)
         children[""][key] = Row(key, parent, start, max(row.ended_at for row in orphans), missing=True)
         children[key] = {row.span_id: row for row in orphans}
-    rows = list(_in_tree_order(children))
-    _place(rows)
-    return rows
+    return list(_in_tree_order(children))
 
 
 def _in_tree_order(children: Mapping[str, Mapping[str, Row]]) -> Iterator[Row]:
@@ -101,17 +103,22 @@ def _in_tree_order(children: Mapping[str, Mapping[str, Row]]) -> Iterator[Row]:
             waiting.append(child)
 
 
-def extent(rows: Sequence[Row]) -> tuple[int, int]:
-    start = min((row.started_at for row in rows if row.started_at), default=0)
-    return start, max(1, max((row.ended_at for row in rows), default=0) - start)
+def place(rows: Sequence[Row], *, whole: bool) -> float:
+    """Set the bars, and give the seconds that their axis covers.
 
-
-def _place(rows: Sequence[Row]) -> None:
-    start, length = extent(rows)
-    for row in rows:
-        if row.started_at:
-            row.width = max(0.5, round(100 * (row.ended_at - row.started_at) / length, 2))
-            row.left = round(min(100 * (row.started_at - start) / length, 100 - row.width), 2)
+    Part of a trace is scaled to its spans that have no children, since a parent may last the whole run.
+    """
+    leaves = [row for row, after in pairwise(rows) if after.depth <= row.depth] + list(rows[-1:])
+    timed = [row for row in (rows if whole else leaves) if row.started_at]
+    start = min((row.started_at for row in timed), default=0)
+    length = max((row.ended_at for row in timed), default=0) - start
+    for row in (row for row in rows if row.started_at):
+        left, right = (
+            min(max(100 * (at - start) / (length or 1), 0), 100) for at in (row.started_at, row.ended_at)
+        )
+        row.width = max(_THINNEST, round(right - left, 2))
+        row.left = round(min(left, 100 - row.width), 2)
+    return length / SECOND
 
 
 def mark(rows: Sequence[Row], findings: Sequence[Finding]) -> None:
@@ -120,15 +127,16 @@ def mark(rows: Sequence[Row], findings: Sequence[Finding]) -> None:
     for finding in findings:
         if finding.span_id in by_id:
             by_id[finding.span_id].findings.append(finding.kind)
-        rounds = finding.evidence.get("round_span_ids") or []
+        total = finding.evidence.get("rounds")
+        rounds = finding.evidence.get("round_span_ids", []) if total else []
         # Of a long loop, the evidence lists the first and the latest rounds in equal numbers.
-        unlisted = (finding.evidence.get("rounds") or len(rounds)) - len(rounds)
-        for place, span_ids in enumerate(rounds):
+        unlisted = (total or 0) - len(rounds)
+        for index, span_ids in enumerate(rounds):
             members = [by_id[span_id] for span_id in span_ids if span_id in by_id]
             for row in members:
                 row.looping = True
-            if members and finding.evidence.get("rounds"):
-                members[0].round = f"round {place + 1 + (unlisted if place >= len(rounds) / 2 else 0):,}"
+            if members:
+                members[0].round = f"round {index + 1 + (unlisted if index >= len(rounds) / 2 else 0):,}"
 
 
 def overview(rows: Sequence[Row]) -> list[tuple[int, str]]:
@@ -150,6 +158,6 @@ def step_to_read(rows: Sequence[Row], findings: Sequence[Finding]) -> str:
         return named
     # A failure spreads up to spans that began earlier, and one that the run got over came earlier too.
     failed = sorted((row for row in spans if row.failed), key=lambda row: (row.started_at, row.depth))
-    # The last model call holds the whole conversation.
-    calls = [row for row in spans if row.kind == StepKind.LLM]
+    # The last model call holds the whole conversation. Of two spans for one call, only one may have it.
+    calls = sorted((row for row in spans if row.kind == StepKind.LLM), key=lambda row: row.has_content)
     return next((row.span_id for row in (*failed[-1:], *calls[-1:], *spans[:1])), "")

@@ -1,0 +1,106 @@
+import pytest
+
+from fleetlens_analytics.cohorts.acceptance import accepted_among
+from fleetlens_core.clock import MINUTE, rfc3339
+from fleetlens_core.rows.finding import FindingKind
+from fleetlens_core.rows.run import Outcome
+from tests.support.api import api_client
+from tests.support.incidents import OnCall
+from tests.support.pages import visit
+from tests.support.traces import START
+
+SERIES = [
+    {"at": rfc3339(START - 10 * MINUTE), "runs": 0, "fleet": 0.86}
+    | dict.fromkeys(("observed", "expected", "low", "high")),
+    {
+        "at": rfc3339(START),
+        "runs": 40,
+        "observed": 0.6,
+        "expected": 0.85,
+        "low": 0.8,
+        "high": 0.9,
+        "fleet": 0.8,
+    },
+]
+SCANNED = {
+    "metric": "score:quality",
+    "effect": 0.25,
+    "session_share": 0.4,
+    "onset": START,
+    "evidence": {"observed": 0.6, "expected": 0.85, "runs": 40, "cannot_tell_from": [], "series": SERIES},
+}
+ON_COHORTS = {
+    FindingKind.COHORT_REGRESSION: {"cohort": {"prompt_version": "v2"}, **SCANNED},
+    FindingKind.SUSPICIOUS_IMPROVEMENT: {"cohort": {}, **SCANNED},
+    FindingKind.ENVIRONMENT_FAULT: {
+        "cohort": {"tool": "sandbox"},
+        "metric": "environment_failure_rate",
+        "evidence": {"observed": 0.5, "expected": 0.01, "errors": {"timeout": 20}},
+    },
+}
+
+
+@pytest.fixture
+def on_call(open_store):
+    on_call = OnCall(open_store)
+    on_call.client = api_client(on_call)
+    return on_call
+
+
+def test_every_kind_has_an_incident_page_whose_links_to_lists_work(on_call):
+    on_call.healthy(5, outcome=Outcome.OK)
+    on_call.publish([on_call.finding(kind, **ON_COHORTS.get(kind, {})) for kind in FindingKind])
+    on_call.advance(5)
+    incidents = on_call.incidents()
+    assert {incident.kind.value for incident in incidents} == {kind.value for kind in FindingKind}
+    for incident in incidents:
+        page = visit(on_call.client, f"/incidents/{incident.id}")
+        assert incident.title in page.text
+        assert page.having("chart")
+        for link in page.links if incident.kind.value in ON_COHORTS else ():
+            if link.startswith(("/cohorts?", "/runs?", "/findings/")):
+                visit(on_call.client, link)
+
+
+def test_a_cohort_is_drawn_against_its_band_and_the_fleet(on_call):
+    on_call.find(1, "cohort_regression", **ON_COHORTS[FindingKind.COHORT_REGRESSION])
+    page = visit(on_call.client, f"/incidents/{on_call.incidents()[0].id}")
+    for shown in ("Onset", "85% (80% to 90%)", "Fleet average: 80%", "prompt_version=v2: 60%, 40 runs"):
+        assert shown in page.text
+
+
+def test_an_incident_is_acknowledged_silenced_and_closed_and_its_note_returns(on_call):
+    on_call.find(3)
+    path = f"/incidents/{on_call.incidents()[0].id}"
+
+    def act(action, **fields):
+        assert on_call.client.post(path, data={"action": action, **fields}).status_code == 200
+        return on_call.client.get(f"/api/v1{path}").json()
+
+    assert act("acknowledge", author="Kim", note="")["status"] == "acknowledged"
+    assert act("silence", duration="1h")["silenced_until"]
+    assert act("unsilence")["silenced_until"] is None
+    assert act("close", note="Rolled <b>back</b>")["status"] == "closed"
+    assert "Acknowledged by Kim" in visit(on_call.client, path).text
+
+    on_call.advance(7200)
+    on_call.find(3)
+    text = visit(on_call.client, f"/incidents/{on_call.incidents()[-1].id}").text
+    assert "Rolled <b>back</b>" in text.partition("Earlier occurrences")[2]
+
+
+def test_the_fleet_page_puts_an_old_grave_incident_before_many_new_mild_ones(on_call):
+    on_call.find(1, "cohort_regression", **ON_COHORTS[FindingKind.COHORT_REGRESSION])
+    [grave] = on_call.incidents()
+    on_call.publish([on_call.finding("prefix_break", agent=f"agent-{n}") for n in range(20)])
+    on_call.advance(5)
+    page = visit(on_call.client, "/")
+    assert next(link for link in page.links if link.startswith("/incidents/")) == f"/incidents/{grave.id}"
+    assert "More are open" in page.text
+
+
+def test_accepting_a_level_asks_the_scan_for_the_incidents_findings(on_call):
+    [finding] = on_call.find(1, "cohort_regression", **ON_COHORTS[FindingKind.COHORT_REGRESSION])
+    response = on_call.client.post(f"/incidents/{on_call.incidents()[0].id}", data={"action": "accept"})
+    assert response.status_code == 200
+    assert accepted_among(on_call.store, {finding.id}) == [finding.id]

@@ -1,0 +1,67 @@
+import pytest
+
+from fleetlens_api.cookie import COOKIE, LIFETIME
+from tests.support.api import api_client
+from tests.support.pages import AS_BROWSER, visit
+
+PIN = f"/runs/{'a' * 32}/pin"
+
+
+@pytest.fixture
+def browser(open_store, tokens):
+    settings, store = open_store(access=tokens)
+    client = api_client(settings, store)
+    client.follow_redirects, client.settings, client.store = False, settings, store
+    return client
+
+
+def sign_in(client, token, headers=None, **fields):
+    return client.post("/sign-in", data={"token": token, **fields}, headers=headers)
+
+
+def test_a_link_leads_through_signing_in_to_its_page(browser):
+    form = visit(browser, browser.get("/runs?kind=loop", headers=AS_BROWSER).headers["location"])
+    [wanted] = [field["value"] for _, field in form.tags if field.get("name") == "next"]
+    response = sign_in(browser, "read", next=wanted)
+    assert response.headers["location"] == "/runs?kind=loop"
+    assert {"HttpOnly", "SameSite=lax"} < set(response.headers["set-cookie"].split("; "))
+    assert "read" not in browser.cookies[COOKIE]
+    assert "No run matches" in visit(browser, wanted).text
+
+    browser.post("/sign-out")
+    assert browser.get("/runs").status_code == 401
+
+
+def test_a_cookie_has_its_tokens_scopes_and_no_use_from_another_origin(browser):
+    for token in ("wrong", "ingest", "score"):
+        assert (sign_in(browser, token).status_code, dict(browser.cookies)) == (401, {})
+    sign_in(browser, "read")
+    assert browser.post(PIN).status_code == 403
+    sign_in(browser, "admin")
+    assert browser.post(PIN).status_code == 303
+    assert browser.post(PIN, headers={"Sec-Fetch-Site": "same-site"}).status_code == 403
+    assert sign_in(browser, "admin", {"Origin": "http://other.test"}).status_code == 403
+
+
+def test_a_cookie_holds_on_any_replica_until_it_expires_or_its_token_goes(browser, tmp_path):
+    cookie = sign_in(browser, "read").cookies[COOKIE]
+
+    def status(value):
+        replica = api_client(browser.settings, browser.store)
+        return replica.get("/coverage", headers={"Cookie": f"{COOKIE}={value}"}).status_code
+
+    assert (status(cookie), status(f"9{cookie}"), status("read")) == (200, 401, 401)
+    (tmp_path / "read").write_text("rotated")
+    assert status(cookie) == 401
+    browser.store.clock.move_to(browser.store.clock.now() + LIFETIME)
+    assert browser.get("/coverage").status_code == 401
+
+
+def test_signing_in_never_leads_to_another_site(browser):
+    for address in ("https://other.test", "//other.test", "/\\other.test", "/\t/other.test"):
+        assert sign_in(browser, "read", next=address).headers["location"] == "/"
+
+
+def test_the_cookie_is_secure_where_the_browser_came_by_https(browser):
+    behind_proxy = {"Origin": "https://lens.test", "Sec-Fetch-Site": "same-origin"}
+    assert "Secure" in sign_in(browser, "read", behind_proxy).headers["set-cookie"]
