@@ -11,8 +11,9 @@ ERASURES = "/api/v1/erasures"
 
 def holding(store, text):
     """The tables in which the text appears in any column."""
-    sql = "SELECT count() FROM {} WHERE position(formatRow('TSV', *), {{text:String}})"
-    return {table.name for table in tables() if store.scalar(sql.format(table.name), {"text": text})}
+    sql = "SELECT '{0}', count() FROM {0} WHERE position(formatRow('TSV', *), {{text:String}})"
+    counts = store.rows(" UNION ALL ".join(sql.format(table.name) for table in tables()), {"text": text})
+    return {name for name, count in counts if count}
 
 
 def traced(session="s", tenant="t", **options):
