@@ -1,6 +1,8 @@
 """The store over HTTP: on the server in FLEETLENS_TEST_CLICKHOUSE_URL, or else on the front."""
 
+import ast
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -22,7 +24,14 @@ from tests.support.server import COMMAND, fleetlens
 
 pytestmark = pytest.mark.system
 
-STORE = ["core/test_store.py", "core/test_feed.py", "core/test_spans.py", "collector/test_loader.py"]
+TESTS = Path(__file__).parents[1]
+STORE = [
+    "core/test_store.py",
+    "core/test_arrow.py",
+    "core/test_feed.py",
+    "core/test_spans.py",
+    "collector/test_loader.py",
+]
 PRODUCT = [
     *STORE,
     "core/test_cluster.py",
@@ -40,8 +49,21 @@ PRODUCT = [
     "analytics/tracker",
     "api",
 ]
-# These look at a table, or break one, under its plain name, which on a cluster holds no rows.
-NOT_ON_A_CLUSTER = ["inserts_are_synced"]
+# These reach for a table's own storage under its plain name, which on a cluster has none.
+BENEATH_THE_STORE = re.compile("ADD CONSTRAINT|TRUNCATE|STOP MERGES|engine_full")
+
+
+def beneath_the_store():
+    """The ids of the tests that do so, themselves or through a function in their module."""
+    for file in sorted(
+        file for path in PRODUCT for file in (TESTS / path, *(TESTS / path).rglob("*.py")) if file.is_file()
+    ):
+        nodes = [node for node in ast.parse(file.read_text()).body if isinstance(node, ast.FunctionDef)]
+        sources = {node.name: ast.unparse(node) for node in nodes}
+        direct = [name for name, source in sources.items() if BENEATH_THE_STORE.search(source)]
+        for name, source in sources.items():
+            if name.startswith("test_") and any(f"{each}(" in source for each in direct):
+                yield f"{file.relative_to(TESTS)}::{name}"
 
 
 def variables(server, prefix="FLEETLENS_CLICKHOUSE__"):
@@ -49,12 +71,11 @@ def variables(server, prefix="FLEETLENS_CLICKHOUSE__"):
 
 
 def run_tests(server, paths):
-    tests = Path(__file__).parents[1]
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *(tests / path for path in paths)]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *(f"tests/{path}" for path in paths)]
     if server.get("cluster"):
-        command += ["-k", f"not ({' or '.join(NOT_ON_A_CLUSTER)})"]
+        command += [f"--deselect=tests/{each}" for each in beneath_the_store()]
     environment = {**os.environ, **variables(server, "FLEETLENS_TEST_CLICKHOUSE_")}
-    done = subprocess.run(command, env=environment, cwd=tests.parent, capture_output=True, text=True)
+    done = subprocess.run(command, env=environment, cwd=TESTS.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
 
 
@@ -63,7 +84,7 @@ def run_tests(server, paths):
     ("oldest", "cluster", "paths"),
     [
         pytest.param(False, None, STORE, id="current"),
-        pytest.param(True, None, STORE, id="25.8"),
+        pytest.param(True, None, [*STORE, *beneath_the_store()], id="25.8"),
         pytest.param(True, "main", PRODUCT, id="25.8-distributed"),
     ],
 )

@@ -104,7 +104,7 @@ class Store:
         if self.clock.simulated:
             rows = rows.append_column("inserted_at", pa.repeat(self.clock.now(), rows.num_rows))
         with self._connections.borrow() as client:
-            client.insert_arrow(table, rows, settings=self._once(token))
+            client.insert_arrow(table, _with_distinct_dictionaries(rows), settings=self._once(token))
 
     def await_replicas(self, *tables: str) -> None:
         """Make every replica of these tables agree, even about inserts that failed part way."""
@@ -146,3 +146,14 @@ class Store:
         # With another number of shards, a shard's share of a repeat is not the share that it already has.
         layout = self._connections.cluster
         return {"insert_deduplication_token": f"{token}/{layout.slots}" if layout else token}
+
+
+def _with_distinct_dictionaries(rows: pa.Table) -> pa.Table:
+    """Arrow lets a dictionary hold a value twice, as it may after redaction. That crashes ClickHouse 25.8."""
+    for at, field in enumerate(rows.schema):
+        if pa.types.is_dictionary(field.type):
+            column = rows.column(at).combine_chunks()
+            distinct = column.dictionary.dictionary_encode()
+            if len(distinct.dictionary) < len(column.dictionary):
+                rows = rows.set_column(at, field.name, distinct.take(column.indices))
+    return rows
