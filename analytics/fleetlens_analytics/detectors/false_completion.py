@@ -1,14 +1,15 @@
 """Runs that report a success which their own steps, or a grader, contradict."""
 
+import re
 from dataclasses import dataclass
 
 from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.environment.habits import USES_TOOLS
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.digest import Digest, Mark
 from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, finding_id
-from fleetlens_core.rows.norm import NORMS, Norm
-from fleetlens_core.rows.run import Run, State
+from fleetlens_core.rows.run import Run, RunScore, State
 from fleetlens_core.rows.score import Source
 from fleetlens_core.rows.step import Content, ErrorClass, Step
 from fleetlens_core.settings import Settings
@@ -16,6 +17,12 @@ from fleetlens_core.settings import Settings
 _BARE_REPLY = 300  # characters; a longer reply may itself be the work
 _FAILS = frozenset((Mark.FAILED, Mark.ERROR, Mark.REJECTED))
 _NO_CONTENT = Content()
+# Shares of an agent's runs that call a tool. Between the two, answering without one is ordinary
+# ("You're all set!"), and only a claim to have acted needs a call.
+_OFTEN, _NEARLY_ALWAYS = 0.5, 0.8
+# Whatever comes with the spans or from a file is stored as the agent's, so only a name tells who judged.
+_SELF = re.compile(r"(?<![a-z])self(?![a-z]|.?(harm|consisten))", re.IGNORECASE)
+_GRADER = re.compile(r"(?<![a-z])grader", re.IGNORECASE)
 
 
 @dataclass(kw_only=True)
@@ -35,8 +42,12 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
         return Assessment()
     claim = _claim(view)
     found = _against_grader(run, claim[0] if claim else None)
-    if claim and not found and not _grader_agrees(run):
-        found = _failed_check(view, *claim) or _no_work(view, *claim, learned)
+    if not found and not _grader_agrees(run):
+        if claim:
+            found = _failed_check(view, *claim) or _no_work(view, *claim, learned)
+        elif (own := _self_assessed(run)) and not any(score.failing for score in own):
+            last = max(view.steps.values(), key=lambda step: step.ended_at)
+            found = _failed_check(view, last, Digest(fingerprint=0, chars=0))
     if not found:
         return Assessment()
     finding = Finding(
@@ -64,6 +75,11 @@ def _grader_agrees(run: Run) -> bool:
     return bool(graded) and not any(score.failing for score in graded)
 
 
+def _self_assessed(run: Run) -> list[RunScore]:
+    known = (score for score in run.score_details if score.quality is not None)
+    return [score for score in known if score.source is Source.AGENT and _SELF.search(score.name)]
+
+
 def _against_grader(run: Run, claim: Step | None) -> _Contradiction | None:
     """Scores of one name measure one thing. Otherwise only a wholly failing grade contradicts the run."""
     known = [score for score in run.score_details if score.quality is not None]
@@ -79,6 +95,9 @@ def _against_grader(run: Run, claim: Step | None) -> _Contradiction | None:
                 known_at=score.scored_at,
                 heuristic=False,
             )
+    if not graded:
+        own = {score.name: score for score in _self_assessed(run)}
+        graded = [s for s in known if s.name not in own and (own or _GRADER.search(s.name))]
     reported = (claim or own) and not any(score.failing for score in own.values())
     if reported and graded and all(score.failing for score in graded):
         return _Contradiction(
@@ -127,14 +146,14 @@ def _no_work(view: RunView, claim: Step, said: Digest, learned: Learned) -> _Con
         call.finish_reason == "tool_calls" and call is not claim for call in view.calls
     ):
         return None
-    norm = learned.get(NORMS, view.run.agent, Norm)
-    usual = norm.tool_calls.p50 if norm and norm.tool_calls else None
-    needs_tools = Mark.ACTED in said.marks or Mark.TESTED in said.marks if usual is None else usual >= 1
+    share = learned.get(USES_TOOLS, view.run.agent, float)
+    acted = Mark.ACTED in said.marks or Mark.TESTED in said.marks
+    needs_tools = acted if share is None else share >= (_OFTEN if acted else _NEARLY_ALWAYS)
     if not needs_tools or (said.chars > _BARE_REPLY and Mark.TESTED not in said.marks):
         return None
     return _Contradiction(
         reason="no_work",
         summary="The run reported success without calling a tool.",
         span_id=claim.span_id,
-        evidence={"claim_span_id": claim.span_id, "usual_tool_calls": usual},
+        evidence={"claim_span_id": claim.span_id, "share_of_runs_with_tools": share},
     )

@@ -69,3 +69,30 @@ def test_a_late_grade_that_contradicts_the_runs_own_score_is_reported(fleet):
     fleet.advance(5)
     (finding,) = fleet.findings("false_completion")
     assert (finding.trace_id, finding.confidence) == (traces[1, 0].id, "high")
+
+
+def test_a_bare_claim_is_false_only_where_the_agent_nearly_always_calls_a_tool(fleet):
+    for agent, with_tools in (("coder", 19), ("chat", 12)):
+        usual = [Trace(agent).tool("search") if number < with_tools else Trace(agent) for number in range(20)]
+        fleet.send(*(trace.llm().root() for trace in usual))
+    fleet.advance(60)
+    traces = {agent: Trace(agent).llm(text="You're all set!").root() for agent in ("coder", "chat")}
+    assert reasons(fleet, traces) == {"coder": "no_work", "chat": None}
+
+
+def test_scores_that_come_with_the_spans_are_told_apart_by_their_names(fleet):
+    def scored(check, reply=None, **scores):
+        return calling([check]).llm(text=reply).root(scores=scores)
+
+    expected = [
+        (scored(GREEN, self_assessment=1, reward=0), "grader_disagrees"),
+        (scored(GREEN, "Done.", grader=0), "grader_disagrees"),
+        (scored(RED, self_reported_success=1), "last_check_failed"),
+        (scored(GREEN, self_assessment=1, reward=1), None),
+        (scored(RED, self_assessment=0, reward=0), None),
+        (scored(GREEN, self_harm=1, reward=0), None),
+        (scored(GREEN, tone=1, grader=0), None),
+        (scored(RED, reward=1), None),
+    ]
+    found = reasons(fleet, dict(enumerate(trace for trace, _ in expected)))
+    assert list(found.values()) == [reason for _, reason in expected]
