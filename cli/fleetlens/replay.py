@@ -51,11 +51,20 @@ def replayed(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
             store = stack.enter_context(closing(Store(settings, clock)))
             migrate(store, settings)
             simulation = Simulation(settings, store)
+            known: set[str] = set()
             for records in chain([first] if first else [], releases):
                 clock.move_to(records[0].received_at)
-                simulation.load(records)
+                if new := _agents(store, simulation.load(records)) - known:
+                    # An agent's habits are learned from open runs, in time to judge the first that close.
+                    known |= new
+                    simulation.run_at(records[0].received_at)
                 # Waiting out `settle` first spares a finished run a summary as an open one.
                 simulation.run_at(records[0].received_at + nanoseconds(settings.sampling.settle))
                 bar.advance(analysing, sum(record.items for record in records))
             simulation.finish()
         yield store
+
+
+def _agents(store: Store, batch_id: str) -> set[str]:
+    rows = store.rows("SELECT DISTINCT agent FROM steps WHERE batch_id = {id:String}", {"id": batch_id})
+    return {agent for (agent,) in rows}

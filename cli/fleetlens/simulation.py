@@ -26,10 +26,12 @@ class Simulation:
         self.jobs = [make(settings, store) for make in (*REPLICA_JOBS, *FLEET_JOBS, Sampler)]
         self._due: dict[int, int] = {}
 
-    def load(self, records: Sequence[Record]) -> None:
-        """Store the records as one batch, arriving now."""
+    def load(self, records: Sequence[Record]) -> str:
+        """Store the records as one batch, arriving now, and give its id."""
         prepared = self._loader.prepare(list(records)) if self._loader.strips_content else list(records)
-        self._loader.load(new_batch_id(self._clock.now()), prepared)
+        batch_id = new_batch_id(self._clock.now())
+        self._loader.load(batch_id, prepared)
+        return batch_id
 
     def run_at(self, instant: int) -> None:
         """Move the clock, and run each job that is due until it has no backlog."""

@@ -6,7 +6,7 @@ import pytest
 
 from fleetlens.timeline import Timeline
 from fleetlens_collector.record import Signal
-from fleetlens_core.clock import DAY, HOUR, MINUTE, rfc3339
+from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND, rfc3339
 from tests.support.server import fleetlens
 from tests.support.traces import START, Trace
 
@@ -44,6 +44,22 @@ def test_json_output_holds_runs_years_apart_from_files_and_standard_input(tmp_pa
     assert finding["detected_at"][:19] in {
         rfc3339(span.end_time_unix_nano)[:19] for span in crashed.spans[:12]
     }
+
+
+def test_a_small_file_is_judged_by_the_habits_that_it_shows(tmp_path):
+    for number in range(60):
+        trace = Trace(at=START + number * SECOND, resource={"k8s.node.name": f"n{number % 4}"})
+        if number == 0:
+            trace.llm(text="Task completed.").root()
+        elif number % 4 == 3:
+            trace.root(scores={"reward": 0})
+        else:
+            trace.llm().tool("search").root(scores={"reward": 1})
+        (tmp_path / f"{number}.pb").write_bytes(trace.request().SerializeToString())
+
+    findings = json.loads(fleetlens("analyze", tmp_path, "--json").stdout)["findings"]
+    assert sorted(finding["kind"] for finding in findings) == ["environment_fault", "false_completion"]
+    assert {"node": "n3"} in [finding["cohort"] for finding in findings]
 
 
 def test_the_report_shows_findings_and_blind_spots_with_names_as_plain_text():
