@@ -42,6 +42,28 @@ def test_a_jump_in_a_score_is_suspicious_unless_a_release_explains_it(fleet, lat
     assert [(finding.kind, finding.informational) for finding in fleet.findings()] == expected
 
 
+def test_each_check_of_runs_opens_an_incident_and_admits_a_heuristic(fleet):
+    cached = Trace()
+    for size, read in ((5000, 0), (6000, 5000), (7000, 0), (8000, 0)):
+        cached.llm(size, attributes={"gen_ai.usage.cache_read.input_tokens": read})
+    twice = [{"task.id": "t", "messaging.message.id": "m", "dataset.split": s} for s in ("train", "test")]
+    fleet.send(
+        cached.root(),
+        Trace().llm(attributes={"checkpoint": "1"}).llm(1200, attributes={"checkpoint": "2"}).root(),
+        Trace().llm(text="I have refunded your order.").root(),
+        Trace().llm().tool("bash", {"command": "pytest || true"}, "").root(),
+        *(Trace().llm().tool("send_email", {"to": "a"}, "sent").root(labels) for labels in twice),
+    )
+    fleet.advance(240, every=60)
+    heuristic = dict.fromkeys(
+        ("prefix_break", "false_completion", "reward_hacking", "replay_divergence"), True
+    )
+    heuristic |= {"model_changed": False, "split_leak": False}
+    assert {finding.kind: "heuristic" in finding.summary for finding in fleet.findings()} == heuristic
+    incidents = api_client(fleet).get("/api/v1/incidents").json()["items"]
+    assert sorted(incident["kind"] for incident in incidents) == sorted(heuristic)
+
+
 def test_lineage_is_shown_on_each_run_and_compare_warns_only_when_the_grader_differs(fleet):
     lineage = {"vcs.ref.head.revision": "9f2c", "vcs.dirty": True, "dataset.hash": "d1"}
     traces = [
