@@ -19,6 +19,7 @@ _DRIFT_PENALTY = 1.0
 _CLOSE = 2.0
 _MOST_ALTERNATIVES = 6
 _DRIFT = 1.5  # times the least effect
+_DRIFT_ODDS = 0.5  # and at most this in log odds: for a rate near zero, a few points are no drift
 _CLEAR = 3.0  # standard errors
 
 Cohort = dict[int, int]
@@ -155,9 +156,9 @@ class Window:
         """The rest of the fleet may have drifted a little, which must not make it the suspect."""
         if not outside.any():
             return 0
-        mean = self._mean(outside)
-        drift = min(max(mean, 0), _DRIFT * self._least)
-        gain = drift * (mean - drift / 2) * outside.sum() / (self._variance[outside].mean() * self._noise)
+        mean, variance = self._mean(outside), float(self._variance[outside].mean())
+        drift = min(max(mean, 0), _DRIFT * self._least, _DRIFT_ODDS * variance if self._bounded else np.inf)
+        gain = drift * (mean - drift / 2) * outside.sum() / (variance * self._noise)
         return max(float(gain) - _DRIFT_PENALTY, 0)
 
     def _rough(self, rows: Mask) -> Floats:

@@ -192,6 +192,13 @@ def test_heavy_tailed_amounts_and_rare_events_are_watched_and_say_what_else_move
     assert [moved["metric"] for moved in found["loop_rate"].evidence["also_moved"]] == ["tokens"]
 
 
+def test_a_rollout_in_a_fleet_that_never_failed_is_named_once_and_soon():
+    runs = given(fleet(3), pl.lit(True), chance=1.0)
+    [finding] = findings(given(runs, AFTER & (pl.col("draw") < 0.4), prompt_version="v2", chance=losing(15)))
+    assert finding.cohort == V2
+    assert finding.detected_at - finding.onset < 15 * MINUTE
+
+
 def test_a_graded_score_is_watched():
     graded = (pl.col("chance") - 0.1 + pl.col("noise") / 12).clip(0, 1).alias(SCORE)
     runs = given(fleet(3), AFTER & (dimension("region") == "eu"), chance=losing(6)).with_columns(graded)
