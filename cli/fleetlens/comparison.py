@@ -64,7 +64,7 @@ def _cells(estimate: Estimate, bounded: bool) -> list[str]:
         return f"{value:.1%}" if bounded else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
     def change(value: float) -> str:
-        return f"{value * 100 + 0:+.1f}" if bounded else f"{value:+.0%}"
+        return f"{value * 100:+z.1f}" if bounded else f"{value:+z.0%}"
 
     low, high = estimate.low, estimate.high
     return [

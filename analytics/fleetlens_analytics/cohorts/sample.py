@@ -26,6 +26,11 @@ def is_release(dimension: str, settings: CohortSettings) -> bool:
     return dimension in _RELEASES or dimension.endswith("version") or dimension in settings.release_dimensions
 
 
+def longest_session(runs: int) -> float:
+    """The most of so many runs that can share a session id and be one conversation."""
+    return max(_LARGEST_SESSION * runs, _LARGEST_SESSION_RUNS)
+
+
 def preference(dimension: str) -> int:
     return _PREFERRED.index(dimension) if dimension in _PREFERRED else len(_PREFERRED)
 
@@ -76,7 +81,7 @@ class Sample:
     def sessions(self) -> Ints:
         """Numbered from 0."""
         _, index, sizes = np.unique(self.history.sessions[self.rows], return_inverse=True, return_counts=True)
-        constant = sizes[index] > max(_LARGEST_SESSION * len(self), _LARGEST_SESSION_RUNS)
+        constant = sizes[index] > longest_session(len(self))
         return np.where(constant, len(sizes) + np.arange(len(self)), index)
 
     def testable(self, sign: int, reviewing: Episode | None = None) -> Mask:

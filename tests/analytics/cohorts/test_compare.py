@@ -105,6 +105,27 @@ def test_sessions_that_fail_as_one_do_not_inflate_the_level():
     assert verdicts.count("regression") <= 6
 
 
+def test_a_few_baseline_runs_on_the_new_commit_do_not_stand_for_the_baseline():
+    def sides(dimension):
+        old, new = {dimension: ["old"] * 998 + ["new"] * 2}, {dimension: "new"}
+        return side(False, 1000, 0.85, **old), side(True, 1000, 0.7, **new)
+
+    result = compared(*sides("dimension:commit"))
+    assert (result.verdict, [other.name for other in result.also_differs]) == ("regression", ["commit"])
+    assert compared(*sides("dimension:tenant")).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "shared_ids",
+    [{"label:task_id": "only"}, {"label:task_id": ["a", "b", "c"] * 200}, {"session_id": "nightly"}],
+    ids=["one task", "three tasks", "one session id"],
+)
+@pytest.mark.parametrize(("chance", "verdict"), [(0.85, "pass"), (0.6, "regression")])
+def test_many_runs_under_a_few_ids_are_enough_data(shared_ids, chance, verdict):
+    sides = side(False, 600, 0.85, **shared_ids), side(True, 600, chance, **shared_ids)
+    assert compared(*sides).verdict == verdict
+
+
 def test_environment_failures_do_not_gate_but_are_shown():
     broken = side(True, 300, 0, category="all", environment_failure=True)
     result = compared(side(False, 1000, 0.8), side(True, 1000, 0.8), broken)

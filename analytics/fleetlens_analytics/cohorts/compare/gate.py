@@ -81,7 +81,7 @@ def compare(runs: pl.DataFrame, question: Question, warnings: Sequence[str] = ()
     )
     if sides[0].runs and sides[1].runs:
         compared = {*question.baseline, *question.candidate}
-        strata = stratify(runs, compared)
+        strata = stratify(runs, compared, question.settings)
         result.paired_tasks, result.stratified_by = strata.paired_tasks, strata.dimensions
         others = [name for name in shown if name.startswith(SCORE) or runs[name].sum()]
         result.metrics = [
@@ -112,7 +112,7 @@ def _conclude(result: Comparison) -> None:
         result.summary = f"The candidate is worse: {'; '.join(_where_worse(metric) for metric in worse)}."
     elif gates and not unsure:
         result.verdict = GateVerdict.PASS
-        result.summary = f"No regression, and an overall loss of {result.margin:.0%} or more is ruled out."
+        result.summary = f"No regression found; an overall loss of {result.margin:.0%} or more is ruled out."
     else:
         result.runs_needed = max((m.runs_needed or 0 for m in unsure), default=_runs_for(result.margin))
         if not (result.baseline.runs and result.candidate.runs):

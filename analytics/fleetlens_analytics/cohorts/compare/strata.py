@@ -3,10 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from fleetlens_analytics.cohorts.compare.report import OtherDifference
 from fleetlens_analytics.cohorts.history import DIMENSION
+from fleetlens_analytics.cohorts.sample import is_release, longest_session
+from fleetlens_analytics.statistics import Ints
+from fleetlens_core.settings.cohorts import CohortSettings
 
 CANDIDATE = "candidate"
 CATEGORY = DIMENSION + "task_category"
@@ -14,6 +18,11 @@ LABEL = "label:"
 TASK = LABEL + "task_id"
 
 _KEPT = 0.8  # of one side's runs must still have a counterpart, or a dimension is too fine to stratify by
+# A commit or version that leaves a side a counterpart for under this share of its runs, and for fewer
+# than a pass usually takes, was rolled out with what is being compared. The overlap is the changeover.
+_STRAY_SHARE = 0.1
+_STRAY_RUNS = 300
+_FEWEST_TASKS = 10  # as clusters, fewer can never pass a corrected level, however often each is run
 _DIFFERENT = 0.2  # the share of runs that would have to change value for the sides to match
 _PER_RUN_LABELS = (TASK, LABEL + "message_id")
 _SHOWN_VALUES = 3
@@ -27,7 +36,7 @@ class Strata:
     dimensions: list[str]
 
 
-def stratify(runs: pl.DataFrame, compared: Collection[str]) -> Strata:
+def stratify(runs: pl.DataFrame, compared: Collection[str], settings: CohortSettings) -> Strata:
     """Runs of a task that both sides ran are compared within the task, the rest within their dimensions."""
     both = pl.col(CANDIDATE).n_unique() == 2
     categorised = runs.filter(pl.col(CATEGORY) != "")[CANDIDATE].n_unique() == 2
@@ -39,15 +48,19 @@ def stratify(runs: pl.DataFrame, compared: Collection[str]) -> Strata:
     columns.sort(key=lambda column: (-_distance(runs, column), column))
     shared = (pl.col(TASK) != "") & both.over([*base, TASK])
     paired, unpaired = runs.filter(shared), runs.filter(~shared)
-    within_tasks, between = _keys(paired, [*base, TASK], columns), _keys(unpaired, base, columns)
-    session = pl.when(pl.col("session_id") == "").then("trace_id").otherwise("session_id")
+    within_tasks = _keys(paired, [*base, TASK], columns, settings)
+    between = _keys(unpaired, base, columns, settings)
+    alone = (pl.col("session_id") == "") | (pl.len().over("session_id") > longest_session(len(runs)))
+    session = pl.when(alone).then("trace_id").otherwise("session_id").hash()
+    tasks = paired.n_unique([*base, TASK])
+    cluster = _label([*base, TASK], 1) if tasks >= _FEWEST_TASKS else session
     labelled = [
-        paired.with_columns(stratum=_label(within_tasks, 1), cluster=_label([*base, TASK], 1)),
-        unpaired.with_columns(stratum=_label(between, 2), cluster=session.hash()),
+        paired.with_columns(stratum=_label(within_tasks, 1), cluster=cluster),
+        unpaired.with_columns(stratum=_label(between, 2), cluster=session),
     ]
     used = {*(within_tasks if len(paired) else ()), *(between if len(unpaired) else ())}
     names = sorted(key.removeprefix(DIMENSION) for key in used if key != TASK and runs[key].n_unique() > 1)
-    return Strata(pl.concat(labelled), labelled[0]["cluster"].n_unique(), names)
+    return Strata(pl.concat(labelled), tasks, names)
 
 
 def other_differences(runs: pl.DataFrame, compared: Collection[str]) -> list[OtherDifference]:
@@ -71,19 +84,23 @@ def other_differences(runs: pl.DataFrame, compared: Collection[str]) -> list[Oth
     return found
 
 
-def _keys(runs: pl.DataFrame, base: list[str], columns: list[str]) -> list[str]:
+def _keys(runs: pl.DataFrame, base: list[str], columns: list[str], settings: CohortSettings) -> list[str]:
     keys = list(base)
-    if runs[CANDIDATE].n_unique() == 2 and (matched := _matched(runs, keys)):
+    if runs[CANDIDATE].n_unique() == 2 and (before := _matched(runs, keys)).all():
+        sizes = np.bincount(runs[CANDIDATE].to_numpy())
         for column in columns:
-            if _matched(runs, [*keys, column]) >= _KEPT * matched:
+            after = _matched(runs, [*keys, column])
+            stray = (after < np.minimum(_STRAY_SHARE * before, _STRAY_RUNS)).any()
+            rolled_out = stray and is_release(column.removeprefix(DIMENSION), settings)
+            if (after / sizes).max() >= _KEPT * (before / sizes).max() and not rolled_out:
                 keys.append(column)
     return keys
 
 
-def _matched(runs: pl.DataFrame, keys: list[str]) -> float:
-    """The share of runs that have a counterpart, on the side where that is greater."""
+def _matched(runs: pl.DataFrame, keys: list[str]) -> Ints:
+    """How many runs of each side have a counterpart."""
     marked = runs.select(CANDIDATE, both=pl.col(CANDIDATE).n_unique().over(_label(keys, 0)) == 2)
-    return float(max(marked.group_by(CANDIDATE).mean()["both"]))
+    return marked.group_by(CANDIDATE).sum().sort(CANDIDATE)["both"].to_numpy()
 
 
 def _label(keys: list[str], seed: int) -> pl.Expr:
