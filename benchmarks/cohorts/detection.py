@@ -7,6 +7,8 @@ import argparse
 import math
 import statistics
 
+import polars as pl
+
 from benchmarks.cohorts import rivals
 from benchmarks.cohorts.fleets import METRIC, SCENARIOS, START, Fleet, cause
 from fleetlens_analytics.cohorts.scan import Scan
@@ -37,14 +39,17 @@ def trial(scenario, seed, clean_hours):
     def delay(at):
         return math.inf if at is None else (at - onset) / MINUTE
 
+    inside = pl.all_horizontal(pl.col(f"dimension:{name}") == value for name, value in truth.items())
+    means = dict(runs.filter(pl.col("started_at") > onset).group_by(inside).agg(pl.mean(METRIC)).iter_rows())
     z_test, by_agent = rivals.repeated_z_test(runs), rivals.agent_threshold(runs)
     return {
         "first": named is not None and named.cohort == truth,
         "final": bool(on_metric) and on_metric[0].cohort == truth,
+        "flattered": means[True] > means[False],
         "findings": len(on_metric),
         "other": len(last) - len(on_metric),
         "delay": delay(named and named.detected_at),
-        "oracle": delay(rivals.oracle(runs)),
+        "oracle": delay(rivals.oracle(runs, truth, SCENARIOS[scenario])),
         "z": delay(min((at for c, at in z_test.items() if dict(c) == truth and at > onset), default=None)),
         "z_early": sum(at <= onset for at in z_test.values()),
         "agent": delay(min((at for at in by_agent.values() if at > onset), default=None)),
@@ -66,7 +71,7 @@ def report(scenario, trials):
     print(
         f"{scenario}: exact at first in {total('first')} of {len(trials)}, in the end {total('final')};"
         f" at most {max(each['findings'] for each in trials)} findings on the metric,"
-        f" {total('other')} on others\n"
+        f" {total('other')} on others; its plain mean beats the rest in {total('flattered')}\n"
         f"  median delay {median('delay'):.1f} min, oracle {median('oracle'):.1f} min,"
         f" ratio {median('delay') / median('oracle'):.2f}\n"
         f"  repeated z-test on the right cohort: {found('z')};"

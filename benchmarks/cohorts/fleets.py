@@ -11,7 +11,7 @@ from fleetlens_core.clock import HOUR, SECOND
 START = 1_767_225_600 * SECOND
 METRIC = "score:success"
 SIZES = {"agent": 4, "model": 3, "region": 3, "task_category": 4, "tenant": 20}
-SCENARIOS = ("rollout", "corner", "simpson")
+SCENARIOS = {"rollout": 0.11, "corner": 0.17, "simpson": 0.06}  # what each costs its cohort
 
 
 @dataclass
@@ -50,8 +50,7 @@ class Fleet:
     def runs(self, first_hour, hours, *, version=None, scenario=None):
         """`version` gives each session's prompt version from its start, in hours, and a uniform draw.
 
-        Besides the scan's columns there are `healthy`, the chance of success had nothing gone
-        wrong, `chance`, the real one, and `hit`.
+        Besides the scan's columns there is `healthy`, the chance of success had nothing gone wrong.
         """
         rng = self.rng
         at = first_hour + hours * rng.random(rng.poisson(1.4 * self.rate * hours * 3600 / self.session_runs))
@@ -64,14 +63,13 @@ class Fleet:
         if scenario == "simpson":
             versions = np.where(draw < np.where(drawn["task_category"] == 0, 0.9, 0.04), 2, 1)
         hit = (drawn["model"] == 0) & (drawn["region"] == 0) if scenario == "corner" else versions == 2
-        hit &= scenario is not None
         odds = self.level + sum(self.effects[name][values] for name, values in drawn.items())
         odds += self.interaction[drawn["agent"], drawn["task_category"]]
         odds += self.cycle * np.sin(2 * np.pi * at / 24 + self.phase)
         session = np.repeat(np.arange(len(at)), rng.geometric(1 / self.session_runs, len(at)))
         count = len(session)
         healthy = expit(odds[session] / np.sqrt(1 + np.pi * self.session_spread**2 / 8))
-        loss = {"rollout": 0.11, "corner": 0.17, "simpson": 0.06, None: 0}[scenario] * hit[session]
+        loss = SCENARIOS.get(scenario, 0) * hit[session]
         success = (
             rng.random(count) < expit((odds + rng.normal(0, self.session_spread, len(at)))[session]) - loss
         )
@@ -94,8 +92,6 @@ class Fleet:
             tokens=np.exp(7 + size + 0.5 * rng.standard_t(4, count)),
             failure_rate=(rng.random(count) < expit(-2 - odds[session])).astype(float),
             healthy=healthy,
-            chance=healthy - loss,
-            hit=hit[session],
         )
         self.made += count
         return frame.sort("ended_at")

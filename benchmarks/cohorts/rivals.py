@@ -16,10 +16,14 @@ _AGENT_DROP = 0.05
 _FEWEST_RUNS = 30
 
 
-def oracle(runs):
-    """When a CUSUM that is told the cohort, the effect and each run's healthy rate alarms, or None."""
-    hit = runs.filter("hit")
-    good, healthy, chance = (hit[name].to_numpy() for name in (METRIC, "healthy", "chance"))
+def oracle(runs, cohort, loss):
+    """When a CUSUM that is told the cohort, the effect and each run's healthy rate alarms, or None.
+
+    It is not told the onset, so it runs through the healthy hours too.
+    """
+    hit = runs.filter(pl.col(f"dimension:{name}") == value for name, value in cohort.items())
+    good, healthy = hit[METRIC].to_numpy(), hit["healthy"].to_numpy()
+    chance = healthy - loss
     walk = np.cumsum(np.where(good > 0, np.log(chance / healthy), np.log((1 - chance) / (1 - healthy))))
     over = np.flatnonzero(walk - np.minimum(np.minimum.accumulate(walk), 0) >= _ORACLE_THRESHOLD)
     return hit["ended_at"][int(over[0])] if len(over) else None
