@@ -48,8 +48,8 @@ def main():
     parser.add_argument("--first-seed", type=int, default=HELD_OUT)
     options = parser.parse_args()
     alarms = total = 0
-    for place in range(options.fleets):
-        fleet = Fleet(options.first_seed + place, rate=RATES[place % len(RATES)])
+    for seed in range(options.first_seed, options.first_seed + options.fleets):
+        fleet = Fleet(seed, rate=RATES[seed % len(RATES)])
         scan, found, first_day, began = Scan(CohortSettings()), {}, [], time.process_time()
         for runs in healthy(fleet, options.days):
             for finding in scan.observe(runs, runs["ended_at"].max()):
