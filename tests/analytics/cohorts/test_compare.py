@@ -133,6 +133,15 @@ def test_environment_failures_do_not_gate_but_are_shown():
     assert result.metrics[0].with_environment_failures.direction == "worse"
 
 
+def test_the_failures_of_a_node_that_only_one_side_met_are_shown():
+    good = {"dimension:node": "good", "environment_failure_rate": 0.0}
+    bad = {"dimension:node": "bad", "environment_failure_rate": 1.0, "environment_failure": True}
+    result = compared(side(False, 1000, 0.8, **good), side(True, 700, 0.8, **good), side(True, 300, 0, **bad))
+    score, rate = result.metrics
+    assert (result.verdict, score.with_environment_failures.direction) == ("pass", "worse")
+    assert rate.overall.candidate == pytest.approx(0.3)
+
+
 def test_cost_gates_only_when_asked_to():
     spread = np.exp(np.random.default_rng(0).normal(size=1000))
     sides = side(False, 1000, 0.8, cost_usd=spread), side(True, 1000, 0.8, cost_usd=2 * spread)

@@ -151,14 +151,18 @@ class _Test:
     def on(self, runs: pl.DataFrame) -> MetricComparison:
         name = self._metric.name
         runs = runs.select(
-            CANDIDATE, CATEGORY, ENVIRONMENT_FAILURE, "stratum", "cluster", value=badness(name, runs[name])
+            CANDIDATE,
+            CATEGORY,
+            ENVIRONMENT_FAILURE,
+            "stratum",
+            "work",
+            "cluster",
+            value=badness(name, runs[name]),
         )
-        everything = runs.filter(pl.col("value").is_not_nan())
-        runs = (
-            everything
-            if name == ENVIRONMENT_FAILURE_RATE
-            else everything.filter(~pl.col(ENVIRONMENT_FAILURE))
-        )
+        runs = runs.filter(pl.col("value").is_not_nan())
+        # Within nodes, a bad one that only one side met would drop out, and its failures with it.
+        everything = runs.with_columns(stratum="work")
+        runs = everything if name == ENVIRONMENT_FAILURE_RATE else runs.filter(~pl.col(ENVIRONMENT_FAILURE))
         groups = sorted(runs.partition_by(CATEGORY), key=lambda group: (-len(group), group[CATEGORY][0]))
         found = {group[CATEGORY][0]: self._difference(group) for group in groups[:_MOST_CATEGORIES]}
         parts = {c: d for c, d in found.items() if c and d and min(d.rows) >= _FEWEST_CATEGORY_RUNS}

@@ -31,7 +31,7 @@ _SHOWN_VALUES = 3
 @dataclass(frozen=True)
 class Strata:
     runs: pl.DataFrame
-    """With the columns `stratum` and `cluster`."""
+    """With the columns `stratum`, `cluster`, and `work`: a stratum of only the category and the task."""
     paired_tasks: int
     dimensions: list[str]
 
@@ -55,8 +55,8 @@ def stratify(runs: pl.DataFrame, compared: Collection[str], settings: CohortSett
     tasks = paired.n_unique([*base, TASK])
     cluster = _label([*base, TASK], 1) if tasks >= _FEWEST_TASKS else session
     labelled = [
-        paired.with_columns(stratum=_label(within_tasks, 1), cluster=cluster),
-        unpaired.with_columns(stratum=_label(between, 2), cluster=session),
+        paired.with_columns(stratum=_label(within_tasks, 1), work=_label([*base, TASK], 1), cluster=cluster),
+        unpaired.with_columns(stratum=_label(between, 2), work=_label(base, 2), cluster=session),
     ]
     used = {*(within_tasks if len(paired) else ()), *(between if len(unpaired) else ())}
     names = sorted(key.removeprefix(DIMENSION) for key in used if key != TASK and runs[key].n_unique() > 1)
