@@ -11,7 +11,7 @@ ERASURES = "/api/v1/erasures"
 
 def holding(store, text):
     """The tables in which the text appears in any column."""
-    sql = "SELECT '{0}', count() FROM {0} WHERE position(formatRow('TSV', *), {{text:String}})"
+    sql = "SELECT '{0}', count() FROM {0} WHERE position(formatRow('TSV', *), {{text:String}}) > 0"
     counts = store.rows(" UNION ALL ".join(sql.format(table.name) for table in tables()), {"text": text})
     return {name for name, count in counts if count}
 
