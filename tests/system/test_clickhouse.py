@@ -40,14 +40,18 @@ PRODUCT = [
     "collector/sampler/test_sweep.py",
     "collector/sampler/test_sweep_races.py",
     "collector/sampler/test_verdicts.py",
+    "analytics/cohorts/test_compare.py",
     "analytics/cohorts/test_jobs.py",
     "analytics/detectors/context/test_jobs.py",
+    "analytics/detectors/environment/test_faults.py",
+    "analytics/detectors/repeated",
     "analytics/incidents",
     "analytics/notifiers/test_delivery.py",
     "analytics/runs/test_coverage.py",
     "analytics/runs/test_links.py",
     "analytics/tracker",
     "api",
+    "dashboards/test_queries.py",
 ]
 # These reach for a table's own storage under its plain name, which on a cluster has none.
 BENEATH_THE_STORE = re.compile("ADD CONSTRAINT|TRUNCATE|STOP MERGES|engine_full")
