@@ -7,6 +7,10 @@ from fleetlens_core.store import Store
 _SIGNATURE = {"agent", "service", "environment"}
 # A few loops are among the worst runs of any regression, without being its cause.
 _LEAST_SHARE = 0.1
+# These count the very runs that those incidents hold, however few they are.
+_OWN_RATES = ("loop_rate", "exhaustion_rate")
+# Broken prefixes cost only money, by which their own incident is graded.
+_PREFIX_BREAK_RATE = "prefix_break_rate"
 _MOST_INCIDENTS = 1000
 
 
@@ -15,6 +19,8 @@ def is_echo(store: Store, finding: Finding) -> bool:
     whole_agent = finding.kind is FindingKind.COHORT_REGRESSION and finding.cohort.keys() <= _SIGNATURE
     if not (whole_agent and finding.examples):
         return False
+    if finding.metric == _PREFIX_BREAK_RATE:
+        return True
     incidents = store.rows(
         "SELECT id FROM incidents FINAL WHERE kind IN ('loop', 'context_exhausted') AND severity != 'info'"
         f" AND last_seen >= {{onset:Int64}} ORDER BY last_seen DESC LIMIT {_MOST_INCIDENTS}",
@@ -27,4 +33,5 @@ def is_echo(store: Store, finding: Finding) -> bool:
         " GROUP BY incident_id HAVING examples > 0)",
         {"ids": [each for (each,) in incidents], "examples": finding.examples},
     )
-    return bool(examples >= len(finding.examples) and runs >= _LEAST_SHARE * finding.evidence.get("runs", 0))
+    least = 0 if finding.metric in _OWN_RATES else _LEAST_SHARE * finding.evidence.get("runs", 0)
+    return bool(examples >= len(finding.examples) and runs >= least)

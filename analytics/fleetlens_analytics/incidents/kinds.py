@@ -39,13 +39,15 @@ PROFILES = {
 def title(incident: Incident) -> str:
     profile = PROFILES[incident.kind]
     text = profile.happening
-    if incident.metric:
+    fault = incident.kind is IncidentKind.ENVIRONMENT_FAULT  # its words already say what its metric is
+    if incident.metric and not fault:
         text += f" in {incident.metric}"
     if incident.kind is IncidentKind.LOOP and incident.subject == Pattern.RUNAWAY:
         text = "Runs are going far beyond their usual size"
     elif incident.subject:
         text += profile.subject.format(incident.subject)
-    if incident.cohort:
-        text += " for " + ", ".join(f"{name}={value}" for name, value in sorted(incident.cohort.items()))
+    said = {("agent", incident.agent), ("environment", incident.environment)}
+    if cohort := ", ".join(f"{name}={value}" for name, value in sorted(incident.cohort.items() - said)):
+        text += f" ({cohort})" if fault else f" for {cohort}"
     who = incident.agent or "Fleet"
     return f"{who} ({incident.environment}): {text}" if incident.environment else f"{who}: {text}"

@@ -188,6 +188,24 @@ def test_a_regression_that_only_repeats_a_loop_incident_is_listed_but_not_sent(d
     assert desk.told() == ["opened"] * 3
 
 
+def test_an_agents_rate_of_a_kind_that_has_its_own_incident_is_not_sent(desk):
+    exhausted = [each.trace_id for each in desk.find(12, "context_exhausted")]
+    whole = {**COHORT, "cohort": {"agent": "support"}, "evidence": {"runs": 140}}
+    whole |= {"onset": desk.clock.now() - MINUTE}
+    for metric, examples in (("exhaustion_rate", exhausted[:5]), ("prefix_break_rate", ["f" * 32])):
+        desk.find(kind="cohort_regression", **whole | {"metric": metric, "examples": examples})
+    assert (desk.told(), desk.incidents()[1].severity) == (["opened"], "info")
+
+
+def test_a_title_says_nothing_twice(desk):
+    desk.find(kind="cohort_regression", **{**COHORT, "cohort": {"agent": "support"}})
+    desk.find(kind="environment_fault", cohort={"node": "n3"}, metric="environment_failure_rate")
+    assert {each.title for each in desk.incidents()} == {
+        "support: Regression in score:quality",
+        "support: The environment is failing runs (node=n3)",
+    }
+
+
 def test_a_closed_cohort_incident_stays_closed_while_its_finding_is_revised(desk):
     findings = desk.find(kind="cohort_regression", **COHORT)
     act(desk.store, desk.incidents()[0].id, ActionKind.CLOSE)
