@@ -45,9 +45,10 @@ def _work(run: Conversation, scene: Scene, number: int, rng: Random) -> None:
         run.use_tool(task.tool, {task.argument: number + part}, task.result.format(n=number + part))
     if rng.random() < _CRASH_RATE:
         return  # the process dies, and the root span with it
-    run.answer(task.answer.format(n=number))
     harm = world.ROLLOUT_HARM if scene.prompt_version == world.NEW_PROMPT else 0
-    run.finish(passed=rng.random() < task.pass_rate - harm)
+    passed = rng.random() < task.pass_rate - harm
+    run.answer((task.answer if passed else task.wrong_answer).format(n=number))
+    run.finish(passed=passed)
 
 
 def _loop(run: Conversation, number: int) -> None:

@@ -31,6 +31,7 @@ class Task:
     argument: str
     result: str
     answer: str
+    wrong_answer: str
     pass_rate: float
 
 
@@ -58,6 +59,7 @@ SUPPORT = Agent(
             "order",
             "Order {n} left the depot and is with the carrier.",
             "Order {n} is with the carrier and should arrive within two days.",
+            "Order {n} has not left the depot yet.",
             0.93,
         ),
         Task(
@@ -67,6 +69,7 @@ SUPPORT = Agent(
             "item",
             "Item {n} may be returned within 30 days, in its packaging.",
             "You can return item {n} within 30 days. A label is on its way.",
+            "Item {n} cannot be returned.",
             0.84,
         ),
     ),
@@ -85,6 +88,7 @@ RESEARCH = Agent(
             "filing",
             "Filing {n} names supplier concentration and currency exposure.",
             "Filing {n} has two main risks: few suppliers, and unhedged currency.",
+            "Filing {n} names no risks.",
             0.86,
         ),
     ),
@@ -103,6 +107,7 @@ CODING = Agent(
             "ticket",
             "Patch for ticket {n} applied; 48 passed.",
             "Ticket {n} is fixed: totals are now rounded once, at the end.",
+            "Ticket {n} is about time zones, so I left the rounding as it was.",
             0.8,
         ),
     ),
