@@ -87,7 +87,7 @@ def test_from_the_demos_incident_to_the_step_and_back_to_acknowledge_it(page, tm
         for name in ("Incidents", "Findings", "Cohorts", "Runs", "Coverage"):
             page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).click()
             expect(page.locator("h1")).to_have_text(name)
-            expect(page.locator("tbody tr").first).to_be_visible()
+            expect(page.locator("main .card", has_text="support").first).to_be_visible()
 
 
 def test_a_long_run_with_markup_in_its_names_is_read_after_signing_in(page, tmp_path):

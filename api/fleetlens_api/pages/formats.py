@@ -115,7 +115,8 @@ def is_share(metric: str) -> bool:
 def level(value: float | None, metric: str) -> str:
     """A metric's value in its own unit."""
     if is_share(metric):
-        return percent(value)
+        # A level adjusted for the mix of work can fall just outside the scale.
+        return percent(value if value is None else min(max(0.0, value), 1))
     if metric.endswith("_usd"):
         return usd(value)
     return duration(value) if metric == LATENCY else compact(value)

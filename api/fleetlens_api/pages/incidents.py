@@ -73,6 +73,7 @@ def show_incident(
     controls = next((each.controls for each in (*scanned, *findings) if each.controls), [])
     now = store.clock.now()
     runs = _runs(store, [*view.incident.examples, *controls], limits)
+    examples = [runs[each] for each in view.incident.examples if each in runs]
     return render(
         request,
         "incident.html",
@@ -82,7 +83,8 @@ def show_incident(
         findings=findings,
         bands=[(finding, expected_band(finding)) for finding in scanned],
         rate=None if scanned else rate_chart(store, settings, view.incident),
-        examples=[runs[each] for each in view.incident.examples if each in runs],
+        # The first is the one to open, and a trace that was not kept may have no spans left.
+        examples=sorted(examples, key=lambda run: run.kept is False),
         controls=[runs[each] for each in controls if each in runs],
         earlier=[incident_model(each) for each in reads.earlier_occurrences(store, view.incident, limits)],
         deliveries=list_deliveries(store, incident_id=incident_id, limit=_MOST_DELIVERIES, limits=limits),

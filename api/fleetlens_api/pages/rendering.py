@@ -22,7 +22,7 @@ _POLICY = (
 _LONGEST_MESSAGE = 1000
 
 
-def link(path: str, **query: Any) -> str:
+def link(path: str, /, **query: Any) -> str:
     """Empty values are left out, and a list repeats its name."""
     given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
     return f"{path}?{given}" if given else path

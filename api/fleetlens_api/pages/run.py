@@ -23,8 +23,9 @@ from fleetlens_api.queries.standing import standing
 from fleetlens_api.queries.traces import pin_trace, readable
 from fleetlens_core import lookup
 from fleetlens_core.learned import Learned
-from fleetlens_core.rows.incident import Incident
-from fleetlens_core.rows.run import Run
+from fleetlens_core.rows.finding import FindingKind
+from fleetlens_core.rows.incident import Incident, IncidentKind
+from fleetlens_core.rows.run import Outcome, Run
 from fleetlens_core.rows.step import Step, StepKind
 from fleetlens_core.settings import Settings
 from fleetlens_core.spans import select_spans
@@ -76,13 +77,15 @@ def show_run(
     rows = [] if gone else waterfall.read_rows(store, settings, trace_id, view.steps)
     waterfall.mark(rows, findings)
     matching = [each for each in rows if each.matches(find.strip(), only)] if find or only else rows
-    window = _window(matching, findings, span, row)
+    leads = _leads(findings, source.incident if source else None, trace.summary)
+    window = _window(matching, leads, span, row)
     return render(
         request,
         "run.html",
         trace_id=trace_id,
         run=run,
         is_run=bool(trace.summary and trace.summary.is_run),
+        has_root=bool(trace.summary and trace.summary.has_root),
         incident=source.incident if source else None,
         findings=findings,
         gone=gone,
@@ -118,13 +121,30 @@ def pin_run(store: StoreDep, settings: SettingsDep, trace_id: TraceId) -> Respon
 def _findings(
     store: Store, settings: Settings, trace_id: str, incident: Incident | None
 ) -> list[models.Finding]:
-    """The incident's own first, and then those that page someone, earliest first."""
+    """The incident's own first, then those that page someone, then facts before forecasts, then by time."""
     query = FindingQuery(trace_id=trace_id, sort="detected_at", limit=_MOST_FINDINGS)
     kind, subject = (incident.kind.value, incident.subject) if incident else ("", "")
     return sorted(
         list_findings(store, settings, query).items,
-        key=lambda each: (each.kind.value != kind, each.subject != subject, each.informational),
+        key=lambda each: (
+            each.kind.value != kind,
+            each.subject != subject,
+            each.informational,
+            each.kind is FindingKind.CONTEXT_RISK,
+        ),
     )
+
+
+def _leads(
+    findings: list[models.Finding], incident: Incident | None, run: Run | None
+) -> list[models.Finding]:
+    """Those that may choose the step to open. An aside must not hide what the reader came for."""
+    if incident is None:
+        failed = run is not None and run.outcome is Outcome.FAILED
+        return [each for each in findings if not (each.informational and failed)]
+    if incident.kind is IncidentKind.ENVIRONMENT_FAULT:
+        return []  # the failed span is its evidence
+    return [each for each in findings if each.kind.value == incident.kind.value or not each.informational]
 
 
 def _window(

@@ -27,6 +27,8 @@ class ThreadPlot:
     peak: int
     limit: int | None
     live: LiveThread | None
+    calls_left: int | None
+    """Only where there is a forecast, and room has not already run out."""
     chart: Chart | None
     filled: list[dict[str, Any]]
     """Sources of the latest prompt, largest first."""
@@ -75,7 +77,8 @@ def _plot(thread: Thread, series: Series, run: Run, findings: list[Finding]) -> 
     ]
     call = thread.measured[-1]
     chart = over_calls(lines, marks[-_MOST_MARKS:])
-    return ThreadPlot(series, peak, limit, live, chart, filled_by(thread, call, 0, call.ended_at))
+    left = live.calls_left if live and matters and live.status is not Status.EXHAUSTED else None
+    return ThreadPlot(series, peak, limit, live, left, chart, filled_by(thread, call, 0, call.ended_at))
 
 
 def _ids_around(thread: Thread, span_id: str) -> list[str]:

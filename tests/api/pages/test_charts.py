@@ -50,3 +50,7 @@ def test_small_values_never_read_as_zero_and_units_roll_over():
         "1 d 1 h",
     ]
     assert [formats.compact(each) for each in (999.9, 999_900, 128_000)] == ["1k", "1M", "128k"]
+
+
+def test_an_adjusted_rate_stays_on_its_scale():
+    assert [formats.level(each, "loop_rate") for each in (-1e-9, -0.0, 1.002)] == ["0%", "0%", "100%"]

@@ -4,9 +4,11 @@ from fleetlens_analytics.cohorts.acceptance import accepted_among
 from fleetlens_core.clock import MINUTE, rfc3339
 from fleetlens_core.rows.finding import FindingKind
 from fleetlens_core.rows.run import Outcome
+from fleetlens_core.rows.verdict import Reason, Verdict
 from tests.support.api import api_client
 from tests.support.incidents import OnCall
 from tests.support.pages import visit
+from tests.support.rows import put_runs, run_row
 from tests.support.traces import START
 
 SERIES = [
@@ -104,3 +106,15 @@ def test_accepting_a_level_asks_the_scan_for_the_incidents_findings(on_call):
     response = on_call.client.post(f"/incidents/{on_call.incidents()[0].id}", data={"action": "accept"})
     assert response.status_code == 200
     assert accepted_among(on_call.store, {finding.id}) == [finding.id]
+
+
+def test_the_example_to_open_is_not_one_that_was_dropped(on_call):
+    dropped, other = runs = [run_row(number) for number in range(2)]
+    put_runs(on_call.store, *runs)
+    verdict = Verdict(trace_id=dropped.trace_id, first_seen=START, kept=False, reason=Reason.BASELINE)
+    on_call.store.insert("verdicts", [verdict])
+    examples = [run.trace_id for run in runs]
+    on_call.find(1, "cohort_regression", examples=examples, **ON_COHORTS[FindingKind.COHORT_REGRESSION])
+    page = visit(on_call.client, f"/incidents/{on_call.incidents()[0].id}")
+    assert page.having("primary")[0]["href"].startswith(f"/runs/{other.trace_id}")
+    assert "All runs of agent=support, prompt_version=v2" in page.text

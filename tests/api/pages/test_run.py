@@ -1,7 +1,10 @@
 from fleetlens_api.pages import waterfall
 from fleetlens_core.clock import SECOND
+from fleetlens_core.feed import Stream, write_batch
+from fleetlens_core.rows.finding import FindingKind
 from tests.support.api import api_client
 from tests.support.pages import visit
+from tests.support.rows import finding_row
 from tests.support.traces import START, Trace
 
 MARKUP = '<img src="x" onerror="alert(1)">'
@@ -33,7 +36,38 @@ def test_a_run_opens_where_it_went_wrong(fleet):
     assert (page.open_span, "card declined" in page.text) == (failure, True)
     page = visit(client, f"/runs/{healthy.id}")
     assert (page.open_span, "It left the depot." in page.text) == (answer, True)
+    assert "room for" not in page.text  # it has ended
+    assert visit(client, f"/runs/{healthy.id}?path=any").open_span == answer
     assert "has no span" in visit(client, f"/runs/{healthy.id}", span="f" * 16).text
+
+
+def test_an_aside_does_not_hide_the_step_that_the_reader_came_for(fleet):
+    failing, wrong = Trace().llm().tool("pay", error="timed out"), Trace().llm().llm(text="It is lost.")
+    failure, answer = failing.last_id, wrong.last_id
+    client = load(fleet, failing.root(error="failed"), wrong.root())
+    first = {each.id: each.spans[0].span_id.hex() for each in (failing, wrong)}
+
+    def find(number, kind, trace=None, **fields):
+        place = {"trace_id": trace.id, "span_id": first[trace.id]} if trace else {}
+        found = finding_row(number, kind=FindingKind(kind), detected_at=fleet.clock.now(), **place, **fields)
+        write_batch(fleet.store, Stream.FINDINGS, "findings", [found])
+
+    def opened(trace, kind=None):
+        came = client.get("/api/v1/incidents", params={"kind": kind}).json()["items"] if kind else []
+        return visit(client, f"/runs/{trace.id}", **({"incident": came[0]["id"]} if kind else {})).open_span
+
+    find(1, "prefix_break", failing, informational=True)
+    find(2, "prefix_break", wrong, informational=True)
+    find(3, "cohort_regression", cohort={"model": "m"}, metric="score:quality")
+    find(4, "environment_fault", cohort={"tool": "pay"}, metric="environment_failure_rate")
+    fleet.advance(10)
+    assert (opened(failing), opened(failing, "prefix_break")) == (failure, first[failing.id])
+    assert (opened(wrong), opened(wrong, "cohort_regression")) == (first[wrong.id], answer)
+    find(5, "context_risk", failing)
+    assert (opened(failing), opened(failing, "environment_fault")) == (first[failing.id], failure)
+    first[failing.id] = failure
+    find(6, "context_exhausted", failing)
+    assert opened(failing) == failure  # what happened comes before its forecast
 
 
 def test_a_damaged_trace_shows_every_span_and_its_text_stays_text(fleet):
@@ -84,6 +118,8 @@ def test_a_live_run_shows_its_forecast_and_waits_for_its_root(fleet):
     page = visit(api_client(fleet), f"/runs/{trace.id}")
     for shown in ("Live", "Waiting for parent", "Peak 84,000 tokens", "of 128,000", "Forecast", "tool:fetch"):
         assert shown in page.text
+    assert "room for about 2 more calls" in page.text
+    assert "shop Live" in page.text  # not the name of its first span
 
 
 def test_a_run_outlasts_its_steps_and_then_its_spans(fleet):
