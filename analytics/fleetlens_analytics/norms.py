@@ -18,6 +18,9 @@ _FEWEST_RUNS = 30
 _HOURS = 24
 _MOST_AGENTS = 10_000
 _LONGEST_WAIT = 15 * MINUTE
+# Short runs finish first, so while many are open the finished ones make every long run look unusual.
+# This goes by service, because an open run may not know its agent.
+_MOST_OPEN = 0.2
 
 
 class NormLearner:
@@ -51,6 +54,8 @@ class NormLearner:
         rows = self._store.rows(
             f"SELECT agent, count() AS finished, {figures} FROM runs"
             " WHERE hour >= {hour:UInt32} AND state = 'complete' AND NOT has(finding_kinds, 'loop')"
+            " AND service IN (SELECT service FROM runs WHERE hour >= {hour:UInt32}"
+            f" GROUP BY service HAVING avg(state = 'open') <= {_MOST_OPEN})"
             f" GROUP BY agent HAVING finished >= {_FEWEST_RUNS} ORDER BY finished DESC LIMIT {_MOST_AGENTS}",
             {"hour": now // HOUR - _HOURS},
         )

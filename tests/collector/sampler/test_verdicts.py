@@ -64,6 +64,16 @@ def test_outliers_are_judged_against_their_own_agent(strict):
     assert reasons(fleet, *unusual) == ["cost_outlier", "token_outlier", "latency_outlier", None, None]
 
 
+def test_a_new_agents_long_runs_are_not_outliers_because_its_short_ones_finished_first(strict):
+    fleet = strict()
+    long_runs = [Trace().llm(9000) for _ in range(40)]
+    fleet.send(*long_runs, *[Trace().llm(1000).root() for _ in range(40)])
+    fleet.advance(120, every=40)
+    fleet.send(*[trace.root() for trace in long_runs[:5]])
+    fleet.advance(40)
+    assert reasons(fleet, *long_runs[:5]) == [None] * 5
+
+
 def test_only_the_first_runs_of_a_value_are_new_even_after_a_restart(strict):
     fleet = strict(first_runs=2)
     fleet.send(*[Trace().llm().root({"tenant.id": "old"}) for _ in range(5)])
