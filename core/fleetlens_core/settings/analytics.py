@@ -12,8 +12,8 @@ class AnalyticsSettings(Section):
     """How many analytics processes split the traces."""
     replica: int = Field(default=0, ge=0)
     """Which of them this is, from 0. Replica 0 also runs the fleet-wide jobs."""
-    cached_steps: int = Field(default=1_000_000, ge=1)
-    """Steps of open runs held in memory. Beyond this the quietest runs are re-read when they change."""
+    cached_steps: int = Field(default=400_000, ge=1)
+    """Steps of open runs held in memory, at up to 7 kB each. Beyond it, quiet runs are re-read on change."""
 
     @model_validator(mode="after")
     def _check_replica(self) -> Self:
