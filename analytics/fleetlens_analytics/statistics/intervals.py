@@ -30,15 +30,19 @@ class SessionSums:
         return squares / self.n**2 * self.sessions / max(self.sessions - 1, 1)
 
 
+def wilson(mean: float, size: float, z: float) -> tuple[float, float]:
+    """Wilson's score interval for a mean from 0 to 1 of `size` independent values."""
+    centre = (mean * size + z**2 / 2) / (size + z**2)
+    reach = z * math.sqrt(mean * (1 - mean) * size + z**2 / 4) / (size + z**2)
+    return max(min(centre - reach, mean), 0), min(max(centre + reach, mean), 1)
+
+
 def share_interval(sums: SessionSums) -> tuple[float, float]:
     """Wilson's, on the effective number of runs. Sessions stand for runs where the spread says nothing."""
     mean = min(max(sums.mean, 0), 1)
     informative = sums.sessions > 1 and sums.variance > 1e-12
     size = min(mean * (1 - mean) / sums.variance, sums.n) if informative else sums.sessions
-    size = max(size, 1)
-    centre = (mean * size + Z95**2 / 2) / (size + Z95**2)
-    reach = Z95 * math.sqrt(mean * (1 - mean) * size + Z95**2 / 4) / (size + Z95**2)
-    return max(min(centre - reach, mean), 0), min(max(centre + reach, mean), 1)
+    return wilson(mean, max(size, 1), Z95)
 
 
 def amount_interval(sums: SessionSums) -> tuple[float, float] | None:

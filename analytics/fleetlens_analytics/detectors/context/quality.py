@@ -6,6 +6,8 @@ from itertools import pairwise
 from math import sqrt
 from statistics import NormalDist
 
+from fleetlens_analytics.statistics.intervals import wilson
+
 BANDS = 10
 _ERROR_RATE = 0.05
 
@@ -19,17 +21,12 @@ class Band:
     """The sum of their quality, each from 0 to 1."""
 
 
-def interval(total: float, runs: int, error_rate: float = _ERROR_RATE) -> tuple[float, float]:
+def interval(total: float, runs: int) -> tuple[float, float]:
     """Wilson's interval for a mean of independent values from 0 to 1.
 
     Pass or fail has the most variance that such values can have, so it is conservative for graded scores.
     """
-    z = NormalDist().inv_cdf(1 - error_rate / 2)
-    mean = min(max(total / runs, 0.0), 1.0)
-    centre = mean + z * z / (2 * runs)
-    spread = z * sqrt(mean * (1 - mean) / runs + z * z / (4 * runs * runs))
-    scale = 1 + z * z / runs
-    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
+    return wilson(min(max(total / runs, 0.0), 1.0), runs, NormalDist().inv_cdf(1 - _ERROR_RATE / 2))
 
 
 def falls_from(bands: Sequence[Band]) -> float | None:
