@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from msgspec.structs import replace
+
 from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.metrics import LAG
 from fleetlens_core.rows import Row
@@ -174,10 +176,7 @@ class Feed:
         wanted = self._unsaved or cursor.reader == TRACKER or now - self._saved_at >= DAY
         if wanted and now - self._saved_at >= _SAVE_EVERY:
             position = cursor.position if durable_until is None else min(cursor.position, durable_until)
-            saved = _Cursor(
-                reader=cursor.reader, replica=cursor.replica, replicas=cursor.replicas, position=position
-            )
-            self._store.insert("cursors", [saved])
+            self._store.insert("cursors", [replace(cursor, position=position)])
             self._saved_at, self._unsaved = now, bool(self._seen) or position < cursor.position
 
     def _resume(self) -> int:
