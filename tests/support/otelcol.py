@@ -16,9 +16,10 @@ _PEERS = Path(__file__).parents[2] / ".peers"
 _NO_OWN_METRICS = "service: {telemetry: {metrics: {level: none}}}"  # they would take a fixed port
 
 
-def binary():
+def binary(optimised=False):
+    """Without optimisation it builds much sooner, which suits everything but a benchmark."""
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(_SOURCE.iterdir())))
-    built = _PEERS / f"otelcol-{digest.hexdigest()[:12]}"
+    built = _PEERS / f"otelcol-{digest.hexdigest()[:12]}{'-optimised' if optimised else ''}"
     if not built.exists():
         if not shutil.which("go"):
             raise RuntimeError("The test Collector is built with Go 1.26 or later; put `go` on the PATH.")
@@ -27,8 +28,7 @@ def binary():
         user_settings = subprocess.check_output(["go", "env", "GOENV"], text=True).strip()
         environment = {**os.environ, "XDG_CONFIG_HOME": str(_PEERS / "go-config"), "GOENV": user_settings}
         subprocess.run(["go", "telemetry", "off"], env=environment, check=True)
-        # Without optimisation it builds much sooner, and nothing here measures its speed.
-        flags = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"]
+        flags = [f"-gcflags=all={'' if optimised else '-N -l '}-dwarf=false", "-ldflags=-s -w"]
         partial = built.with_suffix(f".{os.getpid()}")
         subprocess.run(["go", "build", *flags, "-o", partial, "."], cwd=_SOURCE, env=environment, check=True)
         partial.rename(built)
@@ -47,12 +47,12 @@ def free_ports(count):
 class Otelcol:
     """Runs inside `with`. `config` is a file or its contents."""
 
-    def __init__(self, directory, config, environment=None):
+    def __init__(self, directory, config, environment=None, optimised=False):
         directory.mkdir(parents=True, exist_ok=True)
         if not isinstance(config, Path):
             (directory / "otelcol.yaml").write_text(yaml.safe_dump(config))
             config = directory / "otelcol.yaml"
-        self._command = [binary(), "--config", config, "--config", "env:NO_OWN_METRICS"]
+        self._command = [binary(optimised), "--config", config, "--config", "env:NO_OWN_METRICS"]
         self._environment = {**os.environ, "NO_OWN_METRICS": _NO_OWN_METRICS, **(environment or {})}
         self.log = directory / "otelcol.log"
 
@@ -65,16 +65,16 @@ class Otelcol:
 
     def start(self):
         with self.log.open("w") as log:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 self._command, cwd=self.log.parent, env=self._environment, stdout=log, stderr=log
             )
         deadline = time.monotonic() + 60
         while "Everything is ready" not in self.log.read_text():
-            if self._process.poll() is not None or time.monotonic() > deadline:
+            if self.process.poll() is not None or time.monotonic() > deadline:
                 self.stop(signal.SIGKILL)
                 raise RuntimeError(f"The Collector did not start:\n{self.log.read_text()}")
             time.sleep(0.05)
 
     def stop(self, sig=signal.SIGTERM):
-        self._process.send_signal(sig)
-        self._process.wait(60)
+        self.process.send_signal(sig)
+        self.process.wait(60)
