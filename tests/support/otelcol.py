@@ -75,6 +75,6 @@ class Otelcol:
                 raise RuntimeError(f"The Collector did not start:\n{self.log.read_text()}")
             time.sleep(0.05)
 
-    def stop(self, sig=signal.SIGTERM):
+    def stop(self, sig=signal.SIGTERM, seconds=60):
         self.process.send_signal(sig)
-        self.process.wait(60)
+        self.process.wait(seconds)

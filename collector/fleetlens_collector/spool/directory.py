@@ -21,7 +21,7 @@ from fleetlens_core.feed import new_batch_id
 
 # A batch is decoded in memory at several times its size. Larger ones are no cheaper per span.
 SEGMENT_BYTES = 16 * 2**20
-_SEGMENT_ITEMS = 20_000
+SEGMENT_ITEMS = 20_000
 
 
 class SpoolFullError(FleetlensError):
@@ -145,7 +145,7 @@ class Spool:
         current.items += sum(record.items for record in records)
         self.size += len(data)
         self._disk_room -= len(data)
-        if current.size >= SEGMENT_BYTES or current.items >= _SEGMENT_ITEMS:
+        if current.size >= SEGMENT_BYTES or current.items >= SEGMENT_ITEMS:
             self._seal()
 
     def _abandon_write(self) -> None:

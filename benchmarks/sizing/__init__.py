@@ -1,1 +1,0 @@
-"""What one `fleetlens serve` needs: `python -m benchmarks.sizing`."""
