@@ -1,14 +1,17 @@
-"""The tracker's tick: absorb new batches, revise the traces that changed or fell quiet, and write them."""
+"""The tracker's tick: absorb new batches, revise the traces whose turn it is, and write them."""
 
 from collections.abc import Iterable, Sequence
 
 from prometheus_client import Gauge
 
 from fleetlens_analytics.detectors.assessment import Detector
+from fleetlens_analytics.detectors.signs import Bounds
+from fleetlens_analytics.runs.assemble import COPY
+from fleetlens_analytics.tracker.backlog import Backlog
 from fleetlens_analytics.tracker.cache import Cache
 from fleetlens_analytics.tracker.deadlines import Deadlines
 from fleetlens_analytics.tracker.known import KnownTraces
-from fleetlens_analytics.tracker.restore import restore
+from fleetlens_analytics.tracker.restore import reload_steps, restore
 from fleetlens_analytics.tracker.revision import Reviser, Revision, is_whole
 from fleetlens_analytics.tracker.trace import Trace
 from fleetlens_core.clock import MINUTE, nanoseconds
@@ -25,13 +28,16 @@ from fleetlens_core.feed import (
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows import Row
 from fleetlens_core.rows.note import Note
-from fleetlens_core.rows.run import State
+from fleetlens_core.rows.run import Run, State
 from fleetlens_core.rows.score import Score
 from fleetlens_core.rows.step import Step
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 _OPEN = Gauge("fleetlens_open_traces", "Traces that this replica is waiting on.")
+_UNWRITTEN = Gauge("fleetlens_unwritten_traces", "Traces whose summary does not yet show their latest spans.")
+_CACHED = Gauge("fleetlens_tracker_cache_bytes", "Memory that counts towards analytics.cache_bytes.")
+_MOST_ROWS = 25_000
 _MOST_CLOSINGS = 10_000
 _GRACE = MINUTE
 """After a start or an outage, the time that collectors get to deliver before silence means anything."""
@@ -48,6 +54,7 @@ class Tracker:
 
     def __init__(self, settings: Settings, store: Store, detectors: Sequence[Detector]) -> None:
         replica, replicas = settings.analytics.replica, settings.analytics.replicas
+        self._settings = settings
         self._store = store
         self._share = f"CRC32(trace_id) % {replicas} = {replica}" if replicas > 1 else "1"
         self._feed = Feed(store, Stream.SPANS, TRACKER, replica, replicas)
@@ -58,7 +65,8 @@ class Tracker:
         self._listening_since = store.clock.now()
         self._known: KnownTraces | None = None
         self._deadlines = Deadlines()
-        self._cache = Cache(settings.analytics.cached_steps)
+        self._cache = Cache(settings.analytics.cache_bytes)
+        self._backlog = Backlog(settings.analytics.routine_steps)
         self._interrupted = True
 
     def tick(self) -> bool:
@@ -76,22 +84,22 @@ class Tracker:
             self._resume()
         if self._known is None or self._known.full:
             self._known = KnownTraces(self._store, self._share)
-        manifests = self._feed.poll()
+        hurry = self._cache.overfull
+        if not hurry:
+            self._absorb(self._feed.poll(_MOST_ROWS), self._known)
         now = self._feed.reached
         due = self._deadlines.due(now, _MOST_CLOSINGS)
-        changed = self._absorb(manifests, [*due, *self._cache.rested(now)], self._known)
-        changed_at = manifests[0].published_at if manifests else now
-        traces = [trace for trace in changed if not self._cache.postpone(trace.id, now, changed_at)]
-        if traces:
-            self._learned.refresh(self._store)
-        self._known.add([trace.id for trace in traces if not trace.indexed])
-        revisable = [trace for trace in traces if (trace.spans or trace.written) and not trace.erased]
-        self._write([self._reviser.revise(trace, now, self._is_quiet) for trace in revisable])
-        for trace in traces:
-            self._remember(trace)
-        self._feed.commit(durable_until=self._cache.oldest_unwritten_change())
+        for trace in self._gather(due, self._known, now).values():
+            self._backlog.press(trace)
+        traces = self._backlog.take(now, hurry=hurry)
+        self._revise(traces, self._known, now)
+        self._cache.trim(self._backlog)
+        self._feed.commit(durable_until=self._backlog.oldest_change)
         _OPEN.set(len(self._deadlines))
-        return self._feed.behind or len(due) == _MOST_CLOSINGS
+        _UNWRITTEN.set(len(self._backlog))
+        _CACHED.set(self._cache.bytes)
+        closing = len(due) == _MOST_CLOSINGS and bool(traces)
+        return self._feed.behind or closing or self._backlog.more or hurry or self._cache.overfull
 
     def _publish_stranded(self) -> None:
         """A restored trace takes its stored findings for announced, and would not write them again."""
@@ -116,36 +124,77 @@ class Tracker:
     def _is_quiet(self, last_seen: int, whole: bool) -> bool:
         return self._deadline(last_seen, whole) <= self._feed.reached
 
-    def _absorb(self, manifests: list[Manifest], due: list[str], known: KnownTraces) -> list[Trace]:
-        """The traces that are due or that these batches touch, with the batches' rows added."""
+    def _absorb(self, manifests: list[Manifest], known: KnownTraces) -> None:
+        """Add these batches' rows to their traces."""
+        if not manifests:
+            return
         arrivals = {manifest.batch_id: manifest.published_at for manifest in reversed(manifests)}
         steps, scores, notes = self._read(list(arrivals))
         # A trace's first arrival is in its key, so it must not depend on how manifests fall into polls.
-        steps.sort(key=lambda step: (arrivals[step.batch_id], step.batch_id))
+        order = {batch_id: n for n, batch_id in enumerate(sorted(arrivals, key=lambda i: (arrivals[i], i)))}
+        steps.sort(key=lambda step: (order[step.batch_id], step.ended_at))
         touched = [row.trace_id for rows in (steps, scores, notes) for row in rows]
-        traces = self._gather([*touched, *due], known)
+        traces = self._gather(touched, known, manifests[0].published_at)
+        self._learned.refresh(self._store)
+        bounds = Bounds(self._settings, self._learned)
         for step in steps:
-            traces[step.trace_id].add_step(step, arrivals[step.batch_id])
+            trace = traces[step.trace_id]
+            if trace.add_step(step, arrivals[step.batch_id]) and trace.signs.notice(step, bounds):
+                self._backlog.press(trace)
         for score in scores:
             traces[score.trace_id].add_score(score)
+        for trace_id in {score.trace_id for score in scores}:
+            if len({score.span_id for score in traces[trace_id].scores.values()}) > 1:  # rounds of review
+                self._backlog.press(traces[trace_id])
         for note in notes:
             traces[note.trace_id].add_note(note)
-        return list(traces.values())
+            if note.kind != COPY:
+                self._backlog.press(traces[note.trace_id])
+        for trace in traces.values():
+            self._cache.put(trace)
+            if trace.last_seen:
+                self._deadlines.set(trace.id, self._deadline(trace.last_seen, trace.rooted))
+            else:
+                self._backlog.press(trace)
 
     def _read(self, batch_ids: list[str]) -> tuple[list[Step], list[Score], list[Note]]:
-        if not batch_ids:
-            return [], [], []
         where = f"WHERE batch_id IN {{ids:Array(String)}} AND trace_id != '' AND {self._share}"
         values = {"ids": batch_ids}
         steps = self._store.select(Step, f"FROM steps {where}", values)
         scores = self._store.select(Score, f"FROM scores {where}", values)
         return steps, scores, self._store.select(Note, f"FROM notes {where}", values)
 
-    def _gather(self, trace_ids: Iterable[str], known: KnownTraces) -> dict[str, Trace]:
+    def _gather(self, trace_ids: Iterable[str], known: KnownTraces, changed_at: int) -> dict[str, Trace]:
+        """The traces, each in the cache and the backlog."""
         cached = {trace_id: self._cache.get(trace_id) for trace_id in dict.fromkeys(trace_ids)}
         absent = [trace_id for trace_id, trace in cached.items() if trace is None]
         restored = restore(self._store, known.among(absent), self._feed.reached)
-        return {i: trace or restored.get(i) or Trace(i) for i, trace in cached.items()}
+        traces = {i: trace or restored.get(i) or Trace(i) for i, trace in cached.items()}
+        for trace in traces.values():
+            self._backlog.add(trace, changed_at)
+        for trace_id in absent:
+            self._cache.put(traces[trace_id])
+        bounds = Bounds(self._settings, self._learned)
+        for trace in restored.values():
+            if trace.last_seen:
+                self._backlog.press(trace)
+                for step in sorted(trace.steps(), key=lambda step: step.ended_at):
+                    trace.signs.notice(step, bounds)
+        return traces
+
+    def _revise(self, traces: list[Trace], known: KnownTraces, now: int) -> None:
+        if not traces:
+            return
+        self._learned.refresh(self._store)
+        reload_steps(self._store, [trace for trace in traces if trace.released])
+        known.add([trace.id for trace in traces if not trace.indexed])
+        revisable = [trace for trace in traces if (trace.spans or trace.written) and not trace.erased]
+        revisions = [self._reviser.revise(trace, now, self._is_quiet) for trace in revisable]
+        self._write(revisions)
+        self._backlog.done(traces, now)
+        runs = {revision.trace.id: revision.run for revision in revisions}
+        for trace in traces:
+            self._remember(trace, runs.get(trace.id))
 
     def _write(self, revisions: list[Revision]) -> None:
         """Nothing in memory says that a row is written until it is published."""
@@ -164,18 +213,17 @@ class Tracker:
         self._store.insert("summaries", runs)
         publish(self._store, batch_id, {Stream.RUNS: len(runs), Stream.FINDINGS: len(findings)})
         for revision in revisions:
-            trace = revision.trace
-            trace.written, trace.findings, trace.indexed = revision.run, revision.findings, True
+            revision.trace.findings, revision.trace.indexed = revision.findings, True
 
-    def _remember(self, trace: Trace) -> None:
-        run = trace.written
-        is_open = run is not None and run.state is State.OPEN and not trace.erased
-        if run and is_open:
+    def _remember(self, trace: Trace, run: Run | None) -> None:
+        if run and run.state is State.OPEN:
+            trace.written = run
             self._deadlines.set(trace.id, self._deadline(run.last_seen, is_whole(run)))
-        else:
-            self._deadlines.discard(trace.id)
+            self._cache.put(trace)
+            return
+        self._deadlines.discard(trace.id)
         # Log events that came before any span are in no summary's range of batches yet.
-        if is_open or (run is None and trace.logs and not trace.erased):
-            self._cache.put(trace, self._feed.reached)
+        if run is None and trace.logs and not trace.erased:
+            self._cache.put(trace)
         else:
             self._cache.forget(trace.id)

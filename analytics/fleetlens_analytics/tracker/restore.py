@@ -6,6 +6,7 @@ from fleetlens_analytics.tracker.trace import Trace
 from fleetlens_core import lookup
 from fleetlens_core.rows.finding import Finding
 from fleetlens_core.rows.note import Note
+from fleetlens_core.rows.run import Run
 from fleetlens_core.rows.score import Score
 from fleetlens_core.store import Store, in_chunks
 
@@ -43,3 +44,16 @@ def restore(store: Store, trace_ids: Sequence[str], now: int) -> dict[str, Trace
             if finding.id in own:
                 traces[finding.trace_id].findings[finding.id] = finding
     return traces
+
+
+def reload_steps(store: Store, traces: Sequence[Trace]) -> None:
+    """Bring back the steps that these traces released."""
+    by_id = {trace.id: trace for trace in traces}
+    ranges = [Run(trace_id=t.id, first_batch=t.first_batch, last_batch=t.last_batch) for t in traces]
+    steps = lookup.steps(store, ranges)
+    for trace in traces:
+        trace.released = 0
+    for step in sorted(steps, key=lambda step: step.batch_id):
+        by_id[step.trace_id].add_step(step, 0)
+    for trace in traces:
+        trace.frozen = trace.frozen or ((run := trace.written) is not None and len(trace.spans) < run.spans)

@@ -16,6 +16,7 @@ from fleetlens_analytics.tracker.trace import Trace
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.finding import Finding, FindingStatus
 from fleetlens_core.rows.run import Run, State
+from fleetlens_core.rows.step import StepKind
 from fleetlens_core.settings import Settings
 
 _LOG = logging.getLogger(__name__)
@@ -80,8 +81,7 @@ class Reviser:
         return Revision(trace, run, findings)
 
     def _assemble(self, trace: Trace) -> RunView | None:
-        steps = [*trace.spans.values(), *trace.logs.values()]
-        scores = list(trace.scores.values())
+        steps, scores = trace.steps(), list(trace.scores.values())
         try:
             return assemble(trace.id, steps, scores, trace.current_notes(), self._settings, self._learned)
         except Exception:
@@ -89,13 +89,12 @@ class Reviser:
             return None
 
     def _without_steps(self, trace: Trace) -> Run:
-        if trace.written and trace.frozen:
-            run = replace(trace.written)
+        if trace.frozen and (run := trace.written):
             apply_scores(run, list(trace.scores.values()), self._settings)
             return run
         # Assembly failed. With no root the trace closes as incomplete, and so is kept for a person to see.
-        started_at = min(step.started_at for step in trace.spans.values())
-        ended_at = max(step.ended_at for step in trace.spans.values())
+        spans = [step for step in trace.steps() if step.kind is not StepKind.LOG]
+        started_at, ended_at = min(step.started_at for step in spans), max(step.ended_at for step in spans)
         return Run(trace_id=trace.id, spans=len(trace.spans), started_at=started_at, ended_at=ended_at)
 
     def _detect(self, view: RunView) -> dict[str, Finding]:

@@ -124,7 +124,7 @@ class Normaliser:
                     trace_id=trace_id, span_id=span_id, kind=StepKind.LOG, malformed=reading.malformed
                 )
                 step.started_at, step.ended_at = min(times), max(times)
-                rows.append({**msgspec.to_builtins(step), "content": content})
+                rows.append({**msgspec.structs.asdict(step), "content": content})
         return Normalised(pa.Table.from_pylist(rows, _SCHEMA), found)
 
     def _picked(self, frames: SpanFrames) -> pl.DataFrame:

@@ -69,7 +69,9 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Tool results in the input since the last assistant message."""
 
 
-class Step(Row, kw_only=True, gc=False):
+class Step(Row, kw_only=True, gc=False, array_like=True):
+    """Steps are many, so in JSON and in memory they go without their fields' names."""
+
     json_fields = ("content",)
 
     trace_id: str
@@ -115,5 +117,5 @@ class Step(Row, kw_only=True, gc=False):
     """Whether structured output failed to parse; None where none was expected or seen."""
     tool: str = ""
     tool_call_id: str = ""
-    content: Content | None = None
     batch_id: str = ""
+    content: Content | None = None

@@ -2,9 +2,9 @@
 
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import ByteSize, Field, model_validator
 
-from fleetlens_core.settings.section import Section
+from fleetlens_core.settings.section import Bytes, Section
 
 
 class AnalyticsSettings(Section):
@@ -12,8 +12,11 @@ class AnalyticsSettings(Section):
     """How many analytics processes split the traces."""
     replica: int = Field(default=0, ge=0)
     """Which of them this is, from 0. Replica 0 also runs the fleet-wide jobs."""
-    cached_steps: int = Field(default=400_000, ge=1)
-    """Steps of open runs held in memory, at up to 7 kB each. Beyond it, quiet runs are re-read on change."""
+    cache_bytes: Bytes = ByteSize(512 * 2**20)
+    """Memory for open runs: about 3 kB each, and 0.5 to 1 kB a step. Beyond it, steps are read again."""
+    routine_steps: int = Field(default=2000, ge=1)
+    """Steps a second that go to keeping unremarkable open runs' summaries current, at about a twentieth
+    of a core by default. Beyond it they lag, by two minutes at most. Findings and closed runs do not."""
 
     @model_validator(mode="after")
     def _check_replica(self) -> Self:

@@ -74,9 +74,9 @@ def test_a_resend_neither_reopens_a_run_nor_changes_a_count(fleet):
     assert (run.state, run.spans, run.llm_calls) == ("complete", 4, 2)
 
 
-@pytest.mark.parametrize("cached_steps", [1, 1000])
-def test_open_runs_are_rebuilt_after_a_restart_or_an_eviction(open_fleet, cached_steps):
-    fleet = open_fleet(analytics={"cached_steps": cached_steps})
+@pytest.mark.parametrize("cache_bytes", [1, 8000, 10**6])
+def test_open_runs_are_rebuilt_after_a_restart_or_an_eviction(open_fleet, cache_bytes):
+    fleet = open_fleet(analytics={"cache_bytes": cache_bytes})
     grows, dies = healthy(), Trace().llm()
     fleet.send(grows.request(grows.spans[:1]), dies)
     fleet.advance(600, every=200)
@@ -147,7 +147,7 @@ def test_a_finding_that_later_spans_undo_is_withdrawn_even_after_a_restart(fleet
 
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_huge_trace_rests_between_revisions_and_loses_nothing(fleet, monkeypatch, restart):
-    monkeypatch.setattr("fleetlens_analytics.tracker.cache._REST_PER_STEP", 5 * MINUTE)
+    monkeypatch.setattr("fleetlens_analytics.tracker.backlog._REST_PER_STEP", 5 * MINUTE)
     huge, small = Trace().llm().llm(), healthy()
     fleet.send(huge)
     fleet.send(huge.llm(), small)

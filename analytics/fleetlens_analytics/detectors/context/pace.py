@@ -7,7 +7,7 @@ from statistics import median_low
 from fleetlens_analytics.runs.threads import was_cut
 
 # Prose has about four characters a token; code, logs and JSON have about three.
-_CHARS_PER_TOKEN = 3.5
+CHARS_PER_TOKEN = 3.5
 # Each step weighs this much of the next, so the pace is that of the last ten calls or so.
 _MEMORY = 0.9
 # A lone step of over a fifth of the limit is one big document and no pace. It counts as a brisk step.
@@ -80,7 +80,7 @@ class Pace:
         self._largest = max(self._largest, step)
 
     def _unsent(self) -> int:
-        tokens = round(self._result_chars / _CHARS_PER_TOKEN)
+        tokens = round(self._result_chars / CHARS_PER_TOKEN)
         return tokens if self._clips_at is None else min(tokens, self._clips_at)
 
     def _tamed(self, step: int, limit: int) -> float:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 
 from fleetlens_analytics.detectors.loops.loop import Loop
 from fleetlens_analytics.detectors.loops.moves import content
@@ -36,6 +37,11 @@ def find(steps: list[Step], settings: LoopSettings) -> Iterator[Loop]:
     yield from _judge(chain, steps, settings, ongoing=True)
 
 
+@lru_cache(maxsize=4096)
+def names_handoff(tool: str) -> bool:
+    return bool(_HANDOFF.search(tool))
+
+
 def _leg(step: Step) -> Hashable:
     requests = content(step).requests
     return (step.agent, step.tool or (requests[0].tool if requests else ""))
@@ -43,10 +49,10 @@ def _leg(step: Step) -> Hashable:
 
 def _is_handoff(step: Step) -> bool:
     if step.kind is StepKind.TOOL:
-        return bool(_HANDOFF.search(step.tool or step.name))
+        return names_handoff(step.tool or step.name)
     reply = content(step).output
     announced = reply is not None and Mark.HANDS_OFF in reply.marks
-    return announced or any(_HANDOFF.search(request.tool) for request in content(step).requests)
+    return announced or any(names_handoff(request.tool) for request in content(step).requests)
 
 
 def _is_work(step: Step, done: set[Hashable]) -> bool:

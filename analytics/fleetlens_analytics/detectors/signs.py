@@ -1,0 +1,178 @@
+"""A glance at each step as it arrives, to tell which runs must be examined at once.
+
+Every finding on an open run comes with a sign here, and many signs come to nothing. A finding without
+one would still be made, but under load only when the run's turn comes.
+"""
+
+from array import array
+from typing import NamedTuple
+
+from fleetlens_analytics.detectors.context.pace import CHARS_PER_TOKEN
+from fleetlens_analytics.detectors.context.windows import Window, window_for
+from fleetlens_analytics.detectors.loops.handoffs import names_handoff
+from fleetlens_core.learned import Learned
+from fleetlens_core.rows.digest import TAMPERS, Digest, Mark
+from fleetlens_core.rows.norm import NORMS, Norm
+from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind
+from fleetlens_core.settings import Settings
+
+_AFTERMATH = 2  # steps: the proof may be a request's result, which the next call's history shows
+_CUT_OFF = ("length", "context_window")
+_FAILURES = frozenset((Mark.ERROR, Mark.FAILED))
+_REVIEWS = frozenset((Mark.REJECTED, Mark.APPROVED, Mark.CRITIQUE))
+_MOST_KEPT = 16  # models and roles, for each run
+_NEVER = float("inf")
+
+
+class _Usual(NamedTuple):
+    calls: float = _NEVER
+    tools: float = _NEVER
+    tokens: float = _NEVER
+
+
+class Bounds:
+    """What signs are judged by. It remembers every answer, so make one for each tick."""
+
+    def __init__(self, settings: Settings, learned: Learned) -> None:
+        self.repeats = settings.loops.repeats - 1
+        self.memory = 2 * settings.loops.repeats * settings.loops.longest_cycle
+        self._settings, self._learned = settings, learned
+        self._share = settings.context.warn_share
+        self._windows: dict[tuple[str, str, str], Window | None] = {}
+        self._usual: dict[str, _Usual] = {}
+
+    def crowded_from(self, call: Step) -> float:
+        """The size of prompt below which nobody is warned."""
+        key = call.model, call.response_model, call.provider
+        if key not in self._windows:
+            self._windows[key] = window_for(call, 0, self._settings, self._learned)
+        window = self._windows[key]
+        return window.input_limit(call) * self._share if window else _NEVER
+
+    def usual(self, agent: str) -> _Usual:
+        if agent not in self._usual:
+            norm = self._learned.get(NORMS, agent, Norm)
+            figures = (norm.llm_calls, norm.tool_calls, norm.tokens) if norm else ()
+            self._usual[agent] = _Usual(*(each.p99 if each else _NEVER for each in figures))
+        return self._usual[agent]
+
+
+class Signs:
+    """What a glance remembers of one run."""
+
+    __slots__ = (
+        *("_aftermath", "_agent", "_cached", "_calls", "_crowded_from", "_failures", "_growth", "_handoffs"),
+        *("_latest", "_next", "_prompt", "_reviews", "_said", "_tokens", "_tools"),
+    )
+
+    def __init__(self) -> None:
+        self._agent = ""
+        self._aftermath = self._calls = self._tools = self._tokens = self._cached = 0
+        self._failures = self._handoffs = self._reviews = self._prompt = self._growth = 0
+        self._next, self._crowded_from = 0.0, _NEVER
+        self._said = array("q")
+        self._latest: dict[str | int | None, tuple[int, int]] = {}
+
+    def notice(self, step: Step, bounds: Bounds) -> bool:
+        """Whether the run may have a new finding now."""
+        kind = step.kind
+        found = False
+        if kind is StepKind.LLM:
+            found = self._of_call(step, bounds)
+        elif kind is StepKind.TOOL:
+            self._tools += 1
+            found = self._tools > bounds.usual(self._agent).tools
+            if names_handoff(step.tool or step.name):
+                found |= self._hands_off(bounds)
+        elif kind is StepKind.AGENT:
+            self._agent = step.agent or self._agent
+        if step.error:
+            self._failures += 1
+            found |= kind is not StepKind.TOOL or step.error is ErrorClass.STEP_LIMIT
+            found |= self._failures > bounds.repeats
+        if step.content:
+            found |= self._of_content(step.content, bounds)
+        found |= self._next + self._growth >= self._crowded_from
+        if found:
+            self._aftermath = _AFTERMATH
+        elif self._aftermath:
+            self._aftermath -= 1
+            return True
+        return found
+
+    def _of_call(self, call: Step, bounds: Bounds) -> bool:
+        resource = call.resource_labels
+        self._agent = call.agent or self._agent or resource.get("agent") or resource.get("service", "")
+        size, reply = call.input_tokens or 0, call.output_tokens or 0
+        if self._prompt:
+            self._growth = max(self._growth, size - self._prompt)
+        self._prompt, self._next, self._crowded_from = size, size + reply, bounds.crowded_from(call)
+        self._calls += 1
+        self._tokens += size + reply
+        usual = bounds.usual(self._agent)
+        read = call.cache_read_tokens or 0
+        collapsed = 2 * read < self._cached
+        self._cached = max(self._cached, read + (call.cache_write_tokens or 0))
+        weights = call.response_model, call.labels.get("checkpoint"), resource.get("checkpoint")
+        served = hash(weights), 0
+        before = self._latest.get(call.model)
+        if before != served:
+            self._keep(call.model, served)
+        return (
+            collapsed
+            or before not in (None, served)
+            or call.finish_reason in _CUT_OFF
+            or self._calls > usual.calls
+            or self._tokens > usual.tokens
+        )
+
+    def _of_content(self, content: Content, bounds: Bounds) -> bool:
+        found = False
+        if messages := content.messages:
+            length, prefix = self._latest.get(content.system, (0, 0))
+            found = hash(messages[:length]) != prefix if length else self._calls > 1
+            self._keep(content.system, (len(messages), hash(messages)))
+        if content.arguments:
+            found |= self._of_action(content.arguments, 0, bounds)
+        if content.result:
+            self._next += content.result.chars / CHARS_PER_TOKEN
+            found |= self._of_answer(content.result, bounds)
+        if content.output:
+            found |= self._of_action(content.output, 0, bounds) | self._of_answer(content.output, bounds)
+            found |= self._reviews > 0  # whoever has reviewed once is taken for a critic from then on
+        for request in content.requests:
+            found |= names_handoff(request.tool) and self._hands_off(bounds)
+            # A request and its tool's span are one action, so each is counted only with its own kind.
+            found |= request.arguments is not None and self._of_action(request.arguments, 1, bounds)
+        for each in content.returns:
+            found |= each.arguments is not None and self._of_action(each.arguments, 1, bounds)
+            found |= each.result is not None and self._of_answer(each.result, bounds)
+        return found
+
+    def _of_action(self, text: Digest, salt: int, bounds: Bounds) -> bool:
+        marks, said = text.marks, self._said
+        key = salt if Mark.WAITS in marks else (text.loose or text.fingerprint) ^ salt
+        said.append(key)
+        if len(said) > bounds.memory:
+            del said[0]
+        if marks and any(mark.startswith(TAMPERS) for mark in marks):
+            return True
+        return said.count(key) >= bounds.repeats or (Mark.HANDS_OFF in marks and self._hands_off(bounds))
+
+    def _of_answer(self, text: Digest, bounds: Bounds) -> bool:
+        if text.score is not None or not _REVIEWS.isdisjoint(text.marks):
+            self._reviews += 1
+            return self._reviews > 1
+        if _FAILURES.isdisjoint(text.marks):
+            return False
+        self._failures += 1
+        return self._failures > bounds.repeats
+
+    def _hands_off(self, bounds: Bounds) -> bool:
+        self._handoffs += 1
+        return self._handoffs > bounds.repeats
+
+    def _keep(self, key: str | int | None, value: tuple[int, int]) -> None:
+        self._latest[key] = value
+        if len(self._latest) > _MOST_KEPT:
+            del self._latest[next(iter(self._latest))]
