@@ -5,13 +5,43 @@ import pytest
 from prometheus_client import REGISTRY
 
 from fleetlens_core.clock import SimulatedClock
-from fleetlens_core.migrations import migrate
+from fleetlens_core.migrations import migrate, tables
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from tests.support.clickhouse import given_server
 from tests.support.traces import START
 
-_DATABASES = itertools.count()
+_NUMBERS = itertools.count()
+
+
+class Spares:
+    """Emptied databases, since migrating a new one costs as much as a short test.
+
+    One is passed on only if its definitions and its ledger are still as the migrations left them.
+    """
+
+    def __init__(self):
+        self.names = []
+        self._migrated = {}
+
+    def note(self, database, store):
+        self._migrated[database] = self._schema(store)
+
+    def take_back(self, database, store):
+        if self._schema(store) != self._migrated.get(database):
+            return False
+        store.command("SYSTEM START MERGES")
+        for table in tables():
+            store.command(f"TRUNCATE TABLE {table.name}")
+        self.names.append(database)
+        return True
+
+    @staticmethod
+    def _schema(store):
+        return store.rows(
+            "SELECT create_table_query, if(name = 'schema_migrations', total_rows, 0) FROM system.tables"
+            " WHERE database = currentDatabase() ORDER BY name"
+        )
 
 
 @pytest.fixture(scope="session")
@@ -24,23 +54,36 @@ def engine_dir(tmp_path_factory):
     anchor.close()
 
 
+@pytest.fixture(scope="session")
+def spares():
+    return Spares()
+
+
 @pytest.fixture
-def open_store(engine_dir):
-    """`open_store(**settings)` gives `(settings, store)` on a new, migrated database."""
+def open_store(engine_dir, spares):
+    """`open_store(**settings)` gives `(settings, store)` on an empty, migrated database of its own."""
     opened = []
 
     def open_(clock=None, **values):
-        database = f"test_{os.getpid()}_{next(_DATABASES)}"
+        clock = clock or SimulatedClock(START)
+        # On the wall clock the tables follow the settings, and a server is left as it was found.
+        reusable = clock.simulated and not given_server() and "clickhouse" not in values
+        spare = spares.names.pop() if reusable and spares.names else None
+        database = spare or f"test_{os.getpid()}_{next(_NUMBERS)}"
         clickhouse = {**given_server(), "database": database}
         settings = Settings.model_validate({"data_dir": engine_dir, "clickhouse": clickhouse, **values})
-        store = Store(settings, clock or SimulatedClock(START))
-        opened.append((database, store))
-        migrate(store, settings)
+        store = Store(settings, clock)
+        opened.append((database, store, reusable))
+        if not spare:
+            migrate(store, settings)
+            if reusable:
+                spares.note(database, store)
         return settings, store
 
     yield open_
-    for database, store in opened:
-        store.command(f"DROP DATABASE IF EXISTS {database}{store.on_cluster} SYNC")
+    for database, store, reusable in opened:
+        if not (reusable and spares.take_back(database, store)):
+            store.command(f"DROP DATABASE IF EXISTS {database}{store.on_cluster} SYNC")
         store.close()
 
 
