@@ -1,0 +1,57 @@
+"""Records the stored formats in tests/samples/released, which later versions are tested against.
+
+Run it when a release is made, and never to quiet a failing test: users' stores keep the old form.
+"""
+
+import hashlib
+from pathlib import Path
+
+from fleetlens_collector.files import read_paths
+from fleetlens_collector.loader import Loader
+from fleetlens_collector.record import Record
+from fleetlens_collector.spool import segment
+from fleetlens_core.clock import WallClock
+from fleetlens_core.migrations import migrations
+from fleetlens_core.migrations.schema import Change, Table, Target, statements
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+
+SAMPLES = Path(__file__).parents[1] / "tests" / "samples"
+RELEASED = SAMPLES / "released"
+SPOOLED = SAMPLES / "frameworks" / "strands" / "healthy"
+
+_TARGETS = (
+    Target(database="fleetlens", synced=True),
+    Target(database="fleetlens", synced=True, cluster="main", first_slots=2),
+)
+
+
+def fingerprints(version: int) -> list[str]:
+    """A line for each of a migration's changes, in order."""
+    return [f"{version} {change.name} {_fingerprint(change)}" for change in migrations().get(version, ())]
+
+
+def _fingerprint(change: Change) -> str:
+    parts = [each for target in _TARGETS for each in statements(change, target)]
+    if isinstance(change, Table):
+        parts.append(f"{change.retention} {change.expires_from}")
+    return hashlib.sha256(" ".join(";".join(parts).split()).encode()).hexdigest()[:16]
+
+
+def _stripped_spool() -> bytes:
+    """Without content a spool holds finished rows, so it depends on the tables' columns too."""
+    settings, clock = Settings.model_validate({"redaction": {"store_content": False}}), WallClock()
+    requests = read_paths(sorted(SPOOLED.glob("*.pb")), settings.limits, warn=print, progress=lambda *_: None)
+    records = [
+        Record(signal=signal, payload=parsed.payload, items=parsed.items, received_at=clock.now())
+        for signal, parsed in requests
+    ]
+    encoder = segment.Encoder()
+    return encoder.header + encoder.encode(Loader(settings, Store(settings, clock)).prepare(records))
+
+
+if __name__ == "__main__":
+    RELEASED.mkdir(exist_ok=True)
+    lines = [line for version in migrations() for line in fingerprints(version)]
+    (RELEASED / "migrations.txt").write_text("\n".join(lines) + "\n")
+    (RELEASED / "stripped.spool").write_bytes(_stripped_spool())
