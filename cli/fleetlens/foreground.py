@@ -4,6 +4,7 @@ import signal
 import threading
 
 from fleetlens import terminal
+from fleetlens_analytics.notifiers.links import address
 from fleetlens_core.settings import Role, Settings
 
 
@@ -18,12 +19,6 @@ def stop_signal() -> threading.Event:
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
     return stopping
-
-
-def address(settings: Settings, port: int, *, otlp: bool = False) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    scheme = "https" if otlp and settings.access.tls else "http"
-    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def announce(settings: Settings) -> None:

@@ -54,7 +54,7 @@ def print_text(store: Store) -> None:
     [(runs, others, spans)] = store.rows(
         "SELECT countIf(is_run), countIf(NOT is_run), sum(spans) FROM summaries FINAL"
     )
-    also = f", and {_count(others, 'trace')} with no GenAI call of its own" if others else ""
+    also = f", and {_count(others, 'trace')} without a GenAI call to count" if others else ""
     out.print(f"{_count(spans, 'span')} in {_count(runs, 'run')}{also}", style="bold")
     if runs:
         out.print(_agents(store))

@@ -9,7 +9,8 @@ from fleetlens_analytics.notifiers import deliveries
 from fleetlens_analytics.notifiers.destinations import open_destination
 from fleetlens_analytics.notifiers.excerpt import excerpt
 from fleetlens_analytics.notifiers.lane import Lane
-from fleetlens_analytics.notifiers.wording import Wording, base_url, word
+from fleetlens_analytics.notifiers.links import base_url
+from fleetlens_analytics.notifiers.wording import Wording, word
 from fleetlens_core.clock import MINUTE, SECOND
 from fleetlens_core.jobs import JobFactory
 from fleetlens_core.metrics import LAG

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.rows.incident import Incident, Resolution
 from fleetlens_core.rows.incident_notification import Event, Notification
-from fleetlens_core.settings import Settings
 
 _ENDINGS = {
     Resolution.RECOVERED: ("Resolved", "It has stopped, and healthy runs have been seen since."),
@@ -34,13 +33,6 @@ def inert(text: str, longest: int) -> str:
     visible = "".join(" " if unicodedata.category(c)[0] == "C" else c for c in text[: longest + 1])
     line = _LIVE.sub(lambda match: _DEFUSED[match[0]], " ".join(visible.split()))
     return line if len(line) <= longest >= len(text) else f"{line[: longest - 1]}\N{HORIZONTAL ELLIPSIS}"
-
-
-def base_url(settings: Settings) -> str:
-    host = {"0.0.0.0": "localhost", "::": "localhost"}.get(settings.host, settings.host)
-    return (settings.public_url or f"http://{f'[{host}]' if ':' in host else host}:{settings.port}").rstrip(
-        "/"
-    )
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from fleetlens.commands.options import Config
+from fleetlens_analytics.notifiers.links import base_url
 from fleetlens_core.clock import WallClock
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings.load import load_settings
@@ -23,7 +24,6 @@ def send_samples(config: Config = None, destination: _Names = None) -> None:
     # Imported here so that the other commands do not wait for it.
     from fleetlens_analytics.notifiers.destinations import open_destination
     from fleetlens_analytics.notifiers.sample import send_sample
-    from fleetlens_analytics.notifiers.wording import base_url
 
     settings = load_settings(config)
     known = settings.alerts.named_destinations()

@@ -1,25 +1,19 @@
 """`fleetlens compare`."""
 
-import os
 import sys
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from fleetlens.commands import options
+from fleetlens_analytics.notifiers.links import address
 from fleetlens_core.clock import from_datetime
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.settings import Settings
 from fleetlens_core.settings.load import load_settings
 
-if TYPE_CHECKING:
-    from fleetlens_analytics.cohorts.compare.report import Comparison
-
 _EXIT_CODES = {"pass": 0, "regression": 1, "inconclusive": 3}
-_TOKEN = "FLEETLENS_TOKEN"
-_TIMEOUT_SECONDS = 120
 
 
 def _pairs(purpose: str) -> Any:
@@ -53,7 +47,8 @@ def compare(
     url: Annotated[
         str | None,
         typer.Option(
-            help=f"The server. Its token is read from {_TOKEN}.", show_default="the configured host and port"
+            help="The server. Its token is read from FLEETLENS_TOKEN.",
+            show_default="the configured host and port",
         ),
     ] = None,
     config: options.Config = None,
@@ -81,6 +76,8 @@ def compare(
         with replayed(paths, settings) as store:
             result = compare_stored(store, settings, question, where=scope, since=start, until=end)
     else:
+        from fleetlens.remote import ask_comparison
+
         asked = {
             "baseline": baseline,
             "candidate": candidate,
@@ -89,39 +86,10 @@ def compare(
             "margin": margin,
         }
         moments = {"since": since and since.isoformat(), "until": until and until.isoformat()}
-        result = _ask(url or _own_url(settings), {k: v for k, v in (asked | moments).items() if v})
+        query = {name: value for name, value in (asked | moments).items() if value}
+        result = ask_comparison(url or address(settings, settings.port), query)
     if json:
         sys.stdout.write(result.model_dump_json() + "\n")
     else:
         print_comparison(result)
     raise typer.Exit(_EXIT_CODES[result.verdict])
-
-
-def _own_url(settings: Settings) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
-
-
-def _ask(url: str, query: dict[str, Any]) -> "Comparison":
-    """Every failure is a `FleetlensError`, since any other would exit with 1 and read as a regression."""
-    import httpx
-
-    from fleetlens_analytics.cohorts.compare.report import Comparison
-
-    token = os.environ.get(_TOKEN, "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise FleetlensError(f"{_TOKEN} must hold one token and nothing else.")
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    try:
-        address = f"{url.rstrip('/')}/api/v1/compare"
-        response = httpx.get(address, params=query, headers=headers, timeout=_TIMEOUT_SECONDS)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        remedy = "Give trace files, start `fleetlens serve`, or set --url"
-        raise FleetlensError(f"Cannot reach a server at {url}. {remedy}. Cause: {error}") from error
-    try:
-        if response.is_success:
-            return Comparison.model_validate_json(response.content)
-        message = response.json()["error"]["message"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise FleetlensError(f"{url} answered {response.status_code}, and not as Fleetlens does.") from error
-    raise FleetlensError(f"{message}{f' Set {_TOKEN}.' if response.status_code == 401 else ''}")

@@ -13,7 +13,8 @@ import typer
 
 from fleetlens import terminal
 from fleetlens.commands import options
-from fleetlens.foreground import address, announce, stop_signal
+from fleetlens.foreground import announce, stop_signal
+from fleetlens_analytics.notifiers.links import address
 from fleetlens_core.clock import HOUR, MINUTE
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings import Settings
@@ -67,7 +68,8 @@ def _run(settings: Settings, deadline: float) -> None:
         announce(settings)
         terminal.out.print(
             f"Sending {world.HISTORY // HOUR} hours of a simulated fleet's history, then live traffic."
-            " Findings appear below within a minute. Ctrl-C stops it.\n"
+            " Findings appear below within a minute. Ctrl-C stops it.\n",
+            soft_wrap=True,
         )
         ticker = Ticker(server.store, address(settings, settings.port))
         start = time.time_ns()

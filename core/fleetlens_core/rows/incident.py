@@ -9,7 +9,10 @@ from fleetlens_core.rows.finding import FindingStatus
 
 
 class IncidentKind(StrEnum):
-    """Every kind of finding, and two that are about what did not arrive."""
+    """Every kind of finding, and two that are about what did not arrive.
+
+    An enum cannot extend another, and one that is built at run time has no members for a type checker.
+    """
 
     LOOP = "loop"
     CONTEXT_RISK = "context_risk"
