@@ -43,6 +43,8 @@ def _start(
 def main() -> None:
     # The statistics use only vector products, where further BLAS threads do nothing but spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Otherwise each counter is served with a second series, of its creation time.
+    os.environ.setdefault("PROMETHEUS_DISABLE_CREATED_SERIES", "true")
     # Rows are made by the thousand and form no cycles, so the default of 700 only wastes time.
     gc.set_threshold(50_000)
     try:

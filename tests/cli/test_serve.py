@@ -66,6 +66,7 @@ def test_serve_says_how_to_connect_locks_its_data_reloads_rules_and_stops_on_ctr
     with Server(tmp_path, {"sampling": QUICK}) as server:
         assert f"OTEL_EXPORTER_OTLP_ENDPOINT={server.http_url}\n" in server.log
         assert "OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf" in server.log
+        assert "_created" not in server.api.get("/metrics").raise_for_status().text
         assert "in use by another Fleetlens process" in refusal(tmp_path)
 
         before, after = Trace().llm().root(), Trace().llm().root()

@@ -36,7 +36,10 @@ def demo(
     otlp_grpc_port: options.GrpcPort = None,
     otlp_http_port: options.HttpPort = None,
 ) -> None:
-    """Start Fleetlens with a simulated fleet that has things going wrong."""
+    """Start Fleetlens with a simulated fleet that has things going wrong.
+
+    A configured ClickHouse gets its runs, and configured destinations get its alerts.
+    """
     try:
         seconds = math.inf if duration is None else parse_duration(duration).total_seconds()
     except ValueError as error:
