@@ -124,7 +124,8 @@ ingress:
   className: ""
   host: ""
   tlsSecret: ""
-  # Also send /v1/traces and /v1/logs on that host to the collectors.
+  # Also send /v1/traces and /v1/logs on that host to the collectors. With settings.access.tls, read
+  # "TLS on the collectors" in docs/helm.md first.
   otlp: false
   annotations: {}
 
