@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from fleetlens_core.dimensions import BUILT_IN_DIMENSIONS, LABELS
 from scripts.settings_reference import reference
 
 PROJECT = Path(__file__).parents[1]
@@ -13,11 +14,25 @@ def test_the_settings_reference_is_current():
     assert (PROJECT / "docs" / "settings.md").read_text() == reference(), "run `make docs`"
 
 
+def test_the_dimensions_page_gives_each_ones_attributes_in_order():
+    page = (PROJECT / "docs" / "dimensions.md").read_text()
+    for name, keys in (BUILT_IN_DIMENSIONS | LABELS).items():
+        row = f"| `{name}` | {', '.join(f'`{key}`' for key in keys)} |"
+        assert (row if keys else f"`{name}`") in page
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
-def test_links_lead_to_files_that_exist(page):
+def test_links_lead_to_files_and_headings_that_exist(page):
     prose = re.sub(r"`+[^`]*`+", "", page.read_text())
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", prose):
+        assert anchor in anchors(page.parent / (target or page.name))
 
 
 def test_the_readme_lists_every_page():
