@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from fleetlens_analytics.runs.assemble import assemble
 from fleetlens_analytics.runs.view import RunView
@@ -82,8 +83,7 @@ def read(bodies: Iterable[bytes], settings: Settings) -> list[Trace]:
         )
     for start in range(0, len(records), 50):
         normalised = normaliser.spans(decode_spans(records[start : start + 50]))
-        for row in normalised.steps.to_pylist():
-            step = _step(row)
+        for step in as_steps(normalised.steps):
             steps[step.trace_id].append(step)
         for score in normalised.scores:
             scores[score.trace_id].append(score)
@@ -115,10 +115,11 @@ def _folder(*parts: str) -> Path:
     return folder
 
 
-def _step(row: dict[str, Any]) -> Step:
-    content = row["content"]
-    maps = {name: dict(row[name] or ()) for name in ("labels", "resource_labels")}
-    return msgspec.convert({**row, **maps, "content": json.loads(content) if content else None}, Step)
+def as_steps(table: pa.Table) -> list[Step]:
+    """From the rows that the dialects give."""
+    rows = table.to_pylist(maps_as_pydicts="strict")
+    rows = [{**row, "batch_id": "", "content": json.loads(row["content"] or "null")} for row in rows]
+    return msgspec.convert([[row[name] for name in Step.__struct_fields__] for row in rows], list[Step])
 
 
 def _restored(line: bytes) -> bytes:

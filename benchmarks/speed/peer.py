@@ -62,7 +62,10 @@ def _config(receiver, output, keep, wait_seconds):
     pipeline = {"receivers": ["otlp"], "processors": ["tail_sampling", "batch"], "exporters": ["file"]}
     return {
         "receivers": {"otlp": {"protocols": protocols}},
-        "processors": {"tail_sampling": sampling, "batch": {"send_batch_max_size": 512, "send_batch_size": 512}},
+        "processors": {
+            "tail_sampling": sampling,
+            "batch": {"send_batch_max_size": 512, "send_batch_size": 512},
+        },
         "exporters": {"file": {"path": str(output), "format": "proto", "compression": "zstd"}},
         "service": {"pipelines": {"traces": pipeline}},
     }

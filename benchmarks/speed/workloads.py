@@ -162,9 +162,14 @@ class _Run:
 
 @cache
 def _corpus():
-    """Words with Zipf's frequencies. It is cut at random, so that no two runs share a text."""
+    """Words with Zipf's frequencies, a fifth of them numbers, names, paths or ends of sentences.
+
+    It is cut at random, so that no two runs share a text.
+    """
     rng = random.Random(0)
+    shapes = [*["{0}"] * 20, "{0}.", "{1},", "{2}", "{0}_{0}()", "src/{0}.py:{2}"]
     words = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 9))) for _ in range(5000)]
+    words = [rng.choice(shapes).format(word, word.title(), rng.randrange(1000)) for word in words]
     return " ".join(rng.choices(words, [1 / rank for rank in range(1, 5001)], k=2_000_000)).encode()
 
 

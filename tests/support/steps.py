@@ -1,23 +1,14 @@
 """The dialects and assembly without a store, for tests of what spans are taken to mean."""
 
-import json
-
-import msgspec
-
+from benchmarks.datasets import as_steps
 from fleetlens_analytics.runs.assemble import assemble
 from fleetlens_collector.decoding import decode_spans
 from fleetlens_collector.dialects import Normaliser
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.clock import HOUR
 from fleetlens_core.learned import Learned
-from fleetlens_core.rows.step import Step
 from fleetlens_core.settings import Settings
 from tests.support.traces import START, Trace, key_values
-
-
-def as_steps(table):
-    rows = table.to_pylist(maps_as_pydicts="strict")
-    return [msgspec.convert({**row, "content": json.loads(row["content"] or "null")}, Step) for row in rows]
 
 
 def normalised(trace, **settings):

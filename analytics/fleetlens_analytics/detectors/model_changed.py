@@ -21,6 +21,8 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     served = [call for call in view.calls if call.error is ErrorClass.NONE]
     if served and not any(call.response_model or _checkpoint(call) for call in served):
         return Assessment(gaps=[Gap.NO_RESPONSE_MODEL.value])
+    if len({(call.response_model, _checkpoint(call)) for call in served}) < 2:
+        return Assessment()
     varying = [field for field, read in _READERS.items() if len({read(call) for call in served} - {""}) > 1]
     if not varying:
         return Assessment()

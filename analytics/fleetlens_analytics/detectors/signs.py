@@ -7,8 +7,10 @@ one would still be made, but under load only when the run's turn comes.
 from array import array
 from typing import NamedTuple
 
+from fleetlens_analytics.detectors.context.exhaustion import CUT_OFF
 from fleetlens_analytics.detectors.context.pace import CHARS_PER_TOKEN
 from fleetlens_analytics.detectors.context.windows import Window, window_for
+from fleetlens_analytics.detectors.loops.attempts import judges
 from fleetlens_analytics.detectors.loops.handoffs import names_handoff
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.digest import TAMPERS, Digest, Mark
@@ -16,10 +18,11 @@ from fleetlens_core.rows.norm import NORMS, Norm
 from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind
 from fleetlens_core.settings import Settings
 
-_AFTERMATH = 2  # steps: the proof may be a request's result, which the next call's history shows
-_CUT_OFF = ("length", "context_window")
+# The proof may come a step or two after the sign: in the span around it, or, where tools' spans lack
+# content, in the next call's history.
+_AFTERMATH = 2
 _FAILURES = frozenset((Mark.ERROR, Mark.FAILED))
-_REVIEWS = frozenset((Mark.REJECTED, Mark.APPROVED, Mark.CRITIQUE))
+_RECENT_REPLIES = 10  # five drafts, with their reviews
 _MOST_KEPT = 16  # models and roles, for each run
 _NEVER = float("inf")
 
@@ -35,6 +38,7 @@ class Bounds:
 
     def __init__(self, settings: Settings, learned: Learned) -> None:
         self.repeats = settings.loops.repeats - 1
+        self.revisions = settings.loops.revisions - 1
         self.memory = 2 * settings.loops.repeats * settings.loops.longest_cycle
         self._settings, self._learned = settings, learned
         self._share = settings.context.warn_share
@@ -62,42 +66,61 @@ class Signs:
 
     __slots__ = (
         *("_aftermath", "_agent", "_cached", "_calls", "_crowded_from", "_failures", "_growth", "_handoffs"),
-        *("_latest", "_next", "_prompt", "_reviews", "_said", "_tokens", "_tools"),
+        *(
+            "_latest",
+            "_next",
+            "_prompt",
+            "_reviews",
+            "_said",
+            "_tokens",
+            "_tools",
+            "_tools_shown",
+            "_verdicts",
+        ),
     )
 
     def __init__(self) -> None:
         self._agent = ""
         self._aftermath = self._calls = self._tools = self._tokens = self._cached = 0
-        self._failures = self._handoffs = self._reviews = self._prompt = self._growth = 0
+        self._failures = self._handoffs = self._verdicts = self._prompt = self._growth = 0
+        self._tools_shown = False
+        self._reviews = 0  # a bit for each recent reply
         self._next, self._crowded_from = 0.0, _NEVER
         self._said = array("q")
         self._latest: dict[str | int | None, tuple[int, int]] = {}
 
     def notice(self, step: Step, bounds: Bounds) -> bool:
         """Whether the run may have a new finding now."""
-        kind = step.kind
+        kind, content = step.kind, step.content
         found = False
-        if kind is StepKind.LLM:
+        if kind is StepKind.TOOL:
+            found = self._of_tool(step, bounds)
+        elif kind is StepKind.LLM:
             found = self._of_call(step, bounds)
-        elif kind is StepKind.TOOL:
-            self._tools += 1
-            found = self._tools > bounds.usual(self._agent).tools
-            if names_handoff(step.tool or step.name):
-                found |= self._hands_off(bounds)
         elif kind is StepKind.AGENT:
-            self._agent = step.agent or self._agent
+            self._agent, content = step.agent or self._agent, None
+        if content and kind is not StepKind.TOOL:
+            found |= bool(content.messages) and self._of_prompt(content)
+            found |= self._of_reply(content, bounds)
         if step.error:
             self._failures += 1
             found |= kind is not StepKind.TOOL or step.error is ErrorClass.STEP_LIMIT
             found |= self._failures > bounds.repeats
-        if step.content:
-            found |= self._of_content(step.content, bounds)
-        found |= self._next + self._growth >= self._crowded_from
         if found:
             self._aftermath = _AFTERMATH
         elif self._aftermath:
             self._aftermath -= 1
-            return True
+            found = not self._tools_shown or kind not in (StepKind.LLM, StepKind.TOOL)
+        return found or self._next + self._growth >= self._crowded_from
+
+    def _of_tool(self, tool: Step, bounds: Bounds) -> bool:
+        self._tools += 1
+        found = self._tools > bounds.usual(self._agent).tools
+        found |= names_handoff(tool.tool or tool.name) and self._hands_off(bounds)
+        if content := tool.content:
+            self._tools_shown = bool(content.arguments and content.result)
+            self._next += content.result.chars / CHARS_PER_TOKEN if content.result else 0
+            found |= self._of_action(content.arguments, content.result, bounds)
         return found
 
     def _of_call(self, call: Step, bounds: Bounds) -> bool:
@@ -121,52 +144,53 @@ class Signs:
         return (
             collapsed
             or before not in (None, served)
-            or call.finish_reason in _CUT_OFF
+            or call.finish_reason in CUT_OFF
             or self._calls > usual.calls
             or self._tokens > usual.tokens
         )
 
-    def _of_content(self, content: Content, bounds: Bounds) -> bool:
+    def _of_prompt(self, content: Content) -> bool:
+        """Whether it fails to extend the last one under its system prompt."""
+        messages = content.messages
+        length, prefix = self._latest.get(content.system, (0, 0))
+        self._keep(content.system, (len(messages), hash(messages)))
+        return hash(messages[:length]) != prefix if length else self._calls > 1
+
+    def _of_reply(self, content: Content, bounds: Bounds) -> bool:
         found = False
-        if messages := content.messages:
-            length, prefix = self._latest.get(content.system, (0, 0))
-            found = hash(messages[:length]) != prefix if length else self._calls > 1
-            self._keep(content.system, (len(messages), hash(messages)))
-        if content.arguments:
-            found |= self._of_action(content.arguments, 0, bounds)
-        if content.result:
-            self._next += content.result.chars / CHARS_PER_TOKEN
-            found |= self._of_answer(content.result, bounds)
-        if content.output:
-            found |= self._of_action(content.output, 0, bounds) | self._of_answer(content.output, bounds)
-            found |= self._reviews > 0  # whoever has reviewed once is taken for a critic from then on
+        if reply := content.output:
+            found = self._recurs(reply.fingerprint, bounds)
+            found |= Mark.HANDS_OFF in reply.marks and self._hands_off(bounds)
+            if judges(reply) or not content.requests:
+                review = judges(reply) or Mark.CRITIQUE in reply.marks
+                self._reviews = (self._reviews << 1 | review) % 2**_RECENT_REPLIES
+                found |= self._reviews.bit_count() >= min(bounds.repeats, bounds.revisions) - judges(reply)
         for request in content.requests:
             found |= names_handoff(request.tool) and self._hands_off(bounds)
-            # A request and its tool's span are one action, so each is counted only with its own kind.
-            found |= request.arguments is not None and self._of_action(request.arguments, 1, bounds)
-        for each in content.returns:
-            found |= each.arguments is not None and self._of_action(each.arguments, 1, bounds)
-            found |= each.result is not None and self._of_answer(each.result, bounds)
+        if not self._tools_shown:
+            actions = [(each.arguments, None) for each in content.requests]
+            for arguments, result in [*actions, *((r.arguments, r.result) for r in content.returns)]:
+                found |= self._of_action(arguments, result, bounds)
         return found
 
-    def _of_action(self, text: Digest, salt: int, bounds: Bounds) -> bool:
-        marks, said = text.marks, self._said
-        key = salt if Mark.WAITS in marks else (text.loose or text.fingerprint) ^ salt
-        said.append(key)
-        if len(said) > bounds.memory:
-            del said[0]
-        if marks and any(mark.startswith(TAMPERS) for mark in marks):
-            return True
-        return said.count(key) >= bounds.repeats or (Mark.HANDS_OFF in marks and self._hands_off(bounds))
+    def _of_action(self, arguments: Digest | None, result: Digest | None, bounds: Bounds) -> bool:
+        found = False
+        if arguments:
+            found = any(mark.startswith(TAMPERS) for mark in arguments.marks)
+            action = 0 if Mark.WAITS in arguments.marks else arguments.loose or arguments.fingerprint
+            found |= self._recurs(hash((action, result.fingerprint)) if result and action else action, bounds)
+        if result and not _FAILURES.isdisjoint(result.marks):
+            found |= self._recurs(result.fingerprint, bounds)
+        if result and judges(result):
+            self._verdicts += 1
+            found |= self._verdicts > 1
+        return found
 
-    def _of_answer(self, text: Digest, bounds: Bounds) -> bool:
-        if text.score is not None or not _REVIEWS.isdisjoint(text.marks):
-            self._reviews += 1
-            return self._reviews > 1
-        if _FAILURES.isdisjoint(text.marks):
-            return False
-        self._failures += 1
-        return self._failures > bounds.repeats
+    def _recurs(self, key: int, bounds: Bounds) -> bool:
+        self._said.append(key)
+        if len(self._said) > bounds.memory:
+            del self._said[0]
+        return self._said.count(key) >= bounds.repeats
 
     def _hands_off(self, bounds: Bounds) -> bool:
         self._handoffs += 1

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -16,6 +17,8 @@ _MOST_COMPARED = 16  # keeps a run of identical parallel calls linear
 _MOST_PASSED_UP = 1000  # and wrappers within wrappers
 _PREPARATION_SHARE = 0.05  # of the quickest real call: too short to have reached a provider
 
+_recorder = attrgetter("instrumentation", "dialect")
+
 
 def distinct_calls(steps: Mapping[str, Step], lineage: Mapping[str, Lineage]) -> list[Step]:
     """In order of start. A merged call keeps the id of its outermost span."""
@@ -26,7 +29,7 @@ def distinct_calls(steps: Mapping[str, Step], lineage: Mapping[str, Lineage]) ->
     ids = [call.response_id for call in calls if call.response_id]
     if len(set(ids)) < len(ids):
         calls = _joined(calls, lambda call: call.response_id or None, _same_response)
-    if len({_recorder(call) for call in calls}) > 1:
+    if len(set(map(_recorder, calls))) > 1:
         calls = _joined(calls, _signature, _same_moment)
     return _without_preparation(calls)
 
@@ -41,13 +44,9 @@ def _counted(call: Step) -> bool:
 
 def _answered(call: Step) -> bool:
     """Whether anything shows that a provider was reached."""
-    if _counted(call) or call.response_id or call.finish_reason or failed(call):
+    if call.response_id or _counted(call) or call.finish_reason or failed(call):
         return True
     return bool(call.content and (call.content.output or call.content.requests))
-
-
-def _recorder(call: Step) -> tuple[str, str]:
-    return call.instrumentation, call.dialect
 
 
 def _same_model(one: Step, other: Step) -> bool:

@@ -16,11 +16,11 @@ def identify(
     ranked = sorted(steps.values(), key=lambda step: lineage[step.span_id].depth)
     known: dict[str, str] = {}
     for step in reversed(ranked):
-        known.update(step.resource_labels)
+        known |= step.resource_labels
     stated = {**_models(ranked, lineage, calls), "agent": _first(step.agent for step in ranked)}
     known.update((name, value) for name, value in stated.items() if value)
     for step in reversed(ranked):
-        known.update(step.labels)
+        known |= step.labels
     if "agent" not in known:
         named = _first(span_agent(step) for step in ranked if step.kind is StepKind.AGENT)
         if agent := named or known.get("service"):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 import msgspec
@@ -11,17 +12,16 @@ from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind
 
 S = TypeVar("S", Step, Content)
 
+NO_FAULT = (ErrorClass.NONE, ErrorClass.CONTROL_FLOW)
+by_start = attrgetter("started_at", "ended_at", "span_id")
+
 _UNKNOWN: tuple[object, ...] = (None, "", (), {})
 # A record that lacks these is saying something, not leaving it out.
 _OWN = {"parent_span_id", "error", "error_type", "error_message"}
 
 
 def failed(step: Step) -> bool:
-    return step.error is not ErrorClass.NONE and step.error is not ErrorClass.CONTROL_FLOW
-
-
-def by_start(step: Step) -> tuple[int, int, str]:
-    return step.started_at, step.ended_at, step.span_id
+    return step.error not in NO_FAULT
 
 
 def distinct_spans(steps: Sequence[Step]) -> dict[str, Step]:

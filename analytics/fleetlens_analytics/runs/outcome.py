@@ -14,7 +14,7 @@ _PROVIDER_ERRORS = (ErrorClass.CONTEXT_LENGTH, ErrorClass.RATE_LIMIT, ErrorClass
 
 def explained(calls: list[Step], steps: Mapping[str, Step], tree: Tree) -> list[Step]:
     """Some SDKs record only a status code on the call, and leave the provider's words to a span above."""
-    last = max(calls, key=_by_end, default=None)
+    last = max(calls, key=_by_end) if any(call.error for call in calls) else None
     if last is None or last.error is not ErrorClass.OTHER or last.error_message:
         return calls
     at = last.span_id
@@ -43,7 +43,7 @@ def _by_end(step: Step) -> tuple[int, bool, str]:
 
 def _unrecovered(steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step]) -> list[Step]:
     """The errors that no successful call came after, the most telling first."""
-    errors = [step for step in steps.values() if failed(step)]
+    errors = [step for step in steps.values() if step.error and failed(step)]
     if not errors:
         return []
     last_success = max((call.ended_at for call in calls if not failed(call)), default=-1)

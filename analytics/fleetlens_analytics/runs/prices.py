@@ -28,7 +28,8 @@ def cost(call: Step, settings: Settings) -> float | None:
     if call.input_tokens is None or call.output_tokens is None:
         return None
     rates = _listed_rates(call)
-    if own := settings.models.get(call.model) or settings.models.get(call.response_model):
+    models = settings.models
+    if models and (own := models.get(call.model) or models.get(call.response_model)):
         if own.input_price is not None:
             rates = _Rates(own.input_price, rates.output)
         rates = _Rates(

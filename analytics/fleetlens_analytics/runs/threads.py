@@ -6,10 +6,12 @@ thread from under another span only on evidence, since joining two conversations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from fleetlens_analytics.runs.merging import NO_FAULT
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import SECOND
-from fleetlens_core.rows.step import Content, ErrorClass, Step
+from fleetlens_core.rows.step import Content, Step
 
 # Dropping old reasoning or one stale result takes less than a quarter off a prompt.
 _KEPT_BY_COMPACTION = 0.75
@@ -33,7 +35,7 @@ class Thread:
     def agent(self) -> str:
         return next((call.agent for call in self.calls if call.agent), "")
 
-    @property
+    @cached_property
     def measured(self) -> list[Step]:
         """The successful calls whose prompt size is known."""
         return [call for call in self.calls if is_measured(call)]
@@ -50,7 +52,7 @@ class Thread:
 
 
 def is_measured(call: Step) -> bool:
-    return bool(call.input_tokens) and call.error in (ErrorClass.NONE, ErrorClass.CONTROL_FLOW)
+    return bool(call.input_tokens) and call.error in NO_FAULT
 
 
 def was_cut(before: int, after: int) -> bool:
@@ -86,6 +88,13 @@ class _Strand:
 
 def threads(view: RunView) -> list[Thread]:
     """In order of first call. Every call is in exactly one."""
+    if view.threads is None:
+        view.threads = _threads(view)
+        _hand_out_tools(view, view.threads)
+    return view.threads
+
+
+def _threads(view: RunView) -> list[Thread]:
     strands: list[_Strand] = []
     # Dictionaries serve as sets in order of last use.
     by_scope: dict[str, dict[_Strand, None]] = defaultdict(dict)
@@ -103,12 +112,11 @@ def threads(view: RunView) -> list[Thread]:
         strand.calls.append(call)
         if is_measured(call):
             strand.last = call
-        _touch(neighbours, strand)
-        _touch(recent, strand)
+        if len(strands) > 1 or strand not in neighbours:
+            _touch(neighbours, strand)
+            _touch(recent, strand)
     strands.sort(key=lambda strand: strand.calls[0].started_at)
-    found = [Thread(strand.calls) for strand in strands]
-    _hand_out_tools(view, found)
-    return found
+    return [Thread(strand.calls) for strand in strands]
 
 
 def _touch(strands: dict[_Strand, None], strand: _Strand) -> None:
@@ -120,9 +128,9 @@ def _touch(strands: dict[_Strand, None], strand: _Strand) -> None:
 
 def _among_neighbours(call: Step, neighbours: dict[_Strand, None]) -> _Strand | None:
     free = [strand for strand in reversed(neighbours) if _can_follow(strand, call)]
+    if len(free) == 1 and _same_role(free[0].last, call):
+        return free[0]
     alike = [strand for strand in free if _same_role(strand.last, call)]
-    if len(free) == len(alike) == 1:
-        return alike[0]
     # Under a rewritten system prompt, a conversation still gains a reply and an answer to it. A critic who
     # is shown the task and a draft gains one message.
     rewritten = [strand for strand in free if len(history(call)) > len(history(strand.last)) + 1]
@@ -216,7 +224,8 @@ def _hand_out_tools(view: RunView, found: list[Thread]) -> None:
         while begun < len(view.calls) and view.calls[begun].started_at < tool.started_at:
             call = view.calls[begun]
             latest[view.scopes.get(call.span_id, "")] = call
-            asked.update((r.call_id, call) for r in (call.content or _NO_CONTENT).requests if r.call_id)
+            if call.content:
+                asked.update((each.call_id, call) for each in call.content.requests if each.call_id)
             begun += 1
         caller = asked.get(tool.tool_call_id) or latest.get(view.scopes.get(tool.span_id, ""))
         if caller is None and begun and len(found) == 1:
@@ -225,4 +234,5 @@ def _hand_out_tools(view: RunView, found: list[Thread]) -> None:
             thread_of[caller.span_id].tools.setdefault(caller.span_id, []).append(tool)
     for thread in found:
         for tools in thread.tools.values():
-            tools.sort(key=lambda tool: tool.ended_at)
+            if len(tools) > 1:
+                tools.sort(key=lambda tool: tool.ended_at)

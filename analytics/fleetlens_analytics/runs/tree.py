@@ -47,7 +47,7 @@ def cut_cycles(parents: dict[str, str]) -> list[str]:
     """Remove the parent of each cycle's lowest id, and return those ids. A self-parent is a cycle."""
     walk_of: dict[str, str] = {}
     cut: list[str] = []
-    for start in parents:
+    for start in parents.keys() & parents.values():  # a leaf is in no cycle
         at = start
         while at in parents and at not in walk_of:
             walk_of[at] = start

@@ -1,11 +1,15 @@
 """A trace put together: what detectors read."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from fleetlens_core.rows.note import Note
 from fleetlens_core.rows.run import Run
 from fleetlens_core.rows.score import Score
 from fleetlens_core.rows.step import Step
+
+if TYPE_CHECKING:
+    from fleetlens_analytics.runs.threads import Thread
 
 
 @dataclass(kw_only=True)
@@ -28,3 +32,5 @@ class RunView:
     notes: list[Note] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     """As received, repeats and corrected ones included."""
+    threads: "list[Thread] | None" = None
+    """Where `runs.threads.threads` keeps its answer."""

@@ -49,17 +49,18 @@ class _Outline(NamedTuple):
 
 
 class _Memo(Generic[T]):
-    """Keyed by hashes, so that it holds no content. When full it starts again."""
+    """Keyed by hashes, so that it holds no content. What has not been asked for lately is forgotten."""
 
     def __init__(self) -> None:
-        self._values: dict[Hashable, T] = {}
+        self.recent: dict[Hashable, T] = {}
+        self._older: dict[Hashable, T] = {}
 
     def get(self, key: Hashable, compute: Callable[..., T], *arguments: Any) -> T:
-        value = self._values.get(key)
+        value = self.recent.get(key)
         if value is None:
-            if len(self._values) >= _REMEMBERED:
-                self._values.clear()
-            value = self._values[key] = compute(*arguments)
+            if len(self.recent) >= _REMEMBERED:
+                self._older, self.recent = self.recent, {}
+            value = self.recent[key] = self._older.get(key) or compute(*arguments)
         return value
 
 
@@ -98,7 +99,8 @@ class ContentReader:
         return Content(arguments=self._arguments(arguments, texts.tool or ""), result=self._result(result))
 
     def _add_input(self, content: Content, items: Sequence[Any], texts: Texts, *, has_reply: bool) -> None:
-        outlines = [self._outline(item) for item in items]
+        known = self._outlines.recent.get
+        outlines = [known(_key(item)) or self._outline(item) for item in items]
         if _shown(texts.system) and outlines[0].role != "system":
             items = [("role", "system", "content", texts.system), *items]
             outlines.insert(0, self._outline(items[0]))
@@ -209,7 +211,8 @@ def _filled(outlines: Sequence[_Outline], texts: Texts) -> dict[str, int]:
     for role, _, chars, requests, results in outlines:
         if chars:
             filled[role] = filled.get(role, 0) + chars
-        tools.update(requests)
+        if requests:
+            tools.update(requests)
         for call_id, tool, size in results:
             source = f"tool:{tool or tools.get(call_id) or 'unknown'}"
             filled[source] = filled.get(source, 0) + size

@@ -28,6 +28,7 @@ _RETURN_TYPES = {
 _REQUEST_WRAPPERS = ("toolUse", "functionCall", "function_call")
 _RETURN_WRAPPERS = ("toolResult", "functionResponse", "function_response")
 _THOUGHT_TYPES = {"reasoning", "thinking", "redacted_thinking"}
+_PLAIN_KEYS = frozenset(("role", "parts", "finish_reason"))  # the GenAI conventions' own shape
 _ID_KEYS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 
 
@@ -74,8 +75,10 @@ def first(holder: dict[str, Any], *keys: str) -> Any:
 
 
 def word(holder: dict[str, Any], *keys: str) -> str:
-    value = first(holder, *keys)
-    return value if isinstance(value, str) else ""
+    for key in keys:
+        if (value := holder.get(key)) is not None:
+            return value if isinstance(value, str) else ""
+    return ""
 
 
 def role_of(item: Any) -> str | None:
@@ -93,6 +96,11 @@ def role_of(item: Any) -> str | None:
 
 
 def read_message(item: Any, usual_role: str) -> Message:
+    if type(item) is dict and item.keys() <= _PLAIN_KEYS and type(parts := item.get("parts")) is list:
+        message = Message(_ROLE_OF.get(word(item, "role")) or role_of(item) or usual_role)
+        for part in parts:
+            _add_part(message, part)
+        return _with_returns(message, item, parts)
     if isinstance(item, list) and len(item) == 2 and isinstance(item[0], str) and item[0] in _ROLE_OF:
         item = {"role": item[0], "content": item[1]}
     if not isinstance(item, dict):
@@ -111,6 +119,10 @@ def read_message(item: Any, usual_role: str) -> Message:
     else:
         _add_body(message, body)
         _add_requests(message, item)
+    return _with_returns(message, item, body)
+
+
+def _with_returns(message: Message, item: dict[str, Any], body: Any) -> Message:
     if message.role == "tool" and not message.returns and body is not None:
         result = message.text or body
         message.returns.append(Return(word(item, *_ID_KEYS), word(item, "name"), result))

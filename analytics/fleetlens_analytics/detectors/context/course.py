@@ -53,16 +53,12 @@ def follow(thread: Thread, carried: list[int], habit: Habit, settings: Settings,
 
 
 def windows_of(thread: Thread, settings: Settings, learned: Learned) -> dict[str, Window | None]:
-    largest: dict[str, Step] = {}
+    largest: dict[str, tuple[Step, int]] = {}
     for call in thread.calls:
-        model = model_of(call)
-        if model not in largest or _served(call) > _served(largest[model]):
-            largest[model] = call
-    return {model: window_for(call, _served(call), settings, learned) for model, call in largest.items()}
-
-
-def _served(call: Step) -> int:
-    return (call.input_tokens or 0) if is_measured(call) else 0
+        model, served = model_of(call), (call.input_tokens or 0) if is_measured(call) else 0
+        if model not in largest or served > largest[model][1]:
+            largest[model] = call, served
+    return {model: window_for(call, served, settings, learned) for model, (call, served) in largest.items()}
 
 
 class _Walk:

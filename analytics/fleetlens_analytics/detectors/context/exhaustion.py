@@ -11,6 +11,7 @@ from fleetlens_core.rows.step import ErrorClass, Step, StepKind
 
 # Providers count a few tokens of framing that usage leaves out, and catalogues round windows.
 _FULL = 0.98
+CUT_OFF = ("length", "context_window")
 _REFUSED_STATUSES = (400, 413)
 _REFUSED_TYPES = ("badrequest", "invalidrequest", "400")
 
@@ -54,7 +55,8 @@ def exhaustion_of(course: Course, errors: dict[str, Step], *, is_last: bool) -> 
     """The first. `errors` is `context_errors`; `is_last` says this thread has the run's last call."""
     calls = course.thread.calls
     for call in calls:
-        if found := _of_call(call, course, errors):
+        suspect = call.error or call.finish_reason in CUT_OFF or errors
+        if suspect and (found := _of_call(call, course, errors)):
             sign, at, message = found
             last = course.last
             recovered = last is not None and last.started_at > call.started_at and not _stopped(last, course)

@@ -1,8 +1,8 @@
 """How fast a thread grows, and how large its next prompt will be."""
 
 from collections import deque
-from dataclasses import dataclass
-from statistics import median_low
+
+import msgspec
 
 from fleetlens_analytics.runs.threads import was_cut
 
@@ -16,8 +16,7 @@ _BRISK = 0.05
 _RESIDUALS = 5
 
 
-@dataclass(frozen=True)
-class Forecast:
+class Forecast(msgspec.Struct, frozen=True, gc=False):
     limit: int
     next_tokens: int
     """The expected size of the next prompt."""
@@ -61,7 +60,7 @@ class Pace:
         unsent = self._unsent()
         step = (self._reply or 0) + unsent
         if self._residuals:
-            step = max(0, step + median_low(self._residuals))
+            step = max(0, step + sorted(self._residuals)[(len(self._residuals) - 1) // 2])
         elif self._weight:
             step = max(step, round(self._total / self._weight))
         growth = (self._total * _MEMORY + self._tamed(step, limit)) / (self._weight * _MEMORY + 1)

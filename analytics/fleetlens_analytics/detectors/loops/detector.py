@@ -15,7 +15,9 @@ from fleetlens_core.learned import Learned
 from fleetlens_core.rows.loop import LoopVerdict
 from fleetlens_core.rows.norm import NORMS, Norm
 from fleetlens_core.rows.score import Score
+from fleetlens_core.rows.step import Step
 from fleetlens_core.settings import Settings
+from fleetlens_core.settings.loops import LoopSettings
 
 
 def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
@@ -26,7 +28,8 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     steps = in_order(view.calls, [tool for tool in view.tools if tool.tool not in rules.ignore_tools])
     loops: list[Loop] = []
     # The commonest run, three calls with two tools between them, is too short for any pattern.
-    if len(view.tools) >= rules.repeats - 1 or len(view.calls) >= rules.repeats:
+    long_enough = len(view.tools) >= rules.repeats - 1 or len(view.calls) >= rules.repeats
+    if long_enough and _has_evidence(view, steps, norm, rules):
         scores: dict[str, list[Score]] = defaultdict(list)
         for score in view.scores:
             if score.span_id:
@@ -59,3 +62,13 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
         finding_id=findings[latest].id,
     )
     return Assessment(findings=findings, details={"loop": msgspec.to_builtins(verdict)})
+
+
+def _has_evidence(view: RunView, steps: list[Step], norm: Norm | None, rules: LoopSettings) -> bool:
+    """Without content, only errors, handoffs or an unusual length can show a pattern."""
+    return (
+        any(step.content for step in steps)
+        or sum(bool(step.error) for step in steps) >= rules.repeats
+        or any(map(handoffs.names_handoff, {tool.tool or tool.name for tool in view.tools}))
+        or unusual.may_show_structure(view, norm)
+    )

@@ -22,6 +22,8 @@ _EXCUSE_TOKENS = 100
 
 def find(steps: list[Step], settings: LoopSettings) -> Iterator[Loop]:
     """`steps` are the whole run's, since a handoff leaves its scope."""
+    if not any(map(_is_handoff, steps)):
+        return
     chain: list[Step] = []
     done: set[Hashable] = set()
     for step in steps:
@@ -50,9 +52,9 @@ def _leg(step: Step) -> Hashable:
 def _is_handoff(step: Step) -> bool:
     if step.kind is StepKind.TOOL:
         return names_handoff(step.tool or step.name)
-    reply = content(step).output
-    announced = reply is not None and Mark.HANDS_OFF in reply.marks
-    return announced or any(names_handoff(request.tool) for request in content(step).requests)
+    said = content(step)
+    announced = said.output is not None and Mark.HANDS_OFF in said.output.marks
+    return announced or any(names_handoff(request.tool) for request in said.requests)
 
 
 def _is_work(step: Step, done: set[Hashable]) -> bool:

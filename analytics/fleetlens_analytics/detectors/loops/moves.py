@@ -4,13 +4,13 @@ import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
+from fleetlens_analytics.runs.merging import NO_FAULT
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.rows.digest import Digest, Mark
 from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind
 
 _NO_CONTENT = Content()
 _OUTAGES = (ErrorClass.RATE_LIMIT, ErrorClass.SERVER, ErrorClass.TIMEOUT)
-_NO_FAULT = (ErrorClass.NONE, ErrorClass.CONTROL_FLOW)
 _VOLATILE = re.compile(r"\b(?=[a-z_-]{0,40}\d)[\w:.+-]{8,}", re.IGNORECASE)
 _SENTENCE = 40  # characters; a shorter reply may be a label, which a batch of items can rightly share
 
@@ -90,9 +90,9 @@ def _tool_move(step: Step, turn: int, task: int) -> Move:
     outcome: Hashable | None = result.fingerprint if result else None
     if step.error in _OUTAGES:
         marks += (Mark.OUTAGE,)
-    elif step.error not in _NO_FAULT:
+    elif step.error not in NO_FAULT:
         marks += (Mark.ERROR,)
-    if result is None and step.error not in _NO_FAULT:
+    if result is None and step.error not in NO_FAULT:
         outcome = (step.error_type, _VOLATILE.sub("", step.error_message[:500]))
     action = arguments.fingerprint if arguments else None
     # Where each call is acknowledged, its `request_id` or `timestamp` may be the item of a batch.

@@ -28,12 +28,9 @@ def by_structure(
     blind = [
         (move.action is None or move.outcome is None) and Mark.OUTAGE not in move.marks for move in tools
     ]
-    if sum(blind) < 2 * settings.repeats:
+    if sum(blind) < 2 * settings.repeats or not may_show_structure(view, norm):
         return
-    limits = [step for step in view.steps.values() if step.error is ErrorClass.STEP_LIMIT]
-    usual = 2 * norm.tool_calls.p99 if norm and norm.tool_calls else None
-    if usual is None and not limits:
-        return
+    limits, usual = _step_limits(view), _usual_tools(norm)
     for size in range(1, settings.longest_cycle + 1):
         least = max(2 * settings.repeats, (settings.repeats - 1) * size)
         for start, end in _periodic(tools, blind, size, least):
@@ -59,6 +56,19 @@ def by_structure(
                 confidence=Confidence.LOW,
             )
             return
+
+
+def may_show_structure(view: RunView, norm: Norm | None) -> bool:
+    usual = _usual_tools(norm)
+    return (usual is not None and len(view.tools) > usual) or bool(_step_limits(view))
+
+
+def _usual_tools(norm: Norm | None) -> float | None:
+    return 2 * norm.tool_calls.p99 if norm and norm.tool_calls else None
+
+
+def _step_limits(view: RunView) -> list[Step]:
+    return [step for step in view.steps.values() if step.error and step.error is ErrorClass.STEP_LIMIT]
 
 
 def _differs(move: Move, before: Move) -> bool:

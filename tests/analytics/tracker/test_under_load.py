@@ -1,0 +1,78 @@
+import random
+
+import pytest
+
+from fleetlens_analytics.tracker.backlog import LONGEST_WAIT
+from fleetlens_core.clock import SECOND
+from tests.support.loops import calling
+from tests.support.traces import Trace
+
+WAIT = LONGEST_WAIT // SECOND
+
+
+@pytest.fixture
+def busy(open_fleet):
+    """A fleet whose allowance is taken by 400 runs that came first."""
+
+    def open_(**analytics):
+        fleet = open_fleet(analytics={"routine_steps": 1, **analytics})
+        fleet.advance(1)
+        fleet.send(*[Trace().llm() for _ in range(400)])
+        return fleet
+
+    return open_
+
+
+def test_findings_and_closings_do_not_wait_their_turn(busy):
+    fleet = busy()
+    plain, done, stuck = Trace().llm(), Trace().llm().root(), calling([("get", {"id": 7}, "not here")] * 4)
+    fleet.send(plain, done, stuck)
+    assert [finding.trace_id for finding in fleet.findings("loop")] == [stuck.id]
+    assert fleet.run(done) is None
+
+    fleet.advance(30)
+    assert (fleet.run(done).state, fleet.run(plain)) == ("complete", None)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_an_unremarkable_run_is_written_within_the_longest_wait(busy, restart):
+    fleet, plain = busy(), Trace().llm().llm()
+    fleet.send(plain)
+    fleet.advance(WAIT - 40, every=40)
+    assert fleet.run(plain) is None
+    if restart:
+        fleet.restart()
+    fleet.advance(40)
+    assert (fleet.run(plain).state, fleet.run(plain).llm_calls) == ("open", 2)
+
+
+def test_a_loop_is_found_at_once_in_a_run_whose_steps_were_released(open_fleet):
+    fleet = open_fleet(analytics={"cache_bytes": 8000})
+    trace = calling([*(("read", {"page": n}, f"page {n}") for n in range(20)), *[("get", {}, "no")] * 4])
+    for part in (slice(0, 40), slice(40, 44), slice(44, 47)):
+        fleet.send(trace.request(trace.spans[part]))
+    assert (fleet.run(trace).spans, fleet.findings("loop")) in [(40, []), (47, [])]
+
+    fleet.send(trace.request(trace.spans[47:]))
+    assert (fleet.run(trace).spans, len(fleet.findings("loop"))) == (48, 1)
+
+
+@pytest.mark.parametrize("cache_bytes", [1, 30_000, 80_000, 10**8])
+def test_counts_are_right_whatever_is_postponed_released_forgotten_or_resent(open_fleet, cache_bytes):
+    rng = random.Random(cache_bytes)
+    fleet = open_fleet(analytics={"routine_steps": 2, "cache_bytes": cache_bytes})
+    traces = [
+        calling(("read", {"page": n}, f"page {n}") for n in range(size)).root() for size in range(1, 13)
+    ]
+    parts = [trace.request([span]) for trace in traces for span in trace.spans]
+    parts += rng.sample(parts, 30)
+    rng.shuffle(parts)
+    for start in range(0, len(parts), 25):
+        fleet.send(*parts[start : start + 25])
+        fleet.advance(rng.choice([1, 20, 70]))
+        if rng.random() < 0.25:
+            fleet.restart()
+    fleet.finish()
+
+    counted = {run.trace_id: (run.state, run.spans, run.llm_calls) for run in fleet.runs()}
+    assert counted == {t.id: ("complete", len(t.spans), len(t.spans) // 2) for t in traces}
