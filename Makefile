@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/fleetlens demo $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 # These install the programs that they run against into .peers.
 test-system: install
