@@ -50,4 +50,6 @@ def title(incident: Incident) -> str:
     if cohort := ", ".join(f"{name}={value}" for name, value in sorted(incident.cohort.items() - said)):
         text += f" ({cohort})" if fault else f" for {cohort}"
     who = incident.agent or "Fleet"
+    if incident.shared:
+        who += f" and {len(incident.agents) - 1} more"
     return f"{who} ({incident.environment}): {text}" if incident.environment else f"{who}: {text}"

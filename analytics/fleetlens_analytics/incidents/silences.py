@@ -78,6 +78,7 @@ def _covers(silence: Silence, incident: Incident) -> bool:
         return silence.incident_id == incident.id or (own_signature and own_agent)
     return (
         own_agent
+        and not (silence.agent and incident.shared)
         and silence.kind in ("", incident.kind)
         and silence.environment in ("", incident.environment)
     )

@@ -131,6 +131,11 @@ class Incident(Row, kw_only=True):
         """Whether the service stands in for an agent that no run has named yet."""
         return bool(self.service) and self.agent == self.service
 
+    @property
+    def shared(self) -> bool:
+        """Whether runs that joined under their service have turned out to be other agents'."""
+        return bool(self.service) and not self.provisional and len(self.agents) > 1
+
 
 class Member(Row, kw_only=True):
     """A finding's part in an incident. Every figure of an incident is computed from these."""

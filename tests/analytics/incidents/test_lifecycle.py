@@ -67,6 +67,18 @@ def test_learning_the_agent_renames_the_incident_and_later_open_runs_join_it(des
     assert desk.told() == ["opened"]
 
 
+def test_an_incident_that_turns_out_to_be_two_agents_says_so_and_outlives_a_silence_on_one(desk):
+    add_silence(desk.store, DAY, agent="support")
+    desk.find()
+    unnamed = desk.find(agent="shop")
+    assert desk.told() == []
+    desk.revise(unnamed, dimensions={"agent": "billing", "service": "shop"})
+
+    (incident,) = desk.incidents()
+    assert incident.title.startswith("support and 1 more: ")
+    assert desk.told() == ["opened"]
+
+
 def test_redelivered_findings_change_no_count_and_reopen_nothing(desk):
     findings = desk.find(3, wasted_usd=1.0)
     recover(desk)
