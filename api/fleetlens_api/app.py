@@ -14,6 +14,7 @@ from fleetlens_api import health, pages, reference, routes
 from fleetlens_api.cookie import Cookies
 from fleetlens_api.errors import ErrorBody, handle_errors
 from fleetlens_api.guard import Guard
+from fleetlens_api.queries.scores import Redact
 from fleetlens_api.schema import describe_access
 from fleetlens_core.access import Access
 from fleetlens_core.settings import Role, Settings
@@ -34,7 +35,9 @@ class _App(FastAPI):
         return schema
 
 
-def create_app(settings: Settings, store: Store, *, ready: Callable[[], str | None]) -> FastAPI:
+def create_app(
+    settings: Settings, store: Store, *, ready: Callable[[], str | None], redact: Redact
+) -> FastAPI:
     """`ready` gives the reason for not being ready. Without the api role there are only the health routes."""
     serves_api = Role.API in settings.roles
     app = _App(
@@ -55,6 +58,7 @@ def create_app(settings: Settings, store: Store, *, ready: Callable[[], str | No
     app.state.store = store
     app.state.turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
     app.state.ready = ready
+    app.state.redact = redact
     app.state.error_page = pages.error_page if serves_api else None
     access = Access(settings)
     app.state.cookies = Cookies(settings, access, store.clock)

@@ -18,6 +18,7 @@ from fleetlens_analytics.notifiers import jobs as notifiers
 from fleetlens_api.app import create_app
 from fleetlens_collector.forwarding import jobs as forwarding
 from fleetlens_collector.receivers.ports import listen
+from fleetlens_collector.redaction import Redactor
 from fleetlens_collector.sampler.job import Sampler
 from fleetlens_collector.service import Collector
 from fleetlens_core.access import Access, is_loopback
@@ -81,7 +82,7 @@ class Server:
             self._runners.append(self._drain)
         http = uvicorn.Server(
             uvicorn.Config(
-                create_app(settings, self.store, ready=self._why_not_ready),
+                create_app(settings, self.store, ready=self._why_not_ready, redact=Redactor(settings).scores),
                 ws="none",
                 log_config=None,
                 access_log=False,

@@ -59,3 +59,15 @@ def test_one_bad_score_is_named_and_none_is_stored(api):
         assert response.status_code == 422
         assert named in response.json()["error"]["message"]
     assert api.store.scalar("SELECT count() FROM scores") == 0
+
+
+def test_a_posted_score_is_redacted_as_spans_are_and_so_finds_its_call(open_fleet):
+    fleet = open_fleet(redaction={"emails": True})
+    api, trace = api_client(fleet), Trace().llm(attributes={"gen_ai.response.id": "ann@example.com"}).root()
+    fleet.send(trace)
+    score = {"response_id": "ann@example.com", "name": "quality", "value": 1, "label": "by bob@example.com"}
+    api.post(SCORES, json=score)
+    assert api.post(SCORES, json=[]).json()["accepted"] == 0
+    fleet.advance(120, every=20)
+    assert scores_of(api, trace) == {("quality", "grader"): 1}
+    assert "example.com" not in str(fleet.store.rows("SELECT * FROM scores"))

@@ -3,13 +3,15 @@
 from fastapi.testclient import TestClient
 
 from fleetlens_api.app import create_app
+from fleetlens_collector.redaction import Redactor
 
 
 def api_client(source, store=None, *, token=None, ready=lambda: None):
     """`api_client(fleet)` or `api_client(settings, store)`."""
     settings, store = (source.settings, source.store) if store is None else (source, store)
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    return TestClient(create_app(settings, store, ready=ready), base_url="http://localhost", headers=headers)
+    app = create_app(settings, store, ready=ready, redact=Redactor(settings).scores)
+    return TestClient(app, base_url="http://localhost", headers=headers)
 
 
 def every_item(client, path, **params):

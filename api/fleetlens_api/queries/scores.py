@@ -1,6 +1,6 @@
 """Scores that are sent through the API."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -19,6 +19,8 @@ from fleetlens_core.settings.dialects import ScoreSettings
 from fleetlens_core.store import Store
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Redact = Callable[[Sequence[Score]], list[Score]]
+"""The collector's redaction, which the command passes in, so that a name or an id is stored one way."""
 
 _DEFAULT_SCALE = ScoreSettings()
 
@@ -50,7 +52,9 @@ class NewScore(Model):
         return self
 
 
-def add_scores(store: Store, settings: Settings, scores: Sequence[NewScore], source: Source) -> None:
+def add_scores(
+    store: Store, settings: Settings, scores: Sequence[NewScore], source: Source, redact: Redact
+) -> None:
     """Stores all of them durably, or none."""
     now = store.clock.now()
     rows = []
@@ -69,7 +73,7 @@ def add_scores(store: Store, settings: Settings, scores: Sequence[NewScore], sou
         if fault := _fault(row, settings, now):
             raise ApiError(Code.INVALID, f"Score {index + 1} of {len(scores)}: {fault}. None was stored.")
         rows.append(row)
-    write_batch(store, Stream.SPANS, "scores", rows)
+    write_batch(store, Stream.SPANS, "scores", redact(rows))
 
 
 def _fault(score: Score, settings: Settings, now: int) -> str | None:

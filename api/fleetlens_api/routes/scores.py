@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Request
 from pydantic import Discriminator, Field, Tag
 
 from fleetlens_api.dependencies import ScopesDep, SettingsDep, StoreDep
@@ -28,7 +28,11 @@ class ScoresAccepted(Model):
 
 @router.post("/scores")
 def add_scores(
-    store: StoreDep, settings: SettingsDep, scopes: ScopesDep, body: Annotated[_OneOrMany, Body()]
+    request: Request,
+    store: StoreDep,
+    settings: SettingsDep,
+    scopes: ScopesDep,
+    body: Annotated[_OneOrMany, Body()],
 ) -> ScoresAccepted:
     """One score or a list, before or after the trace. A repeat counts once and a correction replaces.
 
@@ -37,5 +41,5 @@ def add_scores(
     """
     sent = body if isinstance(body, list) else [body]
     source = Source.GRADER if Scope.SCORE in scopes else Source.AGENT
-    scores.add_scores(store, settings, sent, source)
+    scores.add_scores(store, settings, sent, source, request.app.state.redact)
     return ScoresAccepted(accepted=len(sent), source=source)
