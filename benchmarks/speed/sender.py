@@ -71,7 +71,7 @@ class _Grpc:
 
 
 def send(receiver, requests, wire, spans_per_second=None):
-    """`receiver` has `grpc_url` and `http_url`. Without a rate, a request is due when a connection is free."""
+    """`receiver` has `grpc_url` and `http_url`. With no rate, a request is due once a connection is free."""
     address = (receiver.grpc_url if wire.grpc else receiver.http_url).removeprefix("http://")
     sent, lock, requests = Sent(), threading.Lock(), iter(requests)
     began, taken = time.time(), 0

@@ -14,14 +14,22 @@ _FAILURES = Counter("fleetlens_job_failures", "Ticks that raised an error.", ["s
 _SUCCEEDED = Gauge("fleetlens_job_success_timestamp_seconds", "When a tick last went well.", ["stage"])
 _CPU = Counter("fleetlens_job_cpu_seconds", "CPU time in each job's own thread.", ["stage"])
 _LONGEST_PAUSE = 10.0
+_SWAMPED_AFTER = 10.0
 _SECONDS_BETWEEN_LOGS = 60.0
 
 
 class Runner:
-    """A job that fails is tried again for ever, more and more slowly."""
+    """A job that fails is tried again for ever, more and more slowly.
 
-    def __init__(self, job: Job) -> None:
+    `reader` runs the job that takes this one's output. While that works and yet cannot keep up, this one
+    slows down, so that the backlog gathers in the spool, where it is bounded and senders hear of it.
+    """
+
+    def __init__(self, job: Job, reader: "Runner | None" = None) -> None:
+        self.name = job.name
         self._job = job
+        self._reader = reader
+        self._behind_since: float | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=job.name, daemon=True)
         self._failures = 0
@@ -51,12 +59,25 @@ class Runner:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
+            self._give_way()
             began = time.monotonic()
             more = self._tick()
+            self._behind_since = (self._behind_since or began) if more else None
             if self._failures:
                 self._stopping.wait(min(_LONGEST_PAUSE, 0.5 * self._failures))
             elif not more:
                 self._stopping.wait(self._job.interval - (time.monotonic() - began))
+
+    @property
+    def swamped(self) -> bool:
+        since = self._behind_since
+        return since is not None and time.monotonic() - since > _SWAMPED_AFTER
+
+    def _give_way(self) -> None:
+        until = time.monotonic() + _LONGEST_PAUSE
+        while self._reader and self._reader.swamped and time.monotonic() < until:
+            if self._stopping.wait(0.05):
+                return
 
     def _tick(self) -> bool:
         name, cpu = self._job.name, time.thread_time()

@@ -1,5 +1,6 @@
 """The roles of one process, started and stopped in an order that loses nothing."""
 
+import gc
 import logging
 import sys
 import threading
@@ -24,6 +25,7 @@ from fleetlens_collector.service import Collector
 from fleetlens_core.access import Access, is_loopback
 from fleetlens_core.clock import WallClock
 from fleetlens_core.errors import FleetlensError
+from fleetlens_core.feed import TRACKER
 from fleetlens_core.jobs import Job
 from fleetlens_core.migrations import migrate
 from fleetlens_core.settings import Role, Settings
@@ -32,6 +34,7 @@ from fleetlens_core.store.errors import StoreError
 
 _LOG = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.001  # an acknowledgement waits for the interpreter lock several times
+_YOUNG_OBJECTS = 50_000
 
 
 class Server:
@@ -49,6 +52,9 @@ class Server:
 
     def __enter__(self) -> Self:
         sys.setswitchinterval(_SWITCH_SECONDS)
+        # A full collection stops acknowledgements too. Make it rare, and spare it the imported code.
+        gc.set_threshold(_YOUNG_OBJECTS)
+        gc.freeze()
         with ExitStack() as stack:
             self._start(stack)
             self._stack = stack.pop_all()
@@ -78,7 +84,8 @@ class Server:
         self._runners = [Runner(job) for job in self._analytics_jobs()]
         if self._collector:
             job = self._collector.job
-            self._drain = Runner(_OnceMigrated(job, settings, self.store) if only_collects else job)
+            job = _OnceMigrated(job, settings, self.store) if only_collects else job
+            self._drain = Runner(job, reader=next((r for r in self._runners if r.name == TRACKER), None))
             self._runners.append(self._drain)
         http = uvicorn.Server(
             uvicorn.Config(

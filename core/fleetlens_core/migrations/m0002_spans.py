@@ -1,6 +1,6 @@
 """Whole spans, hot and kept, the view that other tools read them through, and what has been forwarded."""
 
-from fleetlens_core.migrations.schema import BY_TRACE, Change, Table, View
+from fleetlens_core.migrations.schema import BY_TRACE, FEW_MERGES, Change, Table, View
 
 # A sender's time may be any 64 bits; DateTime64(9) ends in 2262.
 _TIMESTAMP = "fromUnixTimestamp64Nano(toInt64(least({}, 9223372036000000000)))"
@@ -87,7 +87,7 @@ CHANGES: list[Change] = [
         partition_by="intDiv(inserted_at, 600000000000)",
         order_by="trace_id, span_id",
         shard_by=BY_TRACE,
-        settings={**_GRANULES, "non_replicated_deduplication_window": 1000},
+        settings={**_GRANULES, **FEW_MERGES, "non_replicated_deduplication_window": 1000},
     ),
     Table(
         name="spans",

@@ -1,6 +1,6 @@
 """Every span's slim facts, and the scores and notes that join them."""
 
-from fleetlens_core.migrations.schema import BY_TRACE, Change, Table
+from fleetlens_core.migrations.schema import BY_TRACE, FEW_MERGES, Change, Table
 
 CHANGES: list[Change] = [
     Table(
@@ -50,7 +50,7 @@ CHANGES: list[Change] = [
         order_by="batch_id, trace_id",
         shard_by=BY_TRACE,
         retention="steps",
-        settings={"ttl_only_drop_parts": 1, "non_replicated_deduplication_window": 1000},
+        settings={**FEW_MERGES, "ttl_only_drop_parts": 1, "non_replicated_deduplication_window": 1000},
     ),
     Table(
         name="scores",

@@ -45,6 +45,8 @@ class Target:
 
 
 BY_TRACE = "halfMD5(trace_id)"
+FEW_MERGES = {"merge_selector_base": 12}
+"""For a table that takes a batch every second: each row is rewritten half as often, in a few more parts."""
 
 # ClickHouse syncs nothing by default: without these a power cut loses acknowledged rows, or the
 # merged part that replaced them.

@@ -31,6 +31,16 @@ _SESSION: dict[str, Any] = {
     # Every table's partition follows from its key, so no row has versions in two partitions.
     "do_not_merge_across_partitions_select_final": 1,
 }
+# The embedded engine shares its cores with the pipeline, and nobody reads its logs or profiles.
+_EMBEDDED_SESSION: dict[str, Any] = {
+    "input_format_parallel_parsing": 0,
+    "output_format_parallel_formatting": 0,
+    "query_profiler_real_time_period_ns": 0,
+    "query_profiler_cpu_time_period_ns": 0,
+    "log_queries": 0,
+    "log_processors_profiles": 0,
+    "log_profile_events": 0,
+}
 _SERVER_SESSION: dict[str, Any] = {
     # Whatever the user's profile says: a partial or remembered answer would pass for the whole truth.
     "timeout_overflow_mode": "throw",
@@ -110,7 +120,8 @@ class Connections:
             raise StoreError("The embedded engine is not installed. Set clickhouse.url, or install chdb.")
         path = self._settings.data_dir.resolve() / "clickhouse"
         path.mkdir(parents=True, exist_ok=True)
-        return clickhouse_connect.get_client(interface="chdb", path=str(path), settings=_SESSION)
+        session = _SESSION | _EMBEDDED_SESSION
+        return clickhouse_connect.get_client(interface="chdb", path=str(path), settings=session)
 
     def _server(self) -> Client:
         clickhouse = self._settings.clickhouse
