@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # The tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-system lint docs constraints
+.PHONY: install demo test test-system lint bench docs constraints
 
 install: $(INSTALLED)
 
@@ -29,6 +29,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# About half an hour. It builds the Collector, which needs Go. ARGS names parts, such as `main` or `soak`.
+bench: install
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 docs: install
 	$(BIN)/python -m scripts.settings_reference > docs/settings.md

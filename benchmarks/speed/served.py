@@ -13,6 +13,7 @@ from benchmarks.speed.sender import send
 from benchmarks.speed.usage import Usage
 from benchmarks.speed.workloads import AGENTS
 from fleetlens_core.clock import SECOND, WallClock
+from fleetlens_core.migrations import migrate
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from tests.support.clickhouse import front
@@ -28,18 +29,37 @@ _MARKER = "marker"
 def serving(**settings):
     """A `serve` that has been through one trace, so that it has loaded all its code."""
     settings["sampling"] = {"settle": f"{SETTLE_SECONDS}s", **settings.get("sampling", {})}
-    with tempfile.TemporaryDirectory() as directory, Server(Path(directory), settings) as server:
-        pass_through(server)
-        yield server
+    with tempfile.TemporaryDirectory() as directory:
+        server = Server(Path(directory), settings)
+        _log_findings(Settings(data_dir=server.data_dir))
+        with server:
+            pass_through(server)
+            yield server
+
+
+def _log_findings(settings):
+    """The table of findings keeps only the latest version of each, and the first is the one to time."""
+    with closing(Store(settings, WallClock())) as store:
+        migrate(store, settings)
+        store.command(
+            "CREATE MATERIALIZED VIEW findings_log ENGINE = Log"
+            " AS SELECT trace_id, toString(kind) AS kind, detected_at, inserted_at FROM findings"
+        )
 
 
 def pass_through(server):
-    """Stages work in order, so once a last trace has its verdict, so has all that came before."""
+    """Stages work in order, so once a last trace has its verdict, so has all that came before.
+
+    Gives the moment at which it was stored and summarised.
+    """
     marker = Trace(_MARKER, service=_MARKER, at=time.time_ns(), rng=random.Random())
     marker.llm().root(error="kept for certain")
     eventually(lambda: _accepts(server, marker), seconds=300, every=1)
     path = f"/api/v1/runs/{marker.id}"
+    eventually(lambda: server.api.get(path).json().get("state") == "complete", seconds=1800, every=0.5)
+    summarised = time.monotonic() - SETTLE_SECONDS
     eventually(lambda: server.api.get(path).json().get("kept"), seconds=1800, every=0.5)
+    return summarised
 
 
 def _accepts(server, trace):
@@ -54,30 +74,37 @@ def metric(server, name):
     return {next(iter(sample.labels.values()), ""): sample.value for sample in samples}
 
 
-def stopped_store(server, clock=None):
+def stopped_store(server):
     assert server.stop() == 0, server.log
-    return closing(Store(Settings(data_dir=server.data_dir), clock or WallClock()))
+    return closing(Store(Settings(data_dir=server.data_dir), WallClock()))
+
+
+def wait_until_written(server):
+    eventually(lambda: not metric(server, "fleetlens_unwritten_traces")[""], seconds=900, every=1)
 
 
 def check_counts(store, spans):
-    """Every acknowledged span is stored, and is counted once in its run."""
-    tables = "(SELECT trace_id, span_id FROM hot_spans UNION ALL SELECT trace_id, span_id FROM spans)"
-    markers = f"SELECT trace_id FROM runs WHERE service = '{_MARKER}'"
-    stored = store.scalar(f"SELECT count() FROM {tables} WHERE trace_id NOT IN ({markers})")
-    counted = store.scalar(f"SELECT sum(spans) FROM runs WHERE service != '{_MARKER}'")
+    """Every acknowledged span is counted once in its run, and is stored unless its trace was dropped."""
+    ours = f"trace_id NOT IN (SELECT trace_id FROM runs WHERE service = '{_MARKER}')"
+    dropped = f"FROM verdicts FINAL WHERE final AND NOT kept AND {ours}"
+    tables = " UNION ALL ".join(f"SELECT trace_id, span_id FROM {table}" for table in ("hot_spans", "spans"))
+    stored = store.scalar(
+        f"SELECT uniqExact(sipHash128(trace_id, span_id)) FROM ({tables})"
+        f" WHERE {ours} AND trace_id NOT IN (SELECT trace_id {dropped})"
+    )
+    stored += store.scalar(f"SELECT sum(spans) {dropped}")
+    counted = store.scalar(f"SELECT sum(spans) FROM runs WHERE {ours}")
     assert stored == counted == spans, f"{spans} spans were acknowledged, {stored} stored, {counted} counted"
 
 
-def whole(requests, wire, spans_per_second=None, *, open_runs=0, then=lambda server: {}):
+def whole(requests, wire, spans_per_second=None, *, open_runs=0, then=lambda server, sent: {}):
     """`open_runs` is how many never get their root. `then` may add figures from the stopped server."""
     with serving() as server:
         jobs = metric(server, "fleetlens_job_cpu_seconds_total")
         usage, began = Usage(server.process), time.monotonic()
         sent = send(server, requests, wire, spans_per_second)
-        pass_through(server)
-        if open_runs:
-            eventually(lambda: not metric(server, "fleetlens_unwritten_traces")[""], seconds=900, every=1)
-        seconds = time.monotonic() - began - SETTLE_SECONDS
+        seconds = pass_through(server) - began
+        wait_until_written(server)
         figures = {"CPU µs a span": usage.micros_per(sent.spans), "peak MB": usage.peak_megabytes()}
         figures["of which in jobs' own threads"] = {
             job: round((used - jobs.get(job, 0)) / sent.spans * 1e6, 1)
@@ -91,13 +118,13 @@ def whole(requests, wire, spans_per_second=None, *, open_runs=0, then=lambda ser
                 figures |= _delays(store, sent)
             else:
                 figures["spans a second"] = round(sent.spans / seconds)
-        return figures | then(server)
+        return figures | then(server, sent)
 
 
 def _delays(store, sent):
     """A finding is dated by the end of its proving span, which tells when that span was sent."""
     found = store.rows(
-        "SELECT trace_id, argMin(detected_at, inserted_at), min(inserted_at) FROM findings"
+        "SELECT trace_id, argMin(detected_at, inserted_at), min(inserted_at) FROM findings_log"
         " WHERE kind IN ('loop', 'context_risk') GROUP BY trace_id"
     )
     assert {trace_id for trace_id, *_ in found} == {trace_id for trace_id, _ in sent.planted}

@@ -15,19 +15,23 @@ _SUCCEEDED = Gauge("fleetlens_job_success_timestamp_seconds", "When a tick last 
 _CPU = Counter("fleetlens_job_cpu_seconds", "CPU time in each job's own thread.", ["stage"])
 _LONGEST_PAUSE = 10.0
 _SWAMPED_AFTER = 10.0
+_REST_PER_WORK, _LONGEST_REST = 20, 4.0
 _SECONDS_BETWEEN_LOGS = 60.0
 
 
 class Runner:
     """A job that fails is tried again for ever, more and more slowly.
 
+    A `prompt` job keeps its interval under load, because findings wait for it.
+
     `reader` runs the job that takes this one's output. While that works and yet cannot keep up, this one
     slows down, so that the backlog gathers in the spool, where it is bounded and senders hear of it.
     """
 
-    def __init__(self, job: Job, reader: "Runner | None" = None) -> None:
+    def __init__(self, job: Job, *, prompt: bool = False, reader: "Runner | None" = None) -> None:
         self.name = job.name
         self._job = job
+        self._prompt = prompt
         self._reader = reader
         self._behind_since: float | None = None
         self._stopping = threading.Event()
@@ -66,7 +70,12 @@ class Runner:
             if self._failures:
                 self._stopping.wait(min(_LONGEST_PAUSE, 0.5 * self._failures))
             elif not more:
-                self._stopping.wait(self._job.interval - (time.monotonic() - began))
+                self._stopping.wait(self._rest(time.monotonic() - began))
+
+    def _rest(self, worked: float) -> float:
+        """Every statement has a fixed cost, so a busy job does better with fewer and larger ticks."""
+        rest = self._job.interval - worked
+        return rest if self._prompt else max(rest, min(worked * _REST_PER_WORK, _LONGEST_REST))
 
     @property
     def swamped(self) -> bool:

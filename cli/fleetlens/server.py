@@ -81,11 +81,12 @@ class Server:
         only_collects = set(settings.roles) == {Role.COLLECTOR}
         if not only_collects:
             migrate(self.store, settings)
-        self._runners = [Runner(job) for job in self._analytics_jobs()]
+        self._runners = [Runner(job, prompt=job.name == TRACKER) for job in self._analytics_jobs()]
         if self._collector:
             job = self._collector.job
             job = _OnceMigrated(job, settings, self.store) if only_collects else job
-            self._drain = Runner(job, reader=next((r for r in self._runners if r.name == TRACKER), None))
+            tracker = next((runner for runner in self._runners if runner.name == TRACKER), None)
+            self._drain = Runner(job, prompt=True, reader=tracker)
             self._runners.append(self._drain)
         http = uvicorn.Server(
             uvicorn.Config(
