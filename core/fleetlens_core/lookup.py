@@ -77,10 +77,12 @@ def _current(
 ) -> dict[str, _Keyed]:
     found: dict[str, _Keyed] = {}
     for ids in in_chunks(sorted(keys, key=keys.__getitem__)):
+        # In pairs: with a list of each, every id would be sought in every one of the hours.
         rows = store.select(
             row_type,
-            f"FROM {table} FINAL WHERE hour IN {{hours:Array(UInt32)}} AND trace_id IN {{ids:Array(String)}}",
-            {"hours": sorted({keys[trace_id] // HOUR for trace_id in ids}), "ids": ids},
+            f"FROM {table} FINAL WHERE hour IN {{hours:Array(UInt32)}}"
+            " AND (hour, trace_id) IN arrayZip({hours:Array(UInt32)}, {ids:Array(String)})",
+            {"hours": [keys[trace_id] // HOUR for trace_id in ids], "ids": ids},
             limits,
         )
         found.update((row.trace_id, row) for row in rows)

@@ -1,7 +1,8 @@
 import pytest
 
 from fleetlens_analytics.cohorts.jobs import CohortScan
-from fleetlens_analytics.cohorts.query import metric_names
+from fleetlens_analytics.cohorts.means import Mean, query_means
+from fleetlens_analytics.cohorts.query import metric_names, query_cohorts, query_cohorts_by_steps
 from fleetlens_core.clock import DAY, MINUTE, SECOND
 from fleetlens_core.rows.run import Outcome, State
 from tests.support.api import api_client
@@ -50,6 +51,31 @@ def test_amounts_have_quantiles_and_cohorts_can_be_narrowed_and_limited(served):
         True,
     )
     assert (item["p50"], item["p95"]) == (pytest.approx(600, abs=2), pytest.approx(1140, abs=2))
+
+
+def test_a_session_counts_once_in_the_total_and_once_in_each_step_that_it_touches(served):
+    settings, store, _ = served
+    scope = {"by": ["region"], "where": None, "since": START, "until": START + 90 * MINUTE, "limit": 5}
+    steps = [9 * SECOND, 30 * MINUTE]
+    fine, coarse = query_cohorts_by_steps(store, settings, "tokens", steps=steps, charted=1, **scope)
+    assert [fine.items[0].sessions, *(point.sessions for point in coarse.items[0].series)] == [
+        300,
+        100,
+        100,
+        100,
+    ]
+    assert [point.sessions for point in fine.items[0].series] == [1] * 600
+    assert fine.items[1].series == []
+    assert coarse.items[0] == query_cohorts(store, settings, "tokens", step=steps[1], **scope).items[0]
+
+
+def test_means_of_several_metrics_count_each_closed_run_once(served):
+    settings, store, _ = served
+    names, times = ["tokens", "score:success", "cost_usd"], {"since": START, "until": START + DAY}
+    means = query_means(store, settings, names, step=30 * MINUTE, agents=5, sessions=True, **times)
+    assert means.overall == {"tokens": Mean(1800, 899.5), "score:success": Mean(1800, 1590 / 1800)}
+    assert (means.agents, means.sessions) == ({"support": means.overall}, 300)
+    assert [each.value for each in means.series["score:success"]] == [0.95, 0.95, 0.75]
 
 
 def test_every_metric_can_be_asked_for(served):

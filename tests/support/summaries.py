@@ -18,6 +18,8 @@ def summary(at, dimensions=None, *, score=None, seconds=5, **fields):
         "is_run": True,
         "has_root": True,
         "agent": dimensions["agent"],
+        "service": dimensions.get("service", ""),
+        "model": dimensions.get("model", ""),
         "dimensions": dimensions,
         "started_at": at,
         "ended_at": ended,

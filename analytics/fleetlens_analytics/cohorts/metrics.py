@@ -39,6 +39,11 @@ class Metric:
         return self.scale is not Scale.AMOUNT
 
     @property
+    def number(self) -> str:
+        """SQL for a Float64, which is NaN where the run does not show the metric."""
+        return f"ifNull(toFloat64({self.sql}), nan)"
+
+    @property
     def parameters(self) -> dict[str, str]:
         return {"score": self.name.removeprefix(SCORE)} if self.scale is Scale.SCORE else {}
 

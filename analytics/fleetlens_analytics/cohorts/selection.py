@@ -11,6 +11,8 @@ from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings import Settings
 
 LATEST = 2**63 - 1
+OWN_COLUMN = ("agent", "service", "model")
+"""Dimensions that are far cheaper to read from their columns than from the map that also holds them."""
 
 
 class Answer(BaseModel):
@@ -38,12 +40,21 @@ def parse_cohort(pairs: Iterable[str]) -> dict[str, str]:
     return cohort
 
 
+def dimension(name: str, label: str, values: dict[str, Any]) -> str:
+    """SQL for a run's value of a dimension. Its parameter, named `label`, is added to `values`."""
+    if name in OWN_COLUMN:
+        return name
+    values[label] = name
+    return f"dimensions[{{{label}:String}}]"
+
+
 def matching(cohort: Mapping[str, str], label: str, values: dict[str, Any]) -> str:
     """A condition on `runs`. Its parameters, named after `label`, are added to `values`."""
     conditions = ["1"]
     for place, (name, value) in enumerate(cohort.items()):
-        values[f"{label}_name{place}"], values[f"{label}_value{place}"] = name, value
-        conditions.append(f"dimensions[{{{label}_name{place}:String}}] = {{{label}_value{place}:String}}")
+        values[f"{label}_value{place}"] = value
+        stored = dimension(name, f"{label}_name{place}", values)
+        conditions.append(f"{stored} = {{{label}_value{place}:String}}")
     return f"({' AND '.join(conditions)})"
 
 
@@ -55,3 +66,8 @@ def closed_between(since: int, until: int, values: dict[str, Any]) -> str:
         "state != 'open' AND hour >= {first_hour:UInt32}"
         " AND started_at >= {since:Int64} AND started_at < {until:Int64}"
     )
+
+
+def scan_limits(settings: Settings) -> dict[str, int]:
+    """For a statement that groups many runs. Groups go to disk well before they would pass the limit."""
+    return settings.queries.limits() | {"max_bytes_before_external_group_by": settings.queries.memory // 2}

@@ -1,14 +1,14 @@
 """The Cohorts page, and the comparison of two cohorts."""
 
-from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from fleetlens_analytics.cohorts.compare.gate import Question
 from fleetlens_analytics.cohorts.compare.runs import compare_stored
-from fleetlens_analytics.cohorts.query import CohortLevel, metric_names, query_cohorts
-from fleetlens_analytics.cohorts.selection import parse_cohort
+from fleetlens_analytics.cohorts.means import query_means
+from fleetlens_analytics.cohorts.query import CohortLevel, metric_names, query_cohorts_by_steps
+from fleetlens_analytics.cohorts.selection import check_dimensions, parse_cohort
 from fleetlens_api.dependencies import LimitsDep, SettingsDep, StoreDep
 from fleetlens_api.pages import heat
 from fleetlens_api.pages.charts import Line, over_time
@@ -46,15 +46,7 @@ def show_cohorts(
     metrics = metric_names(store, settings, period.since, period.until)
     metric, by = metric or metrics[0], by or "agent"
     names = [by, across] if across not in ("", by) else [by]
-    ask = partial(
-        query_cohorts,
-        store,
-        settings,
-        metric,
-        where=parse_cohort(where),
-        since=period.since,
-        until=period.until,
-    )
+    scope: dict[str, Any] = {"where": parse_cohort(where), "since": period.since, "until": period.until}
     form: dict[str, Any] = {
         "period": period,
         "where": where,
@@ -63,20 +55,23 @@ def show_cohorts(
         "names": names,
         "dimensions": dimension_names(settings),
     }
-    found = ask(by=names, limit=_MOST_CELLS)
-    overall = next(iter(ask(step=period.step(_FINE_STEPS)).items), None)
-    if overall is None or not overall.series:
+    means = query_means(store, settings, [metric], step=period.step(_FINE_STEPS), **scope)
+    if (overall := means.overall.get(metric)) is None:
+        check_dimensions(names, settings)
         return render(request, "cohorts.html", overall=None, **form)
     # Steps follow the time that has runs, which in a young fleet is far less than the period.
-    covered = max(period.until - from_datetime(overall.series[0].at), PERIODS[period.name] // _MOST_ZOOM)
-    step = step_for(covered, _LINE_STEPS)
-    candidates = ask(by=names, step=step, limit=heat.MOST_ROWS).items
+    first = from_datetime(means.series[metric][0].at)
+    covered = max(period.until - first, PERIODS[period.name] // _MOST_ZOOM)
+    step, wide = step_for(covered, _LINE_STEPS), step_for(covered, _HEAT_STEPS)
+    steps = [step] if len(names) == 2 or wide == step else [step, wide]
+    answers = query_cohorts_by_steps(
+        store, settings, metric, by=names, steps=steps, limit=_MOST_CELLS, charted=heat.MOST_ROWS, **scope
+    )
+    found, candidates = answers[0], answers[0].items[: heat.MOST_ROWS]
     if len(names) == 2:
         grid = heat.by_two(found.items, overall.value, metric)
     else:
-        wide = step_for(covered, _HEAT_STEPS)
-        rows = candidates if wide == step else ask(by=names, step=wide, limit=heat.MOST_ROWS).items
-        grid = heat.by_time(rows, overall.value, metric, wide, period)
+        grid = heat.by_time(answers[-1].items[: heat.MOST_ROWS], overall.value, metric, wide, period)
     return render(
         request,
         "cohorts.html",
@@ -98,7 +93,7 @@ def _lines(items: list[CohortLevel], overall: float, metric: str, step: int) -> 
         Line(
             " / ".join(value or "(none)" for value in item.cohort.values()),
             f"s{place}",
-            trend(item, step, intervals=len(items) <= _MOST_BANDS),
+            trend(item.series, step, intervals=len(items) <= _MOST_BANDS),
         )
         for place, item in enumerate(sorted(chosen[:_MOST_LINES], key=lambda item: -item.runs))
     ]

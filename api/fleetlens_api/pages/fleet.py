@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 
+from fleetlens_analytics.cohorts.means import Mean, Means, query_means
 from fleetlens_analytics.cohorts.metrics import FAILURE_RATE, LATENCY, SCORE
-from fleetlens_analytics.cohorts.query import CohortLevel, metric_names, query_cohorts
+from fleetlens_analytics.cohorts.query import metric_names
 from fleetlens_analytics.incidents.reads import IncidentFilter, IncidentView, list_incidents
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.incident_models import Incident, incident_model
@@ -25,7 +26,6 @@ router = APIRouter()
 
 _MOST_INCIDENTS = 15
 _MOST_AGENTS = 25
-_EVERY_AGENT = 1000
 _STEPS = 96
 _GOING_ON = (IncidentStatus.OPEN, IncidentStatus.ACKNOWLEDGED)
 
@@ -33,7 +33,7 @@ _GOING_ON = (IncidentStatus.OPEN, IncidentStatus.ACKNOWLEDGED)
 @dataclass(frozen=True)
 class Tile:
     metric: str
-    level: CohortLevel | None
+    level: Mean | None
     chart: Chart | None
 
 
@@ -41,10 +41,10 @@ class Tile:
 class Figures:
     runs: Tile
     tiles: list[Tile]
-    columns: dict[str, dict[str, CohortLevel]]
-    """By metric and agent."""
-    agents: list[tuple[str, CohortLevel]]
-    """The busiest, with all their runs."""
+    sessions: int | None
+    columns: list[str]
+    agents: list[tuple[str, int, dict[str, Mean]]]
+    """The busiest, each with its runs and its means by metric."""
 
 
 @router.get("/")
@@ -87,33 +87,34 @@ def _figures(store: Store, settings: Settings, period: Period) -> Figures:
     commonest = metric_names(store, settings, period.since, period.until)[0]
     quality = [commonest] if commonest.startswith(SCORE) else []
     metrics = [*quality, FAILURE_RATE, "cost_usd", EVERY_RUN, "exhaustion_rate"]
-    tiles = {metric: _tile(store, settings, metric, period) for metric in metrics}
-    if (everything := tiles[EVERY_RUN].level) is None:
-        return Figures(Tile("runs", None, None), [], {}, [])
-    counts = Line("Runs", "s0", run_counts(everything, period.step(_STEPS), period.until))
-    columns = {metric: _by_agent(store, settings, metric, period) for metric in [*metrics, LATENCY]}
+    columns, step = [*metrics, LATENCY], period.step(_STEPS)
+    means = query_means(
+        store,
+        settings,
+        columns,
+        since=period.since,
+        until=period.until,
+        step=step,
+        agents=_MOST_AGENTS,
+        sessions=True,
+    )
+    if not means.overall:
+        return Figures(Tile("runs", None, None), [], 0, [], [])
+    counts = Line("Runs", "s0", run_counts(means.series[EVERY_RUN], step, period.until))
     return Figures(
-        runs=Tile("runs", everything, over_time([counts], "runs", from_zero=True)),
-        tiles=list(tiles.values()),
+        runs=Tile("runs", means.overall[EVERY_RUN], over_time([counts], "runs", from_zero=True)),
+        tiles=[_tile(means, metric, step) for metric in metrics],
+        sessions=means.sessions,
         columns=columns,
-        agents=list(columns[EVERY_RUN].items())[:_MOST_AGENTS],
+        agents=[(agent, levels[EVERY_RUN].runs, levels) for agent, levels in means.agents.items()],
     )
 
 
-def _tile(store: Store, settings: Settings, metric: str, period: Period) -> Tile:
-    step = period.step(_STEPS)
-    items = query_cohorts(store, settings, metric, since=period.since, until=period.until, step=step).items
-    if not items:
+def _tile(means: Means, metric: str, step: int) -> Tile:
+    if metric not in means.overall:
         return Tile(metric, None, None)
-    line = Line(metric_label(metric), "s0", trend(items[0], step))
-    return Tile(metric, items[0], over_time([line], metric, from_zero=True))
-
-
-def _by_agent(store: Store, settings: Settings, metric: str, period: Period) -> dict[str, CohortLevel]:
-    found = query_cohorts(
-        store, settings, metric, by=["agent"], since=period.since, until=period.until, limit=_EVERY_AGENT
-    )
-    return {item.cohort["agent"]: item for item in found.items}
+    line = Line(metric_label(metric), "s0", trend(means.series[metric], step))
+    return Tile(metric, means.overall[metric], over_time([line], metric, from_zero=True))
 
 
 def _endpoint(request: Request, settings: Settings) -> str:

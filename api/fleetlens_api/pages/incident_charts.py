@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from fleetlens_analytics.cohorts.means import StepMean, query_means
 from fleetlens_analytics.cohorts.metrics import ENVIRONMENT_FAILURE_RATE, METRICS
-from fleetlens_analytics.cohorts.query import CohortLevel, query_cohorts
 from fleetlens_api.models import Finding
 from fleetlens_api.pages.charts import Chart, Line, Point, over_time
 from fleetlens_api.pages.filters import dimension_names
@@ -65,16 +65,18 @@ def rate_chart(store: Store, settings: Settings, incident: Incident) -> RateChar
     step, where = step_for(until - since, _STEPS), runs_concerned(incident, settings)
     marks = [(incident.started_at, "Onset")] if since <= incident.started_at <= until else []
 
-    def levels(metric: str, among: dict[str, str]) -> list[CohortLevel]:
-        return query_cohorts(store, settings, metric, where=among, since=since, until=until, step=step).items
+    def series(metric: str, among: dict[str, str]) -> list[list[StepMean]]:
+        means = query_means(store, settings, [metric], where=among, since=since, until=until, step=step)
+        return list(means.series.values())
 
     metric = _RATES.get(incident.kind, f"{incident.kind}_rate")
     if metric in METRICS:
         title = metric_label(metric)
-        lines = [Line("Fleet average", "fleet", trend(each, step)) for each in levels(metric, {}) if where]
-        lines += [Line(cohort(where), "bad", trend(each, step)) for each in levels(metric, where)]
+        fleet = series(metric, {}) if where else []
+        lines = [Line("Fleet average", "fleet", trend(each, step)) for each in fleet]
+        lines += [Line(cohort(where), "bad", trend(each, step)) for each in series(metric, where)]
     else:
         title, metric = f"Runs per {duration(step / SECOND)}", ""
-        lines = [Line(cohort(where), "s0", run_counts(e, step, until)) for e in levels(EVERY_RUN, where)]
+        lines = [Line(cohort(where), "s0", run_counts(e, step, until)) for e in series(EVERY_RUN, where)]
     chart = over_time(lines, metric, marks=marks, from_zero=True)
     return RateChart(title, metric, chart) if chart else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple
 
+from fleetlens_analytics.cohorts.selection import OWN_COLUMN
 from fleetlens_api import models
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.paging import Page, encode_cursor
@@ -28,7 +29,6 @@ RunSort = Literal[
     "cost_usd", "-cost_usd", "input_tokens", "-input_tokens", "spans", "-spans",
 ]  # fmt: skip
 
-_OWN_COLUMN = ("agent", "service", "model")  # far cheaper to read than the map that also holds them
 _WINDOW_GROWTH = 8  # covers 90 days in five statements
 _CANDIDATES_PER_RUN = 3  # allows for old versions that are not merged away yet
 _MOST_CANDIDATES = 2000  # their keys must fit in one bound parameter
@@ -99,7 +99,7 @@ def _filters(query: RunQuery, settings: Settings) -> Where:
             "started_at >= {since:Int64} AND started_at < {until:Int64}", since=since, until=until
         )
     for index, (name, values) in enumerate(query.dimensions(settings).items()):
-        if name in _OWN_COLUMN:
+        if name in OWN_COLUMN:
             where = where.sent_as(name, name, values)
         else:
             where = where.dimension("dimensions[{0}]", index, name, values)

@@ -1,5 +1,7 @@
 """A trace's spans, and pinning it."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from fleetlens_analytics.runs.tree import Tree, build_tree, entry_points
@@ -14,7 +16,7 @@ from fleetlens_core.rows.run import State
 from fleetlens_core.rows.step import Step
 from fleetlens_core.rows.verdict import Pin
 from fleetlens_core.settings import Settings
-from fleetlens_core.spans import both_tables, read_spans
+from fleetlens_core.spans import StoredSpan, both_tables, select_spans
 from fleetlens_core.spans.stored import Origin
 from fleetlens_core.store import Store
 
@@ -22,6 +24,7 @@ MOST_SPANS = 5000
 """Nearly every run fits in one page, and a page of spans with content is about 35 MB."""
 
 _PARENT_IS_REMOTE = 0x200  # in an OTLP span's flags
+_OF_TRACE = "trace_id = {id:String}"
 _DROPPED = "was dropped by sampling, and its spans have left the hot window (sampling.hot_window)"
 
 
@@ -31,15 +34,26 @@ class Pinned(Model):
     """Whether Fleetlens has examined any of its spans yet. A pin also holds for a trace that comes later."""
 
 
+class _Outlined(NamedTuple):
+    span_id: str
+    parent_span_id: str
+    started_at: int
+    resource: str | None
+    """Only where the parent is remote."""
+    inserted_at: int
+
+
 def get_trace(
     store: Store, settings: Settings, trace_id: str, *, cursor: str | None = None, limit: int = MOST_SPANS
 ) -> TracePage:
     after = decode_cursor(cursor, str) if cursor else ""
-    trace = readable(store, settings, trace_id)
-    spans = read_spans(store, trace_id, after=after, limit=limit + 1, limits=settings.queries.limits())
-    # Read after the spans, so that it covers every one of them.
-    total, tree = trace_tree(store, settings, trace_id)
-    page = spans[:limit]
+    trace = standing(store, settings, trace_id)
+    outline = [] if trace.dropped_for_good else _outline(store, settings, trace_id)
+    if not outline:
+        raise _refusal(trace, trace_id)
+    total, tree = _tree(store, settings, trace_id, outline)
+    rest = sorted({each.span_id for each in outline if each.span_id > after})
+    page = _whole_spans(store, settings, trace_id, outline, rest[:limit]) if rest else []
     missing: dict[str, list[str]] = {}
     for span in page:
         if span.span_id in tree.orphans:
@@ -50,40 +64,64 @@ def get_trace(
         total_spans=total,
         spans=[span_model(s, orphan=parentless if s.span_id in tree.orphans else False) for s in page],
         missing_parents=[MissingParent(span_id=each, children=missing[each]) for each in sorted(missing)],
-        next=encode_cursor(page[-1].span_id) if len(spans) > limit else None,
+        next=encode_cursor(rest[limit - 1]) if len(rest) > limit else None,
     )
 
 
 def readable(store: Store, settings: Settings, trace_id: str) -> Standing:
     """Refuses, with the reason, a trace whose spans cannot be read."""
     trace = standing(store, settings, trace_id)
-    limits = settings.queries.limits()
-    # Part of a trace that is dropped for good may still be hot. It would look whole, so it is not served.
-    if trace.dropped_for_good:
-        why = _DROPPED
-    elif store.rows(
-        f"SELECT 1 FROM {both_tables('span_id', 'trace_id = {id:String}')} LIMIT 1", {"id": trace_id}, limits
-    ):
-        return trace
-    elif trace.verdict is None:
+    stored = f"SELECT 1 FROM {both_tables('span_id', _OF_TRACE)} LIMIT 1"
+    if trace.dropped_for_good or not store.rows(stored, {"id": trace_id}, settings.queries.limits()):
+        raise _refusal(trace, trace_id)
+    return trace
+
+
+def _refusal(trace: Standing, trace_id: str) -> ApiError:
+    """Part of a trace that is dropped for good may still be hot. It would look whole, so it is not served."""
+    if trace.verdict is None:
         why = "has not arrived, or it has expired"
     else:
         why = "was kept, but its spans have expired (retention.spans)" if trace.verdict.kept else _DROPPED
     remains = f" Its summary is at /api/v1/runs/{trace_id}." if trace.summary and trace.summary.is_run else ""
-    raise ApiError(Code.NOT_FOUND, f"Trace {trace_id} {why}.{remains}")
+    return ApiError(Code.NOT_FOUND, f"Trace {trace_id} {why}.{remains}")
 
 
 def trace_tree(store: Store, settings: Settings, trace_id: str) -> tuple[int, Tree]:
     """The number of spans and where each hangs. Made from the spans, which outlast their steps."""
-    columns = "span_id, parent_span_id, flags, start_time, end_time, resource"
+    return _tree(store, settings, trace_id, _outline(store, settings, trace_id))
+
+
+def _outline(store: Store, settings: Settings, trace_id: str) -> list[_Outlined]:
+    """Every stored row of the trace, repeats included, without its content."""
+    columns = "span_id, parent_span_id, flags, start_time, end_time, resource, inserted_at"
     rows = store.rows(
         "SELECT span_id, parent_span_id, start_time,"
-        f" if(bitAnd(flags, {_PARENT_IS_REMOTE}) != 0, toString(resource), NULL)"
-        f" FROM {both_tables(columns, 'trace_id = {id:String}')} ORDER BY end_time",
+        f" if(bitAnd(flags, {_PARENT_IS_REMOTE}) != 0, toString(resource), NULL), inserted_at"
+        f" FROM {both_tables(columns, _OF_TRACE)} ORDER BY end_time",
         {"id": trace_id},
         settings.queries.limits(),
     )
-    labels = {resource: _service(resource) for resource in {row[3] for row in rows}}
+    return [_Outlined(*row) for row in rows]
+
+
+def _whole_spans(
+    store: Store, settings: Settings, trace_id: str, outline: list[_Outlined], ids: list[str]
+) -> list[StoredSpan]:
+    """Looks first only in the partitions that the outline came from. The sweep may have moved them since."""
+    times, wanted = [each.inserted_at for each in outline], set(ids)
+    values = {"id": trace_id, "first": ids[0], "last": ids[-1], "from": min(times), "to": max(times)}
+    page = f"{_OF_TRACE} AND span_id BETWEEN {{first:String}} AND {{last:String}}"
+    for condition in (f"{page} AND inserted_at BETWEEN {{from:Int64}} AND {{to:Int64}}", page):
+        found = select_spans(store, condition, values, settings.queries.limits())
+        spans = [span for span in found if span.span_id in wanted]
+        if len(spans) == len(wanted):
+            break
+    return spans
+
+
+def _tree(store: Store, settings: Settings, trace_id: str, outline: list[_Outlined]) -> tuple[int, Tree]:
+    labels = {resource: _service(resource) for resource in {each.resource for each in outline}}
     steps = {
         span_id: Step(
             trace_id=trace_id,
@@ -93,7 +131,7 @@ def trace_tree(store: Store, settings: Settings, trace_id: str) -> tuple[int, Tr
             parent_remote=resource is not None,
             resource_labels=labels[resource],
         )
-        for span_id, parent, started_at, resource in rows
+        for span_id, parent, started_at, resource, _ in outline
     }
     learned = Learned()
     if any(step.parent_remote and step.parent_span_id not in steps for step in steps.values()):

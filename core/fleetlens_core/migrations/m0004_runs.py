@@ -59,10 +59,10 @@ CHANGES: list[Change] = [
             last_batch String,
             version UInt64,
             batch_id String,
-            INDEX by_batch batch_id TYPE minmax GRANULARITY 1,
-            INDEX by_start started_at TYPE minmax GRANULARITY 1,
-            INDEX by_end ended_at TYPE minmax GRANULARITY 1,
-            INDEX by_session session_id TYPE bloom_filter(0.01) GRANULARITY 1
+            INDEX by_batch batch_id TYPE minmax GRANULARITY 16,
+            INDEX by_start started_at TYPE minmax GRANULARITY 16,
+            INDEX by_end ended_at TYPE minmax GRANULARITY 16,
+            INDEX by_session session_id TYPE bloom_filter(0.001) GRANULARITY 8
         """,
         partition_by="intDiv(hour, 24)",
         order_by="hour, trace_id",
@@ -70,7 +70,8 @@ CHANGES: list[Change] = [
         shard_by=BY_TRACE,
         retention="runs",
         expires_from="first_seen",
-        settings={"index_granularity": 2048, "ttl_only_drop_parts": 1},
+        # A look-up decompresses a granule of every column for each run, and a page's runs lie far apart.
+        settings={"index_granularity": 512, "min_compress_block_size": 16_384, "ttl_only_drop_parts": 1},
     ),
     View(name="runs", select="SELECT * FROM summaries FINAL WHERE is_run"),
     Table(
@@ -126,7 +127,8 @@ CHANGES: list[Change] = [
             run_version UInt64,
             version UInt64,
             batch_id String,
-            INDEX by_batch batch_id TYPE minmax GRANULARITY 1
+            INDEX by_batch batch_id TYPE minmax GRANULARITY 8,
+            INDEX by_insert inserted_at TYPE minmax GRANULARITY 8
         """,
         partition_by="intDiv(hour, 24)",
         order_by="hour, trace_id",
@@ -134,7 +136,7 @@ CHANGES: list[Change] = [
         shard_by=BY_TRACE,
         retention="runs",
         expires_from="first_seen",
-        settings={"index_granularity": 2048, "ttl_only_drop_parts": 1},
+        settings={"index_granularity": 1024, "ttl_only_drop_parts": 1},
     ),
     Table(
         name="pins",

@@ -75,7 +75,7 @@ def test_the_fleet_page_survives_figures_that_pass_the_limits(filled, monkeypatc
     def refuse(*_, **__):
         raise OverLimitError("too slow")
 
-    monkeypatch.setattr(fleet_page, "query_cohorts", refuse)
+    monkeypatch.setattr(fleet_page, "query_means", refuse)
     text = visit(filled, "/").text
     assert "No open incidents" in text
     assert "Too many runs to count in time" in text
