@@ -3,10 +3,14 @@
 from typing import Any
 
 from fleetlens_analytics.incidents.members import RECENT
-from fleetlens_core.clock import HOUR
+from fleetlens_core.clock import HOUR, MINUTE, SECOND
 from fleetlens_core.feed import batch_floor
 from fleetlens_core.rows.incident import Incident
 from fleetlens_core.store import Store
+
+# Even if traffic grows by 500 runs a second meanwhile, a count that stands is short by only a tenth.
+_STANDING_PER_RUN = SECOND // 5000
+_LONGEST_STANDING = 2 * MINUTE
 
 # `batch_id` bounds the read to recent revisions. FINAL would read the runs' whole partitions.
 _CURRENT = """
@@ -35,14 +39,30 @@ def _values(incident: Incident, since: int) -> dict[str, Any]:
     }
 
 
-def exposed(store: Store, incident: Incident, last_at: int, now: int) -> tuple[int, int]:
-    """The runs, and the sessions, that were under way in the stretch that ends at `last_at`."""
-    ((runs, sessions),) = store.rows(
-        f"SELECT count(), uniqExact(if(session_id = '', trace_id, session_id)) FROM ({_CURRENT})"
-        f" WHERE {_OWN} AND ended_at > {{start:Int64}}",
-        {**_values(incident, max(last_at, now - HOUR) - RECENT), "start": last_at - RECENT},
-    )
-    return runs, sessions
+class Exposures:
+    """Counting reads a quarter of an hour of summaries, so a large count stands for a few seconds."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._counts: dict[str, tuple[int, int, int]] = {}
+        """For each scope: until when it stands, the runs and the sessions."""
+
+    def exposed(self, incident: Incident, last_at: int, now: int) -> tuple[int, int]:
+        """The runs, and the sessions, that were under way in the stretch that ends at `last_at`."""
+        self._counts = {scope: count for scope, count in self._counts.items() if count[0] > now}
+        scope = repr(_values(incident, 0))
+        # A stretch that ended earlier is another stretch, which no other finding will ask about.
+        current = last_at > now - _LONGEST_STANDING
+        if current and scope in self._counts:
+            return self._counts[scope][1:]
+        ((runs, sessions),) = self._store.rows(
+            f"SELECT count(), uniqExact(if(session_id = '', trace_id, session_id)) FROM ({_CURRENT})"
+            f" WHERE {_OWN} AND ended_at > {{start:Int64}}",
+            {**_values(incident, max(last_at, now - HOUR) - RECENT), "start": last_at - RECENT},
+        )
+        if current and runs * _STANDING_PER_RUN >= SECOND:
+            self._counts[scope] = now + min(runs * _STANDING_PER_RUN, _LONGEST_STANDING), runs, sessions
+        return runs, sessions
 
 
 def healthy_run_since(store: Store, incident: Incident, since: int) -> bool:

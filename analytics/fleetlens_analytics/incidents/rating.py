@@ -2,7 +2,7 @@
 
 from fleetlens_analytics.incidents.background import Backgrounds, is_usual
 from fleetlens_analytics.incidents.claims import MOST_EXAMPLES
-from fleetlens_analytics.incidents.exposure import exposed
+from fleetlens_analytics.incidents.exposure import Exposures
 from fleetlens_analytics.incidents.kinds import title
 from fleetlens_analytics.incidents.members import Tally
 from fleetlens_analytics.incidents.severity import grade
@@ -17,7 +17,7 @@ _MOST_CANDIDATES = 20
 class Rater:
     def __init__(self, settings: AlertSettings, store: Store, traffic: Traffic) -> None:
         self._settings = settings
-        self._store = store
+        self._exposures = Exposures(store)
         self._traffic = traffic
         self._backgrounds = Backgrounds(store, settings.background_share)
 
@@ -66,7 +66,7 @@ class Rater:
         )
 
     def _measure(self, incident: Incident, tally: Tally, now: int) -> None:
-        runs, sessions = exposed(self._store, incident, tally.last_at, now)
+        runs, sessions = self._exposures.exposed(incident, tally.last_at, now)
         incident.impact.recent_sessions = tally.recent_sessions
         incident.impact.session_share = min(1.0, tally.recent_sessions / sessions) if sessions else None
         usual = self._backgrounds.usual_share(incident, now)

@@ -6,11 +6,12 @@ from collections.abc import Collection
 from prometheus_client import Counter
 
 from fleetlens_collector.sampler.attributes import read_attributes
+from fleetlens_collector.sampler.earlier import CLOSED_IN_BATCHES, EarlierVerdicts
 from fleetlens_collector.sampler.judge import Judge
 from fleetlens_collector.sampler.novelty import Novelty
 from fleetlens_collector.sampler.sweep import Sweep
 from fleetlens_core import lookup
-from fleetlens_core.feed import Feed, Stream, progress, publish_stranded, write_batch
+from fleetlens_core.feed import Feed, Manifest, Stream, progress, publish_stranded, write_batch
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.run import Run
 from fleetlens_core.rows.verdict import Reason
@@ -19,7 +20,10 @@ from fleetlens_core.settings.sampling import SamplingSettings
 from fleetlens_core.store import Store, in_chunks
 
 _KEPT = Counter("fleetlens_kept_traces", "Traces that have been given a keep.", ["reason"])
+_BUSY_FROM = 200  # traces in a tick
 _IN_BATCHES = "batch_id IN {ids:Array(String)}"
+# Two thirds of a summary's bytes, which no reason or rule tests.
+_UNREAD = "'' AS details, '' AS score_details, map() AS measures, map() AS labels, [] AS gaps"
 
 Asked = dict[str, set[Reason]]
 
@@ -28,7 +32,6 @@ class Sampler:
     """The sweep shares this job, so that no verdict changes while a partition is being examined."""
 
     name = "sampler"
-    interval = 2.0
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
@@ -37,8 +40,15 @@ class Sampler:
         self._learned = Learned()
         self._novelty = Novelty()
         self._judge = Judge(settings.sampling, self._learned, self._novelty)
+        self._earlier = EarlierVerdicts(store)
         self._sweep = Sweep(settings, store)
         self._interrupted = True
+        self._busy = False
+
+    @property
+    def interval(self) -> float:
+        """A tick takes a dozen statements however few its traces, so under load more of them share one."""
+        return 5.0 if self._busy else 2.0
 
     def reconfigure(self, settings: SamplingSettings) -> None:
         """Use these rules, rates and caps from the next trace on."""
@@ -49,10 +59,12 @@ class Sampler:
             publish_stranded(self._store, Stream.VERDICTS, "verdicts", progress(self._store, self.name))
         self._interrupted = True
         asked = self._asked([manifest.batch_id for manifest in self._findings.poll()])
-        runs = self._closed([manifest.batch_id for manifest in self._runs.poll()])
+        manifests = self._runs.poll()
+        runs = self._closed([manifest.batch_id for manifest in manifests])
         runs |= lookup.summaries(self._store, lookup.first_seen(self._store, asked.keys() - runs.keys()))
+        self._busy = len(runs) >= _BUSY_FROM
         if runs:
-            self._decide(runs.values(), asked)
+            self._decide(runs.values(), asked, manifests)
         self._findings.commit()
         self._runs.commit()
         self._interrupted = False
@@ -62,8 +74,8 @@ class Sampler:
     def _closed(self, batch_ids: list[str]) -> dict[str, Run]:
         if not batch_ids:
             return {}
-        clauses = f"FROM summaries WHERE {_IN_BATCHES} AND state != 'open'"
-        revisions = self._store.select(Run, clauses, {"ids": batch_ids})
+        closed = f"SELECT * REPLACE ({_UNREAD}) {CLOSED_IN_BATCHES}"
+        revisions = self._store.select(Run, f"FROM ({closed})", {"ids": batch_ids})
         return {run.trace_id: run for run in sorted(revisions, key=lambda run: run.version)}
 
     def _asked(self, batch_ids: list[str]) -> Asked:
@@ -84,18 +96,23 @@ class Sampler:
         self._add_pins(asked, _IN_BATCHES, batch_ids)
         return asked
 
-    def _add_pins(self, asked: Asked, condition: str, ids: list[str]) -> None:
+    def _add_pins(self, asked: Asked, condition: str, ids: list[str], but: Collection[str] = ()) -> None:
         pins = self._store.rows(f"SELECT trace_id, reason FROM pins WHERE {condition}", {"ids": ids})
         for trace_id, reason in pins:
-            asked[trace_id].add(Reason(reason))
+            if trace_id not in but:
+                asked[trace_id].add(Reason(reason))
 
-    def _decide(self, runs: Collection[Run], asked: Asked) -> None:
+    def _decide(self, runs: Collection[Run], asked: Asked, manifests: list[Manifest]) -> None:
         self._learned.refresh(self._store)
-        self._novelty.recall(self._store)
-        earlier = lookup.verdicts(self._store, {run.trace_id: run.first_seen for run in runs})
+        self._novelty.recall(self._store, self.name)
+        earlier = self._earlier.of(runs, asked, manifests)
         # A pin may have come before its trace.
-        for ids in in_chunks(run.trace_id for run in runs if run.trace_id not in earlier):
+        for ids in in_chunks(asked.keys() - earlier.keys()):
             self._add_pins(asked, "trace_id IN {ids:Array(String)}", ids)
+        if batch_ids := [manifest.batch_id for manifest in manifests]:
+            self._add_pins(
+                asked, f"trace_id IN (SELECT trace_id {CLOSED_IN_BATCHES})", batch_ids, but=earlier
+            )
         keys = {key for rule in self._judge.settings.rules for key in rule.attributes}
         attributes = read_attributes(self._store, runs, keys)
 
@@ -107,7 +124,9 @@ class Sampler:
             reasons = asked.get(trace_id, ())
             if verdict := self._judge.judge(run, before, reasons, attributes.get(trace_id, {})):
                 verdicts.append(verdict)
+        self._earlier.before_writing(verdicts)
         write_batch(self._store, Stream.VERDICTS, "verdicts", verdicts)
+        self._earlier.after_writing(verdicts)
         for verdict in verdicts:
             if verdict.kept and not (verdict.trace_id in earlier and earlier[verdict.trace_id].kept):
                 _KEPT.labels(verdict.reason.value).inc()

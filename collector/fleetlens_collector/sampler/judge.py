@@ -25,6 +25,7 @@ from fleetlens_core.tracestate import chance_of, randomness, sent_threshold, thr
 # Where two samplers overlap in a rollout, a final verdict outranks a keep, and a keep a drop.
 FINAL_RANK = 1 << 62
 _KEPT_RANK = 1 << 61
+_ORDER = {reason: place for place, reason in enumerate(Reason)}
 
 
 class _Chance(NamedTuple):
@@ -80,7 +81,7 @@ class Judge:
         if earlier and earlier.threshold == 0:
             return None
         # In the enum's order, so that the most telling of equally good reasons names the verdict.
-        for reason in (r for r in Reason if r in found and not (earlier and r is earlier.reason)):
+        for reason in sorted(found - {earlier.reason} if earlier else found, key=_ORDER.__getitem__):
             threshold = threshold_for(self._caps.chance(reason, run, self.settings.cap_per_minute))
             if threshold == 0:
                 return _Chance(0, reason)

@@ -30,6 +30,19 @@ _FOLLOWED_FROM = 0.25
 _SESSION_LOOKBACK = DAY
 _TRACES_PER_SESSION = 4 * TAIL
 
+# Most runs teach nothing but their largest prompt, so only the notable ones are read whole.
+_IN_BATCHES = "batch_id IN {ids:Array(String)} AND is_run"
+_NOTABLE = (
+    f"measures['context_share'] >= {_FOLLOWED_FROM}"
+    """ OR details LIKE '%"ending":"%' OR match(details, '"stated_limit":[0-9]')"""
+)
+_OVERVIEW = f"""
+    WITH JSONExtract(details, 'context', 'threads', 'Array(Tuple(model String, peak_tokens Int64))') AS t
+    SELECT maxMap(t.1, t.2), countIf({_NOTABLE}),
+        groupUniqArrayIf(session_id, {{following:Bool}} AND session_id != '')
+    FROM summaries WHERE {_IN_BATCHES}
+"""
+
 
 class _Details(msgspec.Struct):
     context: ContextVerdict | None = None
@@ -64,36 +77,38 @@ class ContextLearner:
 
     def tick(self) -> bool:
         if manifests := self._feed.poll():
-            runs = _latest(
-                self._store.select(
-                    _Summary,
-                    "FROM summaries WHERE batch_id IN {ids:Array(String)} AND is_run",
-                    {"ids": [manifest.batch_id for manifest in manifests]},
-                )
-            )
-            self._learn_limits(runs)
-            self._learn_habits(runs)
-            self._link_sessions(runs)
+            self._learn([manifest.batch_id for manifest in manifests])
         self._feed.commit()
         return self._feed.behind
 
-    def _learn_limits(self, runs: list[tuple[_Summary, ContextVerdict]]) -> None:
+    def _learn(self, batch_ids: list[str]) -> None:
+        values = {"ids": batch_ids, "following": bool(self._followed)}
+        [(peaks, notable, sessions)] = self._store.rows(_OVERVIEW, values)
+        clauses = f"FROM summaries WHERE {_IN_BATCHES} AND ({_NOTABLE})"
+        runs = _latest(self._store.select(_Summary, clauses, values)) if notable else []
+        self._learn_limits(dict(zip(*peaks, strict=True)), runs)
+        self._learn_habits(runs)
+        self._link_sessions(runs, sessions)
+
+    def _learn_limits(self, peaks: dict[str, int], runs: list[tuple[_Summary, ContextVerdict]]) -> None:
+        """`peaks` are the largest prompts that each model has just served."""
         if self._limits is None:
             self._limits = self._recall(LIMITS, StatedLimit)
-        changed: dict[str, StatedLimit] = {}
+        stated: dict[str, dict[int, int]] = defaultdict(dict)
         for run, verdict in runs:
             for thread in verdict.threads:
-                model = thread.model
-                served = max(self._served.get(model, 0), thread.peak_tokens or 0)
-                _remember(self._served, model, served)
-                known = changed.get(model) or self._limits.get(model) or StatedLimit()
-                reports = known.reports
-                if thread.stated_limit and model:
-                    reports = {**reports, _checksum(run.trace_id): thread.stated_limit}
-                disproved = any(known.accepted <= limit < served for limit in reports.values())
-                if reports != known.reports or disproved:
-                    recent = dict(list(reports.items())[-_MOST_REPORTS:])
-                    changed[model] = StatedLimit(reports=recent, accepted=max(known.accepted, served))
+                if thread.stated_limit and thread.model:
+                    stated[thread.model][_checksum(run.trace_id)] = thread.stated_limit
+        changed: dict[str, StatedLimit] = {}
+        for model in {*peaks, *stated}:
+            served = max(self._served.get(model, 0), peaks.get(model, 0))
+            _remember(self._served, model, served)
+            known = self._limits.get(model) or StatedLimit()
+            reports = known.reports | stated[model]
+            disproved = any(known.accepted <= limit < served for limit in reports.values())
+            if reports != known.reports or disproved:
+                recent = dict(list(reports.items())[-_MOST_REPORTS:])
+                changed[model] = StatedLimit(reports=recent, accepted=max(known.accepted, served))
         learn(self._store, LIMITS, changed)
         for model, limit in changed.items():
             _remember(self._limits, model, limit)
@@ -114,12 +129,13 @@ class ContextLearner:
         updated = {agent: habits.get(agent, Habit()).adding(each) for agent, each in new.items()}
         learn(self._store, HABITS, updated)
 
-    def _link_sessions(self, runs: list[tuple[_Summary, ContextVerdict]]) -> None:
+    def _link_sessions(self, runs: list[tuple[_Summary, ContextVerdict]], active: list[str]) -> None:
         for run, _ in runs:
             if run.session_id and run.measures.get("context_share", 0.0) >= _FOLLOWED_FROM:
                 _remember(self._followed, run.session_id, True)
         sessions: dict[tuple[str, str], list[tuple[_Summary, ContextVerdict]]] = defaultdict(list)
-        for ids in in_chunks({run.session_id for run, _ in runs if run.session_id in self._followed}, 200):
+        changed = {*active, *(run.session_id for run, _ in runs)}
+        for ids in in_chunks(filter(self._followed.__contains__, changed), 200):
             for run, verdict in self._read_sessions(ids):
                 sessions[run.service, run.session_id].append((run, verdict))
         notes = {

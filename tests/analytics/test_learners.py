@@ -1,0 +1,59 @@
+from fleetlens_analytics.norms import NormLearner
+from fleetlens_analytics.runs.tree import ENTRY_POINTS
+from fleetlens_analytics.tracker.entry_points import EntryPointLearner
+from fleetlens_core.clock import MINUTE
+from fleetlens_core.learned import Learned
+from fleetlens_core.rows.norm import NORMS, Norm
+from fleetlens_core.rows.run import State
+from tests.support.summaries import summary, write
+from tests.support.traces import START
+
+
+def learned(store, topic, key, value_type):
+    snapshot = Learned()
+    snapshot.refresh(store)
+    return snapshot.get(topic, key, value_type)
+
+
+def test_the_day_is_not_read_again_for_every_run_while_no_norm_can_be_learned(open_store, monkeypatch):
+    settings, store = open_store()
+    learner = NormLearner(settings, store)
+    write(store, [summary(START, state=State.OPEN) for _ in range(100)])
+    learner.tick()
+    statements, rows = [], store.rows
+    monkeypatch.setattr(store, "rows", lambda sql, *rest: statements.append(sql) or rows(sql, *rest))
+    write(store, [summary(START, state=State.OPEN)])
+    learner.tick()
+    assert statements
+    assert not any("FROM runs" in sql for sql in statements)
+
+
+def test_a_new_agent_of_a_large_fleet_does_not_wait_for_the_next_full_reading(open_store, monkeypatch):
+    monkeypatch.setattr("fleetlens_analytics.norms._WAIT_PER_RUN", MINUTE)
+    settings, store = open_store()
+    learner = NormLearner(settings, store)
+    write(store, [summary(START) for _ in range(1000)])
+    learner.tick()
+    write(store, [summary(START + 20 * MINUTE, {"agent": agent}) for agent in ("support", "new") * 40])
+    learner.tick()
+    assert [learned(store, NORMS, agent, Norm).runs for agent in ("support", "new")] == [1000, 40]
+
+
+def test_silent_callers_add_up_across_ticks_and_a_late_one_undoes_the_lesson(open_store):
+    settings, store = open_store()
+    learner = EntryPointLearner(settings, store)
+
+    def tick(minute, runs):
+        store.clock.move_to(START + minute * MINUTE)
+        write(store, runs)
+        learner.tick()
+        return learned(store, ENTRY_POINTS, "shop", bool)
+
+    runs = [
+        summary(START + n // 10 * 20 * MINUTE, details={"remote_parents": {"shop": False}}) for n in range(20)
+    ]
+    assert tick(0, runs[:10]) is None
+    assert tick(10, runs[:10]) is None, "a revision is no new trace"
+    assert tick(20, runs[10:]) is True
+    runs[0].details, runs[0].version = {"remote_parents": {"shop": True}}, 2
+    assert tick(30, runs[:1]) is False

@@ -1,0 +1,34 @@
+from fleetlens_collector.sampler.earlier import EarlierVerdicts
+from fleetlens_core.clock import HOUR, MINUTE
+from fleetlens_core.feed import Feed, Stream
+from fleetlens_core.rows.verdict import Reason, Verdict
+from tests.support.summaries import summary, write
+from tests.support.traces import START
+
+
+def test_every_earlier_verdict_is_found_however_long_ago_it_was_given(open_store):
+    _, store = open_store()
+    earlier = EarlierVerdicts(store)
+
+    def judge(run, *, closed):
+        verdict = Verdict(
+            trace_id=run.trace_id, first_seen=run.first_seen, kept=True, reason=Reason.FINDING, closed=closed
+        )
+        store.insert("verdicts", [verdict])
+        return [verdict]
+
+    closing = START + HOUR
+    before_the_start = summary(closing, first_seen=START)
+    kept_while_open, just_judged, new = (summary(closing, first_seen=START + MINUTE) for _ in range(3))
+    reopened = summary(closing, first_seen=START + MINUTE, first_closed=START + MINUTE)
+    judge(before_the_start, closed=False)
+    assert earlier.of([], (), []) == {}
+    store.clock.move_to(START + MINUTE)
+    earlier.before_writing(judge(kept_while_open, closed=False))
+    judge(reopened, closed=True)
+    judged = [before_the_start, kept_while_open, reopened, just_judged]
+    write(store, [*judged, new])
+    judge(just_judged, closed=True)
+
+    found = earlier.of([*judged, new], (), Feed(store, Stream.RUNS, "test").poll())
+    assert found.keys() == {run.trace_id for run in judged}
