@@ -1,0 +1,115 @@
+"""Whether a round of the analytics jobs costs more with ten times the history.
+
+The same spans and scores go through every job on the simulated clock, after a day with few runs and after a
+day with ten times as many. A day is the longest time that a job reads more than once a day. The rounds cover
+more than a quarter of an hour, so that each job's periodic work falls among them. CPU is the process's,
+with ClickHouse's threads and merges, and leaves out loading the spans.
+"""
+
+import json
+import random
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.speed.past_runs import MODEL_RUNS, made_up_run, record
+from benchmarks.speed.past_store import NOW, Past, opened
+from fleetlens.simulation import Simulation
+from fleetlens_core.clock import DAY, MINUTE
+from fleetlens_core.feed import TRACKER, Feed, Stream, write_batch
+from fleetlens_core.rows.score import Score, Source
+
+HISTORIES = (50_000, 500_000)
+_ROUND = MINUTE
+_ROUNDS = 16
+_WARMING_ROUNDS = 3  # in which the jobs restore what they hold in memory
+_NEW_RUNS = 400  # a round; each takes two rounds to arrive, and closes in the next
+_LATE_SCORES = 10  # a round, for runs from anywhere in the history
+
+
+def _fill(past, settings):
+    past.make_models(settings)
+    for stretch in past.stretches():
+        past.add_runs(*stretch)
+        past.add_steps(*stretch)
+    # As after a restart, the jobs have a saved place, and restore from what came before it.
+    for reader in (TRACKER, "cohorts", "environment_faults", "sampler"):
+        Feed(past.store, Stream.RUNS, reader).start_now_if_new()
+    while past.store.scalar("SELECT count() FROM system.merges"):
+        time.sleep(0.5)
+
+
+class _Timed:
+    def __init__(self, job, seconds):
+        self.name, self.interval, self._job, self._seconds = job.name, job.interval, job, seconds
+
+    def tick(self):
+        began = time.process_time()
+        more = self._job.tick()
+        self._seconds[self.name] += time.process_time() - began
+        return more
+
+
+def _new_run(rng, now):
+    """Like those of the past. A fleet that had changed would measure the examination of its changes."""
+    return made_up_run(rng.randrange(MODEL_RUNS), rng, now - MINUTE, size=0.5 + rng.random())
+
+
+def _rounds(past, settings):
+    store, rng, seconds = past.store, random.Random(1), Counter()
+    simulation = Simulation(settings, store)
+    simulation.jobs[:] = [_Timed(job, seconds) for job in simulation.jobs]
+    begun, scored = [], set()
+    for turn in range(1, _WARMING_ROUNDS + _ROUNDS + 1):
+        now = NOW + turn * _ROUND
+        store.clock.move_to(now)
+        ending, begun = begun, [_new_run(rng, now) for _ in range(_NEW_RUNS)]
+        records = [record(trace, trace.spans[:2], now) for trace in begun]
+        simulation.load([*records, *(record(trace, trace.spans[2:], now) for trace in ending)])
+        old = past.trace_ids([int(rng.random() * past.runs) for _ in range(_LATE_SCORES)])
+        scores = [
+            Score(trace_id=i, name="review", value=1.0, source=Source.GRADER, scored_at=now) for i in old
+        ]
+        write_batch(store, Stream.SPANS, "scores", scores)
+        scored.update(old)
+        simulation.run_at(now)
+        if turn == _WARMING_ROUNDS:
+            starting = seconds.total()
+            seconds.clear()
+
+    closed = (_WARMING_ROUNDS + _ROUNDS - 2) * _NEW_RUNS
+    assert store.scalar("SELECT count() FROM runs WHERE state = 'complete'") == past.runs + closed
+    assert store.scalar("SELECT count() FROM verdicts FINAL WHERE closed") == past.runs + closed
+    assert store.scalar("SELECT count() FROM runs WHERE mapContains(scores, 'review')") == len(scored)
+    return {
+        "runs_in_history": past.runs,
+        "cpu_seconds_to_start": round(starting, 1),
+        "cpu_ms_a_round": round(seconds.total() / _ROUNDS * 1000),
+        "cpu_ms_a_round_by_job": {
+            job: round(used / _ROUNDS * 1000, 1) for job, used in seconds.most_common()
+        },
+    }
+
+
+def _with_history(runs):
+    with tempfile.TemporaryDirectory() as directory, opened(Path(directory)) as (settings, store):
+        past = Past(store, runs, DAY)
+        _fill(past, settings)
+        return _rounds(past, settings)
+
+
+def measure():
+    short, long = map(_with_history, HISTORIES)
+    return {
+        "rounds": _ROUNDS,
+        "new_runs_a_round": _NEW_RUNS,
+        "late_scores_a_round": _LATE_SCORES,
+        "short_history": short,
+        "long_history": long,
+        "ratio": round(long["cpu_ms_a_round"] / short["cpu_ms_a_round"], 2),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(), indent=2))
