@@ -28,15 +28,18 @@ def test_the_day_is_not_read_again_for_every_run_while_no_norm_can_be_learned(op
     assert not any("FROM runs" in sql for sql in statements)
 
 
-def test_a_new_agent_of_a_large_fleet_does_not_wait_for_the_next_full_reading(open_store, monkeypatch):
+def test_however_large_the_fleet_a_new_agent_has_a_norm_within_an_hour(open_store, monkeypatch):
     monkeypatch.setattr("fleetlens_analytics.norms._WAIT_PER_RUN", MINUTE)
     settings, store = open_store()
     learner = NormLearner(settings, store)
     write(store, [summary(START) for _ in range(1000)])
     learner.tick()
-    write(store, [summary(START + 20 * MINUTE, {"agent": agent}) for agent in ("support", "new") * 40])
+    write(store, [summary(START + 20 * MINUTE, {"agent": "new"}) for _ in range(40)])
     learner.tick()
-    assert [learned(store, NORMS, agent, Norm).runs for agent in ("support", "new")] == [1000, 40]
+    assert learned(store, NORMS, "new", Norm) is None
+    store.clock.move_to(START + 62 * MINUTE)
+    learner.tick()
+    assert learned(store, NORMS, "new", Norm).runs == 40
 
 
 def test_silent_callers_add_up_across_ticks_and_a_late_one_undoes_the_lesson(open_store):

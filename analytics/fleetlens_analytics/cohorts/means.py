@@ -47,7 +47,7 @@ def query_means(
     agents: int = 0,
     sessions: bool = False,
 ) -> Means:
-    """At most one of `names` may be a score. `agents` is how many to give, and `sessions` counts them."""
+    """Only one of `names` may be a score. `agents` is how many to give. Counting `sessions` is slow."""
     check_dimensions(where or {}, settings)
     metrics = [metric_named(name) for name in names]
     values: dict[str, Any] = {"step": step, "agents": agents}

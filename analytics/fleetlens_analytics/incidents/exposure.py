@@ -1,6 +1,6 @@
 """The runs that an incident could have touched: how many, and whether they were healthy or ended."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetlens_analytics.incidents.members import RECENT
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
@@ -8,8 +8,8 @@ from fleetlens_core.feed import batch_floor
 from fleetlens_core.rows.incident import Incident
 from fleetlens_core.store import Store
 
-# Even if traffic grows by 500 runs a second meanwhile, a count that stands is short by only a tenth.
-_STANDING_PER_RUN = SECOND // 5000
+# Even if 100 more sessions begin each second meanwhile, a count that stands is short by only a tenth.
+_STANDING_PER_SESSION = SECOND // 1000
 _LONGEST_STANDING = 2 * MINUTE
 
 # `batch_id` bounds the read to recent revisions. FINAL would read the runs' whole partitions.
@@ -39,30 +39,36 @@ def _values(incident: Incident, since: int) -> dict[str, Any]:
     }
 
 
+class Exposure(NamedTuple):
+    """What was under way in the stretch that ends at an incident's latest finding."""
+
+    runs: int
+    sessions: int
+
+
 class Exposures:
-    """Counting reads a quarter of an hour of summaries, so a large count stands for a few seconds."""
+    """Counting reads a quarter of an hour of summaries, so a large count stands for a while."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._counts: dict[str, tuple[int, int, int]] = {}
-        """For each scope: until when it stands, the runs and the sessions."""
+        self._counts: dict[str, tuple[range, Exposure]] = {}
+        """For each scope, with the ends of the stretches that it stands for."""
 
-    def exposed(self, incident: Incident, last_at: int, now: int) -> tuple[int, int]:
-        """The runs, and the sessions, that were under way in the stretch that ends at `last_at`."""
-        self._counts = {scope: count for scope, count in self._counts.items() if count[0] > now}
-        scope = repr(_values(incident, 0))
-        # A stretch that ended earlier is another stretch, which no other finding will ask about.
-        current = last_at > now - _LONGEST_STANDING
-        if current and scope in self._counts:
-            return self._counts[scope][1:]
+    def standing(self, incident: Incident, last_at: int, now: int) -> Exposure | None:
+        self._counts = {scope: each for scope, each in self._counts.items() if now in each[0]}
+        ends, exposure = self._counts.get(repr(_values(incident, 0)), (range(0), None))
+        return exposure if last_at in ends else None
+
+    def count(self, incident: Incident, last_at: int, now: int) -> Exposure:
         ((runs, sessions),) = self._store.rows(
             f"SELECT count(), uniqExact(if(session_id = '', trace_id, session_id)) FROM ({_CURRENT})"
             f" WHERE {_OWN} AND ended_at > {{start:Int64}}",
             {**_values(incident, max(last_at, now - HOUR) - RECENT), "start": last_at - RECENT},
         )
-        if current and runs * _STANDING_PER_RUN >= SECOND:
-            self._counts[scope] = now + min(runs * _STANDING_PER_RUN, _LONGEST_STANDING), runs, sessions
-        return runs, sessions
+        stands = min(sessions * _STANDING_PER_SESSION, _LONGEST_STANDING)
+        ends = range(last_at, now + stands) if stands >= SECOND else range(0)
+        self._counts[repr(_values(incident, 0))] = ends, Exposure(runs, sessions)
+        return Exposure(runs, sessions)
 
 
 def healthy_run_since(store: Store, incident: Incident, since: int) -> bool:

@@ -16,11 +16,11 @@ from fleetlens_core.store import Store
 
 _MOST_FINDINGS = 5000
 _COUNT_EVERY = MINUTE
-_STEADY_TICKS = 5
 
 
 class Incidents:
     name = "incidents"
+    interval = 1.0
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
@@ -32,12 +32,6 @@ class Incidents:
         self._count_every = min(_COUNT_EVERY, nanoseconds(settings.alerts.resolve_after))
         self._outlook = Outlook(due=None, awaits_runs=False, looked=False)
         self._counted_at = self._actions_read_at = 0
-        self._busy_ticks = 0
-
-    @property
-    def interval(self) -> float:
-        """A pass takes a dozen statements however few its findings, so a steady stream of them shares one."""
-        return 5.0 if self._busy_ticks >= _STEADY_TICKS else 1.0
 
     def tick(self) -> bool:
         now = self._store.clock.now()
@@ -45,7 +39,6 @@ class Incidents:
         new_runs = counts and self._traffic.count(now)
         stops = self._stops.look(now) if counts else []
         claims = [*self._findings(now), *stops]
-        self._busy_ticks = self._busy_ticks + 1 if claims else 0
         acted = self._operators.changed()
         due = self._outlook.due is not None and now >= self._outlook.due
         ends = counts and not self._feed.behind

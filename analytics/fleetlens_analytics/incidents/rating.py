@@ -2,7 +2,7 @@
 
 from fleetlens_analytics.incidents.background import Backgrounds, is_usual
 from fleetlens_analytics.incidents.claims import MOST_EXAMPLES
-from fleetlens_analytics.incidents.exposure import Exposures
+from fleetlens_analytics.incidents.exposure import Exposure, Exposures
 from fleetlens_analytics.incidents.kinds import title
 from fleetlens_analytics.incidents.members import Tally
 from fleetlens_analytics.incidents.severity import grade
@@ -66,7 +66,17 @@ class Rater:
         )
 
     def _measure(self, incident: Incident, tally: Tally, now: int) -> None:
-        runs, sessions = self._exposures.exposed(incident, tally.last_at, now)
+        """Severity never falls, so only a fresh count may raise it."""
+        was_background = incident.background
+        if exposure := self._exposures.standing(incident, tally.last_at, now):
+            self._compare(incident, tally, exposure, now)
+            severity, _ = grade(incident, tally, self._settings)
+            if severity.rank <= incident.severity.rank and incident.background == was_background:
+                return
+        self._compare(incident, tally, self._exposures.count(incident, tally.last_at, now), now)
+
+    def _compare(self, incident: Incident, tally: Tally, exposure: Exposure, now: int) -> None:
+        runs, sessions = exposure
         incident.impact.recent_sessions = tally.recent_sessions
         incident.impact.session_share = min(1.0, tally.recent_sessions / sessions) if sessions else None
         usual = self._backgrounds.usual_share(incident, now)

@@ -12,12 +12,10 @@ from fleetlens_core.clock import SECOND
 from fleetlens_core.feed import LOOKBACK, Manifest
 from fleetlens_core.rows.run import Run
 from fleetlens_core.rows.verdict import Verdict
-from fleetlens_core.store import Store
-
-CLOSED_IN_BATCHES = "FROM summaries WHERE batch_id IN {ids:Array(String)} AND state != 'open'"
+from fleetlens_core.store import Store, in_chunks
 
 _MOST_OPEN = 200_000
-_CLOCK_SKEW = 10 * SECOND  # between the servers of a cluster
+_CLOCK_SKEW = 30 * SECOND  # the most that is allowed between the servers of a cluster
 
 
 class EarlierVerdicts:
@@ -44,16 +42,13 @@ class EarlierVerdicts:
                 just_closed[run.trace_id] = run
             else:
                 others[run.trace_id] = run.first_seen
-        if just_closed:
+        for ids in in_chunks(just_closed):
             judged = self._store.rows(
-                "SELECT DISTINCT trace_id FROM verdicts WHERE inserted_at >= {since:Int64}"
-                f" AND trace_id IN (SELECT trace_id {CLOSED_IN_BATCHES})",
-                {
-                    "since": min(run.first_closed for run in just_closed.values()) - _CLOCK_SKEW,
-                    "ids": [manifest.batch_id for manifest in manifests],
-                },
+                "SELECT DISTINCT trace_id FROM verdicts"
+                " WHERE inserted_at >= {since:Int64} AND trace_id IN {ids:Array(String)}",
+                {"since": min(just_closed[each].first_closed for each in ids) - _CLOCK_SKEW, "ids": ids},
             )
-            others |= {each: just_closed[each].first_seen for (each,) in judged if each in just_closed}
+            others |= {each: just_closed[each].first_seen for (each,) in judged}
         return lookup.verdicts(self._store, others)
 
     def before_writing(self, verdicts: Iterable[Verdict]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from prometheus_client import Counter
 
 from fleetlens_collector.sampler.attributes import read_attributes
-from fleetlens_collector.sampler.earlier import CLOSED_IN_BATCHES, EarlierVerdicts
+from fleetlens_collector.sampler.earlier import EarlierVerdicts
 from fleetlens_collector.sampler.judge import Judge
 from fleetlens_collector.sampler.novelty import Novelty
 from fleetlens_collector.sampler.sweep import Sweep
@@ -20,7 +20,6 @@ from fleetlens_core.settings.sampling import SamplingSettings
 from fleetlens_core.store import Store, in_chunks
 
 _KEPT = Counter("fleetlens_kept_traces", "Traces that have been given a keep.", ["reason"])
-_BUSY_FROM = 200  # traces in a tick
 _IN_BATCHES = "batch_id IN {ids:Array(String)}"
 # Two thirds of a summary's bytes, which no reason or rule tests.
 _UNREAD = "'' AS details, '' AS score_details, map() AS measures, map() AS labels, [] AS gaps"
@@ -32,6 +31,7 @@ class Sampler:
     """The sweep shares this job, so that no verdict changes while a partition is being examined."""
 
     name = "sampler"
+    interval = 2.0
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
@@ -43,12 +43,6 @@ class Sampler:
         self._earlier = EarlierVerdicts(store)
         self._sweep = Sweep(settings, store)
         self._interrupted = True
-        self._busy = False
-
-    @property
-    def interval(self) -> float:
-        """A tick takes a dozen statements however few its traces, so under load more of them share one."""
-        return 5.0 if self._busy else 2.0
 
     def reconfigure(self, settings: SamplingSettings) -> None:
         """Use these rules, rates and caps from the next trace on."""
@@ -62,7 +56,6 @@ class Sampler:
         manifests = self._runs.poll()
         runs = self._closed([manifest.batch_id for manifest in manifests])
         runs |= lookup.summaries(self._store, lookup.first_seen(self._store, asked.keys() - runs.keys()))
-        self._busy = len(runs) >= _BUSY_FROM
         if runs:
             self._decide(runs.values(), asked, manifests)
         self._findings.commit()
@@ -74,7 +67,7 @@ class Sampler:
     def _closed(self, batch_ids: list[str]) -> dict[str, Run]:
         if not batch_ids:
             return {}
-        closed = f"SELECT * REPLACE ({_UNREAD}) {CLOSED_IN_BATCHES}"
+        closed = f"SELECT * REPLACE ({_UNREAD}) FROM summaries WHERE {_IN_BATCHES} AND state != 'open'"
         revisions = self._store.select(Run, f"FROM ({closed})", {"ids": batch_ids})
         return {run.trace_id: run for run in sorted(revisions, key=lambda run: run.version)}
 
@@ -96,23 +89,18 @@ class Sampler:
         self._add_pins(asked, _IN_BATCHES, batch_ids)
         return asked
 
-    def _add_pins(self, asked: Asked, condition: str, ids: list[str], but: Collection[str] = ()) -> None:
+    def _add_pins(self, asked: Asked, condition: str, ids: list[str]) -> None:
         pins = self._store.rows(f"SELECT trace_id, reason FROM pins WHERE {condition}", {"ids": ids})
         for trace_id, reason in pins:
-            if trace_id not in but:
-                asked[trace_id].add(Reason(reason))
+            asked[trace_id].add(Reason(reason))
 
     def _decide(self, runs: Collection[Run], asked: Asked, manifests: list[Manifest]) -> None:
         self._learned.refresh(self._store)
         self._novelty.recall(self._store, self.name)
         earlier = self._earlier.of(runs, asked, manifests)
         # A pin may have come before its trace.
-        for ids in in_chunks(asked.keys() - earlier.keys()):
+        for ids in in_chunks(run.trace_id for run in runs if run.trace_id not in earlier):
             self._add_pins(asked, "trace_id IN {ids:Array(String)}", ids)
-        if batch_ids := [manifest.batch_id for manifest in manifests]:
-            self._add_pins(
-                asked, f"trace_id IN (SELECT trace_id {CLOSED_IN_BATCHES})", batch_ids, but=earlier
-            )
         keys = {key for rule in self._judge.settings.rules for key in rule.attributes}
         attributes = read_attributes(self._store, runs, keys)
 

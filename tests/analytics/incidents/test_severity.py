@@ -98,3 +98,14 @@ def test_destinations_are_chosen_by_kind_severity_agent_and_environment(open_sto
     assert reached(kind="false_completion", environment="prod") == {"team", "prod"}
     assert reached(kind="reward_hacking", agent="shop") == {"team"}
     assert reached(agent="", **cohort(0.03, 0.1)) == {"team", "prod"}
+
+
+def test_a_count_of_sessions_from_before_a_surge_raises_no_severity(open_store, monkeypatch):
+    monkeypatch.setattr("fleetlens_analytics.incidents.exposure._STANDING_PER_SESSION", 10**10)
+    desk = OnCall(open_store)
+    desk.healthy(30)
+    desk.find(1)
+    desk.healthy(360)
+    desk.find(9)
+    [incident] = desk.incidents()
+    assert (incident.severity, incident.impact.session_share) == ("warning", 0.025)

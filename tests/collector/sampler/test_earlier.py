@@ -1,7 +1,11 @@
+from msgspec.structs import replace
+
 from fleetlens_collector.sampler.earlier import EarlierVerdicts
+from fleetlens_collector.sampler.job import Sampler
 from fleetlens_core.clock import HOUR, MINUTE
-from fleetlens_core.feed import Feed, Stream
-from fleetlens_core.rows.verdict import Reason, Verdict
+from fleetlens_core.feed import Feed, Stream, write_batch
+from fleetlens_core.learned import Learned
+from fleetlens_core.rows.verdict import Pin, Reason, Verdict
 from tests.support.summaries import summary, write
 from tests.support.traces import START
 
@@ -32,3 +36,19 @@ def test_every_earlier_verdict_is_found_however_long_ago_it_was_given(open_store
 
     found = earlier.of([*judged, new], (), Feed(store, Stream.RUNS, "test").poll())
     assert found.keys() == {run.trace_id for run in judged}
+
+
+def test_a_pin_that_came_first_survives_a_merge_in_the_middle_of_a_tick(open_store, monkeypatch):
+    settings, store = open_store(sampling={"baseline_rate": 0, "first_runs": 0})
+    sampler, run = Sampler(settings, store), summary(START + MINUTE)
+    write_batch(store, Stream.FINDINGS, "pins", [Pin(trace_id=run.trace_id, reason=Reason.PINNED)])
+    sampler.tick()
+    write(store, [run])
+
+    def supersede(*_):
+        write(store, [replace(run, version=run.version + 2)])
+        store.command("OPTIMIZE TABLE summaries FINAL")
+
+    monkeypatch.setattr(Learned, "refresh", supersede)
+    sampler.tick()
+    assert store.rows("SELECT kept, reason FROM verdicts FINAL") == [(True, "pinned")]
