@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_LOGS = 60.0
 class Runner:
     """A job that fails is tried again for ever, more and more slowly.
 
-    A `prompt` job keeps its interval under load, because findings wait for it.
+    A `prompt` job keeps its interval under load, because findings or alerts wait for it.
 
     `reader` runs the job that takes this one's output. While that works and yet cannot keep up, this one
     slows down, so that the backlog gathers in the spool, where it is bounded and senders hear of it.

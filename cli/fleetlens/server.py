@@ -16,6 +16,7 @@ from fleetlens.reloader import Reloader
 from fleetlens.runner import Runner
 from fleetlens_analytics.jobs import FLEET_JOBS, REPLICA_JOBS
 from fleetlens_analytics.notifiers import jobs as notifiers
+from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_api.app import create_app
 from fleetlens_collector.forwarding import jobs as forwarding
 from fleetlens_collector.receivers.ports import listen
@@ -35,6 +36,7 @@ from fleetlens_core.store.errors import StoreError
 _LOG = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.001  # an acknowledgement waits for the interpreter lock several times
 _YOUNG_OBJECTS = 50_000
+_PROMPT = (TRACKER, notifiers.Notifier.name)
 
 
 class Server:
@@ -81,7 +83,7 @@ class Server:
         only_collects = set(settings.roles) == {Role.COLLECTOR}
         if not only_collects:
             migrate(self.store, settings)
-        self._runners = [Runner(job, prompt=job.name == TRACKER) for job in self._analytics_jobs()]
+        self._runners = [Runner(job, prompt=job.name in _PROMPT) for job in self._analytics_jobs()]
         if self._collector:
             job = self._collector.job
             job = _OnceMigrated(job, settings, self.store) if only_collects else job
@@ -109,6 +111,9 @@ class Server:
         if Role.ANALYTICS not in settings.roles:
             return []
         jobs = [make(settings, self.store) for make in REPLICA_JOBS]
+        for job in jobs:
+            if self._collector and isinstance(job, Tracker):
+                job.silence.spool_age = self._collector.spool_age
         if settings.analytics.replica == 0:
             sampler = Sampler(settings, self.store)
             jobs += [make(settings, self.store) for make in (*FLEET_JOBS, *notifiers.JOBS, *forwarding.JOBS)]

@@ -26,6 +26,7 @@ class Collector:
         self._loader = Loader(settings, store)
         self._spool = Spool(settings.data_dir / "spool", settings.spool.max_bytes, store.clock)
         self._receivers: Receivers | None = None
+        self.spool_age = self._spool.oldest_age
         self.job: Job = SpoolJob(self._spool, self._loader.load)
         self.grpc_port = settings.otlp_grpc_port
         self.http_port = settings.otlp_http_port

@@ -129,6 +129,8 @@ class Feed:
         self._publications_polled = self._publications_done = -1
         self.behind = False
         """Whether the last poll left manifests for the next."""
+        self.waiting_since: int | None = None
+        """When the oldest of those batches was begun. For spans, that is when a collector received it."""
 
     @property
     def reached(self) -> int:
@@ -149,7 +151,9 @@ class Feed:
                 break
             self._polled.append(manifest)
             rows += manifest.rows
-        self.behind = len(self._polled) < len(waiting)
+        left = waiting[len(self._polled) :]
+        self.behind = bool(left)
+        self.waiting_since = int(min(each.batch_id for each in left)[:16], 16) if left else None
         self._reached = self._polled[-1].published_at if self.behind else now
         LAG.labels(self._cursor.reader).set(max(0, now - waiting[0].published_at) / SECOND if waiting else 0)
         return self._polled

@@ -5,6 +5,8 @@ one would still be made, but under load only when the run's turn comes.
 """
 
 from array import array
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from fleetlens_analytics.detectors.context.exhaustion import CUT_OFF
@@ -23,7 +25,7 @@ from fleetlens_core.settings import Settings
 _AFTERMATH = 2
 _FAILURES = frozenset((Mark.ERROR, Mark.FAILED))
 _RECENT_REPLIES = 10  # five drafts, with their reviews
-_MOST_KEPT = 16  # models and roles, for each run
+_MOST_KEPT = 16  # agents, models and roles, for each run
 _NEVER = float("inf")
 
 
@@ -43,7 +45,7 @@ class Bounds:
         self._settings, self._learned = settings, learned
         self._share = settings.context.warn_share
         self._windows: dict[tuple[str, str, str], Window | None] = {}
-        self._usual: dict[str, _Usual] = {}
+        self._usual: dict[tuple[str, ...], _Usual] = {}
 
     def crowded_from(self, call: Step) -> float:
         """The size of prompt below which nobody is warned."""
@@ -53,41 +55,39 @@ class Bounds:
         window = self._windows[key]
         return window.input_limit(call) * self._share if window else _NEVER
 
-    def usual(self, agent: str) -> _Usual:
-        if agent not in self._usual:
-            norm = self._learned.get(NORMS, agent, Norm)
-            figures = (norm.llm_calls, norm.tool_calls, norm.tokens) if norm else ()
-            self._usual[agent] = _Usual(*(each.p99 if each else _NEVER for each in figures))
-        return self._usual[agent]
+    def usual(self, agents: tuple[str, ...]) -> _Usual:
+        """The least of each figure, since the run may be filed under any of these agents."""
+        if agents not in self._usual:
+            norms = filter(None, (self._learned.get(NORMS, agent, Norm) for agent in agents))
+            figures = zip(*((norm.llm_calls, norm.tool_calls, norm.tokens) for norm in norms), strict=True)
+            least = (min(each.p99 if each else _NEVER for each in figure) for figure in figures)
+            self._usual[agents] = _Usual(*least)
+        return self._usual[agents]
 
 
+@dataclass(slots=True)
 class Signs:
     """What a glance remembers of one run."""
 
-    __slots__ = (
-        *("_aftermath", "_agent", "_cached", "_calls", "_crowded_from", "_failures", "_growth", "_handoffs"),
-        *(
-            "_latest",
-            "_next",
-            "_prompt",
-            "_reviews",
-            "_said",
-            "_tokens",
-            "_tools",
-            "_tools_shown",
-            "_verdicts",
-        ),
-    )
-
-    def __init__(self) -> None:
-        self._agent = ""
-        self._aftermath = self._calls = self._tools = self._tokens = self._cached = 0
-        self._failures = self._handoffs = self._verdicts = self._prompt = self._growth = 0
-        self._tools_shown = False
-        self._reviews = 0  # a bit for each recent reply
-        self._next, self._crowded_from = 0.0, _NEVER
-        self._said = array("q")
-        self._latest: dict[str | int | None, tuple[int, int]] = {}
+    _agents: tuple[str, ...] = ()
+    _aftermath: int = 0
+    _calls: int = 0
+    _tools: int = 0
+    _tokens: int = 0
+    _cached: int = 0
+    _failures: int = 0
+    _handoffs: int = 0
+    _verdicts: int = 0
+    _reviews: int = 0  # a bit for each recent reply
+    _tools_shown: bool = False
+    _prompt: int = 0
+    _growth: int = 0
+    _room: float = _NEVER
+    """Tokens that the latest call's thread can gain before anyone is warned."""
+    _least_room: float = _NEVER
+    """The least of any call, since a tool's result may go to a thread other than the latest."""
+    _said: "array[int]" = field(default_factory=partial(array, "q"))
+    _latest: dict[str | int | None, tuple[int, int]] = field(default_factory=dict)
 
     def notice(self, step: Step, bounds: Bounds) -> bool:
         """Whether the run may have a new finding now."""
@@ -98,7 +98,8 @@ class Signs:
         elif kind is StepKind.LLM:
             found = self._of_call(step, bounds)
         elif kind is StepKind.AGENT:
-            self._agent, content = step.agent or self._agent, None
+            self._meet(step.agent)
+            content = None
         if content and kind is not StepKind.TOOL:
             found |= bool(content.messages) and self._of_prompt(content)
             found |= self._of_reply(content, bounds)
@@ -111,28 +112,32 @@ class Signs:
         elif self._aftermath:
             self._aftermath -= 1
             found = not self._tools_shown or kind not in (StepKind.LLM, StepKind.TOOL)
-        return found or self._next + self._growth >= self._crowded_from
+        return found or self._growth >= self._room
 
     def _of_tool(self, tool: Step, bounds: Bounds) -> bool:
         self._tools += 1
-        found = self._tools > bounds.usual(self._agent).tools
+        found = self._tools > bounds.usual(self._agents).tools
         found |= names_handoff(tool.tool or tool.name) and self._hands_off(bounds)
         if content := tool.content:
             self._tools_shown = bool(content.arguments and content.result)
-            self._next += content.result.chars / CHARS_PER_TOKEN if content.result else 0
+            tokens = content.result.chars / CHARS_PER_TOKEN if content.result else 0
+            self._room -= tokens
+            found |= tokens >= self._least_room
             found |= self._of_action(content.arguments, content.result, bounds)
         return found
 
     def _of_call(self, call: Step, bounds: Bounds) -> bool:
         resource = call.resource_labels
-        self._agent = call.agent or self._agent or resource.get("agent") or resource.get("service", "")
+        if call.agent or not self._agents:
+            self._meet(call.agent or resource.get("agent") or resource.get("service", ""))
         size, reply = call.input_tokens or 0, call.output_tokens or 0
         if self._prompt:
             self._growth = max(self._growth, size - self._prompt)
-        self._prompt, self._next, self._crowded_from = size, size + reply, bounds.crowded_from(call)
+        self._prompt, self._room = size, bounds.crowded_from(call) - size - reply
+        self._least_room = min(self._least_room, self._room)
         self._calls += 1
         self._tokens += size + reply
-        usual = bounds.usual(self._agent)
+        usual = bounds.usual(self._agents)
         read = call.cache_read_tokens or 0
         collapsed = 2 * read < self._cached
         self._cached = max(self._cached, read + (call.cache_write_tokens or 0))
@@ -185,6 +190,10 @@ class Signs:
             self._verdicts += 1
             found |= self._verdicts > 1
         return found
+
+    def _meet(self, agent: str) -> None:
+        if agent and agent not in self._agents:
+            self._agents = (*self._agents[: _MOST_KEPT - 1], agent)
 
     def _recurs(self, key: int, bounds: Bounds) -> bool:
         self._said.append(key)

@@ -5,12 +5,14 @@ from collections.abc import Container
 
 from fleetlens_analytics.tracker.trace import Trace
 
+_MOST_WITHOUT_STEPS = 0.8
+
 
 class Cache:
     """Over its limit, the quietest traces give up their steps, which one query brings back when needed.
 
     Forgetting a trace altogether costs more, since it is then rebuilt at its next span. That happens
-    only when the traces would take half the limit even without their steps.
+    only when the traces would take most of the limit even without their steps.
     """
 
     def __init__(self, most_bytes: int) -> None:
@@ -26,7 +28,7 @@ class Cache:
     @property
     def overfull(self) -> bool:
         """After `trim`: it can shrink only once some traces have been written."""
-        return 2 * self._other_bytes > self._most_bytes
+        return self._other_bytes > _MOST_WITHOUT_STEPS * self._most_bytes
 
     def get(self, trace_id: str) -> Trace | None:
         entry = self._traces.get(trace_id)

@@ -13,8 +13,8 @@ from fleetlens_analytics.tracker.deadlines import Deadlines
 from fleetlens_analytics.tracker.known import KnownTraces
 from fleetlens_analytics.tracker.restore import reload_steps, restore
 from fleetlens_analytics.tracker.revision import Reviser, Revision, is_whole
+from fleetlens_analytics.tracker.silence import Silence
 from fleetlens_analytics.tracker.trace import Trace
-from fleetlens_core.clock import MINUTE, nanoseconds
 from fleetlens_core.feed import (
     TRACKER,
     Feed,
@@ -39,8 +39,6 @@ _UNWRITTEN = Gauge("fleetlens_unwritten_traces", "Traces whose summary does not 
 _CACHED = Gauge("fleetlens_tracker_cache_bytes", "Memory that counts towards analytics.cache_bytes.")
 _MOST_ROWS = 25_000
 _MOST_CLOSINGS = 10_000
-_GRACE = MINUTE
-"""After a start or an outage, the time that collectors get to deliver before silence means anything."""
 
 
 class _IndexRow(Row, kw_only=True):
@@ -60,20 +58,19 @@ class Tracker:
         self._feed = Feed(store, Stream.SPANS, TRACKER, replica, replicas)
         self._learned = Learned()
         self._reviser = Reviser(settings, self._learned, detectors)
-        self._settle = nanoseconds(settings.sampling.settle)
-        self._idle_timeout = nanoseconds(settings.sampling.idle_timeout)
-        self._listening_since = store.clock.now()
+        self.silence = Silence(settings.sampling, store.clock)
         self._known: KnownTraces | None = None
         self._deadlines = Deadlines()
         self._cache = Cache(settings.analytics.cache_bytes)
-        self._backlog = Backlog(settings.analytics.routine_steps)
+        self._backlog = Backlog(settings.analytics.routine_steps_per_second)
         self._interrupted = True
+        self._unabsorbed = False
 
     def tick(self) -> bool:
         try:
             return self._advance()
         except Exception:
-            self._listening_since = self._store.clock.now()
+            self.silence.interrupt()
             self._interrupted = True
             raise
 
@@ -84,11 +81,12 @@ class Tracker:
             self._resume()
         if self._known is None or self._known.full:
             self._known = KnownTraces(self._store, self._share)
-        hurry = self._cache.overfull
+        # The commit below is for the last poll, so one that failed half way must be repeated first.
+        hurry = self._cache.overfull and not self._unabsorbed
         if not hurry:
-            self._absorb(self._feed.poll(_MOST_ROWS), self._known)
+            self._listen(self._known)
         now = self._feed.reached
-        due = self._deadlines.due(now, _MOST_CLOSINGS)
+        due = self._deadlines.due(self.silence.heard_until, _MOST_CLOSINGS)
         for trace in self._gather(due, self._known, now).values():
             self._backlog.press(trace)
         traces = self._backlog.take(now, hurry=hurry)
@@ -114,15 +112,14 @@ class Tracker:
             f" WHERE state = 'open' AND {self._share}",
             limits={"max_execution_time": 600},
         ):
-            self._deadlines.set(trace_id, self._deadline(last_seen, whole))
+            self._deadlines.set(trace_id, self.silence.deadline(last_seen, whole))
 
-    def _deadline(self, last_seen: int, whole: bool) -> int:
-        if whole:
-            return last_seen + self._settle
-        return max(last_seen + self._idle_timeout, self._listening_since + min(_GRACE, self._idle_timeout))
-
-    def _is_quiet(self, last_seen: int, whole: bool) -> bool:
-        return self._deadline(last_seen, whole) <= self._feed.reached
+    def _listen(self, known: KnownTraces) -> None:
+        self._unabsorbed, feed = True, self._feed
+        spooled_for = self.silence.spool_age()
+        self._absorb(feed.poll(_MOST_ROWS), known)
+        self.silence.heard_until = min(feed.reached - spooled_for, feed.waiting_since or feed.reached)
+        self._unabsorbed = False
 
     def _absorb(self, manifests: list[Manifest], known: KnownTraces) -> None:
         """Add these batches' rows to their traces."""
@@ -153,7 +150,7 @@ class Tracker:
         for trace in traces.values():
             self._cache.put(trace)
             if trace.last_seen:
-                self._deadlines.set(trace.id, self._deadline(trace.last_seen, trace.rooted))
+                self._deadlines.set(trace.id, self.silence.deadline(trace.last_seen, trace.rooted))
             else:
                 self._backlog.press(trace)
 
@@ -189,7 +186,7 @@ class Tracker:
         reload_steps(self._store, [trace for trace in traces if trace.released])
         known.add([trace.id for trace in traces if not trace.indexed])
         revisable = [trace for trace in traces if (trace.spans or trace.written) and not trace.erased]
-        revisions = [self._reviser.revise(trace, now, self._is_quiet) for trace in revisable]
+        revisions = [self._reviser.revise(trace, now, self.silence.is_quiet) for trace in revisable]
         self._write(revisions)
         self._backlog.done(traces, now)
         runs = {revision.trace.id: revision.run for revision in revisions}
@@ -218,7 +215,7 @@ class Tracker:
     def _remember(self, trace: Trace, run: Run | None) -> None:
         if run and run.state is State.OPEN:
             trace.written = run
-            self._deadlines.set(trace.id, self._deadline(run.last_seen, is_whole(run)))
+            self._deadlines.set(trace.id, self.silence.deadline(run.last_seen, is_whole(run)))
             self._cache.put(trace)
             return
         self._deadlines.discard(trace.id)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fleetlens_analytics.notifiers.deliveries import list_deliveries
+from fleetlens_analytics.tracker.backlog import LONGEST_WAIT
 from fleetlens_core.clock import DAY, MINUTE, SECOND
 from fleetlens_core.feed import TRACKER, Stream, progress
 from fleetlens_core.rows.incident_notification import DeliveryState
@@ -61,7 +62,9 @@ def pipeline_health(store: Store, settings: Settings) -> Pipeline:
             {"stream": stream.value, "after": progress(store, reader) + unsaved},
             limits,
         )
-        stages.append(Stage(name, oldest if oldest and now - oldest > _BEHIND else None))
+        # The tracker's place stays before the changes that are waiting their turn to be written.
+        allowed = _BEHIND + (LONGEST_WAIT if reader == TRACKER else 0)
+        stages.append(Stage(name, oldest if oldest and now - oldest > allowed else None))
     [(last_stored, recent_rows)] = store.rows(
         "SELECT max(inserted_at), sumIf(rows, inserted_at > {since:Int64}) FROM batches"
         " WHERE stream = {stream:String}",

@@ -119,3 +119,4 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     tool_call_id: str = ""
     batch_id: str = ""
     content: Content | None = None
+    """It must stay last: in a row without names, the JSON fields follow the others."""

@@ -13,9 +13,10 @@ class AnalyticsSettings(Section):
     replica: int = Field(default=0, ge=0)
     """Which of them this is, from 0. Replica 0 also runs the fleet-wide jobs."""
     cache_bytes: Bytes = ByteSize(512 * 2**20)
-    """Memory for open runs: about 3 kB each, and 0.5 to 1 kB a step. Beyond it, steps are read again."""
-    routine_steps: int = Field(default=2000, ge=1)
-    """Steps a second that go to keeping unremarkable open runs' summaries current, at about a twentieth
+    """Memory for open runs and their steps, which take 0.5 to 1 kB each and are read again if they do not
+    fit. Allow at least 4 kB a run, or whole runs are read again at every span, which is slow."""
+    routine_steps_per_second: int = Field(default=2000, ge=1)
+    """Steps that go to keeping unremarkable open runs' summaries current, at about a twentieth
     of a core by default. Beyond it they lag, by two minutes at most. Findings and closed runs do not."""
 
     @model_validator(mode="after")

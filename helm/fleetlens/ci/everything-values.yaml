@@ -2,7 +2,7 @@ image:
   pullSecrets: [{name: registry}]
 settings:
   sampling: {baseline_rate: 0.1}
-  analytics: {routine_steps: 2000000}
+  analytics: {routine_steps_per_second: 2000000}
   alerts:
     destinations:
       - {type: webhook, url: "https://example.com/hook", secret: {env: HOOK_SECRET}}

@@ -50,6 +50,17 @@ def reviewed():
     return trace
 
 
+def delegated():
+    trace, tool_id = Trace().llm(60_000).llm(62_000), "aa" * 8
+    start = trace.now
+    trace.llm(500, model="gpt-4.1", parent=tool_id)
+    return trace.tool("research", {"q": 1}, "word " * 60_000, span_id=tool_id, start=start, seconds=1.5)
+
+
+def handed_over():
+    return calls({"attributes": {"gen_ai.agent.name": agent}} for agent in ["usual", *["helper"] * 25])
+
+
 TROUBLE = {
     "repeat": ("loop", lambda: calling([("lookup", {"id": 7}, "no such order")] * 5)),
     "cycle": ("loop", lambda: calling([(name, {"id": 7}, f"{name} says no") for name in "abcdefgh"] * 4)),
@@ -60,6 +71,8 @@ TROUBLE = {
     "runaway": ("loop", lambda: calls([{}] * 25, Trace(service="usual"))),
     "filling": ("context_risk", lambda: calls({"tokens_in": 12_000 * n} for n in range(1, 10))),
     "huge result": ("context_risk", lambda: Trace().llm().tool("read", {}, "word " * 100_000)),
+    "huge result of a sub-agent": ("context_risk", delegated),
+    "runaway after a handoff": ("loop", handed_over),
     "refused": ("context_exhausted", lambda: Trace().llm().llm(error="maximum context length exceeded")),
     "cache lost": (
         "prefix_break",

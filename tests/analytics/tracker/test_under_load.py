@@ -3,7 +3,12 @@ import random
 import pytest
 
 from fleetlens_analytics.tracker.backlog import LONGEST_WAIT
+from fleetlens_api.pages.pipeline import pipeline_health
+from fleetlens_collector.loader import Loader
 from fleetlens_core.clock import SECOND
+from fleetlens_core.feed import new_batch_id
+from fleetlens_core.learned import Learned
+from fleetlens_core.store.errors import StoreError
 from tests.support.loops import calling
 from tests.support.traces import Trace
 
@@ -15,7 +20,7 @@ def busy(open_fleet):
     """A fleet whose allowance is taken by 400 runs that came first."""
 
     def open_(**analytics):
-        fleet = open_fleet(analytics={"routine_steps": 1, **analytics})
+        fleet = open_fleet(analytics={"routine_steps_per_second": 1, **analytics})
         fleet.advance(1)
         fleet.send(*[Trace().llm() for _ in range(400)])
         return fleet
@@ -60,7 +65,7 @@ def test_a_loop_is_found_at_once_in_a_run_whose_steps_were_released(open_fleet):
 @pytest.mark.parametrize("cache_bytes", [1, 30_000, 80_000, 10**8])
 def test_counts_are_right_whatever_is_postponed_released_forgotten_or_resent(open_fleet, cache_bytes):
     rng = random.Random(cache_bytes)
-    fleet = open_fleet(analytics={"routine_steps": 2, "cache_bytes": cache_bytes})
+    fleet = open_fleet(analytics={"routine_steps_per_second": 2, "cache_bytes": cache_bytes})
     traces = [
         calling(("read", {"page": n}, f"page {n}") for n in range(size)).root() for size in range(1, 13)
     ]
@@ -76,3 +81,53 @@ def test_counts_are_right_whatever_is_postponed_released_forgotten_or_resent(ope
 
     counted = {run.trace_id: (run.state, run.spans, run.llm_calls) for run in fleet.runs()}
     assert counted == {t.id: ("complete", len(t.spans), len(t.spans) // 2) for t in traces}
+
+
+def test_a_tick_that_fails_as_the_cache_fills_loses_nothing(open_fleet, monkeypatch):
+    fleet = open_fleet(analytics={"cache_bytes": 5000})
+    fleet.advance(1)
+    traces = [Trace().llm().root() for _ in range(3)]
+    fleet.simulation.load([fleet.record(trace) for trace in traces])
+
+    def fail(*_):
+        raise StoreError("timed out")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Learned, "refresh", fail)
+        with pytest.raises(StoreError):
+            fleet.simulation.jobs[0].tick()
+    fleet.finish()
+    assert [run.spans for run in fleet.runs()] == [2, 2, 2]
+
+
+def test_time_in_the_spool_is_not_silence(open_fleet):
+    fleet, trace = open_fleet(), Trace().llm().root()
+    fleet.send(trace)
+    silence = fleet.simulation.jobs[0].silence
+    silence.spool_age = lambda: 50 * SECOND
+    fleet.advance(60)
+    assert fleet.run(trace).state == "open"
+    fleet.advance(21)
+    assert fleet.run(trace).state == "complete"
+
+
+def test_a_span_that_was_received_in_time_and_is_still_to_be_read_holds_its_run_open(open_fleet, monkeypatch):
+    monkeypatch.setattr("fleetlens_analytics.tracker.job._MOST_ROWS", 1)
+    fleet, trace = open_fleet(), Trace().llm().llm().root()
+    fleet.send(trace.request(trace.spans[1:]))
+    received = fleet.clock.now() + SECOND
+    for seconds, batch in ((60, Trace().llm()), (61, trace.request(trace.spans[:1]))):
+        fleet.clock.move_to(received + seconds * SECOND)
+        Loader(fleet.settings, fleet.store).load(new_batch_id(received), [fleet.record(batch)])
+    assert fleet.simulation.jobs[0].tick()
+    assert fleet.run(trace).state == "open"
+
+
+def test_summaries_that_wait_their_turn_do_not_put_the_pipeline_behind(busy):
+    fleet = busy()
+    for _ in range(9):
+        fleet.send(*[Trace().llm() for _ in range(20)])
+        fleet.advance(17)
+        assert "Runs and detectors" not in [
+            s.name for s in pipeline_health(fleet.store, fleet.settings).behind
+        ]
