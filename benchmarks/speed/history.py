@@ -2,8 +2,8 @@
 
 The same spans and scores go through every job on the simulated clock, after a day with few runs and after a
 day with ten times as many. A day is the longest time that a job reads more than once a day. The rounds cover
-more than a quarter of an hour, so that each job's periodic work falls among them. CPU is the process's,
-with ClickHouse's threads and merges, and leaves out loading the spans.
+over an hour, so that all periodic work falls among them except the sweep and the daily recall of dimension
+values. CPU is the process's, with ClickHouse's threads and merges, and leaves out loading the spans.
 """
 
 import json
@@ -22,7 +22,7 @@ from fleetlens_core.rows.score import Score, Source
 
 HISTORIES = (50_000, 500_000)
 _ROUND = MINUTE
-_ROUNDS = 16
+_ROUNDS = 62
 _WARMING_ROUNDS = 3  # in which the jobs restore what they hold in memory
 _NEW_RUNS = 400  # a round; each takes two rounds to arrive, and closes in the next
 _LATE_SCORES = 10  # a round, for runs from anywhere in the history
@@ -112,4 +112,4 @@ def measure():
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))
+    print(json.dumps(measure()))

@@ -38,6 +38,7 @@ def measure(requests, wire, *, keep=100, hold=False):
     else:
         sent = _by_trace(request.body for request in requests)
         assert all(sent[trace_id] == count for trace_id, count in written.items()), "a trace was cut"
+        assert 0.7 < len(written) / len(sent) * 100 / keep < 1.3, f"{len(written)} of {len(sent)} were kept"
     return figures
 
 

@@ -174,7 +174,7 @@ class Questions:
 
 
 def _milliseconds(store, client, question):
-    """The first request is not timed. The first and the last answers are checked."""
+    """The first request is not timed."""
     taken = []
     for turn in range(_REQUESTS + 1):
         path, parameters, check = question()
@@ -184,8 +184,7 @@ def _milliseconds(store, client, question):
         answer = client.get(path, params=parameters)
         taken.append((time.perf_counter() - began) * 1000)
         assert answer.status_code == 200, answer.text
-        if turn in (0, _REQUESTS):
-            check(answer)
+        check(answer)
     taken = sorted(taken[1:])
     return {
         "median_ms": round(taken[len(taken) // 2]),
@@ -217,4 +216,4 @@ if __name__ == "__main__":
     parser.add_argument("--data-dir", type=Path, help="keep the store here, and use it again")
     parser.add_argument("--only", default="", help="the requests whose names hold this")
     arguments = parser.parse_args()
-    print(json.dumps(measure(arguments.data_dir, arguments.only), indent=2))
+    print(json.dumps(measure(arguments.data_dir, arguments.only)))

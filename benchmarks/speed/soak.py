@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.speed import served
+from benchmarks.speed import harness, served
 from benchmarks.speed.sender import Wire, send
 from benchmarks.speed.usage import Usage
 from benchmarks.speed.workloads import Workload, requests
@@ -23,7 +23,7 @@ _STRETCHES = 10
 
 
 def measure(content, top_rate, minutes):
-    with served.serving(spool={"max_bytes": _SPOOL}, sampling={"hot_window": _HOT_WINDOW}) as server:
+    with harness.serving(spool={"max_bytes": _SPOOL}, sampling={"hot_window": _HOT_WINDOW}) as server:
         usage, over = Usage(server.process), threading.Event()
         end = time.monotonic() + 60 * minutes
         offered = itertools.takewhile(lambda _: time.monotonic() < end, requests(Workload(content)))
@@ -33,19 +33,19 @@ def measure(content, top_rate, minutes):
                 sent = send(server, offered, Wire(), 2 * top_rate)
             finally:
                 over.set()
-        served.pass_through(server)
-        served.wait_until_written(server)
+        harness.pass_through(server)
+        harness.wait_until_written(server)
         figures = {
             "spans a second offered": 2 * top_rate,
             "spans acknowledged": sent.spans,
             "requests refused": sent.refusals,
             "CPU µs a span": usage.micros_per(sent.spans),
             "peak MB": usage.peak_megabytes(),
-            "spans swept away": round(served.metric(server, "fleetlens_spans_total")["expired"]),
-            "failed ticks": sum(served.metric(server, "fleetlens_job_failures_total").values()),
+            "spans swept away": round(harness.metric(server, "fleetlens_spans_total")["expired"]),
+            "failed ticks": sum(harness.metric(server, "fleetlens_job_failures_total").values()),
         }
-        with served.stopped_store(server) as store:
-            served.check_counts(store, sent.spans)
+        with harness.stopped_store(server) as store:
+            harness.check_counts(store, sent.spans)
     assert sent.refusals, "The rate was too low to show back-pressure."
     return figures | {f"most in each tenth: {k}": _highs(v) for k, v in watching.result().items()}
 
@@ -53,9 +53,9 @@ def measure(content, top_rate, minutes):
 def _watch(server, usage, over):
     samples = defaultdict(list)
     while not over.wait(_SAMPLE_SECONDS):
-        lags = served.metric(server, "fleetlens_lag_seconds")
+        lags = harness.metric(server, "fleetlens_lag_seconds")
         samples["MB"].append(usage.megabytes())
-        samples["spool MB"].append(served.metric(server, "fleetlens_spool_bytes")["waiting"] / 1e6)
+        samples["spool MB"].append(harness.metric(server, "fleetlens_spool_bytes")["waiting"] / 1e6)
         samples["tracker's lag s"].append(lags["tracker"])
         samples["sampler's lag s"].append(lags["sampler"])
         samples["parts of one table"].append(_most_parts(server))
@@ -89,4 +89,4 @@ if __name__ == "__main__":
     options = parser.parse_args()
     workload = Workload(not options.lean, runs=10_000 if options.lean else 2500)
     rate = options.top_rate or served.whole(list(requests(workload)), Wire())["spans a second"]
-    print(json.dumps(measure(workload.content, rate, options.minutes), indent=1, ensure_ascii=False))
+    print(json.dumps(measure(workload.content, rate, options.minutes), ensure_ascii=False))

@@ -4,7 +4,9 @@ import time
 from contextlib import closing
 
 from fleetlens.simulation import Simulation
+from fleetlens_collector.sampler.job import Sampler
 from fleetlens_core.clock import HOUR, SimulatedClock, nanoseconds
+from fleetlens_core.feed import TRACKER
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
@@ -15,12 +17,13 @@ def after_sweep(server, sent):
     """Moves a stopped server's store past the hot window, on a simulated clock."""
     settings, clock = Settings(data_dir=server.data_dir), SimulatedClock(time.time_ns())
     with closing(Store(settings, clock)) as store:
-        hot = _bytes(store, "hot_spans")
         simulation = Simulation(settings, store)
         simulation.finish()
+        simulation.jobs[:] = [job for job in simulation.jobs if job.name in (TRACKER, Sampler.name)]
+        began = time.process_time()
         for table in ("hot_spans", "steps"):  # six hours leave time for their merges
             store.command(f"OPTIMIZE TABLE {table} FINAL")
-        began = time.process_time()
+        hot = _bytes(store, "hot_spans")
         simulation.run_at(clock.now() + nanoseconds(settings.sampling.hot_window) + HOUR)
         used = time.process_time() - began
         assert store.scalar("SELECT count() FROM hot_spans") == 0
@@ -32,7 +35,7 @@ def after_sweep(server, sent):
         runs = store.scalar("SELECT count() FROM runs")
     for_long = sum(sizes[table] for table in _FOR_LONG)
     return {
-        "sweep's CPU µs a span": round(used / sent.spans * 1e6, 1),
+        "later CPU µs a span, in merges and the sweep": round(used / sent.spans * 1e6, 1),
         "% of spans kept": round(100 * kept / sent.spans, 1),
         "% of bytes received that is stored for long": round(100 * for_long / sent.bytes, 2),
         "the same with steps": round(100 * (for_long + sizes["steps"]) / sent.bytes, 2),

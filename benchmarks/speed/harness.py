@@ -1,0 +1,91 @@
+"""Starts `serve`, waits until it has finished its work, and checks its counts."""
+
+import random
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from fleetlens_core.clock import WallClock
+from fleetlens_core.migrations import migrate
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+from tests.support.server import Server, eventually
+from tests.support.traces import Trace
+
+SETTLE_SECONDS = 5
+_MARKER = "marker"
+
+
+@contextmanager
+def serving(**settings):
+    """A `serve` that has been through one trace, so that it has loaded all its code."""
+    settings["sampling"] = {"settle": f"{SETTLE_SECONDS}s", **settings.get("sampling", {})}
+    with tempfile.TemporaryDirectory() as directory:
+        server = Server(Path(directory), settings)
+        _log_findings(Settings(data_dir=server.data_dir))
+        with server:
+            pass_through(server)
+            yield server
+
+
+def _log_findings(settings):
+    """The table of findings keeps only the latest version of each, and the first is the one to time."""
+    with closing(Store(settings, WallClock())) as store:
+        migrate(store, settings)
+        store.command(
+            "CREATE MATERIALIZED VIEW findings_log ENGINE = Log"
+            " AS SELECT trace_id, toString(kind) AS kind, detected_at, inserted_at FROM findings"
+        )
+
+
+def pass_through(server):
+    """Traces close in order, so once a last one has its verdict, so has each that ended before.
+
+    Gives the moment at which it was stored and summarised.
+    """
+    marker = Trace(_MARKER, service=_MARKER, at=time.time_ns(), rng=random.Random())
+    marker.llm().root(error="kept for certain")
+    eventually(lambda: _accepts(server, marker), seconds=300, every=1)
+    path = f"/api/v1/runs/{marker.id}"
+    eventually(lambda: server.api.get(path).json().get("state") == "complete", seconds=1800, every=0.5)
+    summarised = time.monotonic() - SETTLE_SECONDS
+    eventually(lambda: server.api.get(path).json().get("kept"), seconds=1800, every=0.5)
+    return summarised
+
+
+def _accepts(server, trace):
+    url, body = f"{server.http_url}/v1/traces", trace.request().SerializeToString()
+    return server.api.post(url, content=body, headers={"Content-Type": "application/x-protobuf"}).is_success
+
+
+def metric(server, name):
+    """By stage or state."""
+    families = text_string_to_metric_families(server.api.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return {next(iter(sample.labels.values()), ""): sample.value for sample in samples}
+
+
+def stopped_store(server):
+    assert server.stop() == 0, server.log
+    return closing(Store(Settings(data_dir=server.data_dir), WallClock()))
+
+
+def wait_until_written(server):
+    eventually(lambda: not metric(server, "fleetlens_unwritten_traces")[""], seconds=900, every=1)
+
+
+def check_counts(store, spans):
+    """Every acknowledged span is counted once in its run, and is stored unless its trace was dropped."""
+    ours = f"trace_id NOT IN (SELECT trace_id FROM runs WHERE service = '{_MARKER}')"
+    dropped = f"FROM verdicts FINAL WHERE final AND NOT kept AND {ours}"
+    tables = " UNION ALL ".join(f"SELECT trace_id, span_id FROM {table}" for table in ("hot_spans", "spans"))
+    stored = store.scalar(
+        f"SELECT uniqExact(sipHash128(trace_id, span_id)) FROM ({tables})"
+        f" WHERE {ours} AND trace_id NOT IN (SELECT trace_id {dropped})"
+    )
+    stored += store.scalar(f"SELECT sum(spans) {dropped}")
+    counted = store.scalar(f"SELECT sum(spans) FROM runs WHERE {ours}")
+    assert stored == counted == spans, f"{spans} spans were acknowledged, {stored} stored, {counted} counted"
