@@ -49,8 +49,14 @@ _COLUMNS = f"""
     INDEX by_batch batch_id TYPE minmax GRANULARITY 1,
     INDEX by_start {_STARTED} TYPE minmax GRANULARITY 1
 """
-# Small granules, because one trace is read at a time and its rows may be large.
-_GRANULES = {"index_granularity": 1024, "index_granularity_bytes": 4 * 2**20}
+# Rows may be large. One trace is read at a time, and a merge holds a block of each part, so granules and
+# blocks are small. A batch is written as one file: with a file for each column it would take 100 MB more.
+_GRANULES = {
+    "index_granularity": 1024,
+    "index_granularity_bytes": 2**20,
+    "merge_max_block_size_bytes": 2 * 2**20,
+    "min_bytes_for_wide_part": 64 * 2**20,
+}
 
 _MAP = "CAST(mapFromArrays({}, {}), 'Map(LowCardinality(String), String)')"
 _MAPS = f"arrayMap((k, v) -> {_MAP.format('k', 'v')}, {{}}, {{}})"
