@@ -21,10 +21,9 @@ def report(workload, wire, receiver, figures):
     return figures
 
 
-def side_by_side(workload, wire, made, **options):
+def receivers(workload, wire, made):
     report(workload, wire, "collector role", served.collector_role(made, wire))
     report(workload, wire, "Collector", peer.measure(made, wire))
-    return report(workload, wire, "serve", served.whole(made, wire, **options))
 
 
 def main_case():
@@ -32,30 +31,35 @@ def main_case():
     for workload in WORKLOADS:
         made, wire = list(requests(workload)), Wire()
         size = sum(len(each.body) for each in made) / sum(each.spans for each in made)
-        report(workload, wire, "floor", {"bytes a span": round(size), **floor.measure(made)})
+        receivers(workload, wire, made)
         report(workload, wire, "Collector, keeping 5%", peer.measure(made, wire, keep=5))
-        rate = side_by_side(workload, wire, made, then=storage.after_sweep)["spans a second"] // 2
+        report(workload, wire, "floor", {"bytes a span": round(size), **floor.measure(made)})
+        figures = report(workload, wire, "serve", served.whole(made, wire, then=storage.after_sweep))
+        report(workload, wire, "floor again, to show the machine's drift", floor.measure(made))
+        rate = figures["spans a second"] // 2
         made = list(requests(replace(workload, runs=rate * _LATENCY_SECONDS // (workload.steps + 1))))
         report(workload, wire, f"serve, at {rate:,} a second", served.whole(made, wire, rate))
 
 
 def wires():
-    """Small requests, gRPC and gzip."""
+    """Small requests, gRPC and gzip. They change only the receiving, so `serve` is run on just one wire."""
+    plain, packed = Wire(), Wire(grpc=True, gzip=True)
     for workload in WORKLOADS:
-        for size, wire in [
-            *((512, wire) for wire in (Wire(gzip=True), Wire(grpc=True), Wire(grpc=True, gzip=True))),
-            *((8, wire) for wire in (Wire(), Wire(grpc=True, gzip=True))),
-        ]:
-            varied = replace(workload, spans_per_request=size, runs=workload.runs // 2)
-            side_by_side(varied, wire, list(requests(varied)))
+        for size, each in {
+            512: (plain, Wire(gzip=True), Wire(grpc=True), packed),
+            8: (plain, packed),
+        }.items():
+            varied = replace(workload, spans_per_request=size, runs=workload.runs // 4)
+            made = list(requests(varied))
+            for wire in each:
+                receivers(varied, wire, made)
+            report(varied, plain, "serve", served.whole(made, plain))
 
 
 def many_open():
     """Every run takes all its steps, and none ends."""
-    for workload in (
-        Workload(content=False, open_runs=_MANY, runs=_MANY, steps=10, roots=False),
-        Workload(content=True, open_runs=_MANY, runs=_MANY, steps=4, roots=False),
-    ):
+    for content in (False, True):
+        workload = Workload(content, open_runs=_MANY, runs=_MANY, steps=4, roots=False)
         made, wire = list(requests(workload)), Wire()
         report(workload, wire, "Collector", peer.measure(made, wire, hold=True))
         report(workload, wire, "serve", served.whole(made, wire, open_runs=_MANY))

@@ -176,7 +176,7 @@ class Questions:
 def _milliseconds(store, client, question):
     """The first request is not timed."""
     taken = []
-    for turn in range(_REQUESTS + 1):
+    for _ in range(_REQUESTS + 1):
         path, parameters, check = question()
         # Or a repeated filter would skip the rows that it did not match the time before.
         store.command("SYSTEM DROP QUERY CONDITION CACHE")
