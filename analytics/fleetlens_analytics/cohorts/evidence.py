@@ -13,10 +13,10 @@ from fleetlens_analytics.cohorts.metrics import Metric, Scale
 from fleetlens_analytics.cohorts.sample import Sample
 from fleetlens_analytics.cohorts.shift import Shift
 from fleetlens_analytics.statistics import Floats, Ints, Mask
+from fleetlens_analytics.statistics.intervals import Z95
 from fleetlens_core.clock import MINUTE, rfc3339, to_datetime
 from fleetlens_core.rows.finding import Finding, FindingKind, finding_id
 
-_Z = 1.96
 _EXAMPLES = 5
 _EXAMPLES_FROM = 200  # the latest runs, whose spans are the likeliest still to be held
 _POINTS = 48
@@ -96,7 +96,7 @@ def levels(metric: Metric, shift: Shift) -> dict[str, Any]:
         "observed": _rounded(metric.natural(shift.observed)),
         "expected": _rounded(metric.natural(shift.expected)),
         "effect": _rounded(metric.effect(shift.excess)),
-        "effect_interval": [_rounded(metric.effect(shift.excess + z * shift.error)) for z in (-_Z, _Z)],
+        "effect_interval": [_rounded(metric.effect(shift.excess + z * shift.error)) for z in (-Z95, Z95)],
     }
 
 
@@ -184,7 +184,7 @@ def _series(reading: Reading) -> list[dict[str, Any]]:
             variance = (
                 change.baseline.inflation * float(change.baseline.variance(expected).mean()) / len(rows)
             )
-            level, reach = float(expected.mean()), _Z * math.sqrt(variance + reading.shift.uncertainty)
+            level, reach = float(expected.mean()), Z95 * math.sqrt(variance + reading.shift.uncertainty)
             band = np.clip([level - reach, level + reach], *((0, 1) if metric.bounded else (None, None)))
             low, high = sorted(_rounded(metric.natural(edge)) for edge in band)
             observed = _rounded(metric.natural(sample.values[rows].mean()))
