@@ -25,6 +25,7 @@ _PARTITION = 10 * MINUTE
 _LOOK_EVERY = 30 * SECOND
 _TRACES_PER_PAGE = 100_000
 _SLOW = {"max_execution_time": 1800}
+_COPY = {**_SLOW, "min_insert_block_size_bytes": 32 * 2**20}  # the default takes 1 GB more memory
 
 _PAGE = "trace_id > {after:String} AND trace_id <= {last:String}"
 _HOT = f"FROM hot_spans WHERE inserted_at >= {{start:Int64}} AND inserted_at < {{end:Int64}} AND {_PAGE}"
@@ -122,10 +123,10 @@ class Sweep:
         copy = f"SELECT * REPLACE ({self._store.insert_time()} AS inserted_at) FROM (SELECT * {_HOT}"
         copy += f" AND trace_id NOT IN ({_ERASED}) AND trace_id"
         if place.carried != (this_page := (page["last"], int(hot["hot_spans"].sum()))):
-            self._store.command(f"INSERT INTO hot_spans {copy} NOT IN ({_FINAL}))", page, _SLOW)
+            self._store.command(f"INSERT INTO hot_spans {copy} NOT IN ({_FINAL}))", page, _COPY)
             place.carried = this_page
         self._store.await_replicas("verdicts")
-        self._store.command(f"INSERT INTO spans {copy} IN ({_FINAL} AND kept))", page, _SLOW)
+        self._store.command(f"INSERT INTO spans {copy} IN ({_FINAL} AND kept))", page, _COPY)
 
         settled = pl.col("final") | pl.col("trace_id").is_in(decided["trace_id"].implode())
         count_spans(SpanStage.KEPT, int(traces.filter(settled & pl.col("kept"))["hot_spans"].sum()))
