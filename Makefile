@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About half an hour. It builds the Collector, which needs Go. ARGS names parts, such as `main` or `soak`.
+# About 40 minutes. It builds the Collector, which needs Go. ARGS names parts, such as `main` or `soak`.
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
