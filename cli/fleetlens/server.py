@@ -3,14 +3,12 @@
 import gc
 import logging
 import sys
-import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-import uvicorn
-
+from fleetlens.api_port import ApiPort
 from fleetlens.data_dir import locked
 from fleetlens.reloader import Reloader
 from fleetlens.runner import Runner
@@ -90,21 +88,11 @@ class Server:
             tracker = next((runner for runner in self._runners if runner.name == TRACKER), None)
             self._drain = Runner(job, prompt=True, reader=tracker)
             self._runners.append(self._drain)
-        http = uvicorn.Server(
-            uvicorn.Config(
-                create_app(settings, self.store, ready=self._why_not_ready, redact=Redactor(settings).scores),
-                ws="none",
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                timeout_graceful_shutdown=3,
-            )
-        )
-        thread = threading.Thread(target=http.run, args=([socket],), name="api", daemon=True)
-        thread.start()
+        app = create_app(settings, self.store, ready=self._why_not_ready, redact=Redactor(settings).scores)
+        api = ApiPort(settings, app, socket)
         for runner in self._runners:
             runner.start()
-        stack.callback(self._stop, http, thread)
+        stack.callback(self._stop, api)
 
     def _analytics_jobs(self) -> list[Job]:
         settings = self.settings
@@ -129,7 +117,7 @@ class Server:
             return "ClickHouse does not answer."
         return None
 
-    def _stop(self, http: uvicorn.Server, thread: threading.Thread) -> None:
+    def _stop(self, api: ApiPort) -> None:
         deadline = time.monotonic() + self.settings.spool.drain_timeout.total_seconds()
         if self._collector:
             self._collector.stop()
@@ -139,8 +127,7 @@ class Server:
             _LOG.warning(
                 "The spool is not empty; it will be loaded at the next start with this data directory"
             )
-        http.should_exit = True
-        thread.join()
+        api.stop()
         # Closing the engine under a running statement would hang; every job is safe to cut short.
         if all(runner.join(deadline) for runner in self._runners):
             self.store.close()

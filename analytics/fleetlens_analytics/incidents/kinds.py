@@ -33,6 +33,8 @@ PROFILES = {
     IncidentKind.REPLAY_DIVERGENCE: Profile("Replayed messages led to different or repeated actions"),
     IncidentKind.NO_TRAFFIC: Profile("Runs have stopped arriving"),
     IncidentKind.NO_SCORES: Profile("Scores have stopped arriving", highest=Severity.WARNING),
+    IncidentKind.PIPELINE_FAULT: Profile("Part of Fleetlens has stopped working"),
+    IncidentKind.DATA_DAMAGED: Profile("Stored data was damaged"),
 }
 
 

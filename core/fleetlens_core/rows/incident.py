@@ -9,7 +9,7 @@ from fleetlens_core.rows.finding import FindingStatus
 
 
 class IncidentKind(StrEnum):
-    """Every kind of finding, and two that are about what did not arrive.
+    """Every kind of finding, two about what did not arrive, and two about Fleetlens itself.
 
     An enum cannot extend another, and one that is built at run time has no members for a type checker.
     """
@@ -28,6 +28,8 @@ class IncidentKind(StrEnum):
     REPLAY_DIVERGENCE = "replay_divergence"
     NO_TRAFFIC = "no_traffic"
     NO_SCORES = "no_scores"
+    PIPELINE_FAULT = "pipeline_fault"
+    DATA_DAMAGED = "data_damaged"
 
 
 class Severity(StrEnum):

@@ -87,7 +87,7 @@ class DestinationSettings(Section):
     include_content: bool = False
     """Add an excerpt of an example step's input and output, as stored after redaction."""
     timeout: Annotated[Duration, Field(gt=timedelta(0), le=timedelta(minutes=1))] = timedelta(seconds=10)
-    """How long to wait for a connection, and then for the reply."""
+    """The limit on a whole request, from connecting to the last header of the reply."""
 
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
