@@ -17,8 +17,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import chdb
 
+PROXY_MAX_URI_SIZE = 8 * 1024  # nginx's default. A server itself takes 1 MiB
 # A server's defaults, which the embedded engine does not apply.
-HTTP_MAX_URI_SIZE = 1024 * 1024
 HTTP_MAX_FIELD_VALUE_SIZE = 128 * 1024
 HTTP_MAX_FIELDS = 1000
 MAX_QUERY_SIZE = 256 * 1024
@@ -31,11 +31,11 @@ _TRANSPORT = {
 _INSERT = re.compile(rb"(INSERT INTO \S+(?: \([^)]*\))?) FORMAT (\w+)\n")
 _FORMAT = re.compile(r"\sFORMAT (\w+)\s*$")
 
-# One shard of one replica, which the engine takes for itself because of the port.
-_CLUSTER = """<clickhouse><tcp_port>{port}</tcp_port><remote_servers><{name}><shard>
-<internal_replication>true</internal_replication>
-<replica><host>127.0.0.1</host><port>{port}</port></replica>
-</shard></{name}></remote_servers></clickhouse>"""
+# A shard of one replica, which the engine takes for itself because of the port.
+_SHARD = """<shard><internal_replication>true</internal_replication>
+<replica><host>127.0.0.1</host><port>{port}</port></replica></shard>"""
+_USERS = """<clickhouse><profiles><default>{profile}</default></profiles>
+<users><default><password/><profile>default</profile></default></users></clickhouse>"""
 
 
 class RefusalError(Exception):
@@ -69,15 +69,21 @@ class Session:
 
 
 class Engine:
-    def __init__(self, directory, cluster):
+    def __init__(self, directory, cluster, shards, profile):
         directory.mkdir(parents=True, exist_ok=True)
-        self._address, self._cluster = str(directory / "engine"), cluster
+        config = f"<backups><allowed_path>{directory / 'backups'}</allowed_path></backups>"
         if cluster:
             self._held = socket.socket()  # bound and not listening, so the port leads nowhere else
             self._held.bind(("127.0.0.1", 0))
-            config = directory / "config.xml"
-            config.write_text(_CLUSTER.format(name=cluster, port=self._held.getsockname()[1]))
-            self._address += f"?config-file={config}"
+            port = self._held.getsockname()[1]
+            members = f"<{cluster}>{_SHARD.format(port=port) * shards}</{cluster}>"
+            config += f"<tcp_port>{port}</tcp_port><remote_servers>{members}</remote_servers>"
+        if profile:
+            (directory / "users.xml").write_text(_USERS.format(profile=profile))
+            config += f"<users_config>{directory / 'users.xml'}</users_config>"
+        (directory / "config.xml").write_text(f"<clickhouse>{config}</clickhouse>")
+        self._address = f"{directory / 'engine'}?config-file={directory / 'config.xml'}"
+        self._cluster = cluster
         self._idle = [Session(self._address)]
         self._lock = threading.Lock()
 
@@ -127,7 +133,7 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle_one_request(self):
-        """The inherited method stops at 64 kB of URL, well short of a server."""
+        """The inherited method answers a URL of over 64 kB by itself."""
         try:
             self.raw_requestline = self.rfile.readline()
             self.close_connection = True
@@ -171,7 +177,7 @@ class Handler(BaseHTTPRequestHandler):
         return data
 
     def _request(self, body):
-        if len(self.path) > HTTP_MAX_URI_SIZE:
+        if len(self.path) > PROXY_MAX_URI_SIZE:
             raise RefusalError(1000, "HTTP request URI invalid or too long")
         fields = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
         if self.headers.get_content_type() == "multipart/form-data":
@@ -193,10 +199,13 @@ def main():
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--password", default="")
     parser.add_argument("--cluster", help="Also be a cluster of this name, with one server.")
+    parser.add_argument("--shards", type=int, default=1, help="Each is that server, and reads all its rows.")
+    parser.add_argument("--profile", help="The user's settings, as the XML inside a profile.")
     arguments = parser.parse_args()
     ThreadingHTTPServer.request_queue_size = 128
     server = ThreadingHTTPServer(("127.0.0.1", arguments.port), Handler)
-    server.engine, server.password = Engine(arguments.directory, arguments.cluster), arguments.password
+    server.engine = Engine(arguments.directory, arguments.cluster, arguments.shards, arguments.profile)
+    server.password = arguments.password
     print(f"http://127.0.0.1:{server.server_port}", flush=True)
     server.serve_forever()
 

@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import httpx
 import pytest
 
 from fleetlens_core.clock import WallClock
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.migrations import migrate, migrations, plan
 from fleetlens_core.settings import Settings
-from fleetlens_core.store import Store, in_chunks
+from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
 from tests.support.clickhouse import front, given_server
 from tests.support.otelcol import free_ports
@@ -126,15 +127,37 @@ def connect(address):
         yield connect_
 
 
-def test_a_chunk_of_ids_fits_a_servers_limits_and_a_longer_list_does_not(connect):
+@pytest.mark.parametrize("text", ["0" * 28, "é" * 250, "'`\\\n" * 60], ids=["ids", "accents", "escapes"])
+def test_a_long_list_passes_a_proxys_limit_on_urls_and_a_servers_on_parameters(connect, text):
     _, store = connect()
-    ids, sql = ["0" * 48] * 5000, "SELECT length({ids:Array(String)})"
-    assert sum(store.scalar(sql, {"ids": chunk}) for chunk in in_chunks(ids)) == len(ids)
-    for send in (store.scalar, store.command):
-        with pytest.raises(StoreError, match="Field value too long"):
-            send(sql, {"ids": ids})
-    with pytest.raises(StoreError, match="URI"):
-        store.command("SELECT {a0:String}", {f"a{n}": "x" * 120_000 for n in range(9)})
+    values = {"ids": [f"{text}{number:04}" for number in range(2000)], "unused": list(range(50_000))}
+    store.command("CREATE TABLE listed (id String) ORDER BY id")
+    store.command("INSERT INTO listed SELECT arrayJoin({ids:Array(String)})", values)
+
+    found = (
+        "SELECT id FROM listed WHERE id IN {ids:Array(String)} AND has({ids:Array(String)}, id) ORDER BY id"
+    )
+    assert [each for (each,) in store.rows(found, values)] == values["ids"]
+    assert store.frame(found, values)["id"].to_list() == values["ids"]
+
+
+def test_the_front_refuses_what_a_proxy_or_a_server_would(address, connect):
+    assert (
+        "too long"
+        in httpx.post(f"{address['url']}?query={'1' * 9000}", auth=("", "s3cret"), trust_env=False).text
+    )
+    with pytest.raises(StoreError, match="Field value too long"):
+        connect()[1].scalar("SELECT {text:String}", {"text": "x" * 140_000})
+
+
+@pytest.mark.parametrize("length", [32, 256])
+def test_thousands_of_ids_are_deleted_from_a_cluster(connect, length):
+    settings, store = connect(cluster="main")
+    migrate(store, settings)
+    ids = f"SELECT leftPad(toString(number), {length}, '0') FROM numbers"
+    store.command(f"INSERT INTO scores (response_id) {ids}(2001)")
+    store.delete("scores", "true", None, among=("response_id", f"({ids}(2000))"))
+    assert store.rows("SELECT toUInt32(response_id) FROM scores") == [(2000,)]
 
 
 def test_a_wrong_password_or_cluster_is_named(connect):

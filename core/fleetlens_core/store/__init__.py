@@ -10,20 +10,20 @@ import pyarrow as pa
 from fleetlens_core.clock import Clock
 from fleetlens_core.rows import Row
 from fleetlens_core.settings import Settings
-from fleetlens_core.store import cluster, codec
+from fleetlens_core.store import cluster, codec, parameters
 from fleetlens_core.store.connection import Connections
 
 Values = Mapping[str, Any] | None
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
 
-_IDS_PER_QUERY = 2000  # a server takes at most 128 kB in one bound parameter
+_IDS_PER_QUERY = 2000
 # Changing or fetching a large table takes longer than an ordinary statement may.
 _LENGTHY = {"max_execution_time": 3600, "distributed_ddl_task_timeout": 3600}
 
 
 def in_chunks(items: Iterable[T], size: int = _IDS_PER_QUERY) -> Iterator[list[T]]:
-    """Split ids into lists that are small enough to bind."""
+    """Split ids into lists for one statement each."""
     everything = list(items)
     for start in range(0, len(everything), size):
         yield everything[start : start + size]
@@ -61,11 +61,13 @@ class Store:
 
     def command(self, sql: str, values: Values = None, limits: Values = None) -> None:
         with self._connections.borrow() as client:
-            client.command(sql, parameters=dict(values or {}), settings=dict(limits or {}))
+            # `client.command` always puts parameters in the URL, where proxies allow about 8 kB. This moves
+            # them to the body when they pass 4 kB, as the queries below do.
+            client.raw_query(*self._bound(sql, values), settings=dict(limits or {}))
 
     def rows(self, sql: str, values: Values = None, limits: Values = None) -> list[tuple[Any, ...]]:
         with self._connections.borrow() as client:
-            result = client.query(sql, parameters=dict(values or {}), settings=dict(limits or {}))
+            result = client.query(*self._bound(sql, values), settings=dict(limits or {}))
             return [tuple(row) for row in result.result_rows]
 
     def scalar(self, sql: str, values: Values = None, limits: Values = None) -> Any:
@@ -75,7 +77,7 @@ class Store:
 
     def arrow(self, sql: str, values: Values = None, limits: Values = None) -> pa.Table:
         with self._connections.borrow() as client:
-            return client.query_arrow(sql, parameters=dict(values or {}), settings=dict(limits or {}))
+            return client.query_arrow(*self._bound(sql, values), settings=dict(limits or {}))
 
     def frame(self, sql: str, values: Values = None, limits: Values = None) -> pl.DataFrame:
         return pl.DataFrame(self.arrow(sql, values, limits))
@@ -86,7 +88,7 @@ class Store:
         """Read whole rows. `clauses` starts at `FROM`."""
         sql = f"SELECT {codec.projection(row_type)} {clauses}"
         with self._connections.borrow() as client:
-            lines = client.raw_query(sql, dict(values or {}), dict(limits or {}), fmt="RawBLOB")
+            lines = client.raw_query(*self._bound(sql, values), dict(limits or {}), fmt="RawBLOB")
         return codec.decode(row_type, lines)
 
     def insert(self, table: str, rows: Sequence[Row], token: str | None = None) -> None:
@@ -129,13 +131,17 @@ class Store:
         if among and self.on_cluster:
             # Each replica would run a subquery for itself, at its own time, so it is given the answer.
             keys = self.rows(f"SELECT DISTINCT {among[0]} FROM {table} WHERE {whole}", values, _LENGTHY)
-            for chunk in in_chunks(key for (key,) in keys):
+            # A mutation's text is kept in Keeper, which limits its size too.
+            for chunk in parameters.split_by_bytes([key for (key,) in keys]):
                 sql = f"{delete} {condition} AND {among[0]} IN {{among:Array(String)}}"
                 self.command(sql, {**values, "among": chunk}, _LENGTHY)
         else:
             self.command(f"{delete} {whole}", values, {**_LENGTHY, "allow_nondeterministic_mutations": 1})
         # DELETE only hides the rows. This rewrites the parts, in the background.
         self.command(f"ALTER TABLE {self._holder(table)} APPLY DELETED MASK", None, {"mutations_sync": 0})
+
+    def _bound(self, sql: str, values: Values) -> tuple[str, dict[str, Any]]:
+        return (sql, dict(values or {})) if self.embedded else parameters.fit(sql, values or {})
 
     def _holder(self, table: str) -> str:
         return cluster.local(table, self._clickhouse.cluster) + self.on_cluster

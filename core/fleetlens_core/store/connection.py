@@ -14,42 +14,14 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from urllib3.exceptions import HTTPError
 
 from fleetlens_core.settings import Settings
-from fleetlens_core.store import cluster
+from fleetlens_core.store import cluster, session
 from fleetlens_core.store.errors import StoreError, translate
 
 STATEMENT_SECONDS = 60
 """The default limit on a statement. Feeds and the sweep rely on no insert taking longer."""
 
+_TIME_LIMIT = {"max_execution_time": STATEMENT_SECONDS}
 _MOST_CLIENTS = 16
-_SESSION: dict[str, Any] = {
-    "max_execution_time": STATEMENT_SECONDS,
-    "async_insert": 0,
-    "output_format_json_quote_64bit_integers": 0,
-    "output_format_arrow_compression_method": "none",
-    "output_format_arrow_string_as_string": 1,
-    "input_format_skip_unknown_fields": 0,
-    # Every table's partition follows from its key, so no row has versions in two partitions.
-    "do_not_merge_across_partitions_select_final": 1,
-}
-# The embedded engine shares its cores with the pipeline, and nobody reads its logs or profiles.
-_EMBEDDED_SESSION: dict[str, Any] = {
-    "input_format_parallel_parsing": 0,
-    "output_format_parallel_formatting": 0,
-    "query_profiler_real_time_period_ns": 0,
-    "query_profiler_cpu_time_period_ns": 0,
-    "log_queries": 0,
-    "log_processors_profiles": 0,
-    "log_profile_events": 0,
-}
-_SERVER_SESSION: dict[str, Any] = {
-    # Whatever the user's profile says: a partial or remembered answer would pass for the whole truth.
-    "timeout_overflow_mode": "throw",
-    "read_overflow_mode": "throw",
-    "result_overflow_mode": "throw",
-    "use_query_cache": 0,
-    # On ClickHouse Cloud, makes a replica catch up before it answers. A single server ignores it.
-    "select_sequential_consistency": 1,
-}
 _CLUSTER_FRESH_SECONDS = 5  # a replica that joins must soon count towards the quorum
 
 
@@ -120,13 +92,13 @@ class Connections:
             raise StoreError("The embedded engine is not installed. Set clickhouse.url, or install chdb.")
         path = self._settings.data_dir.resolve() / "clickhouse"
         path.mkdir(parents=True, exist_ok=True)
-        session = _SESSION | _EMBEDDED_SESSION
-        return clickhouse_connect.get_client(interface="chdb", path=str(path), settings=session)
+        settings = session.EMBEDDED | _TIME_LIMIT
+        return clickhouse_connect.get_client(interface="chdb", path=str(path), settings=settings)
 
     def _server(self) -> Client:
         clickhouse = self._settings.clickhouse
         url = urlsplit(clickhouse.url or "")
-        return clickhouse_connect.get_client(
+        client = clickhouse_connect.get_client(
             interface=url.scheme,
             host=url.hostname,
             port=url.port or (8443 if url.scheme == "https" else 8123),
@@ -137,8 +109,12 @@ class Connections:
             autogenerate_session_id=False,
             connect_timeout=5,
             send_receive_timeout=3600,
-            settings=_SESSION | _SERVER_SESSION | (cluster.SESSION if clickhouse.cluster else {}),
+            settings=session.SERVER | _TIME_LIMIT | (cluster.SESSION if clickhouse.cluster else {}),
         )
+        # `compatibility` gives hundreds of settings the defaults of an older version, which no test covers.
+        if not client.server_settings["compatibility"].readonly:
+            client.set_client_setting("compatibility", "")
+        return client
 
 
 def _root_cause(error: BaseException) -> str:
