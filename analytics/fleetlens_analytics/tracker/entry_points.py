@@ -16,11 +16,11 @@ _MOST_ANSWERED = 0.01
 _MEMORY = 6 * HOUR
 _SLOT = 2 * MINUTE
 _MOST_COUNTS = 200_000
-# A silent caller is dated by the trace's first closing, so that a late score does not count it again. An
-# answer is dated by its own arrival, which may be long after.
+# A trace is dated by its first closing, so that a late score or note does not count it again. An answer that
+# arrives after that is dated by its own arrival.
 _COUNTS = f"""
-    SELECT intDiv(if(answered, inserted_at, first_closed), {_SLOT}) AS slot, entry.1 AS service,
-        entry.2 AS answered, uniqExact(trace_id)
+    SELECT intDiv(if(answered, greatest(first_closed, last_seen), first_closed), {_SLOT}) AS slot,
+        entry.1 AS service, entry.2 AS answered, uniqExact(trace_id)
     FROM summaries ARRAY JOIN JSONExtractKeysAndValues(details, '{_DETAIL}', 'UInt8') AS entry
     WHERE hour >= {{hour:UInt32}} AND batch_id >= {{floor:String}} AND state != 'open'
         AND details LIKE '%{_DETAIL}%'

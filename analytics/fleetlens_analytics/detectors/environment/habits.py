@@ -13,9 +13,17 @@ USES_TOOLS = "uses_tools"
 _FEWEST_RUNS = 10
 _NEARLY_ALL = 0.95
 _MEMORY = 1000  # runs of an agent, so that a change in its instrumentation is soon followed
-_MOST_AGENTS = 10_000
+_MOST_RUNS = 100_000  # of all agents, about 15 MB
 _USED_TOOLS = "ifNull(tool_calls, 0) > 0"
 _WORKED = f"(llm_calls > 0 AND ifNull(output_tokens, 1) > 0) OR {_USED_TOOLS}"
+_LATEST_REVISIONS = f"""
+    SELECT agent, cityHash64(trace_id), outcome = 'ok' AND NOT failing_score, {_WORKED}, {_USED_TOOLS}
+    FROM (
+        SELECT trace_id, agent, outcome, failing_score, llm_calls, output_tokens, tool_calls, last_seen
+        FROM summaries WHERE batch_id IN {{ids:Array(String)}} AND is_run AND has_root
+        ORDER BY version DESC LIMIT 1 BY trace_id
+    ) ORDER BY last_seen, trace_id
+"""
 
 
 def worked(run: Run) -> bool:
@@ -23,7 +31,11 @@ def worked(run: Run) -> bool:
 
 
 class WorkLearner:
-    """Counts good runs as soon as their root is in, so that it knows before a fleet's first runs close."""
+    """Counts good runs as soon as their root is in, so that it knows before a fleet's first runs close.
+
+    It reads summaries and writes to `learned`. It holds each agent's latest good runs by id, so a revision
+    replaces what was known about its run and is not counted as another.
+    """
 
     name = SHOWS_WORK
     interval = 15.0
@@ -31,33 +43,47 @@ class WorkLearner:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._feed = Feed(store, Stream.RUNS, self.name)
-        self._counts: dict[str, tuple[float, float, float]] = {}
+        self._runs: dict[str, dict[int, tuple[bool, bool]]] = {}
+        """For each agent and run: whether it showed work, and whether it called a tool. Oldest first."""
         self._told: dict[str, tuple[bool, float]] = {}
 
     def tick(self) -> bool:
         if manifests := self._feed.poll():
-            self._count([manifest.batch_id for manifest in manifests])
+            self._learn(self._read([manifest.batch_id for manifest in manifests]))
+            self._forget_quiet_agents()
         self._feed.commit()
         return self._feed.behind
 
-    def _count(self, batch_ids: list[str]) -> None:
-        if len(self._counts) > _MOST_AGENTS:
-            self._counts, self._told = {}, {}
+    def _read(self, batch_ids: list[str]) -> set[str]:
+        """Record these batches' runs, and return their agents."""
+        agents = set()
+        for agent, run, good, shown, used in self._store.rows(_LATEST_REVISIONS, {"ids": batch_ids}):
+            agents.add(agent)
+            runs = self._runs[agent] = self._runs.pop(agent, {})
+            if good:
+                runs[run] = bool(shown), bool(used)
+            else:
+                runs.pop(run, None)
+            if len(runs) > _MEMORY:
+                del runs[next(iter(runs))]
+        return agents
+
+    def _learn(self, agents: set[str]) -> None:
         news = {}
-        for agent, new, new_shown, new_used in self._store.rows(
-            f"SELECT agent, uniqExact(trace_id), uniqExactIf(trace_id, {_WORKED}),"
-            f" uniqExactIf(trace_id, {_USED_TOOLS}) FROM summaries"
-            " WHERE batch_id IN {ids:Array(String)} AND is_run AND outcome = 'ok' AND NOT failing_score"
-            f" GROUP BY agent LIMIT {_MOST_AGENTS}",
-            {"ids": batch_ids},
-        ):
-            runs, shown, used = self._counts.get(agent, (0, 0, 0))
-            kept = _MEMORY / max(runs, _MEMORY)
-            runs, shown, used = runs * kept + new, shown * kept + new_shown, used * kept + new_used
-            self._counts[agent] = runs, shown, used
-            habits = shown >= _NEARLY_ALL * runs, round(used / runs, 1)
-            if runs >= _FEWEST_RUNS and habits != self._told.get(agent):
-                news[agent] = habits
+        for agent in agents:
+            if len(runs := self._runs[agent].values()) >= _FEWEST_RUNS:
+                shown, used = map(sum, zip(*runs, strict=True))
+                habits = shown >= _NEARLY_ALL * len(runs), round(used / len(runs), 1)
+                if habits != self._told.get(agent):
+                    news[agent] = habits
         learn(self._store, SHOWS_WORK, {agent: shows for agent, (shows, _) in news.items()})
         learn(self._store, USES_TOOLS, {agent: share for agent, (_, share) in news.items()})
         self._told |= news
+
+    def _forget_quiet_agents(self) -> None:
+        excess = sum(len(runs) + 1 for runs in self._runs.values()) - _MOST_RUNS
+        for agent in list(self._runs):
+            if excess <= 0:
+                break
+            excess -= len(self._runs.pop(agent)) + 1
+            self._told.pop(agent, None)
