@@ -22,9 +22,11 @@ from fleetlens_core.rows.verdict import Reason, Verdict
 from fleetlens_core.settings.sampling import SamplingSettings
 from fleetlens_core.tracestate import chance_of, randomness, sent_threshold, threshold_for
 
-# Where two samplers overlap in a rollout, a final verdict outranks a keep, and a keep a drop.
-FINAL_RANK = 1 << 62
-_KEPT_RANK = 1 << 61
+# Two samplers overlap in a rollout, and the row with the highest version wins. Any keep outranks any drop,
+# and among keeps or among drops a final one wins. Stored rows may use bit 61 for a keep and bit 62 for a
+# final verdict, so a keep ranks above both of those bits, and a final drop below both.
+FINAL_RANK = 1 << 60
+_KEPT_RANK = 1 << 63
 _ORDER = {reason: place for place, reason in enumerate(Reason)}
 
 
@@ -58,7 +60,7 @@ class Judge:
         # A keep is repeated for the forwarder: a span may reach `hot_spans` long after its step was counted.
         if verdict == earlier and not verdict.kept:
             return None
-        revisions = earlier.version % _KEPT_RANK if earlier else 0
+        revisions = earlier.version % FINAL_RANK if earlier else 0
         verdict.version = verdict.final * FINAL_RANK + verdict.kept * _KEPT_RANK + revisions + 1
         return verdict
 
