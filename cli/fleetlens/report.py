@@ -12,6 +12,7 @@ from rich.text import Text
 
 from fleetlens.terminal import out, printable
 from fleetlens_analytics.runs.coverage import AgentCoverage, BlindSpot, coverage
+from fleetlens_analytics.runs.ids_in_names import IdInName
 from fleetlens_api.models import finding_model, run_model
 from fleetlens_core import lookup
 from fleetlens_core.clock import to_datetime
@@ -59,7 +60,9 @@ def print_text(store: Store) -> None:
     if runs:
         out.print(_agents(store))
         _print_findings(_findings(store))
-        _print_coverage(coverage(store))
+        report = coverage(store)
+        _print_coverage(report.agents)
+        _print_ids_in_names(report.ids_in_names)
 
 
 def _count(number: int, noun: str) -> str:
@@ -118,6 +121,15 @@ def _print_coverage(agents: list[AgentCoverage]) -> None:
         _print_indented(f"Runs: {', '.join(named)}{more}", 4)
         _print_indented(f"Blind: {', '.join(affected[0][1].blinds)}", 4)
         _print_indented(f"Fix: {fix}", 4)
+
+
+def _print_ids_in_names(mistakes: list[IdInName]) -> None:
+    if mistakes:
+        out.print("\nIds in names", style="bold")
+    for mistake in mistakes:
+        _print_indented(mistake.problem, 2, "yellow")
+        _print_indented(f"Example: {mistake.example_name}, trace {mistake.example}", 4)
+        _print_indented(f"Fix: {mistake.fix}", 4)
 
 
 def _print_indented(text: str, indent: int, style: str = "") -> None:

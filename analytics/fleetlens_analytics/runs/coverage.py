@@ -1,9 +1,10 @@
-"""For each agent, which detectors cannot see, why, and what would fix it."""
+"""The coverage report: which detectors cannot see, what is wrong in the set-up, and what would fix it."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_analytics.runs.ids_in_names import FEW_RUNS, IdInName, ids_in_names, pattern_of
 from fleetlens_core.clock import HOUR
 from fleetlens_core.rows.finding import FindingKind as Kind
 from fleetlens_core.store import Store, Values
@@ -133,9 +134,14 @@ _ADVICE = {
     ),
 }
 
-# Every run also counts under '', which gives the agent's total.
-_QUERY = f"""
-    SELECT agent, gap, count(), countIf(state != 'open'), topK(3)(model), max(trace_id)
+_RUNS = """
+    is_run AND hour >= {hour:UInt32} AND first_seen >= {since:Int64} AND first_seen < {until:Int64}
+    AND ({agent:String} = '' OR agent = {agent:String})
+"""
+# Every run also counts under the gap '', which gives the agent's total.
+_BY_AGENT_AND_GAP = f"""
+    SELECT agent, gap, count() AS runs, countIf(state != 'open') AS closed,
+        topKState(3)(toString(model)) AS models, max(trace_id) AS example
     FROM summaries FINAL
     ARRAY JOIN arrayConcat(
         [''],
@@ -144,12 +150,21 @@ _QUERY = f"""
         if(position(score_details, '"quality":null') > 0, ['{Gap.UNKNOWN_SCORE_SCALE}'], []),
         if(orphans > 0 AND state != 'open', ['{Gap.ORPHANS}'], [])
     ) AS gap
-    WHERE is_run AND hour >= {{hour:UInt32}}
-        AND first_seen >= {{since:Int64}} AND first_seen < {{until:Int64}}
-        AND ({{agent:String}} = '' OR agent = {{agent:String}})
-    GROUP BY agent, gap
-    ORDER BY agent, gap
-    LIMIT {_MOST_AGENTS * (len(Gap) + 1)}
+    WHERE {_RUNS} GROUP BY agent, gap
+"""
+# Agents whose names hold an id are listed as one, under their pattern.
+_AGENTS = f"""
+    SELECT listed, groupArray((gap, gap_runs, gap_closed, gap_models, gap_example))
+    FROM (
+        SELECT if(agent_runs <= {FEW_RUNS} AND has({{patterns:Array(String)}}, pattern), pattern, name) AS listed,
+            gap, sum(runs) AS gap_runs, sum(closed) AS gap_closed, topKMerge(3)(models) AS gap_models,
+            max(example) AS gap_example
+        FROM (
+            SELECT *, toString(agent) AS name, {pattern_of("name")} AS pattern,
+                max(runs) OVER (PARTITION BY agent) AS agent_runs
+            FROM ({_BY_AGENT_AND_GAP})
+        ) GROUP BY listed, gap
+    ) GROUP BY listed ORDER BY max(gap_runs) DESC, listed LIMIT {_MOST_AGENTS}
 """
 
 
@@ -171,27 +186,40 @@ class BlindSpot:
 class AgentCoverage:
     agent: str
     runs: int
-    blind_spots: list[BlindSpot] = field(default_factory=list)
+    blind_spots: list[BlindSpot]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coverage:
+    agents: list[AgentCoverage]
+    """Those with the most runs, by name."""
+    ids_in_names: list[IdInName]
 
 
 def coverage(
     store: Store, since: int = 0, until: int = _END_OF_TIME, *, agent: str = "", limits: Values = None
-) -> list[AgentCoverage]:
-    """Over the runs that first arrived in the period. Agents are by name, and gaps commonest first."""
-    values = {"hour": since // HOUR, "since": since, "until": until, "agent": agent}
-    agents: list[AgentCoverage] = []
-    finished = 0
-    for name, gap, runs, closed, models, example in store.rows(_QUERY, values, limits):
-        if not gap:
-            agents.append(AgentCoverage(agent=name, runs=runs))
-            finished = closed
-            continue
-        among = finished if gap == Gap.ORPHANS else agents[-1].runs
-        if gap in _ADVICE and runs >= _ADVICE[gap].least_share * among:
-            agents[-1].blind_spots.append(_blind_spot(Gap(gap), runs, models, example))
-    for each in agents:
-        each.blind_spots.sort(key=lambda spot: -spot.runs)
-    return agents[:_MOST_AGENTS]
+) -> Coverage:
+    """Over the runs that first arrived in the period. Ids in names are not sought for a single agent."""
+    values: dict[str, Any] = {"hour": since // HOUR, "since": since, "until": until, "agent": agent}
+    with_ids = [] if agent else ids_in_names(store, _RUNS, values, limits)
+    patterns = [p for each in with_ids if each.attribute in ("agent", "service") for p in each.patterns]
+    rows = store.rows(_AGENTS, values | {"patterns": patterns}, limits)
+    return Coverage(
+        agents=[_agent(name, sorted(gaps)) for name, gaps in sorted(rows)],
+        ids_in_names=with_ids,
+    )
+
+
+def _agent(name: str, gaps: list[tuple[str, int, int, list[str], str]]) -> AgentCoverage:
+    """`gaps` starts with the agent's total."""
+    _, total, finished, _, _ = gaps[0]
+    spots = [
+        _blind_spot(Gap(gap), runs, models, example)
+        for gap, runs, _, models, example in gaps
+        if gap in _ADVICE
+        and runs >= _ADVICE[Gap(gap)].least_share * (finished if gap == Gap.ORPHANS else total)
+    ]
+    return AgentCoverage(agent=name, runs=total, blind_spots=sorted(spots, key=lambda spot: -spot.runs))
 
 
 def _blind_spot(gap: Gap, runs: int, models: list[str], example: str) -> BlindSpot:

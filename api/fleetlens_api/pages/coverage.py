@@ -12,5 +12,5 @@ router = APIRouter()
 
 @router.get("/coverage")
 def show_coverage(request: Request, store: StoreDep, limits: LimitsDep, period: PeriodDep) -> Response:
-    agents = coverage(store, period.since, period.until, limits=limits)
-    return render(request, "coverage.html", period=period, agents=agents)
+    report = coverage(store, period.since, period.until, limits=limits)
+    return render(request, "coverage.html", period=period, report=report)

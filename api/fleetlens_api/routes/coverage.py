@@ -6,6 +6,7 @@ from fastapi import APIRouter
 
 from fleetlens_analytics.runs.coverage import coverage
 from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_analytics.runs.ids_in_names import Attribute
 from fleetlens_api.dependencies import LimitsDep, StoreDep
 from fleetlens_api.models import Model
 from fleetlens_api.parameters import Since, Text, Until, time_range
@@ -31,14 +32,32 @@ class BlindSpot(Model):
 
 class AgentCoverage(Model):
     agent: str
+    """Agents whose names hold an id are listed as one, under their pattern in `ids_in_names`."""
     runs: int
     blind_spots: list[BlindSpot]
     """Commonest first."""
 
 
+class IdInName(Model):
+    """Names that many runs should share, but that differ from run to run."""
+
+    attribute: Attribute
+    names: int
+    """How many such names there are."""
+    patterns: list[str]
+    """The names with `<id>` in place of what varies, commonest first."""
+    example_name: str
+    example: str
+    """The id of a trace with that name."""
+    problem: str
+    fix: str
+
+
 class Coverage(Model):
     items: list[AgentCoverage]
-    """By name, up to 1,000."""
+    """The 1,000 agents with the most runs, by name."""
+    ids_in_names: list[IdInName]
+    """At most one for each attribute. Empty when `agent` is given."""
 
 
 @router.get("/coverage")
@@ -52,5 +71,8 @@ def get_coverage(
     start, end = time_range(since, until)
     if since is None:
         start = max(0, min(end, store.clock.now()) - DAY)
-    agents = coverage(store, start, end, agent=agent or "", limits=limits)
-    return Coverage(items=[AgentCoverage.model_validate(asdict(each)) for each in agents])
+    report = coverage(store, start, end, agent=agent or "", limits=limits)
+    return Coverage(
+        items=[AgentCoverage.model_validate(asdict(each)) for each in report.agents],
+        ids_in_names=[IdInName.model_validate(asdict(each)) for each in report.ids_in_names],
+    )
