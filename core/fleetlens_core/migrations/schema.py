@@ -29,7 +29,16 @@ class View:
     select: str
 
 
-Change = Table | View
+@dataclass(frozen=True, kw_only=True)
+class AddColumns:
+    """Rows that are already stored read each column's default."""
+
+    table: str
+    columns: tuple[str, ...]
+    """Definitions, such as `received_at Int64`."""
+
+
+Change = Table | View | AddColumns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +71,11 @@ def statements(change: Change, target: Target) -> list[str]:
     everywhere = on_cluster(target.cluster)
     if isinstance(change, View):
         return [f"CREATE OR REPLACE VIEW {change.name}{everywhere} AS {change.select.strip()}"]
+    if isinstance(change, AddColumns):
+        added = ", ".join(f"ADD COLUMN IF NOT EXISTS {column}" for column in change.columns)
+        # The local table goes first, so that the distributed one never offers a column that a shard lacks.
+        names = dict.fromkeys((local(change.table, target.cluster), change.table))
+        return [f"ALTER TABLE {name}{everywhere} {added}" for name in names]
     holder = local(change.name, target.cluster)
     partition = f" PARTITION BY {change.partition_by}" if change.partition_by else ""
     settings = {**(_DURABLE if target.synced else {}), **_HOUSEKEEPING, **change.settings}
