@@ -17,6 +17,7 @@ from fleetlens_api.guard import Guard
 from fleetlens_api.queries.scores import Redact
 from fleetlens_api.schema import describe_access
 from fleetlens_core.access import Access
+from fleetlens_core.rows.health import Stall
 from fleetlens_core.settings import Role, Settings
 from fleetlens_core.store import Store
 
@@ -36,9 +37,18 @@ class _App(FastAPI):
 
 
 def create_app(
-    settings: Settings, store: Store, *, ready: Callable[[], str | None], redact: Redact
+    settings: Settings,
+    store: Store,
+    *,
+    ready: Callable[[], str | None],
+    redact: Redact,
+    alive: Callable[[], str | None] = lambda: None,
+    stalls: Callable[[], list[Stall]] = list,
 ) -> FastAPI:
-    """`ready` gives the reason for not being ready. Without the api role there are only the health routes."""
+    """`ready` and `alive` give the reason for failing a probe. `stalls` gives this process's stalled jobs.
+
+    Without the api role there are only the health routes.
+    """
     serves_api = Role.API in settings.roles
     app = _App(
         title="Fleetlens",
@@ -58,6 +68,8 @@ def create_app(
     app.state.store = store
     app.state.turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
     app.state.ready = ready
+    app.state.alive = alive
+    app.state.stalls = stalls
     app.state.redact = redact
     app.state.error_page = pages.error_page if serves_api else None
     access = Access(settings)

@@ -16,8 +16,13 @@ class Health(Model):
 
 # A coroutine, so that it answers even while slow queries hold every worker thread.
 @router.get("/healthz")
-async def check_health() -> Health:
-    """The process is alive. This asks nothing of ClickHouse."""
+async def check_health(request: Request) -> Health:
+    """The process is alive. 503 if a job has died or hung, so that a restart would help.
+
+    This asks nothing of ClickHouse.
+    """
+    if reason := request.app.state.alive():
+        raise ApiError(Code.UNAVAILABLE, reason)
     return Health(status="ok")
 
 

@@ -38,6 +38,29 @@ class Runner:
         self._thread = threading.Thread(target=self._run, name=job.name, daemon=True)
         self._failures = 0
         self._logged_at = 0.0
+        self._tick_began: float | None = None
+        self._tick_ended = time.monotonic()
+        self._failing_since: float | None = None
+        self.has_ticked = False
+        """Whether a tick has ever gone well."""
+
+    @property
+    def died(self) -> bool:
+        return not self._thread.is_alive() and not self._stopping.is_set()
+
+    @property
+    def in_tick_for(self) -> float:
+        """Seconds since the current tick began, or 0."""
+        return _seconds_since(self._tick_began)
+
+    @property
+    def failing_for(self) -> float:
+        """Seconds since the first of the ticks that have failed in a row, or 0."""
+        return _seconds_since(self._failing_since)
+
+    @property
+    def idle_for(self) -> float:
+        return _seconds_since(self._tick_ended)
 
     def start(self) -> None:
         _FAILURES.labels(self._job.name)
@@ -90,9 +113,13 @@ class Runner:
 
     def _tick(self) -> bool:
         name, cpu = self._job.name, time.thread_time()
+        self._tick_began = time.monotonic()
         try:
             more = self._job.tick()
-        except Exception as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # a panic in a Rust library, such as Polars, is not an Exception
+            self._failing_since = self._failing_since or time.monotonic()
             self._failures += 1
             _FAILURES.labels(name).inc()
             if self._failures == 1 or time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOGS:
@@ -101,9 +128,14 @@ class Runner:
                 _LOG.warning("%s will try again: %s", name, error, exc_info=not expected)
             return False
         finally:
+            self._tick_began, self._tick_ended = None, time.monotonic()
             _CPU.labels(name).inc(time.thread_time() - cpu)
         if self._failures:
             _LOG.info("%s has recovered", name)
-        self._failures = 0
+        self._failures, self._failing_since, self.has_ticked = 0, None, True
         _SUCCEEDED.labels(name).set_to_current_time()
         return more
+
+
+def _seconds_since(moment: float | None) -> float:
+    return 0 if moment is None else time.monotonic() - moment

@@ -4,7 +4,7 @@ import gc
 import logging
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +12,13 @@ from fleetlens.api_port import ApiPort
 from fleetlens.data_dir import locked
 from fleetlens.reloader import Reloader
 from fleetlens.runner import Runner
+from fleetlens.supervision import Supervisor
+from fleetlens_analytics.health import stalls
+from fleetlens_analytics.health.heartbeat import Heartbeat
+from fleetlens_analytics.health.parts import PartCheck
+from fleetlens_analytics.health.repair import Repair
+from fleetlens_analytics.health.reporter import Reporter
+from fleetlens_analytics.health.watchdog import Watchdog
 from fleetlens_analytics.jobs import FLEET_JOBS, REPLICA_JOBS
 from fleetlens_analytics.notifiers import jobs as notifiers
 from fleetlens_analytics.tracker.job import Tracker
@@ -27,6 +34,7 @@ from fleetlens_core.errors import FleetlensError
 from fleetlens_core.feed import TRACKER
 from fleetlens_core.jobs import Job
 from fleetlens_core.migrations import migrate
+from fleetlens_core.rows.health import SPOOL, Damage
 from fleetlens_core.settings import Role, Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
@@ -34,7 +42,7 @@ from fleetlens_core.store.errors import StoreError
 _LOG = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.001  # an acknowledgement waits for the interpreter lock several times
 _YOUNG_OBJECTS = 50_000
-_PROMPT = (TRACKER, notifiers.Notifier.name)
+_PROMPT = (TRACKER, notifiers.Notifier.name, Watchdog.name, Reporter.name, Heartbeat.name)
 
 
 class Server:
@@ -46,7 +54,8 @@ class Server:
         self.store = Store(settings, WallClock())
         self._config = config
         self._collector: Collector | None = None
-        self._runners: list[Runner] = []
+        self._supervisor = Supervisor(settings)
+        self._reporter: Reporter | None = None
         self._drain: Runner | None = None
         self._stack = ExitStack()
 
@@ -76,23 +85,42 @@ class Server:
             stack.callback(collector.close)
             ports |= {"otlp_grpc_port": collector.grpc_port, "otlp_http_port": collector.http_port}
         self.settings = settings = settings.model_copy(update=ports)
+        self._supervisor = supervisor = Supervisor(settings)
 
         # A process that only collects must start while ClickHouse is down: that is what the spool is for.
         only_collects = set(settings.roles) == {Role.COLLECTOR}
         if not only_collects:
-            migrate(self.store, settings)
-        self._runners = [Runner(job, prompt=job.name in _PROMPT) for job in self._analytics_jobs()]
+            self._migrate()
+        jobs = self._analytics_jobs()
+        runners = [Runner(job, prompt=job.name in _PROMPT) for job in (*jobs, *self._health_jobs())]
         if self._collector:
             job = self._collector.job
             job = _OnceMigrated(job, settings, self.store) if only_collects else job
-            tracker = next((runner for runner in self._runners if runner.name == TRACKER), None)
+            tracker = next((runner for runner in runners if runner.name == TRACKER), None)
             self._drain = Runner(job, prompt=True, reader=tracker)
-            self._runners.append(self._drain)
-        app = create_app(settings, self.store, ready=self._why_not_ready, redact=Redactor(settings).scores)
+            runners.append(self._drain)
+        app = create_app(
+            settings,
+            self.store,
+            ready=self._why_not_ready,
+            redact=Redactor(settings).scores,
+            alive=supervisor.why_restart,
+            stalls=supervisor.stalls,
+        )
         api = ApiPort(settings, app, socket)
-        for runner in self._runners:
-            runner.start()
+        supervisor.start(runners)
         stack.callback(self._stop, api)
+
+    def _migrate(self) -> None:
+        try:
+            migrate(self.store, self.settings)
+        except StoreError as error:
+            # The list of applied migrations may be what is damaged. Every migration is safe to repeat.
+            try:
+                PartCheck(self.settings, self.store).check_table("schema_migrations")
+            except StoreError:
+                raise error from error.__cause__
+            migrate(self.store, self.settings)
 
     def _analytics_jobs(self) -> list[Job]:
         settings = self.settings
@@ -108,7 +136,50 @@ class Server:
             jobs += [sampler, Reloader(self._config, sampler.reconfigure)] if self._config else [sampler]
         return jobs
 
+    def _health_jobs(self) -> list[Job]:
+        """Call it once the other jobs are made, so that their places in the streams are known."""
+        settings, store, own_stalls = self.settings, self.store, self._supervisor.stalls
+        if set(settings.roles) == {Role.API}:
+            return []
+        self._reporter = reporter = Reporter(settings, store, own_stalls, self._take_spool_damage)
+        if Role.ANALYTICS not in settings.roles:
+            return [reporter]
+        if settings.analytics.replica > 0:
+            try:
+                return [reporter, Watchdog(settings, store.clock, reporter, own_stalls)]
+            except FleetlensError as error:  # only replica 0 must be given the destinations' secrets
+                _LOG.warning("This replica cannot send an alert if replica 0 goes silent: %s", error)
+                return [reporter]
+        parts = PartCheck(settings, store, lambda: bool(own_stalls()))
+        with suppress(StoreError):  # its ticks will meet the error again, and report it
+            parts.look_for_detached()
+        jobs: list[Job] = [reporter, Watchdog(settings, store.clock, reporter, own_stalls)]
+        if settings.health.heartbeat_url:
+            jobs.append(
+                Heartbeat(settings.health, store.clock, lambda: own_stalls() + reporter.known.other_stalls)
+            )
+        return [*jobs, parts, Repair(settings, store)]
+
+    def _take_spool_damage(self) -> list[Damage]:
+        return [
+            Damage(
+                id=f"{SPOOL}/{loss.file}",
+                place=SPOOL,
+                file=loss.file,
+                problem=loss.problem,
+                rows=loss.spans,
+                found_at=self.store.clock.now(),
+                repaired=True,
+            )
+            for loss in (self._collector.take_losses() if self._collector else ())
+        ]
+
     def _why_not_ready(self) -> str | None:
+        # Senders must keep reaching a collector while ClickHouse is down, although its jobs are stalled then.
+        spooling = self._collector and self._reporter and not self._reporter.store_works
+        stalled = [each for each in self._supervisor.stalls() if each.job not in (SPOOL, Reporter.name)]
+        if stalled and not spooling:
+            return " ".join(map(stalls.describe, stalled))
         if self._collector:
             return None if self._collector.ready() else "The spool is full, or the receivers have stopped."
         try:
@@ -121,7 +192,7 @@ class Server:
         deadline = time.monotonic() + self.settings.spool.drain_timeout.total_seconds()
         if self._collector:
             self._collector.stop()
-        for runner in self._runners:
+        for runner in self._supervisor.runners:
             runner.stop()
         if self._drain and not (self._drain.join(deadline) and self._drain.drain(deadline)):
             _LOG.warning(
@@ -129,7 +200,7 @@ class Server:
             )
         api.stop()
         # Closing the engine under a running statement would hang; every job is safe to cut short.
-        if all(runner.join(deadline) for runner in self._runners):
+        if all(runner.join(deadline) for runner in self._supervisor.runners):
             self.store.close()
 
 

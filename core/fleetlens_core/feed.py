@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -36,6 +37,16 @@ class Stream(StrEnum):
     """Rows in `findings` and `pins`."""
     VERDICTS = "verdicts"
     """Rows in `verdicts`."""
+
+
+_TABLES = {
+    Stream.SPANS: ("steps", "scores", "notes"),
+    Stream.RUNS: ("summaries",),
+    Stream.FINDINGS: ("findings", "pins"),
+    Stream.VERDICTS: ("verdicts",),
+}
+_READERS: WeakKeyDictionary[Store, dict[str, Stream]] = WeakKeyDictionary()
+"""The stream of each reader in this process."""
 
 
 class _ManifestRow(Row, kw_only=True):
@@ -100,16 +111,50 @@ def publish_stranded(store: Store, stream: Stream, table: str, since: int) -> No
             publish(store, batch_id, {stream: rows})
 
 
+def publish_lost(store: Store, stream: Stream, since: int) -> None:
+    """Announce again the batches inserted after `since` whose manifests were lost with a damaged part."""
+    written = " UNION ALL ".join(
+        f"SELECT toString(batch_id) AS id FROM {table} WHERE inserted_at > {{after:Int64}}"
+        for table in _TABLES[stream]
+    )
+    store.command(
+        "INSERT INTO batches (stream, batch_id, rows, inserted_at)"
+        f" SELECT {{stream:String}}, id, count(), {store.insert_time()} FROM ({written})"
+        " WHERE id NOT IN (SELECT batch_id FROM batches WHERE stream = {stream:String}) GROUP BY id",
+        {"stream": stream.value, "after": since - 2 * LOOKBACK},
+        {"max_execution_time": 600},
+    )
+    store.publications[stream] += 1
+
+
 def progress(store: Store, reader: str) -> int:
     """The time up to which a reader has handled every trace, however its replicas were divided."""
-    layouts: dict[int, list[int]] = defaultdict(list)
-    for replicas, position in store.rows(
-        "SELECT replicas, max(position) FROM cursors WHERE reader = {reader:String}"
-        " GROUP BY replicas, replica",
-        {"reader": reader},
+    return _progress(store, [reader])[reader]
+
+
+def read_until(store: Store) -> dict[str, int]:
+    """For each stream, the progress of the slowest of the readers that this process has."""
+    readers = dict(_READERS.get(store, {}))
+    positions = _progress(store, list(readers))
+    return {
+        stream.value: min(positions[reader] for reader in readers if readers[reader] is stream)
+        for stream in set(readers.values())
+    }
+
+
+def _progress(store: Store, readers: list[str]) -> dict[str, int]:
+    layouts: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for reader, replicas, position in store.rows(
+        "SELECT reader, replicas, max(position) FROM cursors WHERE reader IN {readers:Array(String)}"
+        " GROUP BY reader, replicas, replica",
+        {"readers": readers},
     ):
-        layouts[replicas].append(position)
-    return max((min(each) for replicas, each in layouts.items() if len(each) == replicas), default=0)
+        layouts[reader, replicas].append(position)
+    reached = dict.fromkeys(readers, 0)
+    for (reader, replicas), positions in layouts.items():
+        if len(positions) == replicas:
+            reached[reader] = max(reached[reader], min(positions))
+    return reached
 
 
 class Feed:
@@ -131,6 +176,12 @@ class Feed:
         """Whether the last poll left manifests for the next."""
         self.waiting_since: int | None = None
         """When the oldest of those batches was begun. For spans, that is when a collector received it."""
+        self._unhandled_since: int | None = None
+        """When the oldest manifest that is known and not committed was published, by this process's clock."""
+        self._next_unhandled_since: int | None = None
+        self._looked_at = store.clock.now()
+        _READERS.setdefault(store, {})[reader] = stream
+        LAG.labels(reader).set_function(self._lag)
 
     @property
     def reached(self) -> int:
@@ -155,7 +206,10 @@ class Feed:
         self.behind = bool(left)
         self.waiting_since = int(min(each.batch_id for each in left)[:16], 16) if left else None
         self._reached = self._polled[-1].published_at if self.behind else now
-        LAG.labels(self._cursor.reader).set(max(0, now - waiting[0].published_at) / SECOND if waiting else 0)
+        self._looked_at = self._store.clock.now()
+        offset = 0 if self._store.embedded else self._looked_at - now
+        self._unhandled_since = waiting[0].published_at + offset if waiting else None
+        self._next_unhandled_since = left[0].published_at + offset if left else None
         return self._polled
 
     def start_now_if_new(self) -> None:
@@ -174,6 +228,7 @@ class Feed:
         cursor.position = max(cursor.position, self._reached)
         self._seen = {m for m in (*self._seen, *self._polled) if m.published_at > cursor.position - LOOKBACK}
         self._publications_done = -1 if self.behind else self._publications_polled
+        self._unhandled_since = self._next_unhandled_since
         now = self._store.clock.now()
         self._unsaved = self._unsaved or bool(self._seen or self._polled)
         # The tracker's place is also its sign of life. The others only need theirs not to expire.
@@ -182,6 +237,13 @@ class Feed:
             position = cursor.position if durable_until is None else min(cursor.position, durable_until)
             self._store.insert("cursors", [replace(cursor, position=position)])
             self._saved_at, self._unsaved = now, bool(self._seen) or position < cursor.position
+
+    def _lag(self) -> float:
+        """Called at each scrape. A reader that found no work may have missed some since it last looked."""
+        store = self._store
+        if store.embedded and store.publications[self._stream] == self._publications_done:
+            return 0
+        return max(0, store.clock.now() - (self._unhandled_since or self._looked_at)) / SECOND
 
     def _resume(self) -> int:
         cursor = self._cursor

@@ -1,7 +1,14 @@
 import threading
 import time
+from datetime import timedelta
+
+import polars
+from prometheus_client import REGISTRY
 
 from fleetlens.runner import Runner
+from fleetlens.supervision import Supervisor
+from fleetlens_core.settings import Settings
+from fleetlens_core.settings.health import HealthSettings
 from tests.support.server import eventually
 
 
@@ -41,3 +48,37 @@ def test_a_writer_waits_for_a_swamped_reader_but_not_for_a_broken_one(monkeypatc
         for runner in (reader, writer):
             runner.stop()
     assert all(runner.join(time.monotonic() + 60) for runner in (reader, writer))
+
+
+def test_a_job_that_panics_is_counted_and_tried_again():
+    def panic_twice():
+        if stage.ticks <= 2:
+            raise polars.exceptions.PanicException("index out of bounds")
+        return False
+
+    stage = Stage("panicking", panic_twice)
+    runner = Runner(stage)
+    runner.start()
+    try:
+        eventually(lambda: stage.ticks > 2, seconds=20, every=0.05)
+    finally:
+        runner.stop()
+    assert REGISTRY.get_sample_value("fleetlens_job_failures_total", {"stage": "panicking"}) == 2
+
+
+def test_a_stuck_job_is_stalled_and_after_much_longer_asks_for_a_restart():
+    free = threading.Event()
+    stuck, idle = Stage("stuck", lambda: stuck.ticks > 1 and not free.wait()), Stage("idle", lambda: False)
+    limit = HealthSettings.model_construct(stalled_after=timedelta(seconds=0.2))
+    supervisor = Supervisor(Settings().model_copy(update={"health": limit}))
+    supervisor.start([Runner(stuck), Runner(idle)])
+    try:
+        assert eventually(supervisor.why_restart, every=0.05) == "The stuck job has hung."
+        assert ("stuck", "has been stuck") in [(each.job, each.problem) for each in supervisor.stalls()]
+        assert REGISTRY.get_sample_value("fleetlens_job_stalled", {"stage": "stuck"}) == 1
+        free.set()
+        eventually(lambda: not supervisor.stalls() and not supervisor.why_restart(), every=0.05)
+    finally:
+        free.set()
+        for runner in supervisor.runners:
+            runner.stop()

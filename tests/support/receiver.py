@@ -34,6 +34,9 @@ class Receiver:
             def do_POST(self):
                 receiver._answer(self)
 
+            def do_GET(self):
+                receiver._answer(self)
+
             def log_message(self, *_):
                 pass
 
@@ -54,7 +57,7 @@ class Receiver:
         return [request for request in self.requests if 200 <= request.status < 300]
 
     def _answer(self, handler):
-        body = handler.rfile.read(int(handler.headers["content-length"]))
+        body = handler.rfile.read(int(handler.headers.get("content-length", 0)))
         reply = self.script.popleft() if self.script else self.status
         status, headers = reply if isinstance(reply, tuple) else (reply, {})
         sent = {name.lower(): value for name, value in handler.headers.items()}

@@ -1,7 +1,10 @@
 """One HTTP request, and what came of it in words that hold no secret."""
 
+import asyncio
 import logging
+import os
 import ssl
+from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from importlib.metadata import version
@@ -20,31 +23,61 @@ class Reply:
     """Nanoseconds."""
 
 
-def open_client() -> httpx.Client:
-    # httpx logs each URL at INFO, and a webhook's URL is often its secret.
-    logging.getLogger("httpx").setLevel(logging.WARNING)
-    headers = {"content-type": "application/json", "user-agent": f"fleetlens/{version('fleetlens')}"}
-    return httpx.Client(headers=headers, follow_redirects=False)
+class Client:
+    """Makes a new connection for each request. The reply's body is never read: it may be endless, or
+    echo a secret.
+    """
+
+    def __init__(self) -> None:
+        # httpx logs each URL at INFO, and a webhook's URL is often its secret.
+        logging.getLogger("httpx").setLevel(logging.WARNING)
+        self._tls = httpx.create_ssl_context()
+        self._user_agent = f"fleetlens/{version('fleetlens')}"
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def request(
+        self, method: str, url: httpx.URL, body: bytes, headers: Mapping[str, str], timeout: float, now: int
+    ) -> Reply:
+        try:
+            status, retry_after = asyncio.run(self._exchange(method, url, body, headers, timeout))
+        except TimeoutError:
+            return Reply(error=f"no reply within {timeout:g} s")
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+            return Reply(error=_explain(error))
+        if httpx.codes.is_success(status):
+            return Reply(status)
+        text = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+        if httpx.codes.is_redirect(status):
+            text += "; redirects are not followed, so set the final URL"
+        return Reply(status, text, _retry_after(retry_after, now))
+
+    async def _exchange(
+        self, method: str, url: httpx.URL, body: bytes, headers: Mapping[str, str], timeout: float
+    ) -> tuple[int, str]:
+        # httpx's own timeouts apply to each read, so a reply that trickles in would escape them.
+        async with (
+            httpx.AsyncClient(
+                headers={"user-agent": self._user_agent}, verify=self._tls, timeout=None
+            ) as http,
+            asyncio.timeout(timeout),
+            http.stream(method, url, content=body, headers=headers) as response,
+        ):
+            return response.status_code, response.headers.get("retry-after", "")
 
 
-def send(client: httpx.Client, destination: Destination, request: Request, now: int) -> Reply:
-    """The reply's body is never read: it may be endless, or echo a secret."""
+def open_client() -> Client:
+    return Client()
+
+
+def send(client: Client, destination: Destination, request: Request, now: int) -> Reply:
+    headers = {"content-type": "application/json", **request.headers}
     timeout = destination.settings.timeout.total_seconds()
-    try:
-        with client.stream(
-            "POST", destination.url, content=request.body, headers=request.headers, timeout=timeout
-        ) as response:
-            status, retry_after = response.status_code, response.headers.get("retry-after", "")
-    except httpx.TimeoutException:
-        return Reply(error=f"no reply within {timeout:g} s")
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-        return Reply(error=_explain(error))
-    if httpx.codes.is_success(status):
-        return Reply(status)
-    text = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
-    if httpx.codes.is_redirect(status):
-        text += "; redirects are not followed, so set the final URL"
-    return Reply(status, text, _retry_after(retry_after, now))
+    return client.request("POST", destination.url, request.body, headers, timeout, now)
 
 
 def _explain(error: Exception) -> str:
@@ -54,8 +87,12 @@ def _explain(error: Exception) -> str:
         if isinstance(cause, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted: {cause.verify_message}"
         if isinstance(cause, OSError) and cause.strerror:
-            return f"the connection failed: {cause.strerror}"
-        cause = cause.__cause__ or cause.__context__
+            # asyncio puts the address in place of the reason.
+            refused = isinstance(cause, ConnectionError) and cause.errno
+            return f"the connection failed: {os.strerror(refused) if refused else cause.strerror}"
+        cause = (
+            cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__ or cause.__context__
+        )
     return f"the connection failed: {type(error).__name__}"
 
 

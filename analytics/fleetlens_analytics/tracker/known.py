@@ -25,7 +25,11 @@ class KnownTraces:
         wanted = 2 * stored // _IDS_PER_WORD
         self._words = np.zeros(min(max(wanted, _FEWEST_WORDS), _MOST_WORDS), np.uint64)
         self._room = max(len(self._words) * _IDS_PER_WORD, 2 * stored) - stored
-        for table in _TABLES:
+        # While a damaged index is being rebuilt, only the summaries have all the ids.
+        partial = store.scalar(
+            "SELECT count() FROM damage FINAL WHERE place = 'trace_index' AND NOT repaired"
+        )
+        for table in (*_TABLES, "summaries") if partial else _TABLES:
             after = ""
             while True:
                 page = store.frame(

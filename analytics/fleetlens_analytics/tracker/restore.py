@@ -1,11 +1,13 @@
 """Rebuild traces from the store: the tracker's memory is only a cache."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import msgspec
 
 from fleetlens_analytics.tracker.trace import Trace
 from fleetlens_core import lookup
 from fleetlens_core.rows.finding import Finding
-from fleetlens_core.rows.note import Note
+from fleetlens_core.rows.note import REBUILD, Note, Rebuild
 from fleetlens_core.rows.run import Run
 from fleetlens_core.rows.score import Score
 from fleetlens_core.store import Store, in_chunks
@@ -57,3 +59,23 @@ def reload_steps(store: Store, traces: Sequence[Trace]) -> None:
         by_id[step.trace_id].add_step(step, 0)
     for trace in traces:
         trace.frozen = trace.frozen or ((run := trace.written) is not None and len(trace.spans) < run.spans)
+
+
+def rebuild(store: Store, traces: Mapping[str, Trace], notes: Sequence[Note]) -> None:
+    """Act on `REBUILD` notes. The traces get their original times, so they do not count as new runs."""
+    asked = {note.trace_id: msgspec.convert(note.value, Rebuild) for note in notes if note.kind == REBUILD}
+    ranges = [
+        Run(trace_id=trace_id, first_batch=each.first_batch, last_batch=each.last_batch)
+        for trace_id, each in asked.items()
+        if each.first_batch
+    ]
+    for step in sorted(lookup.steps(store, ranges), key=lambda step: step.batch_id):
+        traces[step.trace_id].add_step(step, asked[step.trace_id].last_seen)
+    for trace_id, each in asked.items():
+        trace = traces[trace_id]
+        for finding_id in each.lost_findings:
+            trace.findings.pop(finding_id, None)
+        if each.first_closed and trace.spans:
+            written = trace.written or Run(trace_id=trace_id)
+            written.first_closed = written.first_closed or each.first_closed
+            trace.written = written

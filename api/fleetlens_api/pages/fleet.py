@@ -9,18 +9,19 @@ from fleetlens_analytics.cohorts.metrics import FAILURE_RATE, LATENCY, SCORE
 from fleetlens_analytics.cohorts.query import metric_names
 from fleetlens_analytics.incidents.reads import IncidentFilter, IncidentView, list_incidents
 from fleetlens_api.dependencies import SettingsDep, StoreDep
+from fleetlens_api.errors import STATUS, explain
 from fleetlens_api.incident_models import Incident, incident_model
 from fleetlens_api.pages.charts import Chart, Line, over_time
 from fleetlens_api.pages.formats import metric_label
 from fleetlens_api.pages.periods import Period, PeriodDep
-from fleetlens_api.pages.pipeline import pipeline_health
+from fleetlens_api.pages.pipeline import Faults, faults, pipeline_health
 from fleetlens_api.pages.rendering import render
 from fleetlens_api.pages.trends import EVERY_RUN, run_counts, trend
 from fleetlens_api.queries.runs import RunQuery, list_runs
 from fleetlens_core.rows.incident import IncidentStatus, Severity
 from fleetlens_core.settings import Role, Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.errors import OverLimitError
+from fleetlens_core.store.errors import OverLimitError, StoreError
 
 router = APIRouter()
 
@@ -49,10 +50,23 @@ class Figures:
 
 @router.get("/")
 def show_fleet(request: Request, store: StoreDep, settings: SettingsDep, period: PeriodDep) -> Response:
+    found = faults(store, settings, request.app.state.stalls())
+    try:
+        return _show(request, store, settings, period, found)
+    except StoreError as error:
+        if not (found.stalls or found.damage):
+            raise
+        code, message = explain(error)
+        return render(request, "unavailable.html", status=STATUS[code], faults=found, message=message)
+
+
+def _show(request: Request, store: Store, settings: Settings, period: Period, found: Faults) -> Response:
     pipeline, incidents = pipeline_health(store, settings), _open_incidents(store, settings)
     latest = list_runs(store, settings, RunQuery(limit=1)).items
     if not latest and not incidents:
-        return render(request, "connect.html", pipeline=pipeline, endpoint=_endpoint(request, settings))
+        return render(
+            request, "connect.html", pipeline=pipeline, faults=found, endpoint=_endpoint(request, settings)
+        )
     try:
         figures = _figures(store, settings, period)
     except OverLimitError:
@@ -62,6 +76,7 @@ def show_fleet(request: Request, store: StoreDep, settings: SettingsDep, period:
         "fleet.html",
         period=period,
         pipeline=pipeline,
+        faults=found,
         incidents=incidents[:_MOST_INCIDENTS],
         more_incidents=len(incidents) > _MOST_INCIDENTS,
         latest=latest[0] if latest else None,

@@ -1,14 +1,19 @@
 """How the pipeline is doing, read from its tables so that any process can tell."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+from fleetlens_analytics.health import stalls
+from fleetlens_analytics.health.damage import DamagedPlace, damaged_places
 from fleetlens_analytics.notifiers.deliveries import list_deliveries
 from fleetlens_analytics.tracker.backlog import LONGEST_WAIT
 from fleetlens_core.clock import DAY, MINUTE, SECOND
 from fleetlens_core.feed import TRACKER, Stream, progress
+from fleetlens_core.rows.health import Stall
 from fleetlens_core.rows.incident_notification import DeliveryState
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.errors import StoreError
 
 _RECENT = 15 * MINUTE
 # A reader saves its place after work and every 30 seconds at most, so what came just after that place
@@ -16,6 +21,7 @@ _RECENT = 15 * MINUTE
 _UNSAVED = 45 * SECOND
 _BEHIND = 2 * MINUTE  # several times the slowest job's interval
 _MOST_DELIVERIES = 100
+_DAMAGE_SHOWN_FOR = 7 * DAY
 _STAGES = (
     ("Runs and detectors", TRACKER, Stream.SPANS),
     ("Sampler", "sampler", Stream.RUNS),
@@ -27,6 +33,7 @@ _STAGES = (
 @dataclass(frozen=True)
 class Stage:
     name: str
+    job: str
     waiting_since: int | None
     """When the oldest work that it has not done was published. None unless it is behind."""
 
@@ -47,6 +54,23 @@ class Pipeline:
         return [stage for stage in self.stages if stage.waiting_since]
 
 
+@dataclass(frozen=True)
+class Faults:
+    stalls: list[str]
+    stalled_jobs: set[str]
+    damage: list[DamagedPlace]
+
+
+def faults(store: Store, settings: Settings, own_stalls: list[Stall]) -> Faults:
+    """This process's stalled jobs are given even when ClickHouse does not answer."""
+    found, damage, limits = list(own_stalls), [], settings.queries.limits()
+    with suppress(StoreError):  # the page's other queries report that
+        found += stalls.of_other_processes(store, settings, limits=limits)
+        damage = damaged_places(store, store.now() - _DAMAGE_SHOWN_FOR, limits)
+    found.sort(key=lambda stall: not stall.stops_alerts)
+    return Faults([stalls.describe(stall) for stall in found], {stall.job for stall in found}, damage)
+
+
 def pipeline_health(store: Store, settings: Settings) -> Pipeline:
     now, limits = store.now(), settings.queries.limits()
     forwarders = [
@@ -64,7 +88,9 @@ def pipeline_health(store: Store, settings: Settings) -> Pipeline:
         )
         # The tracker's place stays before the changes that are waiting their turn to be written.
         allowed = _BEHIND + (LONGEST_WAIT if reader == TRACKER else 0)
-        stages.append(Stage(name, oldest if oldest and now - oldest > allowed else None))
+        stages.append(
+            Stage(name, reader.partition(":")[0], oldest if oldest and now - oldest > allowed else None)
+        )
     [(last_stored, recent_rows)] = store.rows(
         "SELECT max(inserted_at), sumIf(rows, inserted_at > {since:Int64}) FROM batches"
         " WHERE stream = {stream:String}",

@@ -7,7 +7,7 @@ are carried into the current partition. Only then is the old one dropped. The ev
 tables' contents, so the sweep also mends whatever an earlier stage missed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -16,7 +16,7 @@ from prometheus_client import Counter
 from fleetlens_collector.sampler.judge import FINAL_RANK
 from fleetlens_core.clock import HOUR, MINUTE, SECOND, nanoseconds
 from fleetlens_core.feed import LOOKBACK, TRACKER, Stream, progress, publish
-from fleetlens_core.metrics import LAG, SpanStage, count_spans
+from fleetlens_core.metrics import SpanStage, count_spans, report_lag
 from fleetlens_core.rows.note import ERASED
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
@@ -49,6 +49,8 @@ class _Place:
     """How many rows those had."""
     carried: tuple[str, int] | None = None
     """The last id and the rows of the page last carried, so that a retry does not carry it again."""
+    hours: set[int] = field(default_factory=set)
+    """The hours in which its traces were first seen."""
 
 
 class Sweep:
@@ -77,6 +79,7 @@ class Sweep:
             # A stalled insert, or a server whose clock is behind, may have added to a page that was done.
             held = self._store.scalar(f"SELECT count() {_HOT}", {**page, "after": "", "last": "g"}, _SLOW)
             if held == self._place.spans:
+                self._copy_late_keeps({**page, "after": "", "last": "g", "hours": sorted(self._place.hours)})
                 self._store.drop_partition("hot_spans", start // _PARTITION)
             self._place, self._next_look = None, 0
         else:
@@ -93,7 +96,7 @@ class Sweep:
         oldest = self._store.scalar("SELECT min(inserted_at) FROM hot_spans")
         start = oldest // _PARTITION * _PARTITION
         ripe_at = start + _PARTITION + self._age
-        LAG.labels("sweep").set(max(0, self._store.now() - ripe_at) / SECOND if oldest else 0)
+        report_lag("sweep", self._store.clock, ripe_at if oldest else None)
         if not oldest or judged_until < ripe_at or progress(self._store, TRACKER) < ripe_at:
             return None
         return _Place(start)
@@ -103,6 +106,7 @@ class Sweep:
             f"SELECT DISTINCT intDiv(first_seen, {HOUR}) FROM trace_index WHERE {_EXAMINED}", page, _SLOW
         )
         page["hours"] = [hour for (hour,) in hours]
+        place.hours.update(page["hours"])
         verdicts = self._store.frame(
             f"SELECT * EXCEPT inserted_at FROM verdicts FINAL WHERE {_IN_HOURS}", page
         )
@@ -120,18 +124,35 @@ class Sweep:
 
         # A trace that is neither kept nor finally dropped is carried, whatever was read above. Carrying
         # comes first: a verdict that another sweep makes final in between is then caught by one or both.
-        copy = f"SELECT * REPLACE ({self._store.insert_time()} AS inserted_at) FROM (SELECT * {_HOT}"
-        copy += f" AND trace_id NOT IN ({_ERASED}) AND trace_id"
+        copy = f"{self._copy_hot()} AND trace_id"
+        # A trace whose steps were lost with a damaged part can never be examined, so it is kept.
+        no_steps = ~pl.col("final") & pl.col("stored_spans").is_null() & pl.col("state").is_null()
+        page["stepless"] = next(in_chunks(traces.filter(no_steps)["trace_id"]), [])
+        stepless = "UNION ALL SELECT arrayJoin({stepless:Array(String)})"
         if place.carried != (this_page := (page["last"], int(hot["hot_spans"].sum()))):
-            self._store.command(f"INSERT INTO hot_spans {copy} NOT IN ({_FINAL}))", page, _COPY)
+            self._store.command(f"INSERT INTO hot_spans {copy} NOT IN ({_FINAL} {stepless}))", page, _COPY)
             place.carried = this_page
         self._store.await_replicas("verdicts")
-        self._store.command(f"INSERT INTO spans {copy} IN ({_FINAL} AND kept))", page, _COPY)
+        self._store.command(f"INSERT INTO spans {copy} IN ({_FINAL} AND kept {stepless}))", page, _COPY)
 
-        settled = pl.col("final") | pl.col("trace_id").is_in(decided["trace_id"].implode())
+        is_stepless = pl.col("trace_id").is_in(pl.Series(page["stepless"], dtype=pl.String).implode())
+        settled = pl.col("final") | pl.col("trace_id").is_in(decided["trace_id"].implode()) | is_stepless
+        traces = traces.with_columns(kept=pl.col("kept") | is_stepless)
         count_spans(SpanStage.KEPT, int(traces.filter(settled & pl.col("kept"))["hot_spans"].sum()))
         count_spans(SpanStage.EXPIRED, int(traces.filter(settled & ~pl.col("kept"))["hot_spans"].sum()))
         _CARRIED.inc(int(traces.filter(~settled)["hot_spans"].sum()))
+
+    def _copy_late_keeps(self, partition: dict[str, Any]) -> None:
+        """An overlapping sampler may have kept a trace after its page was swept with a final drop."""
+        kept = f"trace_id IN (SELECT trace_id FROM verdicts FINAL WHERE {_IN_HOURS} AND kept AND NOT final)"
+        carried = f"SELECT trace_id, span_id FROM hot_spans WHERE inserted_at >= {{end:Int64}} AND {kept}"
+        copy = f"{self._copy_hot()} AND {kept} AND (trace_id, span_id) NOT IN ({carried}))"
+        self._store.command(f"INSERT INTO spans {copy}", partition, _COPY)
+
+    def _copy_hot(self) -> str:
+        """The start of a query for the page's spans. The caller adds conditions and a closing bracket."""
+        stamped = f"SELECT * REPLACE ({self._store.insert_time()} AS inserted_at)"
+        return f"{stamped} FROM (SELECT * {_HOT} AND trace_id NOT IN ({_ERASED})"
 
     def _evidence(self, hot: pl.DataFrame, verdicts: pl.DataFrame, page: dict[str, Any]) -> pl.DataFrame:
         """Each trace with its verdict, its summary, and the steps that the store really holds."""

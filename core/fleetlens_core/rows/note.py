@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import msgspec
+
 from fleetlens_core.rows import Row
 
 ERASED = "erased"
 """The kind of note that makes analytics forget a trace, and ignore it from then on."""
+REBUILD = "rebuild"
+"""The kind of note that only asks for a new summary, because stored data about the trace was damaged."""
 
 
 class Note(Row, kw_only=True):
@@ -21,3 +25,14 @@ class Note(Row, kw_only=True):
     key: str = ""
     value: dict[str, Any] = {}
     batch_id: str = ""
+
+
+class Rebuild(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The value of a `REBUILD` note: what the tracker would have known from the rows that were lost."""
+
+    first_batch: str = ""
+    last_batch: str = ""
+    """The range of batches that holds the trace's steps. Empty if there is no need to read them again."""
+    last_seen: int = 0
+    first_closed: int = 0
+    lost_findings: list[str] = []

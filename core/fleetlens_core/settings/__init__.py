@@ -16,6 +16,7 @@ from fleetlens_core.settings.cohorts import CohortSettings
 from fleetlens_core.settings.context import ContextSettings
 from fleetlens_core.settings.dialects import AttributeSettings, ScoreSettings
 from fleetlens_core.settings.forwarding import ForwardingSettings
+from fleetlens_core.settings.health import HealthSettings
 from fleetlens_core.settings.intake import LimitSettings, SpoolSettings
 from fleetlens_core.settings.loops import LoopSettings
 from fleetlens_core.settings.models import ModelSettings
@@ -69,6 +70,7 @@ class Settings(Section):
     cohorts: CohortSettings = CohortSettings()
     checks: CheckSettings = CheckSettings()
     alerts: AlertSettings = AlertSettings()
+    health: HealthSettings = HealthSettings()
     queries: QuerySettings = QuerySettings()
 
     @model_validator(mode="after")

@@ -1,0 +1,180 @@
+"""Finds damaged parts of tables, and sets them aside so that work can go on."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fleetlens_analytics.health import damage
+from fleetlens_core.feed import read_until
+from fleetlens_core.rows.health import Damage
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+from fleetlens_core.store.errors import AccessDeniedError, NoSuchPartError
+
+_LOG = logging.getLogger(__name__)
+
+# What reading a damaged file can raise. Some of these have other causes too, which only costs a check.
+_SUSPECT_ERRORS = [
+    "ATTEMPT_TO_READ_AFTER_EOF",
+    "CANNOT_DECOMPRESS",
+    "CANNOT_READ_ALL_DATA",
+    "CANNOT_READ_FROM_FILE_DESCRIPTOR",
+    "CHECKSUM_DOESNT_MATCH",
+    "CORRUPTED_DATA",
+    "FILE_DOESNT_EXIST",
+    "INCORRECT_DATA",
+    "TOO_LARGE_SIZE_COMPRESSED",
+    "UNKNOWN_CODEC",
+]
+_MOST_PARTS = 100_000
+_CHECK = {"check_query_single_value_result": 1, "max_execution_time": 1800}
+_SECONDS_PER_TICK = 1.0
+_REST_PER_SECOND_CHECKED = 10  # a check reads everything, so checks may take a tenth of the time at most
+
+
+class _Part(NamedTuple):
+    table: str
+    name: str
+    partition: str
+    rows: int
+
+
+class PartCheck:
+    """Reads ClickHouse's system tables, detaches damaged parts, and writes `damage`.
+
+    ClickHouse detaches a part that it cannot load at start-up, and says nothing to its clients. A part
+    with a flipped bit does load, and then fails every query and merge that reads it. So this job looks for
+    detached parts on every tick, and verifies checksums when there is a reason to suspect damage.
+
+    It leaves replicated tables alone. They fetch a good copy by themselves, and detaching a part there
+    would remove the good copies too.
+    """
+
+    name = "part_check"
+    interval = 5.0
+
+    def __init__(
+        self, settings: Settings, store: Store, a_job_is_stalled: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._store = store
+        self._cluster = settings.clickhouse.cluster
+        self._a_job_is_stalled = a_job_is_stalled
+        self._recorded: set[str] | None = None
+        self._read_until: dict[str, int] | None = None
+        """How far the streams had been read when no part was known to be missing."""
+        self._unchecked: deque[_Part] = deque()
+        self._errors_seen = 0
+        self._rest_until = 0.0
+        self._denied: set[str] = set()
+
+    def tick(self) -> bool:
+        # Checking comes first, because the look for detached parts reads tables that may be damaged.
+        try:
+            self._check_if_suspect()
+        except AccessDeniedError as error:
+            self._unchecked.clear()
+            self._warn_once("check parts for damage", error)
+        if not self._unchecked:
+            self.look_for_detached()
+        return bool(self._unchecked)
+
+    def check_table(self, table: str) -> None:
+        for part in self._parts():
+            if part.table == table:
+                self._check(part)
+
+    def look_for_detached(self) -> None:
+        """Call this before the other jobs start, so that it sees how far they had read."""
+        positions = read_until(self._store)
+        if self._read_until is None:
+            self._read_until = positions
+        if self._recorded is None:
+            self._recorded = damage.recorded_ids(self._store)
+        for table, name, partition in self._detached():
+            if f"{table}/{name}" not in self._recorded:
+                self._record(table, name, partition, None, "ClickHouse could not load it.")
+        self._read_until = positions
+
+    def _detached(self) -> list[tuple[Any, ...]]:
+        source = "system.detached_parts"
+        source = f"clusterAllReplicas('{self._cluster}', {source})" if self._cluster else source
+        try:
+            rows = self._store.rows(
+                f"SELECT DISTINCT table, name, ifNull(partition_id, '') FROM {source}"
+                f" WHERE database = currentDatabase() AND startsWith(name, 'broken') LIMIT {_MOST_PARTS}"
+            )
+        except AccessDeniedError as error:
+            self._warn_once("look for detached parts", error)
+            return []
+        return [(table.removesuffix("_local"), name, partition) for table, name, partition in rows]
+
+    def _check_if_suspect(self) -> None:
+        began = time.monotonic()
+        if not self._unchecked and began >= self._rest_until:
+            # The server counts errors for all its clients, and for its own merges.
+            errors = self._store.scalar(
+                "SELECT sum(value) FROM system.errors"
+                " WHERE name IN {names:Array(String)} AND last_error_time > now() - INTERVAL 1 HOUR",
+                {"names": _SUSPECT_ERRORS},
+            )
+            if errors not in (0, self._errors_seen) or self._a_job_is_stalled():
+                self._unchecked.extend(self._parts())
+            self._errors_seen, self._rest_until = errors, began
+        if not self._unchecked:
+            return
+        while self._unchecked and time.monotonic() - began < _SECONDS_PER_TICK:
+            self._check(self._unchecked[0])
+            self._unchecked.popleft()
+        self._rest_until += (time.monotonic() - began) * _REST_PER_SECOND_CHECKED
+
+    def _parts(self) -> list[_Part]:
+        """Whole spans come last, since they are most of the bytes and no alert waits for them."""
+        rows = self._store.rows(
+            "SELECT table, name, partition_id, rows FROM system.parts"
+            " WHERE database = currentDatabase() AND active AND rows > 0"
+            " AND engine IN ('MergeTree', 'ReplacingMergeTree')"
+            f" ORDER BY table IN ('spans', 'hot_spans'), bytes_on_disk LIMIT {_MOST_PARTS}"
+        )
+        return [_Part(*row) for row in rows]
+
+    def _check(self, part: _Part) -> None:
+        # These statements take no parameters. Both names are ClickHouse's own.
+        store, table, name = self._store, f"`{part.table}`", f"'{part.name}'"
+        try:
+            if int(store.scalar(f"CHECK TABLE {table} PART {name}", None, _CHECK)):
+                return
+            # Recorded first: after a crash, this part would look like one that an operator detached.
+            self._record(part.table, part.name, part.partition, part.rows, "It does not match its checksums.")
+            store.command(f"ALTER TABLE {table} DETACH PART {name}")
+        except NoSuchPartError:  # it was merged or dropped meanwhile
+            return
+
+    def _record(self, table: str, name: str, partition: str, rows: int | None, problem: str) -> None:
+        found = Damage(
+            id=f"{table}/{name}",
+            place=table,
+            file=name,
+            partition=partition,
+            problem=problem,
+            rows=rows,
+            found_at=self._store.clock.now(),
+            read_until=self._read_until or {},
+        )
+        _LOG.error(
+            "Stored data was damaged. The part %s of the table %s, with %s rows, is set aside in ClickHouse's"
+            " detached folder. %s",
+            name,
+            table,
+            "an unknown number of" if rows is None else f"{rows:,}",
+            problem,
+        )
+        damage.record(self._store, [found])
+        if self._recorded is not None:
+            self._recorded.add(found.id)
+
+    def _warn_once(self, action: str, error: AccessDeniedError) -> None:
+        if action not in self._denied:
+            self._denied.add(action)
+            _LOG.warning("Fleetlens may not %s, so damage can go unnoticed. %s", action, error)

@@ -1,0 +1,176 @@
+import itertools
+import os
+
+import pytest
+from msgspec.structs import replace
+from prometheus_client import REGISTRY
+
+from fleetlens_analytics.health.damage import damaged_places
+from fleetlens_analytics.health.parts import PartCheck
+from fleetlens_analytics.health.repair import Repair
+from fleetlens_analytics.health.reporter import Reporter
+from fleetlens_analytics.incidents.reads import IncidentFilter, list_incidents
+from fleetlens_core.migrations import tables
+from fleetlens_core.store.errors import StoreError
+from tests.support.api import api_client
+from tests.support.damage import damage, empty, flip_bits
+from tests.support.incidents import UNSENT, looping, outbox
+from tests.support.traces import Trace
+
+_NUMBERS = itertools.count()
+
+
+@pytest.fixture
+def fleet(open_fleet):
+    """Its database is not passed on to other tests, and keeps each insert in a part of its own."""
+    database = f"damaged_{os.getpid()}_{next(_NUMBERS)}"
+    fleet = open_fleet(clickhouse={"database": database}, alerts={"destinations": [UNSENT]})
+    for table in tables():
+        fleet.store.command(
+            f"ALTER TABLE {table.name} MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1"
+        )
+    yield fleet
+    fleet.store.command(f"DROP DATABASE {database} SYNC")
+
+
+def restart_and_mend(fleet):
+    """As `serve` does: a job that fails is tried again, while the others go on."""
+    fleet.restart()
+    check = PartCheck(fleet.settings, fleet.store)
+    jobs = [check, Repair(fleet.settings, fleet.store), *fleet.simulation.jobs]
+    for first in [check.look_for_detached, *(job.tick for job in jobs[2:])]:
+        try:
+            first()
+        except StoreError:
+            continue
+    while check.tick():
+        pass
+    fleet.simulation.jobs = jobs
+    fleet.advance(10, every=5)
+
+
+def summaries(fleet):
+    return [replace(run, version=0, batch_id="", first_closed=0) for run in fleet.runs()]
+
+
+def test_a_fleet_with_sound_parts_reports_no_damage(fleet):
+    fleet.send(Trace().llm().root())
+    check = PartCheck(fleet.settings, fleet.store, a_job_is_stalled=lambda: True)
+    while check.tick():
+        pass
+    assert damaged_places(fleet.store, 0) == []
+    assert len(fleet.runs()) == 1
+
+
+@pytest.mark.parametrize("how", [empty, flip_bits])
+def test_lost_summaries_are_rebuilt_as_they_were_and_nobody_is_paged_again(fleet, how, caplog):
+    traces = [Trace().llm().tool("search").root(scores={"good": 1}) for _ in range(19)]
+    fleet.send(*traces, looping(fleet.clock.now()).root())
+    fleet.advance(120, every=30)
+    before, told = summaries(fleet), outbox(fleet.store)
+    assert len(before) == 20
+    assert told
+
+    damage(fleet.store, "summaries", how)
+    restart_and_mend(fleet)
+
+    assert summaries(fleet) == before
+    assert all(run.first_closed - run.last_seen < 60e9 for run in fleet.runs())
+    assert outbox(fleet.store) == told
+    (place,) = damaged_places(fleet.store, 0)
+    assert (place.place, place.repaired, place.rebuilt_traces, place.lost_traces) == (
+        "summaries",
+        True,
+        20,
+        0,
+    )
+    assert ("unknown number of rows" in place.description) == (how is empty)
+    assert "Stored data was damaged" in caplog.text
+    assert "Rebuilt from steps: 20 traces" in api_client(fleet).get("/").text
+    Reporter(fleet.settings, fleet.store, list).tick()
+    assert REGISTRY.get_sample_value("fleetlens_damaged_files", {"place": "summaries"}) == place.files
+
+
+def test_an_earlier_version_of_a_summary_does_not_pass_for_the_lost_one(fleet):
+    whole, cut = Trace().llm().root(), Trace().llm().llm().root()
+    fleet.send(whole, cut.request(cut.spans[:1]))
+    fleet.advance(60, every=30)
+    fleet.send(cut.request(cut.spans[1:]))
+    fleet.advance(60, every=30)
+    before = summaries(fleet)
+
+    damage(fleet.store, "summaries", empty, slice(-2, None))
+    assert fleet.run(cut).spans == 1
+    restart_and_mend(fleet)
+
+    assert summaries(fleet) == before
+    assert damaged_places(fleet.store, 0)[0].rebuilt_traces == 1
+
+
+def test_runs_whose_steps_have_expired_are_counted_as_lost(fleet):
+    fleet.send(Trace().llm().root(), Trace().llm().root())
+    fleet.advance(60, every=30)
+    fleet.store.command("TRUNCATE TABLE steps")
+    damage(fleet.store, "summaries", empty)
+    restart_and_mend(fleet)
+
+    (place,) = damaged_places(fleet.store, 0)
+    assert (place.rebuilt_traces, place.lost_traces) == (0, 2)
+    assert "Lost, because the steps have expired: 2 traces" in api_client(fleet).get("/").text
+
+
+@pytest.mark.parametrize("how", [empty, flip_bits])
+def test_work_whose_manifests_were_lost_is_done_and_pages(fleet, how):
+    fleet.send(Trace().llm().root())
+    fleet.simulation.load([fleet.record(looping(fleet.clock.now()))])
+    damage(fleet.store, "batches", how)
+    restart_and_mend(fleet)
+    fleet.advance(10, every=5)
+
+    assert len(fleet.runs()) == 2
+    assert [each.event for each in outbox(fleet.store)] == ["opened"]
+
+
+def test_a_late_span_finds_its_run_after_the_index_was_lost(fleet):
+    trace = Trace().llm().llm().root()
+    fleet.send(trace.request(trace.spans[1:]))
+    fleet.advance(4000, every=2000)
+    damage(fleet.store, "trace_index", empty)
+    restart_and_mend(fleet)
+    fleet.send(trace.request(trace.spans[:1]))
+
+    assert [run.spans for run in fleet.runs()] == [3]
+
+
+def test_lost_findings_are_found_again_in_the_same_incident(fleet):
+    fleet.send(looping(fleet.clock.now()), looping(fleet.clock.now()).root())
+    fleet.advance(60, every=30)
+    before = sorted(each.id for each in fleet.findings())
+    damage(fleet.store, "findings", empty)
+    restart_and_mend(fleet)
+
+    assert sorted(each.id for each in fleet.findings()) == before
+    assert [
+        view.incident.impact.findings for view in list_incidents(fleet.store, IncidentFilter(), limit=9)
+    ] == [2]
+
+
+def test_spans_whose_steps_were_lost_before_analysis_are_kept(fleet):
+    fleet.simulation.load([fleet.record(Trace().llm().root())])
+    damage(fleet.store, "steps", empty)
+    restart_and_mend(fleet)
+    fleet.advance(8 * 3600, every=2 * 3600)
+
+    assert [fleet.store.scalar(f"SELECT count() FROM {table}") for table in ("hot_spans", "spans")] == [0, 2]
+    assert "cannot rebuild" in damaged_places(fleet.store, 0)[0].description
+
+
+def test_damage_to_the_tables_that_the_check_itself_reads_is_set_aside_too(fleet):
+    fleet.send(Trace().llm().root())
+    damage(fleet.store, "hot_spans", empty)
+    restart_and_mend(fleet)
+    for table in ("damage", "cursors"):
+        damage(fleet.store, table, flip_bits)
+    restart_and_mend(fleet)
+
+    assert [each.place for each in damaged_places(fleet.store, 0)] == ["cursors", "damage", "hot_spans"]

@@ -1,0 +1,186 @@
+import pytest
+
+from fleetlens_analytics.health import damage, stalls
+from fleetlens_analytics.health.heartbeat import Heartbeat
+from fleetlens_analytics.health.reporter import Reporter
+from fleetlens_analytics.health.watchdog import Watchdog
+from fleetlens_analytics.incidents.silences import add_silence
+from fleetlens_core.clock import MINUTE, SECOND
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.rows.health import Damage, Stall
+from fleetlens_core.settings.health import HealthSettings
+from fleetlens_core.store.errors import StoreError
+from tests.support.api import api_client
+from tests.support.incidents import deliver
+from tests.support.receiver import Receiver
+
+
+def stalled(job, *, process="Fleetlens", stops_alerts=True):
+    return Stall(process=process, job=job, problem="has been failing", seconds=200, stops_alerts=stops_alerts)
+
+
+class Process:
+    def __init__(self, settings, store):
+        self.settings, self.store, self.stalls = settings, store, []
+        self.restart()
+
+    def restart(self):
+        self.reporter = Reporter(self.settings, self.store, lambda: self.stalls)
+        self.watchdog = Watchdog(self.settings, self.store.clock, self.reporter, lambda: self.stalls)
+
+    def run(self, seconds, *others, every=10):
+        for _ in range(seconds // every):
+            for process in (self, *others):
+                try:
+                    process.reporter.tick()
+                except StoreError:
+                    assert not process.reporter.store_works
+                deliver(process.watchdog)
+            self.store.clock.move_to(self.store.clock.now() + every * SECOND)
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def open_process(open_store, receiver):
+    def open_(destination=(), **settings):
+        destinations = [{"type": "webhook", "url": receiver.url, **dict(destination)}]
+        return Process(*open_store(alerts={"destinations": destinations}, **settings))
+
+    return open_
+
+
+def told(receiver):
+    return [(each.json["type"], each.json["data"]["severity"]) for each in receiver.accepted]
+
+
+def test_many_stalled_jobs_page_once_even_when_the_store_fails_and_resolve_once(open_process, receiver):
+    process = open_process({"agents": ["support"]})
+    process.run(20)
+    process.store.command("RENAME TABLE process_health TO away")
+    process.stalls = [stalled(f"job{n}") for n in range(15)]
+    process.run(120)
+
+    (alert,) = (each.json["data"] for each in receiver.accepted)
+    assert (alert["kind"], alert["severity"]) == ("pipeline_fault", "critical")
+    assert alert["summary"].startswith("ClickHouse does not answer")
+    assert "The job0 job has been failing for 3 minutes." in alert["summary"]
+    assert "7 more" in alert["summary"]
+    assert alert["url"] == "http://127.0.0.1:8420/"
+
+    process.store.command("RENAME TABLE away TO process_health")
+    for process.stalls in ([], [stalled("tracker")], []):
+        process.run(60)
+    assert len(receiver.accepted) == 1
+    process.run(180)
+    assert told(receiver) == [("incident.opened", "critical"), ("incident.resolved", "critical")]
+
+
+def test_a_stall_of_a_moment_pages_nobody(open_process, receiver):
+    process = open_process()
+    process.stalls = [stalled("tracker")]
+    process.run(3, every=1)
+    process.stalls = []
+    process.run(30)
+    assert told(receiver) == []
+
+
+def test_a_warning_escalates_and_a_restart_neither_repeats_it_nor_leaves_it_open(open_process, receiver):
+    process = open_process()
+    process.stalls = [stalled("norms", stops_alerts=False)]
+    process.run(30)
+    process.stalls = [stalled("incidents")]
+    process.run(30)
+    process.restart()
+    process.run(30)
+    process.stalls = []
+    process.restart()
+    process.run(420, every=60)
+
+    assert [kind for kind, _ in told(receiver)] == [
+        "incident.opened",
+        "incident.escalated",
+        "incident.resolved",
+    ]
+    assert len({each.json["data"]["id"] for each in receiver.accepted}) == 1
+
+
+def test_a_destination_for_other_kinds_hears_nothing(open_process, receiver):
+    process = open_process({"kinds": ["loop"]})
+    process.stalls = [stalled("tracker")]
+    process.run(30)
+    assert told(receiver) == []
+
+
+def test_a_silence_holds_the_alert_back_until_it_ends(open_process, receiver):
+    process = open_process()
+    add_silence(process.store, MINUTE, kind="pipeline_fault")
+    process.stalls = [stalled("tracker")]
+    process.run(50)
+    assert told(receiver) == []
+    process.run(30)
+    assert told(receiver) == [("incident.opened", "critical")]
+
+
+def test_all_the_damage_of_an_hour_is_one_alert_that_says_how_much(open_process, receiver):
+    process = open_process()
+
+    def find(name, place, rows):
+        now = process.store.clock.now()
+        damage.record(
+            process.store, [Damage(id=name, place=place, file=name, rows=rows, found_at=now, repaired=True)]
+        )
+
+    find("a", "spans", 1200)
+    find("b", "spool", 7)
+    find("c", "spool", None)
+    process.run(30)
+    find("d", "spans", 5)
+    process.restart()
+    process.run(4200, every=600)
+
+    assert told(receiver) == [("incident.opened", "warning"), ("incident.resolved", "warning")]
+    summary = receiver.accepted[0].json["data"]["summary"]
+    assert "The table spans had 1 damaged part, with 1,200 rows." in summary
+    assert "could not load at least 7 spans, in 2 spool files" in summary
+
+
+def test_faults_of_other_processes_are_sent_and_shown_and_a_silent_leader_is_reported(open_process, receiver):
+    leader = open_process(analytics={"replicas": 2})
+    store, settings = leader.store, leader.settings
+    store.embedded = False  # as if it were a server that the processes share
+
+    def role(*roles, replica=0):
+        analytics = settings.analytics.model_copy(update={"replica": replica})
+        return settings.model_copy(update={"roles": list(roles), "analytics": analytics})
+
+    leader, second = Process(role("analytics"), store), Process(role("analytics", replica=1), store)
+    leader.run(300, second, every=30)
+    assert told(receiver) == []
+
+    stalls.write(store, "collector a", [stalled("spool", process="collector a")])
+    leader.run(60, second, every=30)
+    assert "The spool job in collector a has been failing" in api_client(role("api"), store).get("/").text
+    leader.run(420, second, every=30)
+    assert [kind for kind, _ in told(receiver)] == ["incident.opened", "incident.resolved"]
+
+    second.run(300, every=30)
+    assert len(receiver.accepted) == 3
+    assert "Analytics replica 0 has not reported" in receiver.accepted[-1].json["data"]["summary"]
+
+
+def test_the_heartbeat_stops_while_alerts_cannot_flow(store, receiver):
+    found = []
+    heartbeat = Heartbeat(HealthSettings(heartbeat_url=f"{receiver.url}/ping"), store.clock, lambda: found)
+    for found[:] in ([], [stalled("norms", stops_alerts=False)], [stalled("notifier")], []):
+        heartbeat.tick()
+    assert [each.path for each in receiver.requests] == ["/ping"] * 3
+
+
+def test_a_heartbeat_url_that_is_no_address_stops_the_start(store):
+    with pytest.raises(FleetlensError, match="heartbeat_url"):
+        Heartbeat(HealthSettings(heartbeat_url="example"), store.clock, list)
