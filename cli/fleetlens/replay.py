@@ -29,7 +29,7 @@ def replayed(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
         scratch = {
             "data_dir": directory,
             "clickhouse": ClickHouseSettings(),
-            "analytics": AnalyticsSettings(),
+            "analytics": AnalyticsSettings(correct_clocks=False),  # files do not say when their spans arrived
         }
         settings = settings.model_copy(update=scratch)
         timeline = Timeline(stack.enter_context((directory / "timeline").open("w+b")), time.time_ns())

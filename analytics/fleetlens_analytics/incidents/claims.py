@@ -15,6 +15,7 @@ from fleetlens_core.rows.incident import IncidentKind, Member
 MOST_EXAMPLES = 5
 
 # Longer than a run waits for its root, so older evidence is a backfill or a replay.
+# The tracker has already moved the findings of a sender with a wrong clock onto ours.
 _LATE = HOUR
 # With these a message stays inside every destination's limits.
 _LONGEST_NAME = 200

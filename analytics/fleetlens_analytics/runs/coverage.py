@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from fleetlens_analytics.runs.clock_skews import ClockSkew, clock_skews
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.ids_in_names import FEW_RUNS, IdInName, ids_in_names, pattern_of
 from fleetlens_core.clock import HOUR
@@ -156,7 +157,8 @@ _BY_AGENT_AND_GAP = f"""
 _AGENTS = f"""
     SELECT listed, groupArray((gap, gap_runs, gap_closed, gap_models, gap_example))
     FROM (
-        SELECT if(agent_runs <= {FEW_RUNS} AND has({{patterns:Array(String)}}, pattern), pattern, name) AS listed,
+        SELECT if(agent_runs <= {FEW_RUNS} AND has({{patterns:Array(String)}}, pattern), pattern, name)
+                AS listed,
             gap, sum(runs) AS gap_runs, sum(closed) AS gap_closed, topKMerge(3)(models) AS gap_models,
             max(example) AS gap_example
         FROM (
@@ -194,6 +196,7 @@ class Coverage:
     agents: list[AgentCoverage]
     """Those with the most runs, by name."""
     ids_in_names: list[IdInName]
+    clock_skews: list[ClockSkew]
 
 
 def coverage(
@@ -207,6 +210,7 @@ def coverage(
     return Coverage(
         agents=[_agent(name, sorted(gaps)) for name, gaps in sorted(rows)],
         ids_in_names=with_ids,
+        clock_skews=clock_skews(store, _RUNS, values, limits),
     )
 
 

@@ -62,7 +62,7 @@ def _filled(kept: S, other: S) -> S:
 
 def _fullness(step: Step) -> tuple[int, int, bytes]:
     """Chooses between two versions of a span by what they hold, not by which came first."""
-    encoded = msgspec.json.encode(replace(step, batch_id=""), order="sorted")
+    encoded = msgspec.json.encode(replace(step, batch_id="", received_at=0), order="sorted")
     return step.ended_at, len(encoded), encoded
 
 

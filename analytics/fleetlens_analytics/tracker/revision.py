@@ -1,7 +1,7 @@
 """A trace's next summary and findings, from all that has arrived for it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,14 +9,16 @@ from prometheus_client import Counter
 
 from fleetlens_analytics.detectors.assessment import Detector
 from fleetlens_analytics.runs.assemble import assemble
+from fleetlens_analytics.runs.clock_offsets import as_measures, on_our_clock, recorded_offsets
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.view import RunView
+from fleetlens_analytics.tracker.clocks import Clocks
 from fleetlens_analytics.tracker.entry_points import remote_entries
 from fleetlens_analytics.tracker.trace import Trace
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.finding import Finding, FindingStatus
 from fleetlens_core.rows.run import Run, State
-from fleetlens_core.rows.step import StepKind
+from fleetlens_core.rows.step import Step, StepKind
 from fleetlens_core.settings import Settings
 
 _LOG = logging.getLogger(__name__)
@@ -48,8 +50,32 @@ def is_whole(run: Run) -> bool:
     return run.has_root and not run.orphans
 
 
+def assemble_trace(
+    trace: Trace, steps: Sequence[Step], offsets: Mapping[str, int], settings: Settings, learned: Learned
+) -> RunView | None:
+    """The run as the tracker and the pages both see it, or None if assembling it raised an error.
+
+    `steps` are the trace's own, unpacked. `offsets` are those of its senders' clocks, by service.
+    """
+    try:
+        steps, scores = on_our_clock(steps, list(trace.scores.values()), offsets)
+        view = assemble(trace.id, steps, scores, trace.current_notes(), settings, learned)
+    except Exception:
+        report_fault("assembly", trace.id)
+        return None
+    view.run.measures |= as_measures(offsets)
+    return view
+
+
 class Reviser:
-    def __init__(self, settings: Settings, learned: Learned, detectors: Sequence[Detector]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        learned: Learned,
+        detectors: Sequence[Detector],
+        clocks: Clocks | None = None,
+    ) -> None:
+        self._clocks = clocks
         self._settings = settings
         self._learned = learned
         self._detectors = detectors
@@ -57,7 +83,7 @@ class Reviser:
     def revise(self, trace: Trace, now: int, is_quiet: Callable[[int, bool], bool]) -> Revision:
         """`is_quiet(last_seen, whole)` says whether a trace has been silent for long enough to close."""
         written = trace.written
-        view = None if trace.frozen else self._assemble(trace)
+        view = None if trace.frozen else self._assemble(trace, written)
         run = view.run if view else self._without_steps(trace)
 
         stays_closed = written and written.state is not State.OPEN and written.last_seen >= trace.last_seen
@@ -69,7 +95,8 @@ class Reviser:
             run.version = written.version + 1
         else:
             run.first_batch, run.last_batch = trace.first_batch, trace.last_batch
-            run.version = max(2 * trace.size + closed, written.version if written else 0)
+            facts = trace.size + len(recorded_offsets(run))
+            run.version = max(2 * facts + closed, written.version if written else 0)
 
         if view is None:
             findings = {i: replace(f, version=0, batch_id="") for i, f in trace.findings.items()}
@@ -80,13 +107,10 @@ class Reviser:
         run.finding_kinds = sorted({finding.kind.value for finding in findings.values()})
         return Revision(trace, run, findings)
 
-    def _assemble(self, trace: Trace) -> RunView | None:
-        steps, scores = trace.steps(), list(trace.scores.values())
-        try:
-            return assemble(trace.id, steps, scores, trace.current_notes(), self._settings, self._learned)
-        except Exception:
-            _report_fault("assembly", trace.id)
-            return None
+    def _assemble(self, trace: Trace, written: Run | None) -> RunView | None:
+        steps = trace.steps()
+        offsets = self._clocks.offsets_of(steps, recorded_offsets(written)) if self._clocks else {}
+        return assemble_trace(trace, steps, offsets, self._settings, self._learned)
 
     def _without_steps(self, trace: Trace) -> Run:
         if trace.frozen and (run := trace.written):
@@ -104,7 +128,7 @@ class Reviser:
             try:
                 assessment = detector(view, self._settings, self._learned)
             except Exception:
-                _report_fault(detector.__module__, run.trace_id)
+                report_fault(detector.__module__, run.trace_id)
                 continue
             run.measures |= assessment.measures
             run.details |= assessment.details
@@ -117,7 +141,7 @@ class Reviser:
         return findings
 
 
-def _report_fault(part: str, trace_id: str) -> None:
+def report_fault(part: str, trace_id: str) -> None:
     """One trace that trips a bug must not stop the others, nor flood the log."""
     _FAULTS.inc()
     if part not in _logged_faults:

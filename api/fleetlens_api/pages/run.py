@@ -1,12 +1,17 @@
 """The Run page: a trace's waterfall beside one span, opened where the run went wrong."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
 from fleetlens_analytics.incidents.reads import read_incident
-from fleetlens_analytics.runs.assemble import assemble
+from fleetlens_analytics.runs.clock_offsets import recorded_offsets
+from fleetlens_analytics.runs.clock_skews import offset_text
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_analytics.tracker.revision import assemble_trace, report_fault
+from fleetlens_analytics.tracker.trace import Trace
 from fleetlens_api import models
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.errors import ApiError, Code
@@ -15,16 +20,18 @@ from fleetlens_api.models.span import Span, span_model
 from fleetlens_api.pages import waterfall
 from fleetlens_api.pages.filters import Field
 from fleetlens_api.pages.rendering import render, see_other
-from fleetlens_api.pages.threads import thread_plots
+from fleetlens_api.pages.threads import ThreadPlot, thread_plots
 from fleetlens_api.pages.transcript import Transcript, transcript
 from fleetlens_api.parameters import SpanId, TraceId
 from fleetlens_api.queries.findings import FindingQuery, list_findings
 from fleetlens_api.queries.standing import standing
 from fleetlens_api.queries.traces import pin_trace, readable
 from fleetlens_core import lookup
+from fleetlens_core.clock import SECOND
 from fleetlens_core.learned import Learned
 from fleetlens_core.rows.finding import FindingKind
 from fleetlens_core.rows.incident import Incident, IncidentKind
+from fleetlens_core.rows.note import Note
 from fleetlens_core.rows.run import Outcome, Run
 from fleetlens_core.rows.step import Step, StepKind
 from fleetlens_core.settings import Settings
@@ -34,6 +41,7 @@ from fleetlens_core.store import Store
 router = APIRouter()
 
 _MOST_STEPS = 30_000  # beyond this, assembling the run again would take many seconds
+_MOST_NOTES = 100_000
 _MOST_FINDINGS = 20
 _ROWS_ABOVE = 40  # when a page has to start near the open span
 
@@ -43,6 +51,17 @@ class Panel:
     span: Span
     step: Step | None
     said: Transcript
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What the page shows from the run's steps."""
+
+    view: RunView | None = None
+    plots: Sequence[ThreadPlot] = ()
+    thread_count: int = 0
+    missing: Literal["", "too large", "expired", "failed"] = ""
+    """Why there is no view."""
 
 
 @router.get("/runs/{trace_id}")
@@ -68,13 +87,11 @@ def show_run(
     source = read_incident(store, incident, limits) if incident else None
     findings = _findings(store, settings, trace_id, source.incident if source else None)
     run = models.run_model(trace.summary, trace.verdict) if trace.summary else None
-    learned = Learned()
-    learned.refresh(store)
-    fits = trace.summary is not None and trace.summary.spans <= _MOST_STEPS
-    steps = lookup.steps(store, [trace.summary], limits) if trace.summary and fits else []
-    view = assemble(trace_id, steps, [], [], settings, learned)
-    plots, thread_count = thread_plots(view, run, findings, settings, learned) if run else ([], 0)
-    rows = [] if gone else waterfall.read_rows(store, settings, trace_id, view.steps)
+    analysis = (
+        _analyse(store, settings, trace.summary, run, findings) if trace.summary and run else Analysis()
+    )
+    steps, offsets = analysis.view.steps if analysis.view else {}, recorded_offsets(trace.summary)
+    rows = [] if gone else waterfall.read_rows(store, settings, trace_id, steps, list(offsets.values()))
     waterfall.mark(rows, findings)
     matching = [each for each in rows if each.matches(find.strip(), only)] if find or only else rows
     leads = _leads(findings, source.incident if source else None, trace.summary)
@@ -89,10 +106,11 @@ def show_run(
         incident=source.incident if source else None,
         findings=findings,
         gone=gone,
-        plots=plots,
-        thread_count=thread_count,
+        plots=analysis.plots,
+        thread_count=analysis.thread_count,
+        skews={service: offset_text(offset / SECOND) for service, offset in offsets.items()},
         seconds=waterfall.place(window["rows"], whole=len(window["rows"]) == len(rows)),
-        without_steps=bool(run and not steps),
+        without_steps=analysis.missing,
         most_steps=_MOST_STEPS,
         panel=_panel(store, settings, trace_id, window["opened"], trace.summary),
         find=find,
@@ -116,6 +134,32 @@ def show_span(
 def pin_run(store: StoreDep, settings: SettingsDep, trace_id: TraceId) -> Response:
     pin_trace(store, settings, trace_id)
     return see_other(f"/runs/{trace_id}#pinned")
+
+
+def _analyse(
+    store: Store, settings: Settings, summary: Run, run: models.Run, findings: list[models.Finding]
+) -> Analysis:
+    """Assemble the run as the tracker did. Its scores are left out, since the page takes those from `run`."""
+    if summary.spans > _MOST_STEPS:
+        return Analysis(missing="too large")
+    limits, trace = settings.queries.limits(), Trace(summary.trace_id)
+    for step in sorted(lookup.steps(store, [summary], limits), key=lambda step: step.batch_id):
+        trace.add_step(step, 0)
+    if len(trace.spans) < summary.spans:  # what is left would give other counts than the summary's
+        return Analysis(missing="expired")
+    notes = f"FROM notes WHERE trace_id = {{id:String}} ORDER BY batch_id DESC LIMIT {_MOST_NOTES}"
+    for note in store.select(Note, notes, {"id": trace.id}, limits):
+        trace.add_note(note)
+    learned = Learned()
+    learned.refresh(store)
+    view = assemble_trace(trace, trace.steps(), recorded_offsets(summary), settings, learned)
+    if view is None:
+        return Analysis(missing="failed")
+    try:
+        return Analysis(view, *thread_plots(view, run, findings, settings, learned))
+    except Exception:
+        report_fault("context charts", trace.id)
+        return Analysis(missing="failed")
 
 
 def _findings(

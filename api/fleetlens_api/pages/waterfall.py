@@ -52,8 +52,13 @@ class Row:
         return wanted.get(only, self.kind == only) and text.lower() in f"{self.name.lower()} {self.span_id}"
 
 
-def read_rows(store: Store, settings: Settings, trace_id: str, steps: Mapping[str, Step]) -> list[Row]:
-    """Made from the spans, which outlast their steps. Their content is not read."""
+def read_rows(
+    store: Store, settings: Settings, trace_id: str, steps: Mapping[str, Step], offsets: Sequence[int]
+) -> list[Row]:
+    """Made from the spans, which outlast their steps. Their content is not read.
+
+    `offsets` are those of the wrong clocks in the trace. Its bars are then placed as the summary has them.
+    """
     columns = "span_id, parent_span_id, name, start_time, end_time, status_code"
     spans = store.rows(
         f"SELECT span_id, parent_span_id, leftUTF8(name, {_LONGEST_NAME}), start_time, end_time, status_code"
@@ -67,10 +72,15 @@ def read_rows(store: Store, settings: Settings, trace_id: str, steps: Mapping[st
     absent: dict[str, list[Row]] = defaultdict(list)
     latest = {span[0]: span for span in spans}
     for span_id, parent, name, start, end, status in latest.values():
+        step = steps.get(span_id)
+        if offsets and step and start:
+            start, end = step.started_at, step.ended_at
+        elif offsets and start and not plausible(start, now):
+            start, end = start - offsets[0], end - offsets[0]
         believed = plausible(start, now) and plausible(end, now)
         row = Row(span_id, name, *((start, max(start, end)) if believed else (0, 0)))
         row.failed = status == _STATUS_ERROR
-        if step := steps.get(span_id):
+        if step:
             row.kind, row.tokens = step.kind, step.input_tokens if step.kind is StepKind.LLM else None
             row.has_content = step.content is not None
             row.failed = step.error not in (ErrorClass.NONE, ErrorClass.CONTROL_FLOW)

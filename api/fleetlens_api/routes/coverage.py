@@ -1,6 +1,7 @@
 """What the detectors cannot see."""
 
 from dataclasses import asdict
+from datetime import datetime
 
 from fastapi import APIRouter
 
@@ -10,7 +11,7 @@ from fleetlens_analytics.runs.ids_in_names import Attribute
 from fleetlens_api.dependencies import LimitsDep, StoreDep
 from fleetlens_api.models import Model
 from fleetlens_api.parameters import Since, Text, Until, time_range
-from fleetlens_core.clock import DAY
+from fleetlens_core.clock import DAY, to_datetime
 from fleetlens_core.rows.finding import FindingKind
 
 router = APIRouter(prefix="/api/v1", tags=["coverage"])
@@ -53,18 +54,37 @@ class IdInName(Model):
     fix: str
 
 
+class ClockSkew(Model):
+    """A service that sends spans from a clock which is steadily wrong."""
+
+    service: str
+    offset_seconds: float
+    """Its clock minus Fleetlens's, so negative is behind. The median, if its hosts differ."""
+    runs: int
+    """How many runs have spans from such a clock."""
+    nodes: list[str]
+    """Up to five of those runs' nodes, where they are known."""
+    last_seen: datetime
+    example: str
+    """The trace id of the latest of them."""
+    problem: str
+    fix: str
+
+
 class Coverage(Model):
     items: list[AgentCoverage]
     """The 1,000 agents with the most runs, by name."""
     ids_in_names: list[IdInName]
     """At most one for each attribute. Empty when `agent` is given."""
+    clock_skews: list[ClockSkew]
+    """Up to 100, those with the most runs first."""
 
 
 @router.get("/coverage")
 def get_coverage(
     store: StoreDep, limits: LimitsDep, since: Since = None, until: Until = None, agent: Text | None = None
 ) -> Coverage:
-    """For each agent, which detectors are blind and the fix.
+    """For each agent, which detectors are blind and the fix; and any ids in names or wrong clocks.
 
     `since` and `until` apply to when runs first arrived. Without `since` the period is one day.
     """
@@ -75,4 +95,8 @@ def get_coverage(
     return Coverage(
         items=[AgentCoverage.model_validate(asdict(each)) for each in report.agents],
         ids_in_names=[IdInName.model_validate(asdict(each)) for each in report.ids_in_names],
+        clock_skews=[
+            ClockSkew.model_validate(asdict(each) | {"last_seen": to_datetime(each.last_seen)})
+            for each in report.clock_skews
+        ],
     )

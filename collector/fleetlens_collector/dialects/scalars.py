@@ -108,9 +108,15 @@ def _implied_kind() -> pl.Expr:
 def _times() -> list[pl.Expr]:
     """The columnar form of `clock.plausible`. One believable time stands in for the other."""
 
-    def believed(column: str) -> pl.Expr:
-        instant = pl.col(column).cast(pl.Int64, strict=False)
+    def believed(instant: pl.Expr) -> pl.Expr:
         return pl.when(instant.is_between(EARLIEST_PLAUSIBLE, pl.col("received_at") + DAY)).then(instant)
 
-    started_at = pl.coalesce(believed("start"), believed("end"), "received_at")
-    return [started_at.alias("started_at"), pl.max_horizontal(started_at, believed("end")).alias("ended_at")]
+    start, end = (pl.col(column).cast(pl.Int64, strict=False) for column in ("start", "end"))
+    started_at = pl.coalesce(believed(start), believed(end), "received_at")
+    both_replaced = believed(start).is_null() & believed(end).is_null() & (start > 0) & (end >= start)
+    return [
+        started_at.alias("started_at"),
+        pl.max_horizontal(started_at, believed(end)).alias("ended_at"),
+        pl.when(both_replaced).then(start).otherwise(0).alias("sent_start"),
+        pl.when(both_replaced).then(end).otherwise(0).alias("sent_end"),
+    ]

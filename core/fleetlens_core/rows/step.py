@@ -87,6 +87,11 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     started_at: int = 0
     ended_at: int = 0
     """Both times are plausible and in order; the arrival time stands in for ones that were not."""
+    sent_start: int = 0
+    sent_end: int = 0
+    """The times as sent, if both were set and neither was plausible. They may be from a wrong clock."""
+    received_at: int = 0
+    """When a collector received the span. It is 0 for a log event, and where it was not recorded."""
     agent: str = ""
     session_id: str = ""
     labels: dict[str, str] = {}

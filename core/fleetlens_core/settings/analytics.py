@@ -18,6 +18,9 @@ class AnalyticsSettings(Section):
     routine_steps_per_second: int = Field(default=2000, ge=1)
     """Steps that go to keeping unremarkable open runs' summaries current, at about a twentieth
     of a core by default. Beyond it they lag, by two minutes at most. Findings and closed runs do not."""
+    correct_clocks: bool = True
+    """Date the runs of a sender whose clock is steadily wrong by Fleetlens's clock, so that they count as
+    live traffic. Turn it off to replay old traces at their own speed and have them keep their dates."""
 
     @model_validator(mode="after")
     def _check_replica(self) -> Self:

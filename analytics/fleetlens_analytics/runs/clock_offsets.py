@@ -1,0 +1,122 @@
+"""Moves the steps of a sender with a wrong clock onto Fleetlens's clock. Pure.
+
+An offset is the sender's clock minus Fleetlens's, so it is negative for a clock that is behind. A summary
+records the offsets that were applied to it, by service. `tracker/clocks.py` finds them.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fleetlens_core.clock import DAY, MINUTE, SECOND
+from fleetlens_core.rows.run import Run
+from fleetlens_core.rows.score import Score
+from fleetlens_core.rows.step import Step
+
+TOLERANCE = 2 * MINUTE
+"""Batching, retries and an upstream tail sampler delay a span by less, so closer clocks count as the same."""
+MEASURE = "clock_offset_seconds:"
+"""Followed by a service's name, this is the key of its offset in a summary's `measures`."""
+
+_LONGEST_RUN = 30 * DAY  # a time that is further off after it has been moved is not a clock's
+
+
+class Sender(NamedTuple):
+    """The spans of one trace that are taken to share a clock."""
+
+    trace_id: str
+    service: str
+    node: str
+    implausible: bool
+    """Kept apart, so that one span with a nonsense time does not move the others."""
+
+
+class Arrival(NamedTuple):
+    offset: int
+    """From the time that a span was received to its end, as sent."""
+    received_at: int
+
+
+def _sender(step: Step) -> Sender:
+    labels = step.resource_labels
+    return Sender(step.trace_id, labels.get("service", ""), labels.get("node", ""), bool(step.sent_end))
+
+
+def _offset(step: Step) -> int:
+    return (step.sent_end or step.ended_at) - step.received_at
+
+
+def wrong_clocks(steps: Sequence[Step]) -> dict[Sender, Arrival]:
+    """For each sender, its span that was newest on arrival, unless that span was on time."""
+    suspects = {step.trace_id for step in steps if step.received_at and abs(_offset(step)) > TOLERANCE}
+    newest: dict[Sender, Arrival] = {}
+    for step in steps if suspects else ():
+        if step.received_at and step.trace_id in suspects:
+            sender, arrival = _sender(step), Arrival(_offset(step), step.received_at)
+            newest[sender] = max(newest.get(sender, arrival), arrival)
+    return {sender: arrival for sender, arrival in newest.items() if abs(arrival.offset) > TOLERANCE}
+
+
+def matching(offset: int, known: Iterable[int]) -> int | None:
+    """The nearest of the known offsets, if it is near enough to be the same clock."""
+    nearest = min(known, key=lambda each: abs(each - offset), default=None)
+    return nearest if nearest is not None and abs(nearest - offset) <= TOLERANCE else None
+
+
+def recorded_offsets(run: Run | None) -> dict[str, int]:
+    measures = run.measures.items() if run else ()
+    return {
+        name.removeprefix(MEASURE): round(seconds * 1000) * (SECOND // 1000)
+        for name, seconds in measures
+        if name.startswith(MEASURE)
+    }
+
+
+def as_measures(offsets: Mapping[str, int]) -> dict[str, float]:
+    return {MEASURE + service: offset / SECOND for service, offset in offsets.items()}
+
+
+def whole_milliseconds(offset: int) -> int:
+    """An offset that a summary can record exactly. It is rounded up, so no span moves past its arrival."""
+    return offset + -offset % (SECOND // 1000)
+
+
+def on_our_clock(
+    steps: Sequence[Step], scores: Sequence[Score], offsets: Mapping[str, int]
+) -> tuple[Sequence[Step], Sequence[Score]]:
+    """One trace's steps and scores, with the offsets taken off the times of the senders that have them."""
+    if not offsets:
+        return steps, scores
+    shifts = {sender: matching(each.offset, offsets.values()) for sender, each in wrong_clocks(steps).items()}
+    # A clock may be set right in the middle of a run. The requests after that are on time as they are.
+    newest: dict[tuple[Sender, int], int] = {}
+    for step in steps:
+        request = _sender(step), step.received_at
+        newest[request] = max(newest.get(request, _offset(step)), _offset(step))
+    moved = []
+    windows: dict[int, tuple[int, int]] = {}
+    for step in steps:
+        shift = shifts.get(_sender(step))
+        start, end = (step.sent_start, step.sent_end) if step.sent_end else (step.started_at, step.ended_at)
+        on_time = abs(newest[_sender(step), step.received_at]) <= TOLERANCE
+        if (
+            shift is None
+            or on_time
+            or not step.received_at
+            or start - shift < step.received_at - _LONGEST_RUN
+        ):
+            moved.append(step)
+            continue
+        moved.append(replace(step, started_at=start - shift, ended_at=end - shift))
+        first, last = windows.get(shift, (start, end))
+        windows[shift] = min(first, start), max(last, end)
+    return moved, [_moved_score(score, windows) for score in scores]
+
+
+def _moved_score(score: Score, windows: Mapping[int, tuple[int, int]]) -> Score:
+    """A score that is dated within the moved spans came from their sender. A grader has its own clock."""
+    for shift, (first, last) in windows.items():
+        if first <= score.scored_at <= last + SECOND:
+            return replace(score, scored_at=score.scored_at - shift)
+    return score

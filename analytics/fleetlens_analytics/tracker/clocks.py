@@ -1,0 +1,142 @@
+"""Tells a sender whose clock is wrong from a backfill.
+
+Both send spans whose times are far from their arrival. A live sender's times advance as fast as ours, so the
+difference stays the same. A backfill's advance faster, and a dump's are spread out or stand still.
+
+Hosts often do not name themselves, so clocks are told apart by their offsets, and a service may have several.
+Arrival is when a collector received a span, so time spent in the spool or behind the tracker plays no part.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from fleetlens_analytics.runs.clock_offsets import (
+    TOLERANCE,
+    Arrival,
+    matching,
+    whole_milliseconds,
+    wrong_clocks,
+)
+from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
+from fleetlens_core.learned import Learned, learn
+from fleetlens_core.rows.step import Step
+from fleetlens_core.settings.analytics import AnalyticsSettings
+from fleetlens_core.store import Store
+
+_TOPIC = "clock_offsets"
+
+# Several exports of an SDK, and less than the 30 s after which a run closes by default.
+_SHORTEST_WATCH = 20 * SECOND
+_FEWEST_ARRIVALS = 3
+_MOST_DRIFT = 0.2  # of the time watched, so a replay at over 1.2 times its own speed is a backfill
+_DELAYED_SHARE = 0.2  # of a clock's arrivals may have been retried, and are left out
+_MOST_CLOCKS = 8  # of a service. More offsets than this at one time are a dump.
+# The short windows look past a backfill that has ended. The long ones are for senders with few runs.
+_WINDOWS = (MINUTE, 5 * MINUTE, HOUR, DAY)
+_REMEMBERED_FOR = 2 * DAY  # longer than a nightly job stays away
+_SAVE_EVERY = HOUR
+
+_MOST_SERVICES = 2000
+_MOST_ARRIVALS = 256  # of a service
+_MOST_WAITING = 20_000
+
+
+@dataclass
+class _Service:
+    offsets: dict[int, int] = field(default_factory=dict)
+    """Each steady offset, with about the last time that it was seen."""
+    arrivals: deque[Arrival] = field(default_factory=lambda: deque(maxlen=_MOST_ARRIVALS))
+    """Recent ones that no steady offset explains."""
+
+
+class Clocks:
+    """Part of the tracker. It saves steady offsets in `learned`, for restarts and for the other replicas."""
+
+    def __init__(self, settings: AnalyticsSettings, store: Store, learned: Learned) -> None:
+        self._enabled = settings.correct_clocks
+        self._store = store
+        self._learned = learned
+        self._services: dict[str, _Service] = {}
+        self._waiting: dict[tuple[str, str], int] = {}
+        """The unexplained offsets of recent traces, by trace id and service."""
+
+    def observe(self, steps: Sequence[Step]) -> list[str]:
+        """Learn from new steps. Return the earlier traces to revise because their offset is now known."""
+        by_service: dict[str, list[tuple[str, Arrival]]] = {}
+        for sender, arrival in wrong_clocks(steps).items() if self._enabled else ():
+            by_service.setdefault(sender.service, []).append((sender.trace_id, arrival))
+        if not by_service:
+            return []
+        self._learned.refresh(self._store)
+        changed = {name for name, arrivals in by_service.items() if self._watch(name, arrivals)}
+        learn(self._store, _TOPIC, {name: list(self._services[name].offsets.items()) for name in changed})
+        explained = [
+            key
+            for key, offset in (self._waiting.items() if changed else ())
+            if key[1] in changed and matching(offset, self._services[key[1]].offsets) is not None
+        ]
+        for key in explained:
+            del self._waiting[key]
+        for name in list(self._services)[:-_MOST_SERVICES]:
+            del self._services[name]
+        for key in list(self._waiting)[:-_MOST_WAITING]:
+            del self._waiting[key]
+        return [trace_id for trace_id, _ in explained]
+
+    def offsets_of(self, steps: Sequence[Step], earlier: Mapping[str, int]) -> dict[str, int]:
+        """The offsets to apply to one trace, by service. `earlier` are those that its summary has."""
+        offsets: dict[str, int] = {}
+        senders = wrong_clocks(steps) if self._enabled else {}
+        for sender, (seen, _) in sorted(senders.items(), key=lambda each: each[0].implausible):
+            steady = self._services[sender.service].offsets if sender.service in self._services else {}
+            # Services on one host share an offset, which keeps their spans in order.
+            choices = (matching(seen, known) for known in (offsets.values(), earlier.values(), steady))
+            offset = next((each for each in choices if each is not None), None)
+            if offset is None and sender.implausible:  # it cannot be a backfill, so there is no need to wait
+                offset = whole_milliseconds(seen)
+            if offset is not None:
+                offsets.setdefault(sender.service, offset)
+        return offsets
+
+    def _watch(self, name: str, arrivals: list[tuple[str, Arrival]]) -> bool:
+        """Add a service's arrivals. Return True if its steady offsets changed."""
+        service = self._services[name] = self._services.pop(name, None) or _Service()
+        before, now = dict(service.offsets), max(arrival.received_at for _, arrival in arrivals)
+        for offset, seen_at in self._learned.get(_TOPIC, name, list[tuple[int, int]]) or ():
+            same = matching(offset, service.offsets) or offset
+            service.offsets[same] = max(service.offsets.get(same, 0), seen_at)
+        latest = sorted(service.offsets.items(), key=lambda each: each[1])[-_MOST_CLOCKS:]
+        service.offsets = {offset: at for offset, at in latest if now - at < _REMEMBERED_FOR}
+
+        # In a busy service, one arrival stands for each second and clock.
+        unexplained: dict[tuple[int, int], Arrival] = {}
+        for trace_id, arrival in arrivals:
+            if (known := matching(arrival.offset, service.offsets)) is None:
+                self._waiting[trace_id, name] = arrival.offset
+                slot = arrival.received_at // SECOND, arrival.offset // TOLERANCE
+                unexplained[slot] = max(unexplained.get(slot, arrival), arrival)
+            elif now - service.offsets[known] > _SAVE_EVERY:
+                service.offsets[known] = now
+        service.arrivals.extend(unexplained[slot] for slot in sorted(unexplained))
+        for window in _WINDOWS if unexplained else ():
+            for offset in _steady([each for each in service.arrivals if now - each.received_at <= window]):
+                if matching(offset, service.offsets) is None:
+                    service.offsets[offset] = now
+        return service.offsets != before
+
+
+def _steady(arrivals: list[Arrival]) -> Iterator[int]:
+    """The offsets that stayed the same while these arrivals came in."""
+    arrivals = sorted(arrivals)
+    gaps = [at for at, (a, b) in enumerate(pairwise(arrivals), 1) if b.offset - a.offset > 2 * TOLERANCE]
+    if len(gaps) >= _MOST_CLOCKS:
+        return
+    for first, end in pairwise([0, *gaps, len(arrivals)]):
+        prompt = arrivals[first + int((end - first) * _DELAYED_SHARE) : end]
+        seconds = {each.received_at // SECOND for each in prompt}
+        if len(seconds) >= _FEWEST_ARRIVALS and (watched := (max(seconds) - min(seconds)) * SECOND):
+            spread = prompt[-1].offset - prompt[0].offset
+            if watched >= _SHORTEST_WATCH and spread <= min(_MOST_DRIFT * watched, TOLERANCE):
+                yield whole_milliseconds(prompt[-1].offset)
