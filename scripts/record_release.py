@@ -1,9 +1,12 @@
 """Records the stored formats in tests/samples/released, which later versions are tested against.
 
-Run it when a release is made, and never to quiet a failing test: users' stores keep the old form.
+Run `python -m scripts.record_release NAME` when a release is made, and never to quiet a failing test:
+users' stores keep the old form.
 """
 
 import hashlib
+import subprocess
+import sys
 from pathlib import Path
 
 from fleetlens_collector.files import read_paths
@@ -51,7 +54,10 @@ def _stripped_spool() -> bytes:
 
 
 if __name__ == "__main__":
-    RELEASED.mkdir(exist_ok=True)
+    if len(sys.argv) != 2:
+        sys.exit("Give the release's name, such as its version.")
+    recorder = [sys.executable, "-m", "tests.support.record_data_dir", str(RELEASED / sys.argv[1])]
+    subprocess.run(recorder, cwd=SAMPLES.parents[1], check=True)
     lines = [line for version in migrations() for line in fingerprints(version)]
     (RELEASED / "migrations.txt").write_text("\n".join(lines) + "\n")
     (RELEASED / "stripped.spool").write_bytes(_stripped_spool())

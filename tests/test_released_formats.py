@@ -7,6 +7,7 @@ from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.spool import segment
 from fleetlens_core.rows.score import Source
 from scripts.record_release import RELEASED, SPOOLED, fingerprints
+from tests.support import released
 from tests.support.truth import differences
 
 RECORDED = (RELEASED / "migrations.txt").read_text().splitlines()
@@ -47,3 +48,26 @@ def test_rows_that_a_release_spooled_without_content_load_with_their_true_counts
     fleet.finish()
 
     assert differences([SPOOLED], [msgspec.structs.asdict(run) for run in fleet.runs()]) == {}
+
+
+def as_recorded(value, recorded):
+    """`value` without the fields that were added since `recorded` was."""
+    if isinstance(value, dict) and isinstance(recorded, dict):
+        return {key: as_recorded(value[key], recorded[key]) for key in recorded if key in value}
+    if isinstance(value, list) and isinstance(recorded, list) and len(value) == len(recorded):
+        return [as_recorded(*pair) for pair in zip(value, recorded, strict=True)]
+    return value
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in RELEASED.glob(f"*/{released.RECORD}")))
+def test_a_data_directory_that_a_release_wrote_opens_whole_and_its_work_goes_on(name):
+    record = released.read_record(RELEASED / name)
+    today = released.in_new_process(released.reopen, RELEASED / name, record["now"], list(record["answers"]))
+
+    for path, answer in record["answers"].items():
+        assert as_recorded(today["answers"][path], answer) == answer, path
+    # The page that was waiting, and one for the loops in the spool.
+    assert today["outcome"]["pages"] == [["invoice", "incident.opened"], ["stock", "incident.opened"]]
+    assert today["outcome"]["left_in_spool"] == []
+    for fact, expected in record["outcome"].items():
+        assert today["outcome"][fact] == expected, fact
