@@ -24,6 +24,8 @@ class Remark(Model):
 class Action(Remark):
     kind: ActionKind
     created_at: datetime
+    ends_at: datetime | None
+    """For a `silence`: when it ends, or ended."""
 
 
 class Impact(Model):
@@ -37,6 +39,8 @@ class Impact(Model):
     """Of the agent's sessions in those 15 minutes, or the cohort's share."""
     effect: float | None
     """As in the finding."""
+    incidents: int | None
+    """For a flood summary, how many incidents it counts. Null for any other incident."""
 
 
 class Incident(Model):
@@ -76,9 +80,20 @@ class Incident(Model):
     ended_at: datetime | None
     silenced_until: datetime | None
     actions: list[Action]
+    """Oldest first. Every silence that covered the incident is among them."""
+
+
+class HeldBack(Model):
+    """A destination that was not sent an incident singly, because of a limit."""
+
+    destination: str
+    flood_id: str | None
+    """The flood summary that counts it. Null for old evidence, which is only listed."""
+    created_at: datetime
 
 
 class IncidentDetail(Incident):
+    held_back: list[HeldBack]
     earlier: list[Incident]
     """Up to 20 earlier occurrences, newest first. Those with notes are preferred."""
 
@@ -115,6 +130,7 @@ def incident_model(view: IncidentView) -> Incident:
                 author=each.author or None,
                 note=each.note or None,
                 created_at=to_datetime(each.created_at),
+                ends_at=to_datetime(view.silences[each.id].ends_at) if each.id in view.silences else None,
             )
             for each in view.actions
         ],

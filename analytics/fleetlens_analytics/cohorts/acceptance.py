@@ -13,8 +13,8 @@ class _Acceptance(Row, kw_only=True):
     finding_id: str
 
 
-def request_acceptance(store: Store, finding_id: str) -> None:
-    store.insert(ACCEPTANCES, [_Acceptance(finding_id=finding_id)])
+def request_acceptance(store: Store, *finding_ids: str) -> None:
+    store.insert(ACCEPTANCES, [_Acceptance(finding_id=each) for each in finding_ids])
     store.publications[ACCEPTANCES] += 1
 
 

@@ -1,7 +1,8 @@
 """When an incident is over."""
 
-from fleetlens_analytics.incidents.exposure import all_runs_completed, healthy_run_since
-from fleetlens_analytics.incidents.members import RECENT
+from collections.abc import Sequence
+
+from fleetlens_analytics.incidents.exposure import with_all_runs_completed, with_healthy_run
 from fleetlens_analytics.incidents.stops import Stops
 from fleetlens_core.clock import DAY, MINUTE, nanoseconds
 from fleetlens_core.rows.incident import Incident, IncidentStatus, Resolution, Severity
@@ -38,26 +39,33 @@ class Endings:
     def lapses_at(self, incident: Incident) -> int:
         return incident.last_seen + _LAPSE
 
-    def conclude(self, incident: Incident, now: int) -> None:
-        """End an incident whose earliest end has come, unless the quiet may be a lack of data."""
-        if not incident.impact.findings:
-            resolution = Resolution.WITHDRAWN
-        elif incident.background:
-            resolution = Resolution.BACKGROUND
-        elif incident.accepted:
-            resolution = Resolution.ACCEPTED
-        elif self._stops.hides_recovery(incident, now):
-            return
-        elif incident.standing or healthy_run_since(self._store, incident, incident.last_seen):
-            resolution = Resolution.RECOVERED
-        elif now >= self.lapses_at(incident) or self._burst_is_over(incident):
-            resolution = Resolution.LAPSED
-        else:
-            return
-        incident.status, incident.resolution, incident.ended_at = IncidentStatus.RESOLVED, resolution, now
+    def conclude(self, incidents: Sequence[Incident], now: int) -> None:
+        """End incidents whose earliest end has come, unless the quiet may be a lack of data."""
+        quiet = []
+        for incident in incidents:
+            if not incident.impact.findings:
+                _resolve(incident, Resolution.WITHDRAWN, now)
+            elif incident.background:
+                _resolve(incident, Resolution.BACKGROUND, now)
+            elif incident.accepted:
+                _resolve(incident, Resolution.ACCEPTED, now)
+            else:
+                quiet.append(incident)
+        self._stops.read_histories(quiet)
+        quiet = [each for each in quiet if not self._stops.hides_recovery(each, now)]
+        healthy = with_healthy_run(self._store, [each for each in quiet if not each.standing])
+        for incident in quiet:
+            if incident.standing or incident.id in healthy:
+                _resolve(incident, Resolution.RECOVERED, now)
+            elif now >= self.lapses_at(incident):
+                _resolve(incident, Resolution.LAPSED, now)
+        # A batch that has finished left no silence behind it, and no healthy run need be coming.
+        bursts = [each for each in quiet if each.ended_at is None and self._stops.only_a_burst(each)]
+        finished = with_all_runs_completed(self._store, bursts)
+        for incident in bursts:
+            if incident.id in finished:
+                _resolve(incident, Resolution.LAPSED, now)
 
-    def _burst_is_over(self, incident: Incident) -> bool:
-        """A batch that has finished left no silence behind it, and no healthy run need be coming."""
-        return self._stops.only_a_burst(incident) and all_runs_completed(
-            self._store, incident, incident.opened_at - RECENT
-        )
+
+def _resolve(incident: Incident, resolution: Resolution, now: int) -> None:
+    incident.status, incident.resolution, incident.ended_at = IncidentStatus.RESOLVED, resolution, now

@@ -41,7 +41,10 @@ class Grouping:
 
     def __init__(self, incidents: Iterable[Incident], now: int, closing_grace: int) -> None:
         self.incidents: dict[str, Incident] = {}
-        self._by_cause: dict[str, list[Incident]] = defaultdict(list)
+        # One cause can have thousands of incidents, so a claim is compared only with likely ones.
+        self._index: dict[tuple[str, ...], list[Incident]] = defaultdict(list)
+        self._sequences: Counter[tuple[str, str]] = Counter()
+        self._joined: dict[tuple[str, ...], Incident] = {}
         self._open: Counter[tuple[str, str]] = Counter()
         self._now = now
         self._closing_grace = closing_grace
@@ -59,12 +62,28 @@ class Grouping:
                 return _revised(known, member, standing=claim.standing)
         if member.status is FindingStatus.WITHDRAWN:
             return None
-        return msgspec.structs.replace(member, incident_id=self._incident_for(claim).id)
+        signature = claim.cause, claim.service, claim.agent, member.environment
+        incident = self._joined.get(signature) or self._incident_for(claim)
+        if claim.provisional and incident.ended_at is None:
+            self._joined[signature] = incident
+        return msgspec.structs.replace(member, incident_id=incident.id)
+
+    def _candidates(self, claim: Claim) -> list[Incident]:
+        cause, environment = claim.cause, claim.member.environment
+        if claim.provisional and not environment:
+            return self._index["service", cause, claim.service]
+        same = (
+            self._index["service", cause, claim.service, environment]
+            if claim.provisional
+            else self._index["agent", cause, claim.agent, environment]
+        )
+        unnamed = (self._index["agent", cause, claim.service, each] for each in {environment, ""})
+        return [*same, *(incident for found in unnamed for incident in found)]
 
     def _incident_for(self, claim: Claim) -> Incident:
         cause = claim.cause
         latest = max(
-            (incident for incident in self._by_cause[cause] if _matches(incident, claim)),
+            (incident for incident in self._candidates(claim) if _matches(incident, claim)),
             key=lambda each: (each.ended_at is None, each.agent == claim.agent, each.opened_at),
             default=None,
         )
@@ -73,8 +92,7 @@ class Grouping:
         crowded = self._open[claim.kind, claim.agent] >= _MOST_SUBJECTS
         if crowded and not claim.standing and claim.subject not in ("", _FURTHER_SUBJECTS):
             return self._incident_for(overflowed(claim))
-        peers = (each.sequence for each in self._by_cause[cause] if each.service == claim.service)
-        sequence = max(peers, default=0) + 1
+        sequence = self._sequences[cause, claim.service] + 1
         incident = Incident(
             id=stable_id(cause, claim.service, sequence),
             kind=claim.kind,
@@ -99,8 +117,8 @@ class Grouping:
         return incident
 
     def _closed_over(self, incident: Incident, claim: Claim) -> bool:
-        """Evidence that was still on its way when an operator closed the incident is no recurrence."""
-        if incident.resolution != Resolution.CLOSED or incident.ended_at is None:
+        """Evidence that was still on its way when an operator ended the incident is no recurrence."""
+        if incident.resolution not in (Resolution.CLOSED, Resolution.ACCEPTED) or incident.ended_at is None:
             return False
         return claim.member.detected_at <= incident.ended_at > self._now - self._closing_grace
 
@@ -108,7 +126,11 @@ class Grouping:
         self.incidents[incident.id] = incident
         # A cohort may be named more exactly later, and is then known by both names.
         for cause in {incident.cause, cause_of(incident.kind, incident.subject, incident.cohort)}:
-            self._by_cause[cause].append(incident)
+            self._index["agent", cause, incident.agent, incident.environment].append(incident)
+            self._index["service", cause, incident.service, incident.environment].append(incident)
+            self._index["service", cause, incident.service].append(incident)
+            key = cause, incident.service
+            self._sequences[key] = max(self._sequences[key], incident.sequence)
         self._open[incident.kind, incident.agent] += incident.ended_at is None
 
 
@@ -119,6 +141,6 @@ def _revised(known: Member, member: Member, *, standing: bool) -> Member:
         member,
         incident_id=known.incident_id,
         joined_at=known.joined_at,
-        late=known.late,
+        late=known.late and member.late,
         seen_at=member.seen_at if grew or member.status is not known.status else known.seen_at,
     )

@@ -38,7 +38,8 @@ PROFILES = {
 }
 
 
-def title(incident: Incident) -> str:
+def title(incident: Incident, agents: int) -> str:
+    """`agents` is how many it concerns, which may be more than it lists."""
     profile = PROFILES[incident.kind]
     text = profile.happening
     fault = incident.kind is IncidentKind.ENVIRONMENT_FAULT  # its words already say what its metric is
@@ -53,5 +54,5 @@ def title(incident: Incident) -> str:
         text += f" ({cohort})" if fault else f" for {cohort}"
     who = incident.agent or "Fleet"
     if incident.shared:
-        who += f" and {len(incident.agents) - 1} more"
+        who += f" and {agents - 1:,} more"
     return f"{who} ({incident.environment}): {text}" if incident.environment else f"{who}: {text}"

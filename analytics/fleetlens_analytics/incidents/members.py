@@ -11,7 +11,7 @@ from fleetlens_core.store import Store, in_chunks
 RECENT = 15 * MINUTE
 """Impact is measured over this long, up to an incident's latest finding by the runs' own times."""
 
-_MOST_AGENTS = 20
+_MOST_AGENTS = 10_000
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Which incidents a destination takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from fleetlens_core.rows.incident import Incident
@@ -17,6 +17,16 @@ def takes(destination: DestinationSettings, incident: Incident) -> bool:
         and (every_agent or _any_match([incident.agent, *incident.agents], destination.agents))
         and (every_environment or _any_match([incident.environment], destination.environments))
     )
+
+
+def routed_agents(destinations: Iterable[DestinationSettings], agents: Sequence[str]) -> list[str]:
+    """Return, for each destination that is routed by agent, the first of `agents` that it takes."""
+    firsts = (
+        next((agent for agent in agents if _any_match([agent], each.agents)), None)
+        for each in destinations
+        if each.agents
+    )
+    return [agent for agent in firsts if agent]
 
 
 def _any_match(names: Sequence[str], patterns: Sequence[str]) -> bool:

@@ -1,15 +1,17 @@
 """Operators' requests not to be notified for a while. A silenced incident is still tracked and shown."""
 
-import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from fleetlens_analytics.incidents.actions import REPEAT_WITHIN, latest_alike
 from fleetlens_analytics.incidents.changes import write
-from fleetlens_core.rows.incident import Incident, Silence
+from fleetlens_analytics.incidents.claims import stable_id
+from fleetlens_core.rows.incident import Action, ActionKind, Incident, Silence
 from fleetlens_core.store import Store, Values
 
 _MOST_ACTIVE = 10_000
+_MOST_SHOWN = 2000
 
 
 def add_silence(
@@ -25,8 +27,13 @@ def add_silence(
 ) -> Silence:
     """Silence an incident with its recurrences, or whatever matches the kind, agent and environment."""
     now = store.clock.now()
+    request = incident.id if incident else "", kind, agent, environment, author, note, duration
+    latest, silence_id = latest_alike(store, Silence, "silences", *request)
+    # A script that renews a short silence is not repeating itself.
+    if latest and latest.ends_at > now and now - latest.created_at < min(REPEAT_WITHIN, duration // 10):
+        return latest
     silence = Silence(
-        id=secrets.token_hex(16),
+        id=silence_id,
         incident_id=incident.id if incident else "",
         cause=incident.cause if incident else "",
         kind=incident.kind if incident else kind,
@@ -41,11 +48,23 @@ def add_silence(
     return silence
 
 
-def end_silence(store: Store, silence_id: str, limits: Values = None) -> Silence | None:
+def end_silence(
+    store: Store, silence_id: str, limits: Values = None, *, author: str = "", note: str = ""
+) -> Silence | None:
     """None if there is no such silence. Ending one that is over changes nothing."""
     found = store.select(Silence, "FROM silences FINAL WHERE id = {id:String}", {"id": silence_id}, limits)
     now = store.clock.now()
     if found and found[0].ends_at > now:
+        if author or note:
+            action = Action(
+                id=stable_id(silence_id, ActionKind.UNSILENCE),
+                incident_id=silence_id,
+                kind=ActionKind.UNSILENCE,
+                author=author,
+                note=note,
+                created_at=now,
+            )
+            write(store, "incident_actions", [action])
         found = [msgspec.structs.replace(found[0], ends_at=now, version=1)]
         write(store, "silences", found)
     return found[0] if found else None
@@ -65,11 +84,25 @@ def active_silences(
     )
 
 
+def silences_during(
+    store: Store, incident_ids: Sequence[str], since: int, until: int, limits: Values = None
+) -> list[Silence]:
+    """Those made for the incidents, and then any others that were in force at some time in the range."""
+    return store.select(
+        Silence,
+        "FROM silences FINAL WHERE incident_id IN {ids:Array(String)}"
+        " OR (ends_at >= {since:Int64} AND created_at <= {until:Int64})"
+        f" ORDER BY incident_id IN {{ids:Array(String)}} DESC, created_at DESC LIMIT {_MOST_SHOWN}",
+        {"ids": list(incident_ids), "since": since, "until": until},
+        limits,
+    )
+
+
 def silenced_until(incident: Incident, silences: Iterable[Silence]) -> int | None:
-    return max((each.ends_at for each in silences if _covers(each, incident)), default=None)
+    return max((each.ends_at for each in silences if covers(each, incident)), default=None)
 
 
-def _covers(silence: Silence, incident: Incident) -> bool:
+def covers(silence: Silence, incident: Incident) -> bool:
     # While an incident may be any of several agents', silencing one of them must not hide the rest.
     own_agent = silence.agent in ("", incident.agent) or incident.agents == [silence.agent]
     if silence.cause:

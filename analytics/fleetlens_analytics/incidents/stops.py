@@ -1,6 +1,7 @@
 """Steady runs or scores that stop arriving."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -17,11 +18,13 @@ from fleetlens_core.clock import DAY, nanoseconds, to_datetime
 from fleetlens_core.rows.finding import FindingStatus
 from fleetlens_core.rows.incident import Incident, IncidentKind, Member
 from fleetlens_core.settings.alerts import AlertSettings
-from fleetlens_core.store import Store
+from fleetlens_core.store import Store, in_chunks
 
 _TOGETHER = 2  # slots between the last runs of agents that stopped for one reason
 _MOST_STOPS = 2000
-_MOST_HISTORIES = 50  # read in one look
+_SERIES_PER_QUERY = 100
+# One look reads about this many slots of history: 50 busy series, or every series that had only one run.
+_MOST_SLOTS = 100_000
 
 
 class _Past(NamedTuple):
@@ -41,6 +44,10 @@ def _series(member: Member) -> Series:
 def _claim(member: Member, *, alone: bool = True) -> Claim:
     kind = IncidentKind.NO_SCORES if member.subject else IncidentKind.NO_TRAFFIC
     return Claim(kind=kind, member=member, agent=member.agent if alone else "", standing=True)
+
+
+def _scores(incident: Incident) -> tuple[str, ...]:
+    return "", incident.metric.removeprefix("score:")
 
 
 class Stops:
@@ -80,14 +87,19 @@ class Stops:
             elif self._standing()[_series(claim.member)].finding_id == claim.member.finding_id:
                 del self._standing()[_series(claim.member)]
 
+    def read_histories(self, incidents: Iterable[Incident]) -> None:
+        """Read in bulk what `hides_recovery` and `only_a_burst` would read one series at a time."""
+        wanted = {series for each in incidents for series in self._of(each, _scores(each))}
+        for chunk in in_chunks(filter(self._is_unread, wanted), _SERIES_PER_QUERY):
+            self._read_pasts(chunk)
+
     def hides_recovery(self, incident: Incident, now: int) -> bool:
         """Whether steady runs or scores that would show the problem have stopped, however briefly."""
         if incident.kind in (IncidentKind.NO_TRAFFIC, IncidentKind.NO_SCORES):
             return False
-        scores = ("", incident.metric.removeprefix("score:"))
         return any(
             series in self._standing() or (now // SLOT - last > 1 and self._past(series).needed is not None)
-            for series, last in self._of(incident, scores).items()
+            for series, last in self._of(incident, _scores(incident)).items()
         )
 
     def only_a_burst(self, incident: Incident) -> bool:
@@ -97,29 +109,33 @@ class Stops:
 
     def _of(self, incident: Incident, scores: tuple[str, ...]) -> dict[Series, int]:
         return {
-            series: last
-            for series, last in self._traffic.last_slot.items()
-            if series.score in scores
-            and series.agent in (incident.agent, *incident.agents)
-            and incident.environment in ("", series.environment)
+            series: self._traffic.last_slot[series]
+            for agent in (incident.agent, *incident.agents)
+            for series in self._traffic.series_of(agent)
+            if series.score in scores and incident.environment in ("", series.environment)
         }
 
     def _new_stops(self, now: int) -> list[Series]:
         last_slot = self._traffic.last_slot
         watched_from = self._watched_since // SLOT
-        found, histories = [], 0
+        quiet = {}
         for series, last in last_slot.items():
             # Scores are missed only for as long as the runs that should get them keep coming.
             until = last_slot.get(series._replace(score=""), 0) if series.score else now // SLOT
             empty = until - max(last, watched_from) - 1
-            if empty < SHORTEST_STOP or series in self._standing() or now - last * SLOT > DAY:
-                continue
-            histories += series not in self._pasts
-            if histories > _MOST_HISTORIES:
+            if empty >= SHORTEST_STOP and series not in self._standing() and now - last * SLOT <= DAY:
+                quiet[series] = empty
+        slots = 0
+        for chunk in in_chunks(filter(self._is_unread, quiet), _SERIES_PER_QUERY):
+            if (slots := slots + self._read_pasts(chunk)) >= _MOST_SLOTS:
                 break
-            if (needed := self._past(series).needed) is not None and empty >= needed:
-                found.append(series)
-        return found
+        return [
+            series
+            for series, empty in quiet.items()
+            if series in self._pasts
+            and (needed := self._pasts[series].needed) is not None
+            and empty >= needed
+        ]
 
     def _claims(self, stops: list[Series], now: int) -> list[Claim]:
         """When every agent of an environment falls silent, the cause is shared and so is the incident."""
@@ -158,16 +174,26 @@ class Stops:
         )
 
     def _past(self, series: Series) -> _Past:
-        last = self._traffic.last_slot[series]
-        if series not in self._pasts or self._pasts[series].last != last:
-            history = self._traffic.history(series, last)
+        if self._is_unread(series):
+            self._read_pasts([series])
+        return self._pasts[series]
+
+    def _is_unread(self, series: Series) -> bool:
+        return series not in self._pasts or self._pasts[series].last != self._traffic.last_slot[series]
+
+    def _read_pasts(self, wanted: Sequence[Series]) -> int:
+        """Return how many slots were read."""
+        last_slots = {series: self._traffic.last_slot[series] for series in wanted}
+        histories = self._traffic.histories(last_slots)
+        for series, history in histories.items():
+            last = last_slots[series]
             self._pasts[series] = _Past(
                 last,
                 needed=telling_stop(history, last, self._steady_for),
                 burst=is_burst(history, last),
                 weekend=not series.score and may_be_first_weekend(history, last),
             )
-        return self._pasts[series]
+        return sum(map(len, histories.values()))
 
     def _standing(self) -> dict[Series, Member]:
         if self._stopped is None:

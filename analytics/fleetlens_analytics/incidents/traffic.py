@@ -1,9 +1,10 @@
 """How many runs and scores each agent has had, by the time of their arrival."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from fleetlens_analytics.incidents.names import hashed, name_hash
 from fleetlens_core.clock import DAY, MINUTE
 from fleetlens_core.feed import Feed, Stream, batch_floor
 from fleetlens_core.rows import Row
@@ -54,6 +55,7 @@ class Traffic:
         self._agents: dict[str, set[str]] = {}
         self.last_slot: dict[Series, int] = {}
         """The latest slot in which each series had anything."""
+        self._series: dict[str, list[Series]] = {}
 
     @property
     def behind(self) -> bool:
@@ -61,6 +63,9 @@ class Traffic:
 
     def agents_of(self, service: str) -> set[str]:
         return self._agents.get(service, set())
+
+    def series_of(self, agent: str) -> list[Series]:
+        return self._series.get(agent, [])
 
     def count(self, now: int) -> bool:
         """Record what has arrived since the last call. True if anything has."""
@@ -76,16 +81,25 @@ class Traffic:
         self._feed.commit()
         return bool(manifests)
 
-    def history(self, series: Series, last_slot: int) -> dict[int, int]:
-        """The counts of the slots that had any."""
-        return dict(
-            self._store.rows(
-                "SELECT slot, sum(runs) FROM traffic FINAL WHERE slot BETWEEN {first:Int64} AND {last:Int64}"
-                " AND (environment, agent, score) = ({environment:String}, {agent:String}, {score:String})"
-                " GROUP BY slot",
-                {**series._asdict(), "first": last_slot - HISTORY // SLOT, "last": last_slot},
-            )
+    def histories(self, last_slots: Mapping[Series, int]) -> dict[Series, dict[int, int]]:
+        """Return each series' counts up to its given slot. Empty slots are left out."""
+        rows = self._store.rows(
+            "SELECT environment, agent, score, slot, sum(runs) FROM traffic FINAL"
+            " WHERE slot BETWEEN {first:Int64} AND {last:Int64}"
+            f" AND {hashed('environment', 'agent', 'score')} IN {{series:Array(UInt64)}}"
+            " GROUP BY environment, agent, score, slot",
+            {
+                "series": [name_hash(*series) for series in last_slots],
+                "first": min(last_slots.values()) - HISTORY // SLOT,
+                "last": max(last_slots.values()),
+            },
         )
+        found: dict[Series, dict[int, int]] = {series: {} for series in last_slots}
+        for environment, agent, score, slot, runs in rows:
+            series = Series(environment, agent, score)
+            if series in found and 0 <= last_slots[series] - slot <= HISTORY // SLOT:
+                found[series][slot] = runs
+        return found
 
     def _read_latest(self, now: int) -> list[_Count]:
         rows = self._store.rows(
@@ -113,6 +127,9 @@ class Traffic:
             agents = self.agents_of(service) if series.agent == service else ()
             if len(agents) <= 1:
                 self.last_slot[series._replace(agent=next(iter(agents), series.agent))] = slot
+        self._series = defaultdict(list)
+        for series in self.last_slot:
+            self._series[series.agent].append(series)
 
 
 def _count(slot: int, environment: str, service: str, agent: str, score: str, runs: int) -> _Count:

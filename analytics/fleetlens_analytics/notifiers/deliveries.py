@@ -1,10 +1,15 @@
 """The tables `notifications` and `delivery_attempts`, as the notifier and the API use them."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from fleetlens_analytics.incidents.actions import apply_actions, read_actions
+from fleetlens_analytics.incidents.silences import active_silences, silenced_until
 from fleetlens_core.clock import DAY
-from fleetlens_core.rows.incident_notification import Attempt, DeliveryState, Notification
+from fleetlens_core.rows.incident import Incident
+from fleetlens_core.rows.incident_notification import Attempt, DeliveryState, Event, Notification
 from fleetlens_core.store import Store, Values, in_chunks
 
 GIVE_UP_AFTER = 3 * DAY
@@ -14,7 +19,12 @@ _MOST_HELD = 1000
 _MOST_ATTEMPTS_SHOWN = 20
 # A version holds the state above the number of attempts, so whichever copy of the notifier
 # writes last, a delivered notification stays delivered.
-_PRECEDENCE = {DeliveryState.PENDING: 0, DeliveryState.FAILED: 1 << 32, DeliveryState.DELIVERED: 2 << 32}
+_PRECEDENCE = {
+    DeliveryState.PENDING: 0,
+    DeliveryState.FAILED: 1 << 32,
+    DeliveryState.CANCELLED: 1 << 32,
+    DeliveryState.DELIVERED: 2 << 32,
+}
 
 
 def pending(store: Store) -> list[Notification]:
@@ -24,6 +34,46 @@ def pending(store: Store) -> list[Notification]:
         "FROM notifications FINAL WHERE state = 'pending'"
         f" ORDER BY created_at, sequence LIMIT {_MOST_HELD} BY destination",
     )
+
+
+class Silenced(NamedTuple):
+    until: int
+    obsolete: bool
+    """Whether its incident has ended, so that it should never be sent."""
+
+
+def silenced(
+    store: Store, notifications: Sequence[Notification], limits: Values = None
+) -> dict[str, Silenced]:
+    """Return, by id, the pending notifications that a silence holds back.
+
+    A silence holds back openings and escalations, and whatever must be sent after one of them.
+    """
+    waiting = [each for each in notifications if each.state is DeliveryState.PENDING]
+    paging = {each.incident_id for each in waiting if each.event in (Event.OPENED, Event.ESCALATED)}
+    silences = active_silences(store, limits=limits) if paging else []
+    covered: dict[str, Silenced] = {}
+    for ids in in_chunks(paging if silences else ()):
+        actions = read_actions(store, ids, limits)
+        clauses = "FROM incidents FINAL WHERE id IN {ids:Array(String)}"
+        # The message's copy serves for an incident whose own row is still being written.
+        incidents = {
+            each.incident_id: copy.copy(each.message.incident) for each in waiting if each.incident_id in ids
+        }
+        incidents |= {each.id: each for each in store.select(Incident, clauses, {"ids": ids}, limits)}
+        for key, incident in incidents.items():
+            apply_actions(incident, actions.get(key, ()))
+            if until := silenced_until(incident, silences):
+                covered[key] = Silenced(until, obsolete=incident.ended_at is not None)
+    found: dict[str, Silenced] = {}
+    blocked = set()
+    for each in sorted(waiting, key=lambda each: each.sequence):
+        queue = each.incident_id, each.destination
+        if each.incident_id in covered and each.event in (Event.OPENED, Event.ESCALATED):
+            blocked.add(queue)
+        if queue in blocked and each.event is not Event.RESOLVED:
+            found[each.id] = covered[each.incident_id]
+    return found
 
 
 def still_firing(store: Store, destinations: Sequence[str]) -> list[Notification]:

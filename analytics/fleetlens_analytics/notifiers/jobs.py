@@ -11,9 +11,9 @@ from fleetlens_analytics.notifiers.excerpt import excerpt
 from fleetlens_analytics.notifiers.lane import Lane
 from fleetlens_analytics.notifiers.links import base_url
 from fleetlens_analytics.notifiers.wording import Wording, word
-from fleetlens_core.clock import MINUTE, SECOND
+from fleetlens_core.clock import MINUTE
 from fleetlens_core.jobs import JobFactory
-from fleetlens_core.metrics import LAG
+from fleetlens_core.metrics import report_lag
 from fleetlens_core.rows.incident_notification import Attempt, DeliveryState, Notification
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -32,14 +32,14 @@ class Notifier:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._base_url = base_url(settings)
-        self._outbox = Watch(store, "notifications")
+        self._outbox = Watch(store, "notifications", "silences")
         self._lanes = {
             name: Lane(name, open_destination(name, each), store.clock)
             for name, each in settings.alerts.named_destinations().items()
         }
         self._unrecorded: dict[str, tuple[Notification, Attempt]] = {}
         self._read_at: int | None = None
-        self._backlog = False
+        self._reread_at: int | None = None
 
     @property
     def busy(self) -> bool:
@@ -56,8 +56,8 @@ class Notifier:
         finally:  # what is already in hand goes out while the store is down
             for lane in self._lanes.values():
                 lane.start(now, partial(self._word, lane.destination.settings.include_content))
-            oldest = min((lane.oldest or now for lane in self._lanes.values()), default=now)
-            LAG.labels(self.name).set(max(0, now - oldest) / SECOND)
+            oldest = min(filter(None, (lane.oldest for lane in self._lanes.values())), default=None)
+            report_lag(self.name, self._store.clock, oldest)
         return False
 
     def _record(self) -> None:
@@ -70,13 +70,21 @@ class Notifier:
     def _read(self, now: int) -> None:
         if self._read_at is None:
             self._resume_repeats(now)
-        if self._outbox.changed() or (self._backlog and now - (self._read_at or 0) >= _REREAD_EVERY):
+        if self._outbox.changed() or (self._reread_at is not None and now >= self._reread_at):
             pending = deliveries.pending(self._store)
+            silenced = deliveries.silenced(self._store, pending)
             for name, lane in self._lanes.items():
-                lane.hold(each for each in pending if each.destination == name)
+                lane.hold((each for each in pending if each.destination == name), silenced)
+            self._cancel([each for each in pending if each.id in silenced and silenced[each.id].obsolete])
             self._abandon([each for each in pending if each.destination not in self._lanes], now)
-            self._read_at, self._backlog = now, bool(pending)
+            rereads = [now + _REREAD_EVERY, *(each.until for each in silenced.values())]
+            self._read_at, self._reread_at = now, min(rereads) if pending else None
             self._outbox.commit()
+
+    def _cancel(self, obsolete: list[Notification]) -> None:
+        """The resolution is still sent, because an attempt that timed out may have opened an alert."""
+        cancelled = [msgspec.structs.replace(each, state=DeliveryState.CANCELLED) for each in obsolete]
+        deliveries.record(self._store, cancelled, [])
 
     def _resume_repeats(self, now: int) -> None:
         if names := [name for name, lane in self._lanes.items() if lane.destination.repeats]:

@@ -7,7 +7,7 @@ import logging
 import random
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import httpx
@@ -16,7 +16,7 @@ from prometheus_client import Counter
 
 from fleetlens_analytics.notifiers.deliveries import GIVE_UP_AFTER
 from fleetlens_analytics.notifiers.destination import Destination
-from fleetlens_analytics.notifiers.sending import Reply, open_client, send
+from fleetlens_analytics.notifiers.sending import Client, Reply, open_client, send
 from fleetlens_analytics.notifiers.wording import Wording
 from fleetlens_core.clock import HOUR, MINUTE, SECOND, Clock
 from fleetlens_core.rows.incident_notification import Attempt, DeliveryState, Event, Notification
@@ -45,10 +45,12 @@ class Lane:
         self.destination = destination
         self._name = name
         self._clock = clock
-        self._client: httpx.Client | None = None
+        self._client: Client | None = None
         self._thread: threading.Thread | None = None
         self._sent: deque[_Sent] = deque()
         self._waiting: dict[str, Notification] = {}
+        self._resumed_at: dict[str, int | None] = {}
+        """When the silence on each notification ended. None while it lasts."""
         self._repeats: dict[str, tuple[Notification, int]] = {}
         self._not_before = 0
         self._gone = False
@@ -59,11 +61,23 @@ class Lane:
 
     @property
     def oldest(self) -> int | None:
-        return min((each.created_at for each in self._waiting.values()), default=None)
+        return min(map(self._waiting_since, self._waiting.values()), default=None)
 
-    def hold(self, pending: Iterable[Notification]) -> None:
-        """Take the outbox's word for what is waiting. It must be in order, and know of every attempt."""
-        self._waiting = {each.id: each for each in pending}
+    def _waiting_since(self, notification: Notification) -> int:
+        return self._resumed_at.get(notification.id) or notification.created_at
+
+    def hold(self, pending: Iterable[Notification], silenced: Container[str] = ()) -> None:
+        """Take the outbox's word for what is waiting. It must be in order, and know of every attempt.
+
+        Notifications whose ids are in `silenced` are not sent, and their time to retry starts afresh.
+        """
+        everything, now = list(pending), self._clock.now()
+        self._waiting = {each.id: each for each in everything if each.id not in silenced}
+        self._resumed_at = {
+            each.id: self._resumed_at.get(each.id) or now if each.id in self._waiting else None
+            for each in everything
+            if each.id in silenced or each.id in self._resumed_at
+        }
 
     def keep_telling(self, notification: Notification, due: int) -> None:
         if self.destination.repeats:
@@ -137,7 +151,7 @@ class Lane:
             self.keep_telling(notification, sent.at + _REPEAT_EVERY)
         elif (
             reply.status_code in self.destination.final_statuses
-            or now - notification.created_at >= GIVE_UP_AFTER
+            or now - self._waiting_since(notification) >= GIVE_UP_AFTER
         ):
             notification.state = DeliveryState.FAILED
             self._repeats.pop(notification.incident_id, None)

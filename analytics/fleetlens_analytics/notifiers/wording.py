@@ -84,6 +84,8 @@ def _state(notification: Notification) -> tuple[str, str]:
             return incident.severity.capitalize(), ""
         case Event.ESCALATED:
             return f"Now {incident.severity}", ""
+        case Event.RESOLVED if incident.is_flood and incident.resolution != Resolution.CLOSED:
+            return "Resolved", "Each of its incidents has ended, or was sent singly."
         case Event.RESOLVED if incident.standing and incident.resolution == Resolution.RECOVERED:
             return "Resolved", "It is back to what is expected, or was rolled back."
         case Event.RESOLVED:
@@ -94,6 +96,8 @@ def _state(notification: Notification) -> tuple[str, str]:
 def _affected(incident: Incident) -> str:
     impact = incident.impact
     who = ", ".join(incident.agents) or "Several agents"
+    if incident.is_flood:
+        return f"The agents include {who}" if incident.agents else who
     if incident.provisional and incident.agents != [incident.agent]:
         who = f"service {incident.service}, which runs {who}"
     if impact.sessions is None:

@@ -1,23 +1,27 @@
 """The list of incidents, an incident's page, and what is done from it."""
 
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response
 
 from fleetlens_analytics.incidents import reads
 from fleetlens_analytics.incidents.silences import active_silences, silenced_until
-from fleetlens_analytics.notifiers.deliveries import list_deliveries
+from fleetlens_analytics.notifiers.deliveries import list_deliveries, silenced
 from fleetlens_api import models
 from fleetlens_api.dependencies import LimitsDep, SettingsDep, StoreDep
-from fleetlens_api.incident_models import Id, Remark, incident_model
+from fleetlens_api.incident_models import Id, IncidentDetail, Remark
 from fleetlens_api.pages.filters import Field
 from fleetlens_api.pages.incident_charts import expected_band, rate_chart, runs_concerned, surroundings
 from fleetlens_api.pages.periods import covering
 from fleetlens_api.pages.rendering import render, see_other
 from fleetlens_api.paging import Cursor
-from fleetlens_api.routes import cohorts, incidents, silences
+from fleetlens_api.routes import incidents, silences
 from fleetlens_core import lookup
+from fleetlens_core.clock import to_datetime
 from fleetlens_core.rows.incident import IncidentKind, IncidentStatus, Severity, Silence
+from fleetlens_core.rows.incident_notification import Notification
 from fleetlens_core.store import Store, Values
 
 router = APIRouter()
@@ -25,6 +29,7 @@ router = APIRouter()
 _PAGE = 50
 _MOST_FINDINGS = 10
 _MOST_DELIVERIES = 20
+_MOST_COUNTED = 10
 _STATUSES = {
     "open": (IncidentStatus.OPEN, IncidentStatus.ACKNOWLEDGED),
     "ended": (IncidentStatus.RESOLVED, IncidentStatus.CLOSED),
@@ -32,8 +37,17 @@ _STATUSES = {
 
 
 class ActionForm(Remark):
-    action: Literal["acknowledge", "silence", "unsilence", "accept", "close"]
+    action: Literal["acknowledge", "silence", "unsilence", "accept", "close", "note"]
     duration: Literal["1h", "4h", "1d", "7d"] = "4h"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of an incident's history."""
+
+    at: datetime
+    kind: Literal["opened", "delivery", "held_back", "action", "ended"]
+    item: object = None
 
 
 @router.get("/incidents")
@@ -45,6 +59,7 @@ def show_incidents(
     severity: Severity | Literal[""] = "",
     kind: IncidentKind | Literal[""] = "",
     agent: Field = "",
+    flood_id: Id | None = None,
     cursor: Cursor = None,
 ) -> Response:
     page = incidents.list_incidents(
@@ -54,12 +69,15 @@ def show_incidents(
         severity=(severity,) if severity else (),
         kind=(kind,) if kind else (),
         agent=(agent,) if agent else (),
+        flood_id=flood_id,
         limit=_PAGE,
         cursor=cursor,
     )
     chosen = {"status": status, "severity": severity, "kind": kind, "agent": agent}
     choices = {"status": list(_STATUSES), "severity": list(Severity), "kind": list(IncidentKind)}
-    return render(request, "incidents.html", page=page, cursor=cursor, chosen=chosen, choices=choices)
+    return render(
+        request, "incidents.html", page=page, cursor=cursor, chosen=chosen, choices=choices, flood_id=flood_id
+    )
 
 
 @router.get("/incidents/{incident_id}")
@@ -67,7 +85,10 @@ def show_incident(
     request: Request, incident_id: Id, store: StoreDep, settings: SettingsDep, limits: LimitsDep
 ) -> Response:
     view = incidents.find_incident(store, incident_id, limits)
+    incident = incidents.incident_detail(store, view, limits)
     findings = _findings(store, incident_id, limits)
+    deliveries = list_deliveries(store, incident_id=incident_id, limit=_MOST_DELIVERIES, limits=limits)
+    is_flood = view.incident.is_flood
     scanned = [each for each in findings if each.evidence.get("series")]
     scanned.sort(key=lambda each: (each.metric != view.incident.metric, each.status != "active"))
     controls = next((each.controls for each in (*scanned, *findings) if each.controls), [])
@@ -77,7 +98,7 @@ def show_incident(
     return render(
         request,
         "incident.html",
-        incident=incident_model(view),
+        incident=incident,
         period=covering(*surroundings(view.incident, now), now),
         concerned=runs_concerned(view.incident, settings),
         findings=findings,
@@ -86,9 +107,12 @@ def show_incident(
         # The first is the one to open, and a trace that was not kept may have no spans left.
         examples=sorted(examples, key=lambda run: run.kept is False),
         controls=[runs[each] for each in controls if each in runs],
-        earlier=[incident_model(each) for each in reads.earlier_occurrences(store, view.incident, limits)],
-        deliveries=list_deliveries(store, incident_id=incident_id, limit=_MOST_DELIVERIES, limits=limits),
-        may_accept=bool(_acceptable(findings)),
+        history=_history(incident, deliveries),
+        silenced=silenced(store, deliveries, limits),
+        counted=incidents.list_incidents(store, limits, flood_id=incident_id, limit=_MOST_COUNTED)
+        if is_flood
+        else None,
+        may_accept=view.incident.standing and bool(reads.standing_levels(store, incident_id, limits)),
         silences=_own_silences(store, view, limits) if view.silenced_until else [],
     )
 
@@ -98,7 +122,6 @@ def act_on_incident(
     incident_id: Id,
     form: Annotated[ActionForm, Form()],
     store: StoreDep,
-    settings: SettingsDep,
     limits: LimitsDep,
 ) -> Response:
     match form.action:
@@ -110,12 +133,17 @@ def act_on_incident(
             wanted = silences.IncidentSilence(duration=form.duration, author=form.author, note=form.note)
             silences.silence_incident(incident_id, wanted, store, limits)
         case "unsilence":
-            for each in _own_silences(store, incidents.find_incident(store, incident_id, limits), limits):
-                silences.delete_silence(each.id, store, limits)
+            own = _own_silences(store, incidents.find_incident(store, incident_id, limits), limits)
+            for number, each in enumerate(own):
+                silences.delete_silence(
+                    each.id, store, limits, Remark(author=form.author) if number else form
+                )
+            if not own:  # it ran out while the note was being written
+                incidents.note_incident(incident_id, form, store, limits)
         case "accept":
-            for finding_id in _acceptable(_findings(store, incident_id, limits)):
-                cohorts.accept_level(store, settings, finding_id)
-            return see_other(f"/incidents/{incident_id}#accepted")
+            incidents.accept_incident(incident_id, store, limits, form)
+        case "note":
+            incidents.note_incident(incident_id, form, store, limits)
     return see_other(f"/incidents/{incident_id}")
 
 
@@ -124,8 +152,15 @@ def _findings(store: Store, incident_id: str, limits: Values) -> list[models.Fin
     return sorted(map(models.finding_model, found), key=lambda each: each.detected_at, reverse=True)
 
 
-def _acceptable(findings: list[models.Finding]) -> list[str]:
-    return [each.id for each in findings if each.status == "active" and "cannot_tell_from" in each.evidence]
+def _history(incident: IncidentDetail, deliveries: list[Notification]) -> list[Entry]:
+    """Entries of the same instant stay in this order, which puts causes first."""
+    entries = [Entry(incident.opened_at, "opened")]
+    entries += [Entry(each.created_at, "action", each) for each in incident.actions]
+    if incident.ended_at and not any(each.created_at == incident.ended_at for each in incident.actions):
+        entries.append(Entry(incident.ended_at, "ended"))
+    entries += [Entry(each.created_at, "held_back", each) for each in incident.held_back]
+    entries += [Entry(to_datetime(each.created_at), "delivery", each) for each in reversed(deliveries)]
+    return sorted(entries, key=lambda entry: entry.at)
 
 
 def _own_silences(store: Store, view: reads.IncidentView, limits: Values) -> list[Silence]:

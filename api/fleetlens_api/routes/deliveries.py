@@ -35,6 +35,8 @@ class Delivery(Model):
     created_at: datetime
     next_attempt_at: datetime | None
     """Not before this time. Null unless it is pending."""
+    silenced_until: datetime | None
+    """Set while a silence holds it back."""
     attempt_count: int
     attempts: list[Attempt]
     """The latest 20, oldest first."""
@@ -61,6 +63,7 @@ def list_deliveries(
         limits=limits,
     )
     attempts = deliveries.read_attempts(store, [each.id for each in found], limits)
+    silenced = deliveries.silenced(store, found, limits)
 
     def model(each: Notification) -> Delivery:
         pending = each.state is DeliveryState.PENDING
@@ -72,6 +75,7 @@ def list_deliveries(
             state=each.state,
             created_at=to_datetime(each.created_at),
             next_attempt_at=to_datetime(each.next_attempt_at or each.created_at) if pending else None,
+            silenced_until=to_datetime(silenced[each.id].until) if each.id in silenced else None,
             attempt_count=each.attempts,
             attempts=[
                 Attempt(

@@ -96,8 +96,11 @@ def silence_incident(incident_id: Id, wanted: IncidentSilence, store: StoreDep, 
 
 
 @router.delete("/silences/{silence_id}")
-def delete_silence(silence_id: Id, store: StoreDep, limits: LimitsDep) -> Silence:
+def delete_silence(
+    silence_id: Id, store: StoreDep, limits: LimitsDep, remark: Remark | None = None
+) -> Silence:
     """End a silence now. What it held back is sent, if the incident is still open."""
-    if (silence := end_silence(store, silence_id, limits)) is None:
+    fields = remark.model_dump(include={"author", "note"}, exclude_none=True) if remark else {}
+    if (silence := end_silence(store, silence_id, limits, **fields)) is None:
         raise ApiError(Code.NOT_FOUND, f"There is no silence {silence_id}.")
     return _model(silence)

@@ -69,6 +69,8 @@ class Impact(msgspec.Struct, kw_only=True, gc=False):
     """Affected in the quarter of an hour up to the latest finding."""
     session_share: float | None = None
     effect: float | None = None
+    incidents: int | None = None
+    """For a flood, how many incidents it stands for. None for any other incident."""
 
 
 class Incident(Row, kw_only=True):
@@ -134,6 +136,11 @@ class Incident(Row, kw_only=True):
         return bool(self.service) and self.agent == self.service
 
     @property
+    def is_flood(self) -> bool:
+        """Whether it stands for other incidents, which were too many to send singly."""
+        return self.impact.incidents is not None
+
+    @property
     def shared(self) -> bool:
         """Whether runs that joined under their service have turned out to be other agents'."""
         return bool(self.service) and not self.provisional and len(self.agents) > 1
@@ -176,6 +183,13 @@ class Member(Row, kw_only=True):
 class ActionKind(StrEnum):
     ACKNOWLEDGE = "acknowledge"
     CLOSE = "close"
+    NOTE = "note"
+    ACCEPT = "accept"
+    """Every level of the incident was accepted, which ends it."""
+    ACCEPT_FINDING = "accept_finding"
+    """One finding's level was accepted, and others still stand."""
+    SILENCE = "silence"
+    UNSILENCE = "unsilence"
 
 
 class Action(Row, kw_only=True):
@@ -183,6 +197,7 @@ class Action(Row, kw_only=True):
 
     id: str
     incident_id: str
+    """For the end of a silence, which may cover many incidents, this is the silence's id."""
     kind: ActionKind
     author: str = ""
     note: str = ""
@@ -204,3 +219,7 @@ class Silence(Row, kw_only=True):
     created_at: int
     ends_at: int
     version: int = 0
+
+    @property
+    def ended_early(self) -> bool:
+        return self.version > 0

@@ -20,6 +20,8 @@ class DeliveryState(StrEnum):
     PENDING = "pending"
     DELIVERED = "delivered"
     FAILED = "failed"
+    CANCELLED = "cancelled"
+    """A silence held it back until its incident had ended."""
 
 
 class Announced(msgspec.Struct, kw_only=True, frozen=True, gc=False):
@@ -37,9 +39,9 @@ class Message(msgspec.Struct, kw_only=True, gc=False):
     announced: Announced
     replaces: Announced | None = None
     note: str = ""
-    """What the operator wrote on acknowledging or closing."""
+    """What the operator wrote on acknowledging, closing or accepting."""
     earlier_note: str = ""
-    """The latest note on the occurrence before."""
+    """The latest note on an earlier occurrence."""
 
 
 class Notification(Row, kw_only=True):
@@ -59,6 +61,22 @@ class Notification(Row, kw_only=True):
     attempts: int = 0
     next_attempt_at: int = 0
     version: int = 0
+
+
+class Decision(Row, kw_only=True):
+    """Whether a destination is sent an incident singly. The latest decision replaces the others."""
+
+    incident_id: str
+    destination: str
+    sent: bool
+    flood_id: str
+    """The flood that counts it instead. Empty if it was sent, or is a backfill."""
+    severity: Severity
+    late: bool
+    limits: list[str]
+    """The keys of the limits that it counts against."""
+    created_at: int
+    version: int
 
 
 class Attempt(Row, kw_only=True):

@@ -84,6 +84,8 @@ class DestinationSettings(Section):
     """Send only these agents' incidents; `*` matches any text. Empty: all."""
     environments: list[str] = []
     """Send only these environments' incidents; `*` matches any text. Empty: all."""
+    flood_after: int = Field(default=5, ge=1, le=10_000)
+    """Alike incidents sent singly in an hour, enough to show a pattern. The rest make one summary."""
     include_content: bool = False
     """Add an excerpt of an example step's input and output, as stored after redaction."""
     timeout: Annotated[Duration, Field(gt=timedelta(0), le=timedelta(minutes=1))] = timedelta(seconds=10)

@@ -1,0 +1,239 @@
+"""What operators do is recorded once, at once, with its note and in time order."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fleetlens_analytics.cohorts.acceptance import accepted_among
+from fleetlens_core.clock import HOUR, SECOND
+from fleetlens_core.rows.finding import FindingStatus
+from fleetlens_core.rows.incident import Action, ActionKind, Silence
+from tests.support.api import api_client, every_item
+from tests.support.incidents import OnCall, deliver, outbox
+from tests.support.pages import visit
+from tests.support.receiver import Receiver
+
+LEVEL = {"kind": "cohort_regression", "cohort": {"model": "m2"}, "evidence": {"cannot_tell_from": []}}
+
+
+class Operator(OnCall):
+    """Works on the latest incident."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.client = api_client(self)
+
+    @property
+    def path(self):
+        return f"/incidents/{self.incidents()[-1].id}"
+
+    def press(self, action, note="", **fields):
+        self.clock.move_to(self.clock.now() + SECOND // 10)
+        reply = self.client.post(self.path, data={"action": action, "note": note, "author": "Kim", **fields})
+        assert reply.status_code == 200, reply.text
+
+    def shown(self):
+        return self.client.get(f"/api/v1{self.path}").json()
+
+    def actions(self):
+        return [(each["kind"], each["note"]) for each in self.shown()["actions"]]
+
+    def find_levels(self, count):
+        findings = [self.finding(**LEVEL, metric=f"score:s{n}", effect=0.03) for n in range(count)]
+        self.publish(findings)
+        self.advance(5)
+        return findings
+
+    def wait(self, seconds):
+        self.advance(seconds)
+        deliver(self.notifier)
+
+
+@pytest.fixture
+def desk(open_store):
+    return Operator(open_store)
+
+
+@pytest.fixture
+def receiver():
+    with Receiver(500) as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def retrying(open_store, receiver):
+    """The first attempt at an opening has failed."""
+    desk = Operator(open_store, {"type": "webhook", "url": receiver.url})
+    desk.find(kind="cohort_regression", cohort={"model": "m2"}, metric="tokens", effect=0.2)
+    desk.wait(1)
+    assert len(receiver.requests) == 1
+    return desk
+
+
+def accepted(receiver):
+    return [request.json["type"] for request in receiver.accepted]
+
+
+@pytest.mark.parametrize("ended_early", [False, True])
+def test_a_silence_stops_a_retry_until_it_ends(retrying, receiver, ended_early):
+    retrying.press("silence", duration="1h")
+    retrying.wait(600)
+    retrying.restart()
+    retrying.wait(600)
+    assert len(receiver.requests) == 1
+    assert every_item(retrying.client, "/api/v1/deliveries")[0]["silenced_until"]
+    if ended_early:
+        retrying.press("unsilence")
+    retrying.wait(1 if ended_early else 2400)
+    assert accepted(receiver) == ["incident.opened"]
+
+
+def test_an_opening_is_never_sent_if_its_incident_ends_under_the_silence(retrying, receiver):
+    retrying.press("silence", duration="1h")
+    retrying.press("close")
+    retrying.wait(60)
+    retrying.wait(7200)
+    assert accepted(receiver) == ["incident.resolved"]
+    assert [each.state for each in outbox(retrying.store)] == ["cancelled", "delivered"]
+
+
+def test_a_long_silence_does_not_use_up_the_time_to_retry(retrying, receiver):
+    retrying.press("silence", duration="7d")
+    retrying.wait(60)
+    receiver.script.append(500)
+    retrying.wait(7 * 86400)
+    retrying.wait(60)
+    assert ([each.status for each in receiver.requests], accepted(receiver)) == (
+        [500, 500, 200],
+        ["incident.opened"],
+    )
+
+
+def test_a_double_click_on_any_button_acts_once_and_the_history_is_in_time_order(desk):
+    desk.find()
+    done = [
+        ("silence", "Looking"),
+        ("acknowledge", "Mine"),
+        ("unsilence", "Still bad"),
+        ("note", "The index is stale"),
+        ("close", "Rebuilt it"),
+    ]
+    for action, note in done:
+        desk.press(action, note)
+        desk.press(action, note)
+        desk.advance(1)
+    assert desk.actions() == done
+    text = visit(desk.client, desk.path).text
+    order = [
+        "Looking",
+        "Mine",
+        "Acknowledged alert",
+        "Still bad",
+        "index is stale",
+        "Rebuilt",
+        "Resolved alert",
+    ]
+    assert sorted(order, key=text.index) == order
+
+
+def test_requests_that_arrive_together_act_once(desk):
+    desk.find()
+    path = f"/api/v1{desk.path}"
+    requests = [("acknowledge", {"note": "Mine"}), ("silence", {"duration": "1h"})] * 4
+    with ThreadPoolExecutor(8) as pool:
+        replies = pool.map(lambda each: desk.client.post(f"{path}/{each[0]}", json=each[1]), requests)
+        assert all(reply.is_success for reply in replies)
+    assert desk.actions() == [("acknowledge", "Mine"), ("silence", None)]
+
+
+def test_the_same_words_later_or_a_silence_made_again_are_new_actions(desk):
+    desk.find()
+    for _ in range(2):
+        desk.press("note", "Still bad")
+        desk.advance(300)
+    for action in ("silence", "unsilence", "silence"):
+        desk.press(action)
+    assert [kind for kind, _ in desk.actions()] == ["note", "note", "silence", "unsilence", "silence"]
+    assert desk.shown()["silenced_until"]
+
+
+def test_a_silences_note_stays_after_it_ends_and_reaches_later_occurrences(desk):
+    desk.find()
+    desk.press("silence", "The vendor is on it", duration="1h")
+    desk.advance(3601)
+    assert "The vendor is on it" in visit(desk.client, desk.path).text
+    for _ in range(2):
+        desk.press("close")
+        desk.advance(60)
+        desk.find()
+    assert "The vendor is on it" in visit(desk.client, desk.path).text.partition("Earlier occurrences")[2]
+    assert desk.shown()["earlier"][1]["actions"][0]["note"] == "The vendor is on it"
+    assert outbox(desk.store)[-1].message.earlier_note == "The vendor is on it"
+
+
+def test_a_wider_silence_shows_on_the_incidents_that_it_covered_with_who_ended_it(desk):
+    wanted = {"duration": "1h", "agent": "support", "note": "Planned work"}
+    silence = desk.client.post("/api/v1/silences", json=wanted).json()
+    desk.find()
+    desk.client.request("DELETE", f"/api/v1/silences/{silence['id']}", json={"note": "Done"})
+    assert desk.actions() == [("silence", "Planned work"), ("unsilence", "Done")]
+    desk.find(agent="billing")
+    assert desk.actions() == []
+
+
+@pytest.mark.parametrize("action", ["close", "note"])
+def test_a_note_leaves_a_resolved_incident_resolved(desk, action):
+    desk.find()
+    desk.healthy()
+    desk.advance(1000)
+    desk.press(action, "It was the cache")
+    desk.advance(1)
+    assert (desk.shown()["status"], desk.actions()) == ("resolved", [("note", "It was the cache")])
+    assert len(every_item(desk.client, "/api/v1/incidents", status="resolved")) == 1
+
+
+def test_accepting_covers_every_finding_and_shows_at_once_with_its_note(desk):
+    findings = desk.find_levels(25)
+    desk.press("accept", "The new model is cheaper")
+    assert len(accepted_among(desk.store, {each.id for each in findings})) == 25
+    desk.press("accept", "The new model is cheaper")
+    assert (desk.shown()["resolution"], desk.actions()) == (
+        "accepted",
+        [("accept", "The new model is cheaper")],
+    )
+    assert "Level accepted by Kim" in visit(desk.client, desk.path).text
+    assert every_item(desk.client, "/api/v1/incidents", status="open") == []
+
+    findings = desk.revise(findings, effect=0.04)
+    desk.revise(findings, status=FindingStatus.RESOLVED, evidence={"resolution": "accepted"})
+    desk.advance(600)
+    assert desk.told() == ["opened", "resolved"]
+    assert outbox(desk.store)[-1].message.note == "The new model is cheaper"
+
+
+def test_accepting_findings_one_by_one_ends_the_incident_at_the_last(desk):
+    statuses = []
+    for finding in desk.find_levels(2):
+        for _ in range(2):
+            desk.client.post(f"/api/v1/findings/{finding.id}/accept", json={"note": "Fine"})
+        statuses.append(desk.shown()["status"])
+    assert statuses == ["open", "resolved"]
+    assert desk.actions() == [("accept_finding", "Fine"), ("accept", "Fine")]
+
+
+def test_an_incident_made_of_runs_has_no_level_to_accept(desk):
+    desk.find()
+    assert desk.client.post(f"/api/v1{desk.path}/accept").status_code == 409
+
+
+def test_actions_and_silences_as_the_first_release_stored_them_are_shown(desk):
+    desk.find()
+    incident, now = desk.incidents()[0], desk.clock.now()
+    own = {"incident_id": incident.id, "created_at": now}
+    desk.store.insert(
+        "incident_actions", [Action(id="f" * 32, kind=ActionKind.ACKNOWLEDGE, note="Mine", **own)]
+    )
+    ended = Silence(id="e" * 32, cause=incident.cause, note="Hush", ends_at=now + HOUR, version=1, **own)
+    desk.store.insert("silences", [ended])
+    desk.advance(7200)
+    assert desk.actions() == [("acknowledge", "Mine"), ("silence", "Hush"), ("unsilence", None)]
