@@ -13,6 +13,8 @@ _MIB = 2**20
 class LimitSettings(Section):
     request_bytes: Bytes = Field(default=ByteSize(64 * _MIB), le=1024 * _MIB)
     """The largest request, before and after decompression. The default is the one that OTLP recommends."""
+    request_spans: int = Field(default=250_000, ge=1)
+    """The most spans, or log records, in one request. SDKs send 512 at a time, and the Collector 8,192."""
     in_flight_bytes: Bytes = ByteSize(256 * _MIB)
     """Request bytes held in memory and not yet acknowledged. Beyond it senders are asked to retry."""
     value_bytes: Bytes = ByteSize(_MIB)
