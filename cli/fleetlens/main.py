@@ -11,6 +11,7 @@ import typer
 from fleetlens import terminal
 from fleetlens.commands import alerts
 from fleetlens.commands.analyze import analyze
+from fleetlens.commands.backup import backup, restore
 from fleetlens.commands.compare import compare
 from fleetlens.commands.demo import demo
 from fleetlens.commands.migrate import migrate
@@ -23,6 +24,8 @@ app.command()(demo)
 app.command()(analyze)
 app.command()(compare)
 app.command()(migrate)
+app.command()(backup)
+app.command()(restore)
 app.add_typer(alerts.app, name="alerts")
 
 

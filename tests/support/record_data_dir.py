@@ -7,7 +7,7 @@ import tarfile
 import tempfile
 import time
 from contextlib import closing
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
@@ -22,7 +22,7 @@ from tests.support.traces import Trace
 
 # The tables have their real TTLs, which ClickHouse applies by the wall clock. Rows dated this late outlast
 # the project, and still expire before its DateTime ends in 2106.
-_START = from_datetime(datetime(2090, 1, 1))
+_START = from_datetime(datetime(2090, 1, 1, tzinfo=UTC))
 
 
 def _write_data_dir(data_dir: Path) -> tuple[int, list[str]]:

@@ -1,0 +1,73 @@
+"""`fleetlens backup` and `fleetlens restore`."""
+
+import os
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleetlens import terminal
+from fleetlens.commands import options
+from fleetlens_core.clock import WallClock
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.settings import Settings
+from fleetlens_core.settings.load import load_settings
+
+_KEY_VARIABLES = ("BACKUP_ACCESS_KEY_ID", "BACKUP_SECRET_ACCESS_KEY")
+
+
+def backup(
+    destination: Annotated[
+        str, typer.Argument(help="An S3 URL, or a directory on the ClickHouse server.", show_default=False)
+    ],
+    config: options.Config = None,
+) -> None:
+    """Back up the database into a new dated folder, and print its address. Nothing has to be stopped.
+
+    S3 keys are read from BACKUP_ACCESS_KEY_ID and BACKUP_SECRET_ACCESS_KEY.
+    """
+    settings = _server_settings(config)
+    from fleetlens_core.backup import PARTS, Location, back_up
+    from fleetlens_core.store import Store
+
+    location = Location(destination, _keys()).child(f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
+    with closing(Store(settings, WallClock())) as store:
+        for number in back_up(store, settings.clickhouse, location):
+            terminal.err.print(f"Copied part {number} of {PARTS}.")
+    typer.echo(location.address)
+
+
+def restore(
+    source: Annotated[str, typer.Argument(help="The address that `backup` printed.", show_default=False)],
+    config: options.Config = None,
+) -> None:
+    """Restore a backup. Stop every role and drop the database first.
+
+    S3 keys are read from BACKUP_ACCESS_KEY_ID and BACKUP_SECRET_ACCESS_KEY.
+    """
+    settings = _server_settings(config)
+    from fleetlens_core import backup
+    from fleetlens_core.store import Store
+
+    with closing(Store(settings, WallClock())) as store:
+        for number in backup.restore(store, settings.clickhouse, backup.Location(source, _keys())):
+            terminal.err.print(f"Restored part {number} of {backup.PARTS}.")
+    terminal.err.print(f"{settings.clickhouse.database} is restored. Start the roles.")
+
+
+def _server_settings(config: Path | None) -> Settings:
+    settings = load_settings(config)
+    if settings.clickhouse.url is None:
+        raise FleetlensError(
+            "This needs clickhouse.url. For the embedded store, stop the process and copy the data directory."
+        )
+    return settings
+
+
+def _keys() -> tuple[str, str] | None:
+    key_id, secret = (os.environ.get(name, "").strip() for name in _KEY_VARIABLES)
+    if bool(key_id) != bool(secret):
+        raise FleetlensError(f"Set both {' and '.join(_KEY_VARIABLES)}, or neither.")
+    return (key_id, secret) if key_id else None
