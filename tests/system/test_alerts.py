@@ -5,6 +5,7 @@ import time
 import pytest
 from standardwebhooks.webhooks import Webhook
 
+from tests.support.api import every_item
 from tests.support.incidents import looping
 from tests.support.receiver import HANG, Receiver
 from tests.support.server import Server, eventually
@@ -23,6 +24,10 @@ def items(server, what):
     return server.api.get(f"/api/v1/{what}").json()["items"]
 
 
+def all_incidents(server):
+    return every_item(server.api, "/api/v1/incidents")
+
+
 def test_two_hundred_looping_runs_make_one_notification_with_default_settings(tmp_path):
     with Receiver() as receiver, Server(tmp_path, {"alerts": alerts(receiver)}) as server:
         requests = [looping(time.time_ns()).request().SerializeToString() for _ in range(200)]
@@ -35,6 +40,20 @@ def test_two_hundred_looping_runs_make_one_notification_with_default_settings(tm
         eventually(lambda: items(server, "incidents")[0]["impact"]["findings"] == 200)
         assert Webhook(SECRET).verify(request.body, request.headers)["data"]["severity"] == "critical"
         assert len(items(server, "incidents")) == len(items(server, "deliveries")) == 1
+
+
+def test_three_hundred_agent_names_make_five_pages_and_a_summary_and_another_service_is_paged(tmp_path):
+    with Receiver() as receiver, Server(tmp_path, {"alerts": alerts(receiver)}) as server:
+        traces = [looping(time.time_ns(), agent=f"worker-{n:04x}").root() for n in range(300)]
+        server.send(b"".join(trace.request().SerializeToString() for trace in traces))
+        other = looping(time.time_ns(), agent="payments").root()
+        other.resource["service.name"] = "billing"
+        server.send(other)
+
+        eventually(lambda: len(receiver.requests) >= 7)
+        eventually(lambda: any(each["impact"].get("incidents") == 295 for each in all_incidents(server)))
+        assert len(items(server, "deliveries")) == 7
+        assert "payments" in [request.json["data"]["agent"] for request in receiver.requests]
 
 
 def test_kill_9_before_and_during_delivery_loses_nothing_and_repeats_the_id(tmp_path):

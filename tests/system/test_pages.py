@@ -9,6 +9,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from fleetlens_core.clock import SECOND
+from tests.support.incidents import looping
+from tests.support.receiver import Receiver
 from tests.support.server import Server, eventually
 from tests.support.traces import Trace
 
@@ -88,6 +90,27 @@ def test_from_the_demos_incident_to_the_step_and_back_to_acknowledge_it(page, tm
             page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).click()
             expect(page.locator("h1")).to_have_text(name)
             expect(page.locator("main .card", has_text="support").first).to_be_visible()
+
+
+def test_from_a_flood_summary_to_an_incident_where_each_double_click_acts_once(page, tmp_path):
+    with Receiver() as receiver:
+        settings = {"alerts": {"destinations": [{"type": "webhook", "url": receiver.url}]}}
+        with Server(tmp_path, settings) as server:
+            traces = [looping(time.time_ns(), agent=f"worker-{n}").root() for n in range(20)]
+            server.send(b"".join(trace.request().SerializeToString() for trace in traces))
+            eventually(lambda: len(receiver.requests) == 6)
+            page.goto(f"{server.url}/incidents/{receiver.requests[-1].json['data']['id']}")
+            expect(page.locator("h1")).to_contain_text("15 more incidents")
+            page.locator("#counted tbody a").first.click()
+
+            notes = []
+            for button in ("Silence for", "Acknowledge", "End the silence", "Close", "Add the note"):
+                notes.append(f"Pressed {button}")
+                page.get_by_label("Note").fill(notes[-1])
+                page.get_by_role("button", name=button).dblclick()
+                expect(page.locator(".history .note")).to_have_text(notes)
+            page.get_by_role("link", name="a flood summary").click()
+            expect(page.locator("h1")).to_contain_text("15 more incidents")
 
 
 def test_a_long_run_with_markup_in_its_names_is_read_after_signing_in(page, tmp_path):

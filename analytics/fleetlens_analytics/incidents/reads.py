@@ -110,7 +110,8 @@ def earlier_occurrences(store: Store, incident: Incident, limits: Values = None)
             " AND opened_at <= {opened_at:Int64} GROUP BY id"
             # Other agents and environments may have had thousands with the same cause.
             " ORDER BY id = {previous:String} DESC,"
-            " max(agent = {agent:String}) + max(environment = {place:String}) DESC, max(opened_at) DESC LIMIT 2000",
+            " max(agent = {agent:String}) + max(environment = {place:String}) DESC,"
+            " max(opened_at) DESC LIMIT 2000",
             {
                 "cause": incident.cause,
                 "opened_at": incident.opened_at,

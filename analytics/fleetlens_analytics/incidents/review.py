@@ -22,7 +22,7 @@ from fleetlens_analytics.incidents.rating import Rater
 from fleetlens_analytics.incidents.silences import active_silences, silenced_until
 from fleetlens_analytics.incidents.stops import Stops
 from fleetlens_analytics.incidents.traffic import Traffic
-from fleetlens_core.clock import HOUR, nanoseconds
+from fleetlens_core.clock import HOUR, MINUTE, nanoseconds
 from fleetlens_core.rows.incident import Incident, Silence
 from fleetlens_core.settings.alerts import AlertSettings
 from fleetlens_core.store import Store, in_chunks
@@ -88,6 +88,8 @@ class Reviewer:
         # Floods come second, because they are counted from what was just saved.
         times += self._advance_floods(floods, outbox, silences)
         self._save(floods.incidents.values(), stored, outbox)
+        if len(loaded) >= _MOST_OPEN:  # older ones get their turn as these end
+            times.append(now + MINUTE)
         return Outlook(min(times, default=None), awaits_runs, looked=ends)
 
     def _advance(
@@ -150,7 +152,8 @@ class Reviewer:
             found += self._store.select(
                 Incident,
                 "FROM incidents FINAL WHERE ended_at IS NULL"
-                f" AND id IN (SELECT incident_id FROM notifications) ORDER BY opened_at DESC LIMIT {_MOST_OPEN}",
+                f" AND id IN (SELECT incident_id FROM notifications)"
+                f" ORDER BY opened_at DESC LIMIT {_MOST_OPEN}",
             )
         for chunk in in_chunks(ids - {incident.id for incident in found}):
             found += self._store.select(
