@@ -9,6 +9,7 @@ from fleetlens_collector.derived import Derived
 from fleetlens_collector.dialects import Normaliser
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.redaction import Redactor
+from fleetlens_collector.spool.parts import Part
 from fleetlens_core.feed import Stream, publish
 from fleetlens_core.metrics import SpanStage, count_spans
 from fleetlens_core.settings import Settings
@@ -24,7 +25,7 @@ class Loader:
         """Whether records must go through `prepare` before they are written to disk."""
 
     def prepare(self, records: Sequence[Record]) -> list[Record]:
-        """One record for each signal, which holds the finished rows and nothing of the requests."""
+        """Records that hold the finished rows and nothing of the requests: one a signal, unless large."""
         return [
             Record(
                 signal=signal,
@@ -33,8 +34,9 @@ class Loader:
                 received_at=min(each.received_at for each in group),
                 derived=self._derive(group).pack(),
             )
+            for part in Part("", list(records)).bounded()
             for signal in Signal
-            if (group := [each for each in records if each.signal is signal])
+            if (group := [each for each in part.records if each.signal is signal])
         ]
 
     def load(self, batch_id: str, records: Sequence[Record]) -> None:

@@ -1,5 +1,6 @@
 """One accepted request, as it passes from the receivers through the spool to the loader."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -23,3 +24,7 @@ class Record:
     """Who the scores in it are from."""
     derived: bytes = b""
     """Where content was stripped before the spool: what had been read from it."""
+
+
+def count_of_spans(records: Iterable[Record]) -> int:
+    return sum(record.items for record in records if record.signal is Signal.TRACES)

@@ -8,6 +8,8 @@ from fleetlens_collector.receivers.server import Receivers
 from fleetlens_collector.spool.commit import Committer
 from fleetlens_collector.spool.directory import Spool
 from fleetlens_collector.spool.job import SpoolJob
+from fleetlens_collector.spool.losses import Loss as Loss
+from fleetlens_collector.spool.trial import Trial
 from fleetlens_core.clock import SECOND
 from fleetlens_core.jobs import Job
 from fleetlens_core.metrics import LAG
@@ -27,7 +29,9 @@ class Collector:
         self._spool = Spool(settings.data_dir / "spool", settings.spool.max_bytes, store.clock)
         self._receivers: Receivers | None = None
         self.spool_age = self._spool.oldest_age
-        self.job: Job = SpoolJob(self._spool, self._loader.load)
+        self._trial = Trial(settings)
+        self._job = SpoolJob(self._spool, self._loader.load, self._trial)
+        self.job: Job = self._job
         self.grpc_port = settings.otlp_grpc_port
         self.http_port = settings.otlp_http_port
         """After `start`, the ports that were bound."""
@@ -52,6 +56,10 @@ class Collector:
         """Whether a request would be accepted now."""
         return self._receivers is not None and self._receivers.receiving and self._spool.has_room()
 
+    def take_losses(self) -> list[Loss]:
+        """Spool files found damaged, and spans set aside, since the last call."""
+        return self._job.take_losses()
+
     def stop(self) -> None:
         if self._receivers:
             self._receivers.stop()
@@ -59,4 +67,5 @@ class Collector:
 
     def close(self) -> None:
         self.stop()
+        self._trial.close()
         self._spool.close()

@@ -1,19 +1,19 @@
 """The spool's directory: one open segment that takes writes, and sealed ones that wait to be loaded.
 
-A segment is one batch, and its name is the batch id. A sealed segment never changes, so a replay has
+A segment is one batch, and is named by its id. A sealed segment never changes, so a replay has
 the same id and the same records. After a restart every segment is sealed.
 """
 
 import fcntl
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from fleetlens_collector.record import Record
-from fleetlens_collector.spool import disk, segment
+from fleetlens_collector.record import Record, count_of_spans
+from fleetlens_collector.spool import deaths, disk, segment
 from fleetlens_collector.spool.set_aside import SetAside
 from fleetlens_core.clock import Clock
 from fleetlens_core.errors import FleetlensError
@@ -33,9 +33,10 @@ class _OpenSegment:
     path: Path
     descriptor: int
     opened_at: int
-    encoder: segment.Encoder = field(default_factory=segment.Encoder)
+    encoder: segment.Encoder
     size: int = 0
     items: int = 0
+    spans: int = 0
 
 
 class Spool:
@@ -59,9 +60,8 @@ class Spool:
             disk.make_directory(self._directory)
             self._owner = os.open(self._directory, os.O_RDONLY)
             fcntl.flock(self._owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._recover()
             self._find_segments()
-            for path in self._sealed:
-                segment.check_version(path)
         except BlockingIOError:
             message = f"Another process uses {self._directory}. Stop it, or choose another --data-dir."
             raise FleetlensError(message) from None
@@ -100,14 +100,14 @@ class Spool:
         with self._lock:
             self._seal()
 
-    def next_segment(self) -> Path | None:
+    def next_segment(self, but: Container[Path] = ()) -> Path | None:
         """The oldest segment. The open one is sealed only when no other waits, so a backlog is made of
         full batches, which load at the least cost per span."""
         with self._lock:
-            if not self._sealed:
+            if all(path in but for path in self._sealed):
                 self._seal()
                 self._find_segments()
-            return next(iter(self._sealed), None)
+            return next((path for path in self._sealed if path not in but), None)
 
     @property
     def has_sealed(self) -> bool:
@@ -115,6 +115,7 @@ class Spool:
 
     def release(self, path: Path) -> None:
         """Not synced: a segment that comes back after a power cut is only loaded again."""
+        deaths.set_deaths(path, 0)
         path.unlink(missing_ok=True)
         with self._lock:
             self.size -= self._sealed.pop(path)[0]
@@ -133,20 +134,28 @@ class Spool:
             self._disk_room = disk.room(self._directory)
         if needed > self._disk_room:
             raise SpoolFullError("The disk that holds the spool is full.")
-        if self._open is None:
-            now = self._clock.now()
-            path = self._directory / f"{new_batch_id(now)}{segment.SUFFIX}"
-            self._open = _OpenSegment(path, disk.create(path), now)
-            disk.sync_directory(self._directory)
-        current = self._open
-        data = (b"" if current.size else current.encoder.header) + current.encoder.encode(records)
-        disk.write_all(current.descriptor, data)
-        current.size += len(data)
+        current = self._open or self._begin()
+        self._write(current, current.encoder.encode(records))
         current.items += sum(record.items for record in records)
-        self.size += len(data)
-        self._disk_room -= len(data)
+        current.spans += count_of_spans(records)
         if current.size >= SEGMENT_BYTES or current.items >= SEGMENT_ITEMS:
             self._seal()
+
+    def _begin(self) -> _OpenSegment:
+        now = self._clock.now()
+        name = segment.Name(new_batch_id(now), is_open=True)
+        path = self._directory / str(name)
+        self._open = current = _OpenSegment(path, disk.create(path), now, segment.Encoder(name.batch_id))
+        # The header is synced alone, so that no crash can leave a longer file without one.
+        self._write(current, current.encoder.header)
+        disk.sync_directory(self._directory)
+        return current
+
+    def _write(self, current: _OpenSegment, data: bytes) -> None:
+        disk.write_all(current.descriptor, data)
+        current.size += len(data)
+        self.size += len(data)
+        self._disk_room -= len(data)
 
     def _abandon_write(self) -> None:
         """Nothing may follow a failed write in its file. If the cut fails too, reading skips the tail."""
@@ -161,10 +170,28 @@ class Spool:
             return
         with suppress(OSError):
             os.close(current.descriptor)
-            if not current.size:
+            if current.size <= segment.HEADER_BYTES:
                 current.path.unlink()
+                self.size -= current.size
                 return
-        self._sealed[current.path] = (current.size, current.opened_at)
+        path = _rename_as_sealed(current.path, current.size, current.spans)
+        self._sealed[path] = (current.size, current.opened_at)
+
+    def _recover(self) -> None:
+        """Seal the segment that a crash left open, without its torn tail. The job reports a damaged one."""
+        for path in sorted(self._directory.glob(f"*{segment.SUFFIX}")):
+            segment.check_version(path)
+            if (name := segment.Name.of(path)).is_open:
+                contents = segment.decode(path.read_bytes(), name)
+                if contents.damaged:
+                    continue
+                if records := contents.records:
+                    _rename_as_sealed(path, segment.encoded_size(records), count_of_spans(records))
+                else:
+                    path.unlink()
+        for path in self._directory.glob(f"*{deaths.SUFFIX}"):
+            if not path.with_suffix(segment.SUFFIX).exists():
+                path.unlink()
 
     def _find_segments(self) -> None:
         """Those left by an earlier process, or put back by an operator. No segment is open."""
@@ -174,3 +201,11 @@ class Spool:
                 self._sealed[path] = (status.st_size, status.st_mtime_ns)
                 self.size += status.st_size
         self.set_aside.measure()
+
+
+def _rename_as_sealed(path: Path, size: int, spans: int) -> Path:
+    """Not synced, and allowed to fail: under its open name the file loads just as well."""
+    try:
+        return path.rename(path.with_name(str(segment.Name(segment.Name.of(path).batch_id, size, spans))))
+    except OSError:
+        return path

@@ -5,13 +5,22 @@
 
 Numbers are little-endian. After damage, reading goes on at the next marker. A sender cannot know
 the marker, so nothing in a payload can pass for a record.
+
+A file's name says what it should hold, because a file that is cut short or zeroed cannot:
+
+    BATCH.open.spool          still written to, so a crash may have torn its last write
+    BATCH.BYTES.SPANS.spool   sealed: this many bytes were acknowledged
+    BATCH.spool               from a release that recorded neither
 """
 
+import os
+import re
 import secrets
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import xxhash
 
@@ -29,6 +38,29 @@ _FIELDS = struct.Struct("<BBIqII")  # signal, source, items, received_at, and th
 # Positions in these are written to disk: only ever append.
 _SIGNALS = (Signal.TRACES, Signal.LOGS)
 _SOURCES = (Source.AGENT, Source.GRADER)
+_SEALED = re.compile(r"(.+)\.([0-9]+)\.([0-9]+)")
+_OPEN = ".open"
+_FEWEST_UNWRITTEN_BYTES = 16  # a whole record may end with a few zeros
+
+HEADER_BYTES = _HEADER.size
+
+
+@dataclass(frozen=True)
+class Name:
+    batch_id: str
+    size: int | None = None
+    spans: int | None = None
+    is_open: bool = False
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        if sealed := _SEALED.fullmatch(path.stem):
+            return cls(sealed[1], int(sealed[2]), int(sealed[3]))
+        return cls(path.stem.removesuffix(_OPEN), is_open=path.stem.endswith(_OPEN))
+
+    def __str__(self) -> str:
+        state = _OPEN if self.is_open else "" if self.size is None else f".{self.size}.{self.spans}"
+        return f"{self.batch_id}{state}{SUFFIX}"
 
 
 @dataclass(frozen=True)
@@ -41,8 +73,9 @@ class Contents:
 class Encoder:
     """Encodes one file."""
 
-    def __init__(self) -> None:
-        self._marker = secrets.token_bytes(8)
+    def __init__(self, batch_id: str | None = None) -> None:
+        # A batch id is partly random. A marker that follows from it can be found without the header.
+        self._marker = xxhash.xxh3_64_digest(os.fsencode(batch_id)) if batch_id else secrets.token_bytes(8)
         self.header = _HEADER.pack(_MAGIC, _VERSION, self._marker)
 
     def encode(self, records: Iterable[Record]) -> bytes:
@@ -78,28 +111,43 @@ def check_version(path: Path) -> None:
         )
 
 
-def decode(data: bytes) -> Contents:
-    if len(data) < _HEADER.size:
+def decode(data: bytes, name: Name | None = None) -> Contents:
+    if name and name.size is not None:
+        header = Encoder(name.batch_id).header
+        records, _, _ = _scan(data[: name.size], _HEADER.unpack(header)[2])
+        return Contents(records, encoded_size(records) != name.size or not data.startswith(header))
+    if len(data) <= _HEADER.size:
         return Contents([], damaged=False)
-    magic, version, marker = _HEADER.unpack_from(data)
-    if (magic, version) != (_MAGIC, _VERSION):
-        return Contents([], damaged=any(data))
+    is_open = name is not None and name.is_open
+    _, _, marker = _HEADER.unpack_from(Encoder(name.batch_id).header if name and is_open else data)
+    records, skipped, tail_at = _scan(data, marker) if any(marker) else ([], True, len(data))
+    damaged = skipped or not data.startswith(_HEADER.pack(_MAGIC, _VERSION, marker))
+    return Contents(records, damaged or not _is_torn(data[tail_at:], marker, is_open))
+
+
+def _scan(data: bytes, marker: bytes) -> tuple[list[Record], bool, int]:
+    """The whole records, whether bytes between them were skipped, and where the unreadable tail starts."""
     records = []
-    damaged = False
+    skipped = False
     position = _HEADER.size
     while position < len(data):
         record, end = _record_at(data, position)
         if record:
             records.append(record)
             position = end
-            continue
-        following = data.find(marker, position + 1)
-        if following < 0:
-            # A crash leaves a record that runs past the end, or blocks that were never filled.
-            torn = end > len(data) and marker.startswith(data[position : position + len(marker)])
-            return Contents(records, damaged or (not torn and any(data[position:])))
-        position, damaged = following, True
-    return Contents(records, damaged)
+        elif (following := data.find(marker, position + 1)) >= 0:
+            position, skipped = following, True
+        else:
+            break
+    return records, skipped, position
+
+
+def _is_torn(tail: bytes, marker: bytes, is_open: bool) -> bool:
+    """Whether a crash explains it: a record that runs past the end, or blocks that were never filled."""
+    written = tail.rstrip(b"\0")
+    if not written or (is_open and len(tail) - len(written) >= _FEWEST_UNWRITTEN_BYTES):
+        tail = written
+    return marker.startswith(tail[: len(marker)]) and _record_at(tail, 0)[1] > len(tail)
 
 
 def _record_at(data: bytes, position: int) -> tuple[Record | None, int]:

@@ -117,7 +117,7 @@ def test_a_file_torn_at_any_byte_keeps_its_whole_records():
 
 
 @pytest.mark.parametrize(
-    ("victim", "survivors"), [(b"first", ["second"]), (b"second", ["first"]), (b"FLS", [])]
+    ("victim", "survivors"), [(b"first", ["second"]), (b"second", ["first"]), (b"FLS", ["first", "second"])]
 )
 def test_damage_costs_only_what_it_touches_and_a_copy_is_kept(bench, victim, survivors):
     bench.spool.write([record("first"), record("second")])

@@ -1,0 +1,150 @@
+"""Finds out whether loading some requests kills a process, by loading them in a child process.
+
+The death of Fleetlens itself proves nothing, since anything may have killed it. The evidence is that a
+child loaded a harmless span, then died on these requests while its parent lived, twice in a row. The
+child never uses the real store, so an outage cannot look like a death.
+"""
+
+import logging
+import os
+import pickle
+import resource
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from fleetlens_collector.loader import Loader
+from fleetlens_collector.record import Record, Signal
+from fleetlens_core.clock import WallClock
+from fleetlens_core.feed import new_batch_id
+from fleetlens_core.migrations import migrate
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+
+_LOG = logging.getLogger(__name__)
+_TIMEOUT_SECONDS = 60
+_POLL_SECONDS = 0.01
+_ASKED_TO_STOP = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
+_CGROUP = Path("/sys/fs/cgroup")
+_MOST_OF_MEMORY_LIMIT = 0.9
+
+
+class Trial:
+    """Holds at most one child, which is reused until it dies or `close` is called."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings.model_copy(update={"data_dir": settings.data_dir / "spool-trial"})
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def death(self, records: list[Record]) -> str | None:
+        """How the child died on the records. None if it lived, or if it cannot load anything at all."""
+        if self._child is None and (failure := self._start()):
+            _LOG.warning("Loading a batch without a trial, because the trial process %s.", failure)
+            return None
+        return self._ask(records)
+
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            child.kill()
+            with suppress(OSError):
+                child.communicate()
+        shutil.rmtree(self._settings.data_dir, ignore_errors=True)
+
+    def _start(self) -> str | None:
+        self.close()
+        try:
+            command = [sys.executable, "-P", "-m", __name__]
+            self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        except OSError as error:
+            return f"could not start: {error.strerror}"
+        return self._ask(self._settings) or self._ask([_harmless_record()])
+
+    def _ask(self, message: object) -> str | None:
+        child = self._child
+        if child is None or child.stdin is None or child.stdout is None:
+            raise InterruptedError("The trial was stopped.")
+        with suppress(BrokenPipeError):
+            pickle.dump(message, child.stdin)
+            child.stdin.flush()
+        death = _wait_for_reply(child.stdout.fileno())
+        if death is None and os.read(child.stdout.fileno(), 1):
+            return None
+        code = 0 if death else child.wait()
+        stopped = code in _ASKED_TO_STOP or self._child is not child
+        self.close()
+        if stopped:
+            raise InterruptedError("The trial was stopped.")
+        return death or (f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}")
+
+
+def _wait_for_reply(descriptor: int) -> str | None:
+    """None when there is something to read, or else why the child must be killed."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    for _ in range(int(_TIMEOUT_SECONDS / _POLL_SECONDS)):
+        if poller.poll(_POLL_SECONDS * 1000):
+            return None
+        if near_memory_limit(_CGROUP):
+            return "came close to the container's memory limit"
+    return f"did not finish in {_TIMEOUT_SECONDS} s"
+
+
+def near_memory_limit(cgroup: Path) -> bool:
+    """At the limit Kubernetes kills every process in the container, so the child must be stopped sooner."""
+    try:
+        limit = int((cgroup / "memory.max").read_text())
+        usage = dict(line.split() for line in (cgroup / "memory.stat").read_text().splitlines())
+        return int(usage["anon"]) > _MOST_OF_MEMORY_LIMIT * limit
+    except (OSError, ValueError, KeyError):  # no limit, or not cgroup v2
+        return False
+
+
+def _harmless_record() -> Record:
+    request = ExportTraceServiceRequest()
+    span = request.resource_spans.add().scope_spans.add().spans.add(trace_id=b"t" * 16, span_id=b"s" * 8)
+    span.attributes.add(key="gen_ai.operation.name").value.string_value = "chat"
+    return Record(
+        signal=Signal.TRACES, payload=request.SerializeToString(), items=1, received_at=time.time_ns()
+    )
+
+
+def _run_child() -> None:
+    """Reply with one byte to each message, until the parent closes the pipe or dies."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a search would write many core dumps
+    with suppress(OSError):  # when memory runs out, Linux should choose this process
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    replies = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not pass for a reply
+    settings: Settings = pickle.load(sys.stdin.buffer)
+    store = Store(settings, WallClock())
+    loader = Loader(settings, store)
+    if store.embedded:  # the engine can kill the process too, so the child has an empty one
+        settings.data_dir.mkdir(mode=0o700, exist_ok=True)
+        migrate(store, settings)
+    for fatal in _CRASHES:  # the engine's own handlers wait half a minute before the process ends
+        signal.signal(fatal, signal.SIG_DFL)
+    while True:
+        os.write(replies, b".")
+        records = pickle.load(sys.stdin.buffer)
+        with suppress(BaseException):  # the parent meets the same error, and deals with it
+            if store.embedded:
+                loader.load(new_batch_id(store.clock.now()), records)
+                for table in ("steps", "scores", "hot_spans", "batches"):
+                    store.command(f"TRUNCATE TABLE {table}")
+            else:
+                loader.prepare(records)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, BrokenPipeError):
+        _run_child()
