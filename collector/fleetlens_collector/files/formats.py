@@ -110,7 +110,7 @@ def _length_prefixed(stream: Readable, limits: LimitSettings) -> Iterator[Reques
             if body.startswith(b"{"):
                 yield from from_document(place, json_request.load(body))
             else:
-                yield from_protobuf(place, body, limits)
+                yield from_protobuf(place, body)
         except (MalformedError, TooLargeError) as error:
             raise BrokenError(place, error) from None
         offset += 4 + size
@@ -128,7 +128,7 @@ def _bare(stream: Readable, limits: LimitSettings) -> Iterator[Request]:
             while prefix[-1] >= 128 and len(prefix) <= wire.LONGEST_VARINT:
                 prefix += _exactly(stream, 1, limits)
             body = prefix + _exactly(stream, wire.read_varint(prefix, 1)[0], limits)
-            yield from_protobuf(place, body, limits)
+            yield from_protobuf(place, body)
         except (MalformedError, TooLargeError) as error:
             raise BrokenError(place, error) from None
         offset += len(body)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from fleetlens_collector.otlp import wire
-from fleetlens_collector.otlp.parse import Parsed, parse_document, parse_request
+from fleetlens_collector.otlp.parse import Parsed, parse_document, parse_protobuf
 from fleetlens_collector.record import Signal
-from fleetlens_core.settings.intake import LimitSettings
 
 _JSON_KEYS = {
     "resourceSpans": Signal.TRACES,
@@ -40,14 +39,14 @@ def from_document(place: str, document: object) -> list[Request]:
     return requests or [Request(place, None, Parsed(b"", 0) if document == {} else _OTHER)]
 
 
-def from_protobuf(place: str, body: bytes, limits: LimitSettings) -> Request:
+def from_protobuf(place: str, body: bytes) -> Request:
     items = 0
     for resource in _children(body, 1):
         for scope in _children(resource, 2):
             for item in _children(scope, 2):
                 items += 1
                 if signal := _signal(item):
-                    return Request(place, signal, parse_request(signal, body, json=False, limits=limits))
+                    return Request(place, signal, parse_protobuf(signal, body))
     return Request(place, None, _OTHER if items else Parsed(b"", 0))
 
 

@@ -8,8 +8,8 @@ class MalformedError(FleetlensError):
 
 
 class TooLargeError(FleetlensError):
-    def __init__(self, limit: int, setting: str = "limits.request_bytes") -> None:
-        super().__init__(f"The request is over {limit:,} bytes. Send smaller batches, or raise {setting}.")
+    def __init__(self, limit: int, setting: str = "limits.request_bytes", unit: str = "bytes") -> None:
+        super().__init__(f"The request is over {limit:,} {unit}. Send smaller batches, or raise {setting}.")
 
 
 class UnsupportedError(FleetlensError):

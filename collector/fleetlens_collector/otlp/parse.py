@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from fleetlens_collector.otlp import json_request
+from fleetlens_collector.otlp import counting, json_request
 from fleetlens_collector.otlp.errors import MalformedError, TooLargeError
 from fleetlens_collector.otlp.repair import repair
 from fleetlens_collector.record import Signal
@@ -39,14 +39,19 @@ def parse_request(signal: Signal, body: bytes, *, json: bool, limits: LimitSetti
     if len(body) > limits.request_bytes:
         raise TooLargeError(limits.request_bytes)
     if json:
-        return parse_document(signal, json_request.load(body) if body.strip() else {})
-    return _parse_protobuf(signal, body)
+        document = json_request.load(body) if body.strip() else {}
+        counting.check_json(document, limits.request_spans)
+        return parse_document(signal, document)
+    counting.check_protobuf(body, limits.request_spans)
+    parsed = parse_protobuf(signal, body)
+    counting.check_count(parsed.items, limits.request_spans)
+    return parsed
 
 
 def parse_document(signal: Signal, document: object) -> Parsed:
-    """The same for JSON that has been loaded already."""
+    """The same for JSON that has been loaded already, without the limits."""
     encoder = json_request.JsonEncoder()
-    parsed = _parse_protobuf(signal, encoder.encode(REQUESTS[signal], document))
+    parsed = parse_protobuf(signal, encoder.encode(REQUESTS[signal], document))
     if encoder.unreadable:
         warning = (
             f"Unreadable values left out: {encoder.unreadable}, the first in {encoder.first_unreadable}."
@@ -58,7 +63,8 @@ def parse_document(signal: Signal, document: object) -> Parsed:
     return parsed
 
 
-def _parse_protobuf(signal: Signal, body: bytes) -> Parsed:
+def parse_protobuf(signal: Signal, body: bytes) -> Parsed:
+    """The same for protobuf, without the limits."""
     kind = REQUESTS[signal]
     try:
         request = kind.FromString(body)

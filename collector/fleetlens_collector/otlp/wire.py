@@ -1,8 +1,11 @@
 """Protobuf's wire format, for the requests that the official parser cannot take as they are."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from fleetlens_collector.otlp.errors import MalformedError
+
+_Bytes = TypeVar("_Bytes", bytes, memoryview)
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 LONGEST_VARINT = 10
@@ -36,7 +39,7 @@ TOO_DEEP = delimited(1, b"[cut: nested too deeply]")
 """The `AnyValue` that stands for one at `DEEPEST_VALUE` or below."""
 
 
-def fields(message: bytes) -> Iterator[tuple[int, int, bytes]]:
+def fields(message: _Bytes) -> Iterator[tuple[int, int, _Bytes]]:
     """Each field's number, wire type and content, without its tag and length."""
     position = 0
     while position < len(message):
@@ -58,8 +61,10 @@ def fields(message: bytes) -> Iterator[tuple[int, int, bytes]]:
         yield number, wire_type, message[start:position]
 
 
-def read_varint(message: bytes, start: int) -> tuple[int, int]:
+def read_varint(message: bytes | memoryview, start: int) -> tuple[int, int]:
     """The number, and where it ends."""
+    if start < len(message) and message[start] < 128:
+        return message[start], start + 1
     number = 0
     for index, byte in enumerate(message[start : start + LONGEST_VARINT]):
         number |= (byte & 127) << 7 * index
