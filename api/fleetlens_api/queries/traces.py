@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import msgspec
-
 from fleetlens_analytics.runs.tree import Tree, build_tree, entry_points
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models import Model
@@ -16,13 +14,22 @@ from fleetlens_core.rows.run import State
 from fleetlens_core.rows.step import Step
 from fleetlens_core.rows.verdict import Pin
 from fleetlens_core.settings import Settings
-from fleetlens_core.spans import StoredSpan, both_tables, select_spans
+from fleetlens_core.spans import (
+    SPAN_BYTES,
+    StoredSpan,
+    both_tables,
+    ids_that_fit,
+    origin_key,
+    read_origins,
+    select_spans,
+)
 from fleetlens_core.spans.stored import Origin
 from fleetlens_core.store import Store
 
 MOST_SPANS = 5000
 """Nearly every run fits in one page, and a page of spans with content is about 35 MB."""
 
+_MOST_BYTES = 40 * 2**20  # a page ends sooner if its spans, or the resource that each repeats, are large
 _PARENT_IS_REMOTE = 0x200  # in an OTLP span's flags
 _OF_TRACE = "trace_id = {id:String}"
 _DROPPED = "was dropped by sampling, and its spans have left the hot window (sampling.hot_window)"
@@ -39,8 +46,9 @@ class _Outlined(NamedTuple):
     parent_span_id: str
     started_at: int
     resource: str | None
-    """Only where the parent is remote."""
+    """Its `origin_key`, only where the parent is remote."""
     inserted_at: int
+    size: int
 
 
 def get_trace(
@@ -52,8 +60,9 @@ def get_trace(
     if not outline:
         raise _refusal(trace, trace_id)
     total, tree = _tree(store, settings, trace_id, outline)
-    rest = sorted({each.span_id for each in outline if each.span_id > after})
-    page = _whole_spans(store, settings, trace_id, outline, rest[:limit]) if rest else []
+    rest = sorted({each.span_id: each.size for each in outline if each.span_id > after}.items())
+    ids = ids_that_fit(rest[:limit], _MOST_BYTES)
+    page = _whole_spans(store, settings, trace_id, outline, ids) if ids else []
     missing: dict[str, list[str]] = {}
     for span in page:
         if span.span_id in tree.orphans:
@@ -64,7 +73,7 @@ def get_trace(
         total_spans=total,
         spans=[span_model(s, orphan=parentless if s.span_id in tree.orphans else False) for s in page],
         missing_parents=[MissingParent(span_id=each, children=missing[each]) for each in sorted(missing)],
-        next=encode_cursor(rest[limit - 1]) if len(rest) > limit else None,
+        next=encode_cursor(ids[-1]) if len(rest) > len(ids) else None,
     )
 
 
@@ -94,10 +103,11 @@ def trace_tree(store: Store, settings: Settings, trace_id: str) -> tuple[int, Tr
 
 def _outline(store: Store, settings: Settings, trace_id: str) -> list[_Outlined]:
     """Every stored row of the trace, repeats included, without its content."""
-    columns = "span_id, parent_span_id, flags, start_time, end_time, resource, inserted_at"
+    columns = "span_id, parent_span_id, flags, start_time, end_time, inserted_at"
+    columns += f", {origin_key('resource')} AS resource_key, {SPAN_BYTES} AS size"
     rows = store.rows(
         "SELECT span_id, parent_span_id, start_time,"
-        f" if(bitAnd(flags, {_PARENT_IS_REMOTE}) != 0, toString(resource), NULL), inserted_at"
+        f" if(bitAnd(flags, {_PARENT_IS_REMOTE}) != 0, toString(resource_key), NULL), inserted_at, size"
         f" FROM {both_tables(columns, _OF_TRACE)} ORDER BY end_time",
         {"id": trace_id},
         settings.queries.limits(),
@@ -121,7 +131,11 @@ def _whole_spans(
 
 
 def _tree(store: Store, settings: Settings, trace_id: str, outline: list[_Outlined]) -> tuple[int, Tree]:
-    labels = {resource: _service(resource) for resource in {each.resource for each in outline}}
+    labels: dict[str | None, dict[str, str]] = {}
+    if any(each.resource for each in outline):
+        remote = f"{_OF_TRACE} AND bitAnd(flags, {_PARENT_IS_REMOTE}) != 0"
+        origins = read_origins(store, remote, {"id": trace_id}, settings.queries.limits())
+        labels = {key: _service(origin) for key, origin in origins.items()}
     steps = {
         span_id: Step(
             trace_id=trace_id,
@@ -129,9 +143,9 @@ def _tree(store: Store, settings: Settings, trace_id: str, outline: list[_Outlin
             parent_span_id=parent,
             started_at=started_at,
             parent_remote=resource is not None,
-            resource_labels=labels[resource],
+            resource_labels=labels.get(resource, {"service": ""}),
         )
-        for span_id, parent, started_at, resource, _ in outline
+        for span_id, parent, started_at, resource, *_ in outline
     }
     learned = Learned()
     if any(step.parent_remote and step.parent_span_id not in steps for step in steps.values()):
@@ -139,9 +153,8 @@ def _tree(store: Store, settings: Settings, trace_id: str, outline: list[_Outlin
     return len(steps), build_tree(steps, entry_points(settings, learned))
 
 
-def _service(resource: str | None) -> dict[str, str]:
-    attributes = msgspec.json.decode(resource or "{}", type=Origin).attributes
-    return {"service": str(attributes.get("service.name", ""))}
+def _service(resource: Origin) -> dict[str, str]:
+    return {"service": str(resource.attributes.get("service.name", ""))}
 
 
 def pin_trace(store: Store, settings: Settings, trace_id: str) -> Pinned:

@@ -26,6 +26,11 @@ class Attributes:
     values: pa.Array
     """As they are stored. Null where there is no value."""
 
+    @classmethod
+    def none(cls, owners: int) -> Self:
+        nothing = pa.array([], pa.string())
+        return cls(np.zeros(owners + 1, np.int32), nothing, np.zeros(0, np.uint8), nothing)
+
     def owners(self) -> NDArray[np.uint32]:
         return owners(self.offsets)
 

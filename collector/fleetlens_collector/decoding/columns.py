@@ -15,7 +15,7 @@ from fleetlens_core.spans.stored import Origin
 
 @dataclass(frozen=True)
 class Part:
-    """Spans, events, links, resources or scopes: flat columns, and each row's attributes."""
+    """Spans, events, links, resources, scopes or schema URLs: flat columns, and each row's attributes."""
 
     columns: dict[str, pa.Array]
     attributes: Attributes
@@ -23,21 +23,24 @@ class Part:
 
 @dataclass(frozen=True)
 class SpanColumns:
-    """Flat, with each resource and scope held once, so that redaction reads every text only once."""
+    """Flat, with what spans share held once, so that it is redacted once and cut before it is repeated."""
 
     spans: Part
     events: Part
     links: Part
     resources: Part
     scopes: Part
+    schema_urls: Part
     event_offsets: NDArray[np.int32]
     link_offsets: NDArray[np.int32]
     resource_of_span: pa.Array
     scope_of_span: pa.Array
+    resource_url_of_span: pa.Array
+    scope_url_of_span: pa.Array
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        return self.spans, self.events, self.links, self.resources, self.scopes
+        return self.spans, self.events, self.links, self.resources, self.scopes, self.schema_urls
 
     def map(self, change: Callable[[Part], Part]) -> Self:
         return replace(
@@ -47,6 +50,7 @@ class SpanColumns:
             links=change(self.links),
             resources=change(self.resources),
             scopes=change(self.scopes),
+            schema_urls=change(self.schema_urls),
         )
 
     def table(self) -> pa.Table:
@@ -61,6 +65,8 @@ class SpanColumns:
                 columns[f"{prefix}_{name}"] = pa.ListArray.from_arrays(offsets, each)
         columns["resource"] = pa.DictionaryArray.from_arrays(self.resource_of_span, _json(self.resources))
         columns["scope"] = pa.DictionaryArray.from_arrays(self.scope_of_span, _json(self.scopes))
+        columns["resource_schema_url"] = self.schema_urls.columns["url"].take(self.resource_url_of_span)
+        columns["scope_schema_url"] = self.schema_urls.columns["url"].take(self.scope_url_of_span)
         return pa.table(columns)
 
 

@@ -60,19 +60,22 @@ def decode_batch(records: Sequence[Record]) -> tuple[SpanFrames, SpanColumns]:
         parent_span_id=_parent_ids(raw.field("parent_span_id")),
         status_code=pc.struct_field(raw, ["status", "code"]).fill_null(0),
         status_message=without_nul(pc.struct_field(raw, ["status", "message"]).fill_null("")),
-        resource_schema_url=without_nul(by_request.values.field("schema_url")).take(resource_group),
-        scope_schema_url=without_nul(by_resource.values.field("schema_url")).take(scope_group),
     )
+    urls = pa.concat_arrays([each.values.field("schema_url") for each in (by_request, by_resource)])
+    distinct_urls = without_nul(urls).dictionary_encode()
     columns = SpanColumns(
         spans=spans,
         events=events,
         links=_part(raw.field("links").values, _LINK)[0],
         resources=resources,
         scopes=scopes,
+        schema_urls=Part({"url": distinct_urls.dictionary}, Attributes.none(len(distinct_urls.dictionary))),
         event_offsets=raw.field("events").offsets.to_numpy(),
         link_offsets=raw.field("links").offsets.to_numpy(),
         resource_of_span=distinct_resources.indices.take(resource_group),
         scope_of_span=distinct_scopes.indices.take(scope_group),
+        resource_url_of_span=distinct_urls.indices.take(resource_group),
+        scope_url_of_span=distinct_urls.indices[len(by_request.values) :].take(scope_group),
     )
     arrival = {
         "received_at": pa.array([each.received_at for each in records], pa.int64()).take(request),
@@ -128,7 +131,8 @@ def _span_frame(columns: SpanColumns, arrival: dict[str, pa.Array]) -> pl.DataFr
         status_code=spans["status_code"],
         status_message=spans["status_message"],
         dropped_attributes=spans["span_dropped"],
-        scope_name=columns.scopes.columns["name"].take(columns.scope_of_span),
+        # Unlike Arrow, Polars repeats a text without copying it.
+        scope_name=pl.Series(columns.scopes.columns["name"]).gather(columns.scope_of_span.to_numpy()),
         resource=columns.resource_of_span.cast(pa.uint32()),
         **arrival,
     )
@@ -148,8 +152,8 @@ def _attribute_frame(owner: str, attributes: Attributes, values: pa.Array) -> pl
     return _frame(**{owner: attributes.owners()}, key=attributes.keys, value=values)
 
 
-def _frame(**columns: pa.Array) -> pl.DataFrame:
-    return pl.DataFrame(pa.table(columns))
+def _frame(**columns: pa.Array | pl.Series) -> pl.DataFrame:
+    return pl.DataFrame(columns)
 
 
 def _mappings(attributes: Attributes, values: pa.Array) -> list[dict[str, str]]:

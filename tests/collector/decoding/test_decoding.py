@@ -85,7 +85,7 @@ def test_a_nul_is_replaced():
 def test_a_nul_in_a_schema_url_is_replaced():
     request = Trace().span("a").request()
     request.resource_spans[0].schema_url = request.resource_spans[0].scope_spans[0].schema_url = "\0"
-    columns = decode_batch([record_of(request)])[1].spans.columns
+    columns = decode_batch([record_of(request)])[1].table()
     assert [columns[f"{of}_schema_url"][0].as_py() for of in ("resource", "scope")] == ["\ufffd"] * 2
 
 
