@@ -9,9 +9,10 @@ from fleetlens_analytics.detectors.signs import Bounds
 from fleetlens_analytics.runs.assemble import COPY
 from fleetlens_analytics.tracker.backlog import Backlog
 from fleetlens_analytics.tracker.cache import Cache
+from fleetlens_analytics.tracker.clocks import Clocks
 from fleetlens_analytics.tracker.deadlines import Deadlines
 from fleetlens_analytics.tracker.known import KnownTraces
-from fleetlens_analytics.tracker.restore import reload_steps, restore
+from fleetlens_analytics.tracker.restore import rebuild, reload_steps, restore
 from fleetlens_analytics.tracker.revision import Reviser, Revision, is_whole
 from fleetlens_analytics.tracker.silence import Silence
 from fleetlens_analytics.tracker.trace import Trace
@@ -57,7 +58,8 @@ class Tracker:
         self._share = f"CRC32(trace_id) % {replicas} = {replica}" if replicas > 1 else "1"
         self._feed = Feed(store, Stream.SPANS, TRACKER, replica, replicas)
         self._learned = Learned()
-        self._reviser = Reviser(settings, self._learned, detectors)
+        self._clocks = Clocks(settings.analytics, store, self._learned)
+        self._reviser = Reviser(settings, self._learned, detectors, self._clocks)
         self.silence = Silence(settings.sampling, store.clock)
         self._known: KnownTraces | None = None
         self._deadlines = Deadlines()
@@ -69,7 +71,7 @@ class Tracker:
     def tick(self) -> bool:
         try:
             return self._advance()
-        except Exception:
+        except BaseException:  # a panic in a Rust library is not an Exception
             self.silence.interrupt()
             self._interrupted = True
             raise
@@ -131,6 +133,8 @@ class Tracker:
         order = {batch_id: n for n, batch_id in enumerate(sorted(arrivals, key=lambda i: (arrivals[i], i)))}
         steps.sort(key=lambda step: (order[step.batch_id], step.ended_at))
         touched = [row.trace_id for rows in (steps, scores, notes) for row in rows]
+        for trace in self._gather(self._clocks.observe(steps), known, manifests[0].published_at).values():
+            self._backlog.press(trace)
         traces = self._gather(touched, known, manifests[0].published_at)
         self._learned.refresh(self._store)
         bounds = Bounds(self._settings, self._learned)
@@ -143,6 +147,7 @@ class Tracker:
         for trace_id in {score.trace_id for score in scores}:
             if len({score.span_id for score in traces[trace_id].scores.values()}) > 1:  # rounds of review
                 self._backlog.press(traces[trace_id])
+        rebuild(self._store, traces, notes)
         for note in notes:
             traces[note.trace_id].add_note(note)
             if note.kind != COPY:
