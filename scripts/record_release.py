@@ -15,7 +15,7 @@ from fleetlens_collector.record import Record
 from fleetlens_collector.spool import segment
 from fleetlens_core.clock import WallClock
 from fleetlens_core.migrations import migrations
-from fleetlens_core.migrations.schema import Change, Table, Target, statements
+from fleetlens_core.migrations.schema import AddColumns, Change, Table, Target, statements
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
@@ -31,7 +31,11 @@ _TARGETS = (
 
 def fingerprints(version: int) -> list[str]:
     """A line for each of a migration's changes, in order."""
-    return [f"{version} {change.name} {_fingerprint(change)}" for change in migrations().get(version, ())]
+    return [f"{version} {_name(change)} {_fingerprint(change)}" for change in migrations().get(version, ())]
+
+
+def _name(change: Change) -> str:
+    return change.table if isinstance(change, AddColumns) else change.name
 
 
 def _fingerprint(change: Change) -> str:

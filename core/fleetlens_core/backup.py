@@ -26,7 +26,7 @@ _ORDERED_PARTS = (
     # An incident's id follows from its cause, so an action without its incident would apply to the next.
     ("cursors", "incident_actions", "silences", "acceptances"),
     ("batches", "incidents", "verdicts", "learned"),
-    ("notifications", "incident_findings", "summaries"),
+    ("notifications", "page_decisions", "incident_findings", "summaries"),
     ("findings", "trace_index", "scores"),
     ("hot_spans",),
 )
@@ -64,7 +64,14 @@ class Location:
 def back_up(store: Store, clickhouse: ClickHouseSettings, location: Location) -> Iterator[int]:
     """Copy the parts in turn, and give the number of each when it is done."""
     database = clickhouse.database
-    parts = [[cluster.local(table, clickhouse.cluster) for table in part] for part in _ORDERED_PARTS]
+    # A database that is about to be upgraded lacks the newer tables.
+    present = _tables(store)
+    named = [[cluster.local(table, clickhouse.cluster) for table in part] for part in _ORDERED_PARTS]
+    parts = [[table for table in part if table in present] for part in named]
+    if not all(parts):
+        raise FleetlensError(
+            f"The database {database} lacks Fleetlens's tables. Check the clickhouse settings."
+        )
     subjects = [", ".join(f"TABLE {database}.{table}" for table in part) for part in parts]
     subjects.append(f"DATABASE {database} EXCEPT TABLES {', '.join(t for part in parts for t in part)}")
     for number, subject in enumerate(subjects, 1):
@@ -75,7 +82,7 @@ def back_up(store: Store, clickhouse: ClickHouseSettings, location: Location) ->
 def restore(store: Store, clickhouse: ClickHouseSettings, location: Location) -> Iterator[int]:
     """Fill an empty database. The last part goes first, so that an unfinished backup fails at once."""
     database = clickhouse.database
-    if store.scalar("SELECT count() FROM system.tables WHERE database = {name:String}", {"name": database}):
+    if _tables(store):
         raise FleetlensError(
             f"The database {database} has tables. Stop every role and drop the database, then restore."
         )
@@ -87,6 +94,12 @@ def restore(store: Store, clickhouse: ClickHouseSettings, location: Location) ->
     for table in ("hot_spans", "spans", "scores", "notes"):
         publish_stranded(store, Stream.SPANS, table, since)
     publish_stranded(store, Stream.FINDINGS, "pins", since)
+
+
+def _tables(store: Store) -> set[str]:
+    return {
+        name for (name,) in store.rows("SELECT name FROM system.tables WHERE database = currentDatabase()")
+    }
 
 
 def _run(store: Store, statement: str) -> None:

@@ -78,6 +78,7 @@ def test_a_backup_or_a_restore_that_fails_says_why(tmp_path):
         server = {"FLEETLENS_CLICKHOUSE__URL": url}
         missing = fleetlens("restore", tmp_path / "backups" / "missing", env=server)
         assert (missing.returncode, "not found" in missing.stderr) == (2, True), missing.stderr
+        assert "lacks Fleetlens's tables" in fleetlens("backup", tmp_path / "backups", env=server).stderr
         assert fleetlens("migrate", env=server).returncode == 0
         refused = fleetlens("backup", tmp_path / "elsewhere", env=server)
         assert (refused.returncode, refused.stdout, "not allowed" in refused.stderr) == (2, "", True)
