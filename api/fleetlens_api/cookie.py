@@ -1,7 +1,7 @@
 """The cookie that stands for a token in a browser.
 
 It holds an expiry signed with the token, never the token: browsers send cookies to every port of a
-host. Any replica can check it, and removing the token from the settings signs its holders out.
+host. Any replica can check it, and replacing or removing the token signs its holders out.
 """
 
 import hashlib
@@ -22,7 +22,6 @@ def _signed(token: str, expiry: str) -> str:
 
 class Cookies:
     def __init__(self, settings: Settings, access: Access, clock: Clock) -> None:
-        self._tokens = [token.read() for token in settings.access.tokens]
         self._access = access
         self._clock = clock
 
@@ -35,7 +34,7 @@ class Cookies:
     def scopes(self, cookie: str) -> frozenset[Scope] | None:
         """None for a cookie that is missing, altered or expired."""
         expiry = cookie.partition(".")[0]
-        for token in self._tokens if cookie.isascii() else ():
+        for token in self._access.tokens() if cookie.isascii() else ():
             if hmac.compare_digest(_signed(token, expiry), cookie):
                 current = self._clock.now() < int(expiry) * SECOND
                 return self._access.scopes(f"Bearer {token}") if current else None

@@ -22,7 +22,7 @@ class TokenSettings(Section):
     scopes: list[Scope] = Field(min_length=1)
     """What the token allows. `admin` includes the others."""
     file: Path | None = None
-    """A file that holds the token."""
+    """A file that holds the token. It is read again when it changes."""
     env: str | None = None
     """A variable that holds the token."""
 
@@ -57,6 +57,6 @@ class AccessSettings(Section):
     allow_anonymous: bool = False
     """Permit binding another address without tokens."""
     allowed_hosts: list[str] = []
-    """Further `Host` names that an open loopback port answers to."""
+    """Further `Host` names that a port without tokens answers to. Empty: any name, except on loopback."""
     tls: TlsSettings | None = None
-    """TLS for the OTLP receivers."""
+    """TLS for the OTLP receivers. The files are read again when they change."""
