@@ -3,9 +3,10 @@
 import socket
 import threading
 
-import uvicorn
+import uvloop
 from fastapi import FastAPI
 
+from fleetlens_collector.receivers.http_server import HttpServer
 from fleetlens_core.settings import Settings
 
 
@@ -13,19 +14,13 @@ class ApiPort:
     """Serving once it is made."""
 
     def __init__(self, settings: Settings, app: FastAPI, listener: socket.socket) -> None:
-        self._server = uvicorn.Server(
-            uvicorn.Config(
-                app,
-                ws="none",
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                timeout_graceful_shutdown=3,
-            )
-        )
-        self._thread = threading.Thread(target=self._server.run, args=([listener],), name="api", daemon=True)
+        self._server = HttpServer(app, settings.limits, proxy_headers=True)
+        self._thread = threading.Thread(target=self._run, args=(listener,), name="api", daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
-        self._server.should_exit = True
+        self._server.stop()
         self._thread.join()
+
+    def _run(self, listener: socket.socket) -> None:
+        uvloop.run(self._server.serve(listener))

@@ -5,7 +5,9 @@ before anything can count its bytes. Unary gRPC is a thin layer on HTTP/2, so it
 """
 
 import asyncio
+import random
 from contextlib import suppress
+from functools import partial
 from typing import cast
 
 from h2 import events
@@ -14,9 +16,11 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import FlowControlError, ProtocolError
 from h2.settings import SettingCodes
+from hyperframe.frame import Frame, GoAwayFrame
 
+from fleetlens_collector.receivers.closing import Timer, stop_writing
 from fleetlens_collector.receivers.grpc_call import OK_TRAILERS, REPLY_HEADERS, Call, refusal_headers
-from fleetlens_collector.receivers.intake import BODY_SECONDS, Intake
+from fleetlens_collector.receivers.intake import Intake
 from fleetlens_collector.receivers.replies import Reason, RefusalError
 
 # Nothing is passed on, and `Call` checks the few headers that it reads. Checking all of them costs
@@ -32,6 +36,8 @@ _CONFIGURATION = H2Configuration(
 _WINDOW = 2**23
 _LARGEST_FRAME = 2**20
 _MOST_CALLS = 100  # on one connection; h2 announces the same number
+_ANY_STREAM = 2**31 - 1
+_AFTER_GOAWAY = b"goodbye!"  # a ping's eight bytes
 _WRONG_PROTOCOL = (
     b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n"
     b"This is the OTLP/gRPC port. Send OTLP/HTTP to the other one, by default 4318.\n"
@@ -48,31 +54,59 @@ class GrpcReceiver:
         return _Connection(self)
 
     async def close(self, grace: float) -> None:
-        """Answer the calls that have arrived whole. Senders retry the others."""
-        if self.answering:
-            await asyncio.wait(self.answering, timeout=grace)
+        """Ask senders to leave, and answer the calls that end in time. Senders retry the others."""
+        for connection in list(self.connections):
+            connection.retire()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace):
+                while self.answering or any(connection.busy for connection in self.connections):
+                    await asyncio.sleep(0.01)
         for connection in list(self.connections):
             connection.close()
 
 
+class _Http2(H2Connection):
+    """h2 takes any GOAWAY for the end of the connection, though streams that are open may still finish."""
+
+    def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Frame], list[events.Event]]:
+        return [], [events.ConnectionTerminated()]
+
+
 class _Connection(asyncio.Protocol):
+    """Ends in the steps of RFC 9113, section 6.8: `retire`, `_refuse_new_calls`, `_close_if_done`."""
+
     def __init__(self, receiver: GrpcReceiver) -> None:
         self._receiver = receiver
         self._intake = receiver.intake
+        self._limits = receiver.intake.limits
         self._loop = asyncio.get_running_loop()
-        self._h2 = H2Connection(_CONFIGURATION)
+        self._h2 = _Http2(_CONFIGURATION)
         self._transport: asyncio.Transport
         self._greeted = False
         self._arriving: dict[int, tuple[Call, asyncio.TimerHandle]] = {}
         self._answering = 0
         self._unsent: dict[int, bytes] = {}  # replies that wait for the sender's window
+        self._idle_timer = Timer()
+        self._end_timer = Timer()  # takes the next step towards the end, if the sender does not
+        self._settled = False  # the sender's settings have arrived
+        self._retiring = False
+        self._last_stream: int | None = None
+        self._closed = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._arriving or self._answering or self._unsent)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._receiver.connections.add(self)
+        self._end_timer.set(self._limits.header_timeout, self._transport.abort)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._closed = self._retiring = True
         self._receiver.connections.discard(self)
+        self._idle_timer.clear()
+        self._end_timer.clear()
         for stream in list(self._arriving):
             self._forget(stream)
 
@@ -83,26 +117,63 @@ class _Connection(asyncio.Protocol):
         self._transport.resume_reading()
 
     def data_received(self, data: bytes) -> None:
-        if not self._greeted and not self._greet(data):
+        if self._closed or not (self._greeted or self._greet(data)):
             return
         try:
             for event in self._h2.receive_data(data):
                 self._handle(event)
         except ProtocolError:
-            self._flush()  # h2 has queued a GOAWAY that says why
-            self._transport.close()
+            self._write()  # h2 has queued a GOAWAY that says why
+            self._stop_writing()
         self._flush()
 
-    def close(self) -> None:
+    def retire(self) -> None:
+        """Ask the sender to use a new connection. Calls that it has already begun are still answered."""
+        if self._retiring or not self._settled:
+            return
+        self._retiring = True
+        self._idle_timer.clear()
+        self._send_goaway(_ANY_STREAM)
+        # When the ping is answered, every call that was sent before the GOAWAY was seen has reached us.
         with suppress(ProtocolError):
-            self._h2.close_connection()
-        self._flush()
+            self._h2.ping(_AFTER_GOAWAY)
+        self._write()
+        self._end_timer.set(self._limits.header_timeout, self._refuse_new_calls)
+
+    def close(self) -> None:
+        if self._settled:
+            self._refuse_new_calls()
+        self._closed = True
         self._transport.close()
+
+    def _refuse_new_calls(self) -> None:
+        if self._last_stream is None and not self._closed:
+            self._retiring = True
+            self._idle_timer.clear()
+            self._last_stream = self._h2.highest_inbound_stream_id
+            self._send_goaway(self._last_stream)
+            limit = self._limits.body_timeout + self._limits.header_timeout
+            self._end_timer.set(limit, self._transport.abort)
+            self._loop.call_soon(self._flush)  # not now: this read may hold more calls
+
+    def _close_if_done(self) -> None:
+        if self._last_stream is not None and not (self.busy or self._closed):
+            self._stop_writing()
+
+    def _stop_writing(self) -> None:
+        self._closed = self._retiring = True
+        for stream in list(self._arriving):
+            self._forget(stream)
+        stop_writing(self._transport)
+        self._end_timer.set(self._limits.header_timeout, self._transport.abort)
+
+    def _send_goaway(self, last_stream: int) -> None:
+        self._write(GoAwayFrame(last_stream_id=last_stream, error_code=ErrorCodes.NO_ERROR).serialize())
 
     def _greet(self, data: bytes) -> bool:
         if not b"PRI".startswith(data[:3]):
             self._transport.write(_WRONG_PROTOCOL)
-            self._transport.close()
+            self._stop_writing()
             return False
         self._greeted = True
         self._h2.initiate_connection()
@@ -124,13 +195,32 @@ class _Connection(asyncio.Protocol):
         elif isinstance(event, events.StreamReset):
             self._forget(event.stream_id)
         elif isinstance(event, events.WindowUpdated | events.RemoteSettingsChanged):
+            self._settle()
             for stream in list(self._unsent):
                 self._send_message(stream, self._unsent.pop(stream))
-        elif isinstance(event, events.ConnectionTerminated):
-            self._transport.close()
+        elif isinstance(event, events.ConnectionTerminated) or (
+            isinstance(event, events.PingAckReceived) and self._retiring
+        ):
+            self._refuse_new_calls()
+
+    def _settle(self) -> None:
+        if not (self._settled or self._retiring):
+            self._settled = True
+            # Spread out, so that senders that connected together do not all reconnect together.
+            self._end_timer.set(self._limits.connection_age * random.uniform(0.9, 1), self.retire)
+            self._restart_idle_timer()
+
+    def _restart_idle_timer(self) -> None:
+        if not self._retiring:
+            self._idle_timer.set(self._limits.idle_timeout, self.retire)
 
     def _begin(self, event: events.RequestReceived) -> None:
         stream = event.stream_id
+        if self._last_stream is not None and stream > self._last_stream:
+            with suppress(ProtocolError):
+                self._h2.reset_stream(stream, ErrorCodes.REFUSED_STREAM)
+            return
+        self._restart_idle_timer()
         try:
             # A call that its sender has reset is still being spooled, but h2 no longer counts it.
             if self._answering >= _MOST_CALLS:
@@ -140,7 +230,9 @@ class _Connection(asyncio.Protocol):
         except Exception as error:
             self._refuse(stream, error)
         else:
-            self._arriving[stream] = (call, self._loop.call_later(BODY_SECONDS, self._expire, stream))
+            call.upload.on_interrupt = partial(self._interrupt, stream)
+            deadline = self._loop.call_later(self._limits.body_timeout.total_seconds(), call.upload.expire)
+            self._arriving[stream] = (call, deadline)
 
     def _receive(self, stream: int, data: bytes) -> None:
         if stream in self._arriving:
@@ -153,6 +245,7 @@ class _Connection(asyncio.Protocol):
         if stream in self._arriving:
             call, deadline = self._arriving.pop(stream)
             deadline.cancel()
+            call.upload.complete()
             self._answering += 1
             task = self._loop.create_task(self._answer(stream, call))
             self._receiver.answering.add(task)
@@ -181,18 +274,19 @@ class _Connection(asyncio.Protocol):
             else:
                 self._h2.send_headers(stream, OK_TRAILERS, end_stream=True)
 
-    def _expire(self, stream: int) -> None:
-        message = f"The message did not arrive within {BODY_SECONDS} s."
-        self._refuse(stream, RefusalError(Reason.UNAVAILABLE, message))
-        self._flush()
+    def _interrupt(self, stream: int, refusal: RefusalError) -> None:
+        self._refuse(stream, refusal)
+        self._loop.call_soon(self._flush)
 
     def _refuse(self, stream: int, error: Exception) -> None:
         self._forget(stream)
-        headers = refusal_headers(self._intake.refuse(error))
+        refusal = self._intake.refuse(error)
         with suppress(ProtocolError):
-            self._h2.send_headers(stream, headers, end_stream=True)
+            self._h2.send_headers(stream, refusal_headers(refusal), end_stream=True)
             if not self._h2.streams[stream].closed:
                 self._h2.reset_stream(stream, ErrorCodes.NO_ERROR)  # the rest need not be sent
+        if refusal.reason is Reason.UNAVAILABLE:
+            self.retire()  # on a new connection the retry may reach a collector that has room
 
     def _forget(self, stream: int) -> None:
         self._unsent.pop(stream, None)
@@ -202,5 +296,10 @@ class _Connection(asyncio.Protocol):
             call.upload.release()
 
     def _flush(self) -> None:
-        if (data := self._h2.data_to_send()) and not self._transport.is_closing():
+        self._write()
+        self._close_if_done()
+
+    def _write(self, frame: bytes = b"") -> None:
+        """Send what h2 has queued, and then `frame`."""
+        if (data := self._h2.data_to_send() + frame) and not (self._closed or self._transport.is_closing()):
             self._transport.write(data)

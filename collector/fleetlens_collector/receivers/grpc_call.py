@@ -9,7 +9,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from fleetlens_collector.otlp.compression import ENCODINGS, check_encoding
-from fleetlens_collector.otlp.errors import MalformedError, TooLargeError, UnsupportedError
+from fleetlens_collector.otlp.errors import MalformedError, UnsupportedError
 from fleetlens_collector.receivers.intake import Intake
 from fleetlens_collector.receivers.replies import (
     NO_METRICS,
@@ -50,21 +50,18 @@ class Call:
         if missing := _PREFIX_BYTES - len(self._prefix):
             self._prefix += data[:missing]
             data = data[missing:]
-            if self._declared_size() > self._intake.request_bytes:
-                raise TooLargeError(self._intake.request_bytes)
+            if len(self._prefix) == _PREFIX_BYTES:
+                self.upload.promise(int.from_bytes(self._prefix[1:]))
         self.upload.add(data)
 
     async def finish(self) -> bytes:
         """The reply's message, with its prefix."""
-        if len(self._prefix) < _PREFIX_BYTES or self.upload.size != self._declared_size():
+        if len(self._prefix) < _PREFIX_BYTES or self.upload.size != self.upload.promised:
             raise MalformedError("A call must hold exactly one whole gRPC message.")
         encoding = self._encoding if self._prefix[0] else ""
         parsed = await self._intake.accept(self.upload, encoding, json=False)
         reply = partial_success(self.upload.signal, parsed).SerializeToString() if parsed.message else b""
         return len(reply).to_bytes(_PREFIX_BYTES) + reply
-
-    def _declared_size(self) -> int:
-        return int.from_bytes(self._prefix[1:])
 
 
 def refusal_headers(refusal: RefusalError) -> Headers:

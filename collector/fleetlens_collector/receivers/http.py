@@ -9,8 +9,9 @@ from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 
 from fleetlens_collector.otlp.compression import check_encoding
-from fleetlens_collector.otlp.errors import TooLargeError, UnsupportedError
-from fleetlens_collector.receivers.intake import BODY_SECONDS, Intake, Upload
+from fleetlens_collector.otlp.errors import MalformedError, UnsupportedError
+from fleetlens_collector.receivers.budget import Upload
+from fleetlens_collector.receivers.intake import Intake
 from fleetlens_collector.receivers.replies import (
     NO_METRICS,
     RETRY_SECONDS,
@@ -27,7 +28,8 @@ _PATHS = {"v1/traces": Signal.TRACES, "v1/logs": Signal.LOGS}
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _TYPES = (_PROTOBUF, _JSON, "application/protobuf")
 _REFUSAL_HEADERS = {
-    Reason.UNAVAILABLE: [(b"retry-after", b"%d" % RETRY_SECONDS)],
+    # On a new connection the retry may reach a collector that has room.
+    Reason.UNAVAILABLE: [(b"retry-after", b"%d" % RETRY_SECONDS), (b"connection", b"close")],
     Reason.UNAUTHENTICATED: [(b"www-authenticate", b"Bearer")],
     Reason.WRONG_METHOD: [(b"allow", b"POST")],
 }
@@ -67,9 +69,13 @@ class HttpReceiver:
                 raise UnsupportedError(f"Content-Type must be {_PROTOBUF} or {_JSON}.")
             encoding = headers.get("content-encoding", "").strip().lower()
             check_encoding(encoding)
-            if int(headers.get("content-length", 0)) > self._intake.request_bytes:
-                raise TooLargeError(self._intake.request_bytes)
-            await _read_body(receive, upload)
+            if "content-length" not in headers and "transfer-encoding" not in headers:
+                # HTTP gives such a request an empty body, whatever its sender goes on to write.
+                raise MalformedError("Send Content-Length, or Transfer-Encoding: chunked.")
+            upload.promise(int(headers.get("content-length", 0)))
+            await _read_body(receive, upload, self._intake.limits.body_timeout.total_seconds())
+            if "content-length" in headers and upload.size != upload.promised:
+                raise RefusalError(Reason.UNAVAILABLE, "The body was not as long as its Content-Length.")
             parsed = await self._intake.accept(upload, encoding, json=media_type == _JSON)
         finally:
             upload.release()
@@ -88,13 +94,20 @@ def _signal(scope: Mapping[str, Any]) -> Signal:
     return _PATHS[path]
 
 
-async def _read_body(receive: _Receive, upload: Upload) -> None:
+async def _read_body(receive: _Receive, upload: Upload, seconds: float) -> None:
+    def stop_waiting(_: RefusalError) -> None:
+        if not deadline.expired():
+            deadline.reschedule(0)
+
     try:
-        async with asyncio.timeout(BODY_SECONDS):
+        async with asyncio.timeout(seconds) as deadline:
+            upload.on_interrupt = stop_waiting
             while (event := await receive())["type"] == "http.request":
                 upload.add(event.get("body", b""))
                 if not event.get("more_body"):
-                    return
+                    break
+            else:
+                raise RefusalError(Reason.UNAVAILABLE, "The sender left before the end of the body.")
     except TimeoutError:
-        raise RefusalError(Reason.UNAVAILABLE, f"The body did not arrive within {BODY_SECONDS} s.") from None
-    raise RefusalError(Reason.UNAVAILABLE, "The sender left before the end of the body.")
+        upload.expire()
+    upload.complete()  # raises if it expired or was interrupted

@@ -1,7 +1,6 @@
 """The request path that both protocols share. It all runs on one event loop, so it needs no locks."""
 
 import asyncio
-import io
 import logging
 import time
 from collections.abc import Mapping
@@ -13,8 +12,9 @@ from prometheus_client import Counter
 from fleetlens_collector.otlp.compression import decompress
 from fleetlens_collector.otlp.errors import MalformedError, TooLargeError, UnsupportedError
 from fleetlens_collector.otlp.parse import Parsed, parse_request
+from fleetlens_collector.receivers.budget import Budget, Upload
 from fleetlens_collector.receivers.replies import Reason, RefusalError
-from fleetlens_collector.receivers.senders import Sender, Senders, keep_scores
+from fleetlens_collector.receivers.senders import Senders, keep_scores
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.spool.commit import Committer
 from fleetlens_collector.spool.directory import SpoolFullError
@@ -22,9 +22,6 @@ from fleetlens_collector.spool.segment import encoded_size
 from fleetlens_core.clock import Clock
 from fleetlens_core.metrics import SpanStage, count_spans
 from fleetlens_core.settings import Settings
-
-BODY_SECONDS = 60
-"""A sender that stalls gives its bytes in flight back after this. Exporters give up within 30 s."""
 
 _LOG = logging.getLogger(__name__)
 _REQUESTS = Counter("fleetlens_otlp_requests", "OTLP requests, by how they were answered.", ["outcome"])
@@ -45,29 +42,24 @@ _LOG_EVERY_SECONDS = 60
 class Intake:
     def __init__(self, settings: Settings, committer: Committer, clock: Clock) -> None:
         self.request_bytes = settings.limits.request_bytes
+        self.limits = settings.limits
         self._settings = settings
         self._committer = committer
         self._clock = clock
         self._senders = Senders(settings)
         self._parsers = ThreadPoolExecutor(_PARSING_THREADS, "otlp-parse")
         self._logged_at: dict[Reason, float] = {}
-        self._in_flight = 0
+        self._budget = Budget(settings.limits)
         self.stopping = False
 
-    def admit(self, signal: Signal, headers: Mapping[str, str]) -> "Upload":
+    def admit(self, signal: Signal, headers: Mapping[str, str]) -> Upload:
         """Decide from the headers, before any of the body is held. Header names are in lower case."""
         sender = self._senders.identify(signal, headers)
         if self.stopping:
             raise RefusalError(Reason.UNAVAILABLE, "Fleetlens is stopping.")
-        return Upload(self, signal, sender)
+        return Upload(self._budget, signal, sender)
 
-    def hold(self, size: int) -> None:
-        """Take bytes in flight, or with a negative size give them back."""
-        if self._in_flight + size > self._settings.limits.in_flight_bytes:
-            raise RefusalError(Reason.UNAVAILABLE, "Too much is in flight (limits.in_flight_bytes).")
-        self._in_flight += size
-
-    async def accept(self, upload: "Upload", encoding: str, *, json: bool) -> Parsed:
+    async def accept(self, upload: Upload, encoding: str, *, json: bool) -> Parsed:
         """The request is on disk on return."""
         parsed = await self._parse(upload, encoding, json)
         spooled = 0
@@ -104,7 +96,7 @@ class Intake:
         await self._committer.close()
         self._parsers.shutdown(wait=False, cancel_futures=True)
 
-    async def _parse(self, upload: "Upload", encoding: str, json: bool) -> Parsed:
+    async def _parse(self, upload: Upload, encoding: str, json: bool) -> Parsed:
         body = upload.take_body()
 
         def parse(limit: int) -> Parsed:
@@ -116,7 +108,7 @@ class Intake:
             return parse(_INLINE_JSON if json else _INLINE_PROTOBUF)
         return await asyncio.get_running_loop().run_in_executor(self._parsers, parse, self.request_bytes)
 
-    async def _spool(self, upload: "Upload", parsed: Parsed) -> None:
+    async def _spool(self, upload: Upload, parsed: Parsed) -> None:
         record = Record(
             signal=upload.signal,
             payload=parsed.payload,
@@ -129,31 +121,3 @@ class Intake:
         # Mending can make a payload grow, and one that is within the limit must be able to pass.
         upload.resize(min(len(parsed.payload), self.request_bytes))
         await self._committer.commit(record)
-
-
-class Upload:
-    """A request's body as it arrives, and its share of the bytes in flight. It must be released."""
-
-    def __init__(self, intake: Intake, signal: Signal, sender: Sender) -> None:
-        self.signal = signal
-        self.sender = sender
-        self.size = 0
-        self._intake = intake
-        self._body = io.BytesIO()  # gives up its bytes without a copy
-
-    def add(self, chunk: bytes) -> None:
-        if self.size + len(chunk) > self._intake.request_bytes:
-            raise TooLargeError(self._intake.request_bytes)
-        self.resize(self.size + len(chunk))
-        self._body.write(chunk)
-
-    def take_body(self) -> bytes:
-        body, self._body = self._body, io.BytesIO()
-        return body.getvalue()
-
-    def resize(self, size: int) -> None:
-        self._intake.hold(size - self.size)
-        self.size = size
-
-    def release(self) -> None:
-        self.resize(0)

@@ -1,11 +1,16 @@
 """Listening sockets and TLS, with the remedy when they cannot be had."""
 
+import asyncio
 import errno
 import socket
 import ssl
+from collections.abc import Callable
+from typing import Any
 
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings.access import TlsSettings
+from fleetlens_core.settings.intake import LimitSettings
+from fleetlens_core.watched_files import WatchedFiles
 
 BACKLOG = 2048  # a fleet reconnects all at once after a restart
 
@@ -28,9 +33,44 @@ def listen(host: str, port: int, purpose: str, flag: str) -> socket.socket:
     return listener
 
 
+async def start_serving(
+    connect: Callable[[], asyncio.Protocol],
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    limits: LimitSettings,
+) -> asyncio.Server:
+    return await asyncio.get_running_loop().create_server(
+        connect,
+        sock=listener,
+        backlog=BACKLOG,
+        ssl=tls,
+        ssl_handshake_timeout=limits.header_timeout.total_seconds() if tls else None,
+    )
+
+
+class _RenewedContext(ssl.SSLContext):
+    """Gives each new connection to a context made from the latest usable files.
+
+    Loading into a context that is in use would break it if the key did not match, and could never
+    remove a client CA.
+    """
+
+    files: WatchedFiles[ssl.SSLContext]
+
+    def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
+        return self.files.current().wrap_bio(*arguments, **options)
+
+
 def tls_context(tls: TlsSettings | None, protocol: str) -> ssl.SSLContext | None:
     if tls is None:
         return None
+    paths = [path for path in (tls.cert_file, tls.key_file, tls.client_ca_file) if path]
+    context = _RenewedContext(ssl.PROTOCOL_TLS_SERVER)
+    context.files = WatchedFiles(paths, lambda _: _load_context(tls, protocol))
+    return context
+
+
+def _load_context(tls: TlsSettings, protocol: str) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols([protocol])
     try:

@@ -6,17 +6,14 @@ import threading
 from concurrent.futures import Future
 from contextlib import ExitStack
 
-import uvicorn
 import uvloop
 
 from fleetlens_collector.receivers.grpc import GrpcReceiver
 from fleetlens_collector.receivers.http import HttpReceiver
+from fleetlens_collector.receivers.http_server import GRACE_SECONDS, HttpServer
 from fleetlens_collector.receivers.intake import Intake
-from fleetlens_collector.receivers.ports import BACKLOG, listen, tls_context
+from fleetlens_collector.receivers.ports import listen, start_serving, tls_context
 from fleetlens_core.settings import Settings
-
-_GRACE_SECONDS = 3  # for requests under way at a stop; senders retry the rest
-_KEEP_ALIVE_SECONDS = 120  # longer than Go's 90, so that senders close idle connections first
 
 
 class Receivers:
@@ -59,34 +56,15 @@ class Receivers:
 
     async def _serve(self, grpc_socket: socket.socket, http_socket: socket.socket) -> None:
         grpc = GrpcReceiver(self._intake)
-        grpc_server = await asyncio.get_running_loop().create_server(
-            grpc.connect, sock=grpc_socket, ssl=self._grpc_tls, backlog=BACKLOG
-        )
-        http_server = self._http_server()
-        serving_http = asyncio.create_task(http_server.serve([http_socket]))
+        limits = self._intake.limits
+        grpc_server = await start_serving(grpc.connect, grpc_socket, self._grpc_tls, limits)
+        http = HttpServer(HttpReceiver(self._intake), limits, proxy_headers=False)
+        serving_http = asyncio.create_task(http.serve(http_socket, self._http_tls))
         self._started.set_result(None)
         stop = asyncio.wrap_future(self._stop)
         await asyncio.wait([stop, serving_http], return_when=asyncio.FIRST_COMPLETED)
-        self._intake.stopping = http_server.should_exit = True
+        self._intake.stopping = True
+        http.stop()
         grpc_server.close()
-        await asyncio.gather(serving_http, grpc.close(_GRACE_SECONDS))
+        await asyncio.gather(serving_http, grpc.close(GRACE_SECONDS))
         await self._intake.close()
-
-    def _http_server(self) -> uvicorn.Server:
-        config = uvicorn.Config(
-            HttpReceiver(self._intake),
-            interface="asgi3",
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            backlog=BACKLOG,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_GRACE_SECONDS,
-        )
-        config.load()
-        config.ssl = self._http_tls
-        return uvicorn.Server(config)

@@ -1,13 +1,14 @@
 """What the receivers accept, and the spool behind them."""
 
 from datetime import timedelta
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import ByteSize, Field, model_validator
 
 from fleetlens_core.settings.section import Bytes, Duration, Section
 
 _MIB = 2**20
+_Timeout = Annotated[Duration, Field(gt=timedelta(0))]
 
 
 class LimitSettings(Section):
@@ -19,6 +20,14 @@ class LimitSettings(Section):
     """Request bytes held in memory and not yet acknowledged. Beyond it senders are asked to retry."""
     value_bytes: Bytes = ByteSize(_MIB)
     """A longer attribute value is cut, with a marker. The default holds about 250,000 tokens of text."""
+    header_timeout: _Timeout = timedelta(seconds=10)
+    """Time for a TLS handshake, for a new connection's first bytes, and for a request's headers."""
+    body_timeout: _Timeout = timedelta(seconds=60)
+    """Time for a request's body to arrive, and for a reply to be read. Exporters give up within 30 s."""
+    idle_timeout: _Timeout = timedelta(seconds=120)
+    """A connection with no request is closed after this. Go's clients close theirs first, after 90 s."""
+    connection_age: _Timeout = timedelta(minutes=5)
+    """After 90 to 100% of this a client is asked to reconnect, so that new replicas get their share."""
 
     @model_validator(mode="after")
     def _check_room(self) -> Self:

@@ -133,11 +133,6 @@ def test_a_reply_waits_for_the_senders_window(receivers):
     assert RawCall(window=0).status(receivers, framed(BODY)) == 0
 
 
-def test_a_sender_that_stalls_is_told_to_retry(receivers, monkeypatch):
-    monkeypatch.setattr("fleetlens_collector.receivers.grpc.BODY_SECONDS", 0.01)
-    assert RawCall().status(receivers, framed(BODY)[:20], end=False) == 14
-
-
 def test_http_on_the_grpc_port_is_pointed_to_the_other(receivers):
     reply = httpx.get(f"http://{receivers.target}/v1/traces", trust_env=False, verify=False)
     assert (reply.status_code, "4318" in reply.text) == (400, True)

@@ -7,7 +7,6 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from prometheus_client import REGISTRY
 
-from fleetlens_collector.receivers import http
 from fleetlens_collector.record import Signal
 from tests.support.encodings import COMPRESSORS, otlp_json
 from tests.support.requests import logs_request, rich_request, spans_in
@@ -102,8 +101,8 @@ def test_bytes_in_flight_are_bounded_and_given_back_when_a_sender_leaves(open_re
     assert any(receivers.post(BODY).status_code == 200 for _ in range(1000))
 
 
-def test_a_sender_that_stalls_is_told_to_retry(receivers, monkeypatch):
-    monkeypatch.setattr(http, "BODY_SECONDS", 0.01)
+def test_a_sender_that_stalls_is_told_to_retry(open_receivers):
+    receivers = open_receivers(limits={"body_timeout": "10ms"})
     with half_sent(receivers, 10) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 503")
 
