@@ -3,6 +3,7 @@
 No error here repeats what a server said, because a server may echo the headers that it was sent.
 """
 
+import asyncio
 import gzip
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -107,17 +108,21 @@ class _Http:
         self._url = url._replace(path=url.path if url.path.strip("/") else "/v1/traces").geturl()
         self._gzip = destination.compression == "gzip"
         encoding = {"content-encoding": "gzip"} if self._gzip else {}
-        self._client = httpx.Client(
+        # httpx's own timeouts apply to each read. Only its asynchronous client can be given a deadline.
+        self._client = httpx.AsyncClient(
             headers={**headers, **encoding, "content-type": "application/x-protobuf"},
             verify=destination.tls_context(),
-            timeout=destination.timeout.total_seconds(),
+            timeout=None,
         )
+        self._timeout = destination.timeout.total_seconds()
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     def export(self, request: bytes) -> int:
         body = gzip.compress(request, compresslevel=1) if self._gzip else request
         try:
-            with self._client.stream("POST", self._url, content=body) as response:
-                reply = next(response.iter_bytes(_MOST_REPLY_BYTES), b"")
+            response, reply = self._runner.run(self._post(body))
+        except TimeoutError:
+            raise ExportError(f"no reply within {self._timeout:g} s") from None
         except httpx.ConnectError as error:
             raise ExportError(f"cannot connect: {error}") from None
         except httpx.HTTPError as error:
@@ -135,7 +140,26 @@ class _Http:
         return _rejected(reply)
 
     def close(self) -> None:
-        self._client.close()
+        self._runner.run(self._client.aclose())
+        self._runner.close()
+
+    async def _post(self, body: bytes) -> tuple[httpx.Response, bytes]:
+        response = None
+        try:
+            async with (
+                asyncio.timeout(self._timeout),
+                self._client.stream("POST", self._url, content=body) as response,
+            ):
+                reply = bytearray()
+                async for piece in response.aiter_bytes():
+                    reply += piece
+                    if len(reply) >= _MOST_REPLY_BYTES:
+                        break
+                return response, bytes(reply)
+        except TimeoutError:
+            if response is None:
+                raise
+            return response, b""  # the status is the answer; sending again would store the spans twice
 
 
 def _rejected(reply: bytes) -> int:
