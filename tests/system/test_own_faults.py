@@ -1,6 +1,8 @@
 """A real `serve` with damaged files and with a broken job."""
 
+import os
 import re
+import sys
 import time
 
 import pytest
@@ -78,7 +80,8 @@ def test_after_damage_runs_come_back_loops_still_page_and_everyone_is_told(tmp_p
 def test_a_panicking_job_fails_the_probe_stops_the_heartbeat_and_pages(tmp_path):
     flag = tmp_path / "panic"
     (tmp_path / "sitecustomize.py").write_text(PANICS)
-    env = {"PYTHONPATH": str(tmp_path), "PANIC_FLAG": str(flag)}
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    env = {"PYTHONPATH": path, "PANIC_FLAG": str(flag)}
     with Receiver() as receiver, Receiver() as monitor:
         health = {"stalled_after": "6s", "heartbeat_url": monitor.url, "heartbeat_every": "1s"}
         with Server(tmp_path, settings(receiver, health=health), env=env) as server:

@@ -1,12 +1,15 @@
 """Finds damaged parts of tables, and sets them aside so that work can go on."""
 
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fleetlens_analytics.health import damage
+from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.feed import read_until
 from fleetlens_core.rows.health import Damage
 from fleetlens_core.settings import Settings
@@ -29,6 +32,7 @@ _SUSPECT_ERRORS = [
     "UNKNOWN_CODEC",
 ]
 _MOST_PARTS = 100_000
+_LARGE_BYTES = 100_000_000
 _CHECK = {"check_query_single_value_result": 1, "max_execution_time": 1800}
 _SECONDS_PER_TICK = 1.0
 _REST_PER_SECOND_CHECKED = 10  # a check reads everything, so checks may take a tenth of the time at most
@@ -41,12 +45,26 @@ class _Part(NamedTuple):
     rows: int
 
 
+@dataclass
+class _Round:
+    """One pass over some of the parts."""
+
+    condition: str
+    routine_every: float = math.inf
+    """Seconds. Some damage, such as to a part's index, makes rows vanish with no error at all."""
+    routine_due: float = math.inf
+    unchecked: deque[_Part] = field(default_factory=deque)
+    errors_seen: int = 0
+    rest_until: float = 0
+
+
 class PartCheck:
     """Reads ClickHouse's system tables, detaches damaged parts, and writes `damage`.
 
     ClickHouse detaches a part that it cannot load at start-up, and says nothing to its clients. A part
     with a flipped bit does load, and then fails every query and merge that reads it. So this job looks for
     detached parts on every tick, and verifies checksums when there is a reason to suspect damage.
+    Small parts, which are the ones that live work reads, are also verified at the start and once a day.
 
     It leaves replicated tables alone. They fetch a good copy by themselves, and detaching a part there
     would remove the good copies too.
@@ -64,24 +82,28 @@ class PartCheck:
         self._recorded: set[str] | None = None
         self._read_until: dict[str, int] | None = None
         """How far the streams had been read when no part was known to be missing."""
-        self._unchecked: deque[_Part] = deque()
-        self._errors_seen = 0
-        self._rest_until = 0.0
+        self._rounds = [
+            _Round(f"bytes_on_disk < {_LARGE_BYTES}", routine_every=DAY / SECOND, routine_due=0),
+            _Round(f"bytes_on_disk >= {_LARGE_BYTES}"),
+        ]
         self._denied: set[str] = set()
 
     def tick(self) -> bool:
         # Checking comes first, because the look for detached parts reads tables that may be damaged.
         try:
-            self._check_if_suspect()
+            self._start_rounds()
+            if current := next((each for each in self._rounds if each.unchecked), None):
+                self._continue(current)
         except AccessDeniedError as error:
-            self._unchecked.clear()
+            for each in self._rounds:
+                each.unchecked.clear()
             self._warn_once("check parts for damage", error)
-        if not self._unchecked:
+        if not self._rounds[0].unchecked:
             self.look_for_detached()
-        return bool(self._unchecked)
+        return any(each.unchecked for each in self._rounds)
 
     def check_table(self, table: str) -> None:
-        for part in self._parts():
+        for part in self._parts("true"):
             if part.table == table:
                 self._check(part)
 
@@ -110,30 +132,34 @@ class PartCheck:
             return []
         return [(table.removesuffix("_local"), name, partition) for table, name, partition in rows]
 
-    def _check_if_suspect(self) -> None:
-        began = time.monotonic()
-        if not self._unchecked and began >= self._rest_until:
-            # The server counts errors for all its clients, and for its own merges.
-            errors = self._store.scalar(
-                "SELECT sum(value) FROM system.errors"
-                " WHERE name IN {names:Array(String)} AND last_error_time > now() - INTERVAL 1 HOUR",
-                {"names": _SUSPECT_ERRORS},
-            )
-            if errors not in (0, self._errors_seen) or self._a_job_is_stalled():
-                self._unchecked.extend(self._parts())
-            self._errors_seen, self._rest_until = errors, began
-        if not self._unchecked:
-            return
-        while self._unchecked and time.monotonic() - began < _SECONDS_PER_TICK:
-            self._check(self._unchecked[0])
-            self._unchecked.popleft()
-        self._rest_until += (time.monotonic() - began) * _REST_PER_SECOND_CHECKED
+    def _start_rounds(self) -> None:
+        # The server counts errors for all its clients, and for its own merges.
+        errors = self._store.scalar(
+            "SELECT sum(value) FROM system.errors"
+            " WHERE name IN {names:Array(String)} AND last_error_time > now() - INTERVAL 1 HOUR",
+            {"names": _SUSPECT_ERRORS},
+        )
+        now, stalled = time.monotonic(), self._a_job_is_stalled()
+        for each in self._rounds:
+            wanted = errors not in (0, each.errors_seen) or stalled or now >= each.routine_due
+            if wanted and not each.unchecked and now >= each.rest_until:
+                each.unchecked.extend(self._parts(each.condition))
+                each.errors_seen, each.rest_until, each.routine_due = errors, now, now + each.routine_every
 
-    def _parts(self) -> list[_Part]:
+    def _continue(self, current: _Round) -> None:
+        began = time.monotonic()
+        while current.unchecked and time.monotonic() - began < _SECONDS_PER_TICK:
+            # A part whose check fails goes to the back, so that it holds up no other.
+            current.unchecked.rotate(-1)
+            self._check(current.unchecked[-1])
+            current.unchecked.pop()
+        current.rest_until += (time.monotonic() - began) * _REST_PER_SECOND_CHECKED
+
+    def _parts(self, condition: str) -> list[_Part]:
         """Whole spans come last, since they are most of the bytes and no alert waits for them."""
         rows = self._store.rows(
             "SELECT table, name, partition_id, rows FROM system.parts"
-            " WHERE database = currentDatabase() AND active AND rows > 0"
+            f" WHERE database = currentDatabase() AND active AND rows > 0 AND {condition}"
             " AND engine IN ('MergeTree', 'ReplacingMergeTree')"
             f" ORDER BY table IN ('spans', 'hot_spans'), bytes_on_disk LIMIT {_MOST_PARTS}"
         )

@@ -51,7 +51,7 @@ class Repair:
         self._work: Iterator[None] | None = None
 
     def tick(self) -> bool:
-        # After an error the repair starts again, and finds less to do.
+        # After an error the repair starts again, which does no harm.
         work, self._work = self._work or self._next_repair(), None
         if work and next(work, False) is None:
             self._work = work
@@ -92,19 +92,14 @@ class Repair:
             elif found.place in damage.REBUILT_FROM_STEPS:
                 yield from self._ask_tracker(found)
             for each in parts:
-                each.repaired = True
-            self._save(parts)
+                each.repaired, each.version = True, 1
+            damage.record(self._store, parts)
             _LOG.warning(
                 "Finished the repair of the table %s. Traces rebuilt from steps: %d. Traces lost: %d.",
                 found.place,
                 found.rebuilt_traces,
                 found.lost_traces,
             )
-
-    def _save(self, parts: list[Damage]) -> None:
-        for each in parts:
-            each.version += 1
-        damage.record(self._store, parts)
 
     def _rebuild_index(self) -> None:
         self._store.command(
@@ -115,7 +110,7 @@ class Repair:
         )
 
     def _ask_tracker(self, found: Damage) -> Iterator[None]:
-        lost = 0
+        rebuilt = lost = 0
         for page in self._stale_summaries(found) if found.place == "summaries" else self._lost_findings():
             lost += page.lost
             notes = [
@@ -125,11 +120,10 @@ class Repair:
             for start in range(0, len(notes), _TRACES_PER_TICK):
                 group = notes[start : start + _TRACES_PER_TICK]
                 write_batch(self._store, Stream.SPANS, "notes", group)
-                found.rebuilt_traces += len(group)
-                self._save([found])
+                rebuilt += len(group)
                 if len(notes) >= _TRACES_PER_TICK:
                     yield
-        found.lost_traces = lost
+        found.rebuilt_traces, found.lost_traces = rebuilt, lost
 
     def _stale_summaries(self, found: Damage) -> Iterator[_Page]:
         """The traces of the part's day whose summary is missing, or may be an earlier version."""
@@ -186,6 +180,8 @@ class Repair:
             pl.col("is_open").cast(pl.Boolean)
             | (pl.col("stored_spans") > pl.col("spans"))
             | (pl.max_horizontal("last_seen", "last_fact") > pl.col("summarised_at"))
+            # The tracker has already written it again, perhaps from only its latest steps.
+            | (pl.col("summarised_at") >= values["found_at"])
         )
         wanted = traces.with_columns(has_steps=has_steps).filter((missing & has_steps) | (~missing & stale))
         rebuilds = {row["trace_id"]: self._rebuild(row, values["found_at"]) for row in wanted.to_dicts()}

@@ -17,6 +17,7 @@ from fleetlens_core.rows.incident import Silence
 from fleetlens_core.rows.incident_notification import Notification
 from fleetlens_core.settings import Role, Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.errors import StoreError
 
 _FILES = Gauge("fleetlens_damaged_files", "Parts and spool files set aside in the last day.", ["place"])
 _ROWS = Gauge("fleetlens_damaged_rows", "The rows in those files, where they could be counted.", ["place"])
@@ -27,6 +28,8 @@ DAMAGE_ALERT_LASTS = HOUR
 _TOPIC = "own_alerts"
 _LONGEST_INTERVAL = 5.0
 _MOST_UNWRITTEN = 1000
+_LONGEST_GAP_IN_REPORTS = 3
+_NO_ANSWER_AFTER = 30 * SECOND
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class Reporter:
         self.known = Known()
         self.alerts: list[Notification] | None = None
         """The watchdog's notifications. It sets this, and they are saved. None until they have been read."""
-        self.store_works = True
+        self._refused = False
+        self._waiting_since: int | None = None
         self._settings = settings
         self._store = store
         self._own_stalls = own_stalls
@@ -63,7 +67,7 @@ class Reporter:
         self._watches = Role.ANALYTICS in settings.roles
         self._unwritten: list[Damage] = []
         self._reported: tuple[int, bool] = 0, False
-        self._listening_since: int | None = None
+        self._listening_since = self._heard_at = 0
         self._changes = Watch(store, "damage", "silences")
         self._read_at = 0
         self._saved_alerts: list[Notification] = []
@@ -73,17 +77,24 @@ class Reporter:
     def has_read(self) -> bool:
         return self._read_at > 0
 
+    @property
+    def store_works(self) -> bool:
+        since = self._waiting_since
+        return not self._refused and (since is None or self._store.clock.now() - since < _NO_ANSWER_AFTER)
+
     def tick(self) -> bool:
-        now = self._store.clock.now()
+        now = self._waiting_since = self._store.clock.now()
         try:
             self._write(now)
             if self._watches:
                 self._keep_alerts()
                 self._read(now)
-        except BaseException:
-            self.store_works, self._listening_since = False, None
+        except StoreError:
+            self._refused = True
             raise
-        self.store_works = True
+        finally:
+            self._waiting_since = None
+        self._refused = False
         return False
 
     def _write(self, now: int) -> None:
@@ -114,7 +125,11 @@ class Reporter:
 
     def _read(self, now: int) -> None:
         store, known = self._store, self.known
-        self._listening_since = self._listening_since or store.now()
+        # After a gap in our own reading, as in an outage, the others need time to report again.
+        heard_at = store.now()
+        if heard_at - self._heard_at > _LONGEST_GAP_IN_REPORTS * self._report_every:
+            self._listening_since = heard_at
+        self._heard_at = heard_at
         others = stalls.of_other_processes(store, self._settings, listening_since=self._listening_since)
         self.known = Known(others, known.recent_damage, known.silences)
         if self._changes.changed() or now - self._read_at >= MINUTE:

@@ -88,7 +88,7 @@ def _open_incidents(store: Store, settings: Settings) -> list[Incident]:
     """The gravest first, and of those the ones that nobody has acknowledged."""
 
     def read(*severities: Severity) -> list[IncidentView]:
-        wanted = IncidentFilter(statuses=_GOING_ON, severities=severities)
+        wanted = IncidentFilter(statuses=_GOING_ON, severities=severities, hide_flooded=True)
         return list_incidents(store, wanted, limit=_MOST_INCIDENTS + 1, limits=settings.queries.limits())
 
     views = read()

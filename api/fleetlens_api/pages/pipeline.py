@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleetlens_analytics.health import stalls
 from fleetlens_analytics.health.damage import DamagedPlace, damaged_places
-from fleetlens_analytics.notifiers.deliveries import list_deliveries
+from fleetlens_analytics.notifiers.deliveries import list_deliveries, silenced
 from fleetlens_analytics.tracker.backlog import LONGEST_WAIT
 from fleetlens_core.clock import DAY, MINUTE, SECOND
 from fleetlens_core.feed import TRACKER, Stream, progress
@@ -101,11 +101,12 @@ def pipeline_health(store: Store, settings: Settings) -> Pipeline:
         list_deliveries(store, state=state, limit=_MOST_DELIVERIES, limits=limits)
         for state in (DeliveryState.PENDING, DeliveryState.FAILED)
     )
+    held = silenced(store, pending, limits)
     return Pipeline(
         last_stored=last_stored or None,
         recent_rows=recent_rows,
         stages=stages,
-        overdue_alerts=sum(now - each.created_at > _BEHIND for each in pending),
+        overdue_alerts=sum(now - each.created_at > _BEHIND for each in pending if each.id not in held),
         failed_alerts=sum(now - each.created_at < DAY for each in failed),
         has_destinations=bool(settings.alerts.destinations),
     )

@@ -32,6 +32,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'The {{ $labels.stage }} job in {{ $labels.pod }} keeps failing. Its log gives the cause.'
+      - alert: FleetlensJobStalled
+        expr: 'fleetlens_job_stalled{SCOPE} > 0'
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The {{ $labels.stage }} job in {{ $labels.pod }} has stopped doing its work.'
+      - alert: FleetlensDataDamaged
+        expr: 'max by (place) (fleetlens_damaged_files{SCOPE}) > 0'
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Damaged data in {{ $labels.place }} was set aside. The front page says how much.'
       - alert: FleetlensBehind
         expr: 'fleetlens_lag_seconds{SCOPE, stage!~"spool|sweep"} > 300'
         for: 10m

@@ -10,11 +10,13 @@ from fleetlens_analytics.health.parts import PartCheck
 from fleetlens_analytics.health.repair import Repair
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.incidents.reads import IncidentFilter, list_incidents
+from fleetlens_core.clock import SECOND
 from fleetlens_core.migrations import tables
 from fleetlens_core.store.errors import StoreError
 from tests.support.api import api_client
-from tests.support.damage import damage, empty, flip_bits
+from tests.support.damage import damage, empty, flip_bits, parts_of
 from tests.support.incidents import UNSENT, looping, outbox
+from tests.support.server import eventually
 from tests.support.traces import Trace
 
 _NUMBERS = itertools.count()
@@ -66,7 +68,8 @@ def test_a_fleet_with_sound_parts_reports_no_damage(fleet):
 def test_lost_summaries_are_rebuilt_as_they_were_and_nobody_is_paged_again(fleet, how, caplog):
     traces = [Trace().llm().tool("search").root(scores={"good": 1}) for _ in range(19)]
     fleet.send(*traces, looping(fleet.clock.now()).root())
-    fleet.advance(120, every=30)
+    fleet.advance(10)
+    fleet.advance(600, every=200)
     before, told = summaries(fleet), outbox(fleet.store)
     assert len(before) == 20
     assert told
@@ -75,7 +78,7 @@ def test_lost_summaries_are_rebuilt_as_they_were_and_nobody_is_paged_again(fleet
     restart_and_mend(fleet)
 
     assert summaries(fleet) == before
-    assert all(run.first_closed - run.last_seen < 60e9 for run in fleet.runs())
+    assert all(run.first_closed - run.last_seen < 60 * SECOND for run in fleet.runs())
     assert outbox(fleet.store) == told
     (place,) = damaged_places(fleet.store, 0)
     assert (place.place, place.repaired, place.rebuilt_traces, place.lost_traces) == (
@@ -96,7 +99,7 @@ def test_an_earlier_version_of_a_summary_does_not_pass_for_the_lost_one(fleet):
     fleet.send(whole, cut.request(cut.spans[:1]))
     fleet.advance(60, every=30)
     fleet.send(cut.request(cut.spans[1:]))
-    fleet.advance(60, every=30)
+    fleet.advance(600, every=200)  # past what the tracker reads again after a restart
     before = summaries(fleet)
 
     damage(fleet.store, "summaries", empty, slice(-2, None))
@@ -174,3 +177,18 @@ def test_damage_to_the_tables_that_the_check_itself_reads_is_set_aside_too(fleet
     restart_and_mend(fleet)
 
     assert [each.place for each in damaged_places(fleet.store, 0)] == ["cursors", "damage", "hot_spans"]
+
+
+def test_a_bit_that_flips_while_fleetlens_runs_is_found_once_a_query_has_met_it(fleet):
+    check = PartCheck(fleet.settings, fleet.store)
+    check.tick()
+    fleet.send(Trace().llm().root())
+    flip_bits(parts_of(fleet.store, "hot_spans")[0])
+    with pytest.raises(StoreError):
+        fleet.store.rows("SELECT * FROM otel_traces")
+    eventually(lambda: check.tick() or damaged_places(fleet.store, 0), every=0.05)
+    while check.tick():
+        pass
+
+    assert fleet.store.rows("SELECT * FROM otel_traces") == []
+    assert "hot_spans had 1 damaged part, with 2 rows" in damaged_places(fleet.store, 0)[0].description
