@@ -1,6 +1,8 @@
 """The coverage report: which detectors cannot see, what is wrong in the set-up, and what would fix it."""
 
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from fleetlens_analytics.runs.clock_skews import ClockSkew, clock_skews
@@ -139,34 +141,35 @@ _RUNS = """
     is_run AND hour >= {hour:UInt32} AND first_seen >= {since:Int64} AND first_seen < {until:Int64}
     AND ({agent:String} = '' OR agent = {agent:String})
 """
-# Every run also counts under the gap '', which gives the agent's total.
-_BY_AGENT_AND_GAP = f"""
-    SELECT agent, gap, count() AS runs, countIf(state != 'open') AS closed,
-        topKState(3)(toString(model)) AS models, max(trace_id) AS example
-    FROM summaries FINAL
-    ARRAY JOIN arrayConcat(
-        [''],
-        gaps,
-        if(score_details IN ('', '[]'), ['{Gap.NO_SCORES}'], []),
-        if(position(score_details, '"quality":null') > 0, ['{Gap.UNKNOWN_SCORE_SCALE}'], []),
-        if(orphans > 0 AND state != 'open', ['{Gap.ORPHANS}'], [])
-    ) AS gap
-    WHERE {_RUNS} GROUP BY agent, gap
+# Every run also counts under the gap '', which gives the agent's total. There may be as many agents as runs,
+# so until they are cut to the busiest, only aggregates with small states are used.
+_COUNTS = f"""
+    SELECT toString(agent) AS name, groupArray((gap, toString(model), runs, closed, example)) AS counts,
+        sumIf(runs, gap = '') AS total
+    FROM (
+        SELECT agent, gap, model, count() AS runs, countIf(state != 'open') AS closed,
+            max(trace_id) AS example
+        FROM summaries FINAL
+        ARRAY JOIN arrayConcat(
+            [''],
+            gaps,
+            if(score_details IN ('', '[]'), ['{Gap.NO_SCORES}'], []),
+            if(position(score_details, '"quality":null') > 0, ['{Gap.UNKNOWN_SCORE_SCALE}'], []),
+            if(orphans > 0 AND state != 'open', ['{Gap.ORPHANS}'], [])
+        ) AS gap
+        WHERE {_RUNS} GROUP BY agent, gap, model
+    ) GROUP BY agent
 """
 # Agents whose names hold an id are listed as one, under their pattern.
+_BUSIEST = f"""
+    SELECT if(total <= {FEW_RUNS} AND has({{patterns:Array(String)}}, {pattern_of("name")} AS pattern),
+            pattern, name) AS listed,
+        groupArrayArray(counts) AS all_counts
+    FROM ({_COUNTS}) GROUP BY listed ORDER BY sum(total) DESC, listed LIMIT {_MOST_AGENTS}
+"""
 _AGENTS = f"""
-    SELECT listed, groupArray((gap, gap_runs, gap_closed, gap_models, gap_example))
-    FROM (
-        SELECT if(agent_runs <= {FEW_RUNS} AND has({{patterns:Array(String)}}, pattern), pattern, name)
-                AS listed,
-            gap, sum(runs) AS gap_runs, sum(closed) AS gap_closed, topKMerge(3)(models) AS gap_models,
-            max(example) AS gap_example
-        FROM (
-            SELECT *, toString(agent) AS name, {pattern_of("name")} AS pattern,
-                max(runs) OVER (PARTITION BY agent) AS agent_runs
-            FROM ({_BY_AGENT_AND_GAP})
-        ) GROUP BY listed, gap
-    ) GROUP BY listed ORDER BY max(gap_runs) DESC, listed LIMIT {_MOST_AGENTS}
+    SELECT listed, each.1, sum(each.3), sum(each.4), topKWeighted(3)(each.2, each.3), max(each.5)
+    FROM ({_BUSIEST}) ARRAY JOIN all_counts AS each GROUP BY listed, each.1
 """
 
 
@@ -208,14 +211,14 @@ def coverage(
     patterns = [p for each in with_ids if each.attribute in ("agent", "service") for p in each.patterns]
     rows = store.rows(_AGENTS, values | {"patterns": patterns}, limits)
     return Coverage(
-        agents=[_agent(name, sorted(gaps)) for name, gaps in sorted(rows)],
+        agents=[_agent(name, [row[1:] for row in own]) for name, own in groupby(sorted(rows), itemgetter(0))],
         ids_in_names=with_ids,
         clock_skews=clock_skews(store, _RUNS, values, limits),
     )
 
 
-def _agent(name: str, gaps: list[tuple[str, int, int, list[str], str]]) -> AgentCoverage:
-    """`gaps` starts with the agent's total."""
+def _agent(name: str, gaps: list[tuple[Any, ...]]) -> AgentCoverage:
+    """`gaps` are rows of `_AGENTS` without the name. The first is the agent's total."""
     _, total, finished, _, _ = gaps[0]
     spots = [
         _blind_spot(Gap(gap), runs, models, example)
