@@ -102,7 +102,7 @@ class Clocks:
 
     def _watch(self, name: str, arrivals: list[tuple[str, Arrival]]) -> bool:
         """Add a service's arrivals. Return True if its steady offsets changed."""
-        service = self._services[name] = self._services.pop(name, None) or _Service()
+        service = self._services[name] = self._services.pop(name, _Service())
         before, now = dict(service.offsets), max(arrival.received_at for _, arrival in arrivals)
         for offset, seen_at in self._learned.get(_TOPIC, name, list[tuple[int, int]]) or ():
             same = matching(offset, service.offsets) or offset

@@ -73,7 +73,7 @@ class Reviser:
         settings: Settings,
         learned: Learned,
         detectors: Sequence[Detector],
-        clocks: Clocks | None = None,
+        clocks: Clocks,
     ) -> None:
         self._clocks = clocks
         self._settings = settings
@@ -109,7 +109,7 @@ class Reviser:
 
     def _assemble(self, trace: Trace, written: Run | None) -> RunView | None:
         steps = trace.steps()
-        offsets = self._clocks.offsets_of(steps, recorded_offsets(written)) if self._clocks else {}
+        offsets = self._clocks.offsets_of(steps, recorded_offsets(written))
         return assemble_trace(trace, steps, offsets, self._settings, self._learned)
 
     def _without_steps(self, trace: Trace) -> Run:

@@ -186,7 +186,7 @@ def test_an_outage_is_thinned_for_its_own_agent_only_and_weights_add_up(strict):
 
 def test_a_cap_lets_through_at_most_twice_its_number_and_starts_again_each_minute():
     caps = Caps()
-    chances = [caps.chance(Reason.FAILED, Run(trace_id=""), 100) for _ in range(10_000)]
+    chances = [caps.chance(Reason.FAILED, Run(trace_id=str(n)), 100) for n in range(10_000)]
     assert chances[:100] == [1] * 100
     assert sum(chances) < 200
     assert caps.chance(Reason.FAILED, Run(trace_id="", ended_at=60 * 10**9), 100) == 1
