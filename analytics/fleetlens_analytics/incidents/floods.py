@@ -147,8 +147,9 @@ def _counted(count: int, noun: str) -> str:
 def _describe(flood: Incident, figures: _Figures) -> None:
     flood.title = f"{_counted(figures.incidents, 'more incident')}: {PROFILES[flood.kind].happening}"
     flood.summary = (
-        f"Too many incidents were alike to send each one. This counts the rest, of"
-        f" {_counted(figures.agent_count, 'agent')}, and any that follow. If a name holds an id, take it out."
+        "Too many incidents were alike to send each one, which can mean that a name holds an id."
+        f" This summary counts the rest, and any that follow: so far {_counted(figures.findings, 'finding')}"
+        f" from {_counted(figures.agent_count, 'agent')}."
         f" Among them: {'; '.join(figures.titles)}."
     )
     flood.severity = max([flood.severity, *map(Severity, figures.severities)], key=lambda each: each.rank)
