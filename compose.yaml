@@ -12,6 +12,8 @@ services:
       FLEETLENS_CLICKHOUSE__URL: http://clickhouse:8123
       FLEETLENS_CLICKHOUSE__USER: fleetlens
       FLEETLENS_CLICKHOUSE__PASSWORD: ${CLICKHOUSE_PASSWORD:-fleetlens}
+      # Refuses other Host names, so that a web page cannot reach these ports through a name of its own.
+      FLEETLENS_ACCESS__ALLOWED_HOSTS: '["localhost", "fleetlens", "host.docker.internal"]'
       FLEETLENS_PUBLIC_URL: http://localhost:8420
     command: [serve, --host, 0.0.0.0, --allow-anonymous]
     ports: ["127.0.0.1:8420:8420", "127.0.0.1:4317:4317", "127.0.0.1:4318:4318"]
@@ -23,12 +25,14 @@ services:
 
   clickhouse:
     image: clickhouse/clickhouse-server:25.8
+    entrypoint: [sh, /etc/fleetlens/start.sh, /entrypoint.sh]
     environment:
       CLICKHOUSE_SKIP_USER_SETUP: "1" # the users are in the files below
       FLEETLENS_CLICKHOUSE__PASSWORD: ${CLICKHOUSE_PASSWORD:-fleetlens}
       GRAFANA_CLICKHOUSE_PASSWORD: ${GRAFANA_CLICKHOUSE_PASSWORD:-grafana}
     volumes:
       - clickhouse:/var/lib/clickhouse
+      - ./helm/fleetlens/files/clickhouse-start.sh:/etc/fleetlens/start.sh:ro
       - ./helm/fleetlens/files/clickhouse-server.xml:/etc/clickhouse-server/config.d/fleetlens.xml:ro
       - ./helm/fleetlens/files/clickhouse-users.xml:/etc/clickhouse-server/users.d/fleetlens.xml:ro
       - ./dashboards/provisioning/clickhouse/grafana-user.xml:/etc/clickhouse-server/users.d/grafana.xml:ro

@@ -124,8 +124,8 @@ ingress:
   className: ""
   host: ""
   tlsSecret: ""
-  # Also send /v1/traces and /v1/logs on that host to the collectors. With settings.access.tls, read
-  # "TLS on the collectors" in docs/helm.md first.
+  # Also send /v1/traces and /v1/logs on that host to the collectors, and raise nginx's limit on bodies to
+  # theirs. With settings.access.tls, read "TLS on the collectors" in docs/helm.md first.
   otlp: false
   annotations: {}
 
@@ -140,6 +140,28 @@ networkPolicy:
   readers: [{podSelector: {}}]
   prometheus: [{podSelector: {}}]
   grafana: [{podSelector: {}}]
+  # Admitted only to what the Ingress leads to. The default is ingress-nginx in its usual namespace.
+  ingressController:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: ingress-nginx}}
+      podSelector: {matchLabels: {app.kubernetes.io/name: ingress-nginx}}
+
+# A CronJob that has ClickHouse copy the database to S3 while everything runs. It deletes no backup.
+backup:
+  enabled: false
+  # In UTC.
+  schedule: "0 3 * * *"
+  # Such as https://bucket.s3.eu-west-1.amazonaws.com/fleetlens. Each backup is a dated folder under it.
+  url: ""
+  # A Secret with the keys access-key-id and secret-access-key. Empty: the server's own credentials.
+  credentialsSecret: ""
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
 
 # These two need the Prometheus Operator's resource definitions.
 serviceMonitor:

@@ -1,7 +1,9 @@
 """The Helm chart, against a real API server."""
 
 import base64
+import hashlib
 import json
+import os
 import subprocess
 import sys
 import tomllib
@@ -11,7 +13,11 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from fleetlens_core.clock import WallClock
 from fleetlens_core.settings import Settings
+from fleetlens_core.settings.load import load_settings
+from fleetlens_core.store import Store
+from tests.support.api import api_client
 from tests.support.clickhouse import oldest_engine
 from tests.support.kubernetes import CHART, Tools, control_plane
 from tests.system import test_dashboards
@@ -25,8 +31,9 @@ VALUES = {
     "external": yaml.safe_load((CHART / "ci" / "external-values.yaml").read_text()),
     "everything": yaml.safe_load((CHART / "ci" / "everything-values.yaml").read_text()),
 }
+COMPOSE = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
 KINDS = "statefulsets,deployments,services,configmaps,secrets,ingresses,hpa,pdb,networkpolicies"
-KINDS += ",servicemonitors,prometheusrules"
+KINDS += ",servicemonitors,prometheusrules,cronjobs"
 
 
 @pytest.fixture
@@ -76,7 +83,7 @@ def installed(cluster, namespace):
 
 def pod_of(workload):
     """The pod that a controller would ask for. The security level is enforced on pods alone."""
-    template = workload["spec"]["template"]
+    template = workload["spec"].get("jobTemplate", workload)["spec"]["template"]
     claims = [claim["metadata"]["name"] for claim in workload["spec"].get("volumeClaimTemplates", [])]
     volumes = [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
     return {
@@ -115,8 +122,10 @@ def test_the_chart_lints_installs_upgrades_and_uninstalls_in_a_restricted_namesp
     before = helm("install")
     assert before.keys() == cluster.render(VALUES[name]).keys()
     Settings.model_validate(settings_of(before))
-    pods = [pod_of(each) for (kind, _), each in before.items() if kind in ("StatefulSet", "Deployment")]
-    assert len(pods) == (3 if name == "external" else 4)
+    pods = [
+        pod_of(each) for (kind, _), each in before.items() if kind in ("StatefulSet", "Deployment", "CronJob")
+    ]
+    assert len(pods) == {"external": 3, "bundled": 4, "everything": 5}[name]
     for pod in pods:
         assert (done := admit(pod)).returncode == 0, done.stderr
     del pods[0]["spec"]["containers"][0]["securityContext"]
@@ -141,6 +150,7 @@ def test_the_chart_lints_installs_upgrades_and_uninstalls_in_a_restricted_namesp
         ({"clickhouse": {"external": {"url": "clickhouse:9000"}}}, "url"),
         ({"settings": {"analytics": {"replicas": 2}}}, "replicas"),
         ({"ingress": {"enabled": True}}, "ingress.host"),
+        ({"backup": {"enabled": True}}, "backup.url"),
     ],
 )
 def test_bad_values_are_refused_by_name(tools, values, named):
@@ -172,6 +182,67 @@ def test_a_collector_waits_for_nothing_at_its_start_and_has_time_to_drain_at_its
 def test_an_empty_list_of_peers_admits_nobody(tools):
     objects = tools.render({"networkPolicy": {"enabled": True, "prometheus": []}})
     assert not objects["NetworkPolicy", "fleetlens-analytics"]["spec"]["ingress"]
+
+
+INGRESS = {"enabled": True, "host": "fleetlens.example.com"}
+
+
+@pytest.mark.parametrize("limit", [None, "1.5 MB", "200MiB", "1gib", 100_000_000, "3000kB"])
+def test_nginx_takes_every_request_that_the_collectors_would(tools, limit):
+    limits = {"request_bytes": limit, "in_flight_bytes": "1GiB"} if limit else {}
+    objects = tools.render({"ingress": {**INGRESS, "otlp": True}, "settings": {"limits": limits}})
+    annotations = objects["Ingress", "fleetlens"]["metadata"].get("annotations", {})
+    wanted = Settings.model_validate(settings_of(objects)).limits.request_bytes
+    for name in ("nginx.ingress.kubernetes.io/proxy-body-size", "nginx.org/client-max-body-size"):
+        assert wanted <= int(annotations.get(name, "1m").removesuffix("m")) * 2**20 <= 1.1 * wanted + 2**20
+
+
+def test_a_body_limit_of_the_users_own_stays(tools):
+    own = {"nginx.ingress.kubernetes.io/proxy-body-size": "0"}
+    objects = tools.render({"ingress": {**INGRESS, "otlp": True, "annotations": own}})
+    assert own.items() <= objects["Ingress", "fleetlens"]["metadata"]["annotations"].items()
+
+
+@pytest.mark.parametrize(
+    ("ingress", "admitted"),
+    [({}, []), (INGRESS, [("api", 8420)]), ({**INGRESS, "otlp": True}, [("api", 8420), ("collector", 4318)])],
+)
+def test_the_ingress_controller_may_reach_what_the_ingress_leads_to_and_no_more(tools, ingress, admitted):
+    objects = tools.render({"ingress": ingress, "networkPolicy": {"enabled": True}})
+    assert admitted == sorted(
+        (name.removeprefix("fleetlens-"), port["port"])
+        for (kind, name), policy in objects.items()
+        if kind == "NetworkPolicy"
+        for rule in policy["spec"]["ingress"]
+        if "ingress-nginx" in json.dumps(rule["from"])
+        for port in rule["ports"]
+    )
+
+
+def test_a_list_of_allowed_hosts_gains_the_charts_own_names(tools):
+    values = {"auth": {"enabled": False}, "ingress": INGRESS}
+    assert "allowed_hosts" not in settings_of(tools.render(values))["access"]
+    listed = settings_of(
+        tools.render({**values, "settings": {"access": {"allowed_hosts": ["mine.example"]}}})
+    )
+    own = ["fleetlens-collector.default", "fleetlens-api.default", INGRESS["host"]]
+    assert listed["access"]["allowed_hosts"] == ["mine.example", *own]
+
+
+def test_the_notes_warn_of_a_certificate_that_a_renewal_would_not_reach(cluster):
+    def notes(**mount):
+        values = {
+            "settings": {"access": {"tls": {"cert_file": "/tls/tls.crt", "key_file": "/tls/tls.key"}}},
+            "extraVolumes": [{"name": "tls", "secret": {"secretName": "tls"}}],
+            "extraVolumeMounts": [{"name": "tls", **mount}],
+        }
+        done = cluster.run(
+            "helm", "install", "notes", CHART, "--dry-run=server", "--values", "-", stdin=values
+        )
+        return done.stdout.partition("NOTES:")[2]
+
+    assert "subPath" in notes(mountPath="/tls/tls.crt", subPath="tls.crt")
+    assert "subPath" not in notes(mountPath="/tls")
 
 
 def test_the_alert_rules_fire_for_a_missing_replica_and_not_for_a_whole_fleet(tools, tmp_path, promtool):
@@ -222,8 +293,22 @@ def test_the_data_source_points_at_the_database_in_use(tools):
     assert [external["jsonData"][k] for k in keys] == ["clickhouse.example.com", 8443, True, "agents"]
 
 
-def test_the_oldest_engine_loads_the_bundled_users(tools, tmp_path):
-    files = tools.render({})["ConfigMap", "fleetlens-clickhouse"]["data"]
+@pytest.mark.parametrize("started_by", ["chart", "compose"])
+def test_the_oldest_engine_loads_the_bundled_users_whatever_their_passwords(tools, tmp_path, started_by):
+    objects = tools.render({})
+    files = objects["ConfigMap", "fleetlens-clickhouse"]["data"]
+    # The engine takes the place of the server in the command that starts it.
+    if started_by == "chart":
+        command = objects["StatefulSet", "fleetlens-clickhouse"]["spec"]["template"]["spec"]["containers"][0][
+            "command"
+        ]
+        before = command[: command.index("clickhouse-server")]
+        (tmp_path / "start.sh").write_text(files.get("start.sh", ""))
+        mounted = {"/etc/fleetlens/start.sh": tmp_path / "start.sh"}
+    else:
+        service = COMPOSE["clickhouse"]
+        before = service.get("entrypoint", [])[:-1]
+        mounted = {mount.split(":")[1]: ROOT / mount.split(":")[0] for mount in service["volumes"]}
     (tmp_path / "users.d").mkdir()
     for name in ("users.xml", "grafana.xml"):
         (tmp_path / "users.d" / name).write_text(files[name])
@@ -235,19 +320,47 @@ def test_the_oldest_engine_loads_the_bundled_users(tools, tmp_path):
     ElementTree.SubElement(config, "users_config").text = str(tmp_path / "users.xml")
     ElementTree.ElementTree(config).write(tmp_path / "config.xml")
 
-    script = "import chdb, sys; print(chdb.connect(sys.argv[1]).query(sys.argv[2], 'TSV'))"
+    script = "import chdb, json, os, sys; print(chdb.connect(sys.argv[1]).query(sys.argv[2], 'TSV'),"
+    script += " json.dumps(dict(os.environ)))"
     address = f"{tmp_path / 'engine'}?config-file={tmp_path / 'config.xml'}"
     sql = "SELECT DISTINCT user_name, access_type FROM system.grants"
-    passwords = {"FLEETLENS_CLICKHOUSE__PASSWORD": "a", "GRAFANA_CLICKHOUSE_PASSWORD": "b"}
-    environment = {"PYTHONPATH": str(oldest_engine()), **passwords}
-    output = subprocess.check_output([sys.executable, "-c", script, address, sql], env=environment, text=True)
-    grants = [tuple(line.split("\t")) for line in output.splitlines() if line]
+    passwords = {
+        "FLEETLENS_CLICKHOUSE__PASSWORD": "a&b<c ]]> 'é' %s $x\\n",
+        "GRAFANA_CLICKHOUSE_PASSWORD": "-n <&amp;",
+    }
+    environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(oldest_engine()), **passwords}
+    command = [*(mounted.get(part, part) for part in before), sys.executable, "-c", script, address, sql]
+    output = subprocess.check_output(command, env=environment, text=True)
+    variables = json.loads(output.splitlines()[-1])
+    for file, password in zip(("users.xml", "grafana.xml"), passwords.values(), strict=True):
+        name = ElementTree.fromstring(files[file]).find("users/*/password_sha256_hex").get("from_env")
+        assert variables[name] == hashlib.sha256(password.encode()).hexdigest()
+    grants = [tuple(line.split("\t")) for line in output.splitlines()[:-1]]
     assert [right for user, right in grants if user == "fleetlens_grafana"] == ["SELECT"]
-    assert {("fleetlens", "INSERT"), ("fleetlens", "CREATE")} <= set(grants)
+    needed = {"SELECT", "INSERT", "CREATE", "ALTER", "CHECK", "BACKUP"}
+    assert needed <= {right for user, right in grants if user == "fleetlens"}
 
 
 def test_the_files_that_compose_mounts_exist():
-    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"].values()
-    sources = [mount.split(":")[0] for each in services for mount in each["volumes"] if mount[0] == "."]
+    sources = [
+        mount.split(":")[0] for each in COMPOSE.values() for mount in each["volumes"] if mount[0] == "."
+    ]
     assert sources
     assert [source for source in sources if not Path(ROOT, source).exists()] == []
+
+
+def test_the_compose_service_refuses_a_host_name_that_is_not_its_own(tmp_path):
+    given = {
+        name: value for name, value in COMPOSE["fleetlens"]["environment"].items() if "CLICKHOUSE" not in name
+    }
+    _, *arguments = COMPOSE["fleetlens"]["command"]
+    assert arguments == ["--host", "0.0.0.0", "--allow-anonymous"]
+    (tmp_path / "fleetlens.yaml").write_text("host: 0.0.0.0\naccess: {allow_anonymous: true}")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in given.items():
+            patch.setenv(name, value)
+        settings = load_settings(tmp_path / "fleetlens.yaml")
+    api = api_client(settings, Store(settings, WallClock()))  # in process, so nothing binds that address
+    hosts = ("localhost:8420", "fleetlens:8420", "host.docker.internal:8420", "other.example:8420")
+    answered = [api.get("/openapi.json", headers={"Host": host}).is_success for host in hosts]
+    assert answered == [True, True, True, False]

@@ -20,7 +20,7 @@ from tests.support.clickhouse import front, given_server
 from tests.support.kubernetes import Tools
 from tests.support.loops import calling
 from tests.support.otelcol import free_ports
-from tests.support.server import COMMAND, Server, eventually
+from tests.support.server import COMMAND, Server, eventually, fleetlens
 from tests.support.traces import Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
@@ -35,8 +35,9 @@ class Pod:
     """Does a kubelet's part. Only the mount points, the address and the ports differ from the manifest."""
 
     def __init__(self, directory, objects, role, index):
-        kind = "Deployment" if role == "api" else "StatefulSet"
-        self._spec = objects[kind, f"fleetlens-{role}"]["spec"]["template"]["spec"]
+        kind = {"api": "Deployment", "backup": "CronJob"}.get(role, "StatefulSet")
+        workload = objects[kind, f"fleetlens-{role}"]
+        self._spec = workload["spec"].get("jobTemplate", workload)["spec"]["template"]["spec"]
         self._objects, self._index = objects, index
         self._root = directory / f"{role}-{index}"
         self._root.mkdir(exist_ok=True)
@@ -55,6 +56,20 @@ class Pod:
         flags = zip(("--port", "--otlp-http-port", "--otlp-grpc-port"), map(str, self._ports), strict=True)
         (container,) = self._spec["containers"]
         self.process = self._run(container, "--host", "127.0.0.1", *(part for flag in flags for part in flag))
+
+    def complete(self):
+        """Run a job's pod to its end, and give the last line of its log."""
+        self.process = self._run(*self._spec["containers"])
+        assert self.process.wait(300) == 0, self.log.read_text()
+        return self.log.read_text().splitlines()[-1]
+
+    def update_secrets(self):
+        """A running pod's Secret volumes follow the Secret. Its variables do not."""
+        for volume in (volume for volume in self._spec["volumes"] if "secret" in volume):
+            for item in volume["secret"]["items"]:
+                new = self._root / "new"
+                new.write_text(secret(self._objects, volume["secret"]["secretName"], item["key"]))
+                new.replace(self._root / volume["name"] / item["path"])
 
     def ready(self):
         assert self.process.poll() is None, self.log.read_text()
@@ -75,17 +90,21 @@ class Pod:
 
     def _run(self, container, *further):
         mounts = {mount["mountPath"]: self._root / mount["name"] for mount in container["volumeMounts"]}
+        mounts.pop("/tmp")  # the tests' own directories may be there
 
         def relocate(text):
-            return re.sub("|".join(mounts), lambda path: str(mounts[path[0]]), text)
+            return re.sub(
+                "|".join(sorted(mounts, key=len, reverse=True)), lambda path: str(mounts[path[0]]), text
+            )
 
         for path in mounts.values():
             path.mkdir(exist_ok=True)
         for volume in (volume for volume in self._spec["volumes"] if "configMap" in volume):
             for name, text in self._objects["ConfigMap", volume["configMap"]["name"]]["data"].items():
                 (self._root / volume["name"] / name).write_text(relocate(text))
+        self.update_secrets()
         assert self._spec["enableServiceLinks"] is False
-        variables = {variable["name"]: self._value(variable) for variable in container["env"]}
+        variables = {variable["name"]: self._value(variable) for variable in container["env"] or []}
         environment = {**os.environ, **variables, "PYTHONPATH": str(self._root)}
         with self.log.open("a") as log:
             command = [*COMMAND, *map(relocate, container["args"]), *further]
@@ -241,3 +260,44 @@ def test_roles_that_are_killed_and_rescaled_give_the_single_process_result(tmp_p
         assert watched
         for name, label in watched:
             assert re.search(rf"^{name}\{{[^}}]*{label}", metrics, re.MULTILINE), (name, label)
+
+
+def test_a_renewed_token_reaches_a_running_pod(tmp_path):
+    with front(tmp_path / "front") as url, ExitStack() as stack:
+        objects = Tools(tmp_path).render({"clickhouse": {"external": {"url": url}}})
+        api = Pod(tmp_path, objects, "api", 0)
+        stack.callback(api.kill)
+        bring_up(api)
+
+        def accepted(token):
+            headers = {"Authorization": f"Bearer {token}"}
+            return httpx.get(
+                f"{api.url}/api/v1/runs", headers=headers, trust_env=False, timeout=30
+            ).is_success
+
+        old, new = secret(objects, "fleetlens", "read-token"), "n" * 40
+        assert accepted(old)
+        objects["Secret", "fleetlens"]["data"]["read-token"] = base64.b64encode(new.encode())
+        api.update_secrets()
+        eventually(lambda: accepted(new), seconds=60)
+        assert not accepted(old)
+
+
+def test_the_backup_jobs_backup_can_be_restored(tmp_path):
+    traces = fleet_of(random.Random(9))[:8]
+    with front(tmp_path / "front") as url:
+        settings = {**SETTINGS, "clickhouse": {"url": url}}
+        backup = {"enabled": True, "url": str(tmp_path / "front" / "backups")}
+        objects = Tools(tmp_path).render({"clickhouse": {"external": {"url": url}}, "backup": backup})
+        with Server(tmp_path / "before", settings) as server:
+            for trace in traces:
+                server.send(trace)
+            expected = settled(server.api, traces)
+            address = Pod(tmp_path, objects, "backup", 0).complete()
+
+        with closing(Store(Settings(clickhouse={"url": url}), WallClock())) as store:
+            store.command("DROP DATABASE fleetlens SYNC")
+        restored = fleetlens("restore", address, "--config", server.config)
+        assert restored.returncode == 0, restored.stderr
+        with Server(tmp_path / "after", settings) as server:
+            assert settled(server.api, traces) == expected

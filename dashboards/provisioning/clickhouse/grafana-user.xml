@@ -15,7 +15,8 @@
     </profiles>
     <users>
         <fleetlens_grafana>
-            <password from_env="GRAFANA_CLICKHOUSE_PASSWORD"/>
+            <!-- A hash, because the value is parsed as XML: printf %s "$PASSWORD" | sha256sum -->
+            <password_sha256_hex from_env="GRAFANA_CLICKHOUSE_PASSWORD_SHA256"/>
             <profile>fleetlens_grafana</profile>
             <networks>
                 <ip>::/0</ip>

@@ -6,7 +6,9 @@ settings:
   alerts:
     destinations:
       - {type: webhook, url: "https://example.com/hook", secret: {env: HOOK_SECRET}}
+  health: {heartbeat_url: {env: HEARTBEAT_URL}}
 extraEnv:
+  - {name: HEARTBEAT_URL, valueFrom: {secretKeyRef: {name: heartbeat, key: url}}}
   - {name: HOOK_SECRET, valueFrom: {secretKeyRef: {name: hook, key: secret}}}
 extraVolumes:
   - {name: certificates, configMap: {name: certificates}}
@@ -27,5 +29,6 @@ disruptionBudgets: {enabled: true}
 networkPolicy:
   enabled: true
   agents: [{namespaceSelector: {matchLabels: {team: agents}}}]
+backup: {enabled: true, url: "https://bucket.s3.example.com/fleetlens", credentialsSecret: bucket}
 serviceMonitor: {enabled: true}
 prometheusRule: {enabled: true}

@@ -10,7 +10,8 @@
         <!-- It has no password. -->
         <default remove="remove"/>
         <fleetlens>
-            <password from_env="FLEETLENS_CLICKHOUSE__PASSWORD"/>
+            <!-- clickhouse-start.sh sets it. -->
+            <password_sha256_hex from_env="FLEETLENS_CLICKHOUSE_PASSWORD_SHA256"/>
             <profile>fleetlens</profile>
             <networks>
                 <ip>::/0</ip>

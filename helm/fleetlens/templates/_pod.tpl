@@ -30,7 +30,7 @@ spec:
   {{- end }}
 {{- end -}}
 
-{{/* What a role's container shares with the one that migrates before it. Takes (list $ role). */}}
+{{/* What the containers of the roles, the migration and the backup share. Takes (list $ role). */}}
 {{- define "fleetlens.container" -}}
 {{- $ := first . -}}
 {{- $role := last . -}}
@@ -43,6 +43,9 @@ volumeMounts:
   # The whole directory, because a file mounted by subPath never sees a change.
   - {name: settings, mountPath: /etc/fleetlens, readOnly: true}
   - {name: tmp, mountPath: /tmp}
+  {{- if and $.Values.auth.enabled (ne $role "backup") }}
+  - {name: fleetlens-tokens, mountPath: /etc/fleetlens-tokens, readOnly: true}
+  {{- end }}
   {{- if eq $role "collector" }}
   - {name: spool, mountPath: /var/lib/fleetlens}
   {{- end }}
@@ -57,18 +60,17 @@ env:
   - name: FLEETLENS_CLICKHOUSE__PASSWORD
     valueFrom: {secretKeyRef: {{ toJson $external.passwordSecret }}}
   {{- end }}
-  {{- if $.Values.auth.enabled }}
-  {{- range list "ingest" "score" "read" "admin" }}
-  - name: FLEETLENS_TOKEN_{{ upper . }}
-    valueFrom: {secretKeyRef: {name: {{ include "fleetlens.secret" $ | quote }}, key: {{ . }}-token}}
-  {{- end }}
-  {{- end }}
   {{- if eq $role "collector" }}
   - {name: FLEETLENS_SPOOL__DRAIN_TIMEOUT, value: {{ int $.Values.collector.drainSeconds }}s}
   {{- else if eq $role "analytics" }}
   - {name: FLEETLENS_ANALYTICS__REPLICAS, value: {{ int $.Values.analytics.replicas | quote }}}
   - name: FLEETLENS_ANALYTICS__REPLICA
     valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}
+  {{- else if and (eq $role "backup") $.Values.backup.credentialsSecret }}
+  - name: BACKUP_ACCESS_KEY_ID
+    valueFrom: {secretKeyRef: {name: {{ quote $.Values.backup.credentialsSecret }}, key: access-key-id}}
+  - name: BACKUP_SECRET_ACCESS_KEY
+    valueFrom: {secretKeyRef: {name: {{ quote $.Values.backup.credentialsSecret }}, key: secret-access-key}}
   {{- end }}
   {{- with $.Values.extraEnv }}
   {{- toYaml . | nindent 2 }}
@@ -114,6 +116,7 @@ env:
         periodSeconds: 2
         timeoutSeconds: 2
         failureThreshold: 90
+      # It fails when a job has died or hung, which a restart mends. It passes while ClickHouse is down.
       livenessProbe:
         httpGet: {path: /healthz, port: http}
         timeoutSeconds: 10
@@ -125,12 +128,28 @@ env:
       lifecycle:
         # Requests go on arriving until every node has dropped the pod from its Service.
         preStop: {sleep: {seconds: {{ $pause }}}}
-  volumes:
-    - {name: settings, configMap: {name: {{ include "fleetlens.name" $ }}}}
-    - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
-    {{- with $.Values.extraVolumes }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "fleetlens.volumes" . | nindent 2 }}
+{{- end -}}
+
+{{/* Takes (list $ role). */}}
+{{- define "fleetlens.volumes" -}}
+{{- $ := first . -}}
+volumes:
+  - {name: settings, configMap: {name: {{ include "fleetlens.name" $ }}}}
+  - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
+  {{- if and $.Values.auth.enabled (ne (last .) "backup") }}
+  # Files, because a process never sees a change to its variables.
+  - name: fleetlens-tokens
+    secret:
+      secretName: {{ include "fleetlens.secret" $ | quote }}
+      items:
+        {{- range list "ingest" "score" "read" "admin" }}
+        - {key: {{ . }}-token, path: {{ . }}}
+        {{- end }}
+  {{- end }}
+  {{- with $.Values.extraVolumes }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- end -}}
 
 {{/* Takes (list name storage). It has no labels: a StatefulSet's claims can never be changed. */}}

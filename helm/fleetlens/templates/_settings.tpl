@@ -25,13 +25,32 @@ database: fleetlens
 {{- if .Values.auth.enabled -}}
 {{- $tokens := $settings.access.tokens | default list -}}
 {{- range list "ingest" "score" "read" "admin" -}}
-{{- $tokens = append $tokens (dict "scopes" (list .) "env" (printf "FLEETLENS_TOKEN_%s" (upper .))) -}}
+{{- $tokens = append $tokens (dict "scopes" (list .) "file" (printf "/etc/fleetlens-tokens/%s" .)) -}}
 {{- end -}}
 {{- $_ := set $settings.access "tokens" $tokens -}}
 {{- else -}}
 {{- $_ := set $settings.access "allow_anonymous" true -}}
+{{- with $settings.access.allowed_hosts -}}
+{{- /* The list turns the Host check on, which must not shut out the chart's own names. */ -}}
+{{- $hosts := . -}}
+{{- range list "collector" "api" -}}
+{{- $hosts = append $hosts (printf "%s-%s.%s" (include "fleetlens.name" $) . $.Release.Namespace) -}}
+{{- end -}}
+{{- if $.Values.ingress.enabled -}}
+{{- $hosts = append $hosts $.Values.ingress.host -}}
+{{- end -}}
+{{- $_ := set $settings.access "allowed_hosts" (uniq $hosts) -}}
+{{- end -}}
 {{- end -}}
 {{- toYaml $settings -}}
+{{- end -}}
+
+{{/* settings.limits.request_bytes in whole MiB, rounded up. It reads MB as MiB, which errs upwards. */}}
+{{- define "fleetlens.requestMebibytes" -}}
+{{- $given := (.Values.settings.limits).request_bytes | default "64MiB" -}}
+{{- $text := kindIs "string" $given | ternary (toString $given) (toString (int64 $given)) | lower -}}
+{{- $unit := get (dict "k" 1024 "m" 1048576 "g" 1073741824) (regexFind "[kmg]" $text) | default 1 -}}
+{{- divf (mulf (regexFind "[0-9.]+" $text) $unit) 1048576 | ceil | int -}}
 {{- end -}}
 
 {{/* Changes when the pods must restart. Analytics reloads the sampling keys left out here. */}}

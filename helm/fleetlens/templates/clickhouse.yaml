@@ -2,7 +2,7 @@
 {{- $name := printf "%s-clickhouse" (include "fleetlens.name" .) }}
 {{- $component := list . "clickhouse" }}
 {{- $bundled := .Values.clickhouse.bundled }}
-{{- $files := dict "server.xml" (.Files.Get "files/clickhouse-server.xml") "users.xml" (.Files.Get "files/clickhouse-users.xml") }}
+{{- $files := dict "server.xml" (.Files.Get "files/clickhouse-server.xml") "users.xml" (.Files.Get "files/clickhouse-users.xml") "start.sh" (.Files.Get "files/clickhouse-start.sh") }}
 {{- if .Values.grafana.enabled }}
 {{- $_ := set $files "grafana.xml" (.Files.Get "files/provisioning/clickhouse/grafana-user.xml") }}
 {{- end }}
@@ -31,7 +31,7 @@ spec:
         - name: clickhouse
           image: {{ quote $bundled.image }}
           # Not the image's entry point, which writes to /etc/clickhouse-server.
-          command: [clickhouse-server, --config-file=/etc/clickhouse-server/config.xml]
+          command: [sh, /etc/fleetlens/start.sh, clickhouse-server, --config-file=/etc/clickhouse-server/config.xml]
           workingDir: /var/lib/clickhouse
           env:
             - {name: CLICKHOUSE_WATCHDOG_ENABLE, value: "0"}
@@ -60,6 +60,7 @@ spec:
             - {name: data, mountPath: /var/lib/clickhouse}
             - {name: server, mountPath: /etc/clickhouse-server/config.d, readOnly: true}
             - {name: users, mountPath: /etc/clickhouse-server/users.d, readOnly: true}
+            - {name: start, mountPath: /etc/fleetlens, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: server
@@ -75,6 +76,11 @@ spec:
               {{- if .Values.grafana.enabled }}
               - {key: grafana.xml, path: grafana.xml}
               {{- end }}
+        - name: start
+          configMap:
+            name: {{ $name }}
+            items:
+              - {key: start.sh, path: start.sh}
         - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
   {{- include "fleetlens.claim" (list "data" $bundled.storage) | nindent 2 }}
 ---

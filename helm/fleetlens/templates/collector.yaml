@@ -38,6 +38,8 @@ metadata:
   {{- include "fleetlens.metadata" $role | nindent 2 }}
 spec:
   clusterIP: None
+  # Only metrics are read through it, and those of an unready pod say what is wrong.
+  publishNotReadyAddresses: true
   selector: {{- include "fleetlens.selector" $role | nindent 4 }}
   ports:
     - {name: http, port: 8420, targetPort: http}

@@ -2,8 +2,10 @@
 {{- $from := .Values.networkPolicy }}
 {{- $metrics := dict "from" $from.prometheus "ports" (list 8420) }}
 {{- $policies := dict "analytics" (list $metrics) }}
-{{- $_ := set $policies "collector" (list $metrics (dict "from" $from.agents "ports" (list 4317 4318))) }}
-{{- $_ := set $policies "api" (list $metrics (dict "from" $from.readers "ports" (list 8420))) }}
+{{- $controller := ternary $from.ingressController list .Values.ingress.enabled }}
+{{- $otlp := dict "from" (ternary $controller list .Values.ingress.otlp) "ports" (list 4318) }}
+{{- $_ := set $policies "collector" (list $metrics (dict "from" $from.agents "ports" (list 4317 4318)) $otlp) }}
+{{- $_ := set $policies "api" (list $metrics (dict "from" $from.readers "ports" (list 8420)) (dict "from" $controller "ports" (list 8420))) }}
 {{- if not .Values.clickhouse.external.url }}
 {{- $own := dict "podSelector" (dict "matchLabels" (include "fleetlens.release" . | fromYaml)) }}
 {{- $peers := prepend (ternary $from.grafana list .Values.grafana.enabled) $own }}
