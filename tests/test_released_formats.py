@@ -1,5 +1,8 @@
 """What a release has written to users' disks. `python -m scripts.record_release` makes the records."""
 
+import json
+import re
+
 import msgspec
 import pytest
 
@@ -50,13 +53,19 @@ def test_rows_that_a_release_spooled_without_content_load_with_their_true_counts
     assert differences([SPOOLED], [msgspec.structs.asdict(run) for run in fleet.runs()]) == {}
 
 
-def as_recorded(value, recorded):
-    """`value` without the fields that were added since `recorded` was."""
+def as_recorded(value, recorded, kinds):
+    """`value` without what a later release may add: fields, and items of a kind that is not in `kinds`."""
     if isinstance(value, dict) and isinstance(recorded, dict):
-        return {key: as_recorded(value[key], recorded[key]) for key in recorded if key in value}
-    if isinstance(value, list) and isinstance(recorded, list) and len(value) == len(recorded):
-        return [as_recorded(*pair) for pair in zip(value, recorded, strict=True)]
+        return {key: as_recorded(value[key], recorded[key], kinds) for key in recorded if key in value}
+    if isinstance(value, list) and isinstance(recorded, list):
+        value = [item for item in value if not (isinstance(item, dict) and is_new(item.get("kind"), kinds))]
+        if len(value) == len(recorded):
+            return [as_recorded(*pair, kinds) for pair in zip(value, recorded, strict=True)]
     return value
+
+
+def is_new(kind, kinds):
+    return isinstance(kind, str) and kind not in kinds
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in RELEASED.glob(f"*/{released.RECORD}")))
@@ -64,8 +73,9 @@ def test_a_data_directory_that_a_release_wrote_opens_whole_and_its_work_goes_on(
     record = released.read_record(RELEASED / name)
     today = released.in_new_process(released.reopen, RELEASED / name, record["now"], list(record["answers"]))
 
+    kinds = set(re.findall(r'"kind": "(\w+)"', json.dumps(record["answers"])))
     for path, answer in record["answers"].items():
-        assert as_recorded(today["answers"][path], answer) == answer, path
+        assert as_recorded(today["answers"][path], answer, kinds) == answer, path
     # The page that was waiting, and one for the loops in the spool.
     assert today["outcome"]["pages"] == [["invoice", "incident.opened"], ["stock", "incident.opened"]]
     assert today["outcome"]["left_in_spool"] == []
