@@ -73,7 +73,7 @@ def create_app(
     app.state.redact = redact
     app.state.error_page = pages.error_page if serves_api else None
     access = Access(settings)
-    app.state.cookies = Cookies(settings, access, store.clock)
+    app.state.cookies = Cookies(access, store.clock)
     app.add_middleware(Guard, settings, access, app.state.cookies)
     handle_errors(app)
     if serves_api:

@@ -9,7 +9,6 @@ import hmac
 
 from fleetlens_core.access import Access
 from fleetlens_core.clock import DAY, SECOND, Clock
-from fleetlens_core.settings import Settings
 from fleetlens_core.settings.access import Scope
 
 COOKIE = "fleetlens"
@@ -21,7 +20,7 @@ def _signed(token: str, expiry: str) -> str:
 
 
 class Cookies:
-    def __init__(self, settings: Settings, access: Access, clock: Clock) -> None:
+    def __init__(self, access: Access, clock: Clock) -> None:
         self._access = access
         self._clock = clock
 

@@ -62,3 +62,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.pod }} has spans in spool/set-aside that could not be stored.'
+      - alert: FleetlensCredentialsStale
+        expr: 'fleetlens_credentials_reload_failed{SCOPE} > 0'
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.pod }} cannot use the renewed {{ $labels.file }}, and keeps the earlier one.'
