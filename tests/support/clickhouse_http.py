@@ -83,13 +83,15 @@ class Engine:
             config += f"<users_config>{directory / 'users.xml'}</users_config>"
         (directory / "config.xml").write_text(f"<clickhouse>{config}</clickhouse>")
         self._address = f"{directory / 'engine'}?config-file={directory / 'config.xml'}"
-        self._cluster = cluster
+        self._cluster, self._shards = cluster, shards
         self._idle = [Session(self._address)]
         self._lock = threading.Lock()
 
     def execute(self, statement, fields):
         parameters = {name[6:]: value for name, value in fields.items() if name.startswith("param_")}
         settings = {k: v for k, v in fields.items() if k not in _TRANSPORT and not k.startswith("param_")}
+        if self._shards > 1:  # they share their tables, which would take the second share for a repeat
+            settings.pop("insert_deduplication_token", None)
         with self._session(fields.get("database", "default"), settings) as session:
             if insert := _INSERT.match(statement):
                 with tempfile.NamedTemporaryFile() as file:
