@@ -259,7 +259,9 @@ def test_roles_that_are_killed_and_rescaled_give_the_single_process_result(tmp_p
         watched = re.findall(r'(fleetlens_\w+)\{[^}]*?(?:, (\w+="\w+"))?\}', rules)
         assert watched
         for name, label in watched:
-            assert re.search(rf"^{name}\{{[^}}]*{label}", metrics, re.MULTILINE), (name, label)
+            # A metric of faults has no series until there is one.
+            wanted = rf"^{name}\{{[^}}]*{label}" if label else rf"^# TYPE {name} "
+            assert re.search(wanted, metrics, re.MULTILINE), (name, label)
 
 
 def test_a_renewed_token_reaches_a_running_pod(tmp_path):
