@@ -1,7 +1,7 @@
 """Moves the steps of a sender with a wrong clock onto Fleetlens's clock. Pure.
 
 An offset is the sender's clock minus Fleetlens's, so it is negative for a clock that is behind. A summary
-records the offsets that were applied to it, by service. `tracker/clocks.py` finds them.
+records its senders' offsets, by service. `tracker/clocks.py` finds them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +19,8 @@ TOLERANCE = 2 * MINUTE
 MEASURE = "clock_offset_seconds:"
 """Followed by a service's name, this is the key of its offset in a summary's `measures`."""
 
+# A queue on the way can hold spans for this long, and findings of this age still count as live.
+_LONGEST_DELAY = 30 * MINUTE
 _LONGEST_RUN = 30 * DAY  # a time that is further off after it has been moved is not a clock's
 
 
@@ -64,6 +66,15 @@ def matching(offset: int, known: Iterable[int]) -> int | None:
     return nearest if nearest is not None and abs(nearest - offset) <= TOLERANCE else None
 
 
+def is_corrected(offset: float) -> bool:
+    """A clock that is a little behind may be a right clock and a slow queue, so it is only reported."""
+    return not -_LONGEST_DELAY < offset <= 0
+
+
+def corrected(offsets: Mapping[str, int]) -> dict[str, int]:
+    return {service: offset for service, offset in offsets.items() if is_corrected(offset)}
+
+
 def recorded_offsets(run: Run | None) -> dict[str, int]:
     measures = run.measures.items() if run else ()
     return {
@@ -86,20 +97,21 @@ def on_our_clock(
     steps: Sequence[Step], scores: Sequence[Score], offsets: Mapping[str, int]
 ) -> tuple[Sequence[Step], Sequence[Score]]:
     """One trace's steps and scores, with the offsets taken off the times of the senders that have them."""
-    if not offsets:
+    if not (offsets := corrected(offsets)):
         return steps, scores
     shifts = {sender: matching(each.offset, offsets.values()) for sender, each in wrong_clocks(steps).items()}
     # A clock may be set right in the middle of a run. The requests after that are on time as they are.
+    senders = [_sender(step) for step in steps]
     newest: dict[tuple[Sender, int], int] = {}
-    for step in steps:
-        request = _sender(step), step.received_at
-        newest[request] = max(newest.get(request, _offset(step)), _offset(step))
+    for step, sender in zip(steps, senders, strict=True):
+        request, offset = (sender, step.received_at), _offset(step)
+        newest[request] = max(newest.get(request, offset), offset)
     moved = []
     windows: dict[int, tuple[int, int]] = {}
-    for step in steps:
-        shift = shifts.get(_sender(step))
+    for step, sender in zip(steps, senders, strict=True):
+        shift = shifts.get(sender)
         start, end = (step.sent_start, step.sent_end) if step.sent_end else (step.started_at, step.ended_at)
-        on_time = abs(newest[_sender(step), step.received_at]) <= TOLERANCE
+        on_time = abs(newest[sender, step.received_at]) <= TOLERANCE
         if (
             shift is None
             or on_time

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fleetlens_analytics.runs.clock_offsets import MEASURE, TOLERANCE
+from fleetlens_analytics.runs.clock_offsets import MEASURE, TOLERANCE, is_corrected
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
 from fleetlens_core.store import Store, Values
 
@@ -17,6 +17,11 @@ _SKEWS = f"""
     WHERE RUNS AND startsWith(measure.1, '{MEASURE}')
     GROUP BY sender ORDER BY moved DESC, sender LIMIT {_MOST_SERVICES}
 """
+_CORRECTED = (
+    "Spans come from a clock that is {}. Runs and findings are dated by Fleetlens's clock, but stored and"
+    " forwarded spans keep the times that were sent."
+)
+_KEPT = "Spans come from a clock that is {}, or are held up on the way. Runs keep the times that were sent."
 _FIX = (
     "Synchronise the clock of the host that sent the example, with NTP for instance. A whole number of hours"
     " is often local time taken for UTC."
@@ -61,9 +66,8 @@ def clock_skews(store: Store, runs: str, values: dict[str, Any], limits: Values)
                 nodes=nodes,
                 last_seen=last_seen,
                 example=example,
-                problem=f"Spans come from a clock that is {offset_text(offset)}.{others}"
-                " Runs and findings are dated by Fleetlens's clock, but stored and forwarded spans keep"
-                " the times that were sent.",
+                problem=(_CORRECTED if is_corrected(offset * SECOND) else _KEPT).format(offset_text(offset))
+                + others,
                 fix=_FIX + (_IF_BEHIND if offset < 0 else ""),
             )
         )

@@ -162,8 +162,12 @@ _COUNTS = f"""
 """
 # Agents whose names hold an id are listed as one, under their pattern.
 _BUSIEST = f"""
-    SELECT if(total <= {FEW_RUNS} AND has({{patterns:Array(String)}}, {pattern_of("name")} AS pattern),
-            pattern, name) AS listed,
+    WITH {pattern_of("name")} AS pattern, arrayFirst(
+        (head, size) -> startsWith(name, head) AND lengthUTF8(name) = size,
+        {{starts:Array(String)}}, {{lengths:Array(UInt32)}}
+    ) AS start
+    SELECT multiIf(total > {FEW_RUNS}, name, has({{patterns:Array(String)}}, pattern), pattern,
+            start != '', concat(start, '<id>'), name) AS listed,
         groupArrayArray(counts) AS all_counts
     FROM ({_COUNTS}) GROUP BY listed ORDER BY sum(total) DESC, listed LIMIT {_MOST_AGENTS}
 """
@@ -208,8 +212,13 @@ def coverage(
     """Over the runs that first arrived in the period. Ids in names are not sought for a single agent."""
     values: dict[str, Any] = {"hour": since // HOUR, "since": since, "until": until, "agent": agent}
     with_ids = [] if agent else ids_in_names(store, _RUNS, values, limits)
-    patterns = [p for each in with_ids if each.attribute in ("agent", "service") for p in each.patterns]
-    rows = store.rows(_AGENTS, values | {"patterns": patterns}, limits)
+    of_agents = [each for each in with_ids if each.attribute in ("agent", "service")]
+    listed_as_one = {
+        "patterns": [pattern for each in of_agents for pattern in each.patterns],
+        "starts": [start for each in of_agents for start, _ in each.starts],
+        "lengths": [length for each in of_agents for _, length in each.starts],
+    }
+    rows = store.rows(_AGENTS, values | listed_as_one, limits)
     return Coverage(
         agents=[_agent(name, [row[1:] for row in own]) for name, own in groupby(sorted(rows), itemgetter(0))],
         ids_in_names=with_ids,

@@ -2,10 +2,14 @@
 
 Names that differ only in their ids have one pattern, `support-<id>`. Real names can have one too, as in
 `worker-1` to `worker-300`. They are told apart by use: a real name comes back in many runs.
+
+An id may also look like a word, as a pod's suffix does. It shows as many names that start alike, have the
+same length, and are used once.
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from os.path import commonprefix
+from typing import Any, Literal, NamedTuple
 
 from fleetlens_core.feed import batch_floor
 from fleetlens_core.store import Store, Values
@@ -19,11 +23,13 @@ _SHARE_WITH_FEW_RUNS = 0.8
 # Real names often hold a short number, so those take more names, nearly all of them used only once.
 _FEWEST_NUMBERED = 50
 _SHARE_USED_ONCE = 0.9
+_SHARED_START = 4  # characters
+_SHORTEST_ID = 5  # characters. A language's or a country's code is shorter.
 _MOST_PATTERNS = 50  # of an attribute
 _LONGEST_PATTERN = 300
 _MOST_TOOL_CALLS = 200_000
 
-_UUID = "(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_UUID_OR_EMAIL = "(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-z._+]+@[0-9a-z.-]+[.][a-z]{2,}"
 # A whole word of hexadecimal digits, or a long one in which digits and letters alternate.
 _IS_ID = "(match(word, '^[0-9a-fA-F]{6,}$') OR (length(word) >= 8 AND match(word, '[0-9][A-Za-z]+[0-9]')))"
 
@@ -57,7 +63,9 @@ _ADVICE: dict[Attribute, tuple[str, str, str]] = {
 
 
 def _without_long_ids(name: str) -> str:
-    words = f"extractAll(replaceRegexpAll({name}, '{_UUID}', '000000'), '[0-9A-Za-z]+|[^0-9A-Za-z]+')"
+    words = (
+        f"extractAll(replaceRegexpAll({name}, '{_UUID_OR_EMAIL}', '000000'), '[0-9A-Za-z]+|[^0-9A-Za-z]+')"
+    )
     return f"arrayStringConcat(arrayMap(word -> if({_IS_ID}, '<id>', word), {words}))"
 
 
@@ -83,20 +91,41 @@ _OF_TOOLS = f"""
             AND kind = 'tool' ORDER BY batch_id DESC LIMIT {_MOST_TOOL_CALLS}
     ) GROUP BY tool
 """
-_PATTERNS = f"""
-    SELECT attribute, pattern, countIf(runs <= {FEW_RUNS}) AS names,
-        argMin((name, example), (runs, name)) AS shown
+_WITH_PATTERNS = f"""
+    SELECT attribute, name, runs, example,
+        if(
+            countIf(long_id AND runs <= {FEW_RUNS}) OVER alike
+                >= greatest({_FEWEST_NAMES}, {_SHARE_WITH_FEW_RUNS} * count() OVER alike)
+            OR countIf(runs = 1) OVER alike
+                >= greatest({_FEWEST_NUMBERED}, {_SHARE_USED_ONCE} * count() OVER alike),
+            own_pattern, ''
+        ) AS pattern
     FROM (
-        SELECT attribute, name, runs, example, {pattern_of("name")} AS pattern,
+        SELECT attribute, name, runs, example, {pattern_of("name")} AS own_pattern,
             {_without_long_ids("name")} != name AS long_id
         FROM (NAMES)
     )
-    GROUP BY attribute, pattern
-    HAVING countIf(long_id AND runs <= {FEW_RUNS})
-            >= greatest({_FEWEST_NAMES}, {_SHARE_WITH_FEW_RUNS} * count())
-        OR countIf(runs = 1) >= greatest({_FEWEST_NUMBERED}, {_SHARE_USED_ONCE} * count())
-    ORDER BY names DESC, pattern LIMIT {_MOST_PATTERNS} BY attribute
+    WINDOW alike AS (PARTITION BY attribute, own_pattern)
 """
+# Names that no pattern explains are grouped by their start and length.
+_GROUPS = f"""
+    SELECT attribute, pattern, min(name), max(name), countIf(runs <= {FEW_RUNS}) AS names,
+        argMin((name, example), (runs, name))
+    FROM ({_WITH_PATTERNS})
+    GROUP BY attribute, pattern,
+        if(pattern = '', (leftUTF8(name, {_SHARED_START}), lengthUTF8(name)), ('', 0))
+    HAVING pattern != '' OR countIf(runs = 1) >= greatest({_FEWEST_NUMBERED}, {_SHARE_USED_ONCE} * count())
+    ORDER BY names DESC, pattern, min(name) LIMIT {_MOST_PATTERNS} BY attribute
+"""
+
+
+class _Group(NamedTuple):
+    pattern: str
+    start: str
+    """What its names start with, if they were grouped by that."""
+    names: int
+    example_name: str
+    example: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +134,8 @@ class IdInName:
     names: int
     patterns: list[str]
     """Commonest first."""
+    starts: list[tuple[str, int]]
+    """For the patterns that `pattern_of` does not give: how their names start, and their length."""
     example_name: str
     example: str
     """The id of a trace with that name."""
@@ -116,18 +147,26 @@ def ids_in_names(store: Store, runs: str, values: dict[str, Any], limits: Values
     """At most one for each attribute. `runs` is a condition on summaries, with `since` and `until` bound."""
     names = f"{_OF_RUNS.replace('{runs}', runs)} UNION ALL {_OF_TOOLS}"
     batches = {"first": batch_floor(values["since"]), "last": batch_floor(values["until"] + 1)}
-    rows = store.rows(_PATTERNS.replace("NAMES", names), values | batches, limits)
+    groups: dict[str, list[_Group]] = {}
+    for attribute, pattern, first, last, count, (name, example) in store.rows(
+        _GROUPS.replace("NAMES", names), values | batches, limits
+    ):
+        start = "" if pattern else commonprefix([first, last])  # noqa: RUF071 (these are not paths)
+        if pattern or len(name) - len(start) >= _SHORTEST_ID:
+            group = _Group(pattern or f"{start}<id>", start, count, name, example)
+            groups.setdefault(attribute, []).append(group)
     found = []
     for attribute, (sent_as, harm, fix) in _ADVICE.items():
-        if own := [row[1:] for row in rows if row[0] == attribute]:
-            count, (name, example) = sum(each[1] for each in own), own[0][2]
+        if own := groups.get(attribute):
+            count = sum(each.names for each in own)
             found.append(
                 IdInName(
                     attribute=attribute,
                     names=count,
-                    patterns=[each[0] for each in own],
-                    example_name=name,
-                    example=example,
+                    patterns=list(dict.fromkeys(each.pattern for each in own)),
+                    starts=[(each.start, len(each.example_name)) for each in own if each.start],
+                    example_name=own[0].example_name,
+                    example=own[0].example,
                     problem=f"{count:,} {attribute} names seem to hold an id, so {harm}.",
                     fix=f"Send the same {sent_as}, or your framework's {attribute} name, in every run. {fix}",
                 )

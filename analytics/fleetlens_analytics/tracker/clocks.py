@@ -32,6 +32,7 @@ _SHORTEST_WATCH = 20 * SECOND
 _FEWEST_ARRIVALS = 3
 _MOST_DRIFT = 0.2  # of the time watched, so a replay at over 1.2 times its own speed is a backfill
 _DELAYED_SHARE = 0.2  # of a clock's arrivals may have been retried, and are left out
+_CLOCKS_APART = 2 * TOLERANCE
 _MOST_CLOCKS = 8  # of a service. More offsets than this at one time are a dump.
 # The short windows look past a backfill that has ended. The long ones are for senders with few runs.
 _WINDOWS = (MINUTE, 5 * MINUTE, HOUR, DAY)
@@ -130,11 +131,13 @@ class Clocks:
 def _steady(arrivals: list[Arrival]) -> Iterator[int]:
     """The offsets that stayed the same while these arrivals came in."""
     arrivals = sorted(arrivals)
-    gaps = [at for at, (a, b) in enumerate(pairwise(arrivals), 1) if b.offset - a.offset > 2 * TOLERANCE]
+    gaps = [at for at, (a, b) in enumerate(pairwise(arrivals), 1) if b.offset - a.offset > _CLOCKS_APART]
     if len(gaps) >= _MOST_CLOCKS:
         return
     for first, end in pairwise([0, *gaps, len(arrivals)]):
         prompt = arrivals[first + int((end - first) * _DELAYED_SHARE) : end]
+        if prompt and -_CLOCKS_APART <= prompt[-1].offset < 0:
+            continue  # the older part of large exports from a right clock
         seconds = {each.received_at // SECOND for each in prompt}
         if len(seconds) >= _FEWEST_ARRIVALS and (watched := (max(seconds) - min(seconds)) * SECOND):
             spread = prompt[-1].offset - prompt[0].offset

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from fleetlens_analytics.incidents.reads import read_incident
-from fleetlens_analytics.runs.clock_offsets import recorded_offsets
+from fleetlens_analytics.runs.clock_offsets import corrected, recorded_offsets
 from fleetlens_analytics.runs.clock_skews import offset_text
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_analytics.tracker.revision import assemble_trace, report_fault
@@ -90,7 +90,8 @@ def show_run(
     analysis = (
         _analyse(store, settings, trace.summary, run, findings) if trace.summary and run else Analysis()
     )
-    steps, offsets = analysis.view.steps if analysis.view else {}, recorded_offsets(trace.summary)
+    steps = analysis.view.steps if analysis.view else {}
+    offsets = corrected(recorded_offsets(trace.summary))
     rows = [] if gone else waterfall.read_rows(store, settings, trace_id, steps, list(offsets.values()))
     waterfall.mark(rows, findings)
     matching = [each for each in rows if each.matches(find.strip(), only)] if find or only else rows

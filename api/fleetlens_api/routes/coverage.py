@@ -55,7 +55,7 @@ class IdInName(Model):
 
 
 class ClockSkew(Model):
-    """A service that sends spans from a clock which is steadily wrong."""
+    """A service that sends spans from a clock which is steadily wrong, or with a steady delay."""
 
     service: str
     offset_seconds: float
@@ -94,7 +94,7 @@ def get_coverage(
     report = coverage(store, start, end, agent=agent or "", limits=limits)
     return Coverage(
         items=[AgentCoverage.model_validate(asdict(each)) for each in report.agents],
-        ids_in_names=[IdInName.model_validate(asdict(each)) for each in report.ids_in_names],
+        ids_in_names=[IdInName.model_validate(each, from_attributes=True) for each in report.ids_in_names],
         clock_skews=[
             ClockSkew.model_validate(asdict(each) | {"last_seen": to_datetime(each.last_seen)})
             for each in report.clock_skews

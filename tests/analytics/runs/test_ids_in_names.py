@@ -18,6 +18,10 @@ IDS = {
     "counter": str,
     "timestamp": lambda n: f"2026-01-01T00:{n // 60 % 60:02}:{n % 60:02}.{n:04}",
     "base 62": lambda n: "".join(RANDOM.choices(string.ascii_letters + string.digits, k=32)),
+    "short base 62": lambda n: "".join(RANDOM.choices(string.ascii_letters + string.digits, k=8)),
+    "pod suffix": lambda n: "7d9f8b6c5d-" + "".join(RANDOM.choices("bcdfghjklmnpqrstvwxz2456789", k=5)),
+    "letters": lambda n: "".join(RANDOM.choices(string.ascii_lowercase, k=10)),
+    "email": lambda n: "".join(RANDOM.choices(string.ascii_lowercase, k=3 + n % 12)) + "@example.com",
 }
 
 
@@ -75,9 +79,10 @@ def test_a_fleet_of_many_real_agents_is_not_accused(open_store):
     named = [f"{team}-{task}-v{version}" for team, task, version in product(teams, tasks, range(4))]
     numbered = [f"worker-{n}" for n in range(200)] * 3
     hosted = [f"asst_{IDS['base 62'](n)}" for n in range(30)] * 12
-    body, _ = covered(*open_store(), [{"agent": name} for name in (*named, *numbered, *hosted)])
+    languages = [f"translator-{a}{b}" for a, b in product("ghijklmn", repeat=2)]
+    body, _ = covered(*open_store(), [{"agent": name} for name in (*named, *numbered, *hosted, *languages)])
     assert body["ids_in_names"] == []
-    assert len(body["items"]) == 320 + 200 + 30
+    assert len(body["items"]) == 320 + 200 + 30 + 64
 
 
 def test_ids_that_are_not_recognised_do_not_push_a_busier_agent_off_the_list(open_store):

@@ -183,6 +183,25 @@ def test_a_backfill_from_a_service_with_a_wrong_clock_is_still_late(fleet):
     assert [each.late for each in incidents(fleet)] == [True]
 
 
+def test_an_exporter_that_sends_every_five_minutes_has_no_wrong_clock(fleet):
+    sent = send_live(
+        fleet, lambda now: [healthy(now - n * 50 * SECOND) for n in range(6)], times=4, every=300
+    )
+    assert_dated(fleet, sent)
+    assert skews(fleet) == []
+
+
+@pytest.mark.parametrize("minutes", [5, 29])
+def test_runs_that_a_queue_may_have_delayed_keep_their_dates_and_are_live_and_reported(fleet, minutes):
+    sent = send_live(fleet, lambda now: loops(now - minutes * MINUTE, 10))
+    assert_dated(fleet, sent)
+    assert [(each.severity, each.late) for each in incidents(fleet)] == [(Severity.CRITICAL, False)]
+    (skew,) = skews(fleet)
+    assert skew["offset_seconds"] == -60 * minutes
+    assert "held up on the way" in skew["problem"]
+    assert "The clock of" not in visit(api_client(fleet), f"/runs/{sent[0].id}").text
+
+
 def test_a_steady_backlog_in_the_spool_is_not_a_wrong_clock(fleet):
     spooled = []
     for _ in range(5):
