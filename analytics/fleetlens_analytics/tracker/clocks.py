@@ -8,7 +8,7 @@ Arrival is when a collector received a span, so time spent in the spool or behin
 """
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -32,6 +32,7 @@ _SHORTEST_WATCH = 20 * SECOND
 _FEWEST_ARRIVALS = 3
 _MOST_DRIFT = 0.2  # of the time watched, so a replay at over 1.2 times its own speed is a backfill
 _DELAYED_SHARE = 0.2  # of a clock's arrivals may have been retried, and are left out
+_STEADY_SHARE = 0.6  # of the arrivals. Among scattered ones, a few agree by chance.
 _CLOCKS_APART = 2 * TOLERANCE
 _MOST_CLOCKS = 8  # of a service. More offsets than this at one time are a dump.
 # The short windows look past a backfill that has ended. The long ones are for senders with few runs.
@@ -128,18 +129,29 @@ class Clocks:
         return service.offsets != before
 
 
-def _steady(arrivals: list[Arrival]) -> Iterator[int]:
+def _steady(arrivals: list[Arrival]) -> list[int]:
     """The offsets that stayed the same while these arrivals came in."""
     arrivals = sorted(arrivals)
     gaps = [at for at, (a, b) in enumerate(pairwise(arrivals), 1) if b.offset - a.offset > _CLOCKS_APART]
-    if len(gaps) >= _MOST_CLOCKS:
-        return
-    for first, end in pairwise([0, *gaps, len(arrivals)]):
-        prompt = arrivals[first + int((end - first) * _DELAYED_SHARE) : end]
-        if prompt and -_CLOCKS_APART <= prompt[-1].offset < 0:
-            continue  # the older part of large exports from a right clock
-        seconds = {each.received_at // SECOND for each in prompt}
-        if len(seconds) >= _FEWEST_ARRIVALS and (watched := (max(seconds) - min(seconds)) * SECOND):
-            spread = prompt[-1].offset - prompt[0].offset
-            if watched >= _SHORTEST_WATCH and spread <= min(_MOST_DRIFT * watched, TOLERANCE):
-                yield whole_milliseconds(prompt[-1].offset)
+    if not arrivals or len(gaps) >= _MOST_CLOCKS:
+        return []
+    groups = [arrivals[first:end] for first, end in pairwise([0, *gaps, len(arrivals)])]
+    # A group that reaches almost to the present is the older part of large exports from a right clock.
+    groups = [group for group in groups if not -_CLOCKS_APART <= group[-1].offset < 0]
+    steady = [group for group in groups if _is_steady(group)]
+    if sum(map(len, steady)) < _STEADY_SHARE * sum(map(len, groups)):
+        return []
+    return [whole_milliseconds(group[-1].offset) for group in steady]
+
+
+def _is_steady(group: list[Arrival]) -> bool:
+    """`group` is in order of offset."""
+    prompt = group[int(len(group) * _DELAYED_SHARE) :]
+    seconds = {each.received_at // SECOND for each in prompt}
+    watched = (max(seconds) - min(seconds)) * SECOND
+    spread = prompt[-1].offset - prompt[0].offset
+    return (
+        len(seconds) >= _FEWEST_ARRIVALS
+        and watched >= _SHORTEST_WATCH
+        and spread <= min(_MOST_DRIFT * watched, TOLERANCE)
+    )

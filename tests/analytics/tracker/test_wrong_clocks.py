@@ -191,6 +191,15 @@ def test_an_exporter_that_sends_every_five_minutes_has_no_wrong_clock(fleet):
     assert skews(fleet) == []
 
 
+def test_delays_that_agree_by_chance_in_an_hourly_export_are_not_a_wrong_clock(fleet):
+    minutes = iter([(50, 8), (51, 20), (50, 35)])
+    sent = send_live(
+        fleet, lambda now: [healthy(now - each * MINUTE) for each in next(minutes)], times=3, every=3600
+    )
+    assert_dated(fleet, sent)
+    assert skews(fleet) == []
+
+
 @pytest.mark.parametrize("minutes", [5, 29])
 def test_runs_that_a_queue_may_have_delayed_keep_their_dates_and_are_live_and_reported(fleet, minutes):
     sent = send_live(fleet, lambda now: loops(now - minutes * MINUTE, 10))
