@@ -36,6 +36,7 @@ services:
       - ./helm/fleetlens/files/clickhouse-server.xml:/etc/clickhouse-server/config.d/fleetlens.xml:ro
       - ./helm/fleetlens/files/clickhouse-users.xml:/etc/clickhouse-server/users.d/fleetlens.xml:ro
       - ./dashboards/provisioning/clickhouse/grafana-user.xml:/etc/clickhouse-server/users.d/grafana.xml:ro
+      - ./helm/fleetlens/files/clickhouse-grafana-password.xml:/etc/clickhouse-server/users.d/grafana_password.xml:ro
     ulimits:
       nofile: 262144
     healthcheck:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -293,52 +294,91 @@ def test_the_data_source_points_at_the_database_in_use(tools):
     assert [external["jsonData"][k] for k in keys] == ["clickhouse.example.com", 8443, True, "agents"]
 
 
-@pytest.mark.parametrize("started_by", ["chart", "compose"])
-def test_the_oldest_engine_loads_the_bundled_users_whatever_their_passwords(tools, tmp_path, started_by):
-    objects = tools.render({})
-    files = objects["ConfigMap", "fleetlens-clickhouse"]["data"]
-    # The engine takes the place of the server in the command that starts it.
-    if started_by == "chart":
-        command = objects["StatefulSet", "fleetlens-clickhouse"]["spec"]["template"]["spec"]["containers"][0][
-            "command"
-        ]
-        before = command[: command.index("clickhouse-server")]
-        (tmp_path / "start.sh").write_text(files.get("start.sh", ""))
-        mounted = {"/etc/fleetlens/start.sh": tmp_path / "start.sh"}
-    else:
-        service = COMPOSE["clickhouse"]
-        before = service.get("entrypoint", [])[:-1]
-        mounted = {mount.split(":")[1]: ROOT / mount.split(":")[0] for mount in service["volumes"]}
-    (tmp_path / "users.d").mkdir()
-    for name in ("users.xml", "grafana.xml"):
-        (tmp_path / "users.d" / name).write_text(files[name])
+def start_engine(directory, users, variables, before=()):
+    """Start engine 25.8 with these files in `users.d`. Gives its grants and its variables."""
+    (directory / "users.d").mkdir()
+    for name, text in users.items():
+        (directory / "users.d" / name).write_text(text)
     # chDB itself runs as `default`, which the chart removes, so a later file brings it back.
     default = "<users><default><password/><access_management>1</access_management></default></users>"
-    (tmp_path / "users.xml").write_text(f"<clickhouse><profiles><default/></profiles>{default}</clickhouse>")
-    (tmp_path / "users.d" / "zz.xml").write_text(f"<clickhouse>{default}</clickhouse>")
-    config = ElementTree.fromstring(files["server.xml"])
-    ElementTree.SubElement(config, "users_config").text = str(tmp_path / "users.xml")
-    ElementTree.ElementTree(config).write(tmp_path / "config.xml")
+    (directory / "users.xml").write_text(f"<clickhouse><profiles><default/></profiles>{default}</clickhouse>")
+    (directory / "users.d" / "zz.xml").write_text(f"<clickhouse>{default}</clickhouse>")
+    config = ElementTree.parse(CHART / "files" / "clickhouse-server.xml")
+    ElementTree.SubElement(config.getroot(), "users_config").text = str(directory / "users.xml")
+    config.write(directory / "config.xml")
 
     script = "import chdb, json, os, sys; print(chdb.connect(sys.argv[1]).query(sys.argv[2], 'TSV'),"
     script += " json.dumps(dict(os.environ)))"
-    address = f"{tmp_path / 'engine'}?config-file={tmp_path / 'config.xml'}"
+    address = f"{directory / 'engine'}?config-file={directory / 'config.xml'}"
     sql = "SELECT DISTINCT user_name, access_type FROM system.grants"
+    environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(oldest_engine()), **variables}
+    command = [*before, sys.executable, "-c", script, address, sql]
+    *grants, last = subprocess.check_output(command, env=environment, text=True).splitlines()
+    return [tuple(line.split("\t")) for line in grants], json.loads(last)
+
+
+@pytest.mark.parametrize("started_by", ["chart", "compose"])
+def test_the_oldest_engine_loads_the_bundled_users_whatever_their_passwords(tools, tmp_path, started_by):
+    # The engine takes the place of the server in the command that starts it.
+    if started_by == "chart":
+        objects = tools.render({})
+        files = objects["ConfigMap", "fleetlens-clickhouse"]["data"]
+        pod = objects["StatefulSet", "fleetlens-clickhouse"]["spec"]["template"]["spec"]
+        command = pod["containers"][0]["command"]
+        before = command[: command.index("clickhouse-server")]
+        directories = {each["name"]: each["mountPath"] for each in pod["containers"][0]["volumeMounts"]}
+        mounted = {
+            f"{directories[volume['name']]}/{item['path']}": files[item["key"]]
+            for volume in pod["volumes"]
+            for item in volume.get("configMap", {}).get("items", [])
+        }
+    else:
+        before = COMPOSE["clickhouse"].get("entrypoint", [])[:-1]
+        mounts = [each.split(":") for each in COMPOSE["clickhouse"]["volumes"] if each[0] == "."]
+        mounted = {target: (ROOT / source).read_text() for source, target, _ in mounts}
+    (tmp_path / "start.sh").write_text(mounted.get("/etc/fleetlens/start.sh", ""))
+    before = [tmp_path / "start.sh" if part in mounted else part for part in before]
+    users = {Path(path).name: text for path, text in mounted.items() if "/users.d/" in path}
     passwords = {
         "FLEETLENS_CLICKHOUSE__PASSWORD": "a&b<c ]]> 'é' %s $x\\n",
         "GRAFANA_CLICKHOUSE_PASSWORD": "-n <&amp;",
     }
-    environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(oldest_engine()), **passwords}
-    command = [*(mounted.get(part, part) for part in before), sys.executable, "-c", script, address, sql]
-    output = subprocess.check_output(command, env=environment, text=True)
-    variables = json.loads(output.splitlines()[-1])
-    for file, password in zip(("users.xml", "grafana.xml"), passwords.values(), strict=True):
-        name = ElementTree.fromstring(files[file]).find("users/*/password_sha256_hex").get("from_env")
-        assert variables[name] == hashlib.sha256(password.encode()).hexdigest()
-    grants = [tuple(line.split("\t")) for line in output.splitlines()[:-1]]
+    grants, variables = start_engine(tmp_path, users, passwords, before)
+
+    hashes = {
+        user.tag: variables[digest.get("from_env")]
+        for text in users.values()
+        for user in ElementTree.fromstring(text).findall("users/*")
+        for digest in user.findall("password_sha256_hex")
+    }
+    expected = [hashlib.sha256(each.encode()).hexdigest() for each in passwords.values()]
+    assert [hashes["fleetlens"], hashes["fleetlens_grafana"]] == expected
     assert [right for user, right in grants if user == "fleetlens_grafana"] == ["SELECT"]
     needed = {"SELECT", "INSERT", "CREATE", "ALTER", "CHECK", "BACKUP"}
     assert needed <= {right for user, right in grants if user == "fleetlens"}
+
+
+def test_a_server_of_ones_own_loads_grafanas_user_with_the_documented_variable(tmp_path):
+    users = {"grafana.xml": (ROOT / "dashboards/provisioning/clickhouse/grafana-user.xml").read_text()}
+    grants, _ = start_engine(tmp_path, users, {"GRAFANA_CLICKHOUSE_PASSWORD": "plain"})
+    assert ("fleetlens_grafana", "SELECT") in grants
+
+
+def test_without_grafana_the_bundled_server_has_no_user_for_it(tools):
+    objects = tools.render({"grafana": {"enabled": False}})
+    assert "fleetlens_grafana" not in json.dumps(objects["ConfigMap", "fleetlens-clickhouse"])
+
+
+def test_backups_can_be_turned_on_by_an_upgrade_that_reuses_earlier_values(tools, tmp_path):
+    """`--reuse-values` takes the earlier chart's defaults in place of this one's."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    defaults = yaml.safe_load((chart / "values.yaml").read_text())
+    del defaults["backup"], defaults["networkPolicy"]["ingressController"]
+    (chart / "values.yaml").write_text(yaml.safe_dump(defaults))
+    backup = {"enabled": True, "schedule": "0 3 * * *", "url": "https://bucket.example.com/fleetlens"}
+    assert ("CronJob", "fleetlens-backup") in tools.render(
+        {**VALUES["everything"], "backup": backup}, chart=chart
+    )
 
 
 def test_the_files_that_compose_mounts_exist():

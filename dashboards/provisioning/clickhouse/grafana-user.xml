@@ -15,8 +15,7 @@
     </profiles>
     <users>
         <fleetlens_grafana>
-            <!-- A hash, because the value is parsed as XML: printf %s "$PASSWORD" | sha256sum -->
-            <password_sha256_hex from_env="GRAFANA_CLICKHOUSE_PASSWORD_SHA256"/>
+            <password from_env="GRAFANA_CLICKHOUSE_PASSWORD"/>
             <profile>fleetlens_grafana</profile>
             <networks>
                 <ip>::/0</ip>

@@ -9,9 +9,9 @@ securityContext:
 {{- define "fleetlens.podBasics" -}}
 metadata:
   labels:
-    {{- merge (include "fleetlens.selector" (list .root .component) | fromYaml) .values.podLabels | toYaml | nindent 4 }}
+    {{- merge (include "fleetlens.selector" (list .root .component) | fromYaml) (.values.podLabels | default dict) | toYaml | nindent 4 }}
   annotations:
-    {{- merge (dict "checksum/settings" .checksum) .values.podAnnotations | toYaml | nindent 4 }}
+    {{- merge (dict "checksum/settings" .checksum) (.values.podAnnotations | default dict) | toYaml | nindent 4 }}
 spec:
   # A Service called fleetlens-api would add FLEETLENS_API_PORT, which is no setting and so an error.
   enableServiceLinks: false

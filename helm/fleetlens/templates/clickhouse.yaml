@@ -5,6 +5,7 @@
 {{- $files := dict "server.xml" (.Files.Get "files/clickhouse-server.xml") "users.xml" (.Files.Get "files/clickhouse-users.xml") "start.sh" (.Files.Get "files/clickhouse-start.sh") }}
 {{- if .Values.grafana.enabled }}
 {{- $_ := set $files "grafana.xml" (.Files.Get "files/provisioning/clickhouse/grafana-user.xml") }}
+{{- $_ := set $files "grafana_password.xml" (.Files.Get "files/clickhouse-grafana-password.xml") }}
 {{- end }}
 apiVersion: v1
 kind: ConfigMap
@@ -75,6 +76,7 @@ spec:
               - {key: users.xml, path: users.xml}
               {{- if .Values.grafana.enabled }}
               - {key: grafana.xml, path: grafana.xml}
+              - {key: grafana_password.xml, path: grafana_password.xml}
               {{- end }}
         - name: start
           configMap:
