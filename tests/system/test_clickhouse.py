@@ -168,6 +168,27 @@ def test_a_wrong_password_or_cluster_is_named(connect):
         migrate(store, settings)
 
 
+@pytest.mark.parametrize(
+    ("profile", "named"),
+    [
+        ("<final>1</final><constraints><final><readonly/></final></constraints>", "final"),
+        (
+            "<constraints><max_execution_time><max>5</max></max_execution_time></constraints>",
+            "max_execution_time",
+        ),
+        ("<readonly>2</readonly>", "readonly mode"),
+    ],
+    ids=["locked", "limited", "read-only"],
+)
+def test_a_profile_that_forbids_what_fleetlens_needs_is_named_as_the_cause(tmp_path, profile, named):
+    with (
+        front(tmp_path, "--profile", profile) as url,
+        closing(Store(Settings(clickhouse={"url": url}), WallClock())) as store,
+        pytest.raises(StoreError, match=f"(?s)user's profile.*{named}"),
+    ):
+        store.scalar("SELECT 1")
+
+
 def test_a_cluster_is_written_synchronously_with_a_quorum(connect):
     _, store = connect(cluster="main")
     names = ["distributed_foreground_insert", "insert_quorum"]

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError
+from clickhouse_connect.driver.exceptions import ClickHouseError, ProgrammingError
 from urllib3.exceptions import HTTPError
 
 from fleetlens_core.settings import Settings
@@ -76,7 +76,10 @@ class Connections:
                 everywhere = cluster.on_cluster(clickhouse.cluster)
                 client.command(f"CREATE DATABASE IF NOT EXISTS {clickhouse.database}{everywhere}")
         except (ClickHouseError, OSError, HTTPError, ImportError) as error:
-            if clickhouse.url:
+            if clickhouse.url and _forbidden_by_profile(error):
+                where = f"use ClickHouse at {clickhouse.url} as {clickhouse.user!r}"
+                remedy = "That user's profile must allow it to write and to change query settings"
+            elif clickhouse.url:
                 where = f"reach ClickHouse at {clickhouse.url} as {clickhouse.user!r}"
                 remedy = "Check the clickhouse settings, or unset the URL for the embedded store"
             else:
@@ -114,6 +117,12 @@ class Connections:
         if not client.server_settings["compatibility"].readonly:
             client.set_client_setting("compatibility", "")
         return client
+
+
+def _forbidden_by_profile(error: Exception) -> bool:
+    """The client refuses a locked setting itself. The codes are READONLY and SETTING_CONSTRAINT_VIOLATION."""
+    locked = isinstance(error, ProgrammingError) and "readonly" in str(error)
+    return locked or getattr(error, "code", None) in (164, 452)
 
 
 def _root_cause(error: BaseException) -> str:
