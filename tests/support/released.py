@@ -36,12 +36,13 @@ def read_record(sample):
     return json.loads(lzma.decompress((sample / RECORD).read_bytes()))
 
 
-def start(data_dir, values, now):
+def start(data_dir, values, now, before_migrating=lambda store: None):
     """Gives `(settings, store)`. The tables are migrated as `serve` does it, with their TTLs."""
     ports = {"otlp_grpc_port": 0, "otlp_http_port": 0}
     settings = Settings.model_validate({**values, **ports, "data_dir": data_dir})
     store = Store(settings, SimulatedClock(now))
     store.scalar("SELECT 1")  # keeps the engine open
+    before_migrating(store)
     with closing(Store(settings, WallClock())) as on_wall_clock:
         migrate(on_wall_clock, settings)
     return settings, store
@@ -52,8 +53,11 @@ def reopen(sample, now, paths):
     with tempfile.TemporaryDirectory() as directory, destinations() as (pager, backend, values):
         with tarfile.open(sample / DIRECTORY) as archive:
             archive.extractall(directory, filter="data")
-        settings, store = start(directory, values, now)
+        stored = {}
+        settings, store = start(directory, values, now, lambda store: stored.update(_rows_by_table(store)))
         with closing(store):
+            migrated = _rows_by_table(store)
+            lost = {name: rows for name, rows in stored.items() if migrated.get(name, 0) < rows}
             fleet = BusyFleet(settings, store, pager)
             answers = {path: _answer(fleet.api.get(path)) for path in paths}
             _load_spool(fleet)
@@ -67,7 +71,17 @@ def reopen(sample, now, paths):
                 "forwarded": sorted((span.trace_id + span.span_id).hex() for span in backend.spans),
                 **_counts(fleet),
             }
+            # The API does not show every table. Neither fact depends on a record.
+            assert not lost, f"Migrating removed rows from these tables: {lost}"
+            assert store.rows("SELECT table, name FROM system.detached_parts") == []
             return {"answers": answers, "outcome": outcome}
+
+
+def _rows_by_table(store):
+    names = store.rows(
+        "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree'"
+    )
+    return {name: store.scalar(f"SELECT count() FROM {name}", limits={"final": 1}) for (name,) in names}
 
 
 def _answer(reply):

@@ -7,7 +7,7 @@ import pytest
 from fleetlens_core.backup import Location, back_up, restore
 from fleetlens_core.clock import HOUR, MINUTE, SimulatedClock
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.migrations import migrate
+from fleetlens_core.migrations import migrate, tables
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from tests.support.api import every_item
@@ -71,6 +71,24 @@ def test_a_backup_taken_while_runs_arrive_and_spans_are_swept_restores_whole(tmp
             assert store.scalar("SELECT count() FROM hot_spans") == 0
             kept = dict(store.rows("SELECT TraceId, count() FROM otel_traces GROUP BY TraceId"))
             assert expected.items() <= kept.items()
+
+
+def test_a_backup_holds_every_table_including_one_that_it_was_never_told_of(tmp_path):
+    location = Location(str(tmp_path / "backups" / "one"))
+    names = [*(table.name for table in tables()), "added_later"]
+    with front(tmp_path) as url:
+        settings = Settings(clickhouse={"url": url})
+        with closing(Store(settings, SimulatedClock(START))) as store:
+            migrate(store, settings)
+            store.command("CREATE TABLE added_later (inserted_at Int64) ORDER BY ()")
+            for name in names:
+                store.command(f"INSERT INTO {name} (inserted_at) VALUES (7)")
+            list(back_up(store, settings.clickhouse, location))
+            store.command("DROP DATABASE fleetlens SYNC")
+        with closing(Store(settings, SimulatedClock(START))) as store:
+            list(restore(store, settings.clickhouse, location))
+            counts = {name: store.scalar(f"SELECT countIf(inserted_at = 7) FROM {name}") for name in names}
+    assert counts == dict.fromkeys(names, 1)
 
 
 def test_a_backup_or_a_restore_that_fails_says_why(tmp_path):
