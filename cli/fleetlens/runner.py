@@ -55,8 +55,11 @@ class Runner:
 
     @property
     def failing_for(self) -> float:
-        """Seconds since the first of the ticks that have failed in a row, or 0."""
-        return _seconds_since(self._failing_since)
+        """Seconds since the first of the ticks that have failed in a row, or 0.
+
+        The tick that is under way does not count, because it may be a long one that goes well.
+        """
+        return max(0, _seconds_since(self._failing_since) - self.in_tick_for)
 
     @property
     def idle_for(self) -> float:

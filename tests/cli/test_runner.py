@@ -82,3 +82,21 @@ def test_a_stuck_job_is_stalled_and_after_much_longer_asks_for_a_restart():
         free.set()
         for runner in supervisor.runners:
             runner.stop()
+
+
+def test_a_long_retry_after_one_failure_is_not_a_stall():
+    def fail_then_work():
+        if stage.ticks == 1:
+            raise OSError
+        return not free.wait()
+
+    free, stage = threading.Event(), Stage("sampler", fail_then_work)
+    limit = HealthSettings.model_construct(stalled_after=timedelta(seconds=3))
+    supervisor, runner = Supervisor(Settings().model_copy(update={"health": limit})), Runner(stage)
+    supervisor.start([runner])
+    try:
+        eventually(lambda: runner.in_tick_for > 3, every=0.05)
+        assert supervisor.stalls() == []
+    finally:
+        free.set()
+        runner.stop()

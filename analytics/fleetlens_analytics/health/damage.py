@@ -84,10 +84,15 @@ def unrepaired(store: Store) -> list[Damage]:
 
 
 def damaged_places(store: Store, since: int, limits: Values = None) -> list[DamagedPlace]:
+    # Each repair counts the traces of a whole partition, so two repairs of one must not be added up.
     rows = store.rows(
-        "SELECT place, count(), countIf(rows IS NULL), sum(ifNull(rows, 0)), min(repaired),"
-        " sum(rebuilt_traces), sum(lost_traces), min(found_at), max(found_at)"
-        " FROM damage FINAL WHERE found_at >= {since:Int64} GROUP BY place ORDER BY place",
+        "SELECT place, sum(files), sum(uncounted), sum(counted_rows), min(done), sum(rebuilt), sum(lost),"
+        " min(first_found), max(last_found) FROM ("
+        "SELECT place, count() AS files, countIf(rows IS NULL) AS uncounted,"
+        " sum(ifNull(rows, 0)) AS counted_rows, min(repaired) AS done, max(rebuilt_traces) AS rebuilt,"
+        " max(lost_traces) AS lost, min(found_at) AS first_found, max(found_at) AS last_found"
+        " FROM damage FINAL WHERE found_at >= {since:Int64} GROUP BY place, partition"
+        ") GROUP BY place ORDER BY place",
         {"since": since},
         limits,
     )

@@ -28,6 +28,7 @@ class Heartbeat:
         self._stalls = stalls
         self._client = Client()
         self._failing = False
+        self._just_started = True
         try:
             self._url = httpx.URL(settings.heartbeat_url.read() if settings.heartbeat_url else "")
         except FleetlensError as error:
@@ -38,6 +39,9 @@ class Heartbeat:
             raise FleetlensError("health.heartbeat_url must be an http:// or https:// address.")
 
     def tick(self) -> bool:
+        if self._just_started:  # a process that dies soon after each start must not seem well
+            self._just_started = False
+            return False
         if any(stall.stops_alerts for stall in self._stalls()):
             _HEARTBEATS.labels("withheld").inc()
             return False

@@ -6,11 +6,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fleetlens_analytics.health import damage
 from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.feed import read_until
+from fleetlens_core.migrations import tables
 from fleetlens_core.rows.health import Damage
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -42,7 +43,13 @@ class _Part(NamedTuple):
     table: str
     name: str
     partition: str
-    rows: int
+    rows: int | None
+    modified_at: int
+
+    @property
+    def id(self) -> str:
+        """ClickHouse uses a name again once the part that had it is gone."""
+        return f"{self.table}/{self.name}/{self.modified_at}"
 
 
 @dataclass
@@ -87,6 +94,8 @@ class PartCheck:
             _Round(f"bytes_on_disk >= {_LARGE_BYTES}"),
         ]
         self._denied: set[str] = set()
+        # The database may also hold other people's tables.
+        self._tables = ["schema_migrations", *(table.name for table in tables())]
 
     def tick(self) -> bool:
         # Checking comes first, because the look for detached parts reads tables that may be damaged.
@@ -114,23 +123,28 @@ class PartCheck:
             self._read_until = positions
         if self._recorded is None:
             self._recorded = damage.recorded_ids(self._store)
-        for table, name, partition in self._detached():
-            if f"{table}/{name}" not in self._recorded:
-                self._record(table, name, partition, None, "ClickHouse could not load it.")
+        for part in self._detached():
+            if part.id not in self._recorded:
+                self._record(part, "ClickHouse could not load it.")
         self._read_until = positions
 
-    def _detached(self) -> list[tuple[Any, ...]]:
+    def _detached(self) -> list[_Part]:
         source = "system.detached_parts"
         source = f"clusterAllReplicas('{self._cluster}', {source})" if self._cluster else source
         try:
             rows = self._store.rows(
-                f"SELECT DISTINCT table, name, ifNull(partition_id, '') FROM {source}"
+                "SELECT DISTINCT table, name, ifNull(partition_id, ''), toUnixTimestamp(modification_time)"
+                f" FROM {source}"
                 f" WHERE database = currentDatabase() AND startsWith(name, 'broken') LIMIT {_MOST_PARTS}"
             )
         except AccessDeniedError as error:
             self._warn_once("look for detached parts", error)
             return []
-        return [(table.removesuffix("_local"), name, partition) for table, name, partition in rows]
+        parts = [
+            _Part(table.removesuffix("_local"), name, partition, None, modified_at)
+            for table, name, partition, modified_at in rows
+        ]
+        return [part for part in parts if part.table in self._tables]
 
     def _start_rounds(self) -> None:
         # The server counts errors for all its clients, and for its own merges.
@@ -158,10 +172,11 @@ class PartCheck:
     def _parts(self, condition: str) -> list[_Part]:
         """Whole spans come last, since they are most of the bytes and no alert waits for them."""
         rows = self._store.rows(
-            "SELECT table, name, partition_id, rows FROM system.parts"
+            "SELECT table, name, partition_id, rows, toUnixTimestamp(modification_time) FROM system.parts"
             f" WHERE database = currentDatabase() AND active AND rows > 0 AND {condition}"
-            " AND engine IN ('MergeTree', 'ReplacingMergeTree')"
-            f" ORDER BY table IN ('spans', 'hot_spans'), bytes_on_disk LIMIT {_MOST_PARTS}"
+            " AND engine IN ('MergeTree', 'ReplacingMergeTree') AND table IN {tables:Array(String)}"
+            f" ORDER BY table IN ('spans', 'hot_spans'), bytes_on_disk LIMIT {_MOST_PARTS}",
+            {"tables": self._tables},
         )
         return [_Part(*row) for row in rows]
 
@@ -172,14 +187,15 @@ class PartCheck:
             if int(store.scalar(f"CHECK TABLE {table} PART {name}", None, _CHECK)):
                 return
             # Recorded first: after a crash, this part would look like one that an operator detached.
-            self._record(part.table, part.name, part.partition, part.rows, "It does not match its checksums.")
+            self._record(part, "It does not match its checksums.")
             store.command(f"ALTER TABLE {table} DETACH PART {name}")
         except NoSuchPartError:  # it was merged or dropped meanwhile
             return
 
-    def _record(self, table: str, name: str, partition: str, rows: int | None, problem: str) -> None:
+    def _record(self, part: _Part, problem: str) -> None:
+        table, name, partition, rows, _ = part
         found = Damage(
-            id=f"{table}/{name}",
+            id=part.id,
             place=table,
             file=name,
             partition=partition,

@@ -100,6 +100,8 @@ class Reporter:
     def _write(self, now: int) -> None:
         if len(self._unwritten) < _MOST_UNWRITTEN:
             self._unwritten += self._take_spool_damage()
+        for each in self._unwritten:  # after a long outage, it would be too old for an alert
+            each.found_at = now
         damage.record(self._store, self._unwritten)
         self._unwritten = []
         own = self._own_stalls()

@@ -1,5 +1,6 @@
 import itertools
 import os
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -192,3 +193,39 @@ def test_a_bit_that_flips_while_fleetlens_runs_is_found_once_a_query_has_met_it(
 
     assert fleet.store.rows("SELECT * FROM otel_traces") == []
     assert "hot_spans had 1 damaged part, with 2 rows" in damaged_places(fleet.store, 0)[0].description
+
+
+def test_a_table_that_is_not_ours_is_neither_detached_nor_reported(fleet):
+    for table, how in (("theirs", flip_bits), ("also_theirs", empty)):
+        fleet.store.command(f"CREATE TABLE {table} (n UInt64) ENGINE = MergeTree ORDER BY n")
+        fleet.store.command(f"INSERT INTO {table} SELECT number FROM numbers(100)")
+        damage(fleet.store, table, how)
+    restart_and_mend(fleet)
+
+    assert parts_of(fleet.store, "theirs")
+    assert damaged_places(fleet.store, 0) == []
+
+
+def test_a_trace_that_two_repairs_met_is_counted_once(fleet):
+    fleet.send(Trace().llm().root(), Trace().llm().root())
+    fleet.advance(60, every=30)
+    for how in (empty, flip_bits):
+        damage(fleet.store, "summaries", how)
+        restart_and_mend(fleet)
+
+    assert len(fleet.runs()) == 2
+    assert damaged_places(fleet.store, 0)[0].rebuilt_traces == 2
+
+
+def test_damage_to_a_part_with_the_name_of_an_earlier_one_is_reported_too(fleet):
+    for _ in range(2):
+        time.sleep(1)  # ClickHouse dates parts in whole seconds
+        fleet.send(Trace().llm().root())
+        damage(fleet.store, "hot_spans", empty)
+        restart_and_mend(fleet)
+        name = fleet.store.scalar("SELECT name FROM system.detached_parts WHERE database = currentDatabase()")
+        fleet.store.command(
+            f"ALTER TABLE hot_spans DROP DETACHED PART '{name}' SETTINGS allow_drop_detached = 1"
+        )
+
+    assert damaged_places(fleet.store, 0)[0].files == 2

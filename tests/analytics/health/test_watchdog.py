@@ -176,7 +176,7 @@ def test_faults_of_other_processes_are_sent_and_shown_and_a_silent_leader_is_rep
 def test_the_heartbeat_stops_while_alerts_cannot_flow(store, receiver):
     found = []
     heartbeat = Heartbeat(HealthSettings(heartbeat_url=f"{receiver.url}/ping"), store.clock, lambda: found)
-    for found[:] in ([], [stalled("norms", stops_alerts=False)], [stalled("notifier")], []):
+    for found[:] in ([], [], [stalled("norms", stops_alerts=False)], [stalled("notifier")], []):
         heartbeat.tick()
     assert [each.path for each in receiver.requests] == ["/ping"] * 3
 
@@ -184,3 +184,24 @@ def test_the_heartbeat_stops_while_alerts_cannot_flow(store, receiver):
 def test_a_heartbeat_url_that_is_no_address_stops_the_start(store):
     with pytest.raises(FleetlensError, match="heartbeat_url"):
         Heartbeat(HealthSettings(heartbeat_url="example"), store.clock, list)
+
+
+def test_a_process_that_keeps_dying_soon_after_its_start_sends_no_heartbeat(store, receiver):
+    for _ in range(3):
+        Heartbeat(HealthSettings(heartbeat_url=receiver.url), store.clock, list).tick()
+    assert receiver.requests == []
+
+
+def test_spool_damage_found_early_in_a_long_outage_is_sent_afterwards(open_process, receiver):
+    process = open_process()
+    store = process.store
+    found = [Damage(id="a", place="spool", file="a", rows=7, found_at=store.clock.now(), repaired=True)]
+    collector = Reporter(process.settings, store, list, lambda: [found.pop()] if found else [])
+    store.command("RENAME TABLE damage TO away")
+    with pytest.raises(StoreError):
+        collector.tick()
+    store.clock.move_to(store.clock.now() + 90 * MINUTE)
+    store.command("RENAME TABLE away TO damage")
+    collector.tick()
+    process.run(30)
+    assert told(receiver) == [("incident.opened", "warning")]
