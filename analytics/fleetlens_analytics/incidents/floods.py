@@ -158,14 +158,14 @@ def _describe(flood: Incident, figures: _Figures) -> None:
         findings=figures.findings, wasted_usd=figures.wasted_usd, incidents=figures.incidents
     )
     flood.agents = [agent for agent in figures.agents if agent]
+    flood.environment = figures.environments[0] if len(figures.environments) == 1 else ""
     flood.examples, flood.sure, flood.active = figures.examples, bool(figures.sure), bool(figures.going_on)
     flood.started_at, flood.last_seen = figures.started_at, figures.last_held
 
 
 def _part(flood: Incident, figures: _Figures) -> Incident:
-    """Receivers route by agent and environment, so each is named if the incidents share it."""
+    """Receivers route by agent, so it is named if the incidents share it."""
     part = msgspec.structs.replace(flood, severity=Severity.INFO, opened_at=figures.first_held)
     _describe(part, figures)
     part.agent = figures.agents[0] if figures.agent_count == 1 else ""
-    part.environment = figures.environments[0] if len(figures.environments) == 1 else ""
     return part

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Mapping
 from fleetlens_analytics.incidents.claims import stable_id
 from fleetlens_analytics.incidents.names import hashed, name_hash
 from fleetlens_analytics.incidents.traffic import HISTORY, SLOT
-from fleetlens_core.clock import HOUR
+from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.rows.incident import Incident, Severity
 from fleetlens_core.rows.incident_notification import Decision
 from fleetlens_core.settings.alerts import DestinationSettings
@@ -22,6 +22,8 @@ WINDOW = HOUR
 
 # Old evidence is a backfill or a replay, so a little of it is sent and no more.
 _LATE_PER_HOUR = 3
+# Limits on new names with ids are counted over a day, so that a slow flood meets them too.
+_DAILY = "daily:"
 _MOST_WORDS = 8
 _WORD = re.compile(r"[^\W_]+")
 _ID = re.compile(r".*\d.*|[a-fA-F]{4,}")
@@ -29,22 +31,35 @@ _ID = re.compile(r".*\d.*|[a-fA-F]{4,}")
 _SENT = 1 << 63
 
 
-def name_patterns(name: str) -> list[str]:
-    """Two names share a pattern if they differ only in their ids, and in at most one of several words."""
+def _without_ids(name: str) -> list[str]:
+    """Return the words of a name, with "*" for each id."""
     words: list[str] = []
     for word in _WORD.findall(name):
         if not _ID.fullmatch(word):
             words.append(word)
         elif words[-1:] != ["*"]:
             words.append("*")
-    words = words[:_MOST_WORDS]
-    varied = [[*words[:at], "*", *words[at + 1 :]] for at in range(len(words))] if len(words) > 1 else []
-    return list(dict.fromkeys(" ".join(each) for each in (words, *varied)))
+    return words
 
 
-def _owner(incident: Incident) -> str:
-    """An incident about a cohort or a stop in traffic has no service."""
-    return incident.service or incident.agent
+def _patterns(name: str) -> list[str]:
+    """Two names of several words share a pattern if they differ only in their ids and in one word."""
+    words = _without_ids(name)[:_MOST_WORDS]
+    return [" ".join([*words[:at], "*", *words[at + 1 :]]) for at in range(len(words)) if len(words) > 1]
+
+
+def _names(incident: Incident) -> list[str]:
+    """The first is whose incident it is. One about a cohort or a stop in traffic has no service."""
+    return [incident.service or incident.agent, incident.agent, incident.environment]
+
+
+def _alike_key(incident: Incident, *, known: bool) -> str:
+    """Return a key that is the same for incidents which differ only in ids, whatever their kinds."""
+    names = [_without_ids(name) for name in _names(incident)]
+    if not known and any("*" in words for words in names):
+        return _DAILY + stable_id(names)
+    details = [incident.subject, *(text for pair in sorted(incident.cohort.items()) for text in pair)]
+    return stable_id("alike", known, names, [_without_ids(text) for text in details])
 
 
 class Limits:
@@ -78,7 +93,9 @@ class Limits:
             return False
         limits = self._limits(incident, destination)
         full = [key for key, most in limits.items() if self._count(destination, key, incident) >= most]
-        self._decide(incident, destination, full[:1] or list(limits), sent=not full)
+        # Old evidence has no summary, so a limit that stayed full would hide it for good.
+        held_by = [] if incident.late else full[:1]
+        self._decide(incident, destination, held_by if full else list(limits), sent=not full)
         return not full
 
     def count_escalation(self, incident: Incident, destination: str) -> None:
@@ -89,14 +106,20 @@ class Limits:
         """Return the limits that apply, narrowest first, each with its size."""
         if incident.late:
             return {"late": _LATE_PER_HOUR}
-        most, kind, owner = self._destinations[destination].flood_after, incident.kind, _owner(incident)
-        own = stable_id("service", kind, owner)
+        most, names = self._destinations[destination].flood_after, _names(incident)
+        # A name that holds an id has no past. So known names, new names in known services and new
+        # services each have their own places. One mistake causes several kinds, so new names share theirs.
+        has_past = [not name or name_hash(name) in self._read_established() for name in names]
+        group = ("known", incident.kind) if all(has_past) else ("new", has_past[0])
+        own = stable_id("service", group, names[0])
+        limits = {_alike_key(incident, known=all(has_past)): most, own: 2 * most}
         if self._count(destination, own, incident):
-            return {own: most, stable_id("further pages", kind): most + 1}
-        # A name that holds an id has no past, so such names cannot use up the places of known services.
-        known = name_hash(owner) in self._read_established()
-        alike = {stable_id("alike", kind, known, pattern): most for pattern in name_patterns(owner)}
-        return {own: most, **alike, stable_id("services", kind, known): 2 * most}
+            return {**limits, stable_id("further pages", group): 2 * most - 1}
+        if not has_past[0]:
+            # Two places are left for services that have nothing in common with a flood.
+            shared = [*_patterns(names[0]), incident.cause]
+            limits |= {stable_id("similar", each): max(most, 2 * most - 2) for each in shared}
+        return {**limits, stable_id("services", group): 2 * most}
 
     def _count(self, destination: str, key: str, incident: Incident) -> int:
         """Milder incidents are left out, so that warnings never hold back a critical one."""
@@ -139,21 +162,24 @@ class Limits:
         if self._used is None:
             rows = self._store.rows(
                 "SELECT destination, arrayJoin(limits) AS key, severity, count() FROM page_decisions FINAL"
-                " WHERE created_at > {since:Int64} GROUP BY destination, key, severity",
-                {"since": self._now - WINDOW},
+                " WHERE created_at > {day:Int64}"
+                f" AND (created_at > {{hour:Int64}} OR startsWith(key, '{_DAILY}'))"
+                " GROUP BY destination, key, severity",
+                {"day": self._now - DAY, "hour": self._now - WINDOW},
             )
             self._used = Counter({(name, key, severity): count for name, key, severity, count in rows})
         return self._used
 
     def _read_established(self) -> set[int]:
-        """Return the hashes of the services and agents that had runs before the last hour."""
+        """Return the hashes of the services, agents and environments that had runs over an hour ago."""
         if self._established is None:
             period = {"first": (self._now - HISTORY) // SLOT, "last": (self._now - WINDOW) // SLOT}
+            columns = ", ".join(hashed(each) for each in ("service", "agent", "environment"))
             self._established = {
                 name
-                for names in in_chunks({name_hash(_owner(each)) for each in self._incidents})
+                for names in in_chunks({name_hash(n) for each in self._incidents for n in _names(each)})
                 for (name,) in self._store.rows(
-                    f"SELECT DISTINCT arrayJoin([{hashed('service')}, {hashed('agent')}]) AS name"
+                    f"SELECT DISTINCT arrayJoin([{columns}]) AS name"
                     " FROM traffic WHERE slot >= {first:Int64} AND slot < {last:Int64}"
                     " AND name IN {names:Array(UInt64)}",
                     {**period, "names": names},

@@ -1,6 +1,10 @@
 """Which incidents each destination was sent singly, and which were held back by a limit."""
 
+from fleetlens_core.migrations.m0008_views import _INCIDENTS, _view
 from fleetlens_core.migrations.schema import Change, Table
+
+# A flood summary repeats the figures of its incidents, so a sum over the view would count them twice.
+_NO_SUMMARY = "JSONExtract(t.impact, 'incidents', 'Nullable(UInt64)') IS NULL"
 
 CHANGES: list[Change] = [
     Table(
@@ -20,4 +24,5 @@ CHANGES: list[Change] = [
         replacing="version",
         retention="incidents",
     ),
+    _view("fleet_incidents", "incidents", f"t.resolution != 'withdrawn' AND {_NO_SUMMARY}", _INCIDENTS),
 ]

@@ -53,7 +53,7 @@ def desk(open_store):
     [
         (["agent"], lambda _: f"worker-{an_id()}"),
         (["environment"], lambda _: f"preview-{an_id()}"),
-        (["agent", "service"], lambda _: f"shop-{a_word()}"),
+        (["agent", "service"], lambda _: f"shop-{an_id()}"),
         (["agent", "service", "subject", "environment"], lambda _: an_id()),
     ],
 )
@@ -63,6 +63,51 @@ def test_unique_names_make_five_pages_and_a_summary_and_another_service_is_still
     assert summaries(messages(desk))[0].title == "295 more incidents: Runs are looping"
     desk.find(**REAL)
     assert [each.agent for each in messages(desk)[6:]] == ["payments"]
+
+
+@pytest.mark.parametrize(
+    ("names", "value", "real"),
+    [
+        (["service"], lambda _: f"shop-{an_id()}", {"service": "shop-payments"}),
+        (["agent", "service", "subject"], lambda _: f"shop-{a_word()}", {"service": "billing"}),
+        (["agent", "service"], lambda _: a_word(), {"service": "billing", "subject": "charge"}),
+        (["agent"], lambda _: f"worker-{an_id()}", {"service": "shop"}),
+    ],
+)
+def test_a_new_agent_that_differs_from_a_flood_is_paged(desk, names, value, real):
+    flood(desk, 40, *names, value=value)
+    desk.find(agent="payments", **real)
+    assert len(messages(desk)) <= 10
+    assert messages(desk)[-1].agent == "payments"
+
+
+def test_a_known_agent_is_paged_during_a_flood_in_its_own_service(desk):
+    desk.healthy(agents=["checkout"])
+    desk.advance(7200, every=3600)
+    flood(desk, 40, "agent", value=lambda _: a_word())
+    desk.find(agent="checkout")
+    assert (len(messages(desk)), messages(desk)[-1].agent) == (12, "checkout")
+
+
+@pytest.mark.parametrize("names", [["agent"], ["environment"], ["agent", "service"], ["subject"]])
+def test_eight_real_incidents_are_each_paged(desk, names):
+    for word in ("billing", "search", "mail", "docs", "legal", "sales", "triage", "refunds"):
+        desk.publish([desk.finding(**dict.fromkeys(names, f"acme-{word}"))])
+    desk.advance(10, every=5)
+    assert (len(messages(desk)), summaries(messages(desk))) == (8, [])
+
+
+def test_a_flood_of_several_kinds_makes_five_pages_and_a_summary_of_each_kind(desk):
+    for kind in ("loop", "context_exhausted", "false_completion"):
+        flood(desk, 20, "agent", kind=kind, subject=kind)
+    assert (len(messages(desk)), len(summaries(messages(desk)))) == (8, 3)
+
+
+def test_a_flood_of_three_incidents_an_hour_makes_five_pages_and_a_summary(desk):
+    for _ in range(9):
+        flood(desk, 1, "agent")
+        desk.advance(1200)
+    assert (len(messages(desk)), len(summaries(messages(desk)))) == (6, 1)
 
 
 def test_unique_cohort_values_make_five_pages_and_a_summary(desk):
@@ -84,7 +129,7 @@ def test_floods_in_several_services_leave_room_for_another(desk):
     for service in ("shop", "search", "mail"):
         flood(desk, 30, "agent", service=service)
     desk.find(**REAL)
-    assert (len(messages(desk)), messages(desk)[-1].agent) == (11, "payments")
+    assert (len(messages(desk)), messages(desk)[-1].agent) == (14, "payments")
 
 
 def test_a_trickle_over_two_hours_with_restarts_makes_one_summary_and_as_few_resolutions(desk):
@@ -101,12 +146,12 @@ def test_a_trickle_over_two_hours_with_restarts_makes_one_summary_and_as_few_res
 
 
 def test_warnings_never_hold_back_a_critical_incident_even_one_that_was_in_the_summary(desk):
-    flood(desk, 20, "agent")
+    flood(desk, 20, "agent", value=lambda _: a_word())
     desk.find(agent="checkout")
-    assert len(messages(desk)) == 6
+    assert len(messages(desk)) == 11
     desk.find(30, agent="checkout")
     assert (messages(desk)[-1].agent, messages(desk)[-1].severity) == ("checkout", "critical")
-    assert summaries(desk.incidents())[0].impact.incidents == 15
+    assert summaries(desk.incidents())[0].impact.incidents == 10
 
 
 def test_each_destination_hears_of_its_own_agents_and_no_others(open_store):
@@ -116,7 +161,7 @@ def test_each_destination_hears_of_its_own_agents_and_no_others(open_store):
     flood(desk, 8, "agent", value=lambda _: f"bot-{an_id()}")
     desk.find(agent="checkout")
 
-    assert len(messages(desk, destination="all")) == 6
+    assert len(messages(desk, destination="all")) == 11
     assert [each.agent for each in messages(desk, destination="team")] == ["checkout"]
     (summary,) = summaries(messages(desk, destination="bots"))
     assert [name[:4] for name in summary.agents] == ["bot-"] * summary.impact.incidents == ["bot-"] * 3
@@ -147,6 +192,22 @@ def test_the_summary_leads_to_every_incident_in_it_and_back(desk):
     whole_list = f"/incidents?flood_id={summary.id}"
     assert whole_list in visit(client, f"/incidents/{summary.id}").links
     assert all(each["title"] in visit(client, whole_list).text for each in counted[::8])
+
+
+def test_the_sql_view_counts_each_incident_and_its_cost_once(desk):
+    flood(desk, 30, "agent", wasted_usd=1.0)
+    assert desk.store.rows("SELECT count(), sum(wasted_usd) FROM fleet_incidents")[0] == (30, 30)
+
+
+def test_a_silence_on_the_environment_of_a_flood_covers_its_summary(desk):
+    flood(desk, 8, "agent", environment="staging")
+    client = api_client(desk)
+    (held, *_) = every_item(client, "/api/v1/incidents", flood_id=summaries(messages(desk))[0].id)
+    client.post("/api/v1/silences", json={"duration": "2h", "environment": "staging"})
+    desk.find(30, agent=held["agent"], environment="staging")
+    desk.advance(600)
+    assert summaries(desk.incidents())[0].severity == "critical"
+    assert messages(desk, "escalated") == []
 
 
 def test_a_closed_summary_is_resolved_and_a_flood_that_goes_on_opens_another(desk):
@@ -191,6 +252,13 @@ def test_the_limit_on_old_evidence_outlasts_a_restart_and_leaves_live_incidents_
     assert len(messages(desk)) == 3
     desk.find()
     assert len(messages(desk)) == 4
+
+
+def test_old_evidence_that_keeps_coming_is_still_sent_three_times_an_hour(desk):
+    for _ in range(3):
+        flood(desk, 4, "agent", detected_at=desk.clock.now() - DAY)
+        desk.advance(2400)
+    assert len(messages(desk)) == 6
 
 
 def test_evidence_that_turns_out_to_be_live_is_sent_at_once(desk):
