@@ -56,7 +56,8 @@ class DamagedPlace:
         if self.place not in REBUILT_FROM_STEPS:
             return _NOTHING_LOST.get(self.place, "Fleetlens cannot rebuild those rows.")
         text = f"Rebuilt from steps: {_counted(self.rebuilt_traces, 'trace')}."
-        text += f" Lost, because the steps have expired: {_counted(self.lost_traces, 'trace')}."
+        if self.lost_traces:
+            text += f" Lost, because the steps have expired: {_counted(self.lost_traces, 'trace')}."
         return f"{text} Findings on cohorts cannot be rebuilt." if self.place == "findings" else text
 
 

@@ -63,6 +63,7 @@ class _Round:
     unchecked: deque[_Part] = field(default_factory=deque)
     errors_seen: int = 0
     rest_until: float = 0
+    is_routine: bool = False
 
 
 class PartCheck:
@@ -158,6 +159,7 @@ class PartCheck:
             wanted = errors not in (0, each.errors_seen) or stalled or now >= each.routine_due
             if wanted and not each.unchecked and now >= each.rest_until:
                 each.unchecked.extend(self._parts(each.condition))
+                each.is_routine = now >= each.routine_due
                 each.errors_seen, each.rest_until, each.routine_due = errors, now, now + each.routine_every
 
     def _continue(self, current: _Round) -> None:
@@ -167,7 +169,8 @@ class PartCheck:
             current.unchecked.rotate(-1)
             self._check(current.unchecked[-1])
             current.unchecked.pop()
-        current.rest_until += (time.monotonic() - began) * _REST_PER_SECOND_CHECKED
+        if not current.is_routine:  # it is rare, and must not put off a check that an error asks for
+            current.rest_until += (time.monotonic() - began) * _REST_PER_SECOND_CHECKED
 
     def _parts(self, condition: str) -> list[_Part]:
         """Whole spans come last, since they are most of the bytes and no alert waits for them."""

@@ -5,6 +5,7 @@ import logging
 import os
 import ssl
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from importlib.metadata import version
@@ -43,8 +44,14 @@ class Client:
     def request(
         self, method: str, url: httpx.URL, body: bytes, headers: Mapping[str, str], timeout: float, now: int
     ) -> Reply:
+        exchange = self._exchange(method, url, body, headers, timeout)
         try:
-            status, retry_after = asyncio.run(self._exchange(method, url, body, headers, timeout))
+            # asyncio.run would wait, past the timeout, for a name lookup that hangs.
+            with closing(asyncio.new_event_loop()) as loop:
+                try:
+                    status, retry_after = loop.run_until_complete(exchange)
+                finally:
+                    loop.run_until_complete(loop.shutdown_asyncgens())
         except TimeoutError:
             return Reply(error=f"no reply within {timeout:g} s")
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:

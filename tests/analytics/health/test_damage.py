@@ -229,3 +229,17 @@ def test_damage_to_a_part_with_the_name_of_an_earlier_one_is_reported_too(fleet)
         )
 
     assert damaged_places(fleet.store, 0)[0].files == 2
+
+
+def test_the_check_at_the_start_does_not_put_off_one_that_an_error_asks_for(fleet):
+    fleet.send(Trace().llm().root())
+    check = PartCheck(fleet.settings, fleet.store)
+    while check.tick():
+        pass
+    flip_bits(parts_of(fleet.store, "hot_spans")[0])
+    with pytest.raises(StoreError):
+        fleet.store.rows("SELECT * FROM otel_traces")
+    while check.tick():
+        pass
+
+    assert [each.place for each in damaged_places(fleet.store, 0)] == ["hot_spans"]

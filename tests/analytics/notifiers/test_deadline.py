@@ -2,6 +2,9 @@ import socket
 import threading
 from contextlib import suppress
 
+import httpx
+
+from fleetlens_analytics.notifiers.sending import Client
 from tests.support.incidents import OnCall, deliver, outbox
 
 
@@ -23,3 +26,18 @@ def test_a_reply_that_trickles_in_does_not_escape_the_timeout(open_store):
 
     assert [each.state for each in outbox(desk.store)] == ["pending"]
     assert desk.store.rows("SELECT error FROM delivery_attempts") == [("no reply within 0.5 s",)]
+
+
+def test_a_name_lookup_that_hangs_does_not_escape_the_timeout(monkeypatch):
+    def look_up(*_):
+        returned.wait(20)
+        looked_up.set()
+        raise socket.gaierror
+
+    returned, looked_up = threading.Event(), threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    reply = Client().request("GET", httpx.URL("http://localhost:1"), b"", {}, 0.2, 0)
+    waited = looked_up.is_set()
+    returned.set()
+
+    assert (reply.error, waited) == ("no reply within 0.2 s", False)
