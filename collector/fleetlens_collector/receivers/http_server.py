@@ -89,7 +89,8 @@ class _Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._socket = _Transport(transport, self._close)
         super().connection_made(cast(asyncio.Transport, self._socket))
-        self._read_timer.set(self._limits.header_timeout, self._close)
+        # Pools and load balancers open connections before they need them.
+        self._read_timer.set(self._limits.idle_timeout, self._close)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._socket.closing = True

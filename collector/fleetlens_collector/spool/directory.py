@@ -180,15 +180,12 @@ class Spool:
     def _recover(self) -> None:
         """Seal the segment that a crash left open, without its torn tail. The job reports a damaged one."""
         for path in sorted(self._directory.glob(f"*{segment.SUFFIX}")):
-            segment.check_version(path)
-            if (name := segment.Name.of(path)).is_open:
-                contents = segment.decode(path.read_bytes(), name)
-                if contents.damaged:
-                    continue
-                if records := contents.records:
-                    _rename_as_sealed(path, segment.encoded_size(records), count_of_spans(records))
-                else:
-                    path.unlink()
+            try:
+                segment.check_version(path)
+                _seal_if_open(path)
+            except OSError as error:
+                if error.errno not in disk.UNREADABLE:
+                    raise
         for path in self._directory.glob(f"*{deaths.SUFFIX}"):
             if not path.with_suffix(segment.SUFFIX).exists():
                 path.unlink()
@@ -201,6 +198,17 @@ class Spool:
                 self._sealed[path] = (status.st_size, status.st_mtime_ns)
                 self.size += status.st_size
         self.set_aside.measure()
+
+
+def _seal_if_open(path: Path) -> None:
+    if (name := segment.Name.of(path)).is_open:
+        contents = segment.decode(path.read_bytes(), name)
+        if contents.damaged:
+            return
+        if records := contents.records:
+            _rename_as_sealed(path, segment.encoded_size(records), count_of_spans(records))
+        else:
+            path.unlink()
 
 
 def _rename_as_sealed(path: Path, size: int, spans: int) -> Path:

@@ -1,7 +1,11 @@
 """Writes that survive a power cut."""
 
+import errno
 import os
 from pathlib import Path
+
+UNREADABLE = (errno.EIO, errno.EBADMSG, errno.EISDIR)
+"""Read errors that mean damage to one file, such as a bad sector."""
 
 # An embedded store shares the disk. If the spool took the last byte, it could never be emptied.
 _RESERVE_SHARE = 0.1

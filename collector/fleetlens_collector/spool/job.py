@@ -11,7 +11,7 @@ from pathlib import Path
 from prometheus_client import Counter
 
 from fleetlens_collector.record import Record, count_of_spans
-from fleetlens_collector.spool import segment
+from fleetlens_collector.spool import disk, segment
 from fleetlens_collector.spool.deaths import count_deaths, loading
 from fleetlens_collector.spool.directory import Spool
 from fleetlens_collector.spool.losses import Loss
@@ -108,6 +108,13 @@ class SpoolJob:
         except FileNotFoundError:
             _DAMAGED.inc()
             self._report(Loss(path.name, "A spool file was removed before it was loaded.", name.spans))
+            return _Batch(path, [])
+        except OSError as error:
+            if error.errno not in disk.UNREADABLE:
+                raise
+            self._spool.set_aside.move_in(path)
+            _DAMAGED.inc()
+            self._report(Loss(path.name, f"A spool file cannot be read: {error.strerror}.", name.spans))
             return _Batch(path, [])
         contents = segment.decode(data, name)
         if contents.damaged:

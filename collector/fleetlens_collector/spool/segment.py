@@ -11,6 +11,8 @@ A file's name says what it should hold, because a file that is cut short or zero
     BATCH.open.spool          still written to, so a crash may have torn its last write
     BATCH.BYTES.SPANS.spool   sealed: this many bytes were acknowledged
     BATCH.spool               from a release that recorded neither
+
+A later version must derive its marker differently: that is how it is told from a damaged version byte.
 """
 
 import os
@@ -104,6 +106,9 @@ def encoded_size(records: Iterable[Record]) -> int:
 def check_version(path: Path) -> None:
     with path.open("rb") as file:
         header = file.read(_HEADER.size)
+    # Only version 1 derives this marker from the batch id, so its version byte is damaged, not newer.
+    if header[len(_MAGIC) + 1 :] == Encoder(Name.of(path).batch_id).header[len(_MAGIC) + 1 :]:
+        return
     if len(header) == _HEADER.size and header.startswith(_MAGIC) and header[len(_MAGIC)] > _VERSION:
         raise FleetlensError(
             f"{path} was written by a newer Fleetlens. Run that release until its spool is empty,"

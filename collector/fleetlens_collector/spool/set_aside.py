@@ -23,6 +23,11 @@ class SetAside:
     def keep_damaged(self, batch_id: str, data: bytes) -> Path:
         return self._write(f"{batch_id}.damaged", data)
 
+    def move_in(self, path: Path) -> None:
+        disk.make_directory(self.directory)
+        path.rename(self.directory / path.name)
+        self._measured_at = None
+
     def measure(self) -> None:
         """Notice files that an operator has moved or deleted."""
         try:

@@ -215,3 +215,10 @@ def test_a_stop_lets_a_call_that_is_arriving_finish(receivers):
         client.send(client.end(1, BODY[20:]))
         assert client.status(1) == 0
     stopping.join()
+
+
+def test_a_connection_that_is_opened_ahead_of_need_is_served(open_receivers):
+    with connect(open_receivers(limits={"header_timeout": "300ms"}).collector.http_port) as connection:
+        time.sleep(0.6)
+        connection.sendall(head(len(BODY)) + BODY)
+        assert read_reply(connection).status == 200

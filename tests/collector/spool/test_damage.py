@@ -142,3 +142,24 @@ def test_files_named_as_the_first_release_did_load_and_one_of_zeros_is_reported(
     (spool.directory / f"{1:028x}.spool").write_bytes(data[:-5])
     (spool.directory / f"{2:028x}.spool").write_bytes(bytes(500))
     assert spool.restart() == (NAMES[:2], [bytes(500)])
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_flipped_bit_in_the_version_is_damage_and_does_not_stop_the_start(spooled, crash):
+    spool = spooled(crash)
+    spool.path.write_bytes(data := spool.data.replace(b"FLSPOOL\1", b"FLSPOOL\3"))
+    assert spool.restart() == (NAMES, [data])
+
+
+def test_a_file_that_cannot_be_read_is_set_aside_and_those_behind_it_load(spooled):
+    spool = spooled()
+    unreadable = spool.directory / f"{1:028x}.500.7.spool"
+    unreadable.mkdir()  # reading it fails, as it would on a bad sector
+    collector = Collector(spool.settings, spool.store)
+    collector.start()
+    while collector.job.tick():
+        pass
+    collector.close()
+    assert spool.store.rows("SELECT count() FROM hot_spans")[0][0] == len(NAMES)
+    assert [(loss.file, loss.spans) for loss in collector.take_losses()] == [(unreadable.name, 7)]
+    assert (spool.directory / "set-aside" / unreadable.name).exists()
