@@ -1,8 +1,10 @@
 """Runs a job on the wall clock, in a thread of its own."""
 
 import logging
+import sys
 import threading
 import time
+import traceback
 
 from prometheus_client import Counter, Gauge
 
@@ -39,6 +41,7 @@ class Runner:
         self._failures = 0
         self._logged_at = 0.0
         self._tick_began: float | None = None
+        self._logged_tick: float | None = None
         self._tick_ended = time.monotonic()
         self._failing_since: float | None = None
         self.has_ticked = False
@@ -64,6 +67,13 @@ class Runner:
     @property
     def idle_for(self) -> float:
         return _seconds_since(self._tick_ended)
+
+    def log_where_stuck(self) -> None:
+        """Once for each tick."""
+        frame = sys._current_frames().get(self._thread.ident or 0)
+        if frame and self._logged_tick != self._tick_began:
+            self._logged_tick = self._tick_began
+            _LOG.error("%s is stuck here:\n%s", self.name, "".join(traceback.format_stack(frame)))
 
     def start(self) -> None:
         _FAILURES.labels(self._job.name)

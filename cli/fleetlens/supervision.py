@@ -53,6 +53,7 @@ class Supervisor:
             problem = "has been failing"
         elif (seconds := runner.in_tick_for) > self._longest_tick(runner):
             problem = "has been stuck"
+            runner.log_where_stuck()
         else:
             return None
         return Stall(

@@ -66,7 +66,7 @@ def test_a_job_that_panics_is_counted_and_tried_again():
     assert REGISTRY.get_sample_value("fleetlens_job_failures_total", {"stage": "panicking"}) == 2
 
 
-def test_a_stuck_job_is_stalled_and_after_much_longer_asks_for_a_restart():
+def test_a_stuck_job_is_stalled_and_after_much_longer_asks_for_a_restart(caplog):
     free = threading.Event()
     stuck, idle = Stage("stuck", lambda: stuck.ticks > 1 and not free.wait()), Stage("idle", lambda: False)
     limit = HealthSettings.model_construct(stalled_after=timedelta(seconds=0.2))
@@ -76,6 +76,8 @@ def test_a_stuck_job_is_stalled_and_after_much_longer_asks_for_a_restart():
         assert eventually(supervisor.why_restart, every=0.05) == "The stuck job has hung."
         assert ("stuck", "has been stuck") in [(each.job, each.problem) for each in supervisor.stalls()]
         assert REGISTRY.get_sample_value("fleetlens_job_stalled", {"stage": "stuck"}) == 1
+        assert caplog.text.count("stuck is stuck here") == 1
+        assert "free.wait()" in caplog.text
         free.set()
         eventually(lambda: not supervisor.stalls() and not supervisor.why_restart(), every=0.05)
     finally:
