@@ -16,7 +16,7 @@ from prometheus_client import Counter
 
 from fleetlens_analytics.notifiers.deliveries import GIVE_UP_AFTER
 from fleetlens_analytics.notifiers.destination import Destination
-from fleetlens_analytics.notifiers.sending import Client, Reply, open_client, send
+from fleetlens_analytics.notifiers.sending import Client, Reply, send
 from fleetlens_analytics.notifiers.wording import Wording
 from fleetlens_core.clock import HOUR, MINUTE, SECOND, Clock
 from fleetlens_core.rows.incident_notification import Attempt, DeliveryState, Event, Notification
@@ -123,7 +123,7 @@ class Lane:
         for notification, wording in batch:
             now = self._clock.now()
             try:
-                self._client = self._client or open_client()
+                self._client = self._client or Client()
                 request = self.destination.request(notification, wording, now)
                 reply = send(self._client, self.destination, request, now)
             except Exception as error:  # recorded as an attempt, so that it is seen and backs off

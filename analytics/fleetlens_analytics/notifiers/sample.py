@@ -5,7 +5,7 @@ import secrets
 import msgspec
 
 from fleetlens_analytics.notifiers.destination import Destination
-from fleetlens_analytics.notifiers.sending import Reply, open_client, send
+from fleetlens_analytics.notifiers.sending import Client, Reply, send
 from fleetlens_analytics.notifiers.wording import word
 from fleetlens_core.clock import Clock
 from fleetlens_core.rows.incident import Impact, Incident, IncidentKind, Severity
@@ -17,22 +17,22 @@ def send_sample(destination: Destination, base_url: str, clock: Clock) -> Reply:
     events = (Event.TEST, Event.RESOLVED) if destination.keeps_alerts else (Event.TEST,)
     incident = _incident(clock.now())
     announced = Announced(severity=incident.severity, agent=incident.agent, environment="")
-    with open_client() as client:
-        for event in events:
-            now = clock.now()
-            notification = Notification(
-                id=f"msg_{secrets.token_hex(16)}",
-                incident_id=incident.id,
-                destination="",
-                event=event,
-                sequence=1,
-                message=Message(incident=incident, announced=announced),
-                created_at=now,
-            )
-            wording = word(msgspec.structs.replace(notification, event=Event.TEST), base_url)
-            reply = send(client, destination, destination.request(notification, wording, now), now)
-            if reply.error:
-                break
+    client = Client()
+    for event in events:
+        now = clock.now()
+        notification = Notification(
+            id=f"msg_{secrets.token_hex(16)}",
+            incident_id=incident.id,
+            destination="",
+            event=event,
+            sequence=1,
+            message=Message(incident=incident, announced=announced),
+            created_at=now,
+        )
+        wording = word(msgspec.structs.replace(notification, event=Event.TEST), base_url)
+        reply = send(client, destination, destination.request(notification, wording, now), now)
+        if reply.error:
+            break
     return reply
 
 

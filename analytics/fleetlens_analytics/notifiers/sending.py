@@ -25,8 +25,9 @@ class Reply:
 
 
 class Client:
-    """Makes a new connection for each request. The reply's body is never read: it may be endless, or
-    echo a secret.
+    """Makes a new connection for each request.
+
+    The reply's body is never read: it may be endless, or echo a secret.
     """
 
     def __init__(self) -> None:
@@ -34,12 +35,6 @@ class Client:
         logging.getLogger("httpx").setLevel(logging.WARNING)
         self._tls = httpx.create_ssl_context()
         self._user_agent = f"fleetlens/{version('fleetlens')}"
-
-    def __enter__(self) -> "Client":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
     def request(
         self, method: str, url: httpx.URL, body: bytes, headers: Mapping[str, str], timeout: float, now: int
@@ -75,10 +70,6 @@ class Client:
             http.stream(method, url, content=body, headers=headers) as response,
         ):
             return response.status_code, response.headers.get("retry-after", "")
-
-
-def open_client() -> Client:
-    return Client()
 
 
 def send(client: Client, destination: Destination, request: Request, now: int) -> Reply:

@@ -21,7 +21,7 @@ class LimitSettings(Section):
     value_bytes: Bytes = ByteSize(_MIB)
     """A longer attribute value is cut, with a marker. The default holds about 250,000 tokens of text."""
     header_timeout: _Timeout = timedelta(seconds=10)
-    """Time for a TLS handshake, for a new connection's first bytes, and for a request's headers."""
+    """Time for a TLS handshake, for a new gRPC connection's settings, and for a request's headers."""
     body_timeout: _Timeout = timedelta(seconds=60)
     """Time for a request's body to arrive, and for a reply to be read. Exporters give up within 30 s."""
     idle_timeout: _Timeout = timedelta(seconds=120)
