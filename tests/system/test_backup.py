@@ -17,6 +17,8 @@ from tests.support.server import fleetlens
 from tests.support.traces import START
 
 pytestmark = pytest.mark.system
+# Names that differ only in a number would be taken for a flood.
+TOOLS = ["audit", "book", "count", "draft", "edit", "fetch", "grade", "hash"]
 
 
 @pytest.mark.parametrize(
@@ -34,7 +36,7 @@ def test_a_backup_taken_while_runs_arrive_and_spans_are_swept_restores_whole(tmp
 
             def work():
                 """Loops that page and are kept, and then enough time for older ones to be swept."""
-                waves.append([trace.root() for trace in fleet.loop(f"tool{len(waves)}")])
+                waves.append([trace.root() for trace in fleet.loop(TOOLS[len(waves)])])
                 fleet.send(*waves[-1])
                 fleet.advance(40, every=20)
                 clock.move_to(clock.now() + 40 * MINUTE)
@@ -45,7 +47,7 @@ def test_a_backup_taken_while_runs_arrive_and_spans_are_swept_restores_whole(tmp
             for _ in back_up(store, settings.clickhouse, location):
                 work()
             told = [tool for tool, event in pages(pager) if event == "incident.opened"]
-            assert told == [f"tool{number}" for number in range(len(waves))]
+            assert told == TOOLS[: len(waves)]
             with pytest.raises(FleetlensError, match="has tables"):
                 list(restore(store, settings.clickhouse, location))
             store.command(f"DROP DATABASE fleetlens{store.on_cluster} SYNC")
