@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+RUNNABLE := .venv/.runnable
+PIP := $(if $(shell command -v uv),uv pip install --python $(BIN)/python --compile-bytecode,$(BIN)/python -m pip install)
 
 # The tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -9,12 +11,19 @@ unexport PYTHONDONTWRITEBYTECODE
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@ $(RUNNABLE)
+
+# Without the test and lint tools.
+$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --quiet --constraint constraints.txt --editable .
 	touch $@
 
-demo: install
+demo: $(RUNNABLE)
 	$(BIN)/fleetlens demo $(ARGS)
 
 test: install

@@ -17,8 +17,9 @@ from fleetlens_api.guard import Guard
 from fleetlens_api.queries.scores import Redact
 from fleetlens_api.schema import describe_access
 from fleetlens_core.access import Access
+from fleetlens_core.roles import Role
 from fleetlens_core.rows.health import Stall
-from fleetlens_core.settings import Role, Settings
+from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 _REQUESTS_AT_ONCE = 8  # half of the store's connections

@@ -5,7 +5,8 @@ import threading
 
 from fleetlens import terminal
 from fleetlens_analytics.notifiers.links import address
-from fleetlens_core.settings import Role, Settings
+from fleetlens_core.roles import Role
+from fleetlens_core.settings import Settings
 
 
 def stop_signal() -> threading.Event:

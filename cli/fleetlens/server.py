@@ -34,8 +34,9 @@ from fleetlens_core.errors import FleetlensError
 from fleetlens_core.feed import TRACKER
 from fleetlens_core.jobs import Job
 from fleetlens_core.migrations import migrate
+from fleetlens_core.roles import Role
 from fleetlens_core.rows.health import SPOOL, Damage
-from fleetlens_core.settings import Role, Settings
+from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
 

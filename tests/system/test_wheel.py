@@ -15,12 +15,22 @@ pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 PROJECT = Path(__file__).parents[2]
 
 
-def test_demo_and_analyze_run_from_the_wheel_alone(tmp_path):
+def newest_python():
+    prefix = PROJECT / ".peers" / "python-3.14"
+    if not (prefix / "bin" / "python").exists():
+        subprocess.run(
+            ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "python=3.14"], check=True
+        )
+    return prefix / "bin" / "python"
+
+
+@pytest.mark.parametrize("python", [lambda: sys.executable, newest_python], ids=["this", "3.14"])
+def test_demo_and_analyze_run_from_the_wheel_alone(tmp_path, python):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     run(sys.executable, "-m", "build", "--outdir", "dist", PROJECT)
-    run(sys.executable, "-m", "venv", "venv")
+    run(python(), "-m", "venv", "venv")
     [wheel] = (tmp_path / "dist").glob("*.whl")
     run("venv/bin/pip", "install", "--quiet", "--constraint", PROJECT / "constraints.txt", wheel)
 

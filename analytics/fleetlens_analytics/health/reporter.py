@@ -12,10 +12,11 @@ from fleetlens_analytics.incidents.changes import Watch
 from fleetlens_analytics.incidents.silences import active_silences
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
 from fleetlens_core.learned import learn
+from fleetlens_core.roles import Role
 from fleetlens_core.rows.health import Damage, Stall
 from fleetlens_core.rows.incident import Silence
 from fleetlens_core.rows.incident_notification import Notification
-from fleetlens_core.settings import Role, Settings
+from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
 

@@ -3,8 +3,9 @@
 import socket
 
 from fleetlens_core.clock import SECOND, nanoseconds
+from fleetlens_core.roles import Role
 from fleetlens_core.rows.health import ProcessHealth, Stall
-from fleetlens_core.settings import Role, Settings
+from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, Values
 
 _REPORTS_PER_LIMIT = 6

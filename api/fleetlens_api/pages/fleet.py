@@ -18,8 +18,9 @@ from fleetlens_api.pages.pipeline import Faults, faults, pipeline_health
 from fleetlens_api.pages.rendering import render
 from fleetlens_api.pages.trends import EVERY_RUN, run_counts, trend
 from fleetlens_api.queries.runs import RunQuery, list_runs
+from fleetlens_core.roles import Role
 from fleetlens_core.rows.incident import IncidentStatus, Severity
-from fleetlens_core.settings import Role, Settings
+from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import OverLimitError, StoreError
 

@@ -4,11 +4,9 @@ from typing import Annotated
 
 import typer
 
-from fleetlens.commands.options import Config
-from fleetlens_analytics.notifiers.links import base_url
+from fleetlens.commands import options
 from fleetlens_core.clock import WallClock
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.settings.load import load_settings
 
 app = typer.Typer(help="Check the alert destinations.", no_args_is_help=True)
 
@@ -19,13 +17,13 @@ _Names = Annotated[
 
 
 @app.command("test")
-def send_samples(config: Config = None, destination: _Names = None) -> None:
+def send_samples(config: options.Config = None, destination: _Names = None) -> None:
     """Send a sample to each destination, whatever its routing. Exits with 2 if any fails."""
-    # Imported here so that the other commands do not wait for it.
     from fleetlens_analytics.notifiers.destinations import open_destination
+    from fleetlens_analytics.notifiers.links import base_url
     from fleetlens_analytics.notifiers.sample import send_sample
 
-    settings = load_settings(config)
+    settings = options.settings(config)
     known = settings.alerts.named_destinations()
     if not known:
         raise FleetlensError("There are no alerts.destinations. Pass --config, and see docs/alerts.md.")

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from fleetlens.commands import options
-from fleetlens_core.settings.load import load_settings
 
 
 def analyze(
@@ -17,7 +16,7 @@ def analyze(
     json: options.Json = False,
 ) -> None:
     """Run the pipeline over trace files and report what it finds."""
-    settings = load_settings(config)
+    settings = options.settings(config)
     from fleetlens import report
     from fleetlens.replay import replayed
 

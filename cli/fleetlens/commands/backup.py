@@ -4,7 +4,7 @@ import os
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,8 +12,9 @@ from fleetlens import terminal
 from fleetlens.commands import options
 from fleetlens_core.clock import WallClock
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.settings import Settings
-from fleetlens_core.settings.load import load_settings
+
+if TYPE_CHECKING:
+    from fleetlens_core.settings import Settings
 
 _KEY_VARIABLES = ("BACKUP_ACCESS_KEY_ID", "BACKUP_SECRET_ACCESS_KEY")
 
@@ -57,8 +58,8 @@ def restore(
     terminal.err.print(f"{settings.clickhouse.database} is restored. Start the roles.")
 
 
-def _server_settings(config: Path | None) -> Settings:
-    settings = load_settings(config)
+def _server_settings(config: Path | None) -> "Settings":
+    settings = options.settings(config)
     if settings.clickhouse.url is None:
         raise FleetlensError(
             "This needs clickhouse.url. For the embedded store, stop the process and copy the data directory."

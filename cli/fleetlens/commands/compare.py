@@ -8,10 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from fleetlens.commands import options
-from fleetlens_analytics.notifiers.links import address
 from fleetlens_core.clock import from_datetime
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.settings.load import load_settings
 
 _EXIT_CODES = {"pass": 0, "regression": 1, "inconclusive": 3}
 
@@ -55,13 +53,14 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Gate a release. Exits with 1 if the candidate is worse, and with 3 if there is too little data."""
-    settings = load_settings(config)
+    settings = options.settings(config)
     if paths and url:
         raise FleetlensError("Give files or --url, not both.")
     from fleetlens.comparison import print_comparison
     from fleetlens_analytics.cohorts.compare.gate import MARGIN, Question
     from fleetlens_analytics.cohorts.compare.runs import check_question, compare_stored
     from fleetlens_analytics.cohorts.selection import LATEST, parse_cohort
+    from fleetlens_analytics.notifiers.links import address
 
     sides, scope = (parse_cohort(baseline), parse_cohort(candidate)), parse_cohort(where or ())
     question = Question(*sides, metric or (), margin or MARGIN, settings.cohorts)

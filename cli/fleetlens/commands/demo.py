@@ -7,19 +7,17 @@ from contextlib import ExitStack, closing
 from datetime import timedelta
 from pathlib import Path
 from random import Random
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fleetlens import terminal
 from fleetlens.commands import options
-from fleetlens.foreground import announce, stop_signal
-from fleetlens_analytics.notifiers.links import address
 from fleetlens_core.clock import HOUR, MINUTE
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.settings import Settings
-from fleetlens_core.settings.load import load_settings
-from fleetlens_core.settings.section import parse_duration
+
+if TYPE_CHECKING:
+    from fleetlens_core.settings import Settings
 
 # The demo's runs take seconds, so it need not wait as long as a real fleet does for stragglers.
 _WAITS = {"settle": timedelta(seconds=4), "idle_timeout": timedelta(seconds=20)}
@@ -40,6 +38,8 @@ def demo(
 
     A configured ClickHouse gets its runs, and configured destinations get its alerts.
     """
+    from fleetlens_core.settings.section import parse_duration
+
     try:
         seconds = math.inf if duration is None else parse_duration(duration).total_seconds()
     except ValueError as error:
@@ -49,22 +49,25 @@ def demo(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="fleetlens-demo-"))
         )
         ports = {"port": port, "otlp_grpc_port": otlp_grpc_port, "otlp_http_port": otlp_http_port}
-        _run(_for_demo(load_settings(config, {"data_dir": data_dir, **ports})), time.monotonic() + seconds)
+        _run(_for_demo(options.settings(config, {"data_dir": data_dir, **ports})), time.monotonic() + seconds)
 
 
-def _for_demo(settings: Settings) -> Settings:
+def _for_demo(settings: "Settings") -> "Settings":
     if settings.access.tokens or settings.access.tls:
         raise FleetlensError("The demo's fleet sends no token and no TLS. Use settings without `access`.")
     waits = {name: wait for name, wait in _WAITS.items() if name not in settings.sampling.model_fields_set}
     return settings.model_copy(update={"sampling": settings.sampling.model_copy(update=waits)})
 
 
-def _run(settings: Settings, deadline: float) -> None:
+def _run(settings: "Settings", deadline: float) -> None:
+    from fleetlens.foreground import announce, stop_signal
+
     stopping = stop_signal()
     from fleetlens.demo import world
     from fleetlens.demo.fleet import Fleet
     from fleetlens.demo.ticker import Ticker
     from fleetlens.server import Server
+    from fleetlens_analytics.notifiers.links import address
 
     with Server(settings) as server:
         settings = server.settings

@@ -10,7 +10,6 @@ from fleetlens import terminal
 from fleetlens.commands import options
 from fleetlens.data_dir import locked
 from fleetlens_core.clock import WallClock
-from fleetlens_core.settings.load import load_settings
 
 _SECONDS_BETWEEN_TRIES = 2
 
@@ -29,7 +28,7 @@ def migrate(
     ] = 0,
 ) -> None:
     """Create or upgrade the tables, and apply the retention settings. Safe to run twice at once."""
-    settings = load_settings(config, {"data_dir": data_dir})
+    settings = options.settings(config, {"data_dir": data_dir})
     from fleetlens_core import migrations
     from fleetlens_core.store import Store
     from fleetlens_core.store.errors import StoreError

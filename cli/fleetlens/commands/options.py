@@ -1,9 +1,13 @@
 """Options that several commands share."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from fleetlens_core.settings import Settings
 
 Config = Annotated[Path | None, typer.Option("--config", help="A YAML settings file.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
@@ -13,3 +17,10 @@ DataDir = Annotated[
 Port = Annotated[int | None, typer.Option(help="The API and the pages.", show_default="8420")]
 GrpcPort = Annotated[int | None, typer.Option(help="OTLP/gRPC.", show_default="4317")]
 HttpPort = Annotated[int | None, typer.Option(help="OTLP/HTTP.", show_default="4318")]
+
+
+def settings(config: Path | None, flags: Mapping[str, Any] | None = None) -> "Settings":
+    """From the file, the environment and the flags."""
+    from fleetlens_core.settings.load import load_settings
+
+    return load_settings(config, flags)

@@ -6,9 +6,7 @@ import typer
 
 from fleetlens import terminal
 from fleetlens.commands import options
-from fleetlens.foreground import announce, stop_signal
-from fleetlens_core.settings import Role
-from fleetlens_core.settings.load import load_settings
+from fleetlens_core.roles import Role
 
 
 def serve(
@@ -35,7 +33,9 @@ def serve(
         "otlp_http_port": otlp_http_port,
         "access": {"allow_anonymous": True} if allow_anonymous else None,
     }
-    settings = load_settings(config, flags)
+    settings = options.settings(config, flags)
+    from fleetlens.foreground import announce, stop_signal
+
     stopping = stop_signal()
     from fleetlens.server import Server
 

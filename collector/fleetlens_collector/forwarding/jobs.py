@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 from fleetlens_collector.forwarding.outlet import Outlet
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.jobs import JobFactory
-from fleetlens_core.settings import Role, Settings
+from fleetlens_core.roles import Role
+from fleetlens_core.settings import Settings
 from fleetlens_core.settings.forwarding import ForwardingDestination
 from fleetlens_core.store import Store
 

@@ -1,12 +1,12 @@
 """The settings model. `load.py` fills it; `docs/settings.md` is generated from it."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from fleetlens_core.dimensions import BUILT_IN_DIMENSIONS, LABELS
+from fleetlens_core.roles import Role
 from fleetlens_core.settings.access import AccessSettings
 from fleetlens_core.settings.alerts import AlertSettings
 from fleetlens_core.settings.analytics import AnalyticsSettings
@@ -26,12 +26,6 @@ from fleetlens_core.settings.sampling import RULE_FIELDS, SamplingSettings
 from fleetlens_core.settings.section import Section
 
 Port = Annotated[int, Field(ge=0, le=65535)]
-
-
-class Role(StrEnum):
-    COLLECTOR = "collector"
-    ANALYTICS = "analytics"
-    API = "api"
 
 
 class Settings(Section):
