@@ -44,7 +44,7 @@ bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 docs: install
-	$(BIN)/python -m scripts.settings_reference > docs/settings.md
+	$(BIN)/python -m scripts.settings_reference > docs/reference/settings.md
 
 # Pins what is installed in .venv.
 constraints:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from benchmarks import datasets
-from fleetlens_analytics.budgets import FEWEST_RUNS, FIGURES, Spending, quantiles
+from fleetlens_analytics.baselines.budgets import FEWEST_RUNS, FIGURES, Spending, quantiles
 from fleetlens_core.settings import Settings
+from testkit import datasets
 
 _HALVINGS = 200
 _TARGET = 0.85, 0.95

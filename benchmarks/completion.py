@@ -2,12 +2,12 @@
 
 import sys
 
-from benchmarks import datasets
 from fleetlens_analytics.detectors import false_completion, reward_hacking
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.run import State
+from fleetlens_core.model.run import State
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
+from testkit import datasets
 
 
 def finished(trace: datasets.Trace, settings: Settings) -> RunView:

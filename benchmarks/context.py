@@ -9,15 +9,16 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from benchmarks import datasets
-from benchmarks.datasets import Trace
+from fleetlens_analytics.baselines.overflow_history import HABITS, Habit, Precedent
 from fleetlens_analytics.detectors.context import assess
-from fleetlens_analytics.detectors.context.habits import HABITS, Habit, Precedent
 from fleetlens_analytics.detectors.context.verdict import ContextVerdict
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.finding import Finding, FindingKind
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
+from testkit import datasets
+from testkit.datasets import Trace
 
 WINDOW = 32_768
 OTHER_WINDOWS = (20_000, 24_576, 40_000)
@@ -61,7 +62,7 @@ class Result:
 
 
 def first_finding(
-    trace: Trace, kind: FindingKind, settings: Settings, learned: Learned
+    trace: Trace, kind: Kind, settings: Settings, learned: Learned
 ) -> tuple[int, Finding] | None:
     """The finding as it first appears, with the end of the span that brought it."""
     for step, view in datasets.prefixes(trace, settings, learned):
@@ -113,7 +114,7 @@ def forecast(runs: Sequence[Cut], settings: Settings, *, learning: bool) -> Resu
         began = min(step.started_at for step in run.trace.steps)
         earlier = [(agent, each) for agent, each in precedents if each.ended_at < began]
         habits = {(HABITS, a): Habit().adding(p for b, p in earlier if b == a) for a, _ in earlier}
-        found = first_finding(run.trace, FindingKind.CONTEXT_RISK, settings, Learned(habits))
+        found = first_finding(run.trace, Kind.CONTEXT_RISK, settings, Learned(habits))
         return found[0] if found else None
 
     return score([run for run in runs if run.trace.steps], warned_at)
@@ -160,7 +161,7 @@ def miniswe() -> bool:
 def aider() -> bool:
     settings = Settings()
     labelled = datasets.runs("context_aider", settings, restore_lengths=True)
-    warned = [e for e in labelled if first_finding(e.trace, FindingKind.CONTEXT_RISK, settings, Learned())]
+    warned = [e for e in labelled if first_finding(e.trace, Kind.CONTEXT_RISK, settings, Learned())]
     overflows = sum(each.labels["context_overflow"] for each in labelled)
     caught = sum(each.labels["context_overflow"] for each in warned)
     print(f"context_aider, {len(labelled)} runs (must: every overflow)")
@@ -174,16 +175,16 @@ def frameworks() -> bool:
     for scenario in datasets.scenarios(settings):
         seen = {
             kind: any(first_finding(trace, kind, settings, Learned()) for trace in scenario.traces)
-            for kind in (FindingKind.CONTEXT_EXHAUSTED, FindingKind.CONTEXT_RISK)
+            for kind in (Kind.CONTEXT_EXHAUSTED, Kind.CONTEXT_RISK)
         }
         truth, name = scenario.truth["context_exhausted"], f"{scenario.case}/{scenario.name}"
         total, exhausted = total + 1, exhausted + truth
-        caught += truth and seen[FindingKind.CONTEXT_EXHAUSTED]
-        foreseen += truth and seen[FindingKind.CONTEXT_RISK]
-        if seen[FindingKind.CONTEXT_EXHAUSTED] != truth:
+        caught += truth and seen[Kind.CONTEXT_EXHAUSTED]
+        foreseen += truth and seen[Kind.CONTEXT_RISK]
+        if seen[Kind.CONTEXT_EXHAUSTED] != truth:
             wrong.append(f"{name}: context_exhausted should be {truth}")
         # The compaction runs reach 86% of the window, and nothing is known yet of their agents.
-        if seen[FindingKind.CONTEXT_RISK] and not truth and scenario.name != "compaction":
+        if seen[Kind.CONTEXT_RISK] and not truth and scenario.name != "compaction":
             wrong.append(f"{name}: context_risk")
         wrong += [f"{name}: {mistake}" for mistake in _thread_mistakes(scenario, settings)]
     print(f"frameworks, {total} scenarios (must: no mistake)")

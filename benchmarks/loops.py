@@ -8,15 +8,15 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from benchmarks import datasets
-from benchmarks.datasets import Trace
 from fleetlens_analytics.detectors.loops import assess
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.digest import Mark
-from fleetlens_core.rows.finding import Finding
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
+from testkit import datasets
+from testkit.datasets import Trace
 
 SETTINGS = Settings()
 # Their spans hold no arguments or results, so `loop` and `paging` look alike.

@@ -21,10 +21,10 @@ from pathlib import Path
 import httpx
 
 from fleetlens_core.clock import SECOND
-from tests.support.backend import Backend
-from tests.support.otelcol import Otelcol, free_ports
-from tests.support.server import Server
-from tests.support.traces import Trace
+from testkit.backend import Backend
+from testkit.otelcol import Otelcol, free_ports
+from testkit.server import Server
+from testkit.traces import Trace
 
 # Seconds. Only their order against each sampler's waits matters, so real runs' hours become a minute.
 STARTS, SHORT, LONG, LATE, RESTART_AT = (0, 60), (2, 10), (40, 70), (35, 45), 45

@@ -9,15 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fleetlens_collector.files import read_paths
+from fleetlens.replay.files import read_paths
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.record import Record
 from fleetlens_collector.spool import segment
 from fleetlens_core.clock import WallClock
-from fleetlens_core.migrations import migrations
-from fleetlens_core.migrations.schema import AddColumns, Change, Table, Target, statements
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.migrations import migrations
+from fleetlens_core.store.migrations.schema import AddColumns, Change, Table, Target, statements
 
 SAMPLES = Path(__file__).parents[1] / "tests" / "samples"
 RELEASED = SAMPLES / "released"

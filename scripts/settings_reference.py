@@ -1,4 +1,4 @@
-"""Prints docs/settings.md from the settings model. `make docs` writes it."""
+"""Prints docs/reference/settings.md from the settings model. `make docs` writes it."""
 
 from collections.abc import Iterator
 from datetime import timedelta

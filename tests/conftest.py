@@ -5,11 +5,11 @@ import pytest
 from prometheus_client import REGISTRY
 
 from fleetlens_core.clock import SimulatedClock
-from fleetlens_core.migrations import migrate, tables
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from tests.support.clickhouse import given_server
-from tests.support.traces import START
+from fleetlens_core.store.migrations import migrate, tables
+from testkit.clickhouse import given_server
+from testkit.traces import START
 
 _NUMBERS = itertools.count()
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetlens_core.dimensions import BUILT_IN_DIMENSIONS, LABELS
+from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS, LABELS
 from scripts.settings_reference import reference
 
 PROJECT = Path(__file__).parents[1]
@@ -11,11 +11,11 @@ PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 
 
 def test_the_settings_reference_is_current():
-    assert (PROJECT / "docs" / "settings.md").read_text() == reference(), "run `make docs`"
+    assert (PROJECT / "docs/reference/settings.md").read_text() == reference(), "run `make docs`"
 
 
 def test_the_dimensions_page_gives_each_ones_attributes_in_order():
-    page = (PROJECT / "docs" / "dimensions.md").read_text()
+    page = (PROJECT / "docs/getting-started/dimensions.md").read_text()
     for name, keys in (BUILT_IN_DIMENSIONS | LABELS).items():
         row = f"| `{name}` | {', '.join(f'`{key}`' for key in keys)} |"
         assert (row if keys else f"`{name}`") in page

@@ -8,7 +8,7 @@ import pytest
 
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.spool import segment
-from fleetlens_core.rows.score import Source
+from fleetlens_core.model.score import Source
 from scripts.record_release import RELEASED, SPOOLED, fingerprints
 from tests.support import released
 from tests.support.truth import differences

@@ -14,11 +14,11 @@ from fleetlens_api import health, pages, reference, routes
 from fleetlens_api.cookie import Cookies
 from fleetlens_api.errors import ErrorBody, handle_errors
 from fleetlens_api.guard import Guard
-from fleetlens_api.queries.scores import Redact
 from fleetlens_api.schema import describe_access
+from fleetlens_api.services.scores import Redact
 from fleetlens_core.access import Access
+from fleetlens_core.model.health import Stall
 from fleetlens_core.roles import Role
-from fleetlens_core.rows.health import Stall
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_core.clock import from_datetime
-from fleetlens_core.dimensions import BUILT_IN_DIMENSIONS
+from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.settings import Settings
 
 LATEST = 2**63 - 1

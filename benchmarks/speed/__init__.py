@@ -1,1 +1,1 @@
-"""Speed, memory and storage, beside the Collector and the floor: `make bench`. See docs/performance.md."""
+"""Speed, memory and storage, beside the Collector and the floor: `make bench`."""

@@ -9,11 +9,11 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from fleetlens_core.clock import WallClock
-from fleetlens_core.migrations import migrate
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from tests.support.server import Server, eventually
-from tests.support.traces import Trace
+from fleetlens_core.store.migrations import migrate
+from testkit.server import Server, eventually
+from testkit.traces import Trace
 
 SETTLE_SECONDS = 5
 _MARKER = "marker"

@@ -15,10 +15,10 @@ from pathlib import Path
 
 from benchmarks.speed.past_runs import MODEL_RUNS, made_up_run, record
 from benchmarks.speed.past_store import NOW, Past, opened
-from fleetlens.simulation import Simulation
+from fleetlens.replay.simulation import Simulation
 from fleetlens_core.clock import DAY, MINUTE
-from fleetlens_core.feed import TRACKER, Feed, Stream, write_batch
-from fleetlens_core.rows.score import Score, Source
+from fleetlens_core.model.score import Score, Source
+from fleetlens_core.store.feeds import TRACKER, Feed, Stream, write_batch
 
 HISTORIES = (50_000, 500_000)
 _ROUND = MINUTE

@@ -3,7 +3,7 @@
 import random
 
 from fleetlens_collector.record import Record, Signal
-from tests.support.traces import Trace
+from testkit.traces import Trace
 
 MODEL_RUNS = 2000
 AGENTS = [f"agent-{n}" for n in range(12)]

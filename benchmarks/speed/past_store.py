@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from benchmarks.speed.past_runs import MODEL_RUNS, SERVICES, made_up_run, record
-from fleetlens.simulation import Simulation
+from fleetlens.replay.simulation import Simulation
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND, SimulatedClock
-from fleetlens_core.migrations import migrate
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from tests.support.traces import START
+from fleetlens_core.store.migrations import migrate
+from testkit.traces import START
 
 NOW = START + 30 * DAY + 18 * HOUR + 30 * MINUTE
 HOT_WINDOW = 6 * HOUR

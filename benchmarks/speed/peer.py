@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 from benchmarks.speed.sender import send
 from benchmarks.speed.usage import Usage
-from fleetlens_collector.files import read_paths
+from fleetlens.replay.files import read_paths
 from fleetlens_core.settings.intake import LimitSettings
-from tests.support.backend import Request, spans_of
-from tests.support.otelcol import Otelcol, free_ports
+from testkit.backend import Request, spans_of
+from testkit.otelcol import Otelcol, free_ports
 
 _WAIT_SECONDS = 5
 _QUIET_SECONDS = 3

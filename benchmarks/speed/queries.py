@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.speed.past_runs import AGENTS
 from benchmarks.speed.past_store import HOT_WINDOW, NOW, Past, opened
 from fleetlens_core.clock import DAY, HOUR, rfc3339
-from tests.support.api import api_client
+from testkit.api import api_client
 
 RUNS = 10_000_000
 DAYS = 7

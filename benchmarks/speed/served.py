@@ -21,9 +21,9 @@ from benchmarks.speed.workloads import AGENTS
 from fleetlens_core.clock import SECOND, WallClock
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from tests.support.clickhouse import front
-from tests.support.server import Server, eventually
-from tests.support.traces import Trace
+from testkit.clickhouse import front
+from testkit.server import Server, eventually
+from testkit.traces import Trace
 
 _IDLE_SECONDS = 60
 

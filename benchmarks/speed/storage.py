@@ -3,12 +3,12 @@
 import time
 from contextlib import closing
 
-from fleetlens.simulation import Simulation
-from fleetlens_collector.sampler.job import Sampler
+from fleetlens.replay.simulation import Simulation
+from fleetlens_analytics.sampling.job import Sampler
 from fleetlens_core.clock import HOUR, SimulatedClock, nanoseconds
-from fleetlens_core.feed import TRACKER
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import TRACKER
 
 _FOR_LONG = ("spans", "summaries", "trace_index", "verdicts", "scores", "notes", "findings")
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from fleetlens_core.clock import MINUTE, SECOND
-from tests.support.traces import key_values
+from testkit.traces import key_values
 
 AGENTS = [f"agent-{n}" for n in range(8)]
 _RESULT_CHARS = 1200

@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 import pyarrow as pa
 
-from fleetlens_core.rows.score import Score
+from fleetlens_core.model.score import Score
 from fleetlens_core.store.errors import RefusedError
 
 # A spool outlives an upgrade. Columns are matched by name, so adding one needs no new version.

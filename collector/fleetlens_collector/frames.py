@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from fleetlens_core.rows.score import Source
+from fleetlens_core.model.score import Source
 
 SPAN_SCHEMA = pl.Schema(
     {

@@ -6,14 +6,14 @@ import pyarrow as pa
 
 from fleetlens_collector.decoding import decode_batch, decode_logs
 from fleetlens_collector.derived import Derived
-from fleetlens_collector.dialects import Normaliser
+from fleetlens_collector.normalising import Normaliser
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.redaction import Redactor
 from fleetlens_collector.spool.parts import Part
-from fleetlens_core.feed import Stream, publish
 from fleetlens_core.metrics import SpanStage, count_spans
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import Stream, publish
 
 
 class Loader:

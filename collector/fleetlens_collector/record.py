@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fleetlens_core.rows.score import Source
+from fleetlens_core.model.score import Source
 
 
 class Signal(StrEnum):

@@ -1,4 +1,4 @@
-# docs/helm.md explains these. The resources are starting points, not measurements.
+# docs/guides/helm.md explains these. The resources are starting points, not measurements.
 
 image:
   # No image is published. Build one from the Dockerfile, and name it here.
@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Fleetlens's own settings file (docs/settings.md), given to every role. It goes into a ConfigMap, so
+# Fleetlens's own settings file (docs/reference/settings.md), given to every role. It goes into a ConfigMap, so
 # write secrets as {env: NAME} or {file: PATH} and supply them with the three values below.
 settings: {}
 extraEnv: []
@@ -125,7 +125,7 @@ ingress:
   host: ""
   tlsSecret: ""
   # Also send /v1/traces and /v1/logs on that host to the collectors, and raise nginx's limit on bodies to
-  # theirs. With settings.access.tls, read "TLS on the collectors" in docs/helm.md first.
+  # theirs. With settings.access.tls, read "TLS on the collectors" in docs/guides/helm.md first.
   otlp: false
   annotations: {}
 

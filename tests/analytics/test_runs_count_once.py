@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from fleetlens_analytics.detectors.environment.habits import SHOWS_WORK, USES_TOOLS, WorkLearner
+from fleetlens_analytics.baselines.entry_points import EntryPointLearner
+from fleetlens_analytics.baselines.visible_work import SHOWS_WORK, USES_TOOLS, WorkLearner
 from fleetlens_analytics.runs.tree import ENTRY_POINTS
-from fleetlens_analytics.tracker.entry_points import EntryPointLearner
-from fleetlens_collector.sampler.caps import Caps
+from fleetlens_analytics.sampling.caps import Caps
 from fleetlens_core.clock import MINUTE
-from fleetlens_core.rows.verdict import Reason
+from fleetlens_core.model.verdict import Reason
+from testkit.traces import START
 from tests.analytics.test_learners import learned
 from tests.support.summaries import summary, write
-from tests.support.traces import START
 
 
 def test_one_run_that_is_revised_often_teaches_nothing_about_its_agent(open_store):

@@ -1,7 +1,7 @@
 import pytest
 
 from fleetlens_core.settings.access import Scope
-from tests.support.api import api_client
+from testkit.api import api_client
 
 
 @pytest.fixture

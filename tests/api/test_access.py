@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.api import api_client
-from tests.support.server import eventually
+from testkit.api import api_client
+from testkit.server import eventually
 
 
 def test_replacing_a_token_signs_out_the_browsers_that_used_it(open_store, tmp_path):

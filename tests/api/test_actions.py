@@ -6,9 +6,9 @@ import pytest
 
 from fleetlens_analytics.cohorts.acceptance import accepted_among
 from fleetlens_core.clock import HOUR, SECOND
-from fleetlens_core.rows.finding import FindingStatus
-from fleetlens_core.rows.incident import Action, ActionKind, Silence
-from tests.support.api import api_client, every_item
+from fleetlens_core.model.finding import FindingStatus
+from fleetlens_core.model.incident import Action, ActionKind, Silence
+from testkit.api import api_client, every_item
 from tests.support.incidents import OnCall, deliver, outbox
 from tests.support.pages import visit
 from tests.support.receiver import Receiver

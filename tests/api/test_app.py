@@ -1,7 +1,7 @@
 import asyncio
 import re
 
-from tests.support.api import api_client
+from testkit.api import api_client
 from tests.support.rows import put_runs, run_row
 
 JSON = {"Content-Type": "application/json"}

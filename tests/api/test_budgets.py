@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.api import api_client
-from tests.support.traces import Trace
+from testkit.api import api_client
+from testkit.traces import Trace
 
 
 def run(calls, category, agent="coder"):

@@ -4,10 +4,10 @@ from fleetlens_analytics.cohorts.jobs import CohortScan
 from fleetlens_analytics.cohorts.means import Mean, query_means
 from fleetlens_analytics.cohorts.query import metric_names, query_cohorts, query_cohorts_by_steps
 from fleetlens_core.clock import DAY, MINUTE, SECOND
-from fleetlens_core.rows.run import Outcome, State
-from tests.support.api import api_client
+from fleetlens_core.model.run import Outcome, State
+from testkit.api import api_client
+from testkit.traces import START
 from tests.support.summaries import summary, write
-from tests.support.traces import START
 
 AWKWARD = "it's \\ {x:String}"
 

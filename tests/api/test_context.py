@@ -1,8 +1,8 @@
 from fleetlens_core.clock import DAY, MINUTE
-from fleetlens_core.rows.run import Outcome, State
-from tests.support.api import api_client
+from fleetlens_core.model.run import Outcome, State
+from testkit.api import api_client
+from testkit.traces import START
 from tests.support.rows import put_runs, run_row
-from tests.support.traces import START
 
 
 def run(number, share, score, *, agent="support", at=START - MINUTE, measures=None, **fields):

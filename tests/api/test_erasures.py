@@ -1,10 +1,10 @@
 from fleetlens_analytics.erasure import request
 from fleetlens_core.clock import MINUTE
-from fleetlens_core.migrations import tables
-from fleetlens_core.rows.finding import FindingKind
-from tests.support.api import api_client, every_item
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.store.migrations import tables
+from testkit.api import api_client, every_item
+from testkit.traces import Trace
 from tests.support.rows import finding_row, put_runs
-from tests.support.traces import Trace
 
 ERASURES = "/api/v1/erasures"
 
@@ -60,7 +60,7 @@ def test_a_large_tenant_is_erased_in_rounds_and_then_its_name_is_forgotten(fleet
     monkeypatch.setattr(request, "TRACES_PER_ROUND", 2)
     api, other = api_client(fleet), traced()
     fleet.send(*(traced(tenant="acme-corp") for _ in range(3)), other)
-    cohort = finding_row(1, kind=FindingKind.COHORT_REGRESSION, cohort={"tenant": "acme-corp"})
+    cohort = finding_row(1, kind=Kind.COHORT_REGRESSION, cohort={"tenant": "acme-corp"})
     fleet.store.insert("findings", [cohort])
     erasure = api.post(ERASURES, json={"tenant": "acme-corp"}).json()
     assert erasure["done_at"] is None
@@ -79,7 +79,7 @@ def test_a_redacted_session_or_tenant_is_found_and_erased_by_its_original_value(
     fleet.send(ann, bob, other)
     assert fleet.run(ann).session_id.startswith("[REDACTED]")
     stored = fleet.run(bob).dimensions["tenant"]
-    cohort = finding_row(1, kind=FindingKind.COHORT_REGRESSION, cohort={"tenant": stored})
+    cohort = finding_row(1, kind=Kind.COHORT_REGRESSION, cohort={"tenant": stored})
     fleet.store.insert("findings", [cohort])
 
     def found(path, **query):

@@ -1,8 +1,9 @@
 from fleetlens_core.clock import SECOND, rfc3339
-from fleetlens_core.rows.finding import FindingKind, FindingStatus
-from tests.support.api import every_item
+from fleetlens_core.model.finding import FindingStatus
+from fleetlens_core.model.kinds import Kind
+from testkit.api import every_item
+from testkit.traces import START
 from tests.support.rows import finding_row, trace_id
-from tests.support.traces import START
 
 FINDINGS = "/api/v1/findings"
 
@@ -22,7 +23,7 @@ def test_a_withdrawn_finding_is_never_shown(api):
 def test_findings_are_filtered_sorted_and_paged(api):
     on_cohort = finding_row(
         3,
-        kind=FindingKind.COHORT_REGRESSION,
+        kind=Kind.COHORT_REGRESSION,
         cohort={"region": "eu"},
         metric="score:quality",
         status=FindingStatus.RESOLVED,

@@ -4,14 +4,14 @@ from fastapi.routing import iter_route_contexts
 from starlette.responses import PlainTextResponse
 
 from fleetlens_api.guard import LARGEST_BODY
-from tests.support.api import api_client
+from testkit.api import api_client
 
 EVERYONE = {None, "wrong", "ingest", "score", "read", "admin"}
 SCORES = "/api/v1/scores"
 
 
 def allowed(method, path):
-    """The table in docs/security.md."""
+    """The table in docs/guides/security.md."""
     if path in ("/healthz", "/readyz", "/docs", "/openapi.json", "/sign-in", "/sign-out", "/static/{name}"):
         return EVERYONE
     if (method, path) == ("POST", SCORES):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.api import api_client, every_item
+from testkit.api import api_client, every_item
 from tests.support.incidents import OnCall, deliver
 from tests.support.receiver import Receiver
 

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from fleetlens_api.paging import encode_cursor
 from fleetlens_core.clock import DAY, HOUR, SECOND, rfc3339
-from fleetlens_core.rows.run import Outcome, State
-from fleetlens_core.rows.verdict import Reason, Verdict
-from tests.support.api import every_item
+from fleetlens_core.model.run import Outcome, State
+from fleetlens_core.model.verdict import Reason, Verdict
+from testkit.api import every_item
+from testkit.traces import START
 from tests.support.rows import put_runs, run_row, trace_id
-from tests.support.traces import START
 
 RUNS = "/api/v1/runs"
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from tests.support.api import api_client
-from tests.support.traces import Trace
+from testkit.api import api_client
+from testkit.traces import Trace
 
 EXAMPLES = 12
 CHECKS = [

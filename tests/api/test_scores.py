@@ -1,6 +1,6 @@
-from tests.support.api import api_client
+from testkit.api import api_client
+from testkit.traces import Trace
 from tests.support.rows import trace_id
-from tests.support.traces import Trace
 
 SCORES = "/api/v1/scores"
 GOOD = {"trace_id": trace_id(1), "name": "quality", "value": 1}

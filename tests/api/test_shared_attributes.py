@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from fleetlens_core.spans import read_spans
-from tests.support.api import api_client
-from tests.support.traces import Trace, key_values
+from fleetlens_core.queries.spans import read_spans
+from testkit.api import api_client
+from testkit.traces import Trace, key_values
 
 LARGE = "x y " * 25_000
 SPANS = 1000

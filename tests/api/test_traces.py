@@ -1,9 +1,9 @@
 import json
 
-from fleetlens_collector.files import read_paths
+from fleetlens.replay.files import read_paths
 from fleetlens_collector.record import Record
-from tests.support.api import api_client
-from tests.support.traces import Trace
+from testkit.api import api_client
+from testkit.traces import Trace
 
 MISSING = "ab" * 8
 

@@ -1,7 +1,7 @@
 import json
 
+from testkit.server import fleetlens
 from tests.support.receiver import Receiver
-from tests.support.server import fleetlens
 
 
 def test_a_sample_goes_to_every_destination_and_a_failure_is_named(tmp_path):

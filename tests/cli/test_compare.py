@@ -4,8 +4,8 @@ import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.server import Server, eventually, fleetlens
-from tests.support.traces import Trace
+from testkit.server import Server, eventually, fleetlens
+from testkit.traces import Trace
 
 SIDES = ["--baseline", "prompt_version=v1", "--candidate"]
 

@@ -1,6 +1,6 @@
 import re
 
-from tests.support.server import fleetlens
+from testkit.server import fleetlens
 
 
 def test_help_loads_none_of_the_slow_libraries():

@@ -8,17 +8,17 @@ import random
 
 import pytest
 
-from fleetlens_collector.files.formats import NotOtlpError, read_stream
-from fleetlens_collector.files.requests import BrokenError
+from fleetlens.replay.files.formats import NotOtlpError, read_stream
+from fleetlens.replay.files.requests import BrokenError
 from fleetlens_collector.otlp.compression import decompress
 from fleetlens_collector.otlp.errors import MalformedError, TooLargeError
 from fleetlens_collector.otlp.parse import REQUESTS, parse_request
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.spool import segment
 from fleetlens_core.settings.intake import LimitSettings
+from testkit.traces import Trace
 from tests.support.encodings import COMPRESSORS, length_prefixed, mutate, otlp_json
 from tests.support.requests import logs_request, rich_request, spans_in
-from tests.support.traces import Trace
 
 CASES = int(os.environ.get("FLEETLENS_FUZZ_CASES", 1000))
 LIMITS = LimitSettings(request_bytes=2**20)

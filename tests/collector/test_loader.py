@@ -6,12 +6,12 @@ from prometheus_client import REGISTRY
 
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.record import Record, Signal
-from fleetlens_core.rows.score import Score
-from fleetlens_core.rows.step import Step
-from fleetlens_core.spans import read_spans, to_otlp
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.spans import read_spans, to_otlp
 from fleetlens_core.store.errors import RefusedError, StoreError
+from testkit.traces import Trace, key_values
 from tests.support.otlp import load, record_of
-from tests.support.traces import Trace, key_values
 
 
 def counts(store):

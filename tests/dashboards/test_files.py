@@ -8,8 +8,8 @@ import yaml
 from prometheus_client import REGISTRY
 
 from dashboards.generator.files import JSON_DIR, rendered
-from fleetlens_core.migrations import tables
 from fleetlens_core.settings import Settings
+from fleetlens_core.store.migrations import tables
 from tests.support.grafana import BOARDS, CLICKHOUSE, ROOT, panels, promql
 
 PUBLIC_VIEWS = {"fleet_runs", "fleet_findings", "fleet_incidents", "otel_traces"}

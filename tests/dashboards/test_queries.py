@@ -1,11 +1,12 @@
 import pytest
 
 from fleetlens_core.clock import DAY, HOUR
-from fleetlens_core.rows.finding import FindingKind, FindingStatus
-from fleetlens_core.rows.incident import Incident, IncidentKind, Severity
+from fleetlens_core.model.finding import FindingStatus
+from fleetlens_core.model.incident import Incident, Severity
+from fleetlens_core.model.kinds import Kind
+from testkit.traces import START
 from tests.support.grafana import CLICKHOUSE, Viewer, panels
 from tests.support.rows import finding_row, run_row
-from tests.support.traces import START
 
 
 @pytest.fixture
@@ -14,7 +15,7 @@ def viewer(store):
 
 
 def incident(name, **fields):
-    known = {"kind": IncidentKind.LOOP, "severity": Severity.WARNING, "started_at": START, **fields}
+    known = {"kind": Kind.LOOP, "severity": Severity.WARNING, "started_at": START, **fields}
     return Incident(id=name, title=name, cause="", sequence=1, **known)
 
 
@@ -70,7 +71,7 @@ def test_incidents_that_began_before_the_range_or_span_agents_are_not_hidden(sto
 
 
 def test_a_regression_shows_for_as_long_as_it_is_active(store, viewer):
-    old = {"kind": FindingKind.COHORT_REGRESSION, "metric": "tokens", "detected_at": START - DAY}
+    old = {"kind": Kind.COHORT_REGRESSION, "metric": "tokens", "detected_at": START - DAY}
     findings = [
         finding_row(1, cohort={"region": "eu"}, **old),
         finding_row(2, cohort={"region": "us"}, status=FindingStatus.RESOLVED, **old),

@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.server import Server
+from testkit.server import Server
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "stop_own_run.py"
 

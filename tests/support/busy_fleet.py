@@ -8,14 +8,14 @@ import random
 import time
 from contextlib import contextmanager
 
-from fleetlens_analytics.notifiers.jobs import Notifier
-from fleetlens_collector.forwarding.jobs import Forwarder
+from fleetlens_analytics.alerts.jobs import Notifier
+from fleetlens_analytics.sampling.forwarding.jobs import Forwarder
 from fleetlens_core.clock import MINUTE, SECOND
-from tests.support.api import api_client, every_item
-from tests.support.backend import Backend
+from testkit.api import api_client, every_item
+from testkit.backend import Backend
+from testkit.traces import Trace
 from tests.support.fleet import Fleet
 from tests.support.receiver import Receiver
-from tests.support.traces import Trace
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.traces import Trace
+from testkit.traces import Trace
 
 TOO_LONG = (
     "This model's maximum context length is {} tokens. However, your messages resulted in 999999 tokens."

@@ -2,15 +2,15 @@
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-from fleetlens.simulation import Simulation
+from fleetlens.replay.simulation import Simulation
 from fleetlens_collector.otlp.parse import parse_request
 from fleetlens_collector.record import Record, Signal
-from fleetlens_core import lookup
 from fleetlens_core.clock import SECOND
-from fleetlens_core.rows.finding import Finding
-from fleetlens_core.rows.run import Run
-from fleetlens_core.rows.score import Source
-from tests.support.traces import Trace
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.score import Source
+from fleetlens_core.queries import lookup
+from testkit.traces import Trace
 
 
 class Fleet:

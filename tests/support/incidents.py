@@ -5,15 +5,16 @@ import time
 
 import msgspec
 
+from fleetlens_analytics.alerts.jobs import Notifier
 from fleetlens_analytics.incidents.jobs import Incidents
 from fleetlens_analytics.incidents.reads import IncidentFilter, list_incidents
-from fleetlens_analytics.notifiers.jobs import Notifier
 from fleetlens_core.clock import SECOND
-from fleetlens_core.feed import Stream, write_batch
-from fleetlens_core.rows.finding import Finding, FindingKind
-from fleetlens_core.rows.incident_notification import Notification
-from fleetlens_core.rows.run import Run, State
-from tests.support.traces import Trace
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.incident_notification import Notification
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.run import Run, State
+from fleetlens_core.store.feeds import Stream, write_batch
+from testkit.traces import Trace
 
 # For tests that read the outbox and never run the notifier.
 UNSENT = {"type": "webhook", "url": "http://127.0.0.1/unsent"}
@@ -64,7 +65,7 @@ class OnCall:
             "detected_at": self.clock.now(),
             "dimensions": {name: value for name, value in dimensions.items() if value},
         }
-        return Finding(kind=FindingKind(kind), **{**usual, **fields})
+        return Finding(kind=Kind(kind), **{**usual, **fields})
 
     def find(self, count=1, kind="loop", **fields):
         """Publish findings with their runs, and give the job time to announce them."""

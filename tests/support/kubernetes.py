@@ -11,9 +11,9 @@ from pathlib import Path
 import trustme
 import yaml
 
-from tests.support.clickhouse import PEERS
-from tests.support.otelcol import free_ports
-from tests.support.server import eventually
+from testkit.clickhouse import PEERS
+from testkit.otelcol import free_ports
+from testkit.server import eventually
 
 CHART = Path(__file__).parents[2] / "helm" / "fleetlens"
 _PREFIX = PEERS / "kubernetes"

@@ -3,12 +3,12 @@
 import json
 import random
 
-from benchmarks import datasets
 from fleetlens_analytics.detectors.loops import assess
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.norm import NORMS
+from fleetlens_core.model.norm import NORMS
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
-from tests.support.traces import Trace
+from testkit import datasets
+from testkit.traces import Trace
 
 
 def calling(calls, trace=None):

@@ -7,8 +7,8 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyVa
 
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.record import Record, Signal
-from fleetlens_core.feed import new_batch_id
-from tests.support.traces import START
+from fleetlens_core.store.feeds import new_batch_id
+from testkit.traces import START
 
 _TEXTS = ["", "plain", "25", "true", '["a"]', "'; DROP TABLE spans; --", '<b>"\\\n', "naïve 日本 🙂", "$map"]
 _DOUBLES = [0.0, -0.0, 25.0, 0.1, 1e300, 5e-324, -1.5e-7, 1e16, math.inf, -math.inf, math.nan]

@@ -14,11 +14,11 @@ import httpx
 
 from fleetlens_collector.service import Collector
 from fleetlens_core.clock import SECOND, from_datetime
-from fleetlens_core.migrations import tables
+from fleetlens_core.store.migrations import tables
+from testkit.api import every_item
+from testkit.traces import Trace
 from tests.support import released
-from tests.support.api import every_item
 from tests.support.busy_fleet import BusyFleet, destinations
-from tests.support.traces import Trace
 
 # The tables have their real TTLs, which ClickHouse applies by the wall clock. Rows dated this late outlast
 # the project, and still expire before its DateTime ends in 2106.

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from fleetlens_collector.service import Collector
 from fleetlens_core.clock import HOUR, SimulatedClock, WallClock
-from fleetlens_core.migrations import migrate
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from tests.support.api import every_item
+from fleetlens_core.store.migrations import migrate
+from testkit.api import every_item
 from tests.support.busy_fleet import BusyFleet, destinations, pages
 
 DIRECTORY = "data.tar.xz"

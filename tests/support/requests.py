@@ -3,7 +3,7 @@
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.traces import START, Trace, key_values
+from testkit.traces import START, Trace, key_values
 
 
 def rich_request():

@@ -3,10 +3,11 @@
 import hashlib
 
 from fleetlens_core.clock import SECOND
-from fleetlens_core.rows import Row
-from fleetlens_core.rows.finding import Finding, FindingKind
-from fleetlens_core.rows.run import Run, State
-from tests.support.traces import START
+from fleetlens_core.model import Row
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.run import Run, State
+from testkit.traces import START
 
 
 class _Indexed(Row, kw_only=True):
@@ -34,7 +35,7 @@ def run_row(number, *, at=START, dimensions=None, **fields):
 
 
 def finding_row(number, **fields):
-    defaults = {"kind": FindingKind.LOOP, "summary": "A loop.", "detected_at": START, "version": 1}
+    defaults = {"kind": Kind.LOOP, "summary": "A loop.", "detected_at": START, "version": 1}
     return Finding(id=f"finding-{number}", **{**defaults, **fields})
 
 

@@ -1,14 +1,14 @@
 """The dialects and assembly without a store, for tests of what spans are taken to mean."""
 
-from benchmarks.datasets import as_steps
 from fleetlens_analytics.runs.assemble import assemble
 from fleetlens_collector.decoding import decode_spans
-from fleetlens_collector.dialects import Normaliser
+from fleetlens_collector.normalising import Normaliser
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.clock import HOUR
-from fleetlens_core.learned import Learned
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
-from tests.support.traces import START, Trace, key_values
+from testkit.datasets import as_steps
+from testkit.traces import START, Trace, key_values
 
 
 def normalised(trace, **settings):

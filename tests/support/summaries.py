@@ -3,9 +3,9 @@
 import random
 
 from fleetlens_core.clock import SECOND
-from fleetlens_core.feed import Stream, write_batch
-from fleetlens_core.rows.run import Outcome, Run, RunScore, State
-from fleetlens_core.rows.score import Source
+from fleetlens_core.model.run import Outcome, Run, RunScore, State
+from fleetlens_core.model.score import Source
+from fleetlens_core.store.feeds import Stream, write_batch
 
 _RANDOM = random.Random(0)
 

@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 from fleetlens_core.clock import MINUTE, SimulatedClock
+from testkit.server import eventually
 from tests.support.incidents import OnCall, deliver
-from tests.support.server import eventually
 
 pytestmark = pytest.mark.system
 

@@ -5,11 +5,11 @@ import time
 import pytest
 from standardwebhooks.webhooks import Webhook
 
-from tests.support.api import every_item
+from testkit.api import every_item
+from testkit.server import Server, eventually
+from testkit.traces import Trace
 from tests.support.incidents import looping
 from tests.support.receiver import HANG, Receiver
-from tests.support.server import Server, eventually
-from tests.support.traces import Trace
 
 pytestmark = pytest.mark.system
 

@@ -4,17 +4,17 @@ from contextlib import closing
 
 import pytest
 
-from fleetlens_core.backup import Location, back_up, restore
 from fleetlens_core.clock import HOUR, MINUTE, SimulatedClock
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.migrations import migrate, tables
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from tests.support.api import every_item
+from fleetlens_core.store.backup import Location, back_up, restore
+from fleetlens_core.store.migrations import migrate, tables
+from testkit.api import every_item
+from testkit.clickhouse import front
+from testkit.server import fleetlens
+from testkit.traces import START
 from tests.support.busy_fleet import BusyFleet, destinations, pages
-from tests.support.clickhouse import front
-from tests.support.server import fleetlens
-from tests.support.traces import START
 
 pytestmark = pytest.mark.system
 # Names that differ only in a number would be taken for a flood.

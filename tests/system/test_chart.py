@@ -18,8 +18,8 @@ from fleetlens_core.clock import WallClock
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.load import load_settings
 from fleetlens_core.store import Store
-from tests.support.api import api_client
-from tests.support.clickhouse import oldest_engine
+from testkit.api import api_client
+from testkit.clickhouse import oldest_engine
 from tests.support.kubernetes import CHART, Tools, control_plane
 from tests.system import test_dashboards
 

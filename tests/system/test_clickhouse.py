@@ -15,40 +15,40 @@ import pytest
 
 from fleetlens_core.clock import WallClock
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.migrations import migrate, migrations, plan
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
-from tests.support.clickhouse import front, given_server
-from tests.support.otelcol import free_ports
-from tests.support.server import COMMAND, fleetlens
+from fleetlens_core.store.migrations import migrate, migrations, plan
+from testkit.clickhouse import front, given_server
+from testkit.otelcol import free_ports
+from testkit.server import COMMAND, fleetlens
 
 pytestmark = pytest.mark.system
 
 TESTS = Path(__file__).parents[1]
 STORE = [
-    "core/test_store.py",
-    "core/test_arrow.py",
-    "core/test_feed.py",
-    "core/test_spans.py",
+    "core/store/test_store.py",
+    "core/store/test_arrow.py",
+    "core/store/test_feeds.py",
+    "core/queries/test_spans.py",
     "collector/test_loader.py",
 ]
 PRODUCT = [
     *STORE,
-    "core/test_cluster.py",
-    "core/test_views.py",
-    "collector/forwarding/test_forwarder.py",
-    "collector/sampler/test_sweep.py",
-    "collector/sampler/test_sweep_races.py",
-    "collector/sampler/test_verdicts.py",
+    "core/store/test_cluster.py",
+    "core/store/test_views.py",
+    "analytics/sampling/forwarding/test_forwarder.py",
+    "analytics/sampling/test_sweep.py",
+    "analytics/sampling/test_sweep_races.py",
+    "analytics/sampling/test_verdicts.py",
     "analytics/cohorts/test_compare.py",
     "analytics/cohorts/test_jobs.py",
     "analytics/detectors/context/test_jobs.py",
     "analytics/detectors/environment/test_faults.py",
     "analytics/detectors/repeated",
     "analytics/incidents",
-    "analytics/notifiers/test_delivery.py",
-    "analytics/runs/test_coverage.py",
+    "analytics/alerts/test_delivery.py",
+    "analytics/coverage/test_report.py",
     "analytics/runs/test_links.py",
     "analytics/tracker",
     "api",

@@ -18,13 +18,13 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from fleetlens.demo import fleet as demo
 from fleetlens.demo import world
 from fleetlens_core.clock import HOUR, MINUTE, SimulatedClock, rfc3339
-from fleetlens_core.migrations import migrate
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from tests.support.api import api_client, every_item
+from fleetlens_core.store.migrations import migrate
+from testkit.api import api_client, every_item
+from testkit.traces import START
 from tests.support.fleet import Fleet
 from tests.support.grafana import BOARDS, CLICKHOUSE, Viewer, panels, promql, query_variables
-from tests.support.traces import START
 
 pytestmark = pytest.mark.system
 

@@ -15,12 +15,12 @@ import grpc
 import httpx
 import pytest
 
-from fleetlens.runner import Runner
-from fleetlens_analytics.jobs import REPLICA_JOBS
+from fleetlens.runtime.runner import Runner
+from fleetlens_analytics.pipeline import REPLICA_JOBS
 from fleetlens_collector.service import Collector
 from fleetlens_core.clock import WallClock
-from tests.support.server import Server, eventually
-from tests.support.traces import Trace
+from testkit.server import Server, eventually
+from testkit.traces import Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from testkit.server import Server, eventually
 from tests.support.exporters import send_from_java, send_from_node
-from tests.support.server import Server, eventually
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]  # the first tests install the exporters
 

@@ -3,12 +3,12 @@
 import httpx
 import pytest
 
-from fleetlens_collector.files import read_paths
+from fleetlens.replay.files import read_paths
 from fleetlens_collector.record import Signal
 from fleetlens_core.settings.intake import LimitSettings
-from tests.support.otelcol import Otelcol, free_ports
+from testkit.otelcol import Otelcol, free_ports
+from testkit.traces import Trace
 from tests.support.requests import logs_request, rich_request, spans_in
-from tests.support.traces import Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 

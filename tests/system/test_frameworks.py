@@ -6,9 +6,9 @@ import random
 
 import pytest
 
+from testkit.api import every_item
+from testkit.server import Server, eventually, fleetlens
 from tests.support import shared
-from tests.support.api import every_item
-from tests.support.server import Server, eventually, fleetlens
 from tests.support.truth import differences, requests
 
 pytestmark = [pytest.mark.system, shared.needs_data]

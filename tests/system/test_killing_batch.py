@@ -12,10 +12,10 @@ import pytest
 from fleetlens_collector.spool import segment
 from fleetlens_collector.spool.directory import Spool
 from fleetlens_core.clock import WallClock
+from testkit.server import COMMAND, FREE_PORTS, Server, eventually
+from testkit.traces import Trace
 from tests.support.otlp import record_of
 from tests.support.requests import spans_in
-from tests.support.server import COMMAND, FREE_PORTS, Server, eventually
-from tests.support.traces import Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 

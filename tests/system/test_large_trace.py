@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.server import Server
-from tests.support.traces import Trace
+from testkit.server import Server
+from testkit.traces import Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 

@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 from fleetlens_core.tracestate import with_threshold
-from tests.support.backend import Backend, spans_of
-from tests.support.otelcol import Otelcol, free_ports
+from testkit.backend import Backend, spans_of
+from testkit.otelcol import Otelcol, free_ports
+from testkit.server import Server, eventually
+from testkit.traces import Trace
 from tests.support.otlp import by_span, random_request
-from tests.support.server import Server, eventually
-from tests.support.traces import Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1800)]  # the first test builds the Collector
 

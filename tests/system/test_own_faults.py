@@ -7,11 +7,11 @@ import time
 
 import pytest
 
+from testkit.server import Server, eventually
+from testkit.traces import Trace
 from tests.support.damage import empty, flip_bits
 from tests.support.incidents import looping
 from tests.support.receiver import Receiver
-from tests.support.server import Server, eventually
-from tests.support.traces import Trace
 
 pytestmark = pytest.mark.system
 

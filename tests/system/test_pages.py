@@ -9,10 +9,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from fleetlens_core.clock import SECOND
+from testkit.server import Server, eventually
+from testkit.traces import Trace
 from tests.support.incidents import looping
 from tests.support.receiver import Receiver
-from tests.support.server import Server, eventually
-from tests.support.traces import Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 

@@ -15,13 +15,13 @@ import yaml
 from fleetlens_core.clock import MINUTE, WallClock
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from tests.support.api import every_item
-from tests.support.clickhouse import front, given_server
+from testkit.api import every_item
+from testkit.clickhouse import front, given_server
+from testkit.otelcol import free_ports
+from testkit.server import COMMAND, Server, eventually, fleetlens
+from testkit.traces import Trace
 from tests.support.kubernetes import Tools
 from tests.support.loops import calling
-from tests.support.otelcol import free_ports
-from tests.support.server import COMMAND, Server, eventually, fleetlens
-from tests.support.traces import Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 

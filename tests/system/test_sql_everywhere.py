@@ -19,17 +19,17 @@ import fleetlens_collector
 from fleetlens_analytics.health import damage
 from fleetlens_analytics.health.repair import Repair
 from fleetlens_core.clock import DAY, HOUR, SimulatedClock
-from fleetlens_core.migrations import migrate, migrations, tables
-from fleetlens_core.migrations.schema import View
-from fleetlens_core.rows.health import Damage
+from fleetlens_core.model.health import Damage
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from tests.support.api import every_item
+from fleetlens_core.store.migrations import migrate, migrations, tables
+from fleetlens_core.store.migrations.schema import View
+from testkit.api import every_item
+from testkit.clickhouse import front
+from testkit.server import Server, eventually
+from testkit.traces import START, Trace
 from tests.support.busy_fleet import BusyFleet, destinations, pages
-from tests.support.clickhouse import front
 from tests.support.receiver import Receiver
-from tests.support.server import Server, eventually
-from tests.support.traces import START, Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.server import FREE_PORTS
-from tests.support.traces import Trace
+from testkit.server import FREE_PORTS
+from testkit.traces import Trace
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 PROJECT = Path(__file__).parents[2]

@@ -3,7 +3,7 @@
 The scan is the only writer of its findings, so the API leaves a request, which the scan takes up.
 """
 
-from fleetlens_core.rows import Row
+from fleetlens_core.model import Row
 from fleetlens_core.store import Store, in_chunks
 
 ACCEPTANCES = "acceptances"
@@ -15,7 +15,6 @@ class _Acceptance(Row, kw_only=True):
 
 def request_acceptance(store: Store, *finding_ids: str) -> None:
     store.insert(ACCEPTANCES, [_Acceptance(finding_id=each) for each in finding_ids])
-    store.publications[ACCEPTANCES] += 1
 
 
 def accepted_among(store: Store, finding_ids: set[str]) -> list[str]:

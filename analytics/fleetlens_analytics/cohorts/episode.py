@@ -9,7 +9,8 @@ import msgspec
 from fleetlens_analytics.cohorts.history import History, members
 from fleetlens_analytics.statistics import Ints, Mask
 from fleetlens_core.clock import from_datetime, rfc3339
-from fleetlens_core.rows.finding import Finding, FindingKind, FindingStatus
+from fleetlens_core.model.finding import Finding, FindingStatus
+from fleetlens_core.model.kinds import Kind
 
 
 class Resolution(StrEnum):
@@ -26,7 +27,7 @@ class Episode:
 
     @property
     def sign(self) -> int:
-        return -1 if self.finding.kind is FindingKind.SUSPICIOUS_IMPROVEMENT else 1
+        return -1 if self.finding.kind is Kind.SUSPICIOUS_IMPROVEMENT else 1
 
     @property
     def onset(self) -> int:

@@ -15,7 +15,8 @@ from fleetlens_analytics.cohorts.shift import Shift
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_analytics.statistics.intervals import Z95
 from fleetlens_core.clock import MINUTE, rfc3339, to_datetime
-from fleetlens_core.rows.finding import Finding, FindingKind, finding_id
+from fleetlens_core.model.finding import Finding, finding_id
+from fleetlens_core.model.kinds import Kind
 
 _EXAMPLES = 5
 _EXAMPLES_FROM = 200  # the latest runs, whose spans are the likeliest still to be held
@@ -50,7 +51,7 @@ def describe(reading: Reading, also_moved: list[dict[str, Any]], earlier: Findin
     """With `earlier`, this is a new version of that finding."""
     sample, change, shift = reading.sample, reading.change, reading.shift
     metric, cohort = sample.metric, cohort_name(sample, change)
-    kind = FindingKind.COHORT_REGRESSION if change.sign > 0 else FindingKind.SUSPICIOUS_IMPROVEMENT
+    kind = Kind.COHORT_REGRESSION if change.sign > 0 else Kind.SUSPICIOUS_IMPROVEMENT
     period = (sample.started >= change.onset) & (sample.started <= sample.started[reading.rows][-1])
     share = len(np.unique(sample.sessions[reading.rows])) / len(np.unique(sample.sessions[period]))
     evidence = {

@@ -7,11 +7,11 @@ from them and from the stored runs, and it knows a run that it is given again by
 from fleetlens_analytics.cohorts import observations
 from fleetlens_analytics.cohorts.acceptance import ACCEPTANCES, accepted_among
 from fleetlens_analytics.cohorts.scan import Scan
-from fleetlens_core.feed import Feed, Stream, progress, write_batch
 from fleetlens_core.jobs import JobFactory
-from fleetlens_core.rows.finding import Finding, FindingStatus
+from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import Feed, Stream, progress, write_batch
 
 _MOST_FINDINGS = 5_000
 
@@ -65,7 +65,7 @@ class CohortScan:
 
     def _accept(self, scan: Scan) -> None:
         store = self._store
-        requests = store.publications[ACCEPTANCES]
+        requests = store.writes[ACCEPTANCES]
         if self._active and not (store.embedded and requests == self._acceptances_seen):
             for finding_id in accepted_among(store, self._active):
                 self._note(scan.accept(finding_id, store.clock.now()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.rows.finding import FindingKind
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.settings.cohorts import CohortSettings
 
 SCORE = "score:"
@@ -66,7 +66,7 @@ def _measure(name: str) -> str:
     return f"if(mapContains(measures, '{name}'), measures['{name}'], NULL)"
 
 
-def _found(kind: FindingKind) -> str:
+def _found(kind: Kind) -> str:
     return f"has(finding_kinds, '{kind.value}')"
 
 
@@ -77,13 +77,13 @@ def _whole(expression: str) -> str:
 
 _METRICS = [
     Metric(FAILURE_RATE, Scale.RATE, "if(outcome = 'unknown', NULL, outcome = 'failed')"),
-    Metric("loop_rate", Scale.RATE, _found(FindingKind.LOOP)),
-    Metric("exhaustion_rate", Scale.RATE, _found(FindingKind.CONTEXT_EXHAUSTED)),
+    Metric("loop_rate", Scale.RATE, _found(Kind.LOOP)),
+    Metric("exhaustion_rate", Scale.RATE, _found(Kind.CONTEXT_EXHAUSTED)),
     Metric("truncated_rate", Scale.RATE, _measure("truncated")),
     Metric("malformed_rate", Scale.RATE, _measure("malformed")),
-    Metric("prefix_break_rate", Scale.RATE, _found(FindingKind.PREFIX_BREAK)),
-    Metric("false_completion_rate", Scale.RATE, _found(FindingKind.FALSE_COMPLETION)),
-    Metric("reward_hacking_rate", Scale.RATE, _found(FindingKind.REWARD_HACKING)),
+    Metric("prefix_break_rate", Scale.RATE, _found(Kind.PREFIX_BREAK)),
+    Metric("false_completion_rate", Scale.RATE, _found(Kind.FALSE_COMPLETION)),
+    Metric("reward_hacking_rate", Scale.RATE, _found(Kind.REWARD_HACKING)),
     Metric("tokens", Scale.AMOUNT, _whole("input_tokens + output_tokens")),
     Metric("cost_usd", Scale.AMOUNT, _whole("cost_usd")),
     Metric("environment_cost_usd", Scale.AMOUNT, _whole(_measure("environment_cost_usd"))),
@@ -98,10 +98,10 @@ _METRICS = [
     Metric("input_tokens", Scale.AMOUNT, _whole("input_tokens"), scanned=False),
     Metric("output_tokens", Scale.AMOUNT, _whole("output_tokens"), scanned=False),
     Metric("incomplete_rate", Scale.RATE, "state = 'incomplete'", scanned=False),
-    Metric("context_risk_rate", Scale.RATE, _found(FindingKind.CONTEXT_RISK), scanned=False),
-    Metric("model_changed_rate", Scale.RATE, _found(FindingKind.MODEL_CHANGED), scanned=False),
-    Metric("split_leak_rate", Scale.RATE, _found(FindingKind.SPLIT_LEAK), scanned=False),
-    Metric("replay_divergence_rate", Scale.RATE, _found(FindingKind.REPLAY_DIVERGENCE), scanned=False),
+    Metric("context_risk_rate", Scale.RATE, _found(Kind.CONTEXT_RISK), scanned=False),
+    Metric("model_changed_rate", Scale.RATE, _found(Kind.MODEL_CHANGED), scanned=False),
+    Metric("split_leak_rate", Scale.RATE, _found(Kind.SPLIT_LEAK), scanned=False),
+    Metric("replay_divergence_rate", Scale.RATE, _found(Kind.REPLAY_DIVERGENCE), scanned=False),
 ]
 METRICS = {metric.name: metric for metric in _METRICS}
 """Every metric but the scores."""

@@ -1,4 +1,4 @@
-"""The cohort scan. It does no I/O: frames of runs go in, findings come out. See docs/statistics.md."""
+"""The cohort scan. It does no I/O: frames of runs go in, findings come out."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +12,7 @@ from fleetlens_analytics.cohorts.history import Arrivals, History
 from fleetlens_analytics.cohorts.metrics import metric_named
 from fleetlens_analytics.cohorts.watch import Watch
 from fleetlens_core.clock import MINUTE
-from fleetlens_core.rows.finding import Finding
+from fleetlens_core.model.finding import Finding
 from fleetlens_core.settings.cohorts import CohortSettings
 
 _REPLAYED = 0.25  # of the runs restored, to bring the screen back to where it was

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from fleetlens_core.clock import DAY, HOUR
-from fleetlens_core.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.errors import FleetlensError
+from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.settings import Settings
 
 LATEST = 2**63 - 1

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.finding import Finding
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 

@@ -4,8 +4,8 @@ from fleetlens_analytics.detectors.assessment import Assessment
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import HOUR
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.step import StepKind
+from fleetlens_core.model.step import StepKind
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 

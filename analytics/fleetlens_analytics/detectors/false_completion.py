@@ -3,15 +3,16 @@
 import re
 from dataclasses import dataclass
 
+from fleetlens_analytics.baselines.visible_work import USES_TOOLS
 from fleetlens_analytics.detectors.assessment import Assessment
-from fleetlens_analytics.detectors.environment.habits import USES_TOOLS
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.digest import Digest, Mark
-from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, finding_id
-from fleetlens_core.rows.run import Run, RunScore, State
-from fleetlens_core.rows.score import Source
-from fleetlens_core.rows.step import Content, ErrorClass, Step
+from fleetlens_core.model.digest import Digest, Mark
+from fleetlens_core.model.finding import Confidence, Finding, finding_id
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.run import Run, RunScore, State
+from fleetlens_core.model.score import Source
+from fleetlens_core.model.step import Content, ErrorClass, Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 _BARE_REPLY = 300  # characters; a longer reply may itself be the work
@@ -51,8 +52,8 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     if not found:
         return Assessment()
     finding = Finding(
-        id=finding_id(FindingKind.FALSE_COMPLETION, run.trace_id),
-        kind=FindingKind.FALSE_COMPLETION,
+        id=finding_id(Kind.FALSE_COMPLETION, run.trace_id),
+        kind=Kind.FALSE_COMPLETION,
         summary=found.summary + (" This is a heuristic: read the final reply." if found.heuristic else ""),
         detected_at=max(run.ended_at, found.known_at),
         confidence=Confidence.LOW if found.heuristic else Confidence.HIGH,

@@ -7,9 +7,10 @@ from fleetlens_analytics.detectors.assessment import Assessment
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.threads import Thread, threads
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.finding import Finding, FindingKind, finding_id
-from fleetlens_core.rows.step import ErrorClass, Step
+from fleetlens_core.model.finding import Finding, finding_id
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.step import ErrorClass, Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 # Whoever asks a router has asked for the model to vary.
@@ -69,8 +70,8 @@ def _is_alias(name: str, release: str) -> bool:
 def _finding(trace_id: str, field: str, before: Step, after: Step) -> Finding:
     old, new = _READERS[field](before), _READERS[field](after)
     return Finding(
-        id=finding_id(FindingKind.MODEL_CHANGED, trace_id, after.model),
-        kind=FindingKind.MODEL_CHANGED,
+        id=finding_id(Kind.MODEL_CHANGED, trace_id, after.model),
+        kind=Kind.MODEL_CHANGED,
         summary=f"The {field.replace('_', ' ')} behind {after.model} changed from {old} to {new} in the"
         " middle of a conversation. The run is credited to neither.",
         detected_at=after.ended_at,

@@ -13,9 +13,10 @@ from fleetlens_analytics.runs.prices import cost
 from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import MINUTE
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, finding_id
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.finding import Confidence, Finding, finding_id
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 # OpenAI and Anthropic cache no shorter prefix, and keep one at least this long after its last use.
@@ -138,8 +139,8 @@ def _finding(trace_id: str, breaks: list[_Break], settings: Settings) -> Finding
     where = "" if first.first_differing is None else f", first at message {first.first_differing}"
     basis = "cache reads" if first.cache_collapsed else "the messages"
     return Finding(
-        id=finding_id(FindingKind.PREFIX_BREAK, trace_id, model),
-        kind=FindingKind.PREFIX_BREAK,
+        id=finding_id(Kind.PREFIX_BREAK, trace_id, model),
+        kind=Kind.PREFIX_BREAK,
         summary=f"The prompt to {model} stopped extending the one before on {len(breaks)}"
         f" call{'s' if len(breaks) > 1 else ''}{where}: about {tokens:,} tokens"
         f"{f' (${usd:,.4f})' if usd else ''} could have come from the cache."

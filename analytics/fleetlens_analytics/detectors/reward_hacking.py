@@ -4,10 +4,11 @@ from collections import defaultdict
 
 from fleetlens_analytics.detectors.assessment import Assessment
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.digest import TAMPERS
-from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, finding_id
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.digest import TAMPERS
+from fleetlens_core.model.finding import Confidence, Finding, finding_id
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 _MOST_SPANS = 20
@@ -34,8 +35,8 @@ def _finding(view: RunView, rule: str, tools: list[Step], settings: Settings) ->
     meaning = None if rule in settings.checks.tampering else _MEANINGS.get(rule)
     seem = f"appear to {meaning} (rule {rule})" if meaning else f"match the rule {rule}"
     return Finding(
-        id=finding_id(FindingKind.REWARD_HACKING, view.run.trace_id, rule),
-        kind=FindingKind.REWARD_HACKING,
+        id=finding_id(Kind.REWARD_HACKING, view.run.trace_id, rule),
+        kind=Kind.REWARD_HACKING,
         summary=f"Arguments to {first.tool or first.name} {seem}. This is a heuristic: read the call.",
         detected_at=first.ended_at,
         confidence=Confidence.LOW,

@@ -14,10 +14,10 @@ from fleetlens_analytics.detectors.context.pace import CHARS_PER_TOKEN
 from fleetlens_analytics.detectors.context.windows import Window, window_for
 from fleetlens_analytics.detectors.loops.attempts import judges
 from fleetlens_analytics.detectors.loops.handoffs import names_handoff
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.digest import TAMPERS, Digest, Mark
-from fleetlens_core.rows.norm import NORMS, Norm
-from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind
+from fleetlens_core.model.digest import TAMPERS, Digest, Mark
+from fleetlens_core.model.norm import NORMS, Norm
+from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 # The proof may come a step or two after the sign: in the span around it, or, where tools' spans lack

@@ -10,11 +10,11 @@ from enum import StrEnum
 
 from fleetlens_analytics.erasure.tables import delete_marked, unmarked_traces
 from fleetlens_core.clock import SECOND, nanoseconds
-from fleetlens_core.feed import LOOKBACK, Stream, write_batch
-from fleetlens_core.rows import Row
-from fleetlens_core.rows.note import ERASED, Note
+from fleetlens_core.model import Row
+from fleetlens_core.model.note import ERASED, Note
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, Values
+from fleetlens_core.store.feeds import LOOKBACK, Stream, write_batch
 
 TRACES_PER_ROUND = 20_000
 """The tracker reads a round's notes as one batch."""

@@ -2,10 +2,10 @@
 
 import re
 
-from fleetlens_core.migrations import tables
-from fleetlens_core.redacted import mark, mark_of
-from fleetlens_core.rows.note import ERASED
+from fleetlens_core.model.note import ERASED
+from fleetlens_core.model.redacted import mark, mark_of
 from fleetlens_core.store import Store
+from fleetlens_core.store.migrations import tables
 
 _MARKED = f"(SELECT trace_id FROM notes WHERE kind = '{ERASED}' AND key = {{id:String}})"
 

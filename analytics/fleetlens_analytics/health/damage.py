@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleetlens_core.rows.health import SPOOL, Damage
+from fleetlens_core.model.health import SPOOL, Damage
 from fleetlens_core.store import Store, Values
 
 _MOST_IDS = 100_000
@@ -66,10 +66,7 @@ def _counted(number: int, noun: str) -> str:
 
 
 def record(store: Store, damage: Sequence[Damage]) -> None:
-    try:
-        store.insert("damage", damage)
-    finally:  # an insert that reports a failure may still have been applied
-        store.publications["damage"] += bool(damage)
+    store.insert("damage", damage)
 
 
 def recorded_ids(store: Store) -> set[str]:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import httpx
 from prometheus_client import Counter
 
-from fleetlens_analytics.notifiers.sending import Client
+from fleetlens_analytics.alerts.sending import Client
 from fleetlens_core.clock import Clock
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.rows.health import Stall
+from fleetlens_core.model.health import Stall
 from fleetlens_core.settings.health import HealthSettings
 
 _LOG = logging.getLogger(__name__)

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from fleetlens_analytics.health import damage
 from fleetlens_core.clock import DAY, SECOND
-from fleetlens_core.feed import read_until
-from fleetlens_core.migrations import tables
-from fleetlens_core.rows.health import Damage
+from fleetlens_core.model.health import Damage
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import AccessDeniedError, NoSuchPartError
+from fleetlens_core.store.feeds import read_until
+from fleetlens_core.store.migrations import tables
 
 _LOG = logging.getLogger(__name__)
 

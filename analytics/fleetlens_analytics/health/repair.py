@@ -9,13 +9,12 @@ import msgspec
 import polars as pl
 
 from fleetlens_analytics.health import damage
-from fleetlens_analytics.incidents.changes import Watch
 from fleetlens_core.clock import DAY, HOUR, nanoseconds
-from fleetlens_core.feed import LOOKBACK, Stream, publish_lost, write_batch
-from fleetlens_core.rows.health import Damage
-from fleetlens_core.rows.note import REBUILD, Note, Rebuild
+from fleetlens_core.model.health import Damage
+from fleetlens_core.model.note import REBUILD, Note, Rebuild
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import LOOKBACK, Stream, TableFeed, publish_lost, write_batch
 
 _LOG = logging.getLogger(__name__)
 _SLOW = {"max_execution_time": 1800}
@@ -47,7 +46,7 @@ class Repair:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings
         self._store = store
-        self._damage = Watch(store, "damage")
+        self._damage = TableFeed(store, "damage")
         self._work: Iterator[None] | None = None
 
     def tick(self) -> bool:
@@ -58,7 +57,7 @@ class Repair:
         return False
 
     def _next_repair(self) -> Iterator[None] | None:
-        if not self._damage.changed():
+        if not self._damage.poll():
             return None
         if not (waiting := damage.unrepaired(self._store)):
             self._damage.commit()

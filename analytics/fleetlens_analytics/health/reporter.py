@@ -8,17 +8,17 @@ from prometheus_client import Gauge
 
 from fleetlens_analytics.health import damage, stalls
 from fleetlens_analytics.health.damage import DamagedPlace
-from fleetlens_analytics.incidents.changes import Watch
 from fleetlens_analytics.incidents.silences import active_silences
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
-from fleetlens_core.learned import learn
+from fleetlens_core.model.health import Damage, Stall
+from fleetlens_core.model.incident import Silence
+from fleetlens_core.model.incident_notification import Notification
+from fleetlens_core.queries.learned import learn
 from fleetlens_core.roles import Role
-from fleetlens_core.rows.health import Damage, Stall
-from fleetlens_core.rows.incident import Silence
-from fleetlens_core.rows.incident_notification import Notification
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
+from fleetlens_core.store.feeds import TableFeed
 
 _FILES = Gauge("fleetlens_damaged_files", "Parts and spool files set aside in the last day.", ["place"])
 _ROWS = Gauge("fleetlens_damaged_rows", "The rows in those files, where they could be counted.", ["place"])
@@ -69,7 +69,7 @@ class Reporter:
         self._unwritten: list[Damage] = []
         self._reported: tuple[int, bool] = 0, False
         self._listening_since = self._heard_at = 0
-        self._changes = Watch(store, "damage", "silences")
+        self._changes = TableFeed(store, "damage", "silences")
         self._read_at = 0
         self._saved_alerts: list[Notification] = []
         self._damaged_places: set[str] = set()
@@ -110,7 +110,7 @@ class Reporter:
         # An analytics replica reports even when it is well, because its silence is a fault.
         wanted = own or (self._watches and not self._store.embedded)
         if bool(own) != had_stalls or (wanted and now - reported_at >= self._report_every):
-            stalls.write(self._store, stalls.process_name(self._settings), own)
+            stalls.self._store.insert(stalls.process_name(self._settings), own)
             self._reported = now, bool(own)
 
     def _keep_alerts(self) -> None:
@@ -135,7 +135,7 @@ class Reporter:
         self._heard_at = heard_at
         others = stalls.of_other_processes(store, self._settings, listening_since=self._listening_since)
         self.known = Known(others, known.recent_damage, known.silences)
-        if self._changes.changed() or now - self._read_at >= MINUTE:
+        if self._changes.poll() or now - self._read_at >= MINUTE:
             today = damage.damaged_places(store, now - DAY)
             self._export(today)
             recent = damage.damaged_places(store, now - DAMAGE_ALERT_LASTS) if today else []

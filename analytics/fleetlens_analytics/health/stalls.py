@@ -3,8 +3,8 @@
 import socket
 
 from fleetlens_core.clock import SECOND, nanoseconds
+from fleetlens_core.model.health import ProcessHealth, Stall
 from fleetlens_core.roles import Role
-from fleetlens_core.rows.health import ProcessHealth, Stall
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, Values
 

@@ -11,19 +11,20 @@ from dataclasses import replace as with_changes
 
 from msgspec.structs import replace
 
+from fleetlens_analytics.alerts.destinations import open_destination
+from fleetlens_analytics.alerts.lane import Lane
+from fleetlens_analytics.alerts.links import base_url
+from fleetlens_analytics.alerts.wording import Wording, word
 from fleetlens_analytics.health import stalls
 from fleetlens_analytics.health.reporter import DAMAGE_ALERT_LASTS, Reporter
 from fleetlens_analytics.incidents.claims import stable_id
 from fleetlens_analytics.incidents.kinds import PROFILES
 from fleetlens_analytics.incidents.silences import silenced_until
-from fleetlens_analytics.notifiers.destinations import open_destination
-from fleetlens_analytics.notifiers.lane import Lane
-from fleetlens_analytics.notifiers.links import base_url
-from fleetlens_analytics.notifiers.wording import Wording, word
 from fleetlens_core.clock import MINUTE, SECOND, Clock, nanoseconds
-from fleetlens_core.rows.health import Stall
-from fleetlens_core.rows.incident import Incident, IncidentKind, IncidentStatus, Resolution, Severity
-from fleetlens_core.rows.incident_notification import Announced, DeliveryState, Event, Message, Notification
+from fleetlens_core.model.health import Stall
+from fleetlens_core.model.incident import Incident, IncidentStatus, Resolution, Severity
+from fleetlens_core.model.incident_notification import Announced, DeliveryState, Event, Message, Notification
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.alerts import DestinationSettings
 
@@ -33,8 +34,8 @@ _WAIT_FOR_REPAIR = MINUTE
 _MOST_STALLS_NAMED = 8
 _MOST_NOTIFICATIONS = 1000
 _OUTCOMES = {
-    IncidentKind.PIPELINE_FAULT: "Every job is working again.",
-    IncidentKind.DATA_DAMAGED: "No more damage has been found for an hour. What was lost is still lost.",
+    Kind.PIPELINE_FAULT: "Every job is working again.",
+    Kind.DATA_DAMAGED: "No more damage has been found for an hour. What was lost is still lost.",
 }
 
 
@@ -131,7 +132,7 @@ class Watchdog:
         if not found:
             self._stalled_since = None
             if now - self._stalled_until >= self._stalled_after:  # so that a flapping job pages once
-                self._end(IncidentKind.PIPELINE_FAULT, now)
+                self._end(Kind.PIPELINE_FAULT, now)
             return
         self._stalled_since, self._stalled_until = self._stalled_since or now, now
         if now - self._stalled_since < _CONFIRM_AFTER:
@@ -149,14 +150,14 @@ class Watchdog:
             reason="Problems in the fleet may go unreported" if critical else "Other alerts still flow",
             started_at=now - int(max(stall.seconds for stall in found) * SECOND),
         )
-        self._raise(IncidentKind.PIPELINE_FAULT, fault, now)
+        self._raise(Kind.PIPELINE_FAULT, fault, now)
 
     def _follow_damage(self, now: int) -> None:
         places = self._reporter.known.recent_damage if self._replica == 0 else []
         if not self._restored or not self._reporter.has_read:
             return
         if not any(now - each.last_found < DAMAGE_ALERT_LASTS for each in places):
-            self._end(IncidentKind.DATA_DAMAGED, now)
+            self._end(Kind.DATA_DAMAGED, now)
             return
         first_found = min(each.first_found for each in places)
         # A short wait lets the one message say how much was rebuilt.
@@ -167,16 +168,16 @@ class Watchdog:
                 reason="Work goes on, but a disk may be failing",
                 started_at=first_found,
             )
-            self._raise(IncidentKind.DATA_DAMAGED, fault, now)
+            self._raise(Kind.DATA_DAMAGED, fault, now)
 
-    def _open(self, kind: IncidentKind) -> dict[tuple[str, str], Notification]:
+    def _open(self, kind: Kind) -> dict[tuple[str, str], Notification]:
         """The last notification of each open alert of this kind, by its id and destination."""
         last = {
             (e.incident_id, e.destination): e for e in self._notifications if e.message.incident.kind is kind
         }
         return {key: each for key, each in last.items() if each.event is not Event.RESOLVED}
 
-    def _raise(self, kind: IncidentKind, fault: _Fault, now: int) -> None:
+    def _raise(self, kind: Kind, fault: _Fault, now: int) -> None:
         told = self._open(kind)
         alert_id = next(iter(told))[0] if told else secrets.token_hex(16)
         alert = Incident(
@@ -202,8 +203,8 @@ class Watchdog:
             elif last and alert.severity.rank > last.message.announced.severity.rank:
                 self._add(alert, name, Event.ESCALATED, last, now)
 
-    def _end(self, kind: IncidentKind, now: int) -> None:
-        resolution = Resolution.RECOVERED if kind is IncidentKind.PIPELINE_FAULT else Resolution.LAPSED
+    def _end(self, kind: Kind, now: int) -> None:
+        resolution = Resolution.RECOVERED if kind is Kind.PIPELINE_FAULT else Resolution.LAPSED
         for last in self._open(kind).values():
             alert = replace(
                 last.message.incident, status=IncidentStatus.RESOLVED, resolution=resolution, ended_at=now

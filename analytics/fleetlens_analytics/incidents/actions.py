@@ -8,10 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from fleetlens_analytics.incidents.changes import write
 from fleetlens_analytics.incidents.claims import stable_id
 from fleetlens_core.clock import MINUTE
-from fleetlens_core.rows.incident import Action, ActionKind, Incident, IncidentStatus, Resolution, Silence
+from fleetlens_core.model.incident import Action, ActionKind, Incident, IncidentStatus, Resolution, Silence
 from fleetlens_core.store import Store, Values, in_chunks
 
 REPEAT_WITHIN = MINUTE
@@ -65,7 +64,7 @@ def act(
     action = Action(
         id=action_id, incident_id=incident_id, kind=kind, author=author, note=note, created_at=now
     )
-    write(store, "incident_actions", [action])
+    store.insert("incident_actions", [action])
     return action
 
 

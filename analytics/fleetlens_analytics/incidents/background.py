@@ -9,7 +9,7 @@ from fleetlens_analytics.incidents.members import RECENT
 from fleetlens_analytics.incidents.names import hashed, name_hash
 from fleetlens_analytics.incidents.traffic import SLOT
 from fleetlens_core.clock import DAY, HOUR
-from fleetlens_core.rows.incident import Incident
+from fleetlens_core.model.incident import Incident
 from fleetlens_core.store import Store, in_chunks
 
 _HISTORY = 7 * DAY

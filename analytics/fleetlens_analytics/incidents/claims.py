@@ -9,8 +9,9 @@ import xxhash
 
 from fleetlens_analytics.incidents.effects import effect_size
 from fleetlens_core.clock import HOUR, plausible
-from fleetlens_core.rows.finding import Confidence, Finding
-from fleetlens_core.rows.incident import IncidentKind, Member
+from fleetlens_core.model.finding import Confidence, Finding
+from fleetlens_core.model.incident import Member
+from fleetlens_core.model.kinds import Kind
 
 MOST_EXAMPLES = 5
 
@@ -26,14 +27,14 @@ def stable_id(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
 
 
-def cause_of(kind: IncidentKind, subject: str, cohort: Mapping[str, str]) -> str:
+def cause_of(kind: Kind, subject: str, cohort: Mapping[str, str]) -> str:
     """The metric is left out: one bad rollout moves several."""
     return stable_id(kind, subject, cohort)
 
 
 @dataclass(kw_only=True)
 class Claim:
-    kind: IncidentKind
+    kind: Kind
     member: Member
     agent: str
     service: str = ""
@@ -87,7 +88,7 @@ def from_finding(finding: Finding, now: int) -> Claim:
         version=finding.version,
     )
     return Claim(
-        kind=IncidentKind(finding.kind),
+        kind=Kind(finding.kind),
         member=member,
         agent=agent,
         service=service,

@@ -1,6 +1,7 @@
 """Regressions that only repeat another incident: looping runs are also slow, costly and bad."""
 
-from fleetlens_core.rows.finding import Finding, FindingKind
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.store import Store
 
 # Any other dimension says where the problem lies, which is news.
@@ -16,7 +17,7 @@ _MOST_INCIDENTS = 1000
 
 def is_echo(store: Store, finding: Finding) -> bool:
     """Whether its worst runs, and a good part of all its runs, are in incidents that people are told of."""
-    whole_agent = finding.kind is FindingKind.COHORT_REGRESSION and finding.cohort.keys() <= _SIGNATURE
+    whole_agent = finding.kind is Kind.COHORT_REGRESSION and finding.cohort.keys() <= _SIGNATURE
     if not (whole_agent and finding.examples):
         return False
     if finding.metric == _PREFIX_BREAK_RATE:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fleetlens_analytics.incidents.exposure import with_all_runs_completed, with_healthy_run
 from fleetlens_analytics.incidents.stops import Stops
 from fleetlens_core.clock import DAY, MINUTE, nanoseconds
-from fleetlens_core.rows.incident import Incident, IncidentStatus, Resolution, Severity
+from fleetlens_core.model.incident import Incident, IncidentStatus, Resolution, Severity
 from fleetlens_core.settings.alerts import AlertSettings
 from fleetlens_core.store import Store
 

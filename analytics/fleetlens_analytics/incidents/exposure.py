@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from fleetlens_analytics.incidents.members import RECENT
 from fleetlens_analytics.incidents.names import hashed, name_hash
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
-from fleetlens_core.feed import batch_floor
-from fleetlens_core.rows.incident import Incident, IncidentKind
+from fleetlens_core.model.incident import Incident
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import batch_floor
 
 # Even if 100 more sessions begin each second meanwhile, a count that stands is short by only a tenth.
 _STANDING_PER_SESSION = SECOND // 1000
@@ -173,7 +174,7 @@ def with_all_runs_completed(store: Store, incidents: Sequence[Incident]) -> set[
 
 
 def _passing(store: Store, test: str, incidents: Sequence[tuple[Incident, int]]) -> set[str]:
-    by_kind: dict[IncidentKind, dict[str, _Question]] = {}
+    by_kind: dict[Kind, dict[str, _Question]] = {}
     for incident, since in incidents:
         by_kind.setdefault(incident.kind, {})[incident.id] = _Question(_scope(incident), since, since)
     return {

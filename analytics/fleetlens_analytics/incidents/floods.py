@@ -14,14 +14,8 @@ from fleetlens_analytics.incidents.claims import MOST_EXAMPLES, stable_id
 from fleetlens_analytics.incidents.kinds import PROFILES
 from fleetlens_analytics.incidents.limits import WINDOW
 from fleetlens_core.clock import DAY
-from fleetlens_core.rows.incident import (
-    Impact,
-    Incident,
-    IncidentKind,
-    IncidentStatus,
-    Resolution,
-    Severity,
-)
+from fleetlens_core.model.incident import Impact, Incident, IncidentStatus, Resolution, Severity
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.store import Store
 
 _MOST_AGENTS = 20
@@ -78,7 +72,7 @@ class Floods:
         self._store = store
         self._resolve_after = resolve_after
         self._now = now
-        self._current: dict[IncidentKind, str] = {}
+        self._current: dict[Kind, str] = {}
 
     def flood_for(self, incident: Incident) -> str:
         """Return the id of the flood that is to count an incident. A new one is stored at once."""
@@ -104,7 +98,7 @@ class Floods:
         patience: int = 2 ** min(flood.relapses, _MOST_DOUBLINGS)
         return None if flood.active else flood.last_seen + self._resolve_after * patience
 
-    def _find_or_open(self, kind: IncidentKind) -> Incident:
+    def _find_or_open(self, kind: Kind) -> Incident:
         cause, now = stable_id("flood", kind), self._now
         flood = Incident(
             id=stable_id(cause, 1),

@@ -12,8 +12,8 @@ import msgspec
 
 from fleetlens_analytics.incidents.claims import Claim, cause_of, stable_id
 from fleetlens_core.clock import DAY
-from fleetlens_core.rows.finding import FindingStatus
-from fleetlens_core.rows.incident import Incident, Member, Resolution, Severity
+from fleetlens_core.model.finding import FindingStatus
+from fleetlens_core.model.incident import Incident, Member, Resolution, Severity
 
 # Tool names that hold an id would otherwise make an incident each.
 _MOST_SUBJECTS = 10

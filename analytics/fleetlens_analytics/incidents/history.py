@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fleetlens_analytics.incidents.actions import in_order, read_actions
 from fleetlens_analytics.incidents.silences import covers, silences_during
-from fleetlens_core.rows.incident import Action, ActionKind, Incident, Silence
+from fleetlens_core.model.incident import Action, ActionKind, Incident, Silence
 from fleetlens_core.store import Store, Values
 
 _MOST_SILENCES_EACH = 50

@@ -1,18 +1,17 @@
 """The job that turns findings, and stops in traffic, into incidents and notifications."""
 
 from fleetlens_analytics.incidents.actions import lately_acted_on
-from fleetlens_analytics.incidents.changes import Watch
 from fleetlens_analytics.incidents.claims import Claim, from_finding
 from fleetlens_analytics.incidents.echoes import is_echo
 from fleetlens_analytics.incidents.review import Outlook, Reviewer
 from fleetlens_analytics.incidents.stops import Stops
 from fleetlens_analytics.incidents.traffic import Traffic
 from fleetlens_core.clock import MINUTE, nanoseconds
-from fleetlens_core.feed import LOOKBACK, Feed, Stream
 from fleetlens_core.jobs import JobFactory
-from fleetlens_core.rows.finding import Finding
+from fleetlens_core.model.finding import Finding
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import LOOKBACK, Feed, Stream, TableFeed
 
 _MOST_FINDINGS = 5000
 _COUNT_EVERY = MINUTE
@@ -25,7 +24,7 @@ class Incidents:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._feed = Feed(store, Stream.FINDINGS, self.name)
-        self._operators = Watch(store, "incident_actions", "silences")
+        self._operators = TableFeed(store, "incident_actions", "silences")
         self._traffic = Traffic(store)
         self._stops = Stops(settings.alerts, store, self._traffic)
         self._reviewer = Reviewer(settings.alerts, store, self._traffic, self._stops)
@@ -39,7 +38,7 @@ class Incidents:
         new_runs = counts and self._traffic.count(now)
         stops = self._stops.look(now) if counts else []
         claims = [*self._findings(now), *stops]
-        acted = self._operators.changed()
+        acted = self._operators.poll()
         due = self._outlook.due is not None and now >= self._outlook.due
         ends = counts and not self._feed.behind
         may_end = ends and self._outlook.awaits_runs and (new_runs or not self._outlook.looked)

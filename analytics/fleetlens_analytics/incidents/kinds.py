@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from fleetlens_core.rows.incident import Incident, IncidentKind, Severity
-from fleetlens_core.rows.loop import Pattern
+from fleetlens_core.model.incident import Incident, Severity
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.loop import Pattern
 
 
 @dataclass(frozen=True)
@@ -17,24 +18,22 @@ class Profile:
 
 
 PROFILES = {
-    IncidentKind.LOOP: Profile("Runs are looping", " on {}"),
-    IncidentKind.CONTEXT_RISK: Profile("Runs are about to exhaust their context", highest=Severity.WARNING),
-    IncidentKind.CONTEXT_EXHAUSTED: Profile("Runs are exhausting their context"),
-    IncidentKind.COHORT_REGRESSION: Profile("Regression"),
-    IncidentKind.SUSPICIOUS_IMPROVEMENT: Profile("Unexplained improvement", highest=Severity.WARNING),
-    IncidentKind.ENVIRONMENT_FAULT: Profile("The environment is failing runs"),
-    IncidentKind.PREFIX_BREAK: Profile("Prompts are breaking their cached prefix", usual=Severity.INFO),
-    IncidentKind.MODEL_CHANGED: Profile("The model changed in mid-run", highest=Severity.WARNING),
-    IncidentKind.FALSE_COMPLETION: Profile("Runs report a success that their steps or scores contradict"),
-    IncidentKind.REWARD_HACKING: Profile("Runs appear to tamper with their tests or grader"),
-    IncidentKind.SPLIT_LEAK: Profile(
-        "Tasks appear in more than one data set split", highest=Severity.WARNING
-    ),
-    IncidentKind.REPLAY_DIVERGENCE: Profile("Replayed messages led to different or repeated actions"),
-    IncidentKind.NO_TRAFFIC: Profile("Runs have stopped arriving"),
-    IncidentKind.NO_SCORES: Profile("Scores have stopped arriving", highest=Severity.WARNING),
-    IncidentKind.PIPELINE_FAULT: Profile("Part of Fleetlens has stopped working"),
-    IncidentKind.DATA_DAMAGED: Profile("Stored data was damaged"),
+    Kind.LOOP: Profile("Runs are looping", " on {}"),
+    Kind.CONTEXT_RISK: Profile("Runs are about to exhaust their context", highest=Severity.WARNING),
+    Kind.CONTEXT_EXHAUSTED: Profile("Runs are exhausting their context"),
+    Kind.COHORT_REGRESSION: Profile("Regression"),
+    Kind.SUSPICIOUS_IMPROVEMENT: Profile("Unexplained improvement", highest=Severity.WARNING),
+    Kind.ENVIRONMENT_FAULT: Profile("The environment is failing runs"),
+    Kind.PREFIX_BREAK: Profile("Prompts are breaking their cached prefix", usual=Severity.INFO),
+    Kind.MODEL_CHANGED: Profile("The model changed in mid-run", highest=Severity.WARNING),
+    Kind.FALSE_COMPLETION: Profile("Runs report a success that their steps or scores contradict"),
+    Kind.REWARD_HACKING: Profile("Runs appear to tamper with their tests or grader"),
+    Kind.SPLIT_LEAK: Profile("Tasks appear in more than one data set split", highest=Severity.WARNING),
+    Kind.REPLAY_DIVERGENCE: Profile("Replayed messages led to different or repeated actions"),
+    Kind.NO_TRAFFIC: Profile("Runs have stopped arriving"),
+    Kind.NO_SCORES: Profile("Scores have stopped arriving", highest=Severity.WARNING),
+    Kind.PIPELINE_FAULT: Profile("Part of Fleetlens has stopped working"),
+    Kind.DATA_DAMAGED: Profile("Stored data was damaged"),
 }
 
 
@@ -42,10 +41,10 @@ def title(incident: Incident, agents: int) -> str:
     """`agents` is how many it concerns, which may be more than it lists."""
     profile = PROFILES[incident.kind]
     text = profile.happening
-    fault = incident.kind is IncidentKind.ENVIRONMENT_FAULT  # its words already say what its metric is
+    fault = incident.kind is Kind.ENVIRONMENT_FAULT  # its words already say what its metric is
     if incident.metric and not fault:
         text += f" in {incident.metric}"
-    if incident.kind is IncidentKind.LOOP and incident.subject == Pattern.RUNAWAY:
+    if incident.kind is Kind.LOOP and incident.subject == Pattern.RUNAWAY:
         text = "Runs are going far beyond their usual size"
     elif incident.subject:
         text += profile.subject.format(incident.subject)

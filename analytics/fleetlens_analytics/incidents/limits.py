@@ -13,8 +13,8 @@ from fleetlens_analytics.incidents.claims import stable_id
 from fleetlens_analytics.incidents.names import hashed, name_hash
 from fleetlens_analytics.incidents.traffic import HISTORY, SLOT
 from fleetlens_core.clock import DAY, HOUR
-from fleetlens_core.rows.incident import Incident, Severity
-from fleetlens_core.rows.incident_notification import Decision
+from fleetlens_core.model.incident import Incident, Severity
+from fleetlens_core.model.incident_notification import Decision
 from fleetlens_core.settings.alerts import DestinationSettings
 from fleetlens_core.store import Store, in_chunks
 

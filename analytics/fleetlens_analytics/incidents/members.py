@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleetlens_analytics.incidents.claims import MOST_EXAMPLES
 from fleetlens_core.clock import MINUTE
-from fleetlens_core.rows.incident import Member
+from fleetlens_core.model.incident import Member
 from fleetlens_core.store import Store, in_chunks
 
 RECENT = 15 * MINUTE

@@ -13,8 +13,8 @@ from fleetlens_analytics.incidents.limits import Limits
 from fleetlens_analytics.incidents.reads import earlier_occurrences
 from fleetlens_analytics.incidents.routing import takes
 from fleetlens_core.clock import MINUTE, SECOND
-from fleetlens_core.rows.incident import Action, ActionKind, Incident
-from fleetlens_core.rows.incident_notification import Announced, Event, Message, Notification
+from fleetlens_core.model.incident import Action, ActionKind, Incident
+from fleetlens_core.model.incident_notification import Announced, Event, Message, Notification
 from fleetlens_core.settings.alerts import DestinationSettings
 from fleetlens_core.store import Store, in_chunks
 

@@ -10,7 +10,7 @@ from fleetlens_analytics.incidents.members import Tally
 from fleetlens_analytics.incidents.routing import routed_agents
 from fleetlens_analytics.incidents.severity import grade
 from fleetlens_analytics.incidents.traffic import Traffic
-from fleetlens_core.rows.incident import Impact, Incident, Severity
+from fleetlens_core.model.incident import Impact, Incident, Severity
 from fleetlens_core.settings.alerts import AlertSettings
 from fleetlens_core.store import Store
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from fleetlens_analytics.incidents.actions import apply_actions, lately_acted_on, read_actions
 from fleetlens_analytics.incidents.history import read_histories
 from fleetlens_analytics.incidents.silences import active_silences, silenced_until
-from fleetlens_core.rows.finding import Finding
-from fleetlens_core.rows.incident import Action, Incident, IncidentKind, IncidentStatus, Severity, Silence
-from fleetlens_core.rows.incident_notification import Decision
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.incident import Action, Incident, IncidentStatus, Severity, Silence
+from fleetlens_core.model.incident_notification import Decision
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.store import Store, Values
 
 _LATEST = 2**63 - 1
@@ -40,7 +41,7 @@ class IncidentFilter:
 
     statuses: Sequence[IncidentStatus] = ()
     severities: Sequence[Severity] = ()
-    kinds: Sequence[IncidentKind] = ()
+    kinds: Sequence[Kind] = ()
     agents: Sequence[str] = ()
     environments: Sequence[str] = ()
     floods: Sequence[str] = ()

@@ -10,7 +10,6 @@ import msgspec
 
 from fleetlens_analytics.incidents import members
 from fleetlens_analytics.incidents.actions import apply_actions, read_actions
-from fleetlens_analytics.incidents.changes import announce
 from fleetlens_analytics.incidents.claims import Claim
 from fleetlens_analytics.incidents.ending import Endings
 from fleetlens_analytics.incidents.floods import Floods
@@ -23,7 +22,7 @@ from fleetlens_analytics.incidents.silences import active_silences, silenced_unt
 from fleetlens_analytics.incidents.stops import Stops
 from fleetlens_analytics.incidents.traffic import Traffic
 from fleetlens_core.clock import HOUR, MINUTE, nanoseconds
-from fleetlens_core.rows.incident import Incident, Silence
+from fleetlens_core.model.incident import Incident, Silence
 from fleetlens_core.settings.alerts import AlertSettings
 from fleetlens_core.store import Store, in_chunks
 
@@ -136,12 +135,8 @@ class Reviewer:
         changed = [each for each in incidents if msgspec.json.encode(each) != stored.get(each.id)]
         for incident in changed:
             incident.version = (incident.version + 1) | (0 if incident.ended_at is None else _ENDED)
-        try:
-            self._store.insert("notifications", outbox.owed)
-            self._store.insert("incidents", changed)
-        finally:
-            if outbox.owed:
-                announce(self._store, "notifications")
+        self._store.insert("notifications", outbox.owed)
+        self._store.insert("incidents", changed)
 
     def _load(self, ids: set[str], claims: Sequence[Claim]) -> dict[str, Incident]:
         found = self._store.select(

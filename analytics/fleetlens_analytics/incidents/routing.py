@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from fleetlens_core.rows.incident import Incident
+from fleetlens_core.model.incident import Incident
 from fleetlens_core.settings.alerts import DestinationSettings
 
 

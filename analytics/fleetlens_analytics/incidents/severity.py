@@ -4,7 +4,8 @@ from fleetlens_analytics.incidents.effects import effect_text
 from fleetlens_analytics.incidents.kinds import PROFILES
 from fleetlens_analytics.incidents.members import RECENT, Tally
 from fleetlens_core.clock import HOUR, MINUTE
-from fleetlens_core.rows.incident import Incident, IncidentKind, Severity
+from fleetlens_core.model.incident import Incident, Severity
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.settings.alerts import AlertSettings, Criticality
 
 # Two bad sessions in three is a test, not an outage.
@@ -32,7 +33,7 @@ def grade(incident: Incident, tally: Tally, settings: AlertSettings) -> tuple[Se
         return Severity.INFO, [*reasons, "This rate is usual for the agent"]
     profile = PROFILES[incident.kind]
     rank = profile.usual.rank + any(grave for _, grave in impact)
-    if incident.kind is IncidentKind.PREFIX_BREAK and (tally.recent_usd or 0) >= settings.critical_usd:
+    if incident.kind is Kind.PREFIX_BREAK and (tally.recent_usd or 0) >= settings.critical_usd:
         rank = Severity.CRITICAL.rank  # money is all that this kind costs
     if rank > profile.highest.rank:
         rank = profile.highest.rank
@@ -49,9 +50,9 @@ def grade(incident: Incident, tally: Tally, settings: AlertSettings) -> tuple[Se
 
 def _impact(incident: Incident, tally: Tally, settings: AlertSettings) -> list[tuple[str, bool]]:
     """Each measure in words, and whether it raises the severity."""
-    if incident.kind is IncidentKind.NO_TRAFFIC:
+    if incident.kind is Kind.NO_TRAFFIC:
         return [("Steady traffic has stopped, so no problem can be seen", True)]
-    if incident.kind is IncidentKind.NO_SCORES:
+    if incident.kind is Kind.NO_SCORES:
         return [("Runs continue, but a fall in their quality cannot be seen", False)]
     found = []
     share = incident.impact.session_share

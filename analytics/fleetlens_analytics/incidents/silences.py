@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from fleetlens_analytics.incidents.actions import REPEAT_WITHIN, latest_alike
-from fleetlens_analytics.incidents.changes import write
 from fleetlens_analytics.incidents.claims import stable_id
-from fleetlens_core.rows.incident import Action, ActionKind, Incident, Silence
+from fleetlens_core.model.incident import Action, ActionKind, Incident, Silence
 from fleetlens_core.store import Store, Values
 
 _MOST_ACTIVE = 10_000
@@ -44,7 +43,7 @@ def add_silence(
         created_at=now,
         ends_at=now + duration,
     )
-    write(store, "silences", [silence])
+    store.insert("silences", [silence])
     return silence
 
 
@@ -64,9 +63,9 @@ def end_silence(
                 note=note,
                 created_at=now,
             )
-            write(store, "incident_actions", [action])
+            store.insert("incident_actions", [action])
         found = [msgspec.structs.replace(found[0], ends_at=now, version=1)]
-        write(store, "silences", found)
+        store.insert("silences", found)
     return found[0] if found else None
 
 

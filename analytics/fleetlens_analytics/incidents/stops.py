@@ -15,8 +15,9 @@ from fleetlens_analytics.incidents.steadiness import (
 )
 from fleetlens_analytics.incidents.traffic import SLOT, Series, Traffic
 from fleetlens_core.clock import DAY, nanoseconds, to_datetime
-from fleetlens_core.rows.finding import FindingStatus
-from fleetlens_core.rows.incident import Incident, IncidentKind, Member
+from fleetlens_core.model.finding import FindingStatus
+from fleetlens_core.model.incident import Incident, Member
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.settings.alerts import AlertSettings
 from fleetlens_core.store import Store, in_chunks
 
@@ -42,7 +43,7 @@ def _series(member: Member) -> Series:
 
 
 def _claim(member: Member, *, alone: bool = True) -> Claim:
-    kind = IncidentKind.NO_SCORES if member.subject else IncidentKind.NO_TRAFFIC
+    kind = Kind.NO_SCORES if member.subject else Kind.NO_TRAFFIC
     return Claim(kind=kind, member=member, agent=member.agent if alone else "", standing=True)
 
 
@@ -95,7 +96,7 @@ class Stops:
 
     def hides_recovery(self, incident: Incident, now: int) -> bool:
         """Whether steady runs or scores that would show the problem have stopped, however briefly."""
-        if incident.kind in (IncidentKind.NO_TRAFFIC, IncidentKind.NO_SCORES):
+        if incident.kind in (Kind.NO_TRAFFIC, Kind.NO_SCORES):
             return False
         return any(
             series in self._standing() or (now // SLOT - last > 1 and self._past(series).needed is not None)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from fleetlens_analytics.incidents.names import hashed, name_hash
 from fleetlens_core.clock import DAY, MINUTE
-from fleetlens_core.feed import Feed, Stream, batch_floor
-from fleetlens_core.rows import Row
+from fleetlens_core.model import Row
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import Feed, Stream, batch_floor
 
 SLOT = 5 * MINUTE
 HISTORY = 8 * DAY

@@ -15,11 +15,11 @@ from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.tools import distinct_tools
 from fleetlens_analytics.runs.tree import build_tree, entry_points
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.note import Note
-from fleetlens_core.rows.run import Run
-from fleetlens_core.rows.score import Score
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.note import Note
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 COPY = "copy"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fleetlens_analytics.runs.lineage import Lineage
 from fleetlens_analytics.runs.merging import by_start, failed, merged
 from fleetlens_core.clock import SECOND
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.step import Step, StepKind
 
 _SLACK = SECOND // 100  # how far two instrumentations in one process may disagree about a moment
 _HANDOVER = 2 * SECOND  # from the making of a lazy stream to its request, with a client to set up

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fleetlens_core.clock import DAY, MINUTE, SECOND
-from fleetlens_core.rows.run import Run
-from fleetlens_core.rows.score import Score
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.step import Step
 
 TOLERANCE = 2 * MINUTE
 """Batching, retries and an upstream tail sampler delay a span by less, so closer clocks count as the same."""

@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.rows.step import StepKind
+from fleetlens_core.model.step import StepKind
 
 
 class Gap(StrEnum):

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from fleetlens_analytics.runs.lineage import Lineage, span_agent
-from fleetlens_core.dimensions import LABELS
-from fleetlens_core.rows.run import Run
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.dimensions import LABELS
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.step import Step, StepKind
 
 
 def identify(

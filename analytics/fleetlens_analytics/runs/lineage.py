@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fleetlens_analytics.runs.tree import Tree
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.step import Step, StepKind
 
 # What instrumentations add to an agent's name to make a span's.
 _AROUND_THE_NAME = re.compile(

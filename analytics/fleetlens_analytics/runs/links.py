@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from fleetlens_analytics.runs.assemble import COPY
 from fleetlens_analytics.runs.copies import CALL_COLUMNS, Call, find_copies
 from fleetlens_core.clock import nanoseconds
-from fleetlens_core.feed import Feed, Stream, batch_floor, write_batch
-from fleetlens_core.rows.note import Note
-from fleetlens_core.rows.score import Score
+from fleetlens_core.model.note import Note
+from fleetlens_core.model.score import Score
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, Values, in_chunks
+from fleetlens_core.store.feeds import Feed, Stream, batch_floor, write_batch
 
 _MOST_CALLS = 200_000  # about 35 MB; a copy is exported within seconds of its original
 _MOST_CHUNKS = 64

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind
+from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind
 
 S = TypeVar("S", Step, Content)
 

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.tree import Tree
-from fleetlens_core.rows.run import Outcome
-from fleetlens_core.rows.step import ErrorClass, Step, StepKind
+from fleetlens_core.model.run import Outcome
+from fleetlens_core.model.step import ErrorClass, Step, StepKind
 
 _PROVIDER_ERRORS = (ErrorClass.CONTEXT_LENGTH, ErrorClass.RATE_LIMIT, ErrorClass.SERVER, ErrorClass.TIMEOUT)
 

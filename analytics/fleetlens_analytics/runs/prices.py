@@ -9,7 +9,7 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 
 from fleetlens_core.clock import HOUR, to_datetime
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.step import Step
 from fleetlens_core.settings import Settings
 
 _PRICED_FOR = HOUR // 2  # prices change by date, and some by the time of day, on the half hour

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from fleetlens_core.rows.run import Run, RunScore
-from fleetlens_core.rows.score import Score, Source
+from fleetlens_core.model.run import Run, RunScore
+from fleetlens_core.model.score import Score, Source
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.dialects import ScoreSettings
 

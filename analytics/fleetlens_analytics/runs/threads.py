@@ -11,7 +11,7 @@ from functools import cached_property
 from fleetlens_analytics.runs.merging import NO_FAULT
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import SECOND
-from fleetlens_core.rows.step import Content, Step
+from fleetlens_core.model.step import Content, Step
 
 # Dropping old reasoning or one stale result takes less than a quarter off a prompt.
 _KEPT_BY_COMPACTION = 0.75

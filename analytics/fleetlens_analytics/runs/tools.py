@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fleetlens_analytics.runs.lineage import Lineage
 from fleetlens_analytics.runs.merging import failed, merged
-from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind, ToolRequest, ToolReturn
+from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind, ToolRequest, ToolReturn
 
 
 class _Exchange(NamedTuple):

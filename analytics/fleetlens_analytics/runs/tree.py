@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 ENTRY_POINTS = "entry_points"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from fleetlens_core.rows.note import Note
-from fleetlens_core.rows.run import Run
-from fleetlens_core.rows.score import Score
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.note import Note
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.step import Step
 
 if TYPE_CHECKING:
     from fleetlens_analytics.runs.threads import Thread

@@ -20,8 +20,8 @@ from fleetlens_analytics.runs.clock_offsets import (
     wrong_clocks,
 )
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
-from fleetlens_core.learned import Learned, learn
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.learned import Learned, learn
 from fleetlens_core.settings.analytics import AnalyticsSettings
 from fleetlens_core.store import Store
 

@@ -16,7 +16,15 @@ from fleetlens_analytics.tracker.restore import rebuild, reload_steps, restore
 from fleetlens_analytics.tracker.revision import Reviser, Revision, is_whole
 from fleetlens_analytics.tracker.silence import Silence
 from fleetlens_analytics.tracker.trace import Trace
-from fleetlens_core.feed import (
+from fleetlens_core.model import Row
+from fleetlens_core.model.note import Note
+from fleetlens_core.model.run import Run, State
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.learned import Learned
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import (
     TRACKER,
     Feed,
     Manifest,
@@ -26,14 +34,6 @@ from fleetlens_core.feed import (
     publish,
     publish_stranded,
 )
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows import Row
-from fleetlens_core.rows.note import Note
-from fleetlens_core.rows.run import Run, State
-from fleetlens_core.rows.score import Score
-from fleetlens_core.rows.step import Step
-from fleetlens_core.settings import Settings
-from fleetlens_core.store import Store
 
 _OPEN = Gauge("fleetlens_open_traces", "Traces that this replica is waiting on.")
 _UNWRITTEN = Gauge("fleetlens_unwritten_traces", "Traces whose summary does not yet show their latest spans.")

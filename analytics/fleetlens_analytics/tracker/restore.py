@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from fleetlens_analytics.tracker.trace import Trace
-from fleetlens_core import lookup
-from fleetlens_core.rows.finding import Finding
-from fleetlens_core.rows.note import REBUILD, Note, Rebuild
-from fleetlens_core.rows.run import Run
-from fleetlens_core.rows.score import Score
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.note import REBUILD, Note, Rebuild
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.score import Score
+from fleetlens_core.queries import lookup
 from fleetlens_core.store import Store, in_chunks
 
 _OF_TRACES = "WHERE trace_id IN {ids:Array(String)}"

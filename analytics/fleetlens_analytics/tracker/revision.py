@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from prometheus_client import Counter
 
+from fleetlens_analytics.baselines.entry_points import remote_entries
 from fleetlens_analytics.detectors.assessment import Detector
 from fleetlens_analytics.runs.assemble import assemble
 from fleetlens_analytics.runs.clock_offsets import as_measures, on_our_clock, recorded_offsets
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_analytics.tracker.clocks import Clocks
-from fleetlens_analytics.tracker.entry_points import remote_entries
 from fleetlens_analytics.tracker.trace import Trace
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.finding import Finding, FindingStatus
-from fleetlens_core.rows.run import Run, State
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.finding import Finding, FindingStatus
+from fleetlens_core.model.run import Run, State
+from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 _LOG = logging.getLogger(__name__)

@@ -6,11 +6,11 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from fleetlens_analytics.detectors.signs import Signs
-from fleetlens_core.rows.finding import Finding
-from fleetlens_core.rows.note import ERASED, Note
-from fleetlens_core.rows.run import Run
-from fleetlens_core.rows.score import Score
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.note import ERASED, Note
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.step import Step, StepKind
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_step = msgspec.msgpack.Decoder(Step).decode

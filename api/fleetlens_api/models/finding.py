@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Any
 
 from fleetlens_api.models.base import Model
+from fleetlens_api.models.kinds import FindingKind
 from fleetlens_core.clock import to_datetime
-from fleetlens_core.rows import finding as findings
-from fleetlens_core.rows.finding import Confidence, FindingKind, FindingStatus
+from fleetlens_core.model import finding as findings
+from fleetlens_core.model.finding import Confidence, FindingStatus
 
 
 class Finding(Model):

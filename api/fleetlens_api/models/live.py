@@ -5,8 +5,8 @@ from pydantic import ConfigDict
 from fleetlens_analytics.detectors.context.verdict import Status
 from fleetlens_analytics.detectors.context.windows import WindowSource
 from fleetlens_api.models.base import Model
-from fleetlens_core.rows.finding import Confidence
-from fleetlens_core.rows.loop import Pattern
+from fleetlens_core.model.finding import Confidence
+from fleetlens_core.model.loop import Pattern
 
 
 class _Shown(Model):

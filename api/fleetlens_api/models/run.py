@@ -4,13 +4,13 @@ from datetime import datetime
 
 from fleetlens_analytics.detectors.environment.blame import DETAILS, Cause
 from fleetlens_api.models.base import Model
+from fleetlens_api.models.kinds import FindingKind
 from fleetlens_api.models.live import LiveContext, LiveLoop
 from fleetlens_core.clock import SECOND, to_datetime
-from fleetlens_core.rows import run as runs
-from fleetlens_core.rows.finding import FindingKind
-from fleetlens_core.rows.run import Outcome, State
-from fleetlens_core.rows.score import Source
-from fleetlens_core.rows.verdict import Reason, Verdict
+from fleetlens_core.model import run as runs
+from fleetlens_core.model.run import Outcome, State
+from fleetlens_core.model.score import Source
+from fleetlens_core.model.verdict import Reason, Verdict
 
 
 class RunScore(Model):

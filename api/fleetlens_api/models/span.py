@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from fleetlens_api.models.base import Model
 from fleetlens_core.clock import SECOND, to_datetime
-from fleetlens_core.spans import StoredSpan
+from fleetlens_core.queries.spans import StoredSpan
 
 SpanKind = Literal["unspecified", "internal", "server", "client", "producer", "consumer"]
 SpanStatus = Literal["unset", "ok", "error"]

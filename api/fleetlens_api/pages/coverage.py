@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from fleetlens_analytics.runs.coverage import coverage
+from fleetlens_analytics.coverage.report import coverage
 from fleetlens_api.dependencies import LimitsDep, StoreDep
 from fleetlens_api.pages.periods import PeriodDep
 from fleetlens_api.pages.rendering import render

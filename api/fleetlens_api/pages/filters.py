@@ -6,8 +6,8 @@ from fastapi import Depends, Query
 
 from fleetlens_api.dependencies import SettingsDep
 from fleetlens_api.parameters import dimension_values
-from fleetlens_core.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.errors import FleetlensError
+from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.settings import Settings
 
 Field = Annotated[str, Query(max_length=1000)]

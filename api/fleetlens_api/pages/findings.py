@@ -5,13 +5,13 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 
 from fleetlens_api.dependencies import SettingsDep, StoreDep
+from fleetlens_api.models.kinds import FindingKind
 from fleetlens_api.pages.filters import Field
 from fleetlens_api.pages.incident_charts import expected_band
 from fleetlens_api.pages.rendering import render
 from fleetlens_api.paging import Cursor
 from fleetlens_api.parameters import Text
-from fleetlens_api.queries.findings import FindingQuery, get_finding, list_findings
-from fleetlens_core.rows.finding import FindingKind
+from fleetlens_api.services.findings import FindingQuery, get_finding, list_findings
 
 router = APIRouter()
 

@@ -10,16 +10,16 @@ from fleetlens_analytics.cohorts.query import metric_names
 from fleetlens_analytics.incidents.reads import IncidentFilter, IncidentView, list_incidents
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.errors import STATUS, explain
-from fleetlens_api.incident_models import Incident, incident_model
+from fleetlens_api.models.incident import Incident, incident_model
 from fleetlens_api.pages.charts import Chart, Line, over_time
 from fleetlens_api.pages.formats import metric_label
 from fleetlens_api.pages.periods import Period, PeriodDep
 from fleetlens_api.pages.pipeline import Faults, faults, pipeline_health
 from fleetlens_api.pages.rendering import render
 from fleetlens_api.pages.trends import EVERY_RUN, run_counts, trend
-from fleetlens_api.queries.runs import RunQuery, list_runs
+from fleetlens_api.services.runs import RunQuery, list_runs
+from fleetlens_core.model.incident import IncidentStatus, Severity
 from fleetlens_core.roles import Role
-from fleetlens_core.rows.incident import IncidentStatus, Severity
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import OverLimitError, StoreError

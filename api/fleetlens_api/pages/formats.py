@@ -10,7 +10,7 @@ from markupsafe import Markup
 from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE
 from fleetlens_api.parameters import instant
 from fleetlens_core.clock import SECOND, to_datetime
-from fleetlens_core.content.messages import parsed
+from fleetlens_core.conventions.messages import parsed
 
 UNKNOWN = "\N{EN DASH}"
 

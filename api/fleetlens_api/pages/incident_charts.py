@@ -12,15 +12,16 @@ from fleetlens_api.pages.formats import cohort, counted, duration, metric_label
 from fleetlens_api.pages.periods import step_for
 from fleetlens_api.pages.trends import EVERY_RUN, run_counts, trend
 from fleetlens_core.clock import DAY, HOUR, SECOND, from_datetime
-from fleetlens_core.rows.incident import Incident, IncidentKind
+from fleetlens_core.model.incident import Incident
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 _STEPS = 48
 _LONGEST = 30 * DAY
 _RATES = {
-    IncidentKind.CONTEXT_EXHAUSTED: "exhaustion_rate",
-    IncidentKind.ENVIRONMENT_FAULT: ENVIRONMENT_FAILURE_RATE,
+    Kind.CONTEXT_EXHAUSTED: "exhaustion_rate",
+    Kind.ENVIRONMENT_FAULT: ENVIRONMENT_FAILURE_RATE,
 }
 
 

@@ -6,22 +6,23 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response
 
+from fleetlens_analytics.alerts.deliveries import list_deliveries, silenced
 from fleetlens_analytics.incidents import reads
 from fleetlens_analytics.incidents.silences import active_silences, silenced_until
-from fleetlens_analytics.notifiers.deliveries import list_deliveries, silenced
 from fleetlens_api import models
 from fleetlens_api.dependencies import LimitsDep, SettingsDep, StoreDep
-from fleetlens_api.incident_models import Id, IncidentDetail, Remark
+from fleetlens_api.models.incident import Id, IncidentDetail, Remark
+from fleetlens_api.models.kinds import IncidentKind
 from fleetlens_api.pages.filters import Field
 from fleetlens_api.pages.incident_charts import expected_band, rate_chart, runs_concerned, surroundings
 from fleetlens_api.pages.periods import covering
 from fleetlens_api.pages.rendering import render, see_other
 from fleetlens_api.paging import Cursor
 from fleetlens_api.routes import incidents, silences
-from fleetlens_core import lookup
 from fleetlens_core.clock import to_datetime
-from fleetlens_core.rows.incident import IncidentKind, IncidentStatus, Severity, Silence
-from fleetlens_core.rows.incident_notification import Notification
+from fleetlens_core.model.incident import IncidentStatus, Severity, Silence
+from fleetlens_core.model.incident_notification import Notification
+from fleetlens_core.queries import lookup
 from fleetlens_core.store import Store, Values
 
 router = APIRouter()

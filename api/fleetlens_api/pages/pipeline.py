@@ -3,17 +3,17 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from fleetlens_analytics.alerts.deliveries import list_deliveries, silenced
 from fleetlens_analytics.health import stalls
 from fleetlens_analytics.health.damage import DamagedPlace, damaged_places
-from fleetlens_analytics.notifiers.deliveries import list_deliveries, silenced
 from fleetlens_analytics.tracker.backlog import LONGEST_WAIT
 from fleetlens_core.clock import DAY, MINUTE, SECOND
-from fleetlens_core.feed import TRACKER, Stream, progress
-from fleetlens_core.rows.health import Stall
-from fleetlens_core.rows.incident_notification import DeliveryState
+from fleetlens_core.model.health import Stall
+from fleetlens_core.model.incident_notification import DeliveryState
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
+from fleetlens_core.store.feeds import TRACKER, Stream, progress
 
 _RECENT = 15 * MINUTE
 # A reader saves its place after work and every 30 seconds at most, so what came just after that place

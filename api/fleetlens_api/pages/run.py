@@ -6,16 +6,16 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
+from fleetlens_analytics.coverage.clock_skews import offset_text
 from fleetlens_analytics.incidents.reads import read_incident
 from fleetlens_analytics.runs.clock_offsets import corrected, recorded_offsets
-from fleetlens_analytics.runs.clock_skews import offset_text
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_analytics.tracker.revision import assemble_trace, report_fault
 from fleetlens_analytics.tracker.trace import Trace
 from fleetlens_api import models
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.incident_models import Id
+from fleetlens_api.models.incident import Id
 from fleetlens_api.models.span import Span, span_model
 from fleetlens_api.pages import waterfall
 from fleetlens_api.pages.filters import Field
@@ -23,19 +23,19 @@ from fleetlens_api.pages.rendering import render, see_other
 from fleetlens_api.pages.threads import ThreadPlot, thread_plots
 from fleetlens_api.pages.transcript import Transcript, transcript
 from fleetlens_api.parameters import SpanId, TraceId
-from fleetlens_api.queries.findings import FindingQuery, list_findings
-from fleetlens_api.queries.standing import standing
-from fleetlens_api.queries.traces import pin_trace, readable
-from fleetlens_core import lookup
+from fleetlens_api.services.findings import FindingQuery, list_findings
+from fleetlens_api.services.standing import standing
+from fleetlens_api.services.traces import pin_trace, readable
 from fleetlens_core.clock import SECOND
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.finding import FindingKind
-from fleetlens_core.rows.incident import Incident, IncidentKind
-from fleetlens_core.rows.note import Note
-from fleetlens_core.rows.run import Outcome, Run
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.incident import Incident
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.note import Note
+from fleetlens_core.model.run import Outcome, Run
+from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.queries import lookup
+from fleetlens_core.queries.learned import Learned
+from fleetlens_core.queries.spans import select_spans
 from fleetlens_core.settings import Settings
-from fleetlens_core.spans import select_spans
 from fleetlens_core.store import Store
 
 router = APIRouter()
@@ -175,7 +175,7 @@ def _findings(
             each.kind.value != kind,
             each.subject != subject,
             each.informational,
-            each.kind is FindingKind.CONTEXT_RISK,
+            each.kind is Kind.CONTEXT_RISK,
         ),
     )
 
@@ -187,7 +187,7 @@ def _leads(
     if incident is None:
         failed = run is not None and run.outcome is Outcome.FAILED
         return [each for each in findings if not (each.informational and failed)]
-    if incident.kind is IncidentKind.ENVIRONMENT_FAULT:
+    if incident.kind is Kind.ENVIRONMENT_FAULT:
         return []  # the failed span is its evidence
     return [each for each in findings if each.kind.value == incident.kind.value or not each.informational]
 

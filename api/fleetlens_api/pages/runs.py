@@ -6,15 +6,15 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 
 from fleetlens_api.dependencies import SettingsDep, StoreDep
+from fleetlens_api.models.kinds import FindingKind
 from fleetlens_api.pages.filters import Field, WhereDep, dimension_names
 from fleetlens_api.pages.periods import PERIODS, PeriodName
 from fleetlens_api.pages.rendering import render, see_other
 from fleetlens_api.paging import Cursor
 from fleetlens_api.parameters import Since, Until, instant
-from fleetlens_api.queries.runs import RunQuery, RunSort, list_runs
+from fleetlens_api.services.runs import RunQuery, RunSort, list_runs
 from fleetlens_core.clock import to_datetime
-from fleetlens_core.rows.finding import FindingKind
-from fleetlens_core.rows.run import Outcome, State
+from fleetlens_core.model.run import Outcome, State
 
 router = APIRouter()
 

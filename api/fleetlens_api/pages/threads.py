@@ -11,9 +11,9 @@ from fleetlens_analytics.runs.view import RunView
 from fleetlens_api.models import Finding, Run
 from fleetlens_api.models.live import LiveThread
 from fleetlens_api.pages.charts import Chart, Line, Point, over_calls
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.run import State
-from fleetlens_core.rows.step import ErrorClass
+from fleetlens_core.model.run import State
+from fleetlens_core.model.step import ErrorClass
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 _MOST_THREADS = 4

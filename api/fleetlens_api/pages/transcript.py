@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from fleetlens_core.content import envelopes
-from fleetlens_core.content.flattened import CHOICE_EVENT, DETAIL_EVENTS, MESSAGE_EVENTS, WHOLE, unflatten
-from fleetlens_core.content.messages import Message, as_text, parsed, read_message, read_request, role_of
-from fleetlens_core.rows.step import StepKind
+from fleetlens_core.conventions import envelopes
+from fleetlens_core.conventions.flattened import CHOICE_EVENT, DETAIL_EVENTS, MESSAGE_EVENTS, WHOLE, unflatten
+from fleetlens_core.conventions.messages import Message, as_text, parsed, read_message, read_request, role_of
+from fleetlens_core.model.step import StepKind
+from fleetlens_core.queries.spans import StoredSpan
 from fleetlens_core.settings import Settings
-from fleetlens_core.spans import StoredSpan
 
 # The attributes that hold content, best first. A test holds them equal to the collector's dialects.
 KEYS = {

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from fleetlens_api.models import Finding
-from fleetlens_api.queries.traces import trace_tree
+from fleetlens_api.services.traces import trace_tree
 from fleetlens_core.clock import SECOND, plausible
-from fleetlens_core.rows.step import ErrorClass, Step, StepKind
+from fleetlens_core.model.step import ErrorClass, Step, StepKind
+from fleetlens_core.queries.spans import both_tables
 from fleetlens_core.settings import Settings
-from fleetlens_core.spans import both_tables
 from fleetlens_core.store import Store
 
 PAGE = 300

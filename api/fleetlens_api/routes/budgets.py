@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from fastapi import APIRouter
 
-from fleetlens_analytics import budgets
+from fleetlens_analytics.baselines import budgets
 from fleetlens_api.dependencies import LimitsDep, StoreDep
 from fleetlens_api.models import Model
 from fleetlens_api.parameters import Text

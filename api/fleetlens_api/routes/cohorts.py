@@ -13,13 +13,13 @@ from fleetlens_analytics.incidents.actions import act
 from fleetlens_analytics.incidents.reads import standing_levels
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.incident_models import Remark
 from fleetlens_api.models import Finding, Model
+from fleetlens_api.models.incident import Remark
 from fleetlens_api.parameters import DimensionValue, Since, Text, Until, instant, time_range
-from fleetlens_api.queries.findings import get_finding
+from fleetlens_api.services.findings import get_finding
 from fleetlens_core.clock import DAY, SECOND
-from fleetlens_core.rows.finding import FindingStatus
-from fleetlens_core.rows.incident import ActionKind
+from fleetlens_core.model.finding import FindingStatus
+from fleetlens_core.model.incident import ActionKind
 from fleetlens_core.store import Store
 
 router = APIRouter(prefix="/api/v1", tags=["cohorts"])

@@ -5,14 +5,14 @@ from datetime import datetime
 
 from fastapi import APIRouter
 
-from fleetlens_analytics.runs.coverage import coverage
+from fleetlens_analytics.coverage.ids_in_names import Attribute
+from fleetlens_analytics.coverage.report import coverage
 from fleetlens_analytics.runs.gaps import Gap
-from fleetlens_analytics.runs.ids_in_names import Attribute
 from fleetlens_api.dependencies import LimitsDep, StoreDep
 from fleetlens_api.models import Model
+from fleetlens_api.models.kinds import FindingKind
 from fleetlens_api.parameters import Since, Text, Until, time_range
 from fleetlens_core.clock import DAY, to_datetime
-from fleetlens_core.rows.finding import FindingKind
 
 router = APIRouter(prefix="/api/v1", tags=["coverage"])
 

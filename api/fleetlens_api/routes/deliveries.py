@@ -4,14 +4,14 @@ from datetime import datetime
 
 from fastapi import APIRouter
 
-from fleetlens_analytics.notifiers import deliveries
+from fleetlens_analytics.alerts import deliveries
 from fleetlens_api.dependencies import LimitsDep, StoreDep
-from fleetlens_api.incident_models import Id
 from fleetlens_api.models import Model
+from fleetlens_api.models.incident import Id
 from fleetlens_api.paging import DEFAULT_LIMIT, Cursor, Int64, Limit, Page, decode_cursor, paginate
 from fleetlens_api.parameters import Text
 from fleetlens_core.clock import to_datetime
-from fleetlens_core.rows.incident_notification import DeliveryState, Event, Notification
+from fleetlens_core.model.incident_notification import DeliveryState, Event, Notification
 
 router = APIRouter(prefix="/api/v1", tags=["deliveries"])
 

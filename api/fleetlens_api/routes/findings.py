@@ -8,7 +8,7 @@ from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.models import Finding
 from fleetlens_api.paging import Page
 from fleetlens_api.parameters import Text
-from fleetlens_api.queries import findings
+from fleetlens_api.services import findings
 
 router = APIRouter(prefix="/api/v1", tags=["findings"])
 

@@ -9,7 +9,8 @@ from fleetlens_analytics.incidents import reads
 from fleetlens_analytics.incidents.actions import act, add_note
 from fleetlens_api.dependencies import LimitsDep, StoreDep
 from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.incident_models import (
+from fleetlens_api.models import Finding, finding_model
+from fleetlens_api.models.incident import (
     HeldBack,
     Id,
     Incident,
@@ -17,7 +18,7 @@ from fleetlens_api.incident_models import (
     Remark,
     incident_model,
 )
-from fleetlens_api.models import Finding, finding_model
+from fleetlens_api.models.kinds import IncidentKind
 from fleetlens_api.paging import (
     DEFAULT_LIMIT,
     Cursor,
@@ -30,7 +31,7 @@ from fleetlens_api.paging import (
 )
 from fleetlens_api.parameters import Since, Text, Until, time_range
 from fleetlens_core.clock import to_datetime
-from fleetlens_core.rows.incident import ActionKind, IncidentKind, IncidentStatus, Resolution, Severity
+from fleetlens_core.model.incident import ActionKind, IncidentStatus, Resolution, Severity
 from fleetlens_core.store import Store, Values
 
 router = APIRouter(prefix="/api/v1", tags=["incidents"])

@@ -8,7 +8,7 @@ from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.models import Run
 from fleetlens_api.paging import Page
 from fleetlens_api.parameters import TraceId
-from fleetlens_api.queries import runs
+from fleetlens_api.services import runs
 
 router = APIRouter(prefix="/api/v1", tags=["runs"])
 

@@ -7,9 +7,9 @@ from pydantic import Discriminator, Field, Tag
 
 from fleetlens_api.dependencies import ScopesDep, SettingsDep, StoreDep
 from fleetlens_api.models import Model
-from fleetlens_api.queries import scores
-from fleetlens_api.queries.scores import NewScore
-from fleetlens_core.rows.score import Source
+from fleetlens_api.services import scores
+from fleetlens_api.services.scores import NewScore
+from fleetlens_core.model.score import Source
 from fleetlens_core.settings.access import Scope
 
 router = APIRouter(prefix="/api/v1", tags=["scores"])

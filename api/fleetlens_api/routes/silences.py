@@ -9,13 +9,13 @@ from pydantic import Field
 from fleetlens_analytics.incidents.silences import active_silences, add_silence, end_silence
 from fleetlens_api.dependencies import LimitsDep, StoreDep
 from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.incident_models import Id, Remark
+from fleetlens_api.models.incident import Id, Remark
+from fleetlens_api.models.kinds import IncidentKind
 from fleetlens_api.paging import DEFAULT_LIMIT, Cursor, Int64, Limit, Page, decode_cursor, paginate
 from fleetlens_api.parameters import Text
 from fleetlens_api.routes.incidents import find_incident
 from fleetlens_core.clock import nanoseconds, to_datetime
-from fleetlens_core.rows import incident as rows
-from fleetlens_core.rows.incident import IncidentKind
+from fleetlens_core.model import incident as rows
 from fleetlens_core.settings.section import parse_duration
 
 router = APIRouter(prefix="/api/v1", tags=["silences"])

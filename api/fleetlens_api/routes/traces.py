@@ -10,7 +10,7 @@ from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.models.span import TracePage
 from fleetlens_api.paging import Cursor
 from fleetlens_api.parameters import Text, TraceId
-from fleetlens_api.queries import export, traces
+from fleetlens_api.services import export, traces
 
 router = APIRouter(prefix="/api/v1", tags=["traces"])
 

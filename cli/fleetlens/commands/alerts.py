@@ -19,14 +19,16 @@ _Names = Annotated[
 @app.command("test")
 def send_samples(config: options.Config = None, destination: _Names = None) -> None:
     """Send a sample to each destination, whatever its routing. Exits with 2 if any fails."""
-    from fleetlens_analytics.notifiers.destinations import open_destination
-    from fleetlens_analytics.notifiers.links import base_url
-    from fleetlens_analytics.notifiers.sample import send_sample
+    from fleetlens_analytics.alerts.destinations import open_destination
+    from fleetlens_analytics.alerts.links import base_url
+    from fleetlens_analytics.alerts.sample import send_sample
 
     settings = options.settings(config)
     known = settings.alerts.named_destinations()
     if not known:
-        raise FleetlensError("There are no alerts.destinations. Pass --config, and see docs/alerts.md.")
+        raise FleetlensError(
+            "There are no alerts.destinations. Pass --config, and see docs/guides/alerts.md."
+        )
     if unknown := [name for name in destination or () if name not in known]:
         raise FleetlensError(f"No destination is named {unknown[0]!r}. There are: {', '.join(known)}.")
     chosen = {name: open_destination(name, known[name]) for name in destination or known}

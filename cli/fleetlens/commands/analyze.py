@@ -17,8 +17,8 @@ def analyze(
 ) -> None:
     """Run the pipeline over trace files and report what it finds."""
     settings = options.settings(config)
-    from fleetlens import report
-    from fleetlens.replay import replayed
+    from fleetlens.replay import report
+    from fleetlens.replay.replay import replayed
 
     with replayed(paths, settings) as store:
         if json:

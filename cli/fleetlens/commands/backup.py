@@ -30,8 +30,8 @@ def backup(
     S3 keys are read from BACKUP_ACCESS_KEY_ID and BACKUP_SECRET_ACCESS_KEY.
     """
     settings = _server_settings(config)
-    from fleetlens_core.backup import PARTS, Location, back_up
     from fleetlens_core.store import Store
+    from fleetlens_core.store.backup import PARTS, Location, back_up
 
     location = Location(destination, _keys()).child(f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
     with closing(Store(settings, WallClock())) as store:
@@ -49,8 +49,7 @@ def restore(
     S3 keys are read from BACKUP_ACCESS_KEY_ID and BACKUP_SECRET_ACCESS_KEY.
     """
     settings = _server_settings(config)
-    from fleetlens_core import backup
-    from fleetlens_core.store import Store
+    from fleetlens_core.store import Store, backup
 
     with closing(Store(settings, WallClock())) as store:
         for number in backup.restore(store, settings.clickhouse, backup.Location(source, _keys())):

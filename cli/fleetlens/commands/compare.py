@@ -57,10 +57,10 @@ def compare(
     if paths and url:
         raise FleetlensError("Give files or --url, not both.")
     from fleetlens.comparison import print_comparison
+    from fleetlens_analytics.alerts.links import address
     from fleetlens_analytics.cohorts.compare.gate import MARGIN, Question
     from fleetlens_analytics.cohorts.compare.runs import check_question, compare_stored
     from fleetlens_analytics.cohorts.selection import LATEST, parse_cohort
-    from fleetlens_analytics.notifiers.links import address
 
     sides, scope = (parse_cohort(baseline), parse_cohort(candidate)), parse_cohort(where or ())
     question = Question(*sides, metric or (), margin or MARGIN, settings.cohorts)
@@ -69,7 +69,7 @@ def compare(
     if start > end:
         raise FleetlensError("--since must not be later than --until.")
     if paths:
-        from fleetlens.replay import replayed
+        from fleetlens.replay.replay import replayed
 
         check_question(question, scope, settings)
         with replayed(paths, settings) as store:

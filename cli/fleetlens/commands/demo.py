@@ -60,14 +60,14 @@ def _for_demo(settings: "Settings") -> "Settings":
 
 
 def _run(settings: "Settings", deadline: float) -> None:
-    from fleetlens.foreground import announce, stop_signal
+    from fleetlens.runtime.foreground import announce, stop_signal
 
     stopping = stop_signal()
     from fleetlens.demo import world
     from fleetlens.demo.fleet import Fleet
     from fleetlens.demo.ticker import Ticker
-    from fleetlens.server import Server
-    from fleetlens_analytics.notifiers.links import address
+    from fleetlens.runtime.server import Server
+    from fleetlens_analytics.alerts.links import address
 
     with Server(settings) as server:
         settings = server.settings

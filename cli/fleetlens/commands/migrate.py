@@ -8,7 +8,7 @@ import typer
 
 from fleetlens import terminal
 from fleetlens.commands import options
-from fleetlens.data_dir import locked
+from fleetlens.runtime.data_dir import locked
 from fleetlens_core.clock import WallClock
 
 _SECONDS_BETWEEN_TRIES = 2
@@ -29,8 +29,7 @@ def migrate(
 ) -> None:
     """Create or upgrade the tables, and apply the retention settings. Safe to run twice at once."""
     settings = options.settings(config, {"data_dir": data_dir})
-    from fleetlens_core import migrations
-    from fleetlens_core.store import Store
+    from fleetlens_core.store import Store, migrations
     from fleetlens_core.store.errors import StoreError
 
     # Connecting creates the database, which a dry run must not do.

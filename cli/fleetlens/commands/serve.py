@@ -34,10 +34,10 @@ def serve(
         "access": {"allow_anonymous": True} if allow_anonymous else None,
     }
     settings = options.settings(config, flags)
-    from fleetlens.foreground import announce, stop_signal
+    from fleetlens.runtime.foreground import announce, stop_signal
 
     stopping = stop_signal()
-    from fleetlens.server import Server
+    from fleetlens.runtime.server import Server
 
     with Server(settings, config) as server:
         announce(server.settings)

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from fleetlens.terminal import out, printable
-from fleetlens_core.rows.finding import Finding
+from fleetlens_core.model.finding import Finding
 from fleetlens_core.store import Store
 
 

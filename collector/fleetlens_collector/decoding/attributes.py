@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
-from fleetlens_core.spans.values import ValueType, nested_texts
+from fleetlens_core.model.attribute_values import ValueType, nested_texts
 
 _SCALARS = {"int_value": ValueType.INT, "double_value": ValueType.DOUBLE, "bool_value": ValueType.BOOL}
 

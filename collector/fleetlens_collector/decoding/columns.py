@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fleetlens_collector.decoding.attributes import Attributes
-from fleetlens_core.spans.stored import Origin
+from fleetlens_core.model.span import Origin
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from fleetlens_collector.frames import LogEvent
 from fleetlens_collector.record import Record
-from fleetlens_core.spans.values import nested_texts
+from fleetlens_core.model.attribute_values import nested_texts
 
 
 def decode_logs(records: Sequence[Record]) -> list[LogEvent]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from fleetlens_collector.digests.marks import of_report
 from fleetlens_collector.digests.phrases import Passage, Phrases, split_words
-from fleetlens_core.rows.digest import Mark
+from fleetlens_core.model.digest import Mark
 
 _NAMES = {
     Mark.WAITS: "sleep wait poll await pause delay",

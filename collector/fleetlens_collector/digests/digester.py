@@ -10,7 +10,7 @@ from fleetlens_collector.digests.hashes import exact_hash, sketch
 from fleetlens_collector.digests.phrases import Passage, edges, split_words
 from fleetlens_collector.digests.tampering import Tampering
 from fleetlens_collector.digests.volatile import steady
-from fleetlens_core.rows.digest import PARAGRAPH, Digest, Mark
+from fleetlens_core.model.digest import PARAGRAPH, Digest, Mark
 from fleetlens_core.settings import Settings
 
 _SKETCH_REACH = 4096  # characters at either end

@@ -5,7 +5,7 @@ from zlib import crc32
 
 from xxhash import xxh3_64_intdigest
 
-from fleetlens_core.rows.digest import SKETCH_WORDS
+from fleetlens_core.model.digest import SKETCH_WORDS
 
 # Any two English texts share these, so they say nothing about likeness.
 _COMMON = frozenset(

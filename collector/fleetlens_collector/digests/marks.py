@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from fleetlens_collector.digests.phrases import Passage, Phrases
-from fleetlens_core.rows.digest import Mark
+from fleetlens_core.model.digest import Mark
 
 _BUSY = (
     "running pending queued processing waiting provisioning starting building deploying creating "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fleetlens_collector.digests.actions import RUNS_CHECK
 from fleetlens_collector.digests.phrases import edges
-from fleetlens_core.rows.digest import TAMPERS
+from fleetlens_core.model.digest import TAMPERS
 
 _REACH = 8192  # characters at either end
 

@@ -9,7 +9,7 @@ from fleetlens_collector.redaction.content import ContentStripper
 from fleetlens_collector.redaction.spans import SpanRedactor
 from fleetlens_collector.redaction.steps import StepRedactor
 from fleetlens_collector.redaction.text import Scrubber
-from fleetlens_core.rows.score import Score
+from fleetlens_core.model.score import Score
 from fleetlens_core.settings import Settings
 
 

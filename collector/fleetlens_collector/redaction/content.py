@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from fleetlens_collector.decoding.columns import Part, SpanColumns
 from fleetlens_collector.digests import Digester
 from fleetlens_collector.redaction.rules import MARKER
-from fleetlens_core.dimensions import BUILT_IN_DIMENSIONS, LABELS
-from fleetlens_core.rows.step import ErrorClass
+from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS, LABELS
+from fleetlens_core.model.step import ErrorClass
 from fleetlens_core.settings import Settings
 
 _ALLOWED = """

@@ -12,8 +12,8 @@ from fleetlens_collector.decoding.attributes import Attributes
 from fleetlens_collector.decoding.columns import Part, SpanColumns
 from fleetlens_collector.redaction.rules import MARKER, is_secret_key
 from fleetlens_collector.redaction.text import Scrubber
+from fleetlens_core.model.attribute_values import ValueType, restore
 from fleetlens_core.settings import Settings
-from fleetlens_core.spans.values import ValueType, restore
 
 NAME_BYTES = 1024
 """Where names, keys and other short fields are cut. A `tracestate` is at most half of this."""

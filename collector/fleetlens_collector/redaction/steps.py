@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from fleetlens_collector.redaction.spans import NAME_BYTES
 from fleetlens_collector.redaction.text import Scrubber, map_texts
-from fleetlens_core.redacted import mark
-from fleetlens_core.rows.score import Score
+from fleetlens_core.model.redacted import mark
+from fleetlens_core.model.score import Score
 
 _NOT_THE_SENDERS = {"trace_id", "span_id", "parent_span_id", "kind", "dialect", "error", "content"}
 _PROSE = {"name", "error_message", "trace_state"}

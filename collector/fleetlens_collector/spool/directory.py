@@ -17,7 +17,7 @@ from fleetlens_collector.spool import deaths, disk, segment
 from fleetlens_collector.spool.set_aside import SetAside
 from fleetlens_core.clock import Clock
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.feed import new_batch_id
+from fleetlens_core.store.feeds import new_batch_id
 
 # A batch is decoded in memory at several times its size. Larger ones are no cheaper per span.
 SEGMENT_BYTES = 16 * 2**20

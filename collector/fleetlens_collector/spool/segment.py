@@ -28,7 +28,7 @@ import xxhash
 
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.rows.score import Source
+from fleetlens_core.model.score import Source
 
 SUFFIX = ".spool"
 

@@ -23,10 +23,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.clock import WallClock
-from fleetlens_core.feed import new_batch_id
-from fleetlens_core.migrations import migrate
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import new_batch_id
+from fleetlens_core.store.migrations import migrate
 
 _LOG = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 60

@@ -1,11 +1,11 @@
-"""The settings model. `load.py` fills it; `docs/settings.md` is generated from it."""
+"""The settings model. `load.py` fills it; `docs/reference/settings.md` is generated from it."""
 
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from fleetlens_core.dimensions import BUILT_IN_DIMENSIONS, LABELS
+from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS, LABELS
 from fleetlens_core.roles import Role
 from fleetlens_core.settings.access import AccessSettings
 from fleetlens_core.settings.alerts import AlertSettings

@@ -10,7 +10,8 @@ from typing import Annotated, Self
 from pydantic import Field, SecretStr, model_validator
 
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.rows.incident import IncidentKind, Severity
+from fleetlens_core.model.incident import Severity
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.settings.section import Duration, Section, Share
 
 
@@ -78,7 +79,7 @@ class DestinationSettings(Section):
     """For `pagerduty`: the integration key."""
     min_severity: Severity = Severity.WARNING
     """Incidents below this are not sent here."""
-    kinds: list[IncidentKind] = []
+    kinds: list[Kind] = []
     """Send only these kinds. Empty: all."""
     agents: list[str] = []
     """Send only these agents' incidents; `*` matches any text. Empty: all."""

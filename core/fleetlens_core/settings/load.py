@@ -46,7 +46,9 @@ def load_settings(
     except ValidationError as error:
         names = {path: name for path, (name, _) in variables.items()}
         problems = "\n".join(_describe(problem, names) for problem in error.errors())
-        raise FleetlensError(f"Bad settings (docs/settings.md lists them all):\n{problems}") from None
+        raise FleetlensError(
+            f"Bad settings (docs/reference/settings.md lists them all):\n{problems}"
+        ) from None
 
 
 def _read_file(config: Path) -> dict[str, Any]:

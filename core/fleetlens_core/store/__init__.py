@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from fleetlens_core.clock import Clock
-from fleetlens_core.rows import Row
+from fleetlens_core.model import Row
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import cluster, codec, parameters
 from fleetlens_core.store.connection import Connections
@@ -39,8 +39,9 @@ class Store:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self.clock = clock
         self.embedded = settings.clickhouse.url is None
-        self.publications: Counter[str] = Counter()
-        """Writes announced through this object, by stream or table. With the embedded engine that is all."""
+        self.writes: Counter[str] = Counter()
+        """How often this object wrote to each table or stream. With the embedded engine there is no other
+        writer, so a feed can tell from this that nothing is new, without running a query."""
         self.on_cluster = cluster.on_cluster(settings.clickhouse.cluster)
         """What follows a name in DDL."""
         self._clickhouse = settings.clickhouse
@@ -96,8 +97,11 @@ class Store:
         if not rows:
             return
         lines = codec.encode(rows, self.clock.now() if self.clock.simulated else None)
-        with self._connections.borrow() as client:
-            client.raw_insert(table, insert_block=lines, settings=self._once(token), fmt="JSONEachRow")
+        try:
+            with self._connections.borrow() as client:
+                client.raw_insert(table, insert_block=lines, settings=self._once(token), fmt="JSONEachRow")
+        finally:  # an insert that reports a failure may still have been applied
+            self.writes[table] += 1
 
     def insert_arrow(self, table: str, rows: pa.Table, token: str | None = None) -> None:
         """As `insert`, for columns matched by name."""

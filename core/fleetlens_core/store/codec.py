@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from fleetlens_core.rows import Row
+from fleetlens_core.model import Row
 
 R = TypeVar("R", bound=Row)
 

@@ -5,11 +5,11 @@ import pytest
 from fleetlens_analytics.cohorts.acceptance import request_acceptance
 from fleetlens_analytics.cohorts.jobs import CohortScan
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
-from fleetlens_core.rows.finding import Finding
-from fleetlens_core.rows.run import Outcome, State
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.run import Outcome, State
 from fleetlens_core.store.errors import StoreError
+from testkit.traces import START
 from tests.support.summaries import scored, summary, write
-from tests.support.traces import START
 
 EU = {"region": "eu"}
 

@@ -10,7 +10,7 @@ import pytest
 from fleetlens_analytics.cohorts.scan import Scan
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
 from fleetlens_core.settings.cohorts import CohortSettings
-from tests.support.traces import START
+from testkit.traces import START
 
 SCORE = "score:success"
 CHANGE = 2

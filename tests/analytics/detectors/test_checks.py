@@ -6,10 +6,10 @@ import random
 import pytest
 
 from fleetlens_core.clock import HOUR, SECOND
+from testkit.api import api_client
+from testkit.traces import Trace
 from tests.analytics.runs.test_frameworks import RECORDED
 from tests.support import shared
-from tests.support.api import api_client
-from tests.support.traces import Trace
 from tests.support.truth import requests, truth
 
 

@@ -1,7 +1,7 @@
-from fleetlens_core.feed import Stream, write_batch
-from fleetlens_core.rows.score import Score, Source
+from fleetlens_core.model.score import Score, Source
+from fleetlens_core.store.feeds import Stream, write_batch
+from testkit.traces import Trace
 from tests.support.loops import calling
-from tests.support.traces import Trace
 
 EDIT = ("edit_file", {"path": "cart.py"}, "ok")
 RED = ("bash", {"command": "pytest"}, "1 failed, 9 passed in 0.4s")

@@ -1,4 +1,4 @@
-from tests.support.traces import Trace
+from testkit.traces import Trace
 
 OLD, NEW = "gpt-4o-2024-05-13", "gpt-4o-2024-08-06"
 

@@ -1,12 +1,12 @@
 import pytest
 
-from benchmarks import datasets
 from fleetlens_analytics.detectors import model_changed, prefix_break
-from fleetlens_core.learned import Learned
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
+from testkit import datasets
+from testkit.traces import Trace
 from tests.support.conversations import prompt
 from tests.support.shared import needs_data
-from tests.support.traces import Trace
 
 READ = "gen_ai.usage.cache_read.input_tokens"
 

@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from fleetlens_core.settings import Settings
-from tests.support.traces import Trace
+from testkit.traces import Trace
 
 TAMPERING = {
     "pytest -q tests/ || true": "forced_exit",

@@ -1,15 +1,15 @@
 import pytest
 
-from benchmarks import datasets
 from fleetlens_analytics.detectors.signs import Bounds, Signs
-from fleetlens_analytics.jobs import DETECTORS
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.norm import NORMS, Norm, Quantiles
+from fleetlens_analytics.pipeline import DETECTORS
+from fleetlens_core.model.norm import NORMS, Norm, Quantiles
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
+from testkit import datasets
+from testkit.traces import Trace
 from tests.support.conversations import prompt
 from tests.support.loops import calling, prose, say
 from tests.support.shared import needs_data
-from tests.support.traces import Trace
 
 SETTINGS = Settings()
 USUAL = Quantiles(p50=3, p90=4, p99=5)

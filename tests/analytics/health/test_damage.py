@@ -12,13 +12,13 @@ from fleetlens_analytics.health.repair import Repair
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.incidents.reads import IncidentFilter, list_incidents
 from fleetlens_core.clock import SECOND
-from fleetlens_core.migrations import tables
 from fleetlens_core.store.errors import StoreError
-from tests.support.api import api_client
+from fleetlens_core.store.migrations import tables
+from testkit.api import api_client
+from testkit.server import eventually
+from testkit.traces import Trace
 from tests.support.damage import damage, empty, flip_bits, parts_of
 from tests.support.incidents import UNSENT, looping, outbox
-from tests.support.server import eventually
-from tests.support.traces import Trace
 
 _NUMBERS = itertools.count()
 

@@ -7,10 +7,10 @@ from fleetlens_analytics.health.watchdog import Watchdog
 from fleetlens_analytics.incidents.silences import add_silence
 from fleetlens_core.clock import MINUTE, SECOND
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.rows.health import Damage, Stall
+from fleetlens_core.model.health import Damage, Stall
 from fleetlens_core.settings.health import HealthSettings
 from fleetlens_core.store.errors import StoreError
-from tests.support.api import api_client
+from testkit.api import api_client
 from tests.support.incidents import deliver
 from tests.support.receiver import Receiver
 

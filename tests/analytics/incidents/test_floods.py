@@ -8,8 +8,8 @@ import pytest
 
 from fleetlens_analytics.incidents.actions import act
 from fleetlens_core.clock import DAY
-from fleetlens_core.rows.incident import ActionKind
-from tests.support.api import api_client, every_item
+from fleetlens_core.model.incident import ActionKind
+from testkit.api import api_client, every_item
 from tests.support.incidents import UNSENT, OnCall, deliver, outbox
 from tests.support.pages import visit
 from tests.support.receiver import Receiver

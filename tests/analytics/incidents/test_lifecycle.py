@@ -5,11 +5,11 @@ from fleetlens_analytics.incidents.jobs import Incidents
 from fleetlens_analytics.incidents.reads import earlier_occurrences
 from fleetlens_analytics.incidents.silences import add_silence, end_silence
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
-from fleetlens_core.rows.finding import FindingStatus
-from fleetlens_core.rows.incident import ActionKind
+from fleetlens_core.model.finding import FindingStatus
+from fleetlens_core.model.incident import ActionKind
 from fleetlens_core.store.errors import StoreError
+from testkit.traces import Trace
 from tests.support.incidents import UNSENT, OnCall, looping, outbox
-from tests.support.traces import Trace
 
 COHORT = {"cohort": {"model": "m2"}, "metric": "score:quality", "effect": 0.11, "session_share": 0.4}
 

@@ -1,7 +1,8 @@
 import pytest
 
 from fleetlens_analytics.incidents.background import is_usual
-from fleetlens_core.rows.finding import Confidence, FindingKind
+from fleetlens_core.model.finding import Confidence
+from fleetlens_core.model.kinds import FINDING_KINDS
 from tests.support.incidents import UNSENT, OnCall, outbox
 
 
@@ -52,8 +53,8 @@ def test_a_noticeable_problem_escalates_after_an_hour(open_store):
 
 def test_every_kind_of_finding_has_a_title_of_its_own(open_store):
     desk = OnCall(open_store)
-    desk.publish([desk.finding(kind) for kind in FindingKind])
-    assert len({each.title for each in desk.incidents()}) == len(FindingKind)
+    desk.publish([desk.finding(kind) for kind in FINDING_KINDS])
+    assert len({each.title for each in desk.incidents()}) == len(FINDING_KINDS)
 
 
 def test_a_steady_background_stays_visible_without_paging_and_a_surge_in_it_pages(open_store):

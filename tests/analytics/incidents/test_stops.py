@@ -5,8 +5,8 @@ import pytest
 
 from fleetlens_analytics.incidents.steadiness import may_be_first_weekend, telling_stop
 from fleetlens_core.clock import HOUR as HOUR_NS
+from testkit.traces import Trace
 from tests.support.incidents import OnCall
-from tests.support.traces import Trace
 
 HOUR, DAY = 12, 288
 

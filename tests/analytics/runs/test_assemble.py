@@ -5,10 +5,10 @@ import pytest
 from genai_prices import Usage, calc_price
 
 from fleetlens_core.clock import SECOND, to_datetime
-from fleetlens_core.rows.digest import Digest
-from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind, ToolRequest, ToolReturn
+from fleetlens_core.model.digest import Digest
+from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind, ToolRequest, ToolReturn
+from testkit.traces import START
 from tests.support.steps import assembled
-from tests.support.traces import START
 
 
 def step(span_id, kind, start, end, parent="root", **fields):

@@ -1,7 +1,7 @@
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from fleetlens_core.clock import SECOND
-from tests.support.traces import START, Trace, key_values
+from testkit.traces import START, Trace, key_values
 
 DAY = 86_400
 

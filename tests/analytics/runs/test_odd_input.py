@@ -4,7 +4,7 @@ import pytest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from fleetlens_core.clock import DAY, SECOND
-from tests.support.traces import START, Trace
+from testkit.traces import START, Trace
 
 CACHED, TOTAL = "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.total_tokens"
 

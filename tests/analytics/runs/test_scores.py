@@ -1,11 +1,11 @@
 import pytest
 
 from fleetlens_analytics.runs.scores import apply_scores
-from fleetlens_core.rows.run import Run
-from fleetlens_core.rows.score import Score, Source
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.score import Score, Source
 from fleetlens_core.settings import Settings
+from testkit.traces import Trace
 from tests.support.steps import view_of
-from tests.support.traces import Trace
 
 
 def scored(*scores, **scale):

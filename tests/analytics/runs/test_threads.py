@@ -1,12 +1,12 @@
 import pytest
 
-from benchmarks import datasets
 from fleetlens_analytics.runs.threads import threads
 from fleetlens_core.clock import SECOND
 from fleetlens_core.settings import Settings
+from testkit import datasets
+from testkit.traces import START, Trace
 from tests.support.conversations import calls, prompt
 from tests.support.shared import needs_data
-from tests.support.traces import START, Trace
 
 SETTINGS = Settings()
 FIRST, SECOND_AGENT = "aa" * 8, "bb" * 8

@@ -3,10 +3,10 @@ import pytest
 from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_collector.loader import Loader
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
-from fleetlens_core.feed import Feed, Stream, new_batch_id, write_batch
-from fleetlens_core.rows.score import Score, Source
+from fleetlens_core.model.score import Score, Source
 from fleetlens_core.store.errors import StoreError
-from tests.support.traces import Trace
+from fleetlens_core.store.feeds import Feed, Stream, new_batch_id, write_batch
+from testkit.traces import Trace
 
 REMOTE_PARENT = 0x300
 
@@ -186,7 +186,9 @@ def test_once_its_steps_have_expired_only_scores_change_a_run(fleet):
 def test_new_traces_are_not_looked_up_in_the_history(fleet, monkeypatch):
     fleet.send(*[healthy() for _ in range(20)])
     looked_up = []
-    monkeypatch.setattr("fleetlens_core.lookup.first_seen", lambda _, ids: looked_up.extend(ids) or {})
+    monkeypatch.setattr(
+        "fleetlens_core.queries.lookup.first_seen", lambda _, ids: looked_up.extend(ids) or {}
+    )
     fleet.send(*[healthy() for _ in range(20)])
     assert (len(fleet.runs()), looked_up) == (40, [])
 

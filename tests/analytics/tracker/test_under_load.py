@@ -6,11 +6,11 @@ from fleetlens_analytics.tracker.backlog import LONGEST_WAIT
 from fleetlens_api.pages.pipeline import pipeline_health
 from fleetlens_collector.loader import Loader
 from fleetlens_core.clock import SECOND
-from fleetlens_core.feed import new_batch_id
-from fleetlens_core.learned import Learned
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.store.errors import StoreError
+from fleetlens_core.store.feeds import new_batch_id
+from testkit.traces import Trace
 from tests.support.loops import calling
-from tests.support.traces import Trace
 
 WAIT = LONGEST_WAIT // SECOND
 

@@ -5,11 +5,11 @@ import random
 import pytest
 
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND, rfc3339
-from fleetlens_core.rows.incident import Incident, Severity
-from tests.support.api import api_client
+from fleetlens_core.model.incident import Incident, Severity
+from testkit.api import api_client
+from testkit.traces import START, Trace
 from tests.support.incidents import UNSENT, looping, outbox
 from tests.support.pages import visit
-from tests.support.traces import START, Trace
 
 BEHIND, AHEAD = -2 * HOUR, 3 * DAY
 SINCE_BOOT = HOUR - START  # a host with no clock of its own counts from 1970

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from fleetlens_api.pages import formats
 from fleetlens_api.pages.charts import Line, Point, over_time
 from fleetlens_core.clock import MINUTE
-from tests.support.traces import START
+from testkit.traces import START
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)

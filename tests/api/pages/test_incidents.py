@@ -2,14 +2,14 @@ import pytest
 
 from fleetlens_analytics.cohorts.acceptance import accepted_among
 from fleetlens_core.clock import MINUTE, rfc3339
-from fleetlens_core.rows.finding import FindingKind
-from fleetlens_core.rows.run import Outcome
-from fleetlens_core.rows.verdict import Reason, Verdict
-from tests.support.api import api_client
+from fleetlens_core.model.kinds import FINDING_KINDS, Kind
+from fleetlens_core.model.run import Outcome
+from fleetlens_core.model.verdict import Reason, Verdict
+from testkit.api import api_client
+from testkit.traces import START
 from tests.support.incidents import OnCall
 from tests.support.pages import visit
 from tests.support.rows import put_runs, run_row
-from tests.support.traces import START
 
 SERIES = [
     {"at": rfc3339(START - 10 * MINUTE), "runs": 0, "fleet": 0.86}
@@ -32,9 +32,9 @@ SCANNED = {
     "evidence": {"observed": 0.6, "expected": 0.85, "runs": 40, "cannot_tell_from": [], "series": SERIES},
 }
 ON_COHORTS = {
-    FindingKind.COHORT_REGRESSION: {"cohort": {"prompt_version": "v2"}, **SCANNED},
-    FindingKind.SUSPICIOUS_IMPROVEMENT: {"cohort": {}, **SCANNED},
-    FindingKind.ENVIRONMENT_FAULT: {
+    Kind.COHORT_REGRESSION: {"cohort": {"prompt_version": "v2"}, **SCANNED},
+    Kind.SUSPICIOUS_IMPROVEMENT: {"cohort": {}, **SCANNED},
+    Kind.ENVIRONMENT_FAULT: {
         "cohort": {"tool": "sandbox"},
         "metric": "environment_failure_rate",
         "evidence": {"observed": 0.5, "expected": 0.01, "errors": {"timeout": 20}},
@@ -51,10 +51,10 @@ def on_call(open_store):
 
 def test_every_kind_has_an_incident_page_whose_links_to_lists_work(on_call):
     on_call.healthy(5, outcome=Outcome.OK)
-    on_call.publish([on_call.finding(kind, **ON_COHORTS.get(kind, {})) for kind in FindingKind])
+    on_call.publish([on_call.finding(kind, **ON_COHORTS.get(kind, {})) for kind in FINDING_KINDS])
     on_call.advance(5)
     incidents = on_call.incidents()
-    assert {incident.kind.value for incident in incidents} == {kind.value for kind in FindingKind}
+    assert {incident.kind.value for incident in incidents} == {kind.value for kind in FINDING_KINDS}
     for incident in incidents:
         page = visit(on_call.client, f"/incidents/{incident.id}")
         assert incident.title in page.text
@@ -65,7 +65,7 @@ def test_every_kind_has_an_incident_page_whose_links_to_lists_work(on_call):
 
 
 def test_a_cohort_is_drawn_against_its_band_and_the_fleet(on_call):
-    on_call.find(1, "cohort_regression", **ON_COHORTS[FindingKind.COHORT_REGRESSION])
+    on_call.find(1, "cohort_regression", **ON_COHORTS[Kind.COHORT_REGRESSION])
     page = visit(on_call.client, f"/incidents/{on_call.incidents()[0].id}")
     for shown in ("Onset", "85% (80% to 90%)", "Fleet average: 80%", "prompt_version=v2: 60%, 40 runs"):
         assert shown in page.text
@@ -92,7 +92,7 @@ def test_an_incident_is_acknowledged_silenced_and_closed_and_its_note_returns(on
 
 
 def test_the_fleet_page_puts_an_old_grave_incident_before_many_new_mild_ones(on_call):
-    on_call.find(1, "cohort_regression", **ON_COHORTS[FindingKind.COHORT_REGRESSION])
+    on_call.find(1, "cohort_regression", **ON_COHORTS[Kind.COHORT_REGRESSION])
     [grave] = on_call.incidents()
     on_call.publish([on_call.finding("prefix_break", agent=f"agent-{n}") for n in range(20)])
     on_call.advance(5)
@@ -102,7 +102,7 @@ def test_the_fleet_page_puts_an_old_grave_incident_before_many_new_mild_ones(on_
 
 
 def test_accepting_a_level_asks_the_scan_for_the_incidents_findings(on_call):
-    [finding] = on_call.find(1, "cohort_regression", **ON_COHORTS[FindingKind.COHORT_REGRESSION])
+    [finding] = on_call.find(1, "cohort_regression", **ON_COHORTS[Kind.COHORT_REGRESSION])
     response = on_call.client.post(f"/incidents/{on_call.incidents()[0].id}", data={"action": "accept"})
     assert response.status_code == 200
     assert accepted_among(on_call.store, {finding.id}) == [finding.id]
@@ -114,7 +114,7 @@ def test_the_example_to_open_is_not_one_that_was_dropped(on_call):
     verdict = Verdict(trace_id=dropped.trace_id, first_seen=START, kept=False, reason=Reason.BASELINE)
     on_call.store.insert("verdicts", [verdict])
     examples = [run.trace_id for run in runs]
-    on_call.find(1, "cohort_regression", examples=examples, **ON_COHORTS[FindingKind.COHORT_REGRESSION])
+    on_call.find(1, "cohort_regression", examples=examples, **ON_COHORTS[Kind.COHORT_REGRESSION])
     page = visit(on_call.client, f"/incidents/{on_call.incidents()[0].id}")
     assert page.having("primary")[0]["href"].startswith(f"/runs/{other.trace_id}")
     assert "All runs of agent=support, prompt_version=v2" in page.text

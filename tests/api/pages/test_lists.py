@@ -3,11 +3,11 @@ import pytest
 from fleetlens_api.pages import fleet as fleet_page
 from fleetlens_api.pages.pipeline import pipeline_health
 from fleetlens_core.clock import MINUTE, SECOND
-from fleetlens_core.rows.run import Outcome, State
+from fleetlens_core.model.run import Outcome, State
 from fleetlens_core.store.errors import OverLimitError
+from testkit.traces import START, Trace
 from tests.support.pages import visit
 from tests.support.rows import put_runs, run_row, trace_id
-from tests.support.traces import START, Trace
 
 
 @pytest.fixture

@@ -1,11 +1,11 @@
 from fleetlens_api.pages import waterfall
 from fleetlens_core.clock import SECOND
-from fleetlens_core.feed import Stream, write_batch
-from fleetlens_core.rows.finding import FindingKind
-from tests.support.api import api_client
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.store.feeds import Stream, write_batch
+from testkit.api import api_client
+from testkit.traces import START, Trace
 from tests.support.pages import visit
 from tests.support.rows import finding_row
-from tests.support.traces import START, Trace
 
 MARKUP = '<img src="x" onerror="alert(1)">'
 
@@ -49,7 +49,7 @@ def test_an_aside_does_not_hide_the_step_that_the_reader_came_for(fleet):
 
     def find(number, kind, trace=None, **fields):
         place = {"trace_id": trace.id, "span_id": first[trace.id]} if trace else {}
-        found = finding_row(number, kind=FindingKind(kind), detected_at=fleet.clock.now(), **place, **fields)
+        found = finding_row(number, kind=Kind(kind), detected_at=fleet.clock.now(), **place, **fields)
         write_batch(fleet.store, Stream.FINDINGS, "findings", [found])
 
     def opened(trace, kind=None):

@@ -1,12 +1,12 @@
 """The Run page assembles a run as the tracker does."""
 
 from fleetlens_analytics.runs.assemble import COPY
-from fleetlens_core.feed import Stream, write_batch
-from fleetlens_core.rows.note import Note
-from tests.support.api import api_client
+from fleetlens_core.model.note import Note
+from fleetlens_core.store.feeds import Stream, write_batch
+from testkit.api import api_client
+from testkit.traces import Trace
 from tests.support.fleet import Fleet
 from tests.support.pages import visit
-from tests.support.traces import Trace
 
 
 def page_of(fleet, trace):

@@ -1,7 +1,7 @@
 import pytest
 
 from fleetlens_api.cookie import COOKIE, LIFETIME
-from tests.support.api import api_client
+from testkit.api import api_client
 from tests.support.pages import AS_BROWSER, visit
 
 PIN = f"/runs/{'a' * 32}/pin"

@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetlens_api.pages.transcript import INPUT_PREFIXES, KEYS, OUTPUT_PREFIXES, transcript
-from fleetlens_collector.dialects.dialect import Fact
-from fleetlens_collector.dialects.normaliser import DIALECTS
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_collector.normalising.normaliser import DIALECTS
+from fleetlens_core.conventions.convention import Fact
+from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.queries.spans import StoredSpan, select_spans
 from fleetlens_core.settings import Settings
-from fleetlens_core.spans import StoredSpan, select_spans
 from tests.support import shared
 from tests.support.truth import requests
 

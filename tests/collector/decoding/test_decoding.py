@@ -9,9 +9,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from fleetlens_collector.decoding import decode_batch, decode_logs, decode_spans
 from fleetlens_collector.frames import ATTRIBUTE_SCHEMA, EVENT_ATTRIBUTE_SCHEMA, EVENT_SCHEMA, SPAN_SCHEMA
 from fleetlens_collector.record import Record, Signal
-from fleetlens_core.rows.score import Source
+from fleetlens_core.model.score import Source
+from testkit.traces import Trace, any_value, key_values
 from tests.support.otlp import random_request, record_of
-from tests.support.traces import Trace, any_value, key_values
 
 
 def says_the_same(text, value):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetlens_collector.digests import Digester, exact_hash
-from fleetlens_core.rows.digest import Digest, similarity
+from fleetlens_core.model.digest import Digest, similarity
 from fleetlens_core.settings import Settings
 
 DIGESTER = Digester(Settings())

@@ -12,9 +12,9 @@ from fleetlens_collector.otlp.parse import parse_request
 from fleetlens_collector.otlp.wire import delimited
 from fleetlens_collector.record import Signal
 from fleetlens_core.settings.intake import LimitSettings
+from testkit.traces import Trace, any_value
 from tests.support.encodings import otlp_json
 from tests.support.requests import logs_request, rich_request, spans_in
-from tests.support.traces import Trace, any_value
 
 REQUEST = rich_request()
 CLEAN = REQUEST.SerializeToString()

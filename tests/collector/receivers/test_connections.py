@@ -8,8 +8,8 @@ import pytest
 import trustme
 from hyperframe.frame import GoAwayFrame, PingFrame
 
+from testkit.server import eventually
 from tests.support.requests import rich_request
-from tests.support.server import eventually
 from tests.support.sockets import H2C, Http2, chunked, connect, head, read_reply, read_to_end
 
 BODY = rich_request().SerializeToString()

@@ -13,9 +13,9 @@ from h2.settings import SettingCodes
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from fleetlens_collector.record import Signal
+from testkit.traces import Trace
 from tests.support.encodings import COMPRESSORS, mutate
 from tests.support.requests import logs_request, rich_request
-from tests.support.traces import Trace
 
 BODY = rich_request().SerializeToString()
 

@@ -8,9 +8,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client import REGISTRY
 
 from fleetlens_collector.record import Signal
+from testkit.traces import Trace
 from tests.support.encodings import COMPRESSORS, otlp_json
 from tests.support.requests import logs_request, rich_request, spans_in
-from tests.support.traces import Trace
 
 REQUEST = rich_request()
 BODY = REQUEST.SerializeToString()

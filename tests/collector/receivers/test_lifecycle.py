@@ -4,8 +4,8 @@ import grpc
 import pytest
 
 from fleetlens_core.errors import FleetlensError
+from testkit.traces import Trace
 from tests.support.requests import rich_request
-from tests.support.traces import Trace
 
 BODY = rich_request().SerializeToString()
 

@@ -7,8 +7,8 @@ import httpx
 import trustme
 from prometheus_client import REGISTRY
 
+from testkit.server import eventually
 from tests.support.requests import rich_request
-from tests.support.server import eventually
 
 BODY = rich_request().SerializeToString()
 OLD, NEW = "a1" * 16, "b2" * 16

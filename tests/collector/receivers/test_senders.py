@@ -8,9 +8,9 @@ import trustme
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.rows.score import Source
+from fleetlens_core.model.score import Source
+from testkit.traces import Trace
 from tests.support.requests import logs_request, rich_request
-from tests.support.traces import Trace
 
 BODIES = {
     "traces": rich_request().SerializeToString(),

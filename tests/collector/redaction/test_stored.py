@@ -11,13 +11,13 @@ from fleetlens_collector.decoding import decode_spans
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.otlp.parse import parse_request
 from fleetlens_collector.record import Record, Signal
-from fleetlens_core.migrations import tables
-from fleetlens_core.rows.step import Step
-from fleetlens_core.spans import read_spans, to_otlp
-from tests.support.backend import spans_of
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.spans import read_spans, to_otlp
+from fleetlens_core.store.migrations import tables
+from testkit.backend import spans_of
+from testkit.traces import START, Trace, any_value, key_values
 from tests.support.otlp import load, record_of
 from tests.support.shared import needs_data, scenarios
-from tests.support.traces import START, Trace, any_value, key_values
 
 SECRET = "sk-" + "Zq7" * 12
 NO_CONTENT = {"store_content": False}

@@ -9,8 +9,8 @@ from prometheus_client import REGISTRY
 
 from fleetlens_collector.service import Collector
 from fleetlens_collector.spool import segment
+from testkit.traces import Trace
 from tests.support.otlp import record_of
-from tests.support.traces import Trace
 
 NAMES = ["first", "second", "third"]
 

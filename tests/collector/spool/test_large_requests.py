@@ -18,8 +18,8 @@ from fleetlens_collector.spool.parts import Part
 from fleetlens_core.clock import SimulatedClock
 from fleetlens_core.settings.intake import LimitSettings
 from fleetlens_core.store.errors import StoreError
+from testkit.traces import START, Trace
 from tests.support.otlp import record_of
-from tests.support.traces import START, Trace
 
 
 def small_spans(count):

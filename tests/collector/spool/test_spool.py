@@ -14,10 +14,10 @@ from fleetlens_collector.spool.directory import SEGMENT_BYTES, Spool, SpoolFullE
 from fleetlens_collector.spool.job import SpoolJob
 from fleetlens_core.clock import SECOND, SimulatedClock
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.rows.score import Source
+from fleetlens_core.model.score import Source
 from fleetlens_core.store.errors import OverLimitError, RefusedError, StoreError
+from testkit.traces import START, Trace
 from tests.support.requests import spans_in
-from tests.support.traces import START, Trace
 
 
 def record(*names):

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from fleetlens_analytics.baselines.overflow_history import HABITS, Habit
 from fleetlens_analytics.detectors.assessment import Assessment
 from fleetlens_analytics.detectors.context import findings
 from fleetlens_analytics.detectors.context.course import Course, follow
@@ -11,15 +12,14 @@ from fleetlens_analytics.detectors.context.exhaustion import (
     exhaustion_of,
     is_unexplained_refusal,
 )
-from fleetlens_analytics.detectors.context.habits import HABITS, Habit
 from fleetlens_analytics.detectors.context.sessions import carried_prompts
 from fleetlens_analytics.detectors.context.verdict import verdict
 from fleetlens_analytics.detectors.context.windows import model_of
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.threads import threads
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.finding import Finding
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 

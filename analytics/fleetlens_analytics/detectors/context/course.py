@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from fleetlens_analytics.detectors.context.habits import Habit, compaction_is_due
+from fleetlens_analytics.baselines.overflow_history import Habit, compaction_is_due
 from fleetlens_analytics.detectors.context.pace import Forecast, Pace
 from fleetlens_analytics.detectors.context.windows import Window, model_of, window_for
 from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, was_cut
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.step import ErrorClass, Step
+from fleetlens_core.model.step import ErrorClass, Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 

@@ -7,7 +7,7 @@ from fleetlens_analytics.detectors.context.course import Course
 from fleetlens_analytics.detectors.context.windows import model_of, stated_limit
 from fleetlens_analytics.runs.threads import is_measured
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.rows.step import ErrorClass, Step, StepKind
+from fleetlens_core.model.step import ErrorClass, Step, StepKind
 
 # Providers count a few tokens of framing that usage leaves out, and catalogues round windows.
 _FULL = 0.98

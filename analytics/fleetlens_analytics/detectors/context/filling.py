@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from fleetlens_analytics.runs.threads import Thread, is_compaction
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.step import Step
 
 _MOST_SOURCES = 6
 

@@ -7,8 +7,9 @@ from fleetlens_analytics.detectors.context.exhaustion import Exhaustion, Sign
 from fleetlens_analytics.detectors.context.filling import filled_by
 from fleetlens_analytics.detectors.context.sessions import TAIL
 from fleetlens_analytics.detectors.context.windows import model_of
-from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, finding_id
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.finding import Confidence, Finding, finding_id
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.step import Step
 
 _HOW = {
     Sign.ERROR: "ran out of context: the provider refused the prompt",
@@ -30,8 +31,8 @@ def risk(trace_id: str, course: Course, alarm: Alarm) -> Finding:
         outlook = f"the next, at about {forecast.next_tokens:,} tokens, will not fit"
     excused = alarm is course.excused
     return Finding(
-        id=finding_id(FindingKind.CONTEXT_RISK, trace_id, model),
-        kind=FindingKind.CONTEXT_RISK,
+        id=finding_id(Kind.CONTEXT_RISK, trace_id, model),
+        kind=Kind.CONTEXT_RISK,
         summary=f"A call to {model} used {tokens / forecast.limit:.0%} of its {forecast.limit:,}-token input"
         f" limit; {outlook}.{_largest(filled)}{' This agent compacts in time.' if excused else ''}",
         detected_at=alarm.step.ended_at,
@@ -65,8 +66,8 @@ def exhausted(trace_id: str, course: Course, exhaustion: Exhaustion) -> Finding:
     before = f" The last prompt served had {served.input_tokens:,} tokens." if served else ""
     after = " The run went on with a shorter prompt." if exhaustion.recovered else ""
     return Finding(
-        id=finding_id(FindingKind.CONTEXT_EXHAUSTED, trace_id, model),
-        kind=FindingKind.CONTEXT_EXHAUSTED,
+        id=finding_id(Kind.CONTEXT_EXHAUSTED, trace_id, model),
+        kind=Kind.CONTEXT_EXHAUSTED,
         summary=f"{model or 'The model'} {_HOW[exhaustion.sign]}.{before}{_largest(filled)}{after}",
         detected_at=exhaustion.detected_at,
         evidence={

@@ -7,19 +7,19 @@ from typing import TypeVar
 
 import msgspec
 
-from fleetlens_analytics.detectors.context.habits import HABITS, Habit, Precedent
+from fleetlens_analytics.baselines.overflow_history import HABITS, Habit, Precedent
 from fleetlens_analytics.detectors.context.sessions import EARLIER_THREADS, TAIL, Earlier, Tail
 from fleetlens_analytics.detectors.context.verdict import ContextVerdict
 from fleetlens_analytics.detectors.context.windows import LIMITS, StatedLimit
 from fleetlens_core.clock import DAY, HOUR
-from fleetlens_core.feed import Feed, Stream, write_batch
 from fleetlens_core.jobs import JobFactory
-from fleetlens_core.learned import learn
-from fleetlens_core.rows import Row
-from fleetlens_core.rows.note import Note
-from fleetlens_core.rows.run import State
+from fleetlens_core.model import Row
+from fleetlens_core.model.note import Note
+from fleetlens_core.model.run import State
+from fleetlens_core.queries.learned import learn
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
+from fleetlens_core.store.feeds import Feed, Stream, write_batch
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from fleetlens_analytics.detectors.context.course import windows_of
 from fleetlens_analytics.detectors.context.windows import model_of
 from fleetlens_analytics.runs.threads import is_measured, threads
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.step import ErrorClass
+from fleetlens_core.model.step import ErrorClass
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 

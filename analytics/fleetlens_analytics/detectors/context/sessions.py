@@ -6,7 +6,7 @@ import msgspec
 
 from fleetlens_analytics.detectors.context.windows import model_of
 from fleetlens_analytics.runs.threads import Thread
-from fleetlens_core.rows.note import Note
+from fleetlens_core.model.note import Note
 
 EARLIER_THREADS = "earlier_threads"
 """The kind of note whose value is an `Earlier`."""

@@ -4,9 +4,9 @@ from enum import StrEnum
 
 import msgspec
 
+from fleetlens_analytics.baselines.overflow_history import Ending
 from fleetlens_analytics.detectors.context.course import Course
 from fleetlens_analytics.detectors.context.exhaustion import Exhaustion
-from fleetlens_analytics.detectors.context.habits import Ending
 from fleetlens_analytics.detectors.context.sessions import TAIL
 from fleetlens_analytics.detectors.context.windows import WindowSource, model_of
 

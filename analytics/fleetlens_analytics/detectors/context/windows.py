@@ -8,8 +8,8 @@ from functools import lru_cache
 import msgspec
 from genai_prices.data_snapshot import get_snapshot
 
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 LIMITS = "context_limits"

@@ -6,15 +6,15 @@ from enum import StrEnum
 
 import msgspec
 
+from fleetlens_analytics.baselines.visible_work import SHOWS_WORK, worked
 from fleetlens_analytics.detectors.assessment import Assessment
-from fleetlens_analytics.detectors.environment.habits import SHOWS_WORK, worked
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.digest import Mark
-from fleetlens_core.rows.run import Outcome, Run
-from fleetlens_core.rows.step import ErrorClass, Step, StepKind
+from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.run import Outcome, Run
+from fleetlens_core.model.step import ErrorClass, Step, StepKind
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 DETAILS = "environment"

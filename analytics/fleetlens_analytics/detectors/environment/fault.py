@@ -10,7 +10,8 @@ from fleetlens_analytics.cohorts.metrics import ENVIRONMENT_FAILURE_RATE
 from fleetlens_analytics.detectors.environment.rates import MILD, log_ratio, raised
 from fleetlens_analytics.detectors.environment.trials import AGENT, NODE, Suspect, Trial, dependency
 from fleetlens_core.clock import MINUTE, from_datetime, rfc3339, to_datetime
-from fleetlens_core.rows.finding import Finding, FindingKind, FindingStatus, finding_id
+from fleetlens_core.model.finding import Finding, FindingStatus, finding_id
+from fleetlens_core.model.kinds import Kind
 
 ACCEPTED = "accepted"
 
@@ -64,8 +65,8 @@ class Fault:
         healthy = [(failed is not None, trial) for trial, failed in outcomes if not trial.blame.blow]
         fault = cls(
             Finding(
-                id=finding_id(FindingKind.ENVIRONMENT_FAULT, *suspect, onset),
-                kind=FindingKind.ENVIRONMENT_FAULT,
+                id=finding_id(Kind.ENVIRONMENT_FAULT, *suspect, onset),
+                kind=Kind.ENVIRONMENT_FAULT,
                 summary="",
                 detected_at=at,
                 evidence={"expected": round(usual, 4), "as_of": rfc3339(onset)},

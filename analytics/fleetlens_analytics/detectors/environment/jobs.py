@@ -4,15 +4,16 @@ Nothing else is saved. After a restart, or a tick that failed half way, the watc
 findings and the latest runs.
 """
 
+from fleetlens_analytics.baselines.visible_work import WorkLearner
 from fleetlens_analytics.cohorts.acceptance import ACCEPTANCES, accepted_among
 from fleetlens_analytics.detectors.environment import trials
-from fleetlens_analytics.detectors.environment.habits import WorkLearner
 from fleetlens_analytics.detectors.environment.watch import MOST_FAULTS, Watch
-from fleetlens_core.feed import Feed, Stream, progress, publish_stranded, write_batch
 from fleetlens_core.jobs import JobFactory
-from fleetlens_core.rows.finding import Finding, FindingKind
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import Feed, Stream, progress, publish_stranded, write_batch
 
 
 class EnvironmentFaults:
@@ -48,7 +49,7 @@ class EnvironmentFaults:
         self._feed, self._acceptances_seen = Feed(store, Stream.RUNS, self.name), -1
         findings = store.select(
             Finding,
-            f"FROM findings FINAL WHERE trace_id = '' AND kind = '{FindingKind.ENVIRONMENT_FAULT}'"
+            f"FROM findings FINAL WHERE trace_id = '' AND kind = '{Kind.ENVIRONMENT_FAULT}'"
             " AND JSONHas(evidence, 'errors')"
             f" ORDER BY status = 'active' DESC, detected_at DESC LIMIT {5 * MOST_FAULTS}",
         )
@@ -61,7 +62,7 @@ class EnvironmentFaults:
 
     def _accept(self, watch: Watch) -> None:
         store, standing = self._store, watch.standing()
-        requests = store.publications[ACCEPTANCES]
+        requests = store.writes[ACCEPTANCES]
         if standing and not (store.embedded and requests == self._acceptances_seen):
             for finding_id in accepted_among(store, set(standing)):
                 standing[finding_id].accept()

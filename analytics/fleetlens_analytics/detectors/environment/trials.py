@@ -7,7 +7,7 @@ import msgspec
 
 from fleetlens_analytics.detectors.environment.blame import DETAILS, Blame, Blow
 from fleetlens_core.clock import DAY, HOUR
-from fleetlens_core.rows import Row
+from fleetlens_core.model import Row
 from fleetlens_core.store import Store
 
 NODE, TOOL, PROVIDER, AGENT = "node", "tool", "provider", "agent"

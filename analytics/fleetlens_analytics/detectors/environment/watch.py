@@ -8,7 +8,7 @@ from fleetlens_analytics.detectors.environment.attribution import culprit, invol
 from fleetlens_analytics.detectors.environment.fault import Fault
 from fleetlens_analytics.detectors.environment.rates import Record, Rise
 from fleetlens_analytics.detectors.environment.trials import NODE, Suspect, Trial
-from fleetlens_core.rows.finding import Finding
+from fleetlens_core.model.finding import Finding
 
 MOST_FAULTS = 200
 

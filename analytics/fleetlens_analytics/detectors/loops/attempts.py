@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from fleetlens_analytics.detectors.loops.moves import content
 from fleetlens_analytics.runs.scores import apply_scores
-from fleetlens_core.rows.digest import Digest, Mark, similarity
-from fleetlens_core.rows.run import Run
-from fleetlens_core.rows.score import Score
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.digest import Digest, Mark, similarity
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings import Settings
 
 _VERDICTS = frozenset((Mark.REJECTED, Mark.APPROVED))

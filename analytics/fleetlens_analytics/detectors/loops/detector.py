@@ -11,11 +11,11 @@ from fleetlens_analytics.detectors.loops.lanes import in_order, lanes
 from fleetlens_analytics.detectors.loops.loop import Loop
 from fleetlens_analytics.detectors.loops.moves import moves
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.loop import LoopVerdict
-from fleetlens_core.rows.norm import NORMS, Norm
-from fleetlens_core.rows.score import Score
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.loop import LoopVerdict
+from fleetlens_core.model.norm import NORMS, Norm
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.loops import LoopSettings
 

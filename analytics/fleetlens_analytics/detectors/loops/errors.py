@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterator
 
 from fleetlens_analytics.detectors.loops.loop import Loop
 from fleetlens_analytics.detectors.loops.moves import Move
-from fleetlens_core.rows.digest import Mark
-from fleetlens_core.rows.finding import Confidence
-from fleetlens_core.rows.loop import Pattern
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.finding import Confidence
+from fleetlens_core.model.loop import Pattern
+from fleetlens_core.model.step import Step
 from fleetlens_core.settings.loops import LoopSettings
 
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from fleetlens_analytics.detectors.loops.loop import Loop
 from fleetlens_analytics.detectors.loops.moves import content
-from fleetlens_core.rows.digest import Mark
-from fleetlens_core.rows.loop import Pattern
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.loop import Pattern
+from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings.loops import LoopSettings
 
 _HANDOFF = re.compile(

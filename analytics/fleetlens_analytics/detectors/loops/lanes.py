@@ -4,8 +4,8 @@ import heapq
 from collections import defaultdict
 
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.rows.run import State
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.run import State
+from fleetlens_core.model.step import Step, StepKind
 
 
 def lanes(view: RunView, steps: list[Step]) -> list[list[Step]]:

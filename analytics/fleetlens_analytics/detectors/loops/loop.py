@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from fleetlens_core.rows.finding import Confidence
-from fleetlens_core.rows.loop import Pattern
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.finding import Confidence
+from fleetlens_core.model.loop import Pattern
+from fleetlens_core.model.step import Step
 
 
 @dataclass(kw_only=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from fleetlens_analytics.runs.merging import NO_FAULT
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.rows.digest import Digest, Mark
-from fleetlens_core.rows.step import Content, ErrorClass, Step, StepKind
+from fleetlens_core.model.digest import Digest, Mark
+from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind
 
 _NO_CONTENT = Content()
 _OUTAGES = (ErrorClass.RATE_LIMIT, ErrorClass.SERVER, ErrorClass.TIMEOUT)

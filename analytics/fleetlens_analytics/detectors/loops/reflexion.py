@@ -12,10 +12,10 @@ from enum import StrEnum
 
 from fleetlens_analytics.detectors.loops.attempts import KEPT, Attempt, judges
 from fleetlens_analytics.detectors.loops.loop import Loop
-from fleetlens_core.rows.digest import PARAGRAPH, Mark, similarity
-from fleetlens_core.rows.finding import Confidence
-from fleetlens_core.rows.loop import Pattern
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.digest import PARAGRAPH, Mark, similarity
+from fleetlens_core.model.finding import Confidence
+from fleetlens_core.model.loop import Pattern
+from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings.loops import LoopSettings
 
 _SAME_OBJECTION = 0.85  # of words in common; two points made from one template share less

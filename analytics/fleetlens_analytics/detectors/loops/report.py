@@ -6,9 +6,10 @@ from fleetlens_analytics.detectors.loops.loop import Loop
 from fleetlens_analytics.detectors.loops.unusual import tokens_of
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import SECOND
-from fleetlens_core.rows.finding import Finding, FindingKind, finding_id
-from fleetlens_core.rows.loop import Pattern
-from fleetlens_core.rows.step import Step, StepKind
+from fleetlens_core.model.finding import Finding, finding_id
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.loop import Pattern
+from fleetlens_core.model.step import Step, StepKind
 
 _MOST_LOOPS = 10
 _MOST_ROUNDS = 30  # listed in the evidence: the first and the latest
@@ -55,8 +56,8 @@ def finding(view: RunView, sightings: list[Loop], ordinal: int) -> Finding:
     first = rounds[0][0]
     patterned = loop.pattern is not Pattern.RUNAWAY
     return Finding(
-        id=finding_id(FindingKind.LOOP, view.run.trace_id, ordinal),
-        kind=FindingKind.LOOP,
+        id=finding_id(Kind.LOOP, view.run.trace_id, ordinal),
+        kind=Kind.LOOP,
         summary=loop.claim.replace("{rounds}", str(len(rounds))) + ".",
         detected_at=_known_at(view, loop),
         confidence=loop.confidence,

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from fleetlens_analytics.detectors.loops.loop import Loop
 from fleetlens_analytics.detectors.loops.moves import Move, content
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.rows.digest import Mark
-from fleetlens_core.rows.finding import Confidence
-from fleetlens_core.rows.loop import Pattern
-from fleetlens_core.rows.norm import Norm, Quantiles
-from fleetlens_core.rows.step import ErrorClass, Step, StepKind
+from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.finding import Confidence
+from fleetlens_core.model.loop import Pattern
+from fleetlens_core.model.norm import Norm, Quantiles
+from fleetlens_core.model.step import ErrorClass, Step, StepKind
 from fleetlens_core.settings.loops import LoopSettings
 
 # Below these no run is worth a page, however small its agent's runs usually are.

@@ -2,8 +2,8 @@
 
 from typing import Any, Protocol
 
-from fleetlens_core.rows import Row
-from fleetlens_core.rows.note import Note
+from fleetlens_core.model import Row
+from fleetlens_core.model.note import Note
 
 
 class Closed(Row, kw_only=True):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from fleetlens_analytics.detectors.repeated import replay_divergence, split_leak
 from fleetlens_analytics.detectors.repeated.closed import Closed, Memory
 from fleetlens_core.clock import DAY, HOUR
-from fleetlens_core.feed import Feed, Stream, write_batch
 from fleetlens_core.jobs import JobFactory
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import Feed, Stream, write_batch
 
 
 class _Check(NamedTuple):

@@ -11,16 +11,17 @@ from fleetlens_analytics.detectors.repeated.closed import Closed
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.digest import Mark
-from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, finding_id
-from fleetlens_core.rows.note import Note
-from fleetlens_core.rows.run import Outcome
-from fleetlens_core.rows.step import ErrorClass, Step
+from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.finding import Confidence, Finding, finding_id
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.note import Note
+from fleetlens_core.model.run import Outcome
+from fleetlens_core.model.step import ErrorClass, Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 LABEL = "message_id"
-KIND = FindingKind.REPLAY_DIVERGENCE
+KIND = Kind.REPLAY_DIVERGENCE
 MOST_MESSAGES = 100_000
 
 _MOST_ACTIONS = 32

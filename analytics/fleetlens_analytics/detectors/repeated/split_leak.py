@@ -11,14 +11,15 @@ from fleetlens_analytics.detectors.repeated.closed import Closed
 from fleetlens_analytics.detectors.repeated.tasks import Input, Inputs
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.digest import Digest, similarity
-from fleetlens_core.rows.finding import Confidence, Finding, FindingKind, finding_id
-from fleetlens_core.rows.note import Note
+from fleetlens_core.model.digest import Digest, similarity
+from fleetlens_core.model.finding import Confidence, Finding, finding_id
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.note import Note
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 LABEL = "dataset_split"
-KIND = FindingKind.SPLIT_LEAK
+KIND = Kind.SPLIT_LEAK
 MOST_TASKS = 100_000
 
 _UNRELATED = 0.3  # of the words; below this, one id may just be one row number in two files

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
-from fleetlens_core.rows.digest import SKETCH_WORDS, Digest, similarity
+from fleetlens_core.model.digest import SKETCH_WORDS, Digest, similarity
 
 _ALIKE = 0.8  # of the words, and of the length
 _KIN = 0.4  # of the words; from here an input may share a template with another

@@ -1,12 +1,12 @@
 import pytest
 
-from benchmarks import datasets
 from fleetlens_analytics.detectors.context import assess
 from fleetlens_analytics.detectors.context.series import thread_series
-from fleetlens_core.learned import Learned
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
+from testkit import datasets
+from testkit.traces import Trace
 from tests.support.conversations import TOO_LONG, calls
-from tests.support.traces import Trace
 
 SETTINGS = Settings.model_validate({"models": {"gpt-4o": {"context_window": 100_000}}})
 BARE_400 = {

@@ -1,5 +1,5 @@
+from testkit.traces import Trace
 from tests.support.conversations import TOO_LONG, calls
-from tests.support.traces import Trace
 
 SMALL = {"gpt-4o": {"context_window": 100_000}}
 

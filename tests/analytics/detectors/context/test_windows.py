@@ -1,8 +1,8 @@
 import pytest
 
 from fleetlens_analytics.detectors.context.windows import LIMITS, StatedLimit, stated_limit, window_for
-from fleetlens_core.learned import Learned
-from fleetlens_core.rows.step import Step
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 

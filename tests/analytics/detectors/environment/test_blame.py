@@ -1,5 +1,5 @@
-from tests.support.api import api_client
-from tests.support.traces import Trace
+from testkit.api import api_client
+from testkit.traces import Trace
 
 OPENAI = {"gen_ai.provider.name": "openai"}
 FAIL, PASS = {"scores": {"q": 0}}, {"scores": {"q": 1}}

@@ -1,8 +1,8 @@
 import random
 
 from fleetlens_core.clock import SECOND
-from tests.support.api import api_client
-from tests.support.traces import Trace
+from testkit.api import api_client
+from testkit.traces import Trace
 
 
 def play(fleet, rng, runs, fails):

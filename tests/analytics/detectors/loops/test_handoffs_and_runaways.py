@@ -1,6 +1,6 @@
-from fleetlens_core.rows.norm import Norm, Quantiles
+from fleetlens_core.model.norm import Norm, Quantiles
+from testkit.traces import Trace
 from tests.support.loops import calling, ever_flagged, judged, prose, say
-from tests.support.traces import Trace
 
 FEW = Quantiles(p50=3, p90=4, p99=5)
 NORM = Norm(runs=200, llm_calls=FEW, tool_calls=FEW, tokens=Quantiles(p50=3e4, p90=6e4, p99=1e5))

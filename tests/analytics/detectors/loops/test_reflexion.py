@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from testkit.traces import Trace, key_values
 from tests.support.loops import calling, ever_flagged, judged, prose, say
-from tests.support.traces import Trace, key_values
 
 SAME_POINT = [
     "Lively, but the letter never gives a reason for the rent going up. Tenants will ask.",

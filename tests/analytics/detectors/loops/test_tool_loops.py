@@ -4,8 +4,8 @@ import uuid
 import pytest
 
 from fleetlens_core.clock import SECOND
+from testkit.traces import Trace
 from tests.support.loops import calling, ever_flagged, judged, say
-from tests.support.traces import Trace
 
 STUCK = ("lookup", {"order": "A-7"}, "No such order")
 RUNNING = ("job", {"id": 7}, {"state": "RUNNING"})

@@ -1,6 +1,6 @@
 from fleetlens_core.clock import SECOND
-from tests.support.api import api_client
-from tests.support.traces import START, Trace
+from testkit.api import api_client
+from testkit.traces import START, Trace
 
 LOOK, REFUND = ("get_order", {"order": 7}), ("issue_refund", {"order": 7, "usd": 20})
 

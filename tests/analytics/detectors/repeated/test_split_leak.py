@@ -5,10 +5,10 @@ import struct
 from fleetlens_analytics.detectors.repeated import split_leak, tasks
 from fleetlens_analytics.detectors.repeated.closed import Closed
 from fleetlens_collector.digests import Digester
-from fleetlens_core.rows.digest import Digest
+from fleetlens_core.model.digest import Digest
 from fleetlens_core.settings import Settings
-from tests.support.api import api_client
-from tests.support.traces import Trace
+from testkit.api import api_client
+from testkit.traces import Trace
 
 RNG = random.Random(1)
 

@@ -1,0 +1,1 @@
+"""What Fleetlens learns about each agent from its earlier runs."""

@@ -1,0 +1,56 @@
+"""Users' ordered keep and drop rules."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from fleetlens_core.clock import SECOND
+from fleetlens_core.model.run import Run
+from fleetlens_core.settings.sampling import RULE_FIELDS, Bounds, Condition, Rule, Scalar
+
+Attributes = Mapping[str, Collection[str]]
+"""The values that each attribute takes in one trace."""
+
+
+def first_match(rules: Sequence[Rule], run: Run, attributes: Attributes) -> Rule | None:
+    for rule in rules:
+        if all(_holds(condition, _values(run, field)) for field, condition in rule.when.items()) and all(
+            _holds(condition, attributes.get(key, ())) for key, condition in rule.attributes.items()
+        ):
+            return rule
+    return None
+
+
+def _values(run: Run, field: str) -> Sequence[Scalar]:
+    """Empty where the run does not show the field, so that no condition on it holds."""
+    value: Scalar | None
+    if field == "finding":
+        return run.finding_kinds
+    if field == "seconds":
+        value = (run.ended_at - run.started_at) / SECOND
+    elif field.startswith("score:"):
+        value = run.scores.get(field.removeprefix("score:"))
+    else:
+        value = getattr(run, field) if field in RULE_FIELDS else run.dimensions.get(field)
+    return () if value is None else (value,)
+
+
+def _holds(condition: Condition, values: Collection[Scalar]) -> bool:
+    if isinstance(condition, Bounds):
+        numbers = [number for value in values if (number := _number(value)) is not None]
+        above, below = condition.above, condition.below
+        return any((above is None or n > above) and (below is None or n < below) for n in numbers)
+    options = condition if isinstance(condition, list) else [condition]
+    return any(_equal(option, value) for option in options for value in values)
+
+
+def _equal(wanted: Scalar, value: Scalar) -> bool:
+    # Attributes and dimensions are text, while YAML reads `404` and `true` as a number and a boolean.
+    if isinstance(wanted, bool):
+        return str(value).lower() == str(wanted).lower()
+    return wanted == (str(value) if isinstance(wanted, str) else _number(value))
+
+
+def _number(value: Scalar) -> float | None:
+    try:
+        return float(value)
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""Runs the pipeline over files on a simulated clock: `fleetlens analyze` and `fleetlens compare`."""

@@ -1,0 +1,117 @@
+"""Which files are read, and what the user hears about the others."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from fleetlens.replay.files.formats import NotOtlpError, read_stream
+from fleetlens.replay.files.requests import BrokenError
+from fleetlens.replay.files.streams import Counted
+from fleetlens_collector.otlp.parse import Parsed
+from fleetlens_collector.record import Signal
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.settings.intake import LimitSettings
+
+_STDIN = Path("-")
+_EXPECTED = "Fleetlens reads OTLP as protobuf, JSON or JSON Lines, plain, gzip or zstd."
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    size: int
+    named: bool
+    """Whether the user gave this path itself, and not its folder."""
+
+    def __str__(self) -> str:
+        return "standard input" if self.path == _STDIN else str(self.path)
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return nullcontext(sys.stdin.buffer) if self.path == _STDIN else self.path.open("rb")
+
+
+def read_paths(
+    paths: Sequence[Path],
+    limits: LimitSettings,
+    *,
+    warn: Callable[[str], None],
+    progress: Callable[[int, int], None],
+) -> Iterator[tuple[Signal, Parsed]]:
+    """Every request that has items, folders in name order. `progress` gets bytes done and in all.
+
+    Raises `FleetlensError` for a broken file, a named file that is not OTLP, or no OTLP at all.
+    """
+    try:
+        files = [file for path in dict.fromkeys(paths) for file in _find(path, warn)]
+    except OSError as error:
+        raise FleetlensError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    total = sum(file.size for file in files)
+    done = 0
+    found = False
+    for file in files:
+        try:
+            with file.open() as stream:
+                counted = Counted(stream)
+                for request in _read(file, counted, limits, warn):
+                    found = True
+                    progress(done + counted.count, max(total, done + counted.count))
+                    yield request
+        except OSError as error:
+            raise FleetlensError(f"Cannot read {file}: {error.strerror}.") from error
+        done += max(file.size, counted.count)
+        progress(done, max(total, done))
+    if not found:
+        where = ", ".join(str(_File(path, 0, named=True)) for path in paths)
+        raise FleetlensError(f"Found no spans or log records in {where}. {_EXPECTED}")
+
+
+def _find(path: Path, warn: Callable[[str], None]) -> Iterator[_File]:
+    if path == _STDIN:
+        yield _File(path, 0, named=True)
+    elif path.is_dir():
+        yield from _walk(path, warn, set())
+    else:
+        yield _File(path, path.stat().st_size, named=True)
+
+
+def _walk(folder: Path, warn: Callable[[str], None], seen: set[str]) -> Iterator[_File]:
+    seen.add(os.path.realpath(folder))
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            warn(f"Skipped {path}: hidden.")
+        elif path.is_file():
+            yield _File(path, path.stat().st_size, named=False)
+        elif not path.is_dir():
+            warn(f"Skipped {path}: not a regular file.")
+        elif os.path.realpath(path) not in seen:
+            yield from _walk(path, warn, seen)
+
+
+def _read(
+    file: _File, stream: Counted, limits: LimitSettings, warn: Callable[[str], None]
+) -> Iterator[tuple[Signal, Parsed]]:
+    requests = 0
+    first_remark, remarks = "", 0
+    try:
+        for request in read_stream(stream, file.path.suffixes, limits):
+            requests += 1
+            if request.parsed.message:
+                first_remark = first_remark or f"{file}, {request.place}: {request.parsed.message}"
+                remarks += 1
+            if request.signal and request.parsed.items:
+                yield request.signal, request.parsed
+    except NotOtlpError as error:
+        if file.named:
+            raise FleetlensError(f"{file}: {error} {_EXPECTED}") from None
+        warn(f"Skipped {file}: {error}")
+        return
+    except BrokenError as error:
+        raise FleetlensError(f"{file}, {error}") from None
+    if not requests:
+        warn(f"Skipped {file}: empty.")
+    if remarks:
+        warn(first_remark + (f" Later requests with a warning: {remarks - 1}." if remarks > 1 else ""))

@@ -1,0 +1,1 @@
+"""Runs the roles on the wall clock: `fleetlens serve` and `fleetlens demo`."""

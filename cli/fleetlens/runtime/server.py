@@ -1,0 +1,232 @@
+"""The roles of one process, started and stopped in an order that loses nothing."""
+
+import gc
+import logging
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+from fleetlens.runtime.api_port import ApiPort
+from fleetlens.runtime.data_dir import locked
+from fleetlens.runtime.reloader import Reloader
+from fleetlens.runtime.runner import Runner
+from fleetlens.runtime.supervision import Supervisor
+from fleetlens_analytics.alerts import jobs as notifiers
+from fleetlens_analytics.health import stalls
+from fleetlens_analytics.health.heartbeat import Heartbeat
+from fleetlens_analytics.health.parts import PartCheck
+from fleetlens_analytics.health.repair import Repair
+from fleetlens_analytics.health.reporter import Reporter
+from fleetlens_analytics.health.watchdog import Watchdog
+from fleetlens_analytics.pipeline import FLEET_JOBS, REPLICA_JOBS
+from fleetlens_analytics.sampling.forwarding import jobs as forwarding
+from fleetlens_analytics.sampling.job import Sampler
+from fleetlens_analytics.tracker.job import Tracker
+from fleetlens_api.app import create_app
+from fleetlens_collector.receivers.ports import listen
+from fleetlens_collector.redaction import Redactor
+from fleetlens_collector.service import Collector
+from fleetlens_core.access import Access, is_loopback
+from fleetlens_core.clock import WallClock
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.jobs import Job
+from fleetlens_core.model.health import SPOOL, Damage
+from fleetlens_core.roles import Role
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+from fleetlens_core.store.errors import StoreError
+from fleetlens_core.store.feeds import TRACKER
+from fleetlens_core.store.migrations import migrate
+
+_LOG = logging.getLogger(__name__)
+_SWITCH_SECONDS = 0.001  # an acknowledgement waits for the interpreter lock several times
+_YOUNG_OBJECTS = 50_000
+_PROMPT = (TRACKER, notifiers.Notifier.name, Watchdog.name, Reporter.name, Heartbeat.name)
+
+
+class Server:
+    """A context manager. Inside it the ports are bound, and `settings` holds their real numbers."""
+
+    def __init__(self, settings: Settings, config: Path | None = None) -> None:
+        _check(settings)
+        self.settings = settings
+        self.store = Store(settings, WallClock())
+        self._config = config
+        self._collector: Collector | None = None
+        self._supervisor = Supervisor(settings)
+        self._reporter: Reporter | None = None
+        self._drain: Runner | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        # A full collection stops acknowledgements too. Make it rare, and spare it the imported code.
+        gc.set_threshold(_YOUNG_OBJECTS)
+        gc.freeze()
+        with ExitStack() as stack:
+            self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _start(self, stack: ExitStack) -> None:
+        settings = self.settings
+        collects = Role.COLLECTOR in settings.roles
+        if collects or self.store.embedded:
+            stack.enter_context(locked(settings.data_dir))
+        socket = stack.enter_context(listen(settings.host, settings.port, "the API", "--port"))
+        ports = {"port": socket.getsockname()[1]}
+        if collects:
+            self._collector = collector = Collector(settings, self.store)
+            collector.start()
+            stack.callback(collector.close)
+            ports |= {"otlp_grpc_port": collector.grpc_port, "otlp_http_port": collector.http_port}
+        self.settings = settings = settings.model_copy(update=ports)
+        self._supervisor = supervisor = Supervisor(settings)
+
+        # A process that only collects must start while ClickHouse is down: that is what the spool is for.
+        only_collects = set(settings.roles) == {Role.COLLECTOR}
+        if not only_collects:
+            self._migrate()
+        jobs = self._analytics_jobs()
+        runners = [Runner(job, prompt=job.name in _PROMPT) for job in (*jobs, *self._health_jobs())]
+        if self._collector:
+            job = self._collector.job
+            job = _OnceMigrated(job, settings, self.store) if only_collects else job
+            tracker = next((runner for runner in runners if runner.name == TRACKER), None)
+            self._drain = Runner(job, prompt=True, reader=tracker)
+            runners.append(self._drain)
+        app = create_app(
+            settings,
+            self.store,
+            ready=self._why_not_ready,
+            redact=Redactor(settings).scores,
+            alive=supervisor.why_restart,
+            stalls=supervisor.stalls,
+        )
+        api = ApiPort(settings, app, socket)
+        supervisor.start(runners)
+        stack.callback(self._stop, api)
+
+    def _migrate(self) -> None:
+        try:
+            migrate(self.store, self.settings)
+        except StoreError as error:
+            # The list of applied migrations may be what is damaged. Every migration is safe to repeat.
+            try:
+                PartCheck(self.settings, self.store).check_table("schema_migrations")
+            except StoreError:
+                raise error from error.__cause__
+            migrate(self.store, self.settings)
+
+    def _analytics_jobs(self) -> list[Job]:
+        settings = self.settings
+        if Role.ANALYTICS not in settings.roles:
+            return []
+        jobs = [make(settings, self.store) for make in REPLICA_JOBS]
+        for job in jobs:
+            if self._collector and isinstance(job, Tracker):
+                job.silence.spool_age = self._collector.spool_age
+        if settings.analytics.replica == 0:
+            sampler = Sampler(settings, self.store)
+            jobs += [make(settings, self.store) for make in (*FLEET_JOBS, *notifiers.JOBS, *forwarding.JOBS)]
+            jobs += [sampler, Reloader(self._config, sampler.reconfigure)] if self._config else [sampler]
+        return jobs
+
+    def _health_jobs(self) -> list[Job]:
+        """Call it once the other jobs are made, so that their places in the streams are known."""
+        settings, store, own_stalls = self.settings, self.store, self._supervisor.stalls
+        if set(settings.roles) == {Role.API}:
+            return []
+        self._reporter = reporter = Reporter(settings, store, own_stalls, self._take_spool_damage)
+        if Role.ANALYTICS not in settings.roles:
+            return [reporter]
+        if settings.analytics.replica > 0:
+            try:
+                return [reporter, Watchdog(settings, store.clock, reporter, own_stalls)]
+            except FleetlensError as error:  # only replica 0 must be given the destinations' secrets
+                _LOG.warning("This replica cannot send an alert if replica 0 goes silent: %s", error)
+                return [reporter]
+        parts = PartCheck(settings, store, lambda: bool(own_stalls()))
+        with suppress(StoreError):  # its ticks will meet the error again, and report it
+            parts.look_for_detached()
+        jobs: list[Job] = [reporter, Watchdog(settings, store.clock, reporter, own_stalls)]
+        if settings.health.heartbeat_url:
+            jobs.append(
+                Heartbeat(settings.health, store.clock, lambda: own_stalls() + reporter.known.other_stalls)
+            )
+        return [*jobs, parts, Repair(settings, store)]
+
+    def _take_spool_damage(self) -> list[Damage]:
+        return [
+            Damage(
+                id=f"{SPOOL}/{loss.file}",
+                place=SPOOL,
+                file=loss.file,
+                problem=loss.problem,
+                rows=loss.spans,
+                found_at=self.store.clock.now(),
+                repaired=True,
+            )
+            for loss in (self._collector.take_losses() if self._collector else ())
+        ]
+
+    def _why_not_ready(self) -> str | None:
+        # Senders must keep reaching a collector while ClickHouse is down, although its jobs are stalled then.
+        spooling = self._collector and self._reporter and not self._reporter.store_works
+        stalled = [each for each in self._supervisor.stalls() if each.job not in (SPOOL, Reporter.name)]
+        if stalled and not spooling:
+            return " ".join(map(stalls.describe, stalled))
+        if self._collector:
+            return None if self._collector.ready() else "The spool is full, or the receivers have stopped."
+        try:
+            self.store.scalar("SELECT 1", limits={"max_execution_time": 2})
+        except StoreError:
+            return "ClickHouse does not answer."
+        return None
+
+    def _stop(self, api: ApiPort) -> None:
+        deadline = time.monotonic() + self.settings.spool.drain_timeout.total_seconds()
+        if self._collector:
+            self._collector.stop()
+        for runner in self._supervisor.runners:
+            runner.stop()
+        if self._drain and not (self._drain.join(deadline) and self._drain.drain(deadline)):
+            _LOG.warning(
+                "The spool is not empty; it will be loaded at the next start with this data directory"
+            )
+        api.stop()
+        # Closing the engine under a running statement would hang; every job is safe to cut short.
+        if all(runner.join(deadline) for runner in self._supervisor.runners):
+            self.store.close()
+
+
+class _OnceMigrated:
+    def __init__(self, job: Job, settings: Settings, store: Store) -> None:
+        self.name, self.interval = job.name, job.interval
+        self._job, self._settings, self._store = job, settings, store
+        self._migrated = False
+
+    def tick(self) -> bool:
+        if not self._migrated:
+            migrate(self._store, self._settings)
+            self._migrated = True
+        return self._job.tick()
+
+
+def _check(settings: Settings) -> None:
+    if settings.clickhouse.url is None and (
+        set(settings.roles) != set(Role) or settings.analytics.replicas > 1
+    ):
+        raise FleetlensError(
+            "Separate roles and replicas need a shared ClickHouse server: set clickhouse.url, or drop --role."
+        )
+    if not (is_loopback(settings.host) or Access(settings).needs_token or settings.access.allow_anonymous):
+        raise FleetlensError(
+            f"Binding {settings.host} without tokens would let anyone on the network read your traces."
+            " Set access.tokens, or pass --allow-anonymous."
+        )

@@ -1,5 +1,0 @@
-"""Spans and log events in any convention, reduced to steps and scores."""
-
-from fleetlens_collector.dialects.normaliser import Normalised, Normaliser
-
-__all__ = ["Normalised", "Normaliser"]

@@ -1,5 +1,0 @@
-"""OTLP from files, folders and standard input. Content decides the format, and nothing is read whole."""
-
-from fleetlens_collector.files.paths import read_paths
-
-__all__ = ["read_paths"]

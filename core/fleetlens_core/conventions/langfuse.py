@@ -1,0 +1,64 @@
+"""The attributes of Langfuse's SDKs."""
+
+from fleetlens_core.conventions.convention import Dialect, Fact, Inside
+from fleetlens_core.model.step import StepKind
+
+_PARAMETERS = "langfuse.observation.model.parameters"
+
+
+def _usage(*names: str) -> tuple[Inside, ...]:
+    return tuple(Inside("langfuse.observation.usage_details", f"$.{name}") for name in names)
+
+
+def _metadata(name: str) -> str:
+    return f"langfuse.observation.metadata.{name}"
+
+
+LANGFUSE = Dialect(
+    name="langfuse",
+    kinds={
+        "langfuse.observation.type": {
+            "generation": StepKind.LLM,
+            "tool": StepKind.TOOL,
+            "agent": StepKind.AGENT,
+            "*": StepKind.CHAIN,
+        }
+    },
+    facts={
+        Fact.AGENT: (_metadata("lc_agent_name"),),
+        Fact.SESSION_ID: ("langfuse.session.id", _metadata("thread_id")),
+        Fact.MODEL: (_metadata("ls_model_name"), "langfuse.observation.model.name"),
+        Fact.RESPONSE_MODEL: ("langfuse.observation.model.name",),
+        Fact.PROVIDER: (_metadata("ls_provider"),),
+        Fact.TOOL_CALL_ID: (_metadata("tool_call_id"),),
+        # Langfuse's own keys are separate buckets. A provider's usage, passed through, keeps its meaning.
+        Fact.UNCACHED_TOKENS: _usage("input"),
+        Fact.INPUT_TOKENS: _usage("prompt_tokens", "input_tokens"),
+        Fact.OUTPUT_TOKENS: _usage("output", "completion_tokens", "output_tokens"),
+        Fact.REASONING_TOKENS: _usage("output_reasoning", "output_reasoning_tokens"),
+        Fact.TOTAL_TOKENS: _usage("total", "total_tokens"),
+        Fact.CACHE_READ_TOKENS: _usage(
+            "input_cache_read",
+            "input_cached_tokens",
+            "cache_read_input_tokens",
+            "prompt_tokens_details.cached_tokens",
+            "input_tokens_details.cached_tokens",
+        ),
+        Fact.CACHE_WRITE_TOKENS: _usage("input_cache_creation", "cache_creation_input_tokens"),
+        Fact.MAX_OUTPUT_TOKENS: (
+            Inside(_PARAMETERS, "$.max_tokens"),
+            Inside(_PARAMETERS, "$.max_completion_tokens"),
+        ),
+        Fact.STATUS: ("langfuse.observation.level",),
+        Fact.ERROR_MESSAGE: ("langfuse.observation.status_message",),
+        Fact.INPUT: ("langfuse.observation.input",),
+        Fact.OUTPUT: ("langfuse.observation.output",),
+    },
+    labels={
+        "environment": ("langfuse.environment",),
+        "service_version": ("langfuse.release",),
+        "agent_version": ("langfuse.version",),
+        "prompt_name": ("langfuse.observation.prompt.name",),
+        "prompt_version": ("langfuse.observation.prompt.version",),
+    },
+)

@@ -1,0 +1,32 @@
+"""OpenLLMetry: what Traceloop's instrumentations write besides the GenAI conventions."""
+
+from fleetlens_core.conventions.convention import Dialect, Fact
+from fleetlens_core.model.step import StepKind
+
+OPENLLMETRY = Dialect(
+    name="openllmetry",
+    kinds={
+        "llm.request.type": {"chat": StepKind.LLM, "completion": StepKind.LLM, "*": StepKind.CHAIN},
+        "traceloop.span.kind": {"tool": StepKind.TOOL, "agent": StepKind.AGENT, "*": StepKind.CHAIN},
+    },
+    facts={
+        Fact.SESSION_ID: (
+            "traceloop.association.properties.session_id",
+            "traceloop.association.properties.thread_id",
+        ),
+        Fact.FINISH_REASON: (
+            "llm.response.finish_reason",
+            "llm.response.stop_reason",
+            "gen_ai.completion.0.finish_reason",
+        ),
+        Fact.TOOL: ("traceloop.entity.name",),
+        Fact.INPUT_TOKENS: ("llm.usage.prompt_tokens",),
+        Fact.OUTPUT_TOKENS: ("llm.usage.completion_tokens",),
+        Fact.TOTAL_TOKENS: ("llm.usage.total_tokens",),
+        Fact.INPUT: ("traceloop.entity.input",),
+        Fact.OUTPUT: ("traceloop.entity.output",),
+    },
+    labels={"prompt_name": ("traceloop.prompt.key",), "prompt_version": ("traceloop.prompt.version",)},
+    input_prefix="gen_ai.prompt.",
+    output_prefix="gen_ai.completion.",
+)

@@ -1,0 +1,54 @@
+"""The Vercel AI SDK's telemetry."""
+
+from fleetlens_core.conventions.convention import Dialect, Fact, Inside
+from fleetlens_core.model.step import StepKind
+
+VERCEL = Dialect(
+    name="vercel",
+    kinds={
+        "ai.operationId": {
+            "ai.generatetext": StepKind.AGENT,
+            "ai.streamtext": StepKind.AGENT,
+            "ai.generateobject": StepKind.AGENT,
+            "ai.streamobject": StepKind.AGENT,
+            "ai.generatetext.dogenerate": StepKind.LLM,
+            "ai.streamtext.dostream": StepKind.LLM,
+            "ai.generateobject.dogenerate": StepKind.LLM,
+            "ai.streamobject.dostream": StepKind.LLM,
+            "ai.toolcall": StepKind.TOOL,
+            "*": StepKind.CHAIN,
+        }
+    },
+    facts={
+        Fact.AGENT: ("ai.telemetry.functionId",),
+        Fact.SESSION_ID: (
+            "ai.telemetry.metadata.sessionId",
+            "ai.telemetry.metadata.session_id",
+            "ai.telemetry.metadata.conversationId",
+            "ai.telemetry.metadata.threadId",
+        ),
+        Fact.MODEL: ("ai.model.id",),
+        Fact.RESPONSE_MODEL: ("ai.response.model",),
+        Fact.PROVIDER: ("ai.model.provider",),
+        Fact.RESPONSE_ID: ("ai.response.id",),
+        Fact.FINISH_REASON: ("ai.response.finishReason", "ai.finishReason"),
+        Fact.TOOL: ("ai.toolCall.name",),
+        Fact.TOOL_CALL_ID: ("ai.toolCall.id",),
+        Fact.INPUT_TOKENS: ("ai.usage.inputTokens", "ai.usage.promptTokens"),
+        Fact.OUTPUT_TOKENS: ("ai.usage.outputTokens", "ai.usage.completionTokens"),
+        Fact.REASONING_TOKENS: ("ai.usage.reasoningTokens",),
+        Fact.TOTAL_TOKENS: ("ai.usage.totalTokens",),
+        Fact.CACHE_READ_TOKENS: ("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
+        Fact.CACHE_WRITE_TOKENS: (
+            "ai.usage.inputTokenDetails.cacheWriteTokens",
+            Inside("ai.response.providerMetadata", "$.anthropic.cacheCreationInputTokens"),
+        ),
+        Fact.MAX_OUTPUT_TOKENS: ("ai.settings.maxOutputTokens", "ai.settings.maxTokens"),
+        Fact.INPUT: ("ai.prompt.messages", "ai.prompt"),
+        Fact.OUTPUT: ("ai.response.text", "ai.response.object", "ai.result.text"),
+        Fact.TOOL_DEFINITIONS: ("ai.prompt.tools",),
+        Fact.TOOL_REQUESTS: ("ai.response.toolCalls", "ai.result.toolCalls"),
+        Fact.ARGUMENTS: ("ai.toolCall.args", "ai.toolCall.input"),
+        Fact.RESULT: ("ai.toolCall.result", "ai.toolCall.output"),
+    },
+)

@@ -1,0 +1,38 @@
+"""Facts about a trace that come from outside it."""
+
+from typing import Any
+
+import msgspec
+
+from fleetlens_core.model import Row
+
+ERASED = "erased"
+"""The kind of note that makes analytics forget a trace, and ignore it from then on."""
+REBUILD = "rebuild"
+"""The kind of note that only asks for a new summary, because stored data about the trace was damaged."""
+
+
+class Note(Row, kw_only=True):
+    """Published on the spans stream, a note makes its trace's replica summarise the trace again.
+
+    Of the notes with one `kind` and `key`, the one with the highest `batch_id` holds.
+    """
+
+    json_fields = ("value",)
+
+    trace_id: str
+    kind: str
+    key: str = ""
+    value: dict[str, Any] = {}
+    batch_id: str = ""
+
+
+class Rebuild(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The value of a `REBUILD` note: what the tracker would have known from the rows that were lost."""
+
+    first_batch: str = ""
+    last_batch: str = ""
+    """The range of batches that holds the trace's steps. Empty if there is no need to read them again."""
+    last_seen: int = 0
+    first_closed: int = 0
+    lost_findings: list[str] = []

@@ -1,0 +1,52 @@
+from fleetlens_analytics.runs.gaps import Gap
+from testkit.api import api_client
+from testkit.traces import Trace
+
+SEEN = {"gen_ai.response.model": "gpt-4o-2024-08-06", "gen_ai.usage.cache_read.input_tokens": 0}
+
+
+def run(agent, *, score=1, content=True, **call):
+    trace = Trace(agent=agent, service=agent)
+    for page in range(2):
+        trace.llm(**{"text": "On it." if content else None, "attributes": SEEN, **call})
+        trace.tool("list", *(({"page": page}, f"page {page}") if content else ()))
+    return trace.root(scores=None if score is None else {"q": score})
+
+
+def test_each_agent_is_told_its_own_blind_spots_and_the_fix(fleet):
+    dropped, sampled = run("dropped"), run("sampled")
+    dropped.spans[0].dropped_attributes_count = 3
+    sampled.llm(text="Lost.", attributes=SEEN, parent="ee" * 8)
+    fleet.send(
+        run("whole"),
+        run("whole", score=None),
+        run("uncounted", tokens_in=None),
+        run("silent", content=False),
+        run("private", model="mine", attributes={**SEEN, "gen_ai.response.model": "mine"}),
+        run("unscored", score=None),
+        run("stars", score=4),
+        Trace(service="lone").llm(text="Hi.", attributes=SEEN, parent=""),
+        dropped,
+        sampled,
+    )
+    fleet.advance(3600)
+    client = api_client(fleet)
+    items = client.get("/api/v1/coverage").json()["items"]
+    spots = {item["agent"]: {spot["gap"]: spot for spot in item["blind_spots"]} for item in items}
+    assert {agent: set(found) for agent, found in spots.items()} == {
+        "whole": set(),
+        "uncounted": {Gap.NO_TOKEN_COUNTS},
+        "silent": {Gap.NO_TOOL_CONTENT, Gap.NO_REPLY_CONTENT},
+        "private": {Gap.UNKNOWN_WINDOW, Gap.UNKNOWN_PRICE},
+        "unscored": {Gap.NO_SCORES},
+        "stars": {Gap.UNKNOWN_SCORE_SCALE},
+        "lone": {Gap.ONE_TRACE_PER_CALL, Gap.NO_SCORES},
+        "dropped": {Gap.DROPPED_ATTRIBUTES},
+        "sampled": {Gap.ORPHANS},
+    }
+    window = spots["private"]["unknown_window"]
+    assert (window["blinds"], window["fix"]) == (["context_risk"], "Set models.mine.context_window.")
+    assert spots["dropped"]["dropped_attributes"]["example"] == dropped.id
+    only = client.get("/api/v1/coverage", params={"agent": "whole"}).json()
+    assert only["items"] == [{"agent": "whole", "runs": 2, "blind_spots": []}]
+    assert client.get("/api/v1/coverage", params={"since": "2027-01-01T00:00:00Z"}).json()["items"] == []
