@@ -31,8 +31,11 @@ class Spares:
         if self._schema(store) != self._migrated.get(database):
             return False
         store.command("SYSTEM START MERGES")
-        for table in tables():
-            store.command(f"TRUNCATE TABLE {table.name}")
+        written = store.rows(
+            "SELECT DISTINCT table FROM system.parts WHERE database = currentDatabase() AND active"
+        )
+        for table in {table.name for table in tables()} & {name for (name,) in written}:
+            store.command(f"TRUNCATE TABLE {table}")
         self.names.append(database)
         return True
 
@@ -93,13 +96,17 @@ def store(open_store):
 
 
 @pytest.fixture
-def open_fleet(open_store):
-    """`open_fleet(**settings)` gives the whole pipeline on a simulated clock."""
+def open_fleet(open_store, request):
+    """`open_fleet(**settings)` gives the pipeline on a simulated clock.
+
+    It runs every job, unless the test or its module names some with `pytest.mark.jobs("tracker", ...)`.
+    """
     from tests.support.fleet import Fleet
 
     # The tracker survives a detector's bug, but a test must not.
     faults = REGISTRY.get_sample_value("fleetlens_analysis_faults_total")
-    yield lambda **values: Fleet(*open_store(**values))
+    marker = request.node.get_closest_marker("jobs")
+    yield lambda **values: Fleet(*open_store(**values), jobs=marker.args if marker else None)
     assert REGISTRY.get_sample_value("fleetlens_analysis_faults_total") == faults
 
 

@@ -1,10 +1,20 @@
-"""Everything that analytics runs. A new detector or job is one more line here."""
+"""Every job of the analytics role, in the order in which data passes through them.
 
-from functools import partial
+`serve`, `analyze` and the tests all build their jobs here. The only other job that touches the data is the
+collector's, which loads the spool into the tables.
+"""
 
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from fleetlens_analytics.alerts.jobs import Notifier
 from fleetlens_analytics.baselines.entry_points import EntryPointLearner
 from fleetlens_analytics.baselines.norms import NormLearner
-from fleetlens_analytics.cohorts import jobs as cohorts
+from fleetlens_analytics.baselines.visible_work import WorkLearner
+from fleetlens_analytics.cohorts.jobs import CohortScan
 from fleetlens_analytics.detectors import (
     context,
     environment,
@@ -16,15 +26,29 @@ from fleetlens_analytics.detectors import (
     reward_hacking,
 )
 from fleetlens_analytics.detectors.assessment import Detector
-from fleetlens_analytics.detectors.context import jobs as context_jobs
-from fleetlens_analytics.detectors.environment import jobs as environment_jobs
-from fleetlens_analytics.detectors.repeated import jobs as repeated_jobs
+from fleetlens_analytics.detectors.context.jobs import ContextLearner
+from fleetlens_analytics.detectors.environment.jobs import EnvironmentFaults
 from fleetlens_analytics.detectors.repeated import replay_divergence, split_leak
-from fleetlens_analytics.erasure import jobs as erasure
-from fleetlens_analytics.incidents import jobs as incidents
-from fleetlens_analytics.runs import jobs as runs
+from fleetlens_analytics.detectors.repeated.jobs import RepeatedWork
+from fleetlens_analytics.erasure.jobs import Eraser
+from fleetlens_analytics.health.heartbeat import Heartbeat
+from fleetlens_analytics.health.parts import PartCheck
+from fleetlens_analytics.health.repair import Repair
+from fleetlens_analytics.health.reporter import Reporter
+from fleetlens_analytics.health.watchdog import Watchdog
+from fleetlens_analytics.incidents.jobs import Incidents
+from fleetlens_analytics.runs.links import Linker
+from fleetlens_analytics.sampling.forwarding.jobs import Forwarder
+from fleetlens_analytics.sampling.job import Sampler
 from fleetlens_analytics.tracker.job import Tracker
-from fleetlens_core.jobs import JobFactory
+from fleetlens_core.errors import FleetlensError
+from fleetlens_core.jobs import Job, JobFactory
+from fleetlens_core.model.health import Stall
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+from fleetlens_core.store.errors import StoreError
+
+_LOG = logging.getLogger(__name__)
 
 DETECTORS: list[Detector] = [
     loops.assess,
@@ -39,18 +63,82 @@ DETECTORS: list[Detector] = [
     replay_divergence.assess,
 ]
 
-REPLICA_JOBS: list[JobFactory] = [partial(Tracker, detectors=DETECTORS)]
-"""Each replica runs these on its share of the traces."""
 
-FLEET_JOBS: list[JobFactory] = [
-    *runs.JOBS,
-    EntryPointLearner,
-    NormLearner,
-    *context_jobs.JOBS,
-    *environment_jobs.JOBS,
-    *repeated_jobs.JOBS,
-    *cohorts.JOBS,
-    *incidents.JOBS,
-    *erasure.JOBS,
+class RunsOn(Enum):
+    EVERY_REPLICA = auto()
+    """Each analytics replica runs the job on its own share of the traces."""
+    LEADER = auto()
+    """The job needs to see every trace, so only replica 0 runs it."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    make_job: JobFactory
+    runs_on: RunsOn
+    sends: bool = False
+    """True if the job contacts other services. `analyze` leaves these jobs out."""
+
+
+STAGES = [
+    # Steps in; run summaries and findings out.
+    Stage(lambda settings, store: Tracker(settings, store, DETECTORS), RunsOn.EVERY_REPLICA),
+    # Facts that need more than one trace. The tracker reads them back and revises its runs.
+    Stage(Linker, RunsOn.LEADER),
+    Stage(EntryPointLearner, RunsOn.LEADER),
+    Stage(NormLearner, RunsOn.LEADER),
+    Stage(ContextLearner, RunsOn.LEADER),
+    Stage(WorkLearner, RunsOn.LEADER),
+    # Detectors that compare many runs.
+    Stage(EnvironmentFaults, RunsOn.LEADER),
+    Stage(RepeatedWork, RunsOn.LEADER),
+    Stage(CohortScan, RunsOn.LEADER),
+    # Findings in; incidents and alerts out.
+    Stage(Incidents, RunsOn.LEADER),
+    Stage(Notifier, RunsOn.LEADER, sends=True),
+    # Which traces are erased, kept and sent on. The sampler also runs the sweep that expires the rest.
+    Stage(Eraser, RunsOn.LEADER),
+    Stage(Sampler, RunsOn.LEADER),
+    Stage(Forwarder, RunsOn.LEADER, sends=True),
 ]
-"""These see every trace, and run in one place."""
+
+
+def data_jobs(settings: Settings, store: Store, *, leader: bool, send: bool) -> list[Job]:
+    """Build the jobs in `STAGES` that belong in this process."""
+    return [
+        stage.make_job(settings, store)
+        for stage in STAGES
+        if (leader or stage.runs_on is RunsOn.EVERY_REPLICA) and (send or not stage.sends)
+    ]
+
+
+def health_jobs(
+    settings: Settings,
+    store: Store,
+    reporter: Reporter,
+    own_stalls: Callable[[], list[Stall]],
+    *,
+    leader: bool,
+) -> Sequence[Job]:
+    """Build the jobs that watch Fleetlens itself. Only `serve` runs them.
+
+    `reporter` is the job through which this process shares its faults. Collectors run one too.
+    `own_stalls` returns this process's stalled jobs.
+    """
+    try:
+        jobs: list[Job] = [Watchdog(settings, store.clock, reporter, own_stalls)]
+    except FleetlensError as error:
+        if leader:
+            raise
+        # Only the leader has to be given the secrets of the alert destinations.
+        _LOG.warning("This replica cannot send an alert if replica 0 stops: %s", error)
+        return []
+    if not leader:
+        return jobs
+    if settings.health.heartbeat_url:
+        jobs.append(
+            Heartbeat(settings.health, store.clock, lambda: own_stalls() + reporter.known.other_stalls)
+        )
+    part_check = PartCheck(settings, store, lambda: bool(own_stalls()))
+    with suppress(StoreError):  # the job's first tick meets the same error, and reports it
+        part_check.look_for_detached()
+    return [*jobs, part_check, Repair(settings, store)]

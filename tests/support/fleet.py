@@ -14,8 +14,10 @@ from testkit.traces import Trace
 
 
 class Fleet:
-    def __init__(self, settings, store):
+    def __init__(self, settings, store, jobs=None):
+        """`jobs` are the names of the jobs to run. The default is all that `analyze` runs."""
         self.settings = settings
+        self._job_names = jobs
         self.store = store
         self.clock = store.clock
         self.restart()
@@ -23,6 +25,14 @@ class Fleet:
     def restart(self):
         """Lose everything that is only in memory."""
         self.simulation = Simulation(self.settings, self.store)
+        if self._job_names is not None:
+            chosen = [job for job in self.simulation.jobs if job.name in self._job_names]
+            assert len(chosen) == len(self._job_names), f"unknown job among {self._job_names}"
+            self.simulation.jobs = chosen
+
+    def job(self, name):
+        [job] = [job for job in self.simulation.jobs if job.name == name]
+        return job
 
     def record(self, item, source=Source.AGENT):
         """From a `Trace`, an OTLP request message, or a trace request's protobuf or JSON bytes."""

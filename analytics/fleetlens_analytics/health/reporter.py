@@ -110,7 +110,7 @@ class Reporter:
         # An analytics replica reports even when it is well, because its silence is a fault.
         wanted = own or (self._watches and not self._store.embedded)
         if bool(own) != had_stalls or (wanted and now - reported_at >= self._report_every):
-            stalls.self._store.insert(stalls.process_name(self._settings), own)
+            stalls.write(self._store, stalls.process_name(self._settings), own)
             self._reported = now, bool(own)
 
     def _keep_alerts(self) -> None:

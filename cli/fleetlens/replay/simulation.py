@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleetlens_analytics.pipeline import FLEET_JOBS, REPLICA_JOBS
-from fleetlens_analytics.sampling.job import Sampler
+from fleetlens_analytics import pipeline
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.record import Record
 from fleetlens_core.clock import MINUTE, SECOND, SimulatedClock, nanoseconds
@@ -23,7 +22,7 @@ class Simulation:
         self._clock = store.clock
         self._sampling = settings.sampling
         self._loader = Loader(settings, store)
-        self.jobs = [make(settings, store) for make in (*REPLICA_JOBS, *FLEET_JOBS, Sampler)]
+        self.jobs = pipeline.data_jobs(settings, store, leader=True, send=False)
         self._due: dict[int, int] = {}
 
     def load(self, records: Sequence[Record]) -> str:

@@ -4,7 +4,7 @@ import gc
 import logging
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -13,15 +13,13 @@ from fleetlens.runtime.data_dir import locked
 from fleetlens.runtime.reloader import Reloader
 from fleetlens.runtime.runner import Runner
 from fleetlens.runtime.supervision import Supervisor
-from fleetlens_analytics.alerts import jobs as notifiers
+from fleetlens_analytics import pipeline
+from fleetlens_analytics.alerts.jobs import Notifier
 from fleetlens_analytics.health import stalls
 from fleetlens_analytics.health.heartbeat import Heartbeat
 from fleetlens_analytics.health.parts import PartCheck
-from fleetlens_analytics.health.repair import Repair
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.health.watchdog import Watchdog
-from fleetlens_analytics.pipeline import FLEET_JOBS, REPLICA_JOBS
-from fleetlens_analytics.sampling.forwarding import jobs as forwarding
 from fleetlens_analytics.sampling.job import Sampler
 from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_api.app import create_app
@@ -43,7 +41,7 @@ from fleetlens_core.store.migrations import migrate
 _LOG = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.001  # an acknowledgement waits for the interpreter lock several times
 _YOUNG_OBJECTS = 50_000
-_PROMPT = (TRACKER, notifiers.Notifier.name, Watchdog.name, Reporter.name, Heartbeat.name)
+_PROMPT = (TRACKER, Notifier.name, Watchdog.name, Reporter.name, Heartbeat.name)
 
 
 class Server:
@@ -54,6 +52,7 @@ class Server:
         self.settings = settings
         self.store = Store(settings, WallClock())
         self._config = config
+        self._is_leader = settings.analytics.replica == 0
         self._collector: Collector | None = None
         self._supervisor = Supervisor(settings)
         self._reporter: Reporter | None = None
@@ -127,39 +126,26 @@ class Server:
         settings = self.settings
         if Role.ANALYTICS not in settings.roles:
             return []
-        jobs = [make(settings, self.store) for make in REPLICA_JOBS]
-        for job in jobs:
-            if self._collector and isinstance(job, Tracker):
+        jobs = pipeline.data_jobs(settings, self.store, leader=self._is_leader, send=True)
+        for job in list(jobs):
+            if isinstance(job, Tracker) and self._collector:
                 job.silence.spool_age = self._collector.spool_age
-        if settings.analytics.replica == 0:
-            sampler = Sampler(settings, self.store)
-            jobs += [make(settings, self.store) for make in (*FLEET_JOBS, *notifiers.JOBS, *forwarding.JOBS)]
-            jobs += [sampler, Reloader(self._config, sampler.reconfigure)] if self._config else [sampler]
+            if isinstance(job, Sampler) and self._config:
+                jobs.append(Reloader(self._config, job.reconfigure))
         return jobs
 
     def _health_jobs(self) -> list[Job]:
-        """Call it once the other jobs are made, so that their places in the streams are known."""
+        """Call this after the other jobs are built: the reporter needs to know which feeds they read."""
         settings, store, own_stalls = self.settings, self.store, self._supervisor.stalls
         if set(settings.roles) == {Role.API}:
             return []
         self._reporter = reporter = Reporter(settings, store, own_stalls, self._take_spool_damage)
         if Role.ANALYTICS not in settings.roles:
             return [reporter]
-        if settings.analytics.replica > 0:
-            try:
-                return [reporter, Watchdog(settings, store.clock, reporter, own_stalls)]
-            except FleetlensError as error:  # only replica 0 must be given the destinations' secrets
-                _LOG.warning("This replica cannot send an alert if replica 0 goes silent: %s", error)
-                return [reporter]
-        parts = PartCheck(settings, store, lambda: bool(own_stalls()))
-        with suppress(StoreError):  # its ticks will meet the error again, and report it
-            parts.look_for_detached()
-        jobs: list[Job] = [reporter, Watchdog(settings, store.clock, reporter, own_stalls)]
-        if settings.health.heartbeat_url:
-            jobs.append(
-                Heartbeat(settings.health, store.clock, lambda: own_stalls() + reporter.known.other_stalls)
-            )
-        return [*jobs, parts, Repair(settings, store)]
+        return [
+            reporter,
+            *pipeline.health_jobs(settings, store, reporter, own_stalls, leader=self._is_leader),
+        ]
 
     def _take_spool_damage(self) -> list[Damage]:
         return [
