@@ -1,4 +1,4 @@
-"""Bearer tokens and their scopes, checked the same way on every port."""
+"""Checks bearer tokens and `Host` headers, in the same way on every port."""
 
 import hashlib
 import hmac
@@ -12,7 +12,7 @@ from fleetlens_core.settings.access import Scope, TokenSettings
 from fleetlens_core.watched_files import WatchedFiles
 
 _EVERY_SCOPE = frozenset(Scope)
-_GUESSABLE_BELOW = 16  # characters
+_MIN_SAFE_TOKEN_LENGTH = 16  # characters
 
 
 def is_loopback(host: str) -> bool:
@@ -23,7 +23,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _digest(token: str) -> bytes:
-    # Tokens are compared by digest, so that the time of a look-up says nothing about them.
+    # Tokens are compared by digest, so that the time a comparison takes reveals nothing about them.
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
@@ -35,7 +35,10 @@ def _hostname(url: str) -> str:
 
 
 def _is_internal(host: str) -> bool:
-    """Return True for an address, or a name that public DNS cannot hold. Rebinding needs a public name."""
+    """Return True for an IP address, or a name that cannot be in public DNS.
+
+    Such hosts are safe from DNS rebinding, which needs a public name.
+    """
     try:
         ipaddress.ip_address(host)
     except ValueError:
@@ -44,18 +47,21 @@ def _is_internal(host: str) -> bool:
 
 
 def _load_token(source: TokenSettings, earlier: tuple[str, bytes] | None) -> tuple[str, bytes]:
-    """The token and its digest."""
+    """Return the token and its digest. Reject a replacement that looks like a half-written file."""
     token = source.read()
     if earlier and token != (old := earlier[0]):
         if not token.isprintable():
             raise FleetlensError("A token must be one line of text.")
-        if len(token) < min(len(old), _GUESSABLE_BELOW) or old.startswith(token):
-            raise FleetlensError("The new token looks cut short. If it is right, restart to use it.")
+        if len(token) < min(len(old), _MIN_SAFE_TOKEN_LENGTH) or old.startswith(token):
+            raise FleetlensError("The new token looks cut short. If it is correct, restart to use it.")
     return token, _digest(token)
 
 
 class Access:
-    """Follows changes to token files. Whether a token is needed at all is fixed at start-up."""
+    """Decides what a request may do.
+
+    Token files are read again when they change. Whether any token is required is decided at start-up.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._tokens = [
@@ -67,29 +73,35 @@ class Access:
         ]
         self.needs_token = bool(self._tokens)
         self._on_network = not is_loopback(settings.host)
-        # Without a list, the names by which senders reach a port on the network are not known.
+        # Without `allowed_hosts`, Fleetlens cannot know which names senders on the network use for it.
         self._any_host = self.needs_token or (self._on_network and not settings.access.allowed_hosts)
         self._hosts = {_hostname(f"//{host}") or host.lower() for host in settings.access.allowed_hosts}
         if settings.public_url:
             self._hosts.add(_hostname(settings.public_url))
 
     def tokens(self) -> list[str]:
-        """The tokens that are valid now."""
+        """Return the tokens that are valid now."""
         return [source.current()[0] for source, _ in self._tokens]
 
     def scopes(self, authorization: str | None) -> frozenset[Scope] | None:
-        """What an `Authorization` value allows, or None for a missing or unknown token."""
+        """Return the scopes that an `Authorization` header grants, or None if its token is missing or
+        unknown."""
         if not self.needs_token:
             return _EVERY_SCOPE
         scheme, _, token = (authorization or "").partition(" ")
         if scheme.lower() != "bearer":
             return None
         digest = _digest(token.strip())
-        held = [scopes for source, scopes in self._tokens if hmac.compare_digest(source.current()[1], digest)]
-        return frozenset().union(*held) or None
+        granted = [
+            scopes for source, scopes in self._tokens if hmac.compare_digest(source.current()[1], digest)
+        ]
+        return frozenset().union(*granted) or None
 
     def allows_host(self, host_header: str) -> bool:
-        """A port without tokens answers only to its own names, which stops DNS rebinding."""
+        """Return True if a request with this `Host` header may be answered.
+
+        Without tokens, a port answers only to its own names. This prevents DNS rebinding attacks.
+        """
         if self._any_host:
             return True
         host = _hostname(f"//{host_header}")

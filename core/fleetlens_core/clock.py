@@ -1,4 +1,4 @@
-"""Time. Every instant in Fleetlens is an integer of nanoseconds since the Unix epoch."""
+"""Clocks and time conversions. Every instant is an integer number of nanoseconds since the Unix epoch."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -10,7 +10,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-EARLIEST_PLAUSIBLE = 946_684_800 * SECOND  # 2000-01-01; earlier means unset, or the wrong unit
+EARLIEST_PLAUSIBLE = 946_684_800 * SECOND  # 2000-01-01; an earlier time is unset or in the wrong unit
 
 
 class Clock(Protocol):
@@ -27,7 +27,7 @@ class WallClock:
 
 
 class SimulatedClock:
-    """Moves only when told to, and never backwards."""
+    """A clock for `analyze` and the tests. It moves only when `move_to` is called, and never backwards."""
 
     simulated = True
 
@@ -42,7 +42,7 @@ class SimulatedClock:
 
 
 def plausible(instant: int, now: int) -> bool:
-    """Whether a sender's timestamp can be believed. A day of slack covers a wrong time zone."""
+    """Return True if a sender's timestamp is believable. One day ahead is allowed, for a wrong time zone."""
     return EARLIEST_PLAUSIBLE <= instant <= now + DAY
 
 
@@ -51,7 +51,7 @@ def nanoseconds(duration: timedelta) -> int:
 
 
 def from_datetime(moment: datetime) -> int:
-    """A moment without a zone is read as UTC."""
+    """Convert to nanoseconds. A datetime without a time zone is read as UTC."""
     return nanoseconds((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH)
 
 

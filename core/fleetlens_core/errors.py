@@ -1,5 +1,8 @@
-"""Errors that are the user's to mend."""
+"""The exception for problems that the user can fix."""
 
 
 class FleetlensError(Exception):
-    """Names a cause and its remedy. The command prints it without a traceback and exits with 2."""
+    """An error whose message states the cause and how to fix it.
+
+    The command prints the message without a traceback and exits with code 2.
+    """

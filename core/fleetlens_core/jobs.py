@@ -1,4 +1,4 @@
-"""The one shape of all background work, so that `serve`, `analyze` and the tests run the same code."""
+"""The interface of all background work. It lets `serve`, `analyze` and the tests run the same code."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -10,8 +10,8 @@ from fleetlens_core.store import Store
 class Job(Protocol):
     """A stage of the pipeline. It reads the time from `store.clock` and never sleeps.
 
-    The constructor does no I/O. A tick may raise or be killed at any point, and two copies of a job
-    may overlap in a rollout: repeating a tick must change no count.
+    The constructor must do no I/O. A tick may raise or be killed at any point, and two copies of a job may
+    run at once during a rollout. So repeating a tick must not change any count.
     """
 
     @property
@@ -22,7 +22,7 @@ class Job(Protocol):
         """Seconds between ticks when there is no backlog."""
 
     def tick(self) -> bool:
-        """Do a bounded amount of work. True means that more is waiting."""
+        """Do a bounded amount of work. Return True if more work is waiting."""
 
 
 JobFactory = Callable[[Settings, Store], Job]

@@ -1,4 +1,4 @@
-"""The Prometheus metrics that every stage shares. A stage's own metrics live beside it."""
+"""The Prometheus metrics that all stages share. Each stage defines its own metrics in its own module."""
 
 from enum import StrEnum
 
@@ -29,7 +29,10 @@ def count_spans(stage: SpanStage, spans: int) -> None:
 
 
 def report_lag(stage: str, clock: Clock, waiting_since: int | None) -> None:
-    """The age is worked out at each scrape, so it keeps growing while the stage is stuck. None: no work."""
+    """Record when a stage's oldest unfinished work arrived, or None if it has no work.
+
+    The lag is computed at each scrape, so it keeps growing while the stage is stuck.
+    """
     LAG.labels(stage).set_function(
         lambda: 0 if waiting_since is None else max(0, clock.now() - waiting_since) / SECOND
     )

@@ -1,4 +1,7 @@
-"""The three roles. They are apart from the settings so that `--help` can list them without a slow import."""
+"""The three roles that a process can run.
+
+They are not in `settings`, so that `--help` can list them without that slow import.
+"""
 
 from enum import StrEnum
 

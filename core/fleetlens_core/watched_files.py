@@ -21,17 +21,18 @@ T = TypeVar("T")
 
 
 class WatchedFiles(Generic[T]):
-    """Looks at the files when the value is asked for, at most once a second.
+    """Checks the files for changes when the value is requested, at most once a second.
 
-    `load` is given the value in use, or None at first. It raises FleetlensError for files that cannot be
-    used. At first that error reaches the caller; later it is logged, and the value stays as it was.
+    `load` receives the current value, or None on the first call. It must raise FleetlensError if the files
+    cannot be used. On the first call that error reaches the caller. Later it is only logged, and the previous
+    value stays in use.
     """
 
     def __init__(self, paths: Sequence[Path], load: Callable[[T | None], T]) -> None:
         self._paths = paths
         self._load = load
         self._lock = threading.Lock()
-        self._tried = self._seen = self._read()
+        self._last_tried = self._last_seen = self._read()
         self._value = load(None)
         self._checked_at = time.monotonic()
 
@@ -44,26 +45,26 @@ class WatchedFiles(Generic[T]):
         return self._value
 
     def _check(self) -> None:
-        # Bytes are compared, because a mounted Secret changes by swapping a link.
-        content, previous = self._read(), self._seen
-        self._seen = content
-        if content == self._tried or not (content == previous or self._at_rest()):
+        # Compare contents and not times, because Kubernetes updates a mounted Secret by swapping a symlink.
+        content, previous = self._read(), self._last_seen
+        self._last_seen = content
+        if content == self._last_tried or not (content == previous or self._writes_have_finished()):
             return
         name = str(self._paths[0])
         try:
             value = self._load(self._value)
         except FleetlensError as error:
-            self._tried = content
+            self._last_tried = content
             _FAILED.labels(name).set(1)
-            _LOG.error("Keeping what was loaded earlier from %s. %s", name, error)
+            _LOG.error("Cannot reload %s, so its earlier contents stay in use. %s", name, error)
             return
         if self._read() == content:  # otherwise a write began during the load
-            self._tried, self._value = content, value
+            self._last_tried, self._value = content, value
             _FAILED.labels(name).set(0)
-            _LOG.info("Loaded %s again", name)
+            _LOG.info("Reloaded %s", name)
 
-    def _at_rest(self) -> bool:
-        """Return False if a file may be half written."""
+    def _writes_have_finished(self) -> bool:
+        """Return False if a file changed so recently that it may be only half written."""
         try:
             return all(time.time() - path.stat().st_mtime >= _CHECK_SECONDS for path in self._paths)
         except OSError:

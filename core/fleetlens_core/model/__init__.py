@@ -1,7 +1,9 @@
-"""The rows that the stages exchange through tables.
+"""The row types that the stages exchange through tables.
 
-Rows and the structures nested in them are stored, so a new field needs a default and an old one
-keeps its name and meaning. Text that is not known is "", a number that is not known is None.
+To follow a span, read `span.py`, `step.py`, `run.py`, `finding.py` and `incident.py`, in that order.
+
+Rows and the structures nested in them are stored. So a new field needs a default, and an existing field must
+keep its name and meaning. Unknown text is "", and an unknown number is None.
 """
 
 from typing import ClassVar
@@ -10,7 +12,7 @@ import msgspec
 
 
 class Row(msgspec.Struct, kw_only=True, gc=False):
-    """Fields are columns of the same names."""
+    """The base class of all rows. Each field is stored in the column of the same name."""
 
     json_fields: ClassVar[tuple[str, ...]] = ()
     """Fields that are stored as JSON text in a String column."""

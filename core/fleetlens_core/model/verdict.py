@@ -1,4 +1,4 @@
-"""Whether a trace is kept, and why."""
+"""The sampler's decision to keep or drop a trace, and requests to keep one."""
 
 from enum import StrEnum
 
@@ -23,33 +23,33 @@ class Reason(StrEnum):
 
 
 class Verdict(Row, kw_only=True):
-    """An open trace has none, unless it is pinned or was closed before."""
+    """Whether a trace is kept, and why. An open trace has no verdict, unless it is pinned or was reopened."""
 
     trace_id: str
     first_seen: int
     kept: bool
     reason: Reason
-    """What gave the trace its best chance, whether or not that sufficed."""
+    """The reason that gave the trace its highest chance of being kept, even if it was then dropped."""
     rule: str = ""
-    """The rule's name, where `reason` is `rule`."""
+    """The name of the sampling rule, if `reason` is `rule`."""
     threshold: int = 0
-    """The 56-bit rejection threshold of that chance."""
+    """That chance, as a 56-bit rejection threshold (see `tracestate.py`)."""
     weight: float = 1.0
-    """How many traces a kept one stands for."""
+    """How many traces this kept trace represents."""
     consistent: bool = True
-    """Whether the trace's own randomness was compared with `threshold`, so that it may go in `ot=th`."""
+    """True if the trace's own random value decided. Only then may `threshold` be written to `tracestate`."""
     final: bool = False
-    """Some of its spans have left the hot window, so nothing can change the verdict."""
+    """True once some of the trace's spans have left the hot window. The verdict can then no longer change."""
     closed: bool = True
     spans: int = 0
     run_version: int = 0
-    """The summary that was judged."""
+    """The version of the run summary that the decision was based on."""
     version: int = 0
     batch_id: str = ""
 
 
 class Pin(Row, kw_only=True):
-    """A request to keep a trace. Published on the findings stream."""
+    """A request to keep a trace. Pins are published on the findings stream."""
 
     trace_id: str
     reason: Reason = Reason.PINNED

@@ -1,4 +1,9 @@
-"""The settings model. `load.py` fills it; `docs/reference/settings.md` is generated from it."""
+"""The model of all settings.
+
+`Settings`, below, is the top level. Its sections are grouped by topic in the other modules, and `section.py`
+has their base class and the value types that they share. `load.py` reads the settings from a file, variables
+and flags. `make docs` generates `docs/reference/settings.md` from the fields' docstrings.
+"""
 
 from pathlib import Path
 from typing import Annotated, Self
@@ -8,47 +13,47 @@ from pydantic import Field, model_validator
 from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS, LABELS
 from fleetlens_core.roles import Role
 from fleetlens_core.settings.access import AccessSettings
-from fleetlens_core.settings.alerts import AlertSettings
-from fleetlens_core.settings.analytics import AnalyticsSettings
-from fleetlens_core.settings.checks import CheckSettings
-from fleetlens_core.settings.clickhouse import ClickHouseSettings, Identifier, RetentionSettings
-from fleetlens_core.settings.cohorts import CohortSettings
-from fleetlens_core.settings.context import ContextSettings
+from fleetlens_core.settings.alerts import AlertSettings, HealthSettings
+from fleetlens_core.settings.analytics import (
+    AnalyticsSettings,
+    CheckSettings,
+    CohortSettings,
+    ContextSettings,
+    LoopSettings,
+    ModelSettings,
+)
+from fleetlens_core.settings.clickhouse import ClickHouseSettings, QuerySettings, RetentionSettings
 from fleetlens_core.settings.dialects import AttributeSettings, ScoreSettings
-from fleetlens_core.settings.forwarding import ForwardingSettings
-from fleetlens_core.settings.health import HealthSettings
 from fleetlens_core.settings.intake import LimitSettings, SpoolSettings
-from fleetlens_core.settings.loops import LoopSettings
-from fleetlens_core.settings.models import ModelSettings
-from fleetlens_core.settings.queries import QuerySettings
 from fleetlens_core.settings.redaction import RedactionSettings
-from fleetlens_core.settings.sampling import RULE_FIELDS, SamplingSettings
-from fleetlens_core.settings.section import Section
+from fleetlens_core.settings.sampling import RULE_FIELDS, ForwardingSettings, SamplingSettings
+from fleetlens_core.settings.section import Identifier, Section
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
 class Settings(Section):
     data_dir: Path = Path("fleetlens-data")
-    """Holds the spool and the embedded store. One process uses it at a time."""
+    """The directory for the spool and the embedded database. Only one process can use it at a time."""
     roles: list[Role] = Field(default=list(Role), min_length=1)
-    """What this process does. Fewer than all three need `clickhouse.url`."""
+    """The roles that this process runs. To run fewer than all three, set `clickhouse.url`."""
     host: str = "127.0.0.1"
-    """The address that every port binds."""
+    """The address on which all ports listen."""
     port: Port = 8420
-    """The API, the pages, health checks and metrics. 0 picks a free port."""
+    """The port for the API, the pages, health checks and metrics. 0 picks a free port."""
     otlp_grpc_port: Port = 4317
-    """OTLP/gRPC."""
+    """The port that receives OTLP over gRPC."""
     otlp_http_port: Port = 4318
-    """OTLP/HTTP."""
+    """The port that receives OTLP over HTTP."""
     public_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
-    """Where people reach the pages, for the links in alerts. Null: `host` and `port`."""
+    """The URL at which people open the pages, used for links in alerts. If null, links use `host` and
+    `port`."""
     dimensions: dict[Identifier, str] = {}
-    """Cohort dimensions, as name: attribute, added to the built-in ones."""
+    """Your own cohort dimensions, as `name: attribute`. They are added to the built-in dimensions."""
     models: dict[str, ModelSettings] = {}
-    """Windows and prices by model name."""
+    """Context windows and prices, by model name. They take priority over the bundled price list."""
     scores: dict[str, ScoreSettings] = {}
-    """Scale and direction by score name."""
+    """The scale and direction of each score, by score name."""
     clickhouse: ClickHouseSettings = ClickHouseSettings()
     retention: RetentionSettings = RetentionSettings()
     access: AccessSettings = AccessSettings()
@@ -80,7 +85,7 @@ class Settings(Section):
             for field in rule.when.keys() - known:
                 if not field.startswith("score:"):
                     raise ValueError(
-                        f"sampling rule {rule.name!r} tests {field!r}, which is no run field or dimension;"
+                        f"sampling rule {rule.name!r} tests {field!r}, which is not a run field or dimension;"
                         f" use one of {', '.join(sorted(known))}, score:<name>, or put it under attributes"
                     )
         return self

@@ -1,4 +1,4 @@
-"""Who may use the ports."""
+"""Settings for tokens and TLS, which control who may use the ports."""
 
 import os
 from enum import StrEnum
@@ -20,11 +20,11 @@ class Scope(StrEnum):
 
 class TokenSettings(Section):
     scopes: list[Scope] = Field(min_length=1)
-    """What the token allows. `admin` includes the others."""
+    """What the token allows. `admin` includes all other scopes."""
     file: Path | None = None
-    """A file that holds the token. It is read again when it changes."""
+    """A file that contains the token. Fleetlens reads the file again when it changes."""
     env: str | None = None
-    """A variable that holds the token."""
+    """An environment variable that contains the token."""
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -44,19 +44,21 @@ class TokenSettings(Section):
 
 class TlsSettings(Section):
     cert_file: FilePath
-    """The receivers' certificate chain, in PEM."""
+    """The certificate chain of the OTLP receivers, in PEM format."""
     key_file: FilePath
-    """Its private key."""
+    """The private key of that certificate."""
     client_ca_file: FilePath | None = None
-    """If set, senders must show a certificate signed by one of these."""
+    """If set, senders must present a client certificate signed by an authority in this file."""
 
 
 class AccessSettings(Section):
     tokens: list[TokenSettings] = []
-    """With none, every request is allowed and only loopback may be bound."""
+    """The bearer tokens that are accepted. If there are none, every request is allowed, and `host` must be
+    a loopback address."""
     allow_anonymous: bool = False
-    """Permit binding another address without tokens."""
+    """Allow `host` to be a non-loopback address even though there are no tokens."""
     allowed_hosts: list[str] = []
-    """Further `Host` names that a port without tokens answers to. Empty: any name, except on loopback."""
+    """Extra names that are accepted in the `Host` header when there are no tokens. If empty, any name is
+    accepted, unless `host` is a loopback address."""
     tls: TlsSettings | None = None
-    """TLS for the OTLP receivers. The files are read again when they change."""
+    """TLS for the OTLP receivers. Fleetlens reads the files again when they change."""

@@ -1,56 +1,15 @@
-"""Incidents and where they are sent."""
+"""Settings for incidents, for alert destinations, and for alerts about Fleetlens's own health."""
 
-import os
 from collections import Counter
 from datetime import timedelta
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, model_validator
 
-from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.incident import Severity
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.settings.section import Duration, Section, Share
-
-
-class Secret(Section):
-    """Written as the text itself, or as `{file: PATH}` or `{env: NAME}`."""
-
-    value: SecretStr | None = None
-    """The text itself."""
-    file: Path | None = None
-    """A file that holds it."""
-    env: str | None = None
-    """A variable that holds it."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_text(cls, given: object) -> object:
-        if not isinstance(given, str | dict | Secret):
-            raise ValueError("must be text in quotes, {file: PATH} or {env: NAME}")
-        return {"value": given} if isinstance(given, str) else given
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if [self.value, self.file, self.env].count(None) != 2:
-            raise ValueError("give the text itself, or exactly one of file and env")
-        return self
-
-    def read(self) -> str:
-        if self.file:
-            try:
-                text = self.file.read_text("utf-8-sig")
-            except OSError as error:
-                raise FleetlensError(f"cannot read {self.file}: {error.strerror}") from None
-            except UnicodeError:
-                raise FleetlensError(f"{self.file} is not UTF-8 text") from None
-        else:
-            text = self.value.get_secret_value() if self.value else os.environ.get(self.env or "", "")
-        if not text.strip():
-            raise FleetlensError(f"{self.file or self.env or 'a value'} is missing or empty")
-        return text.strip()
+from fleetlens_core.settings.section import Duration, Secret, Section, Share
 
 
 class DestinationType(StrEnum):
@@ -68,29 +27,32 @@ class Criticality(StrEnum):
 
 class DestinationSettings(Section):
     type: DestinationType
-    """What receives the notifications."""
+    """The kind of service that receives the notifications."""
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None = None
-    """Identifies it in the outbox. Null: the type, then `webhook-2` and so on."""
+    """The name under which this destination's notifications are stored. If null, the name is the type,
+    with a number from the second one on: `webhook`, `webhook-2` and so on."""
     url: Secret | None = None
-    """Where to post. For `alertmanager`, its base URL. Optional for `pagerduty`."""
+    """The URL that notifications are posted to. For `alertmanager`, give its base URL. For `pagerduty` it
+    is optional."""
     secret: Secret | None = None
-    """For `webhook`: the signing secret. Null: requests are not signed."""
+    """For `webhook`: the secret that signs requests. If null, requests are not signed."""
     routing_key: Secret | None = None
     """For `pagerduty`: the integration key."""
     min_severity: Severity = Severity.WARNING
-    """Incidents below this are not sent here."""
+    """Incidents with a lower severity are not sent to this destination."""
     kinds: list[Kind] = []
-    """Send only these kinds. Empty: all."""
+    """Send only incidents of these kinds. If empty, all kinds are sent."""
     agents: list[str] = []
-    """Send only these agents' incidents; `*` matches any text. Empty: all."""
+    """Send only incidents of these agents. `*` matches any text. If empty, all agents match."""
     environments: list[str] = []
-    """Send only these environments' incidents; `*` matches any text. Empty: all."""
+    """Send only incidents in these environments. `*` matches any text. If empty, all environments match."""
     flood_after: int = Field(default=5, ge=1, le=10_000)
-    """Alike incidents sent singly in an hour, enough to show a pattern. The rest make one summary."""
+    """How many similar incidents are sent one by one in an hour. The rest are sent as one summary. The
+    default is enough to show a pattern."""
     include_content: bool = False
     """Add an excerpt of an example step's input and output, as stored after redaction."""
     timeout: Annotated[Duration, Field(gt=timedelta(0), le=timedelta(minutes=1))] = timedelta(seconds=10)
-    """The limit on a whole request, from connecting to the last header of the reply."""
+    """The time limit for a whole request, from connecting until the last header of the reply."""
 
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
@@ -106,21 +68,27 @@ class DestinationSettings(Section):
 
 class AlertSettings(Section):
     destinations: list[DestinationSettings] = Field(default=[], max_length=100)
-    """Where notifications go. With none, incidents are only shown."""
+    """Where notifications are sent. If there are none, incidents appear only in the pages and the API."""
     criticality: dict[str, Criticality] = {}
-    """By agent. `high` raises its incidents by one level of severity, `low` lowers them by one."""
+    """How important each agent is, by agent name. `high` raises the severity of its incidents by one
+    level, and `low` lowers it by one."""
     resolve_after: Annotated[Duration, Field(ge=timedelta(seconds=1))] = timedelta(minutes=15)
-    """An incident made of runs resolves after this long with no new evidence, once a healthy run is seen."""
+    """An incident about individual runs is resolved after this long without new evidence, provided that a
+    healthy run has been seen."""
     critical_share: Share = 0.2
-    """The share of sessions at which an incident is widespread: one user in five notices."""
+    """The share of affected sessions at which an incident counts as widespread. At the default, one user
+    in five notices it."""
     critical_usd: float = Field(default=50, gt=0)
-    """Money wasted by an incident's current runs that is worth waking someone for."""
+    """An incident's severity is raised once its current runs have wasted this many US dollars. Set it to
+    an amount that is worth waking someone for."""
     background_share: Share = 0.05
-    """A lasting rate of bad runs up to this is background: shown, but not sent. 0 turns that off."""
+    """A long-lasting rate of bad runs up to this share counts as usual. Its incident is listed but not
+    sent. 0 turns this off."""
     steady_for: Annotated[Duration, Field(ge=timedelta(minutes=30), le=timedelta(days=7))] = timedelta(
         hours=6
     )
-    """How long runs or scores must have flowed before their stopping is an incident: longer than a batch."""
+    """How long runs or scores must have arrived steadily before their stopping opens an incident. The
+    default is longer than a typical batch job."""
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -129,6 +97,7 @@ class AlertSettings(Section):
         return self
 
     def named_destinations(self) -> dict[str, DestinationSettings]:
+        """Return the destinations by name. A destination without a name is named after its type."""
         named = {}
         unnamed: Counter[str] = Counter()
         for each in self.destinations:
@@ -136,3 +105,14 @@ class AlertSettings(Section):
             suffix = f"-{unnamed[each.type]}" if unnamed[each.type] > 1 else ""
             named[each.name or f"{each.type}{suffix}"] = each
         return named
+
+
+class HealthSettings(Section):
+    stalled_after: Annotated[Duration, Field(ge=timedelta(seconds=1))] = timedelta(minutes=3)
+    """A job that has been failing or hanging for this long is reported as stalled. The default is longer
+    than a restart of ClickHouse."""
+    heartbeat_url: Secret | None = None
+    """Fleetlens sends GET requests to this URL for as long as it is able to send alerts. Use it with a
+    service that raises an alarm when the requests stop."""
+    heartbeat_every: Annotated[Duration, Field(ge=timedelta(seconds=1))] = timedelta(minutes=1)
+    """The time between two heartbeat requests."""

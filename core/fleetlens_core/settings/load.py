@@ -1,4 +1,4 @@
-"""Settings from YAML, then `FLEETLENS_*` variables, then flags."""
+"""Loads settings from a YAML file, `FLEETLENS_*` variables and flags. Each overrides the one before."""
 
 import os
 from collections.abc import Mapping
@@ -12,12 +12,12 @@ from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings import Settings
 
 _PREFIX = "FLEETLENS_"
-# These share the prefix but are not settings: the test suite's, and those that hold tokens.
+# Variables for the test suite and for tokens have the same prefix, but are not settings.
 _OTHER_PREFIXES = ("FLEETLENS_TEST_", "FLEETLENS_TOKEN")
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where YAML would silently drop the first value."""
+    """A YAML loader that rejects a repeated key. The standard loader silently drops the first value."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -33,7 +33,7 @@ def load_settings(
     flags: Mapping[str, Any] | None = None,
     environment: Mapping[str, str] = os.environ,
 ) -> Settings:
-    """Flags that are None were not given."""
+    """Return the validated settings. A flag whose value is None counts as not given."""
     values = _read_file(config) if config else {}
     variables = _read_variables(environment)
     for path, (_, value) in variables.items():
@@ -57,7 +57,7 @@ def _read_file(config: Path) -> dict[str, Any]:
     except OSError as error:
         raise FleetlensError(f"Cannot read the settings file {config}: {error.strerror}.") from error
     except yaml.YAMLError as error:
-        # The library's own message quotes the line, which may hold a secret.
+        # PyYAML's own message quotes the line, which may contain a secret.
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or "it is not UTF-8 or UTF-16 text"
@@ -68,7 +68,10 @@ def _read_file(config: Path) -> dict[str, Any]:
 
 
 def _read_variables(environment: Mapping[str, str]) -> dict[tuple[str, ...], tuple[str, Any]]:
-    """`FLEETLENS_SAMPLING__SETTLE` sets `sampling.settle`. Lists and maps are written as in YAML."""
+    """Return each variable's name and value, keyed by the path of the setting.
+
+    For example, `FLEETLENS_SAMPLING__SETTLE` sets `sampling.settle`. Lists and maps are written as in YAML.
+    """
     found: dict[tuple[str, ...], tuple[str, Any]] = {}
     for name, text in sorted(environment.items()):
         if not name.startswith(_PREFIX) or name.startswith(_OTHER_PREFIXES):
@@ -82,15 +85,16 @@ def _read_variables(environment: Mapping[str, str]) -> dict[tuple[str, ...], tup
     return found
 
 
-def _merge(base: dict[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def _merge(base: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
-    for key, value in over.items():
+    for key, value in overrides.items():
         both = isinstance(value, Mapping) and isinstance(merged.get(key), dict)
         merged[key] = _merge(merged[key], value) if both else value
     return merged
 
 
 def _describe(problem: Mapping[str, Any], variables: Mapping[tuple[str, ...], str]) -> str:
+    """Format one pydantic error as a line that names the setting, and its variable if one set it."""
     path = tuple(str(part) for part in problem["loc"])
     unknown = problem["type"] == "extra_forbidden"
     message = "unknown key" if unknown else problem["msg"].removeprefix("Value error, ")
