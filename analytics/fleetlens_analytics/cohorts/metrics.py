@@ -1,38 +1,49 @@
-"""What can be measured for a cohort, and how each measure is read from a row of `summaries`."""
+"""The metrics that can be measured for a cohort, each with the SQL expression that reads it from a run."""
 
 import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+from fleetlens_analytics.detectors.environment.blame import (
+    ENVIRONMENT_FAILURE_RATE as ENVIRONMENT_FAILURE_RATE,
+)
+from fleetlens_analytics.detectors.registry import DETECTORS
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.settings.cohorts import CohortSettings
 
 SCORE = "score:"
+"""The prefix that makes a score's name into the name of a metric."""
 FAILURE_RATE = "failure_rate"
-ENVIRONMENT_FAILURE_RATE = "environment_failure_rate"
 LATENCY = "latency_seconds"
 
+# SQL conditions on a run.
 ENVIRONMENT_FAILED = "measures['environment_failure'] = 1"
 MODEL_CHANGED = "measures['model_changed'] = 1"
 
 
 class Scale(StrEnum):
     SCORE = "score"
-    """From 0 to 1, higher is better."""
+    """From 0 to 1. Higher is better."""
     RATE = "rate"
-    """0 or 1 for a run, lower is better."""
+    """Either 0 or 1 for each run. Lower is better."""
     AMOUNT = "amount"
-    """Positive and heavy-tailed, lower is better. Tests are made on its logarithm."""
+    """Positive and heavy-tailed. Lower is better. Statistical tests use its logarithm."""
 
 
 @dataclass(frozen=True)
 class Metric:
+    """One metric. Statistical tests use its *badness*, for which higher is always worse.
+
+    The badness is a rate itself, one minus a score, or the logarithm of an amount.
+    """
+
     name: str
     scale: Scale
     sql: str
-    """NULL where the run does not show it. A score's reads the bound parameter `score`."""
+    """Gives NULL if the run has no value. A score's expression uses the bound parameter `score`."""
     scanned: bool = True
+    """Whether the cohort scan looks for changes in this metric."""
 
     @property
     def bounded(self) -> bool:
@@ -40,7 +51,7 @@ class Metric:
 
     @property
     def number(self) -> str:
-        """SQL for a Float64, which is NaN where the run does not show the metric."""
+        """The SQL expression as a Float64, which is NaN if the run has no value."""
         return f"ifNull(toFloat64({self.sql}), nan)"
 
     @property
@@ -48,17 +59,17 @@ class Metric:
         return {"score": self.name.removeprefix(SCORE)} if self.scale is Scale.SCORE else {}
 
     def least_effect(self, settings: CohortSettings) -> float:
-        """On the scale of the tests."""
+        """Return the smallest rise in badness that is worth reporting."""
         return settings.min_effect if self.bounded else math.log1p(settings.min_increase)
 
     def natural(self, badness: float) -> float:
-        """From the scale of the tests, where higher is worse, to the metric's own."""
+        """Convert a badness back to the metric's own unit."""
         if self.scale is Scale.AMOUNT:
             return math.exp(badness)
         return 1 - badness if self.scale is Scale.SCORE else badness
 
     def effect(self, excess: float) -> float:
-        """How much worse: in parts of the scale, or for an amount as a share of the expected."""
+        """Convert a rise in badness to a difference (scores and rates) or a relative increase (amounts)."""
         return excess if self.bounded else math.expm1(excess)
 
 
@@ -66,45 +77,52 @@ def _measure(name: str) -> str:
     return f"if(mapContains(measures, '{name}'), measures['{name}'], NULL)"
 
 
-def _found(kind: Kind) -> str:
-    return f"has(finding_kinds, '{kind.value}')"
-
-
-def _whole(expression: str) -> str:
-    """A run that was cut short shows only part of an amount."""
+def _if_run_has_root(expression: str) -> str:
+    """A run without its root span may have been cut short, so its totals would be too low."""
     return f"if(has_root, {expression}, NULL)"
 
 
+def _detector_rates(*, scanned: bool) -> list[Metric]:
+    """Return the rates that the detectors declare. Each is the share of runs that have a finding."""
+    return [
+        Metric(rate.name, Scale.RATE, f"has(finding_kinds, '{detector.kind.value}')", scanned)
+        for detector in DETECTORS
+        if (rate := detector.rate) and rate.from_findings and rate.scanned == scanned
+    ]
+
+
+_SCANNED_RATES = _detector_rates(scanned=True)
+
+# The API lists the metrics in this order, with the rates of loops and of context exhaustion near the top.
 _METRICS = [
     Metric(FAILURE_RATE, Scale.RATE, "if(outcome = 'unknown', NULL, outcome = 'failed')"),
-    Metric("loop_rate", Scale.RATE, _found(Kind.LOOP)),
-    Metric("exhaustion_rate", Scale.RATE, _found(Kind.CONTEXT_EXHAUSTED)),
+    *_SCANNED_RATES[:2],
     Metric("truncated_rate", Scale.RATE, _measure("truncated")),
     Metric("malformed_rate", Scale.RATE, _measure("malformed")),
-    Metric("prefix_break_rate", Scale.RATE, _found(Kind.PREFIX_BREAK)),
-    Metric("false_completion_rate", Scale.RATE, _found(Kind.FALSE_COMPLETION)),
-    Metric("reward_hacking_rate", Scale.RATE, _found(Kind.REWARD_HACKING)),
-    Metric("tokens", Scale.AMOUNT, _whole("input_tokens + output_tokens")),
-    Metric("cost_usd", Scale.AMOUNT, _whole("cost_usd")),
-    Metric("environment_cost_usd", Scale.AMOUNT, _whole(_measure("environment_cost_usd"))),
-    Metric(LATENCY, Scale.AMOUNT, _whole("(ended_at - started_at) / 1e9")),
-    # Not scanned: these would repeat another finding, or say more about the traffic than the agent.
+    *_SCANNED_RATES[2:],
+    Metric("tokens", Scale.AMOUNT, _if_run_has_root("input_tokens + output_tokens")),
+    Metric("cost_usd", Scale.AMOUNT, _if_run_has_root("cost_usd")),
+    Metric("environment_cost_usd", Scale.AMOUNT, _if_run_has_root(_measure("environment_cost_usd"))),
+    Metric(LATENCY, Scale.AMOUNT, _if_run_has_root("(ended_at - started_at) / 1e9")),
+    # The rest are not scanned. They would repeat another finding, or they describe traffic and not the agent.
     Metric(
         ENVIRONMENT_FAILURE_RATE,
         Scale.RATE,
         f"if(outcome = 'unknown', NULL, {ENVIRONMENT_FAILED})",
         scanned=False,
     ),
-    Metric("input_tokens", Scale.AMOUNT, _whole("input_tokens"), scanned=False),
-    Metric("output_tokens", Scale.AMOUNT, _whole("output_tokens"), scanned=False),
+    Metric("input_tokens", Scale.AMOUNT, _if_run_has_root("input_tokens"), scanned=False),
+    Metric("output_tokens", Scale.AMOUNT, _if_run_has_root("output_tokens"), scanned=False),
     Metric("incomplete_rate", Scale.RATE, "state = 'incomplete'", scanned=False),
-    Metric("context_risk_rate", Scale.RATE, _found(Kind.CONTEXT_RISK), scanned=False),
-    Metric("model_changed_rate", Scale.RATE, _found(Kind.MODEL_CHANGED), scanned=False),
-    Metric("split_leak_rate", Scale.RATE, _found(Kind.SPLIT_LEAK), scanned=False),
-    Metric("replay_divergence_rate", Scale.RATE, _found(Kind.REPLAY_DIVERGENCE), scanned=False),
+    *_detector_rates(scanned=False),
 ]
 METRICS = {metric.name: metric for metric in _METRICS}
-"""Every metric but the scores."""
+"""Every metric except the scores, by name."""
+
+
+def rate_metric_name(kind: Kind) -> str | None:
+    """Return the name of the metric that gives the rate of this kind of problem, if there is one."""
+    return next((each.rate.name for each in DETECTORS if each.kind == kind and each.rate), None)
 
 
 def metric_named(name: str) -> Metric:

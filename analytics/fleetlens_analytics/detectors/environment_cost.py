@@ -1,6 +1,6 @@
 """What a run's tools cost, by their time at the configured rates."""
 
-from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.detector import Assessment
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import HOUR

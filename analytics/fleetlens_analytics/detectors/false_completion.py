@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from fleetlens_analytics.baselines.visible_work import USES_TOOLS
-from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
+from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Digest, Mark
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
@@ -158,3 +159,12 @@ def _no_work(view: RunView, claim: Step, said: Digest, learned: Learned) -> _Con
         span_id=claim.span_id,
         evidence={"claim_span_id": claim.span_id, "share_of_runs_with_tools": share},
     )
+
+
+DETECTOR = Detector(
+    kind=Kind.FALSE_COMPLETION,
+    title="Runs report a success that their steps or scores contradict",
+    rate=RateMetric("false_completion_rate"),
+    needs=(Gap.NO_TOOL_CONTENT, Gap.NO_REPLY_CONTENT),
+    assess=assess,
+)

@@ -1,15 +1,17 @@
 """`model_changed`: the weights behind one requested model were swapped in the middle of a thread."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
+from fleetlens_analytics.detectors.screens import MAX_NAMES, Screen, ScreenContext, ToolUse
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.threads import Thread, threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding, finding_id
+from fleetlens_core.model.incident import Severity
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.model.step import ErrorClass, Step
+from fleetlens_core.model.step import ErrorClass, Step, StepKind
 from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
@@ -86,3 +88,38 @@ def _finding(trace_id: str, field: str, before: Step, after: Step) -> Finding:
         subject=after.model,
         span_id=after.span_id,
     )
+
+
+class ModelScreen(Screen):
+    """Fires when a requested model is served by another response model or checkpoint than last time."""
+
+    requested: tuple[str, ...] = ()
+    served_by: tuple[int, ...] = ()
+    """For each requested model, a hash of what served it last. Two tuples take less memory than a dict."""
+
+    def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
+        if step.kind is not StepKind.LLM:
+            return False
+        served_by = hash(
+            (step.response_model, step.labels.get("checkpoint"), step.resource_labels.get("checkpoint"))
+        )
+        if step.model not in self.requested:
+            self.requested = (*self.requested, step.model)[-MAX_NAMES:]
+            self.served_by = (*self.served_by, served_by)[-MAX_NAMES:]
+            return False
+        index = self.requested.index(step.model)
+        if self.served_by[index] == served_by:
+            return False
+        self.served_by = (*self.served_by[:index], served_by, *self.served_by[index + 1 :])
+        return True
+
+
+DETECTOR = Detector(
+    kind=Kind.MODEL_CHANGED,
+    title="The model changed in mid-run",
+    highest_severity=Severity.WARNING,
+    rate=RateMetric("model_changed_rate", scanned=False),
+    needs=(Gap.NO_MODEL_CALLS, Gap.NO_RESPONSE_MODEL),
+    screen=ModelScreen,
+    assess=assess,
+)

@@ -1,21 +1,23 @@
 """`prefix_break`: a prompt stopped extending the last one, so its cached prefix was paid for again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import isclose
 
 import msgspec
 
-from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
+from fleetlens_analytics.detectors.screens import MAX_NAMES, Screen, ScreenContext, ToolUse
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.prices import cost
 from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
+from fleetlens_core.model.incident import Severity
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.model.step import Step
+from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
@@ -173,3 +175,51 @@ def _finding(trace_id: str, breaks: list[_Break], settings: Settings) -> Finding
         wasted_usd=usd,
         span_id=first.call.span_id,
     )
+
+
+class PrefixScreen(Screen):
+    """Fires when cache reads fall by more than half, or when a prompt does not extend the previous one."""
+
+    calls: int = 0
+    most_cached_tokens: int = 0
+    prompts: dict[int | None, tuple[int, int]] | None = None
+    """For each system prompt: the number of messages in its latest prompt, and their hash."""
+
+    def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
+        fired = False
+        if step.kind is StepKind.LLM:
+            self.calls += 1
+            read = step.cache_read_tokens or 0
+            fired = 2 * read < self.most_cached_tokens
+            if (cached := read + (step.cache_write_tokens or 0)) > self.most_cached_tokens:
+                self.most_cached_tokens = cached
+        content = step.content
+        if content and content.messages and step.kind not in (StepKind.TOOL, StepKind.AGENT):
+            fired |= self._breaks_prefix(content.system, content.messages)
+        return fired
+
+    def _breaks_prefix(self, system: int | None, messages: tuple[int, ...]) -> bool:
+        prompts = self.prompts = self.prompts or {}
+        length, prefix = prompts.get(system, (0, 0))
+        prompts[system] = len(messages), hash(messages)
+        if len(prompts) > MAX_NAMES:
+            del prompts[next(iter(prompts))]
+        # A new system prompt after the first call may be an edit of an earlier one.
+        return hash(messages[:length]) != prefix if length else self.calls > 1
+
+
+DETECTOR = Detector(
+    kind=Kind.PREFIX_BREAK,
+    title="Prompts are breaking their cached prefix",
+    usual_severity=Severity.INFO,
+    rate=RateMetric("prefix_break_rate"),
+    needs=(
+        Gap.NO_MODEL_CALLS,
+        Gap.NO_TOKEN_COUNTS,
+        Gap.NO_PROMPT_PREFIX,
+        Gap.DROPPED_ATTRIBUTES,
+        Gap.ONE_TRACE_PER_CALL,
+    ),
+    screen=PrefixScreen,
+    assess=assess,
+)

@@ -1,8 +1,11 @@
 """Tool calls that tamper with the measure. The collector matches the rules, as only it sees arguments."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
-from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
+from fleetlens_analytics.detectors.screens import Screen, ScreenContext, ToolUse
+from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import TAMPERS
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
@@ -51,3 +54,23 @@ def _finding(view: RunView, rule: str, tools: list[Step], settings: Settings) ->
             "span_ids": [tool.span_id for tool in tools[:_MOST_SPANS]],
         },
     )
+
+
+class TamperingScreen(Screen):
+    """Fires when a tool's arguments match a rule."""
+
+    def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
+        for arguments, _ in tool_uses:
+            if arguments and arguments.marks and any(mark.startswith(TAMPERS) for mark in arguments.marks):
+                return True
+        return False
+
+
+DETECTOR = Detector(
+    kind=Kind.REWARD_HACKING,
+    title="Runs appear to tamper with their tests or grader",
+    rate=RateMetric("reward_hacking_rate"),
+    needs=(Gap.NO_TOOL_CONTENT,),
+    screen=TamperingScreen,
+    assess=assess,
+)

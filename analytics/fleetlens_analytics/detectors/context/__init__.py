@@ -3,7 +3,6 @@
 import msgspec
 
 from fleetlens_analytics.baselines.overflow_history import HABITS, Habit
-from fleetlens_analytics.detectors.assessment import Assessment
 from fleetlens_analytics.detectors.context import findings
 from fleetlens_analytics.detectors.context.course import Course, follow
 from fleetlens_analytics.detectors.context.exhaustion import (
@@ -12,13 +11,17 @@ from fleetlens_analytics.detectors.context.exhaustion import (
     exhaustion_of,
     is_unexplained_refusal,
 )
+from fleetlens_analytics.detectors.context.screen import ContextScreen
 from fleetlens_analytics.detectors.context.sessions import carried_prompts
 from fleetlens_analytics.detectors.context.verdict import verdict
 from fleetlens_analytics.detectors.context.windows import model_of
+from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.threads import threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.incident import Severity
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
@@ -71,3 +74,29 @@ def _gaps(courses: list[Course], exhaustions: list[Exhaustion | None]) -> list[s
     if not any(exhaustions) and any(is_unexplained_refusal(c) for each in courses for c in each.thread.calls):
         gaps.append(Gap.NO_ERROR_MESSAGE.value)
     return gaps
+
+
+RISK = Detector(
+    kind=Kind.CONTEXT_RISK,
+    title="Runs are about to exhaust their context",
+    highest_severity=Severity.WARNING,
+    rate=RateMetric("context_risk_rate", scanned=False),
+    needs=(
+        Gap.NO_MODEL_CALLS,
+        Gap.NO_TOKEN_COUNTS,
+        Gap.UNKNOWN_WINDOW,
+        Gap.DROPPED_ATTRIBUTES,
+        Gap.ONE_TRACE_PER_CALL,
+    ),
+    screen=ContextScreen,
+    assess=assess,
+)
+
+EXHAUSTED = Detector(
+    kind=Kind.CONTEXT_EXHAUSTED,
+    title="Runs are exhausting their context",
+    rate=RateMetric("exhaustion_rate"),
+    needs=(Gap.NO_MODEL_CALLS, Gap.NO_ERROR_MESSAGE),
+    screen=ContextScreen,
+    assess=assess,
+)

@@ -7,7 +7,7 @@ from enum import StrEnum
 import msgspec
 
 from fleetlens_analytics.baselines.visible_work import SHOWS_WORK, worked
-from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.detector import Assessment
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.view import RunView
@@ -18,6 +18,7 @@ from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 DETAILS = "environment"
+ENVIRONMENT_FAILURE_RATE = "environment_failure_rate"
 
 _OUTAGES = (ErrorClass.TIMEOUT, ErrorClass.RATE_LIMIT, ErrorClass.SERVER)
 _INFRASTRUCTURE = re.compile(

@@ -6,7 +6,7 @@ from typing import Self
 
 import msgspec
 
-from fleetlens_analytics.cohorts.metrics import ENVIRONMENT_FAILURE_RATE
+from fleetlens_analytics.detectors.environment.blame import ENVIRONMENT_FAILURE_RATE
 from fleetlens_analytics.detectors.environment.rates import MILD, log_ratio, raised
 from fleetlens_analytics.detectors.environment.trials import AGENT, NODE, Suspect, Trial, dependency
 from fleetlens_core.clock import MINUTE, from_datetime, rfc3339, to_datetime

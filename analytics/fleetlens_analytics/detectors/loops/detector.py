@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import msgspec
 
-from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.detector import Assessment
 from fleetlens_analytics.detectors.loops import errors, handoffs, reflexion, repeats, report, unusual
 from fleetlens_analytics.detectors.loops.attempts import series
 from fleetlens_analytics.detectors.loops.lanes import in_order, lanes

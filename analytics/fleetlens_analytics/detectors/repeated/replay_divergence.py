@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
 from fleetlens_analytics.detectors.repeated.closed import Closed
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.merging import failed
@@ -165,3 +165,12 @@ def _described(reason: str, action: _Action, earlier: _Delivery) -> dict[str, An
         "side_effect": action.side_effect,
         "other_trace_id": earlier.trace_id,
     }
+
+
+DETECTOR = Detector(
+    kind=KIND,
+    title="Replayed messages led to different or repeated actions",
+    rate=RateMetric("replay_divergence_rate", scanned=False),
+    needs=(Gap.NO_ACTIONS,),
+    assess=assess,
+)

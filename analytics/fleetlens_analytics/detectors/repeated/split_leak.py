@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fleetlens_analytics.detectors.assessment import Assessment
+from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
 from fleetlens_analytics.detectors.repeated.closed import Closed
 from fleetlens_analytics.detectors.repeated.tasks import Input, Inputs
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Digest, similarity
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
+from fleetlens_core.model.incident import Severity
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.note import Note
 from fleetlens_core.queries.learned import Learned
@@ -172,3 +173,13 @@ def _split(run: Closed) -> str:
 
 def _leak(match: str, split: str, trace_id: str) -> dict[str, Any]:
     return {"match": match, "other_split": split, "other_trace_id": trace_id}
+
+
+DETECTOR = Detector(
+    kind=KIND,
+    title="Tasks appear in more than one data set split",
+    highest_severity=Severity.WARNING,
+    rate=RateMetric("split_leak_rate", scanned=False),
+    needs=(Gap.NO_SPLIT, Gap.NO_TASK_IDENTITY),
+    assess=assess,
+)

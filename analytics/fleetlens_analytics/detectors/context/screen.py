@@ -1,0 +1,56 @@
+"""The screen that `context_risk` and `context_exhausted` share."""
+
+import math
+from collections.abc import Sequence
+
+from fleetlens_analytics.detectors.context.exhaustion import CUT_OFF
+from fleetlens_analytics.detectors.context.pace import CHARS_PER_TOKEN
+from fleetlens_analytics.detectors.context.windows import Window, window_for
+from fleetlens_analytics.detectors.screens import Screen, ScreenContext, ToolUse
+from fleetlens_core.model.step import Step, StepKind
+
+
+class ContextScreen(Screen):
+    """Fires when the next prompt may reach the warning level, a reply is cut off, or a step fails."""
+
+    prompt_tokens: int = 0
+    largest_growth: int = 0
+    """The most tokens that a prompt has gained from one call to the next."""
+    room: float = math.inf
+    """The tokens that the latest call's thread can gain before it reaches the warning level."""
+    least_room: float = math.inf
+    """The least room after any call. A tool's result may go to another thread than the latest."""
+
+    def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
+        if step.kind is StepKind.TOOL:
+            fired = False
+            if content := step.content:
+                tokens = content.result.chars / CHARS_PER_TOKEN if content.result else 0
+                self.room -= tokens
+                fired = tokens >= self.least_room
+        else:
+            # A context error can be recorded on the model call or on any span that encloses it.
+            fired = bool(step.error)
+            if step.kind is StepKind.LLM:
+                self._add_call(step, context)
+                fired |= step.finish_reason in CUT_OFF
+        return fired or self.largest_growth >= self.room
+
+    def _add_call(self, call: Step, context: ScreenContext) -> None:
+        tokens = call.input_tokens or 0
+        if self.prompt_tokens and tokens - self.prompt_tokens > self.largest_growth:
+            self.largest_growth = tokens - self.prompt_tokens
+        self.prompt_tokens = tokens
+        self.room = _warning_level(call, context) - tokens - (call.output_tokens or 0)
+        if self.room < self.least_room:
+            self.least_room = self.room
+
+
+def _warning_level(call: Step, context: ScreenContext) -> float:
+    """Return the size of prompt, in tokens, below which there is never a `context_risk` finding."""
+    key = "window", call.model, call.response_model, call.provider
+    try:
+        window: Window | None = context.cache[key]
+    except KeyError:
+        window = context.cache[key] = window_for(call, 0, context.settings, context.learned)
+    return window.input_limit(call) * context.settings.context.warn_share if window else math.inf

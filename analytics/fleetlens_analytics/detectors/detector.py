@@ -1,0 +1,75 @@
+"""The declaration of a detector: everything that the rest of Fleetlens needs to know about it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleetlens_analytics.detectors.screens import Screen
+from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.incident import Severity
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.queries.learned import Learned
+from fleetlens_core.settings import Settings
+
+
+@dataclass(kw_only=True)
+class Assessment:
+    """What a detector concludes about one run.
+
+    The tracker adds `measures`, `details` and `gaps` to the run's fields of the same names.
+    """
+
+    findings: list[Finding] = field(default_factory=list)
+    """Every finding that holds for the spans so far. An earlier finding that is missing here is withdrawn.
+    The tracker fills in `trace_id`, `session_id`, `dimensions` and `version`."""
+    measures: dict[str, float] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    gaps: list[str] = field(default_factory=list)
+
+
+Assess = Callable[[RunView, Settings, Learned], Assessment]
+"""A pure function. The tracker calls it on every revision of a run, open or closed, with `run.state` set."""
+
+
+@dataclass(frozen=True)
+class RateMetric:
+    """A metric that gives the share of a cohort's runs that have a detector's problem."""
+
+    name: str
+    scanned: bool = True
+    """Whether the cohort scan reports a rise in this rate as a regression."""
+    from_findings: bool = True
+    """Whether the rate counts the runs that have a finding. If not, `cohorts/metrics.py` defines it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class IncidentType:
+    """The title and the range of severities of one kind of incident."""
+
+    kind: Kind
+    title: str
+    subject_format: str = " ({})"
+    """Added to the title, with the finding's subject (a tool, a model or a rule) in place of `{}`."""
+    titles_by_subject: Mapping[str, str] = field(default_factory=dict)
+    """Complete titles for the subjects that `title` does not describe well."""
+    usual_severity: Severity = Severity.WARNING
+    """The severity before the incident's impact is counted."""
+    highest_severity: Severity = Severity.CRITICAL
+    """Use WARNING for forecasts, and for problems that spoil measurements but do not affect users."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detector(IncidentType):
+    """Declares one kind of finding. The registry finds it in a top-level variable of its module."""
+
+    rate: RateMetric | None = None
+    needs: tuple[Gap, ...] = ()
+    """The inputs that the detector needs, each named by the gap that a run has when the input is missing.
+    The coverage report says that these gaps blind the detector."""
+    screen: type[Screen] | None = None
+    """Without a screen, an open run is assessed at its routine turn."""
+    assess: Assess | None = None
+    """None if the findings come only from a job that looks at many runs. Two detectors may share a screen
+    or an assessment, which then runs only once."""

@@ -1,0 +1,134 @@
+"""The loop detector's screen. It fires shortly before any of the loop rules could match."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from fleetlens_analytics.detectors.loops.attempts import judges
+from fleetlens_analytics.detectors.loops.handoffs import names_handoff
+from fleetlens_analytics.detectors.screens import MAX_NAMES, Screen, ScreenContext, ToolUse
+from fleetlens_core.model.digest import Digest, Mark
+from fleetlens_core.model.norm import NORMS, Norm
+from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind
+
+_FAILURE_MARKS = frozenset((Mark.ERROR, Mark.FAILED))
+_RECENT_REPLIES = 10  # five drafts and their reviews
+
+
+class _Thresholds(NamedTuple):
+    repeats: int
+    reviews: int
+    """This and `repeats` are one less than the rules require, so that the screen fires in time."""
+    history: int
+    """How many fingerprints to remember."""
+    calls: float
+    tools: float
+    tokens: float
+    """This, `calls` and `tools` are the 99th percentiles of a run's size, or infinity if not yet learned."""
+
+
+class LoopScreen(Screen):
+    """Fires when something repeats, when errors, handoffs or reviews add up, or when the run is very long."""
+
+    agents: tuple[str, ...] = ()
+    calls: int = 0
+    tools: int = 0
+    tokens: int = 0
+    errors: int = 0
+    handoffs: int = 0
+    tool_verdicts: int = 0
+    review_bits: int = 0
+    """One bit for each recent reply, which is set if the reply was a review."""
+    fingerprints: "array[int]" = msgspec.field(default_factory=lambda: array("q"))
+    """Those of the latest replies, tool calls and failed results."""
+
+    def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
+        kind = step.kind
+        if kind is StepKind.AGENT:
+            self._add_agent(step.agent)
+        elif kind is StepKind.LLM and (step.agent or not self.agents):
+            resource = step.resource_labels
+            self._add_agent(step.agent or resource.get("agent") or resource.get("service", ""))
+        limits = context.cache.get(("loop", self.agents)) or _thresholds(self.agents, context)
+
+        fired = False
+        if kind is StepKind.TOOL:
+            self.tools += 1
+            fired = self.tools > limits.tools
+            if names_handoff(step.tool or step.name):
+                fired |= self._count_handoff(limits)
+        elif kind is not StepKind.AGENT:
+            if kind is StepKind.LLM:
+                self.calls += 1
+                self.tokens += (step.input_tokens or 0) + (step.output_tokens or 0)
+                fired = self.calls > limits.calls or self.tokens > limits.tokens
+            if step.content:
+                fired |= self._check_reply(step.content, limits)
+        for arguments, result in tool_uses:
+            fired |= self._check_tool_use(arguments, result, limits)
+        if step.error:
+            self.errors += 1
+            fired |= self.errors > limits.repeats or step.error is ErrorClass.STEP_LIMIT
+        return fired
+
+    def _check_reply(self, content: Content, limits: _Thresholds) -> bool:
+        fired = False
+        if reply := content.output:
+            fired = self._repeats(reply.fingerprint, limits)
+            if Mark.HANDS_OFF in reply.marks:
+                fired |= self._count_handoff(limits)
+            is_verdict = judges(reply)
+            if is_verdict or not content.requests:
+                is_review = is_verdict or Mark.CRITIQUE in reply.marks
+                self.review_bits = (self.review_bits << 1 | is_review) % 2**_RECENT_REPLIES
+                fired |= self.review_bits.bit_count() >= limits.reviews - is_verdict
+        for request in content.requests:
+            if names_handoff(request.tool):
+                fired |= self._count_handoff(limits)
+        return fired
+
+    def _check_tool_use(self, arguments: Digest | None, result: Digest | None, limits: _Thresholds) -> bool:
+        fired = False
+        if arguments:
+            # All waits count as the same action, whatever their length and result.
+            action = 0 if Mark.WAITS in arguments.marks else arguments.loose or arguments.fingerprint
+            fired = self._repeats(hash((action, result.fingerprint)) if result and action else action, limits)
+        if result and not _FAILURE_MARKS.isdisjoint(result.marks):
+            fired |= self._repeats(result.fingerprint, limits)
+        if result and judges(result):
+            self.tool_verdicts += 1
+            fired |= self.tool_verdicts > 1
+        return fired
+
+    def _add_agent(self, agent: str) -> None:
+        if agent and agent not in self.agents:
+            self.agents = (*self.agents[: MAX_NAMES - 1], agent)
+
+    def _repeats(self, fingerprint: int, limits: _Thresholds) -> bool:
+        """Remember the fingerprint, and return True if it has appeared often enough among the latest."""
+        self.fingerprints.append(fingerprint)
+        if len(self.fingerprints) > limits.history:
+            del self.fingerprints[0]
+        return self.fingerprints.count(fingerprint) >= limits.repeats
+
+    def _count_handoff(self, limits: _Thresholds) -> bool:
+        self.handoffs += 1
+        return self.handoffs > limits.repeats
+
+
+def _thresholds(agents: tuple[str, ...], context: ScreenContext) -> _Thresholds:
+    """Compute and cache the thresholds. The run may belong to any of the agents, so the lowest apply."""
+    rules = context.settings.loops
+    norms = [norm for agent in agents if (norm := context.learned.get(NORMS, agent, Norm))]
+    thresholds = context.cache["loop", agents] = _Thresholds(
+        repeats=rules.repeats - 1,
+        reviews=min(rules.repeats, rules.revisions) - 1,
+        history=2 * rules.repeats * rules.longest_cycle,
+        calls=min((norm.llm_calls.p99 for norm in norms if norm.llm_calls), default=math.inf),
+        tools=min((norm.tool_calls.p99 for norm in norms if norm.tool_calls), default=math.inf),
+        tokens=min((norm.tokens.p99 for norm in norms if norm.tokens), default=math.inf),
+    )
+    return thresholds
