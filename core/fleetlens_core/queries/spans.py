@@ -1,49 +1,165 @@
-"""Whole spans. A trace may lie in `hot_spans`, `spans` or both, and a span may be in either twice."""
+"""The `hot_spans` and `spans` tables, which hold whole spans with their content.
+
+Every span is first written to `hot_spans`. The sweep later copies the kept traces to `spans`. A trace may be
+in either table or in both, and a span may be stored more than once.
+"""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
+import pyarrow as pa
 
 from fleetlens_core.model.span import Origin, StoredSpan
 from fleetlens_core.model.span_export import to_otlp
 from fleetlens_core.store import Store, Values
 from fleetlens_core.store.errors import StoreError
 
+# TEMP-ALIAS: __all__, origin_key, read_origins, SPAN_BYTES
 __all__ = ["StoredSpan", "both_tables", "read_spans", "select_spans", "to_otlp"]
 
 SPAN_BYTES = "content_bytes + length(resource) + length(scope)"
-"""About the size of a span once it is written out with its own copy of what it shares."""
+"""The approximate size of a span that is written out with its own copy of its resource and scope."""
 
 _PAGE_BYTES = 16 * 2**20
-# Of two spans with one id, the one that ends later is the more finished.
+_OF_TRACE = "trace_id = {trace_id:String}"
+_HAS_REMOTE_PARENT = "bitAnd(flags, 512) != 0"  # OTLP's SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
+# If a span was sent twice, the copy that ends later is the more complete one.
 _ONCE_EACH = "ORDER BY trace_id, span_id, end_time DESC, batch_id LIMIT 1 BY trace_id, span_id"
 
 
+class SpanOutline(NamedTuple):
+    """Where a span is in its trace and in the store, without its content."""
+
+    span_id: str
+    parent_span_id: str
+    started_at: int
+    resource: str | None
+    """A key into the result of `resources_with_remote_parent`. None unless the span's parent is remote."""
+    inserted_at: int
+    size: int
+    """In bytes, approximately."""
+
+
+class SpanTiming(NamedTuple):
+    span_id: str
+    parent_span_id: str
+    name: str
+    start_time: int
+    end_time: int
+    status_code: int
+
+
+def insert_hot_spans(store: Store, rows: pa.Table, batch_id: str) -> None:
+    """Insert rows that already have a `batch_id` column. A repeat of the same batch is skipped."""
+    store.insert_arrow("hot_spans", rows, batch_id)
+
+
+def has_spans(store: Store, trace_id: str, limits: Values = None) -> bool:
+    sql = f"SELECT 1 FROM {both_tables('span_id', _OF_TRACE)} LIMIT 1"
+    return bool(store.rows(sql, {"trace_id": trace_id}, limits))
+
+
+def read_span(store: Store, trace_id: str, span_id: str, limits: Values = None) -> StoredSpan | None:
+    condition = f"{_OF_TRACE} AND span_id = {{span_id:String}}"
+    spans = select_spans(store, condition, {"trace_id": trace_id, "span_id": span_id}, limits)
+    return spans[0] if spans else None
+
+
+def read_spans(
+    store: Store, trace_id: str, *, after: str = "", limit: int, limits: Values = None
+) -> list[StoredSpan]:
+    """Return the first `limit` spans of a trace whose ids sort after `after`, or fewer if they are large."""
+    # Find the page's last id first, so that the content of later pages is never read.
+    rest = f"{_OF_TRACE} AND span_id > {{after:String}}"
+    values = {"trace_id": trace_id, "after": after, "limit": limit}
+    rows = both_tables(f"span_id, {SPAN_BYTES} AS size", rest)
+    sql = f"SELECT span_id, max(size) FROM {rows} GROUP BY span_id ORDER BY span_id LIMIT {{limit:UInt64}}"
+    ids = ids_that_fit(store.rows(sql, values, limits), _PAGE_BYTES)
+    if not ids:
+        return []
+    page = f"{rest} AND span_id <= {{last:String}}"
+    return select_spans(store, page, {**values, "last": ids[-1]}, limits)[:limit]
+
+
+def ids_that_fit(sizes: Iterable[tuple[str, int]], max_bytes: int) -> list[str]:
+    """Return the first span ids whose sizes add up to at most `max_bytes`. The first id always fits."""
+    ids: list[str] = []
+    for span_id, size in sizes:
+        max_bytes -= size
+        if ids and max_bytes < 0:
+            break
+        ids.append(span_id)
+    return ids
+
+
+def spans_between(
+    store: Store,
+    trace_id: str,
+    first_id: str,
+    last_id: str,
+    *,
+    inserted: tuple[int, int] | None = None,
+    limits: Values = None,
+) -> list[StoredSpan]:
+    """Return a trace's spans with ids from `first_id` to `last_id`.
+
+    `inserted` is an inclusive range of insert times. With it, ClickHouse reads only those partitions.
+    """
+    condition = f"{_OF_TRACE} AND span_id BETWEEN {{first:String}} AND {{last:String}}"
+    values: dict[str, object] = {"trace_id": trace_id, "first": first_id, "last": last_id}
+    if inserted:
+        condition += " AND inserted_at BETWEEN {from:Int64} AND {to:Int64}"
+        values["from"], values["to"] = inserted
+    return select_spans(store, condition, values, limits)
+
+
+def span_outlines(store: Store, trace_id: str, limits: Values = None) -> list[SpanOutline]:
+    """Return an outline of every stored row of a trace, with any repeats, sorted by end time."""
+    columns = "span_id, parent_span_id, flags, start_time, end_time, inserted_at"
+    columns += f", {origin_key('resource')} AS resource_key, {SPAN_BYTES} AS size"
+    rows = store.rows(
+        "SELECT span_id, parent_span_id, start_time,"
+        f" if({_HAS_REMOTE_PARENT}, toString(resource_key), NULL), inserted_at, size"
+        f" FROM {both_tables(columns, _OF_TRACE)} ORDER BY end_time",
+        {"trace_id": trace_id},
+        limits,
+    )
+    return [SpanOutline(*row) for row in rows]
+
+
+def resources_with_remote_parent(store: Store, trace_id: str, limits: Values = None) -> dict[str, Origin]:
+    """Return the resources of the trace's spans that have a remote parent, by `SpanOutline.resource`."""
+    return read_origins(store, f"{_OF_TRACE} AND {_HAS_REMOTE_PARENT}", {"trace_id": trace_id}, limits)
+
+
+def span_timings(
+    store: Store, trace_id: str, max_name_length: int, limits: Values = None
+) -> list[SpanTiming]:
+    """Return the name and times of every stored row of a trace, with any repeats, sorted by end time."""
+    columns = "span_id, parent_span_id, name, start_time, end_time, status_code"
+    rows = store.rows(
+        f"SELECT span_id, parent_span_id, leftUTF8(name, {max_name_length:d}), start_time, end_time,"
+        f" status_code FROM {both_tables(columns, _OF_TRACE)} ORDER BY end_time",
+        {"trace_id": trace_id},
+        limits,
+    )
+    return [SpanTiming(*row) for row in rows]
+
+
+# The functions below take SQL, so they are only for the modules in `queries`.
+
+
 def both_tables(columns: str, condition: str) -> str:
-    """A subquery for the hot and the kept rows that meet the condition, repeats included."""
+    """Return a subquery for the rows of both tables that meet the condition, with any repeats."""
     selects = (f"SELECT {columns} FROM {table} WHERE {condition}" for table in ("hot_spans", "spans"))
     return f"({' UNION ALL '.join(selects)})"
 
 
-def origin_key(column: str) -> str:
-    """A short stand-in for `resource` or `scope`. Selecting either would copy it for every span."""
-    return f"hex(sipHash128({column}))"
-
-
-def read_origins(store: Store, condition: str, values: Values, limits: Values = None) -> dict[str, Origin]:
-    """The resources and scopes of the spans that meet an SQL condition, by `origin_key`."""
-    rows = store.rows(
-        f"SELECT {origin_key('origin')}, origin FROM (SELECT DISTINCT arrayJoin([resource, scope]) AS origin"
-        f" FROM (SELECT DISTINCT resource, scope FROM {both_tables('resource, scope', condition)}))",
-        values,
-        limits,
-    )
-    return {key: msgspec.json.decode(text or "{}", type=Origin) for key, text in rows}
-
-
 def select_spans(store: Store, condition: str, values: Values, limits: Values = None) -> list[StoredSpan]:
-    """The spans that meet an SQL condition, once each, by trace id and span id."""
-    # Each resource and scope comes as an `Origin` that is named by its key, and is then replaced.
+    """Return the spans that meet the condition, without repeats, sorted by trace id and span id."""
+    # Selecting `resource` and `scope` would copy them for every span. So each span first gets a placeholder
+    # whose name is a hash of the real value, and a second query reads each distinct value once.
     keys = (
         f"""concat('{{"name":"', {origin_key(each)}, '"}}') AS {each}""" for each in ("resource", "scope")
     )
@@ -58,28 +174,17 @@ def select_spans(store: Store, condition: str, values: Values, limits: Values = 
     return spans
 
 
-def read_spans(
-    store: Store, trace_id: str, *, after: str = "", limit: int, limits: Values = None
-) -> list[StoredSpan]:
-    """A page of a trace: the first `limit` spans whose ids sort after `after`, or fewer if they are large."""
-    # The page's last id is found first, so that the content of the pages beyond it is never read.
-    rest = "trace_id = {trace_id:String} AND span_id > {after:String}"
-    values = {"trace_id": trace_id, "after": after, "limit": limit}
-    rows = both_tables(f"span_id, {SPAN_BYTES} AS size", rest)
-    sql = f"SELECT span_id, max(size) FROM {rows} GROUP BY span_id ORDER BY span_id LIMIT {{limit:UInt64}}"
-    ids = ids_that_fit(store.rows(sql, values, limits), _PAGE_BYTES)
-    if not ids:
-        return []
-    page = f"{rest} AND span_id <= {{last:String}}"
-    return select_spans(store, page, {**values, "last": ids[-1]}, limits)[:limit]
+def origin_key(column: str) -> str:
+    """Return an SQL expression for a short hash of a resource or scope."""
+    return f"hex(sipHash128({column}))"
 
 
-def ids_that_fit(sizes: Iterable[tuple[str, int]], most_bytes: int) -> list[str]:
-    """The first span ids whose sizes add up to no more than `most_bytes`, and always at least one."""
-    ids: list[str] = []
-    for span_id, size in sizes:
-        most_bytes -= size
-        if ids and most_bytes < 0:
-            break
-        ids.append(span_id)
-    return ids
+def read_origins(store: Store, condition: str, values: Values, limits: Values = None) -> dict[str, Origin]:
+    """Return the resources and scopes of the spans that meet the condition, by their hash."""
+    rows = store.rows(
+        f"SELECT {origin_key('origin')}, origin FROM (SELECT DISTINCT arrayJoin([resource, scope]) AS origin"
+        f" FROM (SELECT DISTINCT resource, scope FROM {both_tables('resource, scope', condition)}))",
+        values,
+        limits,
+    )
+    return {key: msgspec.json.decode(text or "{}", type=Origin) for key, text in rows}

@@ -1,0 +1,34 @@
+"""The `notes` table: facts about a trace that other jobs pass to the tracker."""
+
+from collections.abc import Iterable, Sequence
+
+from fleetlens_core.model.note import ERASED, Note
+from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
+from fleetlens_core.queries.trace_index import Replica, owned_by
+from fleetlens_core.store import Store, Values, in_chunks
+from fleetlens_core.store.feeds import Stream, write_batch
+
+TABLE = "notes"
+
+_MAX_PER_TRACE = 100_000
+
+
+def publish_notes(store: Store, notes: Sequence[Note]) -> None:
+    write_batch(store, Stream.SPANS, TABLE, notes)
+
+
+def notes_in_batches(store: Store, batch_ids: Sequence[str], replica: Replica) -> list[Note]:
+    clauses = f"FROM notes WHERE {IN_BATCHES} AND trace_id != '' AND {owned_by(replica)}"
+    return store.select(Note, clauses, {"ids": list(batch_ids)})
+
+
+def notes_of_traces(store: Store, trace_ids: Iterable[str], limits: Values = None) -> list[Note]:
+    """Return the traces' notes. Each trace's newest batch comes first."""
+    clauses = f"FROM notes WHERE {OF_TRACES} ORDER BY batch_id DESC LIMIT {_MAX_PER_TRACE} BY trace_id"
+    chunks = in_chunks(trace_ids)
+    return [note for ids in chunks for note in store.select(Note, clauses, {"ids": ids}, limits)]
+
+
+def is_erased(store: Store, trace_id: str, limits: Values = None) -> bool:
+    sql = "SELECT count() FROM notes WHERE trace_id = {id:String} AND kind = {kind:String}"
+    return bool(store.scalar(sql, {"id": trace_id, "kind": ERASED}, limits))

@@ -1,0 +1,60 @@
+"""The `scores` table. A score that names only a response id has an empty `trace_id`, and is "unlinked"."""
+
+from collections.abc import Iterable, Sequence
+
+from fleetlens_core.model.score import Score, Source
+from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
+from fleetlens_core.queries.trace_index import Replica, owned_by
+from fleetlens_core.store import Store, Values, in_chunks
+from fleetlens_core.store.feeds import Stream, batch_floor, write_batch
+
+TABLE = "scores"
+
+_MAX_PER_TRACE = 100_000
+
+
+def insert_scores(store: Store, scores: Sequence[Score], batch_id: str) -> None:
+    """Insert scores as part of a batch that the caller publishes. A repeat of the same batch is skipped."""
+    for score in scores:
+        score.batch_id = batch_id
+    store.insert(TABLE, scores, batch_id)
+
+
+def publish_scores(store: Store, scores: Sequence[Score]) -> None:
+    write_batch(store, Stream.SPANS, TABLE, scores)
+
+
+def scores_in_batches(store: Store, batch_ids: Sequence[str], replica: Replica) -> list[Score]:
+    clauses = f"FROM scores WHERE {IN_BATCHES} AND trace_id != '' AND {owned_by(replica)}"
+    return store.select(Score, clauses, {"ids": list(batch_ids)})
+
+
+def scores_of_traces(store: Store, trace_ids: Iterable[str]) -> list[Score]:
+    """Return the traces' scores. Each trace's newest batch comes first."""
+    clauses = f"FROM scores WHERE {OF_TRACES} ORDER BY batch_id DESC LIMIT {_MAX_PER_TRACE} BY trace_id"
+    return [score for ids in in_chunks(trace_ids) for score in store.select(Score, clauses, {"ids": ids})]
+
+
+def grader_scores(store: Store, trace_id: str, limit: int, limits: Values = None) -> list[Score]:
+    """Return the scores that graders sent for a trace, newest first."""
+    return store.select(
+        Score,
+        "FROM scores WHERE trace_id = {id:String} AND source = {source:String}"
+        f" ORDER BY scored_at DESC LIMIT {limit:d}",
+        {"id": trace_id, "source": Source.GRADER.value},
+        limits,
+    )
+
+
+def unlinked_scores_in_batches(store: Store, batch_ids: Sequence[str]) -> list[Score]:
+    return store.select(Score, f"FROM scores WHERE trace_id = '' AND {IN_BATCHES}", {"ids": list(batch_ids)})
+
+
+def latest_unlinked_scores(store: Store, since: int, limit: int) -> list[Score]:
+    """Return the latest `limit` unlinked scores that were received after `since`, oldest first."""
+    return store.select(
+        Score,
+        "FROM scores WHERE trace_id = '' AND batch_id >= {floor:String}"
+        " ORDER BY batch_id DESC LIMIT {limit:UInt32}",
+        {"floor": batch_floor(since), "limit": limit},
+    )[::-1]

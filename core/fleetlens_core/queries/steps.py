@@ -1,0 +1,119 @@
+"""The `steps` table: the normalised form of each span, without its content.
+
+The table is sorted by batch id, so every query limits the batches. A span that was sent twice has two rows.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+import pyarrow as pa
+
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.step import Step
+from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
+from fleetlens_core.queries.trace_index import Replica, owned_by
+from fleetlens_core.store import Store, Values, in_chunks
+from fleetlens_core.store.feeds import batch_floor
+
+TABLE = "steps"
+
+_RANGES_PER_QUERY = 50
+_RESPONSE_IDS_PER_QUERY = 400  # a response id can be 256 characters long
+_CALL_COLUMNS = """
+    trace_id, span_id, parent_span_id = '' AS lone, toString(instrumentation) AS instrumentation,
+    started_at, ended_at, output_tokens, response_id, cityHash64(response_id) AS response,
+    if(input_tokens IS NULL AND error = '', toUInt64(0), cityHash64(
+        resource_labels['service'], ifNull(input_tokens, -1), ifNull(output_tokens, -1), error
+    )) AS usage
+"""
+
+
+@dataclass
+class _BatchRange:
+    first: str
+    last: str
+    trace_ids: list[str]
+
+
+def insert_steps(store: Store, rows: pa.Table, batch_id: str) -> None:
+    """Insert rows that already have a `batch_id` column. A repeat of the same batch is skipped."""
+    store.insert_arrow(TABLE, rows, batch_id)
+
+
+def steps_in_batches(store: Store, batch_ids: Sequence[str], replica: Replica) -> list[Step]:
+    clauses = f"FROM steps WHERE {IN_BATCHES} AND trace_id != '' AND {owned_by(replica)}"
+    return store.select(Step, clauses, {"ids": list(batch_ids)})
+
+
+def steps_of_runs(store: Store, runs: Iterable[Run], limits: Values = None) -> list[Step]:
+    """Return the steps that these summaries were made from, with any repeats. Expired steps are missing."""
+    found: list[Step] = []
+    for ranges in in_chunks(_batch_ranges(runs), _RANGES_PER_QUERY):
+        values: dict[str, object] = {}
+        within = []
+        for n, batches in enumerate(ranges):
+            values |= {f"first{n}": batches.first, f"last{n}": batches.last}
+            within.append(f"batch_id BETWEEN {{first{n}:String}} AND {{last{n}:String}}")
+        for ids in in_chunks(trace_id for batches in ranges for trace_id in batches.trace_ids):
+            clauses = f"FROM steps WHERE ({' OR '.join(within)}) AND {OF_TRACES}"
+            found += store.select(Step, clauses, {**values, "ids": ids}, limits)
+    return found
+
+
+def _batch_ranges(runs: Iterable[Run]) -> list[_BatchRange]:
+    """Merge the runs' ranges of batches where they overlap, so that the gaps between them are not read."""
+    merged: list[_BatchRange] = []
+    for run in sorted(runs, key=lambda run: run.first_batch):
+        if not merged or run.first_batch > merged[-1].last:
+            merged.append(_BatchRange(run.first_batch, run.last_batch, []))
+        merged[-1].last = max(merged[-1].last, run.last_batch)
+        merged[-1].trace_ids.append(run.trace_id)
+    return merged
+
+
+def step_of_span(store: Store, run: Run, span_id: str, limits: Values = None) -> Step | None:
+    """Return the step for one span of the run. If the span was sent twice, the later end time wins."""
+    steps = store.select(
+        Step,
+        "FROM steps WHERE batch_id BETWEEN {first:String} AND {last:String} AND trace_id = {trace_id:String}"
+        " AND span_id = {span_id:String} AND kind != 'log' ORDER BY ended_at DESC LIMIT 1",
+        {"first": run.first_batch, "last": run.last_batch, "trace_id": run.trace_id, "span_id": span_id},
+        limits,
+    )
+    return steps[0] if steps else None
+
+
+def agents_in_batch(store: Store, batch_id: str) -> set[str]:
+    rows = store.rows("SELECT DISTINCT agent FROM steps WHERE batch_id = {id:String}", {"id": batch_id})
+    return {agent for (agent,) in rows}
+
+
+def oldest_step_time(store: Store) -> int:
+    """Return when the oldest stored step was inserted, or 0 if the table is empty."""
+    return int(store.scalar("SELECT min(inserted_at) FROM steps"))
+
+
+def llm_calls_in_batches(store: Store, batch_ids: Sequence[str]) -> pl.DataFrame:
+    return _llm_calls(store, IN_BATCHES, {"ids": list(batch_ids)})
+
+
+def latest_llm_calls(store: Store, since: int, limit: int) -> pl.DataFrame:
+    """Return the latest `limit` LLM calls that were received after `since`, oldest first."""
+    clauses = "batch_id >= {floor:String} ORDER BY batch_id DESC LIMIT {limit:UInt32}"
+    return _llm_calls(store, clauses, {"floor": batch_floor(since), "limit": limit}).reverse()
+
+
+def llm_calls_by_response(store: Store, response_ids: Iterable[str], limit_each: int) -> list[pl.DataFrame]:
+    """Return the latest calls with each response id, in one frame for each query that this takes."""
+    clauses = (
+        f"response_id IN {{ids:Array(String)}} ORDER BY ended_at DESC LIMIT {limit_each:d} BY response_id"
+    )
+    chunks = in_chunks(response_ids, _RESPONSE_IDS_PER_QUERY)
+    return [_llm_calls(store, clauses, {"ids": ids}) for ids in chunks]
+
+
+def _llm_calls(store: Store, clauses: str, values: Values) -> pl.DataFrame:
+    """Read the columns by which the linker recognises two records of the same call."""
+    calls = store.frame(f"SELECT {_CALL_COLUMNS} FROM steps WHERE kind = 'llm' AND {clauses}", values)
+    return calls.with_columns(pl.col("lone").cast(pl.Boolean)) if calls.height else calls
