@@ -3,8 +3,6 @@
 Both shards are the one engine, so each row is read twice and only errors can be checked there.
 """
 
-import importlib
-import pkgutil
 import re
 import time
 from contextlib import closing, contextmanager
@@ -14,8 +12,7 @@ import pytest
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 
-import fleetlens_analytics
-import fleetlens_collector
+from fleetlens_analytics import pipeline
 from fleetlens_analytics.health import damage
 from fleetlens_analytics.health.repair import Repair
 from fleetlens_core.clock import DAY, HOUR, SimulatedClock
@@ -74,14 +71,6 @@ def played(directory, *arguments, oldest=False):
             fleet = BusyFleet(settings, store, pager)
             fleet.play()
             yield fleet
-
-
-def every_job():
-    """What the modules named `jobs` list, so that a new job is run without a change here."""
-    for package in (fleetlens_analytics, fleetlens_collector):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if module.name.endswith(".jobs"):
-                yield from getattr(importlib.import_module(module.name), "JOBS", [])
 
 
 def choices(schema, definitions):
@@ -209,8 +198,8 @@ def test_every_job_route_and_view_runs_on_two_shards(tmp_path, oldest):
             store.rows(f"SELECT * FROM {view.name} LIMIT 5")
         fleet.clock.move_to(fleet.clock.now() + 2 * DAY)
         fleet.advance(120, every=60)
-        for make in every_job():
-            make(fleet.settings, store).tick()
+        for job in pipeline.data_jobs(fleet.settings, store, leader=True, send=True):
+            job.tick()
 
 
 def repair_every_table(fleet):
@@ -238,7 +227,7 @@ def test_every_job_that_serve_starts_succeeds_on_two_shards(tmp_path):
         server.send(Trace(at=time.time_ns()).llm().root())
         eventually(lambda: every_item(server.api, "/api/v1/runs"), seconds=120)
         jobs = by_job("fleetlens_job_failures_total").keys()
-        assert len(jobs) > 15
+        assert len(jobs) > len(pipeline.STAGES)
         succeeded = "fleetlens_job_success_timestamp_seconds"
         eventually(lambda: all(map(by_job(succeeded).get, jobs)), seconds=120)
         assert by_job("fleetlens_job_failures_total") == dict.fromkeys(jobs, 0)
