@@ -1,4 +1,4 @@
-"""The pipeline on a simulated clock: the jobs of `serve`, taken in turn, with nothing sent out."""
+"""The pipeline on a simulated clock: it runs the jobs of `serve` one after another, and sends nothing."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,8 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import new_batch_id
 
-# A fleet-wide job's note revises a run, which the other jobs then read: this many rounds let
-# such a chain end.
+# One job can write a note that makes the tracker revise a run, which the other jobs then read. This many
+# rounds of all the jobs are enough for such a chain to finish.
 _SETTLING_ROUNDS = 3
 
 
@@ -26,7 +26,7 @@ class Simulation:
         self._due: dict[int, int] = {}
 
     def load(self, records: Sequence[Record]) -> str:
-        """Store the records as one batch, arriving now, and give its id."""
+        """Store the records as one batch that arrives now. Return the batch id."""
         prepared = self._loader.prepare(list(records)) if self._loader.strips_content else list(records)
         batch_id = new_batch_id(self._clock.now())
         self._loader.load(batch_id, prepared)
@@ -43,7 +43,7 @@ class Simulation:
                     pass
 
     def finish(self) -> None:
-        """Run on until every trace has closed and every job has seen that."""
+        """Move the clock on until every trace has closed and every job has handled the closed runs."""
         self.run_at(self._clock.now())
         for wait in (self._sampling.settle, self._sampling.idle_timeout):
             self.run_at(self._clock.now() + nanoseconds(wait))

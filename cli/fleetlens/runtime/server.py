@@ -1,4 +1,4 @@
-"""The roles of one process, started and stopped in an order that loses nothing."""
+"""Starts and stops the roles of one `serve` process, in an order that loses no data."""
 
 import gc
 import logging
@@ -39,16 +39,18 @@ from fleetlens_core.store.feeds import TRACKER
 from fleetlens_core.store.migrations import migrate
 
 _LOG = logging.getLogger(__name__)
-_SWITCH_SECONDS = 0.001  # an acknowledgement waits for the interpreter lock several times
-_YOUNG_OBJECTS = 50_000
-_PROMPT = (TRACKER, Notifier.name, Watchdog.name, Reporter.name, Heartbeat.name)
+# Acknowledging a request needs the interpreter lock several times, so threads must hand it over quickly.
+_THREAD_SWITCH_SECONDS = 0.001
+_ALLOCATIONS_PER_COLLECTION = 50_000
+# These jobs keep to their interval when they are busy. The others rest longer, to work in larger batches.
+_URGENT_JOBS = (TRACKER, Notifier.name, Watchdog.name, Reporter.name, Heartbeat.name)
 
 
 class Server:
-    """A context manager. Inside it the ports are bound, and `settings` holds their real numbers."""
+    """A context manager. While it is open, the ports are bound and `settings` has their real numbers."""
 
     def __init__(self, settings: Settings, config: Path | None = None) -> None:
-        _check(settings)
+        _check_settings(settings)
         self.settings = settings
         self.store = Store(settings, WallClock())
         self._config = config
@@ -56,13 +58,13 @@ class Server:
         self._collector: Collector | None = None
         self._supervisor = Supervisor(settings)
         self._reporter: Reporter | None = None
-        self._drain: Runner | None = None
+        self._spool_runner: Runner | None = None
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        sys.setswitchinterval(_SWITCH_SECONDS)
-        # A full collection stops acknowledgements too. Make it rare, and spare it the imported code.
-        gc.set_threshold(_YOUNG_OBJECTS)
+        sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+        # Garbage collection pauses acknowledgements. Collect less often, and skip what the imports created.
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         gc.freeze()
         with ExitStack() as stack:
             self._start(stack)
@@ -92,13 +94,13 @@ class Server:
         if not only_collects:
             self._migrate()
         jobs = self._analytics_jobs()
-        runners = [Runner(job, prompt=job.name in _PROMPT) for job in (*jobs, *self._health_jobs())]
+        runners = [Runner(job, prompt=job.name in _URGENT_JOBS) for job in (*jobs, *self._health_jobs())]
         if self._collector:
             job = self._collector.job
             job = _OnceMigrated(job, settings, self.store) if only_collects else job
             tracker = next((runner for runner in runners if runner.name == TRACKER), None)
-            self._drain = Runner(job, prompt=True, reader=tracker)
-            runners.append(self._drain)
+            self._spool_runner = Runner(job, prompt=True, reader=tracker)
+            runners.append(self._spool_runner)
         app = create_app(
             settings,
             self.store,
@@ -115,7 +117,8 @@ class Server:
         try:
             migrate(self.store, self.settings)
         except StoreError as error:
-            # The list of applied migrations may be what is damaged. Every migration is safe to repeat.
+            # The table of applied migrations may be damaged. If so, set the damaged part aside and try
+            # again. That is safe, because every migration can be repeated.
             try:
                 PartCheck(self.settings, self.store).check_table("schema_migrations")
             except StoreError:
@@ -162,7 +165,7 @@ class Server:
         ]
 
     def _why_not_ready(self) -> str | None:
-        # Senders must keep reaching a collector while ClickHouse is down, although its jobs are stalled then.
+        # While ClickHouse is down every job stalls, but a collector stays ready so that it can still spool.
         spooling = self._collector and self._reporter and not self._reporter.store_works
         stalled = [each for each in self._supervisor.stalls() if each.job not in (SPOOL, Reporter.name)]
         if stalled and not spooling:
@@ -181,17 +184,22 @@ class Server:
             self._collector.stop()
         for runner in self._supervisor.runners:
             runner.stop()
-        if self._drain and not (self._drain.join(deadline) and self._drain.drain(deadline)):
+        if self._spool_runner and not (
+            self._spool_runner.join(deadline) and self._spool_runner.drain(deadline)
+        ):
             _LOG.warning(
                 "The spool is not empty; it will be loaded at the next start with this data directory"
             )
         api.stop()
-        # Closing the engine under a running statement would hang; every job is safe to cut short.
+        # Closing the engine would hang if a query is still running. In that case just exit: every job is
+        # safe to interrupt.
         if all(runner.join(deadline) for runner in self._supervisor.runners):
             self.store.close()
 
 
 class _OnceMigrated:
+    """Wraps a job so that its first tick migrates the database. A failure is retried at the next tick."""
+
     def __init__(self, job: Job, settings: Settings, store: Store) -> None:
         self.name, self.interval = job.name, job.interval
         self._job, self._settings, self._store = job, settings, store
@@ -204,7 +212,7 @@ class _OnceMigrated:
         return self._job.tick()
 
 
-def _check(settings: Settings) -> None:
+def _check_settings(settings: Settings) -> None:
     if settings.clickhouse.url is None and (
         set(settings.roles) != set(Role) or settings.analytics.replicas > 1
     ):
