@@ -1,4 +1,23 @@
-"""From OTLP to ClickHouse: receivers, spool, decoding, dialects, sampler and forwarder.
+"""The collector: everything between the OTLP ports and the ClickHouse tables.
 
-Internal: the supported interfaces are the command, the settings, the routes and the views.
+`service.py` starts and stops the parts. A request passes through them in two phases.
+
+While the sender waits:
+
+1. `receivers/` reads the request from the socket, over gRPC or HTTP, and checks who sent it.
+2. `otlp/` decompresses and validates the body. The result is a `Record` (`record.py`).
+3. `spool/` writes the record to disk. Only then is the request acknowledged.
+
+Later, for many requests at once, `spool/job.py` hands one spool file to `loader.py`, which runs:
+
+4. `decoding/`, which turns protobuf into columns.
+5. `normalising/`, which reduces each span to a step: facts that do not depend on the span's convention.
+   It uses `digests/` to replace texts with hashes.
+6. `redaction/`, which removes secrets and personal data.
+7. The inserts into `steps`, `scores` and `hot_spans`. The batch is then published, which tells analytics
+   that the rows are ready, and the spool file is deleted.
+
+A collector keeps no state about traces, so any span may go to any collector.
+
+This package is internal. The supported interfaces are the command, the settings, the routes and the views.
 """

@@ -1,4 +1,4 @@
-"""A batch of records into the tables: decode, normalise, redact, insert, publish."""
+"""The loader: decodes, normalises and redacts a batch of records, and stores the rows."""
 
 from collections.abc import Sequence
 
@@ -17,15 +17,20 @@ from fleetlens_core.store.feeds import Stream, publish
 
 
 class Loader:
+    """Turns records into rows of `steps`, `scores` and `hot_spans`. It keeps nothing between batches."""
+
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._normaliser = Normaliser(settings)
         self._redactor = Redactor(settings)
         self.strips_content = not settings.redaction.store_content
-        """Whether records must go through `prepare` before they are written to disk."""
+        """True if records must go through `prepare` before they are written to the spool."""
 
     def prepare(self, records: Sequence[Record]) -> list[Record]:
-        """Records that hold the finished rows and nothing of the requests: one a signal, unless large."""
+        """Return new records that hold the finished rows in place of the requests and their content.
+
+        There is one record for each signal, or more if the requests are too large to decode at once.
+        """
         return [
             Record(
                 signal=signal,
@@ -34,17 +39,22 @@ class Loader:
                 received_at=min(each.received_at for each in group),
                 derived=self._derive(group).pack(),
             )
-            for part in Part("", list(records)).bounded()
+            for part in Part("", list(records)).split_to_size()
             for signal in Signal
             if (group := [each for each in part.records if each.signal is signal])
         ]
 
     def load(self, batch_id: str, records: Sequence[Record]) -> None:
-        """Durable on return. A repeat adds rows only if it meets a new partition, and readers skip those."""
+        """Store the records as one batch. The rows are on disk when this returns.
+
+        It is safe to load a batch again with the same id. ClickHouse skips the repeated rows, unless they
+        fall into a new partition. In that case the jobs that read the rows skip them.
+        """
         derived = self._derive(records)
         for score in derived.scores:
             score.batch_id = batch_id
-        # Steps go first: the sweep must never meet a hot span that the tracker cannot learn of.
+        # Insert the steps first. The sweep deletes hot spans once the tracker has caught up, so a hot span
+        # without a step could be deleted before it was analysed.
         steps = self._insert("steps", derived.steps, batch_id)
         self._store.insert("scores", derived.scores, batch_id)
         spans = self._insert("hot_spans", derived.spans, batch_id)
@@ -52,16 +62,16 @@ class Loader:
         count_spans(SpanStage.STORED, spans)
 
     def _derive(self, records: Sequence[Record]) -> Derived:
-        """The dialects read the text before it is redacted, so that fingerprints tell secrets apart."""
-        derived, read = Derived(), []
+        """Build the rows. Normalising comes before redaction, so different secrets get different hashes."""
+        derived, normalised_signals = Derived(), []
         requests = [each for each in records if not each.derived]
         if traces := [each for each in requests if each.signal is Signal.TRACES]:
             frames, columns = decode_batch(traces)
-            read.append(self._normaliser.spans(frames))
+            normalised_signals.append(self._normaliser.spans(frames))
             derived.spans.append(self._redactor.spans(columns).table())
         if events := decode_logs([each for each in requests if each.signal is Signal.LOGS]):
-            read.append(self._normaliser.logs(events))
-        for normalised in read:
+            normalised_signals.append(self._normaliser.logs(events))
+        for normalised in normalised_signals:
             derived.steps.append(self._redactor.steps(normalised.steps))
             derived.scores += self._redactor.scores(normalised.scores)
         for record in records:

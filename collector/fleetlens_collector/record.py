@@ -1,4 +1,4 @@
-"""One accepted request, as it passes from the receivers through the spool to the loader."""
+"""The record: one accepted request, on its way from the receivers through the spool to the loader."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from fleetlens_core.model.score import Source
 
 
 class Signal(StrEnum):
+    """The kinds of OTLP data that Fleetlens accepts."""
+
     TRACES = "traces"
     LOGS = "logs"
 
@@ -18,13 +20,14 @@ class Record:
     payload: bytes
     """An OTLP export request in protobuf that the official parser accepts. Every span has valid ids."""
     items: int
-    """Spans or log records in the payload."""
+    """The number of spans or log records in the request."""
     received_at: int
+    """When the collector received the request, in nanoseconds since the Unix epoch."""
     source: Source = Source.AGENT
-    """Who the scores in it are from."""
+    """Who sent the scores in the request: the agent itself, or a grader."""
     derived: bytes = b""
-    """Where content was stripped before the spool: what had been read from it."""
+    """The packed table rows, if `redaction.store_content` is false. The payload is then empty."""
 
 
-def count_of_spans(records: Iterable[Record]) -> int:
+def count_spans_in(records: Iterable[Record]) -> int:
     return sum(record.items for record in records if record.signal is Signal.TRACES)

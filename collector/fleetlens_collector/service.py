@@ -1,4 +1,4 @@
-"""The collector's intake as one thing to start and stop: receivers, spool, and the job that loads it."""
+"""Starts and stops the collector's parts together: the receivers, the spool and the spool job."""
 
 from prometheus_client import Gauge
 
@@ -8,8 +8,8 @@ from fleetlens_collector.receivers.server import Receivers
 from fleetlens_collector.spool.commit import Committer
 from fleetlens_collector.spool.directory import Spool
 from fleetlens_collector.spool.job import SpoolJob
-from fleetlens_collector.spool.losses import Loss as Loss
-from fleetlens_collector.spool.trial import Trial
+from fleetlens_collector.spool.set_aside import Loss
+from fleetlens_collector.spool.trial import TrialProcess
 from fleetlens_core.clock import SECOND
 from fleetlens_core.jobs import Job
 from fleetlens_core.metrics import LAG
@@ -20,7 +20,11 @@ _SPOOL_BYTES = Gauge("fleetlens_spool_bytes", "Bytes that count towards spool.ma
 
 
 class Collector:
-    """`start`, tick `job`, `stop`, tick `job` until it returns False, `close`."""
+    """The collector role of one process.
+
+    Call `start`, and tick `job` for as long as the process runs. To shut down, call `stop`, tick `job` until
+    it returns False, and call `close`.
+    """
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings
@@ -29,15 +33,15 @@ class Collector:
         self._spool = Spool(settings.data_dir / "spool", settings.spool.max_bytes, store.clock)
         self._receivers: Receivers | None = None
         self.spool_age = self._spool.oldest_age
-        self._trial = Trial(settings)
+        self._trial = TrialProcess(settings)
         self._job = SpoolJob(self._spool, self._loader.load, self._trial)
         self.job: Job = self._job
         self.grpc_port = settings.otlp_grpc_port
         self.http_port = settings.otlp_http_port
-        """After `start`, the ports that were bound."""
+        """After `start`, these are the ports that were bound, even if the settings asked for port 0."""
 
     def start(self) -> None:
-        """Never touches the store, so requests are accepted while it is down."""
+        """Open the spool and the ports. This does not use ClickHouse, so it works during an outage."""
         spool = self._spool
         committer = Committer(spool, self._loader.prepare if self._loader.strips_content else None)
         try:
@@ -47,20 +51,21 @@ class Collector:
             spool.close()
             raise
         self.grpc_port, self.http_port = self._receivers.grpc_port, self._receivers.http_port
-        # Read at each scrape, so they stay true while a load hangs.
+        # The gauges are computed at each scrape, so they stay correct while a load hangs.
         LAG.labels(self.job.name).set_function(lambda: spool.oldest_age() / SECOND)
         _SPOOL_BYTES.labels("waiting").set_function(lambda: spool.size)
         _SPOOL_BYTES.labels("set_aside").set_function(lambda: spool.set_aside.size)
 
     def ready(self) -> bool:
-        """Whether a request would be accepted now."""
+        """Return True if a request would be accepted now."""
         return self._receivers is not None and self._receivers.receiving and self._spool.has_room()
 
     def take_losses(self) -> list[Loss]:
-        """Spool files found damaged, and spans set aside, since the last call."""
+        """Return the damaged spool files and the set-aside spans found since the last call."""
         return self._job.take_losses()
 
     def stop(self) -> None:
+        """Stop accepting requests. The job can still load what is in the spool."""
         if self._receivers:
             self._receivers.stop()
         self._spool.seal()

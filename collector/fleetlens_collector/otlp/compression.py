@@ -1,4 +1,7 @@
-"""Every compression that the Collector's exporters send, never expanded far past a limit."""
+"""Decompresses request bodies, in every format that the OpenTelemetry Collector's exporters send.
+
+Decompression stops soon after the output passes a size limit, so a small body cannot use up the memory.
+"""
 
 import sys
 import zlib
@@ -20,10 +23,11 @@ GZIP_MAGIC = b"\x1f\x8b"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 _SNAPPY_STREAM = b"\xff\x06\x00\x00sNaPpY"
-_SNAPPY_BEST_RATIO = 22  # three bytes copy at most 64
-# The end of a frame copies the rest of its slice, so these two bound the work on a body of empty frames.
-_SLICE = 2**18
-_MOST_FRAMES = 4096
+_SNAPPY_MAX_RATIO = 22  # three compressed bytes expand to at most 64
+# At the end of a frame, the decompressor copies the rest of its input. Feeding it small slices, and limiting
+# the number of frames, bounds the work for a body that consists of empty frames.
+_SLICE_BYTES = 2**18
+_MAX_FRAMES = 4096
 
 
 class _Decompressor(Protocol):
@@ -36,13 +40,14 @@ class _Decompressor(Protocol):
     def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
 
 
-def _frames(new: Callable[[], _Decompressor], body: bytes, limit: int) -> bytes:
+def _decompress_frames(new_decompressor: Callable[[], _Decompressor], body: bytes, limit: int) -> bytes:
+    """Decompress a body that consists of one or more frames, one after another."""
     parts: list[bytes] = []
     position = size = 0
-    for _ in range(_MOST_FRAMES):
-        frame = new()
+    for _ in range(_MAX_FRAMES):
+        frame = new_decompressor()
         while not frame.eof:
-            piece = body[position : position + _SLICE]
+            piece = body[position : position + _SLICE_BYTES]
             if not piece:
                 raise EOFError("it is cut short")
             position += len(piece)
@@ -53,27 +58,27 @@ def _frames(new: Callable[[], _Decompressor], body: bytes, limit: int) -> bytes:
         position -= len(frame.unused_data or b"")
         if position == len(body):
             return b"".join(parts)
-    raise EOFError(f"it has more than {_MOST_FRAMES} frames")
+    raise EOFError(f"it has more than {_MAX_FRAMES} frames")
 
 
 def _deflate(body: bytes, limit: int) -> bytes:
-    """HTTP's `deflate` means zlib, but some clients leave the wrapper out."""
+    """In HTTP, `deflate` means the zlib format, but some clients send it without the zlib header."""
     wrapped = body[0] & 15 == zlib.DEFLATED and int.from_bytes(body[:2]) % 31 == 0
-    return _frames(partial(zlib.decompressobj, 15 if wrapped else -15), body, limit)
+    return _decompress_frames(partial(zlib.decompressobj, 15 if wrapped else -15), body, limit)
 
 
 def _snappy(body: bytes, limit: int) -> bytes:
-    """`snappy` is a block over HTTP, and a stream over gRPC and from older Collectors."""
+    """Read both snappy formats: the block sent over HTTP, and the stream from gRPC and older Collectors."""
     if not body.startswith(_SNAPPY_STREAM):
         size = cramjam.snappy.decompress_raw_len(body)
-        if size > _SNAPPY_BEST_RATIO * len(body):
+        if size > _SNAPPY_MAX_RATIO * len(body):
             raise EOFError("it is cut short")
         if size > limit:
             raise TooLargeError(limit)
         return bytes(cramjam.snappy.decompress_raw(body))
-    room = bytearray(min(limit, _SNAPPY_BEST_RATIO * len(body)))
+    buffer = bytearray(min(limit, _SNAPPY_MAX_RATIO * len(body)))
     try:
-        return bytes(memoryview(room)[: cramjam.snappy.decompress_into(body, room)])
+        return bytes(memoryview(buffer)[: cramjam.snappy.decompress_into(body, buffer)])
     except cramjam.DecompressionError as error:
         if "write whole buffer" in str(error):
             raise TooLargeError(limit) from None
@@ -81,28 +86,29 @@ def _snappy(body: bytes, limit: int) -> bytes:
 
 
 _CODECS: dict[str, Callable[[bytes, int], bytes]] = {
-    "gzip": partial(_frames, partial(zlib.decompressobj, 31)),
-    "zstd": partial(_frames, zstd.ZstdDecompressor),
+    "gzip": partial(_decompress_frames, partial(zlib.decompressobj, 31)),
+    "zstd": partial(_decompress_frames, zstd.ZstdDecompressor),
     "snappy": _snappy,
     "x-snappy-framed": _snappy,
     "deflate": _deflate,
     "zlib": _deflate,
-    "lz4": partial(_frames, lz4.frame.LZ4FrameDecompressor),
+    "lz4": partial(_decompress_frames, lz4.frame.LZ4FrameDecompressor),
 }
-_PLAIN = ("", "identity", "none")
+_UNCOMPRESSED = ("", "identity", "none")
 ENCODINGS = tuple(_CODECS)
 
 
 def check_encoding(encoding: str) -> None:
-    if encoding not in _CODECS and encoding not in _PLAIN:
+    if encoding not in _CODECS and encoding not in _UNCOMPRESSED:
         raise UnsupportedError(f"Unknown compression {encoding[:40]!r}. Use one of {', '.join(ENCODINGS)}.")
 
 
 def decompress(encoding: str, body: bytes, limit: int) -> bytes:
+    """Return the decompressed body. Raise `TooLargeError` if it is over `limit` bytes."""
     check_encoding(encoding)
     if len(body) > limit:
         raise TooLargeError(limit)
-    if encoding in _PLAIN or not body:
+    if encoding in _UNCOMPRESSED or not body:
         return body
     try:
         return _CODECS[encoding](body, limit)

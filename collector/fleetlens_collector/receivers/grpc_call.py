@@ -1,4 +1,4 @@
-"""One unary gRPC call: its headers, its one length-prefixed message, and its status."""
+"""One unary gRPC call: its headers, its single length-prefixed message, and the status of the reply."""
 
 import base64
 from collections.abc import Mapping
@@ -28,11 +28,13 @@ OK_TRAILERS: Headers = [(b"grpc-status", b"0")]
 _METHOD = "/opentelemetry.proto.collector.{}Service/Export"
 _SIGNALS = {_METHOD.format("trace.v1.Trace"): Signal.TRACES, _METHOD.format("logs.v1.Logs"): Signal.LOGS}
 _METRICS = _METHOD.format("metrics.v1.Metrics")
-_PREFIX_BYTES = 5  # whether the message is compressed, then its length
+_PREFIX_BYTES = 5  # one byte says whether the message is compressed, and four give its length
 _UNESCAPED = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
 
 
 class Call:
+    """One export call. The constructor checks the headers, `add` takes the data, and `finish` stores it."""
+
     def __init__(self, intake: Intake, headers: Mapping[str, str]) -> None:
         path = headers.get(":path", "")
         if path not in _SIGNALS:
@@ -51,12 +53,12 @@ class Call:
             self._prefix += data[:missing]
             data = data[missing:]
             if len(self._prefix) == _PREFIX_BYTES:
-                self.upload.promise(int.from_bytes(self._prefix[1:]))
+                self.upload.declare_size(int.from_bytes(self._prefix[1:]))
         self.upload.add(data)
 
     async def finish(self) -> bytes:
-        """The reply's message, with its prefix."""
-        if len(self._prefix) < _PREFIX_BYTES or self.upload.size != self.upload.promised:
+        """Store the request, and return the reply message with its length prefix."""
+        if len(self._prefix) < _PREFIX_BYTES or self.upload.size != self.upload.declared_size:
             raise MalformedError("A call must hold exactly one whole gRPC message.")
         encoding = self._encoding if self._prefix[0] else ""
         parsed = await self._intake.accept(self.upload, encoding, json=False)
@@ -65,7 +67,7 @@ class Call:
 
 
 def refusal_headers(refusal: RefusalError) -> Headers:
-    """A reply that is all trailers."""
+    """Build a gRPC "trailers-only" reply, which has a status and no message."""
     code = refusal.reason.grpc_code
     headers = [
         *REPLY_HEADERS,
@@ -75,7 +77,7 @@ def refusal_headers(refusal: RefusalError) -> Headers:
     if refusal.reason is Reason.UNSUPPORTED:
         headers.append((b"grpc-accept-encoding", ",".join(("identity", *ENCODINGS)).encode()))
     if refusal.reason is Reason.UNAVAILABLE:
-        # Go exporters look for the hint in the status details, and Python's in a trailer of its own.
+        # Go exporters read the retry delay from the status details. Python's read a separate trailer.
         hint = RetryInfo(retry_delay=Duration(seconds=RETRY_SECONDS))
         status = Status(code=code, message=str(refusal))
         status.details.add().Pack(hint)

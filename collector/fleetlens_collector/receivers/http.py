@@ -1,4 +1,4 @@
-"""OTLP/HTTP, as a bare ASGI application: a framework would cost more than the request itself."""
+"""OTLP/HTTP, as a plain ASGI application. A web framework would take more time than the request itself."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,7 +10,6 @@ from google.rpc.status_pb2 import Status
 
 from fleetlens_collector.otlp.compression import check_encoding
 from fleetlens_collector.otlp.errors import MalformedError, UnsupportedError
-from fleetlens_collector.receivers.budget import Upload
 from fleetlens_collector.receivers.intake import Intake
 from fleetlens_collector.receivers.replies import (
     NO_METRICS,
@@ -19,6 +18,7 @@ from fleetlens_collector.receivers.replies import (
     RefusalError,
     partial_success,
 )
+from fleetlens_collector.receivers.uploads import Upload
 from fleetlens_collector.record import Signal
 
 _Receive = Callable[[], Awaitable[Mapping[str, Any]]]
@@ -28,7 +28,7 @@ _PATHS = {"v1/traces": Signal.TRACES, "v1/logs": Signal.LOGS}
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _TYPES = (_PROTOBUF, _JSON, "application/protobuf")
 _REFUSAL_HEADERS = {
-    # On a new connection the retry may reach a collector that has room.
+    # Close the connection, so that a load balancer can send the retry to a collector that has room.
     Reason.UNAVAILABLE: [(b"retry-after", b"%d" % RETRY_SECONDS), (b"connection", b"close")],
     Reason.UNAUTHENTICATED: [(b"www-authenticate", b"Bearer")],
     Reason.WRONG_METHOD: [(b"allow", b"POST")],
@@ -42,27 +42,30 @@ class HttpReceiver:
     async def __call__(self, scope: Mapping[str, Any], receive: _Receive, send: _Send) -> None:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
-        status, extra = 200, []
+        status, extra_headers = 200, []
         try:
             reply = await self._export(_signal(scope), headers, media_type, receive)
         except Exception as error:
             refusal = self._intake.refuse(error)
-            status, extra = refusal.reason.http_status, _REFUSAL_HEADERS.get(refusal.reason, [])
+            status, extra_headers = refusal.reason.http_status, _REFUSAL_HEADERS.get(refusal.reason, [])
             reply = Status(code=refusal.reason.grpc_code, message=str(refusal))
         if media_type == _JSON:
             body = MessageToJson(reply, indent=None).encode() if reply else b"{}"
         else:
             body = reply.SerializeToString() if reply else b""
-        content = [
+        content_headers = [
             (b"content-type", (media_type if media_type in _TYPES else _PROTOBUF).encode()),
             (b"content-length", b"%d" % len(body)),
         ]
-        await send({"type": "http.response.start", "status": status, "headers": content + extra})
+        await send(
+            {"type": "http.response.start", "status": status, "headers": content_headers + extra_headers}
+        )
         await send({"type": "http.response.body", "body": body})
 
     async def _export(
         self, signal: Signal, headers: dict[str, str], media_type: str, receive: _Receive
     ) -> Message | None:
+        """Read and store one request. Return None if the reply has nothing to report."""
         upload = self._intake.admit(signal, headers)
         try:
             if media_type not in _TYPES:
@@ -70,11 +73,11 @@ class HttpReceiver:
             encoding = headers.get("content-encoding", "").strip().lower()
             check_encoding(encoding)
             if "content-length" not in headers and "transfer-encoding" not in headers:
-                # HTTP gives such a request an empty body, whatever its sender goes on to write.
+                # Without either header, HTTP treats the body as empty, and we would acknowledge lost data.
                 raise MalformedError("Send Content-Length, or Transfer-Encoding: chunked.")
-            upload.promise(int(headers.get("content-length", 0)))
+            upload.declare_size(int(headers.get("content-length", 0)))
             await _read_body(receive, upload, self._intake.limits.body_timeout.total_seconds())
-            if "content-length" in headers and upload.size != upload.promised:
+            if "content-length" in headers and upload.size != upload.declared_size:
                 raise RefusalError(Reason.UNAVAILABLE, "The body was not as long as its Content-Length.")
             parsed = await self._intake.accept(upload, encoding, json=media_type == _JSON)
         finally:
@@ -107,7 +110,7 @@ async def _read_body(receive: _Receive, upload: Upload, seconds: float) -> None:
                 if not event.get("more_body"):
                     break
             else:
-                raise RefusalError(Reason.UNAVAILABLE, "The sender left before the end of the body.")
+                raise RefusalError(Reason.UNAVAILABLE, "The sender disconnected before the end of the body.")
     except TimeoutError:
         upload.expire()
-    upload.complete()  # raises if it expired or was interrupted
+    upload.complete()  # raises if the upload timed out or was interrupted

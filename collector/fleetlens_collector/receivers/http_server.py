@@ -1,8 +1,11 @@
-"""HTTP/1.1 for the OTLP and API ports: uvicorn, with a deadline on each part of an exchange.
+"""The HTTP/1.1 server for the OTLP and API ports: uvicorn, with two problems fixed.
 
-uvicorn has no such deadlines, and its httptools protocol drops the body of a request that offers an
-upgrade. Its h11 protocol does not, but is much slower. This extends the httptools protocol, which is
-not a public interface, so pyproject.toml holds uvicorn to one minor version.
+- uvicorn has no timeouts for reading the headers, reading the body or writing the reply.
+- Its httptools protocol drops the body of a request that offers an upgrade, such as to HTTP/2. Its h11
+  protocol keeps the body, but is much slower.
+
+The fixes extend the httptools protocol. That class is not a public interface, so pyproject.toml pins uvicorn
+to one minor version.
 """
 
 import asyncio
@@ -17,14 +20,14 @@ import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from fleetlens_collector.receivers.closing import Timer, stop_writing
-from fleetlens_collector.receivers.ports import start_serving
+from fleetlens_collector.receivers.sockets import Timer, start_serving, stop_writing
 from fleetlens_core.settings.intake import LimitSettings
 
-GRACE_SECONDS = 3  # for requests under way at a stop; senders retry the rest
-_MOST_HEADER_BYTES = 2**17
-_MOST_PIPELINED = 1000
-_TIME_TO_REFUSE = timedelta(seconds=1)  # lets the application answer a late body before the connection closes
+GRACE_SECONDS = 3  # how long a stop waits for open requests; senders retry the unfinished ones
+_MAX_HEADER_BYTES = 2**17
+_MAX_PIPELINED_REQUESTS = 1000
+# Extra time after the body timeout, for the application to reply before the connection closes.
+_TIME_TO_REFUSE = timedelta(seconds=1)
 
 
 class HttpServer:
@@ -47,9 +50,9 @@ class HttpServer:
         )
 
     async def serve(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
-        """Returns after `stop`."""
+        """Serve requests until `stop` is called."""
         server, limits = self._server, self._limits
-        # uvicorn cannot limit a TLS handshake, so it is given a listener that is already serving.
+        # uvicorn has no timeout for the TLS handshake, so we accept the connections ourselves.
         listening = await start_serving(lambda: _Connection(server, limits), listener, tls, limits)
         serving = asyncio.create_task(server.serve(sockets=[]))
         while not (server.should_exit or serving.done()):
@@ -58,12 +61,12 @@ class HttpServer:
         await serving
 
     def stop(self) -> None:
-        """May be called from any thread."""
+        """Ask `serve` to return. This may be called from any thread."""
         self._server.should_exit = True
 
 
 class _Transport:
-    """The transport as uvicorn sees it: the connection decides how to close."""
+    """Wraps the transport for uvicorn, so that its calls to `close` go to `_Connection._close`."""
 
     def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
         self.real = transport
@@ -84,12 +87,13 @@ class _Connection(HttpToolsProtocol):
         self._limits = limits
         self._read_timer, self._write_timer = Timer(), Timer()
         self._in_request = False
-        self._header_bytes = 0  # received since the last headers or piece of body; trailers count too
+        # Bytes received since the last complete headers or piece of body, so trailers count too.
+        self._header_bytes = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._socket = _Transport(transport, self._close)
         super().connection_made(cast(asyncio.Transport, self._socket))
-        # Pools and load balancers open connections before they need them.
+        # Use the longer idle timeout here: pools and load balancers open connections in advance.
         self._read_timer.set(self._limits.idle_timeout, self._close)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -102,7 +106,7 @@ class _Connection(HttpToolsProtocol):
         if self._socket.closing:
             return
         self._unset_keepalive_if_required()
-        if len(self.pipeline) > _MOST_PIPELINED:
+        if len(self.pipeline) > _MAX_PIPELINED_REQUESTS:
             self._socket.real.abort()
             return
         self._header_bytes += len(data)
@@ -111,11 +115,14 @@ class _Connection(HttpToolsProtocol):
         except httptools.HttpParserError:
             self.send_400_response("This is not a valid HTTP/1.1 request.")
         else:
-            if self._header_bytes > _MOST_HEADER_BYTES:
+            if self._header_bytes > _MAX_HEADER_BYTES:
                 self.send_400_response("The headers are too large.")
 
     def _parse(self, data: bytes) -> None:
-        """Decline an upgrade by parsing the request again without the offer, as RFC 9110 allows."""
+        """Parse the data. To decline an upgrade, parse the request again without its Upgrade header.
+
+        RFC 9110 allows a server to ignore the offer.
+        """
         while True:
             try:
                 return self.parser.feed_data(data)
@@ -149,12 +156,13 @@ class _Connection(HttpToolsProtocol):
             super().on_message_complete()
             self._in_request = False
             self._read_timer.clear()
-            self._time_if_idle()
+            self._start_idle_timer_if_idle()
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
-        self._unset_keepalive_if_required()  # any byte would cancel uvicorn's timer for good
-        self._time_if_idle()
+        # Use our idle timer, because any byte would cancel uvicorn's timer permanently.
+        self._unset_keepalive_if_required()
+        self._start_idle_timer_if_idle()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -169,11 +177,12 @@ class _Connection(HttpToolsProtocol):
         if self._socket.closing:
             self._socket.real.close()
 
-    def _time_if_idle(self) -> None:
+    def _start_idle_timer_if_idle(self) -> None:
         if not (self._in_request or self._socket.closing) and self.cycle.response_complete:
             self._read_timer.set(self._limits.idle_timeout, self._close)
 
     def _close(self) -> None:
+        """Close the connection without losing the reply, and abort it if the peer takes too long."""
         if self._socket.closing:
             return
         self._socket.closing = True
@@ -184,6 +193,6 @@ class _Connection(HttpToolsProtocol):
             stop_writing(self._socket.real)
             self._read_timer.set(self._limits.header_timeout, self._socket.real.abort)
         else:
-            self._socket.real.close()  # which waits until the peer has taken the reply
+            self._socket.real.close()  # this waits until the peer has read the reply
             self._read_timer.set(self._limits.body_timeout, self._socket.real.abort)
         self._socket.write = lambda data: None

@@ -1,4 +1,4 @@
-"""The request path that both protocols share. It all runs on one event loop, so it needs no locks."""
+"""The steps of a request that gRPC and HTTP share: admit, parse, write to the spool, or refuse."""
 
 import asyncio
 import logging
@@ -12,9 +12,9 @@ from prometheus_client import Counter
 from fleetlens_collector.otlp.compression import decompress
 from fleetlens_collector.otlp.errors import MalformedError, TooLargeError, UnsupportedError
 from fleetlens_collector.otlp.parse import Parsed, parse_request
-from fleetlens_collector.receivers.budget import Budget, Upload
 from fleetlens_collector.receivers.replies import Reason, RefusalError
 from fleetlens_collector.receivers.senders import Senders, keep_scores
+from fleetlens_collector.receivers.uploads import InFlightBytes, Upload
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.spool.commit import Committer
 from fleetlens_collector.spool.directory import SpoolFullError
@@ -33,13 +33,20 @@ _REASONS: dict[type[Exception], Reason] = {
     UnsupportedError: Reason.UNSUPPORTED,
     SpoolFullError: Reason.UNAVAILABLE,
 }
-# Up to these sizes parsing takes a few milliseconds at most, and is not worth a change of thread.
-_INLINE_PROTOBUF, _INLINE_JSON = 2**19, 2**15
+# A body up to this size is parsed on the event loop. That takes a few milliseconds at most, which is not
+# worth the switch to another thread.
+_INLINE_PROTOBUF_BYTES, _INLINE_JSON_BYTES = 2**19, 2**15
 _PARSING_THREADS = 2
 _LOG_EVERY_SECONDS = 60
 
 
 class Intake:
+    """A receiver calls `admit` with the headers, fills the upload, and calls `accept`.
+
+    If any of that raises, the receiver calls `refuse`. Everything runs on one event loop, so there are no
+    locks.
+    """
+
     def __init__(self, settings: Settings, committer: Committer, clock: Clock) -> None:
         self.request_bytes = settings.limits.request_bytes
         self.limits = settings.limits
@@ -49,18 +56,18 @@ class Intake:
         self._senders = Senders(settings)
         self._parsers = ThreadPoolExecutor(_PARSING_THREADS, "otlp-parse")
         self._logged_at: dict[Reason, float] = {}
-        self._budget = Budget(settings.limits)
+        self._in_flight = InFlightBytes(settings.limits)
         self.stopping = False
 
     def admit(self, signal: Signal, headers: Mapping[str, str]) -> Upload:
-        """Decide from the headers, before any of the body is held. Header names are in lower case."""
+        """Check the headers before any of the body is read. Header names must be in lower case."""
         sender = self._senders.identify(signal, headers)
         if self.stopping:
             raise RefusalError(Reason.UNAVAILABLE, "Fleetlens is stopping.")
-        return Upload(self._budget, signal, sender)
+        return Upload(self._in_flight, signal, sender)
 
     async def accept(self, upload: Upload, encoding: str, *, json: bool) -> Parsed:
-        """The request is on disk on return."""
+        """Parse the upload and write it to the spool. The request is on disk when this returns."""
         parsed = await self._parse(upload, encoding, json)
         spooled = 0
         try:
@@ -77,7 +84,7 @@ class Intake:
         return parsed
 
     def refuse(self, error: Exception) -> RefusalError:
-        """Count a failed request, and say what to answer. A fault of our own is worth a retry."""
+        """Count and log a failed request, and return the answer. After an internal error, ask for a retry."""
         expected = isinstance(error, RefusalError) or type(error) in _REASONS
         if isinstance(error, RefusalError):
             refusal = error
@@ -100,12 +107,12 @@ class Intake:
         body = upload.take_body()
 
         def parse(limit: int) -> Parsed:
-            plain = decompress(encoding, body, min(limit, self.request_bytes))
-            parsed = parse_request(upload.signal, plain, json=json, limits=self._settings.limits)
+            decompressed = decompress(encoding, body, min(limit, self.request_bytes))
+            parsed = parse_request(upload.signal, decompressed, json=json, limits=self._settings.limits)
             return keep_scores(parsed) if upload.sender.scores_only else parsed
 
         with suppress(TooLargeError):
-            return parse(_INLINE_JSON if json else _INLINE_PROTOBUF)
+            return parse(_INLINE_JSON_BYTES if json else _INLINE_PROTOBUF_BYTES)
         return await asyncio.get_running_loop().run_in_executor(self._parsers, parse, self.request_bytes)
 
     async def _spool(self, upload: Upload, parsed: Parsed) -> None:
@@ -118,6 +125,7 @@ class Intake:
         )
         if encoded_size([record]) > self._settings.spool.max_bytes:
             raise TooLargeError(self._settings.spool.max_bytes, "spool.max_bytes")
-        # Mending can make a payload grow, and one that is within the limit must be able to pass.
+        # Repairing can make a payload larger. Count at most the limit for one request, so that a request that
+        # arrived within that limit can always be accepted.
         upload.resize(min(len(parsed.payload), self.request_bytes))
         await self._committer.commit(record)

@@ -1,4 +1,4 @@
-"""What a sender is told, in terms that serve both protocols."""
+"""The answers that a sender can get, for both gRPC and HTTP."""
 
 from enum import Enum
 
@@ -9,7 +9,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from fleetlens_collector.otlp.parse import Parsed
 from fleetlens_collector.record import Signal
 
-# SDKs have ten seconds for all their attempts, and drop the batch if told to wait for longer.
+# The delay that senders are asked to wait before a retry. SDKs have ten seconds for all their attempts, and
+# drop the batch if they are asked to wait longer.
 RETRY_SECONDS = 1
 
 NO_METRICS = (
@@ -19,7 +20,7 @@ NO_METRICS = (
 
 
 class Reason(Enum):
-    """The HTTP status and the gRPC code. Senders retry only the last."""
+    """Why a request was refused, with the HTTP status and gRPC code. Senders retry only UNAVAILABLE."""
 
     MALFORMED = (400, 3)
     UNAUTHENTICATED = (401, 16)
@@ -36,12 +37,15 @@ class Reason(Enum):
 
 
 class RefusalError(Exception):
+    """The whole request is refused. The message is sent to the sender."""
+
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 
 
 def partial_success(signal: Signal, parsed: Parsed) -> Message:
+    """Build the reply for an accepted request that has rejected items or a warning."""
     if signal is Signal.TRACES:
         traces = ExportTraceServiceResponse()
         traces.partial_success.rejected_spans = parsed.rejected

@@ -1,4 +1,4 @@
-"""Who may send what."""
+"""Decides from a request's headers who the sender is, and what the sender may send."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,9 @@ from fleetlens_core.settings.access import Scope
 @dataclass(frozen=True, slots=True)
 class Sender:
     source: Source
+    """The source that is stored with this sender's scores."""
     scores_only: bool = False
+    """True for a token that has the score scope but not the ingest scope."""
 
 
 _AGENT = Sender(Source.AGENT)
@@ -29,13 +31,14 @@ _AGENT = Sender(Source.AGENT)
 class Senders:
     def __init__(self, settings: Settings) -> None:
         self._access = Access(settings)
-        # Parsing a host costs as much as parsing a small request.
+        # Cached, because parsing a host name costs as much as parsing a small request.
         self._allows_host = lru_cache(maxsize=64)(self._access.allows_host)
 
     def identify(self, signal: Signal, headers: Mapping[str, str]) -> Sender:
+        """Check the host, the origin and the token. Raise `RefusalError` if the request is not allowed."""
         host = headers.get(":authority") or headers.get("host", "")
         if not self._allows_host(host):
-            message = f"This port does not answer to {host[:100]!r}. Add the name to access.allowed_hosts."
+            message = f"The host name {host[:100]!r} is not allowed. Add it to access.allowed_hosts."
             raise RefusalError(Reason.FORBIDDEN, message)
         if "origin" in headers and headers["origin"].partition("://")[2].lower() != host.lower():
             raise RefusalError(Reason.FORBIDDEN, "Requests from web pages of another origin are refused.")
@@ -48,12 +51,12 @@ class Senders:
         if signal is Signal.LOGS and Scope.SCORE in scopes:
             return Sender(Source.GRADER, scores_only=Scope.INGEST not in scopes)
         if Scope.INGEST not in scopes:
-            raise RefusalError(Reason.FORBIDDEN, f"Sending {signal} takes a token with the ingest scope.")
+            raise RefusalError(Reason.FORBIDDEN, f"Sending {signal} needs a token with the ingest scope.")
         return _AGENT
 
 
 def keep_scores(logs: Parsed) -> Parsed:
-    """Other log events become a run's steps, which a grader has no right to write."""
+    """Reject every log record that is not a score. Others become steps, which a grader may not write."""
     request = ExportLogsServiceRequest.FromString(logs.payload)
     rejected = 0
     for resource in request.resource_logs:

@@ -1,4 +1,4 @@
-"""Both receivers, on one event loop in a thread of their own."""
+"""Runs the gRPC and HTTP receivers on one event loop, in a separate thread."""
 
 import asyncio
 import socket
@@ -12,12 +12,12 @@ from fleetlens_collector.receivers.grpc import GrpcReceiver
 from fleetlens_collector.receivers.http import HttpReceiver
 from fleetlens_collector.receivers.http_server import GRACE_SECONDS, HttpServer
 from fleetlens_collector.receivers.intake import Intake
-from fleetlens_collector.receivers.ports import listen, start_serving, tls_context
+from fleetlens_collector.receivers.sockets import listen, start_serving, tls_context
 from fleetlens_core.settings import Settings
 
 
 class Receivers:
-    """Listening once it is made."""
+    """Both ports are listening when the constructor returns."""
 
     def __init__(self, settings: Settings, intake: Intake) -> None:
         self._intake = intake
@@ -42,6 +42,7 @@ class Receivers:
         return self._thread.is_alive() and not self._stop.done()
 
     def stop(self) -> None:
+        """Stop listening, give open requests a short time to finish, and wait for the thread to end."""
         if not self._stop.done():
             self._stop.set_result(None)
         self._thread.join()

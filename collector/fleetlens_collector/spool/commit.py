@@ -1,4 +1,4 @@
-"""Group commit: requests that arrive during one sync share the next."""
+"""Group commit: all requests that arrive during one disk sync are written together, with the next sync."""
 
 import asyncio
 import logging
@@ -16,7 +16,11 @@ Prepare = Callable[[list[Record]], list[Record]]
 
 
 class Committer:
-    """Lives on the receivers' event loop. Their limit on bytes in flight bounds its queue."""
+    """Writes records to the spool in a background thread. Use it from the receivers' event loop.
+
+    `prepare`, if given, strips the content from the records before they are written. The queue needs no limit
+    of its own, because `limits.in_flight_bytes` bounds it.
+    """
 
     def __init__(self, spool: Spool, prepare: Prepare | None) -> None:
         self._spool = spool
@@ -26,7 +30,7 @@ class Committer:
         self._writing: asyncio.Task[None] | None = None
 
     def commit(self, record: Record) -> asyncio.Future[None]:
-        """Done when the record is on disk, or failed with the reason that it is not."""
+        """Queue a record. The future completes when the record is on disk, or fails with the reason."""
         loop = asyncio.get_running_loop()
         done: asyncio.Future[None] = loop.create_future()
         self._waiting.append((record, done))
@@ -53,6 +57,7 @@ class Committer:
         records = [record for record, _ in group]
         error = await asyncio.get_running_loop().run_in_executor(self._writer, self._write, records)
         if isinstance(error, MalformedError) and len(group) > 1:
+            # Halve the group until only the bad request fails.
             await self._write_group(group[: len(group) // 2])
             await self._write_group(group[len(group) // 2 :])
             return
@@ -70,7 +75,7 @@ class Committer:
         except MemoryError:
             return SpoolFullError("Out of memory.")
         except BaseException:  # a panic in a Rust library is not an Exception
-            # With its content still in it, the request may not be set aside on disk either.
+            # The request cannot be set aside either, because its content must never reach the disk.
             if len(records) == 1:
                 _LOG.exception("Refused a request whose content could not be stripped.")
             return MalformedError("The content of this request could not be stripped, so it was not stored.")

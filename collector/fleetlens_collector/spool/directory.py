@@ -1,31 +1,36 @@
-"""The spool's directory: one open segment that takes writes, and sealed ones that wait to be loaded.
+"""The spool's directory: one open segment that is written to, and sealed segments that wait to be loaded.
 
-A segment is one batch, and is named by its id. A sealed segment never changes, so a replay has
-the same id and the same records. After a restart every segment is sealed.
+A segment is one batch, and its file name holds the batch id. A sealed segment never changes, so loading it
+again gives the same id and the same records. A restart seals the segment that was open.
 """
 
 import fcntl
 import os
 import threading
-from collections.abc import Container, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleetlens_collector.record import Record, count_of_spans
-from fleetlens_collector.spool import deaths, disk, segment
+from fleetlens_collector.record import Record, count_spans_in
+from fleetlens_collector.spool import disk, segment
 from fleetlens_collector.spool.set_aside import SetAside
 from fleetlens_core.clock import Clock
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.store.feeds import new_batch_id
 
-# A batch is decoded in memory at several times its size. Larger ones are no cheaper per span.
+# A segment is sealed when it reaches either limit. Decoding a batch takes several times its size in memory,
+# and a larger batch would not be cheaper per span.
 SEGMENT_BYTES = 16 * 2**20
 SEGMENT_ITEMS = 20_000
 
 
+# The size of the file with this suffix counts the crashes that happened while its segment was loaded.
+_CRASHES_SUFFIX = ".deaths"
+
+
 class SpoolFullError(FleetlensError):
-    """Nothing was written. It may work later."""
+    """The records were not written. A later attempt may succeed."""
 
 
 @dataclass
@@ -40,26 +45,28 @@ class _OpenSegment:
 
 
 class Spool:
-    """Safe for one thread that writes and one that loads."""
+    """The segments on disk. One thread may write while another thread loads."""
 
     def __init__(self, directory: Path, max_bytes: int, clock: Clock) -> None:
         self._directory = directory
         self._max_bytes = max_bytes
         self._clock = clock
         self._lock = threading.Lock()
-        self._owner: int | None = None
+        self._directory_lock: int | None = None
         self._open: _OpenSegment | None = None
-        self._sealed: dict[Path, tuple[int, int]] = {}  # oldest first: size, and when it was written
-        self._disk_room = 0
+        # The size and the write time of each sealed segment, oldest first.
+        self._sealed: dict[Path, tuple[int, int]] = {}
+        self._disk_free = 0
         self.size = 0
-        """Bytes waiting to be loaded."""
+        """The number of bytes that wait to be loaded."""
         self.set_aside = SetAside(directory / "set-aside")
 
     def open(self) -> None:
+        """Lock the directory against other processes, and find the segments that are already there."""
         try:
             disk.make_directory(self._directory)
-            self._owner = os.open(self._directory, os.O_RDONLY)
-            fcntl.flock(self._owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._directory_lock = os.open(self._directory, os.O_RDONLY)
+            fcntl.flock(self._directory_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._recover()
             self._find_segments()
         except BlockingIOError:
@@ -71,15 +78,15 @@ class Spool:
 
     def close(self) -> None:
         self.seal()
-        if self._owner is not None:
-            os.close(self._owner)
-            self._owner = None
+        if self._directory_lock is not None:
+            os.close(self._directory_lock)
+            self._directory_lock = None
 
     def write(self, records: Sequence[Record]) -> None:
-        """All the records are on disk on return, for one sync. Raises `SpoolFullError`."""
+        """Write the records to disk with one sync, or raise `SpoolFullError`."""
         needed = segment.encoded_size(records)
         with self._lock:
-            if needed > self._room():
+            if needed > self._free_bytes():
                 raise SpoolFullError(
                     f"The spool is full (spool.max_bytes is {self._max_bytes:,}). Is ClickHouse keeping up?"
                 )
@@ -90,9 +97,9 @@ class Spool:
                 raise SpoolFullError(f"The spool cannot be written: {error.strerror}.") from error
 
     def has_room(self) -> bool:
-        """Whether a hundredth of the spool is free, and the disk is not full."""
+        """Return True if over 1% of `spool.max_bytes` is free and the disk is not full."""
         try:
-            return self._room() > self._max_bytes // 100 and disk.room(self._directory) > 0
+            return self._free_bytes() > self._max_bytes // 100 and disk.free_bytes(self._directory) > 0
         except OSError:
             return False
 
@@ -100,53 +107,57 @@ class Spool:
         with self._lock:
             self._seal()
 
-    def next_segment(self, but: Container[Path] = ()) -> Path | None:
-        """The oldest segment. The open one is sealed only when no other waits, so a backlog is made of
-        full batches, which load at the least cost per span."""
+    def next_segment(self, skip: Container[Path] = ()) -> Path | None:
+        """Return the oldest segment that is not in `skip`, or None.
+
+        The open segment is sealed only if no other segment waits. A backlog then consists of full batches,
+        which are the cheapest to load per span.
+        """
         with self._lock:
-            if all(path in but for path in self._sealed):
+            if all(path in skip for path in self._sealed):
                 self._seal()
                 self._find_segments()
-            return next((path for path in self._sealed if path not in but), None)
+            return next((path for path in self._sealed if path not in skip), None)
 
     @property
     def has_sealed(self) -> bool:
         return bool(self._sealed)
 
     def release(self, path: Path) -> None:
-        """Not synced: a segment that comes back after a power cut is only loaded again."""
-        deaths.set_deaths(path, 0)
+        """Delete a loaded segment. No sync is needed: if a power cut restores it, it is loaded again."""
+        _set_crashes(path, 0)
         path.unlink(missing_ok=True)
         with self._lock:
             self.size -= self._sealed.pop(path)[0]
 
     def oldest_age(self) -> int:
+        """Return how long the oldest segment has waited, in nanoseconds."""
         with self._lock:
             now = self._clock.now()
             opened_at = self._open.opened_at if self._open else now
             return max(0, now - next((at for _, at in self._sealed.values()), opened_at))
 
-    def _room(self) -> int:
+    def _free_bytes(self) -> int:
         return self._max_bytes - self.size - self.set_aside.size
 
     def _append(self, records: Sequence[Record], needed: int) -> None:
-        if self._open is None or needed > self._disk_room:
-            self._disk_room = disk.room(self._directory)
-        if needed > self._disk_room:
+        if self._open is None or needed > self._disk_free:
+            self._disk_free = disk.free_bytes(self._directory)
+        if needed > self._disk_free:
             raise SpoolFullError("The disk that holds the spool is full.")
-        current = self._open or self._begin()
+        current = self._open or self._open_segment()
         self._write(current, current.encoder.encode(records))
         current.items += sum(record.items for record in records)
-        current.spans += count_of_spans(records)
+        current.spans += count_spans_in(records)
         if current.size >= SEGMENT_BYTES or current.items >= SEGMENT_ITEMS:
             self._seal()
 
-    def _begin(self) -> _OpenSegment:
+    def _open_segment(self) -> _OpenSegment:
         now = self._clock.now()
         name = segment.Name(new_batch_id(now), is_open=True)
         path = self._directory / str(name)
         self._open = current = _OpenSegment(path, disk.create(path), now, segment.Encoder(name.batch_id))
-        # The header is synced alone, so that no crash can leave a longer file without one.
+        # Sync the header before any record, so that a crash cannot leave records without a header.
         self._write(current, current.encoder.header)
         disk.sync_directory(self._directory)
         return current
@@ -155,10 +166,13 @@ class Spool:
         disk.write_all(current.descriptor, data)
         current.size += len(data)
         self.size += len(data)
-        self._disk_room -= len(data)
+        self._disk_free -= len(data)
 
     def _abandon_write(self) -> None:
-        """Nothing may follow a failed write in its file. If the cut fails too, reading skips the tail."""
+        """Remove a failed write and seal the segment, so that no record follows the broken bytes.
+
+        If the file cannot be truncated, the reader skips those bytes.
+        """
         if current := self._open:
             with suppress(OSError):
                 os.ftruncate(current.descriptor, current.size)
@@ -178,20 +192,20 @@ class Spool:
         self._sealed[path] = (current.size, current.opened_at)
 
     def _recover(self) -> None:
-        """Seal the segment that a crash left open, without its torn tail. The job reports a damaged one."""
+        """Check the file versions, and seal the segment that a crash left open."""
         for path in sorted(self._directory.glob(f"*{segment.SUFFIX}")):
             try:
                 segment.check_version(path)
                 _seal_if_open(path)
             except OSError as error:
-                if error.errno not in disk.UNREADABLE:
+                if error.errno not in disk.DAMAGE_ERRNOS:
                     raise
-        for path in self._directory.glob(f"*{deaths.SUFFIX}"):
+        for path in self._directory.glob(f"*{_CRASHES_SUFFIX}"):
             if not path.with_suffix(segment.SUFFIX).exists():
                 path.unlink()
 
     def _find_segments(self) -> None:
-        """Those left by an earlier process, or put back by an operator. No segment is open."""
+        """Add the segments that an earlier process left or an operator put back. None may be open."""
         for path in sorted(self._directory.glob(f"*{segment.SUFFIX}")):
             if path not in self._sealed:
                 status = path.stat()
@@ -201,19 +215,53 @@ class Spool:
 
 
 def _seal_if_open(path: Path) -> None:
-    if (name := segment.Name.of(path)).is_open:
+    """Seal an open segment without its incomplete last write. Leave a damaged one for the job to report."""
+    if (name := segment.Name.parse(path)).is_open:
         contents = segment.decode(path.read_bytes(), name)
         if contents.damaged:
             return
         if records := contents.records:
-            _rename_as_sealed(path, segment.encoded_size(records), count_of_spans(records))
+            _rename_as_sealed(path, segment.encoded_size(records), count_spans_in(records))
         else:
             path.unlink()
 
 
 def _rename_as_sealed(path: Path, size: int, spans: int) -> Path:
-    """Not synced, and allowed to fail: under its open name the file loads just as well."""
+    """Put the size in the file's name. This may fail or be lost: the file also loads under its old name."""
     try:
-        return path.rename(path.with_name(str(segment.Name(segment.Name.of(path).batch_id, size, spans))))
+        return path.rename(path.with_name(str(segment.Name(segment.Name.parse(path).batch_id, size, spans))))
     except OSError:
         return path
+
+
+def count_crashes(segment_path: Path) -> int:
+    """Return how many times the process died while it was loading this segment."""
+    try:
+        return segment_path.with_suffix(_CRASHES_SUFFIX).stat().st_size
+    except OSError:
+        return 0
+
+
+@contextmanager
+def counting_crashes(segment_path: Path) -> Iterator[None]:
+    """Raise the segment's crash count during a load, and lower it after, so only a crash leaves it raised.
+
+    The count is not synced, because a power cut is not the batch's fault. A failure to write the count never
+    stops a load.
+    """
+    crashes = count_crashes(segment_path)
+    _set_crashes(segment_path, crashes + 1)
+    try:
+        yield
+    finally:
+        _set_crashes(segment_path, crashes)
+
+
+def _set_crashes(segment_path: Path, crashes: int) -> None:
+    path = segment_path.with_suffix(_CRASHES_SUFFIX)
+    with suppress(OSError):
+        if crashes:
+            path.touch(0o600)
+            os.truncate(path, crashes)
+        else:
+            path.unlink()

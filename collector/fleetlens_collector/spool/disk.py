@@ -1,32 +1,33 @@
-"""Writes that survive a power cut."""
+"""File operations that survive a power cut."""
 
 import errno
 import os
 from pathlib import Path
 
-UNREADABLE = (errno.EIO, errno.EBADMSG, errno.EISDIR)
-"""Read errors that mean damage to one file, such as a bad sector."""
+DAMAGE_ERRNOS = (errno.EIO, errno.EBADMSG, errno.EISDIR)
+"""The read errors that mean that one file is damaged, for example by a bad sector."""
 
-# An embedded store shares the disk. If the spool took the last byte, it could never be emptied.
+# The spool leaves part of the disk free. The embedded store uses the same disk, so with a full disk the spool
+# could never be loaded.
 _RESERVE_SHARE = 0.1
-_LARGEST_RESERVE = 256 * 2**20
+_MAX_RESERVE_BYTES = 256 * 2**20
 
 
-def room(directory: Path) -> int:
-    """Bytes that the spool may still take from the disk."""
+def free_bytes(directory: Path) -> int:
+    """Return how many more bytes the spool may write to the disk."""
     disk = os.statvfs(directory)
-    reserve = min(_LARGEST_RESERVE, int(disk.f_blocks * disk.f_frsize * _RESERVE_SHARE))
+    reserve = min(_MAX_RESERVE_BYTES, int(disk.f_blocks * disk.f_frsize * _RESERVE_SHARE))
     return disk.f_bavail * disk.f_frsize - reserve
 
 
 def make_directory(directory: Path) -> None:
-    """Only the owner may look inside: requests are spooled before they are redacted."""
+    """Create a directory that only its owner can read, because spooled requests are not yet redacted."""
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     sync_directory(directory.parent)
 
 
 def create(path: Path) -> int:
-    """A descriptor whose writes are on disk when they return."""
+    """Create a file, and return a descriptor on which every write is synced to disk."""
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_DSYNC, 0o600)
 
 
@@ -37,7 +38,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def write_file(path: Path, data: bytes) -> None:
-    """The file appears whole or not at all."""
+    """Write a file atomically: it appears complete, or not at all."""
     partial = path.with_name(f"{path.name}.partial")
     descriptor = create(partial)
     try:

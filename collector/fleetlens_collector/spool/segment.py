@@ -1,18 +1,21 @@
-"""The format of a spool file.
+"""The format of a segment, which is one file in the spool.
 
     file    "FLSPOOL", version (1 byte), marker (8 random bytes), records
     record  marker, XXH3-64 of the rest, fields, payload, derived bytes
 
-Numbers are little-endian. After damage, reading goes on at the next marker. A sender cannot know
-the marker, so nothing in a payload can pass for a record.
+Numbers are little-endian. After damaged bytes, reading continues at the next marker. A sender cannot know the
+marker, so no part of a payload can be mistaken for a record.
 
-A file's name says what it should hold, because a file that is cut short or zeroed cannot:
+A file that was truncated or zeroed cannot show what it lost, so its name records what it should hold:
 
-    BATCH.open.spool          still written to, so a crash may have torn its last write
-    BATCH.BYTES.SPANS.spool   sealed: this many bytes were acknowledged
-    BATCH.spool               from a release that recorded neither
+    BATCH.open.spool          still being written, so a crash may have left the last write incomplete
+    BATCH.BYTES.SPANS.spool   sealed, with the number of acknowledged bytes and spans
+    BATCH.spool               written by an early release, whose names had no state or size
 
-A later version must derive its marker differently: that is how it is told from a damaged version byte.
+An incomplete last write is called a *torn write*. It was never acknowledged, so it is not a loss.
+
+A later version of the format must derive its marker differently. `check_version` relies on that to tell a
+newer file from a file whose version byte is damaged.
 """
 
 import os
@@ -37,25 +40,28 @@ _VERSION = 1
 _HEADER = struct.Struct("<7sB8s")
 _FRAME = struct.Struct("<8sQ")
 _FIELDS = struct.Struct("<BBIqII")  # signal, source, items, received_at, and the two lengths
-# Positions in these are written to disk: only ever append.
+# The indexes into these tuples are written to disk, so only add values at the end.
 _SIGNALS = (Signal.TRACES, Signal.LOGS)
 _SOURCES = (Source.AGENT, Source.GRADER)
 _SEALED = re.compile(r"(.+)\.([0-9]+)\.([0-9]+)")
 _OPEN = ".open"
-_FEWEST_UNWRITTEN_BYTES = 16  # a whole record may end with a few zeros
+# This many zeros at the end of a file mean unwritten blocks. A complete record may end with a few.
+_MIN_UNWRITTEN_BYTES = 16
 
 HEADER_BYTES = _HEADER.size
 
 
 @dataclass(frozen=True)
 class Name:
+    """The parts of a segment's file name. Only a sealed segment has `size` and `spans`."""
+
     batch_id: str
     size: int | None = None
     spans: int | None = None
     is_open: bool = False
 
     @classmethod
-    def of(cls, path: Path) -> Self:
+    def parse(cls, path: Path) -> Self:
         if sealed := _SEALED.fullmatch(path.stem):
             return cls(sealed[1], int(sealed[2]), int(sealed[3]))
         return cls(path.stem.removesuffix(_OPEN), is_open=path.stem.endswith(_OPEN))
@@ -69,14 +75,15 @@ class Name:
 class Contents:
     records: list[Record]
     damaged: bool
-    """Whether bytes other than a torn tail were lost. A torn tail was never acknowledged."""
+    """True if any bytes were lost, apart from a torn write at the end."""
 
 
 class Encoder:
-    """Encodes one file."""
+    """Encodes the header and the records of one segment."""
 
     def __init__(self, batch_id: str | None = None) -> None:
-        # A batch id is partly random. A marker that follows from it can be found without the header.
+        # The marker is derived from the batch id, which is partly random. So the marker can be recovered from
+        # the file's name if the header is damaged.
         self._marker = xxhash.xxh3_64_digest(os.fsencode(batch_id)) if batch_id else secrets.token_bytes(8)
         self.header = _HEADER.pack(_MAGIC, _VERSION, self._marker)
 
@@ -99,15 +106,17 @@ class Encoder:
 
 
 def encoded_size(records: Iterable[Record]) -> int:
-    """At most this many bytes are written for the records, even in a new file."""
+    """Return the size of a file that holds these records. Appending them takes no more than this."""
     return _HEADER.size + sum(_FRAME.size + _FIELDS.size + len(r.payload) + len(r.derived) for r in records)
 
 
 def check_version(path: Path) -> None:
+    """Raise `FleetlensError` if a newer release wrote the file."""
     with path.open("rb") as file:
         header = file.read(_HEADER.size)
-    # Only version 1 derives this marker from the batch id, so its version byte is damaged, not newer.
-    if header[len(_MAGIC) + 1 :] == Encoder(Name.of(path).batch_id).header[len(_MAGIC) + 1 :]:
+    # Only version 1 derives this marker from the batch id. If it matches, the file is not newer, whatever its
+    # version byte says.
+    if header[len(_MAGIC) + 1 :] == Encoder(Name.parse(path).batch_id).header[len(_MAGIC) + 1 :]:
         return
     if len(header) == _HEADER.size and header.startswith(_MAGIC) and header[len(_MAGIC)] > _VERSION:
         raise FleetlensError(
@@ -117,6 +126,7 @@ def check_version(path: Path) -> None:
 
 
 def decode(data: bytes, name: Name | None = None) -> Contents:
+    """Return the intact records, and whether the file is damaged."""
     if name and name.size is not None:
         header = Encoder(name.batch_id).header
         records, _, _ = _scan(data[: name.size], _HEADER.unpack(header)[2])
@@ -131,7 +141,7 @@ def decode(data: bytes, name: Name | None = None) -> Contents:
 
 
 def _scan(data: bytes, marker: bytes) -> tuple[list[Record], bool, int]:
-    """The whole records, whether bytes between them were skipped, and where the unreadable tail starts."""
+    """Return the intact records, whether bytes between them were skipped, and where reading stopped."""
     records = []
     skipped = False
     position = _HEADER.size
@@ -148,15 +158,15 @@ def _scan(data: bytes, marker: bytes) -> tuple[list[Record], bool, int]:
 
 
 def _is_torn(tail: bytes, marker: bytes, is_open: bool) -> bool:
-    """Whether a crash explains it: a record that runs past the end, or blocks that were never filled."""
+    """Return True if a crash explains the tail: a record that runs past the end, or unwritten blocks."""
     written = tail.rstrip(b"\0")
-    if not written or (is_open and len(tail) - len(written) >= _FEWEST_UNWRITTEN_BYTES):
+    if not written or (is_open and len(tail) - len(written) >= _MIN_UNWRITTEN_BYTES):
         tail = written
     return marker.startswith(tail[: len(marker)]) and _record_at(tail, 0)[1] > len(tail)
 
 
 def _record_at(data: bytes, position: int) -> tuple[Record | None, int]:
-    """The record if it is whole, and where it claims to end."""
+    """Return the record at `position`, or None if it is not intact, and the end that its fields give."""
     fields_at = position + _FRAME.size
     payload_at = fields_at + _FIELDS.size
     if payload_at > len(data):

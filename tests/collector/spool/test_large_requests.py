@@ -90,7 +90,7 @@ def test_a_request_of_many_bytes_is_divided_unless_its_spans_share_them(resource
     trace = Trace(resource={"shared": "x" * resource_bytes})
     for _ in range(30 if span_bytes else 4):
         trace.span("a", {"own": "x" * span_bytes})
-    assert len(list(Part("batch", [record_of(trace.request())]).bounded())) == pieces
+    assert len(list(Part("batch", [record_of(trace.request())]).split_to_size())) == pieces
 
 
 def test_a_half_has_its_own_resources_and_scopes_and_no_others():
@@ -113,7 +113,7 @@ def test_a_request_of_many_log_records_is_divided_too():
     for n in range(40_000):
         records.add(time_unix_nano=n)
     record = Record(signal=Signal.LOGS, payload=logs.SerializeToString(), items=40_000, received_at=START)
-    pieces = [logs.FromString(part.records[0].payload) for part in Part("batch", [record]).bounded()]
+    pieces = [logs.FromString(part.records[0].payload) for part in Part("batch", [record]).split_to_size()]
     times = [
         [log.time_unix_nano for log in each.resource_logs[0].scope_logs[0].log_records] for each in pieces
     ]

@@ -125,7 +125,7 @@ def _bare(stream: Readable, limits: LimitSettings) -> Iterator[Request]:
             if prefix != _RESOURCE_TAG:
                 raise MalformedError("Not OTLP protobuf: a resource should begin here.")
             prefix += _exactly(stream, 1, limits)
-            while prefix[-1] >= 128 and len(prefix) <= wire.LONGEST_VARINT:
+            while prefix[-1] >= 128 and len(prefix) <= wire.MAX_VARINT_BYTES:
                 prefix += _exactly(stream, 1, limits)
             body = prefix + _exactly(stream, wire.read_varint(prefix, 1)[0], limits)
             yield from_protobuf(place, body)
