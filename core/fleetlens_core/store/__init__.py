@@ -36,8 +36,10 @@ class Store:
     Every table has `inserted_at`, which the server fills in, or this class does on a simulated clock.
     """
 
-    def __init__(self, settings: Settings, clock: Clock) -> None:
+    def __init__(self, settings: Settings, clock: Clock, *, temporary: bool = False) -> None:
         self.clock = clock
+        self.temporary = temporary
+        """True if the store is deleted when this process ends, so nothing needs saving for a restart."""
         self.embedded = settings.clickhouse.url is None
         self.writes: Counter[str] = Counter()
         """How often this object wrote to each table or stream. With the embedded engine there is no other

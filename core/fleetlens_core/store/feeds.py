@@ -125,8 +125,16 @@ class Feed:
     """
 
     def __init__(
-        self, store: Store, stream: Stream, reader: str, replica: int = 0, replicas: int = 1
+        self,
+        store: Store,
+        stream: Stream,
+        reader: str,
+        replica: int = 0,
+        replicas: int = 1,
+        *,
+        renamed_from: str = "",
     ) -> None:
+        """A reader with no saved position continues from the position of the reader `renamed_from`."""
         self.behind = False
         """True if the last poll left some batches for the next poll."""
         self.waiting_since: int | None = None
@@ -136,6 +144,7 @@ class Feed:
 
         self._store = store
         self._stream = stream
+        self._renamed_from = renamed_from
         self._cursor = Cursor(reader=reader, replica=replica, replicas=replicas, position=-1)
         self._polled = Batches()
         self._seen: set[Manifest] = set()
@@ -216,9 +225,9 @@ class Feed:
     def _saved_position(self) -> int:
         """Return this replica's saved position, or the whole reader's progress if that is later."""
         own = self._cursor
-        cursors = read_cursors(self._store, [own.reader])
-        saved = [c.position for c in cursors if (c.replicas, c.replica) == (own.replicas, own.replica)]
-        return max([*saved, _progress(cursors, own.reader)])
+        cursors = read_cursors(self._store, [own.reader, self._renamed_from])
+        saved = [cursor.position for cursor in cursors if replace(cursor, position=own.position) == own]
+        return max([*saved, _progress(cursors, own.reader)]) or _progress(cursors, self._renamed_from)
 
     def _unseen(self) -> list[Manifest]:
         after, limit = self._cursor.position - LOOKBACK, len(self._seen) + MAX_BATCHES_PER_POLL + 1

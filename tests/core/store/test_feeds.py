@@ -1,6 +1,9 @@
+from contextlib import closing
+
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
 from fleetlens_core.model.verdict import Pin
-from fleetlens_core.store.feeds import Feed, Stream, new_batch_id, progress, publish, publish_stranded
+from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import Feed, Stream, new_batch_id, progress, publish, publish_after_crash
 
 
 def take(feed, **limits):
@@ -42,8 +45,8 @@ def test_a_backlog_is_taken_in_bounded_steps_and_time_does_not_run_ahead_of_it(s
         wait(store, HOUR)
     feed = Feed(store, Stream.RUNS, "reader")
 
-    assert (take(feed, most_rows=5), feed.behind, feed.reached) == (["a"], True, began)
-    assert (take(feed, most_rows=20), feed.behind, feed.reached) == (["b", "c"], False, store.clock.now())
+    assert (take(feed, max_rows=5), feed.behind, feed.reached) == (["a"], True, began)
+    assert (take(feed, max_rows=20), feed.behind, feed.reached) == (["b", "c"], False, store.clock.now())
 
 
 def test_new_replicas_resume_from_the_slowest_of_the_old_ones(store):
@@ -64,7 +67,29 @@ def test_rows_that_a_crash_left_unannounced_are_announced_once(store):
     batch_id = new_batch_id(store.clock.now())
     store.insert("pins", [Pin(trace_id="a", batch_id=batch_id)])
     for _ in range(2):
-        publish_stranded(store, Stream.FINDINGS, "pins", store.clock.now())
+        publish_after_crash(store, Stream.FINDINGS, "pins", store.clock.now())
         wait(store, SECOND)
 
     assert take(Feed(store, Stream.FINDINGS, "reader")) == [batch_id]
+
+
+def test_a_renamed_reader_continues_from_its_old_position(store):
+    publish(store, "done", {Stream.RUNS: 1})
+    wait(store, HOUR)
+    take(Feed(store, Stream.RUNS, "old"))
+    publish(store, "waiting", {Stream.RUNS: 1})
+    wait(store, HOUR)
+
+    assert take(Feed(store, Stream.RUNS, "new", renamed_from="old")) == ["waiting"]
+    assert take(Feed(store, Stream.RUNS, "new", renamed_from="old")) == []
+
+
+def test_a_temporary_store_keeps_positions_in_memory(open_store):
+    settings, store = open_store()
+    with closing(Store(settings, store.clock, temporary=True)) as temporary:
+        publish(temporary, "done", {Stream.RUNS: 1})
+        wait(store, HOUR)
+        take(Feed(temporary, Stream.RUNS, "reader"))
+
+        assert progress(temporary, "reader") == store.clock.now()
+    assert progress(store, "reader") == 0

@@ -73,10 +73,12 @@ def plan(store: Store, settings: Settings, *, repeat: bool = False) -> list[str]
         target = _target(store, settings)
         if repeat:
             planned.append(f"CREATE DATABASE IF NOT EXISTS {database}{cluster.on_cluster(name)}")
-        planned += statements(_LEDGER, target)
+        if not store.temporary:
+            planned += statements(_LEDGER, target)
         for version in pending:
             planned += [each for change in migrations()[version] for each in statements(change, target)]
-            planned.append(f"INSERT INTO {_LEDGER.name} (version) SELECT {version}")
+            if not store.temporary:
+                planned.append(f"INSERT INTO {_LEDGER.name} (version) SELECT {version}")
     return planned if store.clock.simulated else [*planned, *_retention(settings, engines)]
 
 
