@@ -1,4 +1,4 @@
-"""`python -m fleetlens`."""
+"""Lets `python -m fleetlens` run the command."""
 
 from fleetlens.main import main
 

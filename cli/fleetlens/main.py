@@ -1,4 +1,4 @@
-"""The `fleetlens` command."""
+"""The entry point of the `fleetlens` command. It registers the subcommands and reports errors."""
 
 import gc
 import os
@@ -39,16 +39,17 @@ def _print_version(wanted: bool) -> None:
 def _start(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Watch a fleet of AI agents through its OpenTelemetry traces."""
+    """Find problems in a fleet of AI agents from its OpenTelemetry traces."""
     terminal.start_logging()
 
 
 def main() -> None:
-    # The statistics use only vector products, where further BLAS threads do nothing but spin.
+    # The statistics use only vector products, so extra BLAS threads would only waste CPU time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Otherwise each counter is served with a second series, of its creation time.
+    # Without this, every Prometheus counter gets a second series with its creation time.
     os.environ.setdefault("PROMETHEUS_DISABLE_CREATED_SERIES", "true")
-    # Rows are made by the thousand and form no cycles, so the default of 700 only wastes time.
+    # Collect garbage less often than the default of every 700 objects. Rows are created by the thousand, and
+    # they form no reference cycles.
     gc.set_threshold(50_000)
     try:
         app(prog_name="fleetlens")

@@ -1,4 +1,4 @@
-"""The two output streams. Text from spans is printed as text, never as markup or escape codes."""
+"""Standard output and standard error. Text from spans is printed as plain text, never as markup."""
 
 import logging
 import re
@@ -12,6 +12,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
+    """Replace control characters, so that text from a span cannot send escape codes to the terminal."""
     return _CONTROL.sub(" ", text)
 
 
@@ -20,7 +21,7 @@ def warn(message: str) -> None:
 
 
 def start_logging(level: int = logging.INFO) -> None:
-    """Libraries stay at WARNING: some log whole URLs, which may be secrets, at INFO."""
+    """Log Fleetlens at `level` and libraries at WARNING. At INFO, some libraries log secret URLs."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     for package in (
         "fleetlens",
@@ -30,7 +31,7 @@ def start_logging(level: int = logging.INFO) -> None:
         "fleetlens_core",
     ):
         logging.getLogger(package).setLevel(level)
-    # The store reports each of these failures itself, with the remedy.
+    # Hide these libraries' logs. The store reports the same failures, and says how to fix them.
     for library in ("clickhouse_connect", "urllib3"):
         logging.getLogger(library).handlers = [logging.NullHandler()]
         logging.getLogger(library).propagate = False

@@ -1,6 +1,6 @@
 """The loader: decodes, normalises and redacts a batch of records, and stores the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -11,6 +11,9 @@ from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.redaction import Redactor
 from fleetlens_collector.spool.parts import Part
 from fleetlens_core.metrics import SpanStage, count_spans
+from fleetlens_core.queries.scores import insert_scores
+from fleetlens_core.queries.spans import insert_hot_spans
+from fleetlens_core.queries.steps import insert_steps
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Stream, publish
@@ -51,13 +54,11 @@ class Loader:
         fall into a new partition. In that case the jobs that read the rows skip them.
         """
         derived = self._derive(records)
-        for score in derived.scores:
-            score.batch_id = batch_id
         # Insert the steps first. The sweep deletes hot spans once the tracker has caught up, so a hot span
         # without a step could be deleted before it was analysed.
-        steps = self._insert("steps", derived.steps, batch_id)
-        self._store.insert("scores", derived.scores, batch_id)
-        spans = self._insert("hot_spans", derived.spans, batch_id)
+        steps = self._insert(insert_steps, derived.steps, batch_id)
+        insert_scores(self._store, derived.scores, batch_id)
+        spans = self._insert(insert_hot_spans, derived.spans, batch_id)
         publish(self._store, batch_id, {Stream.SPANS: steps + len(derived.scores)})
         count_spans(SpanStage.STORED, spans)
 
@@ -79,10 +80,13 @@ class Loader:
                 derived.extend(Derived.unpack(record.derived))
         return derived
 
-    def _insert(self, table: str, parts: Sequence[pa.Table], batch_id: str) -> int:
+    def _insert(
+        self, insert: Callable[[Store, pa.Table, str], None], parts: Sequence[pa.Table], batch_id: str
+    ) -> int:
+        """Join the parts, tag the rows with the batch id and insert them. Return the number of rows."""
         if not (parts := [part for part in parts if part.num_rows]):
             return 0
         rows = pa.concat_tables(parts, promote_options="permissive").combine_chunks()
         tag = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), rows.num_rows), [batch_id])
-        self._store.insert_arrow(table, rows.append_column("batch_id", tag), batch_id)
+        insert(self._store, rows.append_column("batch_id", tag), batch_id)
         return int(rows.num_rows)

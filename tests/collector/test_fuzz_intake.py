@@ -9,7 +9,7 @@ import random
 import pytest
 
 from fleetlens.replay.files.formats import NotOtlpError, read_stream
-from fleetlens.replay.files.requests import BrokenError
+from fleetlens.replay.files.requests import BrokenFileError
 from fleetlens_collector.otlp.compression import decompress
 from fleetlens_collector.otlp.errors import MalformedError, TooLargeError
 from fleetlens_collector.otlp.parse import REQUESTS, parse_request
@@ -107,7 +107,7 @@ def test_a_mutated_file_is_named_as_broken_or_read_as_valid():
                 if request.signal:
                     check(request.signal, request.parsed)
                     requests += 1
-        except (BrokenError, NotOtlpError):
+        except (BrokenFileError, NotOtlpError):
             pass
     assert requests
 

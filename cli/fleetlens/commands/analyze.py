@@ -1,4 +1,4 @@
-"""`fleetlens analyze`."""
+"""`fleetlens analyze`: run the pipeline over trace files, without a server."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,13 +15,13 @@ def analyze(
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:
-    """Run the pipeline over trace files and report what it finds."""
+    """Analyse trace files and report the problems found. No server is needed."""
     settings = options.settings(config)
-    from fleetlens.replay import report
-    from fleetlens.replay.replay import replayed
+    from fleetlens.commands import analyze_report
+    from fleetlens.replay.from_files import replay_files
 
-    with replayed(paths, settings) as store:
+    with replay_files(paths, settings) as store:
         if json:
-            report.print_json(store)
+            analyze_report.print_json(store)
         else:
-            report.print_text(store)
+            analyze_report.print_text(store)

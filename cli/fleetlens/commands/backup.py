@@ -1,4 +1,4 @@
-"""`fleetlens backup` and `fleetlens restore`."""
+"""`fleetlens backup` and `fleetlens restore`: copy the database of a ClickHouse server, and bring it back."""
 
 import os
 from contextlib import closing
@@ -25,7 +25,7 @@ def backup(
     ],
     config: options.Config = None,
 ) -> None:
-    """Back up the database into a new dated folder, and print its address. Nothing has to be stopped.
+    """Back up the database into a new dated folder, and print its address. Fleetlens can keep running.
 
     S3 keys are read from BACKUP_ACCESS_KEY_ID and BACKUP_SECRET_ACCESS_KEY.
     """
@@ -33,7 +33,7 @@ def backup(
     from fleetlens_core.store import Store
     from fleetlens_core.store.backup import PARTS, Location, back_up
 
-    location = Location(destination, _keys()).child(f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
+    location = Location(destination, _s3_keys()).child(f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}")
     with closing(Store(settings, WallClock())) as store:
         for number in back_up(store, settings.clickhouse, location):
             terminal.err.print(f"Copied part {number} of {PARTS}.")
@@ -44,7 +44,7 @@ def restore(
     source: Annotated[str, typer.Argument(help="The address that `backup` printed.", show_default=False)],
     config: options.Config = None,
 ) -> None:
-    """Restore a backup. Stop every role and drop the database first.
+    """Restore a backup. First stop every Fleetlens process and drop the database.
 
     S3 keys are read from BACKUP_ACCESS_KEY_ID and BACKUP_SECRET_ACCESS_KEY.
     """
@@ -52,21 +52,22 @@ def restore(
     from fleetlens_core.store import Store, backup
 
     with closing(Store(settings, WallClock())) as store:
-        for number in backup.restore(store, settings.clickhouse, backup.Location(source, _keys())):
+        for number in backup.restore(store, settings.clickhouse, backup.Location(source, _s3_keys())):
             terminal.err.print(f"Restored part {number} of {backup.PARTS}.")
-    terminal.err.print(f"{settings.clickhouse.database} is restored. Start the roles.")
+    terminal.err.print(f"{settings.clickhouse.database} is restored. You can start Fleetlens again.")
 
 
 def _server_settings(config: Path | None) -> "Settings":
     settings = options.settings(config)
     if settings.clickhouse.url is None:
         raise FleetlensError(
-            "This needs clickhouse.url. For the embedded store, stop the process and copy the data directory."
+            "This command needs a ClickHouse server (clickhouse.url)."
+            " For the embedded store, stop Fleetlens and copy the data directory."
         )
     return settings
 
 
-def _keys() -> tuple[str, str] | None:
+def _s3_keys() -> tuple[str, str] | None:
     key_id, secret = (os.environ.get(name, "").strip() for name in _KEY_VARIABLES)
     if bool(key_id) != bool(secret):
         raise FleetlensError(f"Set both {' and '.join(_KEY_VARIABLES)}, or neither.")

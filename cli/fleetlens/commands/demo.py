@@ -1,4 +1,4 @@
-"""`fleetlens demo`."""
+"""`fleetlens demo`: run Fleetlens with a simulated fleet."""
 
 import math
 import tempfile
@@ -13,14 +13,15 @@ import typer
 
 from fleetlens import terminal
 from fleetlens.commands import options
+from fleetlens.commands.serve import print_addresses, stop_on_signal
 from fleetlens_core.clock import HOUR, MINUTE
 from fleetlens_core.errors import FleetlensError
 
 if TYPE_CHECKING:
     from fleetlens_core.settings import Settings
 
-# The demo's runs take seconds, so it need not wait as long as a real fleet does for stragglers.
-_WAITS = {"settle": timedelta(seconds=4), "idle_timeout": timedelta(seconds=20)}
+# The demo's runs take only seconds, so it waits less for late spans than the defaults do.
+_SHORT_WAITS = {"settle": timedelta(seconds=4), "idle_timeout": timedelta(seconds=20)}
 _BACKFILL_STEP = 5 * MINUTE
 
 
@@ -28,15 +29,15 @@ def demo(
     duration: Annotated[str | None, typer.Option(help="Stop after this long, such as 90s or 5m.")] = None,
     config: options.Config = None,
     data_dir: Annotated[
-        Path | None, typer.Option(help="Keep the data here.", show_default="temporary")
+        Path | None, typer.Option(help="Keep the data in this folder.", show_default="temporary")
     ] = None,
     port: options.Port = None,
     otlp_grpc_port: options.GrpcPort = None,
     otlp_http_port: options.HttpPort = None,
 ) -> None:
-    """Start Fleetlens with a simulated fleet that has things going wrong.
+    """Start Fleetlens with a simulated fleet of agents that have problems.
 
-    A configured ClickHouse gets its runs, and configured destinations get its alerts.
+    If the settings name a ClickHouse server or alert destinations, the demo sends its runs and alerts there.
     """
     from fleetlens_core.settings.section import parse_duration
 
@@ -54,30 +55,30 @@ def demo(
 
 def _for_demo(settings: "Settings") -> "Settings":
     if settings.access.tokens or settings.access.tls:
-        raise FleetlensError("The demo's fleet sends no token and no TLS. Use settings without `access`.")
-    waits = {name: wait for name, wait in _WAITS.items() if name not in settings.sampling.model_fields_set}
+        raise FleetlensError("The demo's agents cannot use tokens or TLS. Use settings without `access`.")
+    waits = {
+        name: wait for name, wait in _SHORT_WAITS.items() if name not in settings.sampling.model_fields_set
+    }
     return settings.model_copy(update={"sampling": settings.sampling.model_copy(update=waits)})
 
 
 def _run(settings: "Settings", deadline: float) -> None:
-    from fleetlens.runtime.foreground import announce, stop_signal
-
-    stopping = stop_signal()
+    stopping = stop_on_signal()
+    from fleetlens.commands.demo_report import DemoReport
     from fleetlens.demo import world
     from fleetlens.demo.fleet import Fleet
-    from fleetlens.demo.ticker import Ticker
     from fleetlens.runtime.server import Server
     from fleetlens_analytics.alerts.links import address
 
     with Server(settings) as server:
         settings = server.settings
-        announce(settings)
+        print_addresses(settings)
         terminal.out.print(
             f"Sending {world.HISTORY // HOUR} hours of a simulated fleet's history, then live traffic."
-            " Findings appear below within a minute. Ctrl-C stops it.\n",
+            " Findings appear below within a minute. Press Ctrl-C to stop.\n",
             soft_wrap=True,
         )
-        ticker = Ticker(server.store, address(settings, settings.port))
+        report = DemoReport(server.store, address(settings, settings.port))
         start = time.time_ns()
         sent_until = start - world.HISTORY
         with closing(Fleet(address(settings, settings.otlp_http_port), start, Random())) as fleet:
@@ -86,7 +87,7 @@ def _run(settings: "Settings", deadline: float) -> None:
                 sent_until = min(now, sent_until + _BACKFILL_STEP)
                 fleet.run_until(sent_until)
                 if sent_until == now:
-                    ticker.show_new()
+                    report.print_new_findings()
                     stopping.wait(1)
-        ticker.show_new()
-        ticker.show_totals()
+        report.print_new_findings()
+        report.print_totals()

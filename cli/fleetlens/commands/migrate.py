@@ -1,4 +1,4 @@
-"""`fleetlens migrate`."""
+"""`fleetlens migrate`: create or upgrade the tables."""
 
 import time
 from contextlib import ExitStack, closing
@@ -18,38 +18,38 @@ def migrate(
     config: options.Config = None,
     data_dir: options.DataDir = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the statements, and run none of them.")
+        bool, typer.Option("--dry-run", help="Print the SQL statements without running them.")
     ] = False,
     repeat: Annotated[
-        bool, typer.Option("--repeat", help="Apply every migration again, for a server new to the cluster.")
+        bool, typer.Option("--repeat", help="Apply every migration again, for a new server in the cluster.")
     ] = False,
     wait: Annotated[
-        int, typer.Option(min=0, metavar="SECONDS", help="Keep trying this long while ClickHouse fails.")
+        int, typer.Option(min=0, metavar="SECONDS", help="Retry for this long if ClickHouse is unavailable.")
     ] = 0,
 ) -> None:
-    """Create or upgrade the tables, and apply the retention settings. Safe to run twice at once."""
+    """Create or upgrade the tables, and apply the retention settings. Two can safely run at once."""
     settings = options.settings(config, {"data_dir": data_dir})
     from fleetlens_core.store import Store, migrations
     from fleetlens_core.store.errors import StoreError
 
-    # Connecting creates the database, which a dry run must not do.
-    outside = settings.clickhouse.model_copy(update={"database": "system"})
-    connecting = settings.model_copy(update={"clickhouse": outside}) if dry_run else settings
-    act = migrations.plan if dry_run else migrations.migrate
+    # Connecting creates the configured database, so a dry run connects to `system` instead.
+    system_database = settings.clickhouse.model_copy(update={"database": "system"})
+    connection_settings = settings.model_copy(update={"clickhouse": system_database}) if dry_run else settings
+    migrate_or_plan = migrations.plan if dry_run else migrations.migrate
     deadline, reported = time.monotonic() + wait, False
     with ExitStack() as stack:
         if settings.clickhouse.url is None:
             stack.enter_context(locked(settings.data_dir))
-        store = stack.enter_context(closing(Store(connecting, WallClock())))
+        store = stack.enter_context(closing(Store(connection_settings, WallClock())))
         while True:
             try:
-                statements = act(store, settings, repeat=repeat)
+                statements = migrate_or_plan(store, settings, repeat=repeat)
                 break
             except StoreError as error:
                 if time.monotonic() >= deadline:
                     raise
                 if not reported:
-                    terminal.warn(f"Trying for up to {wait} s. {error}")
+                    terminal.warn(f"Retrying for up to {wait} s. {error}")
                 reported = True
                 time.sleep(_SECONDS_BETWEEN_TRIES)
 

@@ -1,4 +1,4 @@
-"""One run's spans, in the GenAI conventions."""
+"""Builds the spans of one run, in the OpenTelemetry GenAI conventions."""
 
 import json
 from collections.abc import Callable
@@ -12,11 +12,11 @@ from fleetlens.demo.world import Agent
 from fleetlens_core.clock import SECOND
 
 _CHARS_PER_TOKEN = 4
-_CACHE_BLOCK = 128
+_CACHE_BLOCK_TOKENS = 128
 
 
 class Conversation:
-    """Spans are started ahead of time. `end_at(span, instant)` ends each one when its time comes."""
+    """Creates all of a run's spans at once. `end_at(span, instant)` schedules the end of each span."""
 
     def __init__(
         self,
@@ -38,11 +38,11 @@ class Conversation:
         root = {"gen_ai.operation.name": "invoke_agent", **self._common}
         self._root = tracer.start_span(f"invoke_agent {agent.name}", attributes=root, start_time=start)
 
-    def hear(self, text: str) -> None:
+    def add_user_message(self, text: str) -> None:
         self._messages.append({"role": "user", "parts": [{"type": "text", "content": text}]})
 
     def rewrite_instructions(self, text: str) -> None:
-        """The provider's cache no longer matches."""
+        """Change the system prompt, which invalidates the provider's prompt cache."""
         self.instructions, self._cached = text, 0
 
     def use_tool(
@@ -66,6 +66,7 @@ class Conversation:
         self._chat({"type": "text", "content": text}, "stop")
 
     def overflow(self, window: int) -> None:
+        """Add a model call that fails because the prompt is over the context window."""
         message = (
             f"This model's maximum context length is {window} tokens."
             f" However, your messages resulted in {self._tokens} tokens."
@@ -104,7 +105,7 @@ class Conversation:
         }
         self._span(f"chat {self._model}", attributes, 1.4)
         self._messages.append(reply)
-        self._cached = self._tokens // _CACHE_BLOCK * _CACHE_BLOCK
+        self._cached = self._tokens // _CACHE_BLOCK_TOKENS * _CACHE_BLOCK_TOKENS
         self._tokens += output_tokens
 
     def _span(

@@ -1,4 +1,4 @@
-"""Starts sessions at random moments, from hours ago until now and then in real time."""
+"""Starts sessions at random times and exports their spans: first hours of history, then in real time."""
 
 import heapq
 import itertools
@@ -14,10 +14,10 @@ from opentelemetry.util.types import AttributeValue
 
 from fleetlens.demo import world
 from fleetlens.demo.conversation import Conversation
-from fleetlens.demo.plots import Scene, play
+from fleetlens.demo.scenarios import RunSetup, simulate_run
 from fleetlens_core.clock import MINUTE, SECOND
 
-_QUEUE = 8192
+_MAX_QUEUED_SPANS = 8192
 
 
 class Fleet:
@@ -27,11 +27,16 @@ class Fleet:
         self._ending: list[tuple[int, int, Span]] = []
         self._order = itertools.count()
         exporter = OTLPSpanExporter(f"{otlp_url}/v1/traces", timeout=60)
-        self._processor = BatchSpanProcessor(exporter, max_queue_size=_QUEUE, schedule_delay_millis=1000)
+        self._processor = BatchSpanProcessor(
+            exporter, max_queue_size=_MAX_QUEUED_SPANS, schedule_delay_millis=1000
+        )
         self._tracers = {node: self._tracer(node, region) for node, region in world.NODES.items()}
 
     def run_until(self, instant: int) -> None:
-        """Export every span that has ended by then. A step of over a few minutes overflows the queue."""
+        """Export every span that has ended by `instant`.
+
+        Advance by a few minutes at most in one call, or the exporter's queue overflows.
+        """
         while self._next_session <= instant:
             self._session(self._next_session)
             self._next_session += int(self._rng.expovariate(world.SESSIONS_PER_MINUTE) * MINUTE)
@@ -69,10 +74,10 @@ class Fleet:
             "tenant.id": rng.choice(world.TENANTS),
         }
         for _ in range(rng.choice((1, 1, 1, 2))):
-            scene = Scene(
+            setup = RunSetup(
                 agent, rng.choice(agent.tasks), rng.choice(list(world.NODES)), version, self._start - at
             )
-            attributes = session | {"task.category": scene.task.category}
-            run = Conversation(self._tracers[scene.node], self._end_at, rng, agent, at, attributes)
-            play(run, scene, rng)
+            attributes = session | {"task.category": setup.task.category}
+            run = Conversation(self._tracers[setup.node], self._end_at, rng, agent, at, attributes)
+            simulate_run(run, setup, rng)
             at = run.now + rng.randint(5, 30) * SECOND

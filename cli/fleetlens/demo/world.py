@@ -1,4 +1,4 @@
-"""The demo's agents, and what goes wrong with them when."""
+"""The demo's agents and tasks, and when each of their problems begins."""
 
 from dataclasses import dataclass
 
@@ -7,15 +7,15 @@ from fleetlens_core.clock import HOUR, MINUTE
 HISTORY = 3 * HOUR
 SESSIONS_PER_MINUTE = 22
 
-# How long before the demo's start each trouble began.
+# How long before the start of the demo each problem began.
 ROLLOUT_AGE = 50 * MINUTE
 LOOP_AGE = 20 * MINUTE
 OVERFLOW_AGE = 25 * MINUTE
 BAD_NODE_AGE = 30 * MINUTE
 PREFIX_BREAK_AGE = 15 * MINUTE
 
-ROLLOUT_SHARE = 0.4
-ROLLOUT_HARM = 0.25
+ROLLOUT_SHARE = 0.4  # the share of sessions that get the new prompt
+ROLLOUT_HARM = 0.25  # how much the new prompt lowers the pass rate
 OLD_PROMPT, NEW_PROMPT = "v41", "v42"
 
 TENANTS = ("northwind", "contoso", "fabrikam", "tailspin")

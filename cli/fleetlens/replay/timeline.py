@@ -1,4 +1,4 @@
-"""Puts the spans in some files into the order in which they ended, without holding them in memory."""
+"""Sorts spans by the minute in which they ended, using a file so that they need not fit in memory."""
 
 import statistics
 from collections import defaultdict
@@ -11,16 +11,18 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE, MINUTE, plausible
 
-# Each release costs a round of every job, so quiet minutes are released together. Releases grow
-# to a tenth of what has gone before, by when one more changes little of what has been learned.
-_SPANS_PER_RELEASE = 2000
-_GROWTH = 0.1
-_MOST_SPANS = 20_000
-_MOST_BYTES = 32 * 2**20
-_LATEST = EARLIEST_PLAUSIBLE + 100 * 365 * DAY
+# Every batch costs one round of all the jobs, so minutes with few spans share a batch. A batch may grow to a
+# tenth of the spans before it, because that many more spans change the baselines only a little.
+MIN_BATCH_SPANS = 2000
+_BATCH_GROWTH = 0.1
+_MAX_BATCH_SPANS = 20_000
+_MAX_BATCH_BYTES = 32 * 2**20
+_LATEST_PLAUSIBLE = EARLIEST_PLAUSIBLE + 100 * 365 * DAY
 
 
 class _Piece(NamedTuple):
+    """The items of one request that ended in the same minute, and their position in the scratch file."""
+
     minute: int
     offset: int
     size: int
@@ -29,26 +31,30 @@ class _Piece(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, scratch: IO[bytes], now: int) -> None:
-        self._scratch = scratch
+    """Call `add` for every request, and then read `batches`."""
+
+    def __init__(self, scratch_file: IO[bytes], now: int) -> None:
+        self._scratch_file = scratch_file
         self._now = now
         self._pieces: list[_Piece] = []
         self.items = 0
 
     def add(self, signal: Signal, payload: bytes) -> None:
-        for minute, piece, items in _by_minute(payload) if signal is Signal.TRACES else _logs(payload):
-            self._pieces.append(_Piece(minute, self._scratch.tell(), len(piece), items, signal))
-            self._scratch.write(piece)
+        for minute, piece, items in (
+            _split_by_minute(payload) if signal is Signal.TRACES else _logs_as_one_piece(payload)
+        ):
+            self._pieces.append(_Piece(minute, self._scratch_file.tell(), len(piece), items, signal))
+            self._scratch_file.write(piece)
             self.items += items
 
-    def releases(self) -> Iterator[list[Record]]:
-        """Batches in order of time. Each is received at the end of its last minute."""
+    def batches(self) -> Iterator[list[Record]]:
+        """Yield batches in order of time. A batch counts as received at the end of its last minute."""
         batch: list[_Piece] = []
         items = size = released = 0
-        for piece in sorted(self._believed()):
-            wanted = min(max(_SPANS_PER_RELEASE, released * _GROWTH), _MOST_SPANS)
+        for piece in sorted(self._with_plausible_times()):
+            wanted = min(max(MIN_BATCH_SPANS, released * _BATCH_GROWTH), _MAX_BATCH_SPANS)
             enough = items >= wanted and piece.minute > batch[-1].minute
-            if enough or size >= _MOST_BYTES:
+            if enough or size >= _MAX_BATCH_BYTES:
                 yield self._records(batch)
                 batch, items, size, released = [], 0, 0, released + items
             batch.append(piece)
@@ -56,14 +62,17 @@ class Timeline:
         if batch:
             yield self._records(batch)
 
-    def _believed(self) -> Iterator[_Piece]:
-        """A piece with an implausible time goes with the piece before it, so it never moves the clock.
+    def _with_plausible_times(self) -> Iterator[_Piece]:
+        """Give a piece with an implausible time the minute of the piece before it, so it cannot move the
+        clock.
 
-        Times ahead of today are believed where most of the spans have them, as in a simulated fleet.
+        Future times are accepted if most pieces have them, as the traces of a simulated fleet may.
         """
-        minutes = [p.minute for p in self._pieces if EARLIEST_PLAUSIBLE <= p.minute * MINUTE < _LATEST]
-        middle = statistics.median_low(minutes) * MINUTE if minutes else 0
-        horizon = self._now if middle <= self._now else middle + 365 * DAY
+        minutes = [
+            p.minute for p in self._pieces if EARLIEST_PLAUSIBLE <= p.minute * MINUTE < _LATEST_PLAUSIBLE
+        ]
+        median = statistics.median_low(minutes) * MINUTE if minutes else 0
+        horizon = self._now if median <= self._now else median + 365 * DAY
         minute = next((m for m in minutes if plausible(m * MINUTE, horizon)), self._now // MINUTE)
         for piece in self._pieces:
             minute = piece.minute if plausible(piece.minute * MINUTE, horizon) else minute
@@ -73,15 +82,15 @@ class Timeline:
         received_at = (batch[-1].minute + 1) * MINUTE
         records = []
         for piece in batch:
-            self._scratch.seek(piece.offset)
-            payload = self._scratch.read(piece.size)
+            self._scratch_file.seek(piece.offset)
+            payload = self._scratch_file.read(piece.size)
             records.append(
                 Record(signal=piece.signal, payload=payload, items=piece.items, received_at=received_at)
             )
         return records
 
 
-def _by_minute(payload: bytes) -> Iterator[tuple[int, bytes, int]]:
+def _split_by_minute(payload: bytes) -> Iterator[tuple[int, bytes, int]]:
     request = ExportTraceServiceRequest.FromString(payload)
     pieces: dict[int, ExportTraceServiceRequest] = defaultdict(ExportTraceServiceRequest)
     counts: dict[int, int] = defaultdict(int)
@@ -100,7 +109,7 @@ def _by_minute(payload: bytes) -> Iterator[tuple[int, bytes, int]]:
         yield minute, piece.SerializeToString(), counts[minute]
 
 
-def _logs(payload: bytes) -> Iterator[tuple[int, bytes, int]]:
+def _logs_as_one_piece(payload: bytes) -> Iterator[tuple[int, bytes, int]]:
     request = ExportLogsServiceRequest.FromString(payload)
     times = [
         record.time_unix_nano or record.observed_time_unix_nano

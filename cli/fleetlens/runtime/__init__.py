@@ -1,1 +1,5 @@
-"""Runs the roles on the wall clock: `fleetlens serve` and `fleetlens demo`."""
+"""Runs the pipeline on the wall clock, for `fleetlens serve` and `fleetlens demo`.
+
+Start at `server.py`, which starts and stops the roles. `runner.py` gives each job a thread and detects
+stalled jobs. The server also uses `data_dir.py`, `api_port.py` and `reloader.py`.
+"""

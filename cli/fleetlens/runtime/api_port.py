@@ -1,4 +1,4 @@
-"""Serves the pages and the API on their port, in a thread of their own."""
+"""Serves the API and the web pages on their port, in a separate thread."""
 
 import socket
 import threading
@@ -11,7 +11,7 @@ from fleetlens_core.settings import Settings
 
 
 class ApiPort:
-    """Serving once it is made."""
+    """The constructor starts the server's thread, and `stop` waits for it to end."""
 
     def __init__(self, settings: Settings, app: FastAPI, listener: socket.socket) -> None:
         self._server = HttpServer(app, settings.limits, proxy_headers=True)

@@ -1,4 +1,4 @@
-"""One process at a time in a data directory."""
+"""The lock that lets only one process use a data directory at a time."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ from fleetlens_core.errors import FleetlensError
 
 @contextmanager
 def locked(data_dir: Path) -> Iterator[None]:
-    """The kernel holds the lock, so it ends with the process, however that ends."""
+    """Lock the directory. The kernel holds the lock, so it is released even if the process is killed."""
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(data_dir / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -25,7 +25,7 @@ def locked(data_dir: Path) -> Iterator[None]:
         except BlockingIOError:
             raise FleetlensError(
                 f"The data directory {data_dir} is in use by another Fleetlens process."
-                " Stop that one, or choose another with --data-dir."
+                " Stop that process, or choose another directory with --data-dir."
             ) from None
         yield
     finally:

@@ -11,11 +11,15 @@ from fleetlens_core.settings.load import load_settings
 from fleetlens_core.settings.sampling import SamplingSettings
 
 _LOG = logging.getLogger(__name__)
-_STALE = Gauge("fleetlens_settings_reload_failed", "1 while the settings file has an error.")
+_RELOAD_FAILED = Gauge("fleetlens_settings_reload_failed", "1 while the settings file has an error.")
 
 
 class Reloader:
-    """Compares the file's bytes, since a mounted ConfigMap changes by swapping a link."""
+    """Reads the settings file at each tick, and passes changed sampling settings to `apply`.
+
+    It holds the file's last contents in memory. It compares contents and not modification times, because
+    Kubernetes updates a mounted ConfigMap by swapping a symbolic link.
+    """
 
     name = "reloader"
     interval = 2.0
@@ -28,21 +32,21 @@ class Reloader:
     def tick(self) -> bool:
         content, previous = self._read(), self._previous
         self._previous = content
-        # Unchanged for a whole tick, so that a file caught half written is not applied.
+        # Apply the contents only after two ticks have read the same, in case the file is half written.
         if content is not None and content == previous and content != self._applied:
             self._applied = content
             try:
                 self._apply(load_settings(self._config).sampling)
             except FleetlensError as error:
-                _STALE.set(1)
+                _RELOAD_FAILED.set(1)
                 _LOG.error("Keeping the earlier sampling rules. %s", error)
             else:
-                _STALE.set(0)
+                _RELOAD_FAILED.set(0)
                 _LOG.info("Reloaded the sampling rules, rates and caps; other changes need a restart")
         return False
 
     def _read(self) -> bytes | None:
-        # A pipe, as from `--config <(...)`, can be read only once.
+        # Read only regular files. A pipe, as from `--config <(...)`, can be read only once.
         try:
             return self._config.read_bytes() if self._config.is_file() else None
         except OSError:

@@ -1,4 +1,4 @@
-"""Runs a job on the wall clock, in a thread of its own."""
+"""Runs each job in its own thread on the wall clock, and detects the jobs that have stalled."""
 
 import logging
 import sys
@@ -8,32 +8,49 @@ import traceback
 
 from prometheus_client import Counter, Gauge
 
+from fleetlens_analytics.health.stalls import process_name
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.jobs import Job
+from fleetlens_core.model.health import Stall
+from fleetlens_core.settings import Settings
 
 _LOG = logging.getLogger(__name__)
 _FAILURES = Counter("fleetlens_job_failures", "Ticks that raised an error.", ["stage"])
-_SUCCEEDED = Gauge("fleetlens_job_success_timestamp_seconds", "When a tick last went well.", ["stage"])
+_SUCCEEDED = Gauge("fleetlens_job_success_timestamp_seconds", "When a tick last succeeded.", ["stage"])
 _CPU = Counter("fleetlens_job_cpu_seconds", "CPU time in each job's own thread.", ["stage"])
-_LONGEST_PAUSE = 10.0
-_SWAMPED_AFTER = 10.0
-_REST_PER_WORK, _LONGEST_REST = 20, 4.0
+MAX_PAUSE_SECONDS = 10.0
+OVERLOADED_AFTER_SECONDS = 10.0
+_REST_PER_SECOND_OF_WORK, _MAX_REST_SECONDS = 20, 4.0
 _SECONDS_BETWEEN_LOGS = 60.0
 
 
+_STALLED = Gauge("fleetlens_job_stalled", "1 while a job has failed or hung for too long.", ["stage"])
+
+# If one of these jobs stops, a problem in the fleet may not be reported.
+_JOBS_NEEDED_FOR_ALERTS = {"spool", "tracker", "cohorts", "incidents", "notifier", "watchdog"}
+# These jobs copy, check or delete whole tables, so one tick may take this long.
+_LONG_TICK_SECONDS = {"sampler": 1800, "erasure": 3600, "part_check": 1800, "repair": 1800}
+_MAX_FIRST_TICK_SECONDS = 600  # a job's first tick may read a lot of history
+_HUNG_AFTER_TIMES_LIMIT = 10
+
+
 class Runner:
-    """A job that fails is tried again for ever, more and more slowly.
+    """Ticks one job in a thread. A failed tick is retried forever, with growing pauses.
 
-    A `prompt` job keeps its interval under load, because findings or alerts wait for it.
+    An `urgent` job keeps to its interval under load, because findings or alerts wait for it. Other jobs rest
+    longer when they are busy.
 
-    `reader` runs the job that takes this one's output. While that works and yet cannot keep up, this one
-    slows down, so that the backlog gathers in the spool, where it is bounded and senders hear of it.
+    `reader` is the runner of the job that reads this job's output. While the reader works but cannot keep up,
+    this job slows down. The backlog then stays in the spool, which has a size limit and tells senders when it
+    is full.
     """
 
-    def __init__(self, job: Job, *, prompt: bool = False, reader: "Runner | None" = None) -> None:
+    def __init__(
+        self, job: Job, *, urgent: bool = False, reader: "Runner | None" = None, prompt: bool = False
+    ) -> None:
         self.name = job.name
         self._job = job
-        self._prompt = prompt
+        self._urgent = urgent or prompt  # TEMP-ALIAS: `prompt`
         self._reader = reader
         self._behind_since: float | None = None
         self._stopping = threading.Event()
@@ -45,7 +62,7 @@ class Runner:
         self._tick_ended = time.monotonic()
         self._failing_since: float | None = None
         self.has_ticked = False
-        """Whether a tick has ever gone well."""
+        """True once a tick has succeeded."""
 
     @property
     def died(self) -> bool:
@@ -53,14 +70,14 @@ class Runner:
 
     @property
     def in_tick_for(self) -> float:
-        """Seconds since the current tick began, or 0."""
+        """Seconds since the current tick began, or 0 between ticks."""
         return _seconds_since(self._tick_began)
 
     @property
     def failing_for(self) -> float:
-        """Seconds since the first of the ticks that have failed in a row, or 0.
+        """Seconds since the current series of failed ticks began, or 0.
 
-        The tick that is under way does not count, because it may be a long one that goes well.
+        The time in the current tick does not count, because it may be a long tick that succeeds.
         """
         return max(0, _seconds_since(self._failing_since) - self.in_tick_for)
 
@@ -69,7 +86,7 @@ class Runner:
         return _seconds_since(self._tick_ended)
 
     def log_where_stuck(self) -> None:
-        """Once for each tick."""
+        """Log the stack of the job's thread, at most once for each tick."""
         frame = sys._current_frames().get(self._thread.ident or 0)
         if frame and self._logged_tick != self._tick_began:
             self._logged_tick = self._tick_began
@@ -83,12 +100,12 @@ class Runner:
         self._stopping.set()
 
     def join(self, deadline: float) -> bool:
-        """Whether the last tick ended by `deadline`, a `time.monotonic` value."""
+        """Wait for the thread until `deadline`, a `time.monotonic` value. Return True if it has ended."""
         self._thread.join(max(0.0, deadline - time.monotonic()))
         return not self._thread.is_alive()
 
     def drain(self, deadline: float) -> bool:
-        """Once the thread has ended, work off the backlog here. Whether that was done in time."""
+        """After `join`, tick the job in the caller's thread. Return True if its backlog is done in time."""
         while time.monotonic() < deadline:
             more = self._tick()
             if self._failures:
@@ -99,32 +116,34 @@ class Runner:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
-            self._give_way()
+            self._wait_for_reader()
             began = time.monotonic()
             more = self._tick()
             self._behind_since = (self._behind_since or began) if more else None
             if self._failures:
-                self._stopping.wait(min(_LONGEST_PAUSE, 0.5 * self._failures))
+                self._stopping.wait(min(MAX_PAUSE_SECONDS, 0.5 * self._failures))
             elif not more:
-                self._stopping.wait(self._rest(time.monotonic() - began))
+                self._stopping.wait(self._rest_seconds(time.monotonic() - began))
 
-    def _rest(self, worked: float) -> float:
-        """Every statement has a fixed cost, so a busy job does better with fewer and larger ticks."""
+    def _rest_seconds(self, worked: float) -> float:
+        """Every SQL statement has a fixed cost, so a busy job is cheaper with fewer, larger ticks."""
         rest = self._job.interval - worked
-        return rest if self._prompt else max(rest, min(worked * _REST_PER_WORK, _LONGEST_REST))
+        return rest if self._urgent else max(rest, min(worked * _REST_PER_SECOND_OF_WORK, _MAX_REST_SECONDS))
 
     @property
-    def swamped(self) -> bool:
+    def overloaded(self) -> bool:
+        """True if the job's ticks succeed, but it has had a backlog for some time."""
         since = self._behind_since
-        return since is not None and time.monotonic() - since > _SWAMPED_AFTER
+        return since is not None and time.monotonic() - since > OVERLOADED_AFTER_SECONDS
 
-    def _give_way(self) -> None:
-        until = time.monotonic() + _LONGEST_PAUSE
-        while self._reader and self._reader.swamped and time.monotonic() < until:
+    def _wait_for_reader(self) -> None:
+        until = time.monotonic() + MAX_PAUSE_SECONDS
+        while self._reader and self._reader.overloaded and time.monotonic() < until:
             if self._stopping.wait(0.05):
                 return
 
     def _tick(self) -> bool:
+        """Tick the job once, and record the outcome. Return True if more work is waiting."""
         name, cpu = self._job.name, time.thread_time()
         self._tick_began = time.monotonic()
         try:
@@ -152,3 +171,55 @@ class Runner:
 
 def _seconds_since(moment: float | None) -> float:
     return 0 if moment is None else time.monotonic() - moment
+
+
+class Supervisor:
+    """Reports this process's stalled jobs, for the health probes, the front page and the watchdog."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.runners: list[Runner] = []
+        self._process = process_name(settings)
+        self._limit = settings.health.stalled_after.total_seconds()
+
+    def start(self, runners: list[Runner]) -> None:
+        for runner in runners:
+            runner.start()
+            _STALLED.labels(runner.name).set_function(lambda each=runner: self._stall(each) is not None)  # type: ignore[misc]
+        self.runners = runners
+
+    def stalls(self) -> list[Stall]:
+        return [stall for runner in self.runners if (stall := self._stall(runner))]
+
+    def why_restart(self) -> str | None:
+        """Describe a job that only a restart can fix, or return None. Failing jobs are simply retried."""
+        for runner in self.runners:
+            if runner.died:
+                return f"The thread of the {runner.name} job has died."
+            if runner.in_tick_for > _HUNG_AFTER_TIMES_LIMIT * self._max_tick_seconds(runner):
+                return f"The {runner.name} job has hung."
+        return None
+
+    def _max_tick_seconds(self, runner: Runner) -> float:
+        return max(
+            self._limit,
+            _LONG_TICK_SECONDS.get(runner.name, 0),
+            0 if runner.has_ticked else _MAX_FIRST_TICK_SECONDS,
+        )
+
+    def _stall(self, runner: Runner) -> Stall | None:
+        if runner.died:
+            problem, seconds = "has been dead", runner.idle_for
+        elif (seconds := runner.failing_for) > self._limit:
+            problem = "has been failing"
+        elif (seconds := runner.in_tick_for) > self._max_tick_seconds(runner):
+            problem = "has been stuck"
+            runner.log_where_stuck()
+        else:
+            return None
+        return Stall(
+            process=self._process,
+            job=runner.name,
+            problem=problem,
+            seconds=seconds,
+            stops_alerts=runner.name in _JOBS_NEEDED_FOR_ALERTS,
+        )

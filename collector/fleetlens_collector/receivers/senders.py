@@ -7,11 +7,11 @@ from functools import lru_cache
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from fleetlens_collector.normalising.scores import EVALUATION_EVENT
 from fleetlens_collector.otlp.parse import Parsed
 from fleetlens_collector.receivers.replies import Reason, RefusalError
 from fleetlens_collector.record import Signal
 from fleetlens_core.access import Access
+from fleetlens_core.conventions.events import EVALUATION_EVENT
 from fleetlens_core.model.score import Source
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.access import Scope

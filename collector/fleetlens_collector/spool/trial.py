@@ -23,6 +23,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.clock import WallClock
+from fleetlens_core.queries.batches import truncate_loaded_tables
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import new_batch_id
@@ -148,8 +149,7 @@ def _run_child() -> None:
         with suppress(BaseException):  # not a crash: the parent will get the same error and handle it
             if store.embedded:
                 loader.load(new_batch_id(store.clock.now()), records)
-                for table in ("steps", "scores", "hot_spans", "batches"):
-                    store.command(f"TRUNCATE TABLE {table}")
+                truncate_loaded_tables(store)
             else:
                 loader.prepare(records)
 

@@ -69,7 +69,7 @@ def test_the_report_shows_findings_and_blind_spots_with_names_as_plain_text():
     assert "17 spans in 1 run" in done.stdout
     assert "[red]a[/red]" in done.stdout
     assert "loop: 1" in done.stdout
-    assert "What could not be seen" in done.stdout
+    assert "What is missing from the traces" in done.stdout
     assert "\x1b" not in done.stdout
 
 
@@ -87,12 +87,12 @@ def released(*traces, now=START + DAY):
     timeline = Timeline(io.BytesIO(), now)
     for trace in traces:
         timeline.add(Signal.TRACES, trace.request().SerializeToString())
-    return [(batch[0].received_at, sum(record.items for record in batch)) for batch in timeline.releases()]
+    return [(batch[0].received_at, sum(record.items for record in batch)) for batch in timeline.batches()]
 
 
 @pytest.fixture
 def each_minute(monkeypatch):
-    monkeypatch.setattr("fleetlens.replay.timeline._SPANS_PER_RELEASE", 1)
+    monkeypatch.setattr("fleetlens.replay.timeline.MIN_BATCH_SPANS", 1)
 
 
 def test_spans_are_released_in_the_minute_they_end_whatever_the_files_order(each_minute):

@@ -5,8 +5,7 @@ from datetime import timedelta
 import polars
 from prometheus_client import REGISTRY
 
-from fleetlens.runtime.runner import Runner
-from fleetlens.runtime.supervision import Supervisor
+from fleetlens.runtime.runner import Runner, Supervisor
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.health import HealthSettings
 from testkit.server import eventually
@@ -23,9 +22,9 @@ class Stage:
         return self._tick()
 
 
-def test_a_writer_waits_for_a_swamped_reader_but_not_for_a_broken_one(monkeypatch):
-    monkeypatch.setattr("fleetlens.runtime.runner._SWAMPED_AFTER", 0)
-    monkeypatch.setattr("fleetlens.runtime.runner._LONGEST_PAUSE", 600)
+def test_a_writer_waits_for_a_overloaded_reader_but_not_for_a_broken_one(monkeypatch):
+    monkeypatch.setattr("fleetlens.runtime.runner.OVERLOADED_AFTER_SECONDS", 0)
+    monkeypatch.setattr("fleetlens.runtime.runner.MAX_PAUSE_SECONDS", 600)
     broken = threading.Event()
 
     def read():
@@ -38,7 +37,7 @@ def test_a_writer_waits_for_a_swamped_reader_but_not_for_a_broken_one(monkeypatc
     writer = Runner(writing, reader=reader)
     try:
         reader.start()
-        eventually(lambda: reader.swamped, every=0.01)
+        eventually(lambda: reader.overloaded, every=0.01)
         writer.start()
         eventually(lambda: reading.ticks > 30, every=0.01)
         assert writing.ticks == 0

@@ -1,4 +1,4 @@
-"""Which files are read, and what the user hears about the others."""
+"""Finds the files to read, reports progress, and warns about the files that are skipped."""
 
 import os
 import sys
@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from fleetlens.replay.files.formats import NotOtlpError, read_stream
-from fleetlens.replay.files.requests import BrokenError
-from fleetlens.replay.files.streams import Counted
+from fleetlens.replay.files.requests import BrokenFileError
 from fleetlens_collector.otlp.parse import Parsed
 from fleetlens_collector.record import Signal
 from fleetlens_core.errors import FleetlensError
@@ -25,7 +24,7 @@ class _File:
     path: Path
     size: int
     named: bool
-    """Whether the user gave this path itself, and not its folder."""
+    """True if the user named this file, and False if it was found in a folder."""
 
     def __str__(self) -> str:
         return "standard input" if self.path == _STDIN else str(self.path)
@@ -41,9 +40,10 @@ def read_paths(
     warn: Callable[[str], None],
     progress: Callable[[int, int], None],
 ) -> Iterator[tuple[Signal, Parsed]]:
-    """Every request that has items, folders in name order. `progress` gets bytes done and in all.
+    """Yield every request that has spans or log records. A folder's files are read in name order.
 
-    Raises `FleetlensError` for a broken file, a named file that is not OTLP, or no OTLP at all.
+    `progress` is called with the bytes read so far and the total bytes. Raise `FleetlensError` if a file is
+    broken, if a file that the user named is not OTLP, or if no OTLP is found at all.
     """
     try:
         files = [file for path in dict.fromkeys(paths) for file in _find(path, warn)]
@@ -55,7 +55,7 @@ def read_paths(
     for file in files:
         try:
             with file.open() as stream:
-                counted = Counted(stream)
+                counted = _CountingReader(stream)
                 for request in _read(file, counted, limits, warn):
                     found = True
                     progress(done + counted.count, max(total, done + counted.count))
@@ -92,16 +92,16 @@ def _walk(folder: Path, warn: Callable[[str], None], seen: set[str]) -> Iterator
 
 
 def _read(
-    file: _File, stream: Counted, limits: LimitSettings, warn: Callable[[str], None]
+    file: _File, stream: "_CountingReader", limits: LimitSettings, warn: Callable[[str], None]
 ) -> Iterator[tuple[Signal, Parsed]]:
     requests = 0
-    first_remark, remarks = "", 0
+    first_warning, warnings = "", 0
     try:
         for request in read_stream(stream, file.path.suffixes, limits):
             requests += 1
             if request.parsed.message:
-                first_remark = first_remark or f"{file}, {request.place}: {request.parsed.message}"
-                remarks += 1
+                first_warning = first_warning or f"{file}, {request.place}: {request.parsed.message}"
+                warnings += 1
             if request.signal and request.parsed.items:
                 yield request.signal, request.parsed
     except NotOtlpError as error:
@@ -109,9 +109,22 @@ def _read(
             raise FleetlensError(f"{file}: {error} {_EXPECTED}") from None
         warn(f"Skipped {file}: {error}")
         return
-    except BrokenError as error:
+    except BrokenFileError as error:
         raise FleetlensError(f"{file}, {error}") from None
     if not requests:
         warn(f"Skipped {file}: empty.")
-    if remarks:
-        warn(first_remark + (f" Later requests with a warning: {remarks - 1}." if remarks > 1 else ""))
+    if warnings:
+        warn(first_warning + (f" Later requests with a warning: {warnings - 1}." if warnings > 1 else ""))
+
+
+class _CountingReader:
+    """Counts the bytes that are read, for the progress bar."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.count = 0
+
+    def read(self, size: int, /) -> bytes:
+        data = self._stream.read(size)
+        self.count += len(data)
+        return data

@@ -1,4 +1,4 @@
-"""One request in a file. Unlike a receiver, a file does not say which signal it holds."""
+"""Parses one request from a file, and detects whether it holds traces or logs. A file does not say."""
 
 from dataclasses import dataclass
 
@@ -12,13 +12,16 @@ _JSON_KEYS = {
     "resourceLogs": Signal.LOGS,
     "resource_logs": Signal.LOGS,
 }
-_OTHER = Parsed(b"", 0, message="Skipped, as it holds neither OTLP traces nor logs.")
-# Spans, log records and metrics have the same envelopes, but these fields of theirs differ in type.
+_OTHER_SIGNAL = Parsed(b"", 0, message="Skipped, as it holds neither OTLP traces nor logs.")
+# Spans, log records and metrics are wrapped in the same field numbers. These fields of the items themselves,
+# as (number, wire type), tell them apart.
 _SPAN_FIELDS = {(6, wire.VARINT), (7, wire.FIXED64), (8, wire.FIXED64), (16, wire.FIXED32)}
 _LOG_FIELDS = {(1, wire.FIXED64), (2, wire.VARINT), (6, wire.DELIMITED), (11, wire.FIXED64)}
 
 
-class BrokenError(Exception):
+class BrokenFileError(Exception):
+    """The file is OTLP, but it cannot be read from this place on."""
+
     def __init__(self, place: str, reason: object) -> None:
         super().__init__(f"{place}: {reason}")
 
@@ -26,9 +29,9 @@ class BrokenError(Exception):
 @dataclass(frozen=True)
 class Request:
     place: str
-    """Such as `line 3`."""
+    """Where the request is in the file, such as `line 3`."""
     signal: Signal | None
-    """None for anything else, such as metrics."""
+    """None if the request holds neither traces nor logs, for example metrics."""
     parsed: Parsed
 
 
@@ -36,7 +39,7 @@ def from_document(place: str, document: object) -> list[Request]:
     keys = document if isinstance(document, dict) else {}
     signals = dict.fromkeys(signal for key, signal in _JSON_KEYS.items() if key in keys)
     requests = [Request(place, signal, parse_document(signal, document)) for signal in signals]
-    return requests or [Request(place, None, Parsed(b"", 0) if document == {} else _OTHER)]
+    return requests or [Request(place, None, Parsed(b"", 0) if document == {} else _OTHER_SIGNAL)]
 
 
 def from_protobuf(place: str, body: bytes) -> Request:
@@ -47,7 +50,7 @@ def from_protobuf(place: str, body: bytes) -> Request:
                 items += 1
                 if signal := _signal(item):
                     return Request(place, signal, parse_protobuf(signal, body))
-    return Request(place, None, _OTHER if items else Parsed(b"", 0))
+    return Request(place, None, _OTHER_SIGNAL if items else Parsed(b"", 0))
 
 
 def _children(message: bytes, wanted: int) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""How each run goes."""
+"""What happens in each simulated run: normal work, a loop, a context overflow or a timeout."""
 
 from dataclasses import dataclass
 from random import Random
@@ -14,38 +14,40 @@ _STEP_LIMIT = 12
 
 
 @dataclass(frozen=True)
-class Scene:
+class RunSetup:
     agent: world.Agent
     task: world.Task
     node: str
     prompt_version: str
     age: int
-    """How long before the demo's start the run begins; negative once it is live."""
+    """How long before the start of the demo the run begins. It is negative for live runs."""
 
 
-def play(run: Conversation, scene: Scene, rng: Random) -> None:
+def simulate_run(run: Conversation, setup: RunSetup, rng: Random) -> None:
     number = rng.randint(1000, 9999)
-    run.hear(scene.task.request.format(n=number))
-    if scene.agent is world.SUPPORT and scene.age < world.LOOP_AGE and rng.random() < 0.04:
+    run.add_user_message(setup.task.request.format(n=number))
+    if setup.agent is world.SUPPORT and setup.age < world.LOOP_AGE and rng.random() < 0.04:
         _loop(run, number)
-    elif scene.agent is world.RESEARCH and scene.age < world.OVERFLOW_AGE and rng.random() < 0.08:
-        _overflow(run, scene.task, number)
-    elif scene.agent is world.CODING and scene.age < world.BAD_NODE_AGE and scene.node == world.BAD_NODE:
-        _time_out(run, scene.task, number)
+    elif setup.agent is world.RESEARCH and setup.age < world.OVERFLOW_AGE and rng.random() < 0.08:
+        _overflow(run, setup.task, number)
+    elif setup.agent is world.CODING and setup.age < world.BAD_NODE_AGE and setup.node == world.BAD_NODE:
+        _time_out(run, setup.task, number)
     else:
-        _work(run, scene, number, rng)
+        _work(run, setup, number, rng)
 
 
-def _work(run: Conversation, scene: Scene, number: int, rng: Random) -> None:
-    task = scene.task
-    stamped = scene.agent is world.RESEARCH and scene.age < world.PREFIX_BREAK_AGE and rng.random() < 0.25
-    for part in range(3 if stamped else rng.choice((1, 1, 1, 2, 3))):
-        if stamped and part:
-            run.rewrite_instructions(f"The time is {rfc3339(run.now)}. {scene.agent.instructions}")
+def _work(run: Conversation, setup: RunSetup, number: int, rng: Random) -> None:
+    task = setup.task
+    breaks_cache = (
+        setup.agent is world.RESEARCH and setup.age < world.PREFIX_BREAK_AGE and rng.random() < 0.25
+    )
+    for part in range(3 if breaks_cache else rng.choice((1, 1, 1, 2, 3))):
+        if breaks_cache and part:
+            run.rewrite_instructions(f"The time is {rfc3339(run.now)}. {setup.agent.instructions}")
         run.use_tool(task.tool, {task.argument: number + part}, task.result.format(n=number + part))
     if rng.random() < _CRASH_RATE:
-        return  # the process dies, and the root span with it
-    harm = world.ROLLOUT_HARM if scene.prompt_version == world.NEW_PROMPT else 0
+        return  # the agent crashes, so its root span is never exported
+    harm = world.ROLLOUT_HARM if setup.prompt_version == world.NEW_PROMPT else 0
     passed = rng.random() < task.pass_rate - harm
     run.answer((task.answer if passed else task.wrong_answer).format(n=number))
     run.finish(passed=passed)

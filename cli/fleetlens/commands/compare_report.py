@@ -1,4 +1,4 @@
-"""A comparison, for people."""
+"""What `fleetlens compare` prints without `--json`."""
 
 from collections.abc import Mapping
 
@@ -15,40 +15,45 @@ _STYLES = {"worse": "red", "better": "green", "regression": "bold red", "pass": 
 def print_comparison(result: Comparison) -> None:
     for role, side in ("baseline ", result.baseline), ("candidate", result.candidate):
         cohort = ", ".join(f"{name}={value}" for name, value in side.cohort.items())
-        failed = f", {side.environment_failures:,} failed by their environment" * bool(
-            side.environment_failures
-        )
-        _line(f"{role}  {cohort}  ({side.runs:,} runs{failed})")
-    methods = [f"paired on {result.paired_tasks:,} tasks"] * bool(result.paired_tasks)
-    methods += [f"stratified by {', '.join(result.stratified_by)}"] * bool(result.stratified_by)
+        failures = side.environment_failures
+        failed = f", {failures:,} failed because of their environment" if failures else ""
+        _print_line(f"{role}  {cohort}  ({side.runs:,} runs{failed})")
+    methods = []
+    if result.paired_tasks:
+        methods.append(f"paired on {result.paired_tasks:,} tasks")
+    if result.stratified_by:
+        methods.append(f"stratified by {', '.join(result.stratified_by)}")
     if methods:
-        _line(f"method     {'; '.join(methods)}")
+        _print_line(f"method     {'; '.join(methods)}")
     for other in result.also_differs:
-        _line(f"differs    {other.name}: {_values(other.baseline)} -> {_values(other.candidate)}")
+        _print_line(
+            f"differs    {other.name}: {_format_shares(other.baseline)} -> {_format_shares(other.candidate)}"
+        )
     if result.metrics:
         table = Table(box=None, pad_edge=False)
         table.add_column("", overflow="fold")
         for heading in ("baseline", "candidate", "change", "95% interval", ""):
             table.add_column(heading, justify="right", no_wrap=True)
         for metric in result.metrics:
-            _add(table, metric)
+            _add_rows(table, metric)
         terminal.out.print("", table, sep="\n")
         if not all(metric.gates for metric in result.metrics):
-            _line("Metrics in brackets do not gate.")
+            _print_line("Metrics in brackets do not affect the result.")
     for warning in result.warnings:
         terminal.warn(warning)
     terminal.out.print()
-    _line(f"{result.verdict.upper()}. {result.summary}", _STYLES.get(result.verdict, "bold yellow"))
+    _print_line(f"{result.verdict.upper()}. {result.summary}", _STYLES.get(result.verdict, "bold yellow"))
 
 
-def _add(table: Table, metric: MetricComparison) -> None:
+def _add_rows(table: Table, metric: MetricComparison) -> None:
     rows: list[tuple[str, Estimate | None]] = [
         (metric.metric if metric.gates else f"({metric.metric})", metric.overall)
     ]
     if metric.gates:
-        rows += [("  with environment failures", each) for each in [metric.with_environment_failures] if each]
-        eventful = any(each.baseline or each.candidate for each in metric.categories)
-        rows += [(f"  {each.category}", each) for each in metric.categories if eventful]
+        if metric.with_environment_failures:
+            rows.append(("  with environment failures", metric.with_environment_failures))
+        if any(each.baseline or each.candidate for each in metric.categories):
+            rows += [(f"  {each.category}", each) for each in metric.categories]
     for name, estimate in rows:
         if estimate is None:
             table.add_row(printable(name), "-", "-")
@@ -60,6 +65,8 @@ def _add(table: Table, metric: MetricComparison) -> None:
 
 
 def _cells(estimate: Estimate, bounded: bool) -> list[str]:
+    """Format one row. A bounded metric is a share, so its change is in percentage points, not percent."""
+
     def level(value: float) -> str:
         return f"{value:.1%}" if bounded else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
@@ -76,11 +83,11 @@ def _cells(estimate: Estimate, bounded: bool) -> list[str]:
     ]
 
 
-def _values(shares: Mapping[str, float]) -> str:
+def _format_shares(shares: Mapping[str, float]) -> str:
     return ", ".join(
         (value or "(none)") + (f" {share:.0%}" if share < 1 else "") for value, share in shares.items()
     )
 
 
-def _line(text: str, style: str | None = None) -> None:
+def _print_line(text: str, style: str | None = None) -> None:
     terminal.out.print(printable(text), style=style, soft_wrap=True)

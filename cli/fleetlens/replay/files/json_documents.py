@@ -1,23 +1,25 @@
-"""JSON documents one after another: one a line, pretty-printed, or the elements of an array."""
+"""Reads a sequence of JSON documents: one per line, pretty-printed, or as the elements of an array."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import TextIO
 
-from fleetlens.replay.files.requests import BrokenError
+from fleetlens.replay.files.requests import BrokenFileError
 from fleetlens_collector.otlp.errors import TooLargeError
 
-_CHUNK = 2**20
+_CHUNK_CHARACTERS = 2**20
 # Files that were joined with `cat` have a BOM in the middle.
-_BETWEEN = re.compile(r"[\s,\ufeff\x1e]*")
-_ONE_A_LINE = re.compile(r'\{[^\n]*"[^\n]*(\n+\{|\s*\Z)')
-_LONGEST_TOKEN = 32  # a number, a literal or an escape that the end of a chunk has cut
+_SEPARATORS = re.compile(r"[\s,\ufeff\x1e]*")
+_ONE_PER_LINE = re.compile(r'\{[^\n]*"[^\n]*(\n+\{|\s*\Z)')
+# An error this close to the end of a chunk may only be a number, literal or escape that continues in the next
+# chunk.
+_MAX_TOKEN_CHARACTERS = 32
 _DECODER = json.JSONDecoder(strict=False)
 
 
 class JsonDocuments:
-    """Gives each document with the line that it starts on."""
+    """Yields the number of the line on which each document starts, and the document."""
 
     def __init__(self, stream: TextIO, limit: int) -> None:
         self._stream = stream
@@ -36,11 +38,11 @@ class JsonDocuments:
                 line = self._line
                 yield line, self._document()
         if in_array:
-            raise BrokenError(f"line {self._line}", "The file ends inside a JSON array.")
+            raise BrokenFileError(f"line {self._line}", "The file ends inside a JSON array.")
 
     def _next_character(self) -> str:
         while True:
-            gap = _BETWEEN.match(self._text, self._position)
+            gap = _SEPARATORS.match(self._text, self._position)
             self._move_to(gap.end() if gap else self._position)
             if self._position < len(self._text):
                 return self._text[self._position]
@@ -52,34 +54,37 @@ class JsonDocuments:
             try:
                 document, end = _DECODER.raw_decode(self._text, self._position)
             except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or len(self._text) - error.pos < _LONGEST_TOKEN
-                if cut and len(self._text) - self._position > self._limit:
-                    raise BrokenError(f"line {self._line}", TooLargeError(self._limit)) from None
-                if not (cut and self._read_more()):
+                incomplete = (
+                    error.msg.startswith("Unterminated")
+                    or len(self._text) - error.pos < _MAX_TOKEN_CHARACTERS
+                )
+                if incomplete and len(self._text) - self._position > self._limit:
+                    raise BrokenFileError(f"line {self._line}", TooLargeError(self._limit)) from None
+                if not (incomplete and self._read_more()):
                     raise self._syntax_error(error) from None
             except (RecursionError, ValueError):
                 reason = "The JSON is nested too deeply, or holds a number with thousands of digits."
-                raise BrokenError(f"line {self._line}", reason) from None
+                raise BrokenFileError(f"line {self._line}", reason) from None
             else:
                 self._move_to(end)
                 return document
 
-    def _syntax_error(self, error: json.JSONDecodeError) -> BrokenError:
-        further = self._text.count("\n", self._position, error.pos)
-        if further and _ONE_A_LINE.match(self._text, self._position):
-            # The parser only notices on a later line, which is innocent.
-            return BrokenError(f"line {self._line}", "Not valid JSON: the line is cut short.")
+    def _syntax_error(self, error: json.JSONDecodeError) -> BrokenFileError:
+        lines_ahead = self._text.count("\n", self._position, error.pos)
+        if lines_ahead and _ONE_PER_LINE.match(self._text, self._position):
+            # The parser reports a truncated line at the next line, which is not the one at fault.
+            return BrokenFileError(f"line {self._line}", "Not valid JSON: the line is cut short.")
         reason = f"Not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
-        return BrokenError(f"line {self._line + further}", reason)
+        return BrokenFileError(f"line {self._line + lines_ahead}", reason)
 
     def _move_to(self, position: int) -> None:
         self._line += self._text.count("\n", self._position, position)
         self._position = position
 
     def _read_more(self) -> bool:
-        """Doubles what is held, so that parsing a long document again and again stays linear."""
+        """Double the buffer, so that the repeated attempts to parse a long document take linear time."""
         held = len(self._text) - self._position
-        more = self._stream.read(max(_CHUNK, min(held, self._limit - held)))
+        more = self._stream.read(max(_CHUNK_CHARACTERS, min(held, self._limit - held)))
         if more:
             self._text, self._position = self._text[self._position :] + more, 0
         return bool(more)

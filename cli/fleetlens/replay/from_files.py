@@ -1,4 +1,4 @@
-"""Runs the pipeline over files, on a temporary embedded store."""
+"""Replays trace files through the pipeline, into a temporary embedded store."""
 
 import tempfile
 import time
@@ -14,6 +14,7 @@ from fleetlens.replay.files import read_paths
 from fleetlens.replay.simulation import Simulation
 from fleetlens.replay.timeline import Timeline
 from fleetlens_core.clock import SimulatedClock, nanoseconds
+from fleetlens_core.queries.steps import agents_in_batch
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.analytics import AnalyticsSettings
 from fleetlens_core.settings.clickhouse import ClickHouseSettings
@@ -22,16 +23,20 @@ from fleetlens_core.store.migrations import migrate
 
 
 @contextmanager
-def replayed(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
-    """A store in which every trace in the files has closed. It never touches a configured server."""
+def replay_files(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
+    """Yield a store in which every trace in the files has been analysed and closed.
+
+    The store is deleted afterwards. A ClickHouse server in the settings is never used.
+    """
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleetlens-")))
-        scratch = {
+        overrides = {
             "data_dir": directory,
             "clickhouse": ClickHouseSettings(),
-            "analytics": AnalyticsSettings(correct_clocks=False),  # files do not say when their spans arrived
+            # A wrong clock shows in the arrival times of spans, which files do not record.
+            "analytics": AnalyticsSettings(correct_clocks=False),
         }
-        settings = settings.model_copy(update=scratch)
+        settings = settings.model_copy(update=overrides)
         timeline = Timeline(stack.enter_context((directory / "timeline").open("w+b")), time.time_ns())
 
         with Progress(console=terminal.err, transient=True, disable=not terminal.err.is_terminal) as bar:
@@ -45,26 +50,23 @@ def replayed(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
                 timeline.add(signal, parsed.payload)
 
             analysing = bar.add_task("Analysing", total=timeline.items)
-            releases = timeline.releases()
-            first = next(releases, [])
+            batches = timeline.batches()
+            first = next(batches, [])
             clock = SimulatedClock(first[0].received_at if first else time.time_ns())
-            store = stack.enter_context(closing(Store(settings, clock)))
+            store = stack.enter_context(closing(Store(settings, clock, temporary=True)))
             migrate(store, settings)
             simulation = Simulation(settings, store)
-            known: set[str] = set()
-            for records in chain([first] if first else [], releases):
+            known_agents: set[str] = set()
+            for records in chain([first] if first else [], batches):
                 clock.move_to(records[0].received_at)
-                if new := _agents(store, simulation.load(records)) - known:
-                    # An agent's habits are learned from open runs, in time to judge the first that close.
-                    known |= new
+                if new_agents := agents_in_batch(store, simulation.load(records)) - known_agents:
+                    # Run the jobs now, while the runs are still open, to learn the new agent's baselines. Its
+                    # first runs to close are then checked against those baselines.
+                    known_agents |= new_agents
                     simulation.run_at(records[0].received_at)
-                # Waiting out `settle` first spares a finished run a summary as an open one.
+                # Move past the settle time before running the jobs. A finished run is then summarised once,
+                # as closed, and not first as an open run.
                 simulation.run_at(records[0].received_at + nanoseconds(settings.sampling.settle))
                 bar.advance(analysing, sum(record.items for record in records))
             simulation.finish()
         yield store
-
-
-def _agents(store: Store, batch_id: str) -> set[str]:
-    rows = store.rows("SELECT DISTINCT agent FROM steps WHERE batch_id = {id:String}", {"id": batch_id})
-    return {agent for (agent,) in rows}

@@ -1,0 +1,133 @@
+"""What `fleetlens analyze` prints: a report for people, or the runs and findings as JSON."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from pydantic import BaseModel
+from rich import box
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from fleetlens.terminal import out, printable
+from fleetlens_analytics.coverage.ids_in_names import IdInName
+from fleetlens_analytics.coverage.report import AgentCoverage, BlindSpot, coverage
+from fleetlens_core.clock import to_datetime
+from fleetlens_core.model.finding import Finding, FindingStatus
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.verdict import Verdict
+from fleetlens_core.queries.findings import all_findings
+from fleetlens_core.queries.summaries import read_summaries
+from fleetlens_core.queries.summaries.totals import all_run_keys, read_totals, totals_by_agent
+from fleetlens_core.queries.verdicts import read_verdicts
+from fleetlens_core.store import Store, in_chunks
+
+_FINDINGS_PER_KIND = 5
+_MAX_AGENTS = 30
+_AGENTS_NAMED = 3
+
+
+def print_json(store: Store) -> None:
+    # Imported here so that the text report does not have to build the API's models.
+    from fleetlens_api.models import finding_model, run_model
+
+    _write_list('{"runs": ', (run_model(run, verdict) for run, verdict in _runs(store)))
+    _write_list(', "findings": ', map(finding_model, all_findings(store)))
+    sys.stdout.buffer.write(b"}\n")
+
+
+def _write_list(prefix: str, items: Iterable[BaseModel]) -> None:
+    """Write a JSON array one item at a time, so that the output is never in memory all at once."""
+    write = sys.stdout.buffer.write
+    write(f"{prefix}[".encode())
+    for index, item in enumerate(items):
+        write((b",\n" if index else b"\n") + item.model_dump_json().encode())
+    write(b"]")
+
+
+def _runs(store: Store) -> Iterator[tuple[Run, Verdict | None]]:
+    for chunk in in_chunks(all_run_keys(store)):
+        keys = dict(chunk)
+        runs = read_summaries(store, keys)
+        verdicts = read_verdicts(store, keys)
+        yield from ((runs[trace_id], verdicts.get(trace_id)) for trace_id in keys)
+
+
+def print_text(store: Store) -> None:
+    runs, _, others, spans = read_totals(store)
+    also = f", and {_count(others, 'trace')} with no GenAI spans" if others else ""
+    out.print(f"{_count(spans, 'span')} in {_count(runs, 'run')}{also}", style="bold")
+    if runs:
+        out.print(_agent_table(store))
+        _print_findings(all_findings(store))
+        report = coverage(store)
+        _print_coverage(report.agents)
+        _print_ids_in_names(report.ids_in_names)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _agent_table(store: Store) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    table.add_column("Agent", overflow="fold")
+    for heading in ("Runs", "Failed", "Calls", "Tools", "Tokens in", "Out", "USD"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for agent, *counts, cost, unpriced in totals_by_agent(store, _MAX_AGENTS):
+        price = "unknown" if cost is None else f"{cost:,.2f}{'+' if unpriced else ''}"
+        table.add_row(Text(printable(agent)), *("unknown" if n is None else f"{n:,}" for n in counts), price)
+    if table.row_count == _MAX_AGENTS:
+        table.caption = f"The {_MAX_AGENTS} agents with the most runs"
+    return table
+
+
+def _print_findings(findings: list[Finding]) -> None:
+    if not findings:
+        out.print("No findings.", style="bold green")
+    by_kind: dict[str, list[Finding]] = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: not finding.cohort):
+        by_kind[finding.kind].append(finding)
+    for kind, of_kind in by_kind.items():
+        out.print(f"{kind}: {len(of_kind):,}", style="bold red")
+        for finding in of_kind[:_FINDINGS_PER_KIND]:
+            _print_indented(finding.summary, 2)
+            when = f"{to_datetime(finding.detected_at):%Y-%m-%d %H:%M:%S} UTC"
+            where = f", trace {finding.trace_id}" if finding.trace_id else ""
+            resolved = ", since resolved" if finding.status is FindingStatus.RESOLVED else ""
+            out.print(f"    {when}{where}{resolved}", style="dim", soft_wrap=True)
+        if len(of_kind) > _FINDINGS_PER_KIND:
+            out.print(f"  and {len(of_kind) - _FINDINGS_PER_KIND:,} more; --json lists them all", style="dim")
+
+
+def _print_coverage(agents: list[AgentCoverage]) -> None:
+    """Print each blind spot once, with the agents that have it."""
+    spots: dict[tuple[str, str], list[tuple[AgentCoverage, BlindSpot]]] = defaultdict(list)
+    for agent in agents:
+        for spot in agent.blind_spots:
+            spots[spot.problem, spot.fix].append((agent, spot))
+    if spots:
+        out.print("\nWhat is missing from the traces", style="bold")
+    for (problem, fix), affected in spots.items():
+        named = [
+            f"{agent.agent} ({spot.runs:,} of {agent.runs:,})" for agent, spot in affected[:_AGENTS_NAMED]
+        ]
+        more = f" and {len(affected) - _AGENTS_NAMED} more" if len(affected) > _AGENTS_NAMED else ""
+        _print_indented(problem, 2, "yellow")
+        _print_indented(f"Runs: {', '.join(named)}{more}", 4)
+        _print_indented(f"Affects: {', '.join(affected[0][1].blinds)}", 4)
+        _print_indented(f"Fix: {fix}", 4)
+
+
+def _print_ids_in_names(problems: list[IdInName]) -> None:
+    if problems:
+        out.print("\nIds in names", style="bold")
+    for each in problems:
+        _print_indented(each.problem, 2, "yellow")
+        _print_indented(f"Example: {each.example_name}, trace {each.example}", 4)
+        _print_indented(f"Fix: {each.fix}", 4)
+
+
+def _print_indented(text: str, indent: int, style: str = "") -> None:
+    out.print(Padding(Text(printable(text), style), (0, 0, 0, indent), expand=False))
