@@ -11,26 +11,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from fleetlens_analytics.alerts.jobs import Notifier
-from fleetlens_analytics.baselines.entry_points import EntryPointLearner
-from fleetlens_analytics.baselines.norms import NormLearner
-from fleetlens_analytics.baselines.visible_work import WorkLearner
-from fleetlens_analytics.cohorts.jobs import CohortScan
-from fleetlens_analytics.detectors import (
-    context,
-    environment,
-    environment_cost,
-    false_completion,
-    loops,
-    model_changed,
-    prefix_break,
-    reward_hacking,
-)
-from fleetlens_analytics.detectors.assessment import Detector
-from fleetlens_analytics.detectors.context.jobs import ContextLearner
-from fleetlens_analytics.detectors.environment.jobs import EnvironmentFaults
-from fleetlens_analytics.detectors.repeated import replay_divergence, split_leak
-from fleetlens_analytics.detectors.repeated.jobs import RepeatedWork
-from fleetlens_analytics.erasure.jobs import Eraser
+from fleetlens_analytics.baselines.job import Baselines
+from fleetlens_analytics.cohorts.scan.job import CohortScan
+from fleetlens_analytics.detectors.context.session_linker import SessionLinker
+from fleetlens_analytics.detectors.environment.job import EnvironmentFaults
+from fleetlens_analytics.detectors.repeated.job import RepeatedWork
+from fleetlens_analytics.erasure.job import Eraser
 from fleetlens_analytics.health.heartbeat import Heartbeat
 from fleetlens_analytics.health.parts import PartCheck
 from fleetlens_analytics.health.repair import Repair
@@ -38,7 +24,7 @@ from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.health.watchdog import Watchdog
 from fleetlens_analytics.incidents.jobs import Incidents
 from fleetlens_analytics.runs.links import Linker
-from fleetlens_analytics.sampling.forwarding.jobs import Forwarder
+from fleetlens_analytics.sampling.forwarding.job import Forwarder
 from fleetlens_analytics.sampling.job import Sampler
 from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_core.errors import FleetlensError
@@ -49,19 +35,6 @@ from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
 
 _LOG = logging.getLogger(__name__)
-
-DETECTORS: list[Detector] = [
-    loops.assess,
-    context.assess,
-    prefix_break.assess,
-    model_changed.assess,
-    false_completion.assess,
-    reward_hacking.assess,
-    environment.assess,
-    environment_cost.assess,
-    split_leak.assess,
-    replay_divergence.assess,
-]
 
 
 class RunsOn(Enum):
@@ -81,13 +54,11 @@ class Stage:
 
 STAGES = [
     # Steps in; run summaries and findings out.
-    Stage(lambda settings, store: Tracker(settings, store, DETECTORS), RunsOn.EVERY_REPLICA),
+    Stage(Tracker, RunsOn.EVERY_REPLICA),
     # Facts that need more than one trace. The tracker reads them back and revises its runs.
     Stage(Linker, RunsOn.LEADER),
-    Stage(EntryPointLearner, RunsOn.LEADER),
-    Stage(NormLearner, RunsOn.LEADER),
-    Stage(ContextLearner, RunsOn.LEADER),
-    Stage(WorkLearner, RunsOn.LEADER),
+    Stage(Baselines, RunsOn.LEADER),
+    Stage(SessionLinker, RunsOn.LEADER),
     # Detectors that compare many runs.
     Stage(EnvironmentFaults, RunsOn.LEADER),
     Stage(RepeatedWork, RunsOn.LEADER),

@@ -11,8 +11,7 @@ from typing import Self
 from fleetlens.runtime.api_port import ApiPort
 from fleetlens.runtime.data_dir import locked
 from fleetlens.runtime.reloader import Reloader
-from fleetlens.runtime.runner import Runner
-from fleetlens.runtime.supervision import Supervisor
+from fleetlens.runtime.runner import Runner, Supervisor
 from fleetlens_analytics import pipeline
 from fleetlens_analytics.alerts.jobs import Notifier
 from fleetlens_analytics.health import stalls
@@ -23,7 +22,7 @@ from fleetlens_analytics.health.watchdog import Watchdog
 from fleetlens_analytics.sampling.job import Sampler
 from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_api.app import create_app
-from fleetlens_collector.receivers.ports import listen
+from fleetlens_collector.receivers.sockets import listen
 from fleetlens_collector.redaction import Redactor
 from fleetlens_collector.service import Collector
 from fleetlens_core.access import Access, is_loopback
@@ -94,12 +93,12 @@ class Server:
         if not only_collects:
             self._migrate()
         jobs = self._analytics_jobs()
-        runners = [Runner(job, prompt=job.name in _URGENT_JOBS) for job in (*jobs, *self._health_jobs())]
+        runners = [Runner(job, urgent=job.name in _URGENT_JOBS) for job in (*jobs, *self._health_jobs())]
         if self._collector:
             job = self._collector.job
             job = _OnceMigrated(job, settings, self.store) if only_collects else job
             tracker = next((runner for runner in runners if runner.name == TRACKER), None)
-            self._spool_runner = Runner(job, prompt=True, reader=tracker)
+            self._spool_runner = Runner(job, urgent=True, reader=tracker)
             runners.append(self._spool_runner)
         app = create_app(
             settings,
@@ -132,7 +131,7 @@ class Server:
         jobs = pipeline.data_jobs(settings, self.store, leader=self._is_leader, send=True)
         for job in list(jobs):
             if isinstance(job, Tracker) and self._collector:
-                job.silence.spool_age = self._collector.spool_age
+                job.spool_age = self._collector.spool_age
             if isinstance(job, Sampler) and self._config:
                 jobs.append(Reloader(self._config, job.reconfigure))
         return jobs
