@@ -57,3 +57,6 @@ def main() -> None:
         lines = [terminal.printable(line) for line in f"error: {error}".split("\n")]
         terminal.err.print("\n".join(lines), style="red", soft_wrap=True)
         sys.exit(2)
+    finally:
+        # At exit, Python would search every remaining object for cycles, which takes tenths of a second.
+        gc.freeze()

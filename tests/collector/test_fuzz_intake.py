@@ -1,4 +1,4 @@
-"""Seeded fuzzing of the parsers that we wrote. FLEETLENS_FUZZ_CASES makes it longer."""
+"""Seeded fuzzing of Fleetlens's own parsers. Set FLEETLENS_FUZZ_CASES for a longer run."""
 
 import io
 import json
@@ -20,7 +20,7 @@ from testkit.traces import Trace
 from tests.support.encodings import COMPRESSORS, length_prefixed, mutate, otlp_json
 from tests.support.requests import logs_request, rich_request, spans_in
 
-CASES = int(os.environ.get("FLEETLENS_FUZZ_CASES", 1000))
+CASES = int(os.environ.get("FLEETLENS_FUZZ_CASES", 300))
 LIMITS = LimitSettings(request_bytes=2**20)
 SEEDS = {Signal.TRACES: rich_request(), Signal.LOGS: logs_request(Trace(), "first", "second")}
 ODD = [

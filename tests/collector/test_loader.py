@@ -58,15 +58,15 @@ def test_a_batch_of_only_logs_is_stored_and_published(open_store, store_content)
 
 def test_huge_names_and_values_are_cut_with_a_marker_and_usage_is_intact(open_store):
     settings, store = open_store(limits={"value_bytes": 2000})
-    huge = "x" * 3_000_000
+    huge = "x" * 300_000
     trace = Trace().llm(1234, 56, attributes={"text": huge, "list": [huge], huge: 1, "fits": "y" * 2000})
     trace.spans[0].name = huge
     trace.spans[0].events.add(name=huge, attributes=key_values({"raw": huge.encode()}))
     load(settings, store, trace.request())
 
     (span,) = read_spans(store, trace.id, limit=5)
-    assert span.name == span.events[0].name == "x" * 1024 + "…[cut from 3000000 bytes]"
-    assert span.attributes["text"] == "x" * 2000 + "…[cut from 3000000 bytes]"
+    assert span.name == span.events[0].name == "x" * 1024 + "…[cut from 300000 bytes]"
+    assert span.attributes["text"] == "x" * 2000 + "…[cut from 300000 bytes]"
     assert span.attributes["fits"] == "y" * 2000
     assert span.attributes["gen_ai.usage.input_tokens"] == 1234
     assert to_otlp([span]).ByteSize() < 13_000

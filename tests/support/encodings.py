@@ -1,4 +1,4 @@
-"""The forms that senders give a request."""
+"""The compressions and encodings in which senders deliver a request, and random damage to them."""
 
 import base64
 import gzip
@@ -22,7 +22,7 @@ COMPRESSORS = {
 
 
 def otlp_json(request, spell_id=bytes.hex):
-    """The document that the specification asks for: hex ids and numbered enums."""
+    """Return the request as the OTLP/JSON specification asks: hex ids and numbered enums."""
 
     def respell(value):
         if isinstance(value, list):
@@ -42,7 +42,7 @@ def length_prefixed(*messages):
 
 
 def mutate(rng, data):
-    """One to three random cuts, flips, insertions and repeats."""
+    """Return the data with one to three random deletions, changed bytes, insertions or repeats."""
     data = bytearray(data)
     for _ in range(rng.randint(1, 3)):
         at, size = rng.randrange(len(data) + 1), rng.choice([1, 1, 2, 8, 50])

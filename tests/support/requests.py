@@ -1,4 +1,4 @@
-"""Ready-made OTLP requests, and the items in one."""
+"""Ready-made OTLP requests."""
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -37,7 +37,7 @@ def logs_request(trace, *event_names):
 
 
 def spans_in(request):
-    """From a request or its bytes."""
+    """Return the spans of a request, which may be given as a message or as bytes."""
     if isinstance(request, bytes):
         request = ExportTraceServiceRequest.FromString(request)
     return [span for each in request.resource_spans for scope in each.scope_spans for span in scope.spans]

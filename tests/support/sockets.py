@@ -1,24 +1,25 @@
-"""Clients that write HTTP/1.1 and HTTP/2 by hand, for what no library will send."""
+"""Clients that write raw HTTP/1.1 and HTTP/2, for requests that no library would send."""
 
 import select
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.client import HTTPResponse
 
 from hpack import Decoder, Encoder
 from hyperframe.frame import DataFrame, Frame, GoAwayFrame, HeadersFrame, PingFrame, SettingsFrame
 
-PATIENCE = 20  # seconds; this only stops a hang
+TIMEOUT_SECONDS = 20  # generous, because it only has to stop a test that hangs
 H2C = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAAAAIAAAAB\r\n"
 
 
 def connect(port):
-    return socket.create_connection(("127.0.0.1", port), timeout=PATIENCE)
+    return socket.create_connection(("127.0.0.1", port), timeout=TIMEOUT_SECONDS)
 
 
 def head(size, more="", path="/v1/traces", kind="application/x-protobuf"):
-    """The start of a POST. With a size of None the body is chunked."""
+    """Return the headers of a POST. If `size` is None, they announce a chunked body."""
     length = "Transfer-Encoding: chunked" if size is None else f"Content-Length: {size}"
     return (
         f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: {kind}\r\n{length}\r\n{more}\r\n".encode()
@@ -37,8 +38,8 @@ def read_reply(connection):
 
 
 def read_to_end(connection, trickle=b""):
-    """What arrives until the server closes. Meanwhile `trickle` is sent twenty times a second."""
-    received, deadline = b"", time.monotonic() + PATIENCE
+    """Return all that arrives until the server closes. Meanwhile send `trickle` twenty times a second."""
+    received, deadline = b"", time.monotonic() + TIMEOUT_SECONDS
     with suppress(ConnectionError):
         while True:
             assert time.monotonic() < deadline, "the server left the connection open"
@@ -51,8 +52,20 @@ def read_to_end(connection, trickle=b""):
     return received
 
 
+def stall_until_closed(port, stalls):
+    """Open one connection for each `(start, trickle)`, all at once. Return what the server sent on each."""
+
+    def stall(start, trickle):
+        with connect(port) as connection:
+            connection.sendall(start)
+            return read_to_end(connection, trickle)
+
+    with ThreadPoolExecutor(len(stalls)) as threads:
+        return list(threads.map(stall, *zip(*stalls, strict=True)))
+
+
 class Http2:
-    """h2's client cannot go on after a GOAWAY, so this one works with frames."""
+    """A gRPC client that works with raw frames, because h2's client cannot continue after a GOAWAY."""
 
     def __init__(self, port):
         self.socket = connect(port)
@@ -72,8 +85,8 @@ class Http2:
     def send(self, *frames):
         self.socket.sendall(b"".join(frame.serialize() for frame in frames))
 
-    def begin(self, stream, message, promised=None):
-        """The frames of a call, all but its end."""
+    def begin(self, stream, message, declared_size=None):
+        """Return the frames of a call, without the frame that ends it."""
         headers = {
             ":method": "POST",
             ":scheme": "http",
@@ -83,7 +96,7 @@ class Http2:
         }
         return [
             HeadersFrame(stream, self._encoder.encode(headers), flags=["END_HEADERS"]),
-            DataFrame(stream, (promised or len(message)).to_bytes(5) + message),
+            DataFrame(stream, (declared_size or len(message)).to_bytes(5) + message),
         ]
 
     def end(self, stream, rest=b""):

@@ -14,7 +14,7 @@ from fleetlens_collector.record import Signal
 from fleetlens_core.settings.intake import LimitSettings
 
 # Equal to the retry delay that senders are given, so a refused sender finds room at its next attempt.
-_SLOW_AFTER_SECONDS = 1
+SLOW_AFTER_SECONDS = 1
 
 
 class InFlightBytes:
@@ -42,7 +42,7 @@ class InFlightBytes:
             other
             for other in self.arriving
             if other is not upload
-            and now - (other.began_at if other.size > wanted_size else other.grew_at) >= _SLOW_AFTER_SECONDS
+            and now - (other.began_at if other.size > wanted_size else other.grew_at) >= SLOW_AFTER_SECONDS
         ]
         if sum(other.size for other in slow) < missing:
             raise RefusalError(Reason.UNAVAILABLE, "Too many bytes are in flight (limits.in_flight_bytes).")

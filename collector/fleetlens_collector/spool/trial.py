@@ -23,6 +23,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.clock import WallClock
+from fleetlens_core.conventions.genai import OPERATION_NAME
 from fleetlens_core.queries.batches import truncate_loaded_tables
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -120,7 +121,7 @@ def near_memory_limit(cgroup: Path) -> bool:
 def _harmless_record() -> Record:
     request = ExportTraceServiceRequest()
     span = request.resource_spans.add().scope_spans.add().spans.add(trace_id=b"t" * 16, span_id=b"s" * 8)
-    span.attributes.add(key="gen_ai.operation.name").value.string_value = "chat"
+    span.attributes.add(key=OPERATION_NAME).value.string_value = "chat"
     return Record(
         signal=Signal.TRACES, payload=request.SerializeToString(), items=1, received_at=time.time_ns()
     )

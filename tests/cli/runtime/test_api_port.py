@@ -8,7 +8,16 @@ from fastapi.responses import StreamingResponse
 
 from fleetlens.runtime.api_port import ApiPort
 from testkit.api import api_client
-from tests.support.sockets import H2C, PATIENCE, chunked, connect, head, read_reply, read_to_end
+from tests.support.sockets import (
+    H2C,
+    TIMEOUT_SECONDS,
+    chunked,
+    connect,
+    head,
+    read_reply,
+    read_to_end,
+    stall_until_closed,
+)
 
 SCORES = {"path": "/api/v1/scores", "kind": "application/json"}
 QUICK = {"header_timeout": "300ms", "body_timeout": "300ms", "idle_timeout": "300ms"}
@@ -44,14 +53,12 @@ def test_scores_are_stored_when_the_request_offers_an_upgrade(open_port):
 
 def test_a_connection_that_stalls_or_trickles_is_closed(open_port, caplog):
     port, *_ = open_port(limits=QUICK)
-    for start, trickle in [(b"", b""), (b"GET / HTTP/1.1\r\nslow: ", b"x"), (head(9999, **SCORES), b" ")]:
-        with connect(port) as connection:
-            connection.sendall(start)
-            assert read_to_end(connection, trickle) == b""
+    stalls = [(b"", b""), (b"GET / HTTP/1.1\r\nslow: ", b"x"), (head(9999, **SCORES), b" ")]
+    assert stall_until_closed(port, stalls) == [b""] * 3
     assert [record.getMessage() for record in caplog.records if record.exc_info] == []
 
 
-def test_a_reply_that_is_never_read_is_given_up(open_port):
+def test_a_reply_that_is_never_read_is_dropped(open_port):
     port, app, _ = open_port(limits=QUICK)
     ended = threading.Event()
 
@@ -62,5 +69,5 @@ def test_a_reply_that_is_never_read_is_given_up(open_port):
     app.mount("/download", download)
     with connect(port) as connection:
         connection.sendall(b"GET /download/ HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        assert ended.wait(PATIENCE)
+        assert ended.wait(TIMEOUT_SECONDS)
         assert len(read_to_end(connection)) < 100 * 2**20

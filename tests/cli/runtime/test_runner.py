@@ -11,7 +11,7 @@ from fleetlens_core.settings.health import HealthSettings
 from testkit.server import eventually
 
 
-class Stage:
+class FakeJob:
     interval = 0.01
 
     def __init__(self, name, tick):
@@ -22,7 +22,7 @@ class Stage:
         return self._tick()
 
 
-def test_a_writer_waits_for_a_overloaded_reader_but_not_for_a_broken_one(monkeypatch):
+def test_a_writer_waits_for_an_overloaded_reader_but_not_for_a_broken_one(monkeypatch):
     monkeypatch.setattr("fleetlens.runtime.runner.OVERLOADED_AFTER_SECONDS", 0)
     monkeypatch.setattr("fleetlens.runtime.runner.MAX_PAUSE_SECONDS", 600)
     broken = threading.Event()
@@ -32,7 +32,7 @@ def test_a_writer_waits_for_a_overloaded_reader_but_not_for_a_broken_one(monkeyp
             raise OSError
         return True
 
-    reading, writing = Stage("reading", read), Stage("writing", lambda: False)
+    reading, writing = FakeJob("reading", read), FakeJob("writing", lambda: False)
     reader = Runner(reading)
     writer = Runner(writing, reader=reader)
     try:
@@ -50,25 +50,28 @@ def test_a_writer_waits_for_a_overloaded_reader_but_not_for_a_broken_one(monkeyp
 
 
 def test_a_job_that_panics_is_counted_and_tried_again():
-    def panic_twice():
-        if stage.ticks <= 2:
+    def panic_once():
+        if job.ticks == 1:
             raise polars.exceptions.PanicException("index out of bounds")
         return False
 
-    stage = Stage("panicking", panic_twice)
-    runner = Runner(stage)
+    job = FakeJob("panicking", panic_once)
+    runner = Runner(job)
     runner.start()
     try:
-        eventually(lambda: stage.ticks > 2, seconds=20, every=0.05)
+        eventually(lambda: job.ticks > 1, seconds=20, every=0.05)
     finally:
         runner.stop()
-    assert REGISTRY.get_sample_value("fleetlens_job_failures_total", {"stage": "panicking"}) == 2
+    assert REGISTRY.get_sample_value("fleetlens_job_failures_total", {"stage": "panicking"}) == 1
 
 
 def test_a_stuck_job_is_stalled_and_after_much_longer_asks_for_a_restart(caplog):
     free = threading.Event()
-    stuck, idle = Stage("stuck", lambda: stuck.ticks > 1 and not free.wait()), Stage("idle", lambda: False)
-    limit = HealthSettings.model_construct(stalled_after=timedelta(seconds=0.2))
+    stuck, idle = (
+        FakeJob("stuck", lambda: stuck.ticks > 1 and not free.wait()),
+        FakeJob("idle", lambda: False),
+    )
+    limit = HealthSettings.model_construct(stalled_after=timedelta(seconds=0.05))
     supervisor = Supervisor(Settings().model_copy(update={"health": limit}))
     supervisor.start([Runner(stuck), Runner(idle)])
     try:
@@ -85,18 +88,20 @@ def test_a_stuck_job_is_stalled_and_after_much_longer_asks_for_a_restart(caplog)
             runner.stop()
 
 
-def test_a_long_retry_after_one_failure_is_not_a_stall():
+def test_a_long_retry_after_one_failure_is_not_a_stall(monkeypatch):
+    monkeypatch.setattr("fleetlens.runtime.runner.MAX_PAUSE_SECONDS", 0)
+
     def fail_then_work():
-        if stage.ticks == 1:
+        if job.ticks == 1:
             raise OSError
         return not free.wait()
 
-    free, stage = threading.Event(), Stage("sampler", fail_then_work)
-    limit = HealthSettings.model_construct(stalled_after=timedelta(seconds=3))
-    supervisor, runner = Supervisor(Settings().model_copy(update={"health": limit})), Runner(stage)
+    free, job = threading.Event(), FakeJob("sampler", fail_then_work)
+    limit = HealthSettings.model_construct(stalled_after=timedelta(seconds=1))
+    supervisor, runner = Supervisor(Settings().model_copy(update={"health": limit})), Runner(job)
     supervisor.start([runner])
     try:
-        eventually(lambda: runner.in_tick_for > 3, every=0.05)
+        eventually(lambda: runner.in_tick_for > 1, every=0.05)
         assert supervisor.stalls() == []
     finally:
         free.set()

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import grpc
@@ -13,14 +14,14 @@ from fleetlens_core.store import Store
 _METHODS = {"traces": "trace.v1.Trace", "logs": "logs.v1.Logs", "metrics": "metrics.v1.Metrics"}
 
 
-class Receiving:
+class RunningReceivers:
     """A collector whose job never runs, so that everything it has accepted is still in the spool."""
 
-    def __init__(self, stack, settings):
+    def __init__(self, stack, settings, close):
         self.settings = settings
         self.collector = Collector(settings, Store(settings, WallClock()))
         self.collector.start()
-        stack.callback(self.collector.close)
+        stack.callback(lambda: close(self.collector))
         url = f"http://127.0.0.1:{self.collector.http_port}"
         self.http = stack.enter_context(httpx.Client(base_url=url, verify=False, trust_env=False, timeout=30))
         self.target = f"127.0.0.1:{self.collector.grpc_port}"
@@ -50,11 +51,23 @@ class Receiving:
         return [record for path in paths for record in segment.decode(path.read_bytes()).records]
 
 
+@pytest.fixture(scope="module")
+def close_in_background():
+    """Closing a collector is mostly waiting, so the next test starts meanwhile."""
+    closing = []
+    with ThreadPoolExecutor(8) as threads:
+        yield lambda collector: closing.append(threads.submit(collector.close))
+    for each in closing:
+        each.result()
+
+
 @pytest.fixture
-def open_receivers(tmp_path):
+def open_receivers(tmp_path, close_in_background):
     with ExitStack() as stack:
         defaults = {"data_dir": tmp_path, "otlp_grpc_port": 0, "otlp_http_port": 0}
-        yield lambda **values: Receiving(stack, Settings.model_validate({**defaults, **values}))
+        yield lambda **values: RunningReceivers(
+            stack, Settings.model_validate({**defaults, **values}), close_in_background
+        )
 
 
 @pytest.fixture

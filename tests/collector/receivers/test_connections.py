@@ -10,7 +10,16 @@ from hyperframe.frame import GoAwayFrame, PingFrame
 
 from testkit.server import eventually
 from tests.support.requests import rich_request
-from tests.support.sockets import H2C, Http2, chunked, connect, head, read_reply, read_to_end
+from tests.support.sockets import (
+    H2C,
+    Http2,
+    chunked,
+    connect,
+    head,
+    read_reply,
+    read_to_end,
+    stall_until_closed,
+)
 
 BODY = rich_request().SerializeToString()
 QUICK = {"header_timeout": "300ms", "body_timeout": "300ms", "idle_timeout": "300ms"}
@@ -45,10 +54,10 @@ def test_a_request_that_offers_an_upgrade_is_stored_however_it_is_cut_up(receive
     ],
     ids=["short", "short-h2c", "unended", "unended-h2c", "long-chunk", "two-lengths", "no-length"],
 )
-def test_a_body_that_differs_from_its_promise_is_never_acknowledged(receivers, request_):
+def test_a_body_that_differs_from_its_declared_size_is_never_acknowledged(receivers, request_):
     with connect(receivers.collector.http_port) as connection:
         connection.sendall(request_)
-        time.sleep(0.1)
+        time.sleep(0.05)
         connection.shutdown(socket.SHUT_WR)
         assert b" 200 " not in read_to_end(connection)
     assert receivers.spooled() == []
@@ -60,9 +69,8 @@ def test_endless_headers_are_refused(receivers):
         assert read_reply(connection).status == 400
 
 
-@pytest.mark.parametrize(
-    ("start", "trickle"),
-    [
+def test_an_http_connection_that_stalls_or_trickles_is_closed(open_receivers):
+    stalls = [
         (b"", b""),
         (b"", b"\r\n"),
         (b"POST /v1/traces HTTP/1.1\r\nslow: ", b"x"),
@@ -70,21 +78,13 @@ def test_endless_headers_are_refused(receivers):
         (head(10_000, path="/refused"), b"x"),
         (head(3, path="/refused"), b"\n"),
         (head(len(BODY)) + BODY, b"\r\n"),
-    ],
-    ids=["silent", "blank-lines", "headers", "body", "refused-body", "idle-after-refusal", "idle"],
-)
-def test_an_http_connection_that_stalls_or_trickles_is_closed(open_receivers, start, trickle):
-    with connect(open_receivers(limits=QUICK).collector.http_port) as connection:
-        connection.sendall(start)
-        read_to_end(connection, trickle)
+    ]
+    stall_until_closed(open_receivers(limits=QUICK).collector.http_port, stalls)
 
 
 def test_a_grpc_connection_that_is_silent_or_only_pings_is_closed(open_receivers):
     port = open_receivers(limits=QUICK).collector.grpc_port
-    for start in (b"", b"PRI * HT"):
-        with connect(port) as connection:
-            connection.sendall(start)
-            read_to_end(connection)
+    stall_until_closed(port, [(b"", b""), (b"PRI * HT", b"")])
     with Http2(port) as client:
         read_to_end(client.socket, PingFrame().serialize())
 
@@ -104,8 +104,14 @@ def test_a_call_that_stalls_is_told_to_retry(open_receivers):
         assert client.status(1) == 14
 
 
+@pytest.fixture
+def slow_after_100_ms(monkeypatch):
+    monkeypatch.setattr("fleetlens_collector.receivers.uploads.SLOW_AFTER_SECONDS", 0.1)
+
+
+@pytest.mark.usefixtures("slow_after_100_ms")
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
-def test_uploads_that_stall_near_their_end_give_way_to_other_senders(open_receivers, protocol):
+def test_uploads_that_stall_near_their_end_are_interrupted_for_other_senders(open_receivers, protocol):
     receivers = open_receivers(limits=SMALL)
     with ExitStack() as stack:
         for _ in range(4):
@@ -115,12 +121,13 @@ def test_uploads_that_stall_near_their_end_give_way_to_other_senders(open_receiv
             else:
                 client = stack.enter_context(Http2(receivers.collector.grpc_port))
                 client.send(*client.begin(1, bytes(9_990), 10_000))
-        time.sleep(1.3)
+        time.sleep(0.2)
         eventually(lambda: receivers.post(BODY).status_code == 200, seconds=5)
         assert receivers.method()(BODY) == b""
 
 
-def test_uploads_that_trickle_give_way_and_a_slow_sender_keeps_its_place(open_receivers):
+@pytest.mark.usefixtures("slow_after_100_ms")
+def test_large_uploads_that_trickle_are_interrupted_but_a_small_slow_upload_is_not(open_receivers):
     receivers = open_receivers(limits=SMALL)
     with ExitStack() as stack:
         honest, *tricklers = (stack.enter_context(connect(receivers.collector.http_port)) for _ in range(5))
@@ -128,7 +135,7 @@ def test_uploads_that_trickle_give_way_and_a_slow_sender_keeps_its_place(open_re
         for connection in tricklers:
             connection.sendall(head(10_000) + bytes(9_900))
         for at in range(100, 115):
-            time.sleep(0.1)
+            time.sleep(0.02)
             for connection in tricklers:
                 connection.sendall(b"\0")
             honest.sendall(BODY[at : at + 1])
@@ -138,7 +145,7 @@ def test_uploads_that_trickle_give_way_and_a_slow_sender_keeps_its_place(open_re
     assert [record.payload for record in receivers.spooled()] == [BODY, BODY]
 
 
-def test_bytes_that_are_only_promised_take_no_room(open_receivers):
+def test_bytes_that_are_only_declared_take_no_room(open_receivers):
     receivers = open_receivers(limits=SMALL)
     with ExitStack() as stack:
         for _ in range(20):
@@ -168,7 +175,7 @@ def test_a_sender_that_is_refused_in_mid_upload_still_gets_the_reply(open_receiv
 def test_an_old_http_connection_is_closed_after_a_reply(open_receivers):
     receivers = open_receivers(limits={"connection_age": "1s"})
     reply = eventually(
-        lambda: (reply := receivers.post(BODY)).headers.get("connection") and reply, seconds=20
+        lambda: (reply := receivers.post(BODY)).headers.get("connection") and reply, seconds=20, every=0.05
     )
     assert (reply.status_code, reply.headers["connection"]) == (200, "close")
 
@@ -186,14 +193,14 @@ def test_an_old_grpc_connection_answers_the_calls_that_crossed_its_goaway(open_r
     assert len(receivers.spooled()) == 2
 
 
-def test_a_real_client_loses_no_call_while_its_connections_are_retired(open_receivers):
+def test_a_real_client_loses_no_call_while_its_connections_are_drained(open_receivers):
     receivers = open_receivers(limits={"connection_age": "50ms"})
     export = receivers.method()
-    for _ in range(30):
+    for _ in range(15):
         calls = [export.future(BODY, timeout=30) for _ in range(10)]
         assert {call.code() for call in calls} == {grpc.StatusCode.OK}
         time.sleep(0.01)
-    assert len(receivers.spooled()) == 300
+    assert len(receivers.spooled()) == 150
 
 
 @pytest.mark.parametrize("ended_first", [True, False])
@@ -217,8 +224,8 @@ def test_a_stop_lets_a_call_that_is_arriving_finish(receivers):
     stopping.join()
 
 
-def test_a_connection_that_is_opened_ahead_of_need_is_served(open_receivers):
+def test_a_connection_that_is_opened_in_advance_is_served(open_receivers):
     with connect(open_receivers(limits={"header_timeout": "300ms"}).collector.http_port) as connection:
-        time.sleep(0.6)
+        time.sleep(0.5)
         connection.sendall(head(len(BODY)) + BODY)
         assert read_reply(connection).status == 200

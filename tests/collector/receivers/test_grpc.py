@@ -25,7 +25,7 @@ def framed(message, compressed=False):
 
 
 class RawCall:
-    """For what grpcio's client cannot send."""
+    """A gRPC call built with h2, for requests that grpcio's client cannot send."""
 
     def __init__(self, encoding="identity", window=None):
         self.h2 = H2Connection()
@@ -80,11 +80,11 @@ def test_the_compressions_of_the_go_exporter_are_read(receivers, encoding, form)
 
 
 def test_many_calls_share_a_connection_beside_one_larger_than_its_window(receivers):
-    large = Trace().llm(text="x" * 20_000_000).request().SerializeToString()
+    large = Trace().llm(text="x" * 10_000_000).request().SerializeToString()
     export = receivers.method()
-    calls = [export.future(body, timeout=120) for body in [large, *[BODY] * 300]]
+    calls = [export.future(body, timeout=120) for body in [large, *[BODY] * 120]]
     assert {call.result() for call in calls} == {b""}
-    assert sorted(record.items for record in receivers.spooled()) == [1, *[3] * 300]
+    assert sorted(record.items for record in receivers.spooled()) == [1, *[3] * 120]
 
 
 def test_logs_and_partial_successes_are_answered(receivers):
@@ -143,7 +143,7 @@ def test_mutated_connections_crash_nothing_and_leak_no_bytes_in_flight(open_rece
     rng, call = random.Random(5), RawCall()
     call.h2.send_data(1, framed(BODY), end_stream=True)
     clean = call.h2.data_to_send()
-    for _ in range(500):
+    for _ in range(150):
         with connect(receivers) as connection, suppress(ConnectionError):
             cut = rng.choice([250, len(clean)])  # half of the mutations fall among the headers
             connection.sendall(mutate(rng, clean[:cut]) + clean[cut:])

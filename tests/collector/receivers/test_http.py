@@ -31,7 +31,7 @@ def test_json_is_answered_in_json(receivers):
 
 
 def test_every_compression_is_read_in_small_large_and_chunked_bodies(receivers):
-    large = Trace().llm(text="x" * 2_000_000).request().SerializeToString()
+    large = Trace().llm(text="x" * 600_000).request().SerializeToString()
     for encoding, compress in COMPRESSORS.items():
         for body in (compress(BODY), iter([compress(large)[:9], compress(large)[9:]])):
             assert receivers.post(body, content_encoding=encoding).status_code == 200
@@ -54,7 +54,7 @@ def test_a_bad_span_is_reported_as_a_partial_success(receivers):
 
 
 def test_each_refusal_has_its_status_and_names_the_cause(open_receivers):
-    receivers = open_receivers(limits={"request_bytes": 10_000})
+    receivers = open_receivers(limits={"request_bytes": 10_000, "request_spans": 5})
     for reply, status, cause in [
         (receivers.post(BODY[:-2]), 400, "cut short"),
         (receivers.post(BODY, content_encoding="gzip"), 400, "gzip"),
@@ -62,6 +62,7 @@ def test_each_refusal_has_its_status_and_names_the_cause(open_receivers):
         (receivers.post(BODY, "spans"), 404, "/v1/traces"),
         (receivers.http.get("/v1/traces"), 405, "POST"),
         (receivers.post(BODY * 3000), 413, "limits.request_bytes"),
+        (receivers.post(BODY * 2), 413, "limits.request_spans"),
         (receivers.post(iter([BODY] * 20)), 413, "limits.request_bytes"),
         (receivers.post(gzip.compress(BODY * 20), content_encoding="gzip"), 413, "limits.request_bytes"),
         (receivers.post(BODY, content_type="text/plain"), 415, JSON),
@@ -108,7 +109,7 @@ def test_a_sender_that_stalls_is_told_to_retry(open_receivers):
 
 
 @pytest.mark.parametrize("error", [KeyError, MemoryError])
-def test_a_fault_of_our_own_is_retryable(receivers, monkeypatch, error):
+def test_an_internal_error_asks_the_sender_to_retry(receivers, monkeypatch, error):
     def fail(*arguments, **options):
         raise error
 

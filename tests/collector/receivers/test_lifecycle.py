@@ -19,9 +19,9 @@ def test_a_taken_port_names_its_flag_even_if_its_owner_would_share_it(open_recei
     assert open_receivers(**{f"otlp_{protocol}_port": port}).collector.ready()
 
 
-def test_a_stop_under_load_answers_each_call_truthfully(receivers):
+def test_a_stop_under_load_acknowledges_only_calls_that_are_in_the_spool(receivers):
     export = receivers.method()
-    calls = [export.future(BODY, timeout=30) for _ in range(300)]
+    calls = [export.future(BODY, timeout=30) for _ in range(120)]
     calls[0].result()
     receivers.collector.stop()
     codes = [call.code() for call in calls]

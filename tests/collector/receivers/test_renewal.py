@@ -15,7 +15,7 @@ OLD, NEW = "a1" * 16, "b2" * 16
 
 
 def write(path, content):
-    """Dated in the past, so that it is not taken for a write in progress."""
+    """Write a file with an old modification time, so that it does not look half written."""
     path.write_bytes(content)
     os.utime(path, (0, 0))
 

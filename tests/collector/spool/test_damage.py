@@ -1,16 +1,19 @@
-"""Spool files that were cut short or zeroed, through the real receiver, loader and store."""
+"""Spool files that were cut short, zeroed or removed."""
 
 import os
-import shutil
+from contextlib import closing
 
-import httpx
 import pytest
 from prometheus_client import REGISTRY
 
 from fleetlens_collector.service import Collector
 from fleetlens_collector.spool import segment
-from testkit.traces import Trace
+from fleetlens_collector.spool.directory import Spool
+from fleetlens_collector.spool.job import SpoolJob
+from fleetlens_core.clock import SimulatedClock
+from testkit.traces import START, Trace
 from tests.support.otlp import record_of
+from tests.support.requests import spans_in
 
 NAMES = ["first", "second", "third"]
 
@@ -20,28 +23,22 @@ def damaged_files():
 
 
 class Spooled:
-    """Three acknowledged requests of one span each, in one file. `ends` has the file's size after each."""
+    """A spool with three requests of one span each, in one file. `ends` has the file's size after each.
 
-    def __init__(self, settings, store, *, crash):
-        self.settings, self.store = settings, store
-        self.directory = settings.data_dir / "spool"
+    With `crash`, the file is left open, as it is when the process is killed.
+    """
+
+    def __init__(self, directory, *, crash):
+        self.directory = directory
         self.ends = []
-        collector = Collector(settings, store)
-        collector.start()
+        spool = self._open()
         for name in NAMES:
-            httpx.post(
-                f"http://127.0.0.1:{collector.http_port}/v1/traces",
-                content=Trace().span(name).request().SerializeToString(),
-                headers={"content-type": "application/x-protobuf"},
-                trust_env=False,
-            ).raise_for_status()
+            spool.write([record_of(Trace().span(name).request())])
             self.ends.append(self.path.stat().st_size)
+        open_path = self.path
+        spool.close()
         if crash:
-            shutil.copytree(self.directory, settings.data_dir / "at the crash")
-        collector.close()
-        if crash:
-            shutil.rmtree(self.directory)
-            (settings.data_dir / "at the crash").rename(self.directory)
+            self.path.rename(open_path)
         self.data = self.path.read_bytes()
 
     @property
@@ -50,21 +47,25 @@ class Spooled:
         return path
 
     def restart(self, after_start=lambda: None):
-        """The names of the spans that were stored, and the contents of the files that were kept."""
-        self.collector = Collector(self.settings, self.store)
-        self.collector.start()
+        """Load the spool. Return the names of the loaded spans, and the contents of the set-aside files."""
+        spool, loaded = self._open(), []
+        self.job = SpoolJob(spool, lambda _, records: loaded.extend(records))
         after_start()
-        while self.collector.job.tick():
+        while self.job.tick():
             pass
-        self.collector.close()
-        stored = [name for (name,) in self.store.rows("SELECT name FROM hot_spans ORDER BY name")]
-        return stored, [path.read_bytes() for path in self.directory.glob("set-aside/*")]
+        spool.close()
+        names = [span.name for record in loaded for span in spans_in(record.payload)]
+        return names, [path.read_bytes() for path in self.directory.glob("set-aside/*") if path.is_file()]
+
+    def _open(self):
+        spool = Spool(self.directory, 2**30, SimulatedClock(START))
+        spool.open()
+        return spool
 
 
 @pytest.fixture
-def spooled(open_store, tmp_path):
-    settings, store = open_store(otlp_grpc_port=0, otlp_http_port=0)
-    return lambda crash=False: Spooled(settings.model_copy(update={"data_dir": tmp_path}), store, crash=crash)
+def spooled(tmp_path):
+    return lambda crash=False: Spooled(tmp_path / "spool", crash=crash)
 
 
 def zeroed(data, start, end):
@@ -90,11 +91,11 @@ def test_a_damaged_sealed_file_is_reported_and_kept_and_its_intact_requests_load
 
     assert spool.restart() == (intact, [data])
     assert damaged_files() == before + 1
-    (loss,) = spool.collector.take_losses()
+    (loss,) = spool.job.take_losses()
     assert loss.spans == len(NAMES) - len(intact)
     assert (spool.directory / "set-aside" / loss.file).exists()
     assert loss.file in caplog.text
-    assert spool.collector.take_losses() == []
+    assert spool.job.take_losses() == []
 
 
 @pytest.mark.parametrize(
@@ -106,11 +107,11 @@ def test_a_damaged_sealed_file_is_reported_and_kept_and_its_intact_requests_load
         (lambda data, ends: zeroed(data, ends[1] + 50, ends[2]), NAMES[:2]),
     ],
 )
-def test_a_write_that_a_crash_tore_raises_no_alarm(spooled, tear, intact):
+def test_a_write_torn_by_a_crash_is_not_reported_as_damage(spooled, tear, intact):
     spool, before = spooled(crash=True), damaged_files()
     spool.path.write_bytes(tear(spool.data, spool.ends))
     assert spool.restart() == (intact, [])
-    assert (damaged_files(), spool.collector.take_losses()) == (before, [])
+    assert (damaged_files(), spool.job.take_losses()) == (before, [])
     assert list(spool.directory.iterdir()) == []
 
 
@@ -120,7 +121,7 @@ def test_damage_that_no_crash_explains_is_reported_in_an_unsealed_file_too(spool
     damage, intact = FAULTS[fault]
     spool.path.write_bytes(data := damage(spool.data, spool.ends))
     assert spool.restart() == (intact, [data])
-    assert [loss.spans for loss in spool.collector.take_losses()] == [None]
+    assert [loss.spans for loss in spool.job.take_losses()] == [None]
 
 
 def test_the_file_that_a_crash_left_open_is_sealed_at_the_next_start(spooled):
@@ -132,7 +133,7 @@ def test_the_file_that_a_crash_left_open_is_sealed_at_the_next_start(spooled):
 def test_a_file_that_is_removed_while_it_waits_is_reported(spooled):
     spool = spooled()
     spool.restart(lambda: spool.path.unlink())
-    assert [loss.spans for loss in spool.collector.take_losses()] == [3]
+    assert [loss.spans for loss in spool.job.take_losses()] == [3]
 
 
 def test_files_named_as_the_first_release_did_load_and_one_of_zeros_is_reported(spooled):
@@ -155,11 +156,20 @@ def test_a_file_that_cannot_be_read_is_set_aside_and_those_behind_it_load(spoole
     spool = spooled()
     unreadable = spool.directory / f"{1:028x}.500.7.spool"
     unreadable.mkdir()  # reading it fails, as it would on a bad sector
-    collector = Collector(spool.settings, spool.store)
-    collector.start()
-    while collector.job.tick():
-        pass
-    collector.close()
-    assert spool.store.rows("SELECT count() FROM hot_spans")[0][0] == len(NAMES)
-    assert [(loss.file, loss.spans) for loss in collector.take_losses()] == [(unreadable.name, 7)]
+    assert spool.restart() == (NAMES, [])
+    assert [(loss.file, loss.spans) for loss in spool.job.take_losses()] == [(unreadable.name, 7)]
     assert (spool.directory / "set-aside" / unreadable.name).exists()
+
+
+def test_a_collector_stores_the_intact_requests_of_a_damaged_file_and_reports_the_loss(
+    spooled, open_store, tmp_path
+):
+    spool = spooled()
+    spool.path.write_bytes(zeroed(spool.data, *spool.ends[:2]))
+    settings, store = open_store(otlp_grpc_port=0, otlp_http_port=0)
+    with closing(Collector(settings.model_copy(update={"data_dir": tmp_path}), store)) as collector:
+        collector.start()
+        while collector.job.tick():
+            pass
+    assert store.rows("SELECT name FROM hot_spans ORDER BY name") == [("first",), ("third",)]
+    assert [loss.spans for loss in collector.take_losses()] == [1]

@@ -1,7 +1,7 @@
 import json
 from contextlib import suppress
+from functools import cache
 
-import httpx
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -11,17 +11,19 @@ from fleetlens_collector.otlp.errors import TooLargeError
 from fleetlens_collector.otlp.parse import parse_request
 from fleetlens_collector.otlp.wire import delimited
 from fleetlens_collector.record import Record, Signal
-from fleetlens_collector.service import Collector
 from fleetlens_collector.spool.directory import Spool
 from fleetlens_collector.spool.job import SpoolJob
 from fleetlens_collector.spool.parts import Part
 from fleetlens_core.clock import SimulatedClock
+from fleetlens_core.settings import Settings
 from fleetlens_core.settings.intake import LimitSettings
+from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
 from testkit.traces import START, Trace
 from tests.support.otlp import record_of
 
 
+@cache
 def small_spans(count):
     ids = (delimited(1, b"t" * 16) + delimited(2, n.to_bytes(8)) for n in range(1, count + 1))
     return delimited(1, delimited(2, b"".join(delimited(2, each) for each in ids)))
@@ -76,8 +78,9 @@ def test_pieces_that_meet_an_outage_are_each_loaded_once(spool):
             raise StoreError("down")
         loaded.extend(each.items for each in records)
 
+    large = large_record(40_000)
     for _ in range(6):
-        spool.write([large_record(40_000)])
+        spool.write([large])
     job = SpoolJob(spool, load)
     for _ in range(100):
         with suppress(StoreError):
@@ -85,10 +88,10 @@ def test_pieces_that_meet_an_outage_are_each_loaded_once(spool):
     assert (loaded, spool.size) == ([20_000] * 12, 0)
 
 
-@pytest.mark.parametrize(("resource_bytes", "span_bytes", "pieces"), [(0, 2**20, 2), (30 * 2**20, 0, 1)])
+@pytest.mark.parametrize(("resource_bytes", "span_bytes", "pieces"), [(0, 2**20, 2), (25 * 2**20, 0, 1)])
 def test_a_request_of_many_bytes_is_divided_unless_its_spans_share_them(resource_bytes, span_bytes, pieces):
     trace = Trace(resource={"shared": "x" * resource_bytes})
-    for _ in range(30 if span_bytes else 4):
+    for _ in range(25 if span_bytes else 2):
         trace.span("a", {"own": "x" * span_bytes})
     assert len(list(Part("batch", [record_of(trace.request())]).split_to_size())) == pieces
 
@@ -120,8 +123,9 @@ def test_a_request_of_many_log_records_is_divided_too():
     assert times == [list(range(20_000)), list(range(20_000, 40_000))]
 
 
-def test_content_is_stripped_from_a_large_request_in_pieces(open_store):
-    loader = Loader(*open_store(redaction={"store_content": False}))
+def test_content_is_stripped_from_a_large_request_in_pieces():
+    settings = Settings.model_validate({"redaction": {"store_content": False}})
+    loader = Loader(settings, Store(settings, SimulatedClock(START)))
     assert [record.items for record in loader.prepare([large_record(40_000)])] == [20_000, 20_000]
 
 
@@ -135,31 +139,22 @@ def empty_logs(count):
 
 
 @pytest.mark.parametrize(
-    ("signal", "encoding", "body"),
+    ("signal", "is_json", "body"),
     [
-        ("traces", "x-protobuf", small_spans),
-        ("traces", "json", json_spans),
-        ("logs", "x-protobuf", empty_logs),
+        (Signal.TRACES, False, small_spans),
+        (Signal.TRACES, True, json_spans),
+        (Signal.LOGS, False, empty_logs),
     ],
 )
-def test_a_request_over_the_limit_on_spans_is_refused_with_the_setting_to_raise(
-    open_store, tmp_path, signal, encoding, body
-):
-    settings, store = open_store(otlp_grpc_port=0, otlp_http_port=0, limits={"request_spans": 10})
-    collector = Collector(settings.model_copy(update={"data_dir": tmp_path}), store)
-    collector.start()
-    url, headers = (
-        f"http://127.0.0.1:{collector.http_port}/v1/{signal}",
-        {"content-type": f"application/{encoding}"},
-    )
-    try:
-        within, over = (httpx.post(url, content=body(n), headers=headers, trust_env=False) for n in (10, 11))
-    finally:
-        collector.close()
-    assert (within.status_code, over.status_code) == (200, 413)
-    assert b"limits.request_spans" in over.content
+def test_a_request_over_the_limit_on_spans_is_refused_with_the_setting_to_raise(signal, is_json, body):
+    limits = LimitSettings(request_spans=10)
+    assert parse_request(signal, body(10), json=is_json, limits=limits).items == 10
+    with pytest.raises(TooLargeError, match=r"limits\.request_spans"):
+        parse_request(signal, body(11), json=is_json, limits=limits)
 
 
-def test_a_million_spans_in_one_request_are_refused_by_default():
-    with pytest.raises(TooLargeError, match="over 250,000 spans"):
-        parse_request(Signal.TRACES, small_spans(1000) * 1000, json=False, limits=LimitSettings())
+def test_a_million_spans_are_refused_before_the_request_is_parsed():
+    assert LimitSettings().request_spans == 250_000
+    body = small_spans(1000) * 1000 + b"not protobuf"
+    with pytest.raises(TooLargeError, match="over 5,000 spans"):
+        parse_request(Signal.TRACES, body, json=False, limits=LimitSettings(request_spans=5000))

@@ -30,7 +30,7 @@ def names(records):
     return [span.name for each in records for span in spans_in(each.payload)]
 
 
-class Bench:
+class SpoolRig:
     """A spool and its job, with a loader that records what it is given."""
 
     def __init__(self, directory):
@@ -64,47 +64,47 @@ class Bench:
 
 
 @pytest.fixture
-def bench(tmp_path):
-    bench = Bench(tmp_path / "spool")
-    yield bench
-    bench.spool.close()
+def rig(tmp_path):
+    rig = SpoolRig(tmp_path / "spool")
+    yield rig
+    rig.spool.close()
 
 
-def test_writes_between_ticks_are_one_batch_with_every_field(bench):
+def test_writes_between_ticks_are_one_batch_with_every_field(rig):
     log = Record(
         signal=Signal.LOGS, payload=b"", items=2, received_at=5, source=Source.GRADER, derived=b"rows"
     )
     records = [record("a"), log]
     for each in records:
-        bench.spool.write([each])
-    bench.drain()
-    assert [batch for _, batch in bench.attempts] == [records]
-    assert (bench.files(), bench.spool.size) == ([], 0)
+        rig.spool.write([each])
+    rig.drain()
+    assert [batch for _, batch in rig.attempts] == [records]
+    assert (rig.files(), rig.spool.size) == ([], 0)
 
 
-def test_a_failed_load_is_repeated_with_the_same_id_and_records_after_a_restart(bench):
-    bench.spool.write([record("a"), record("b")])
-    bench.fault = lambda records: StoreError("down")
+def test_a_failed_load_is_repeated_with_the_same_id_and_records_after_a_restart(rig):
+    rig.spool.write([record("a"), record("b")])
+    rig.fault = lambda records: StoreError("down")
     for _ in range(3):
         with pytest.raises(StoreError):
-            bench.job.tick()
-        bench.clock.move_to(bench.clock.now() + SECOND)
-        bench.spool.write([record("later")])
-    assert bench.spool.oldest_age() == 3 * SECOND
-    bench.fault = lambda records: None
-    bench.restart()
-    bench.drain()
-    assert bench.attempts[:4] == bench.attempts[:1] * 4
-    assert [names(records) for _, records in bench.attempts[3:]] == [["a", "b"], ["later"] * 3]
+            rig.job.tick()
+        rig.clock.move_to(rig.clock.now() + SECOND)
+        rig.spool.write([record("later")])
+    assert rig.spool.oldest_age() == 3 * SECOND
+    rig.fault = lambda records: None
+    rig.restart()
+    rig.drain()
+    assert rig.attempts[:4] == rig.attempts[:1] * 4
+    assert [names(records) for _, records in rig.attempts[3:]] == [["a", "b"], ["later"] * 3]
 
 
-def test_a_segment_is_sealed_by_size(bench):
+def test_a_segment_is_sealed_by_size(rig):
     large = Record(signal=Signal.TRACES, payload=bytes(SEGMENT_BYTES // 2), items=1, received_at=START)
     for _ in range(3):
-        bench.spool.write([large])
-    bench.job.tick()
-    bench.job.tick()
-    assert [len(records) for _, records in bench.attempts] == [2, 1]
+        rig.spool.write([large])
+    rig.job.tick()
+    rig.job.tick()
+    assert [len(records) for _, records in rig.attempts] == [2, 1]
 
 
 def test_a_file_torn_at_any_byte_keeps_its_whole_records():
@@ -119,63 +119,63 @@ def test_a_file_torn_at_any_byte_keeps_its_whole_records():
 @pytest.mark.parametrize(
     ("victim", "survivors"), [(b"first", ["second"]), (b"second", ["first"]), (b"FLS", ["first", "second"])]
 )
-def test_damage_costs_only_what_it_touches_and_a_copy_is_kept(bench, victim, survivors):
-    bench.spool.write([record("first"), record("second")])
-    (path,) = bench.files()
+def test_damage_loses_only_the_damaged_records_and_a_copy_is_kept(rig, victim, survivors):
+    rig.spool.write([record("first"), record("second")])
+    (path,) = rig.files()
     damaged = path.read_bytes().replace(victim, victim[::-1])
     path.write_bytes(damaged)
-    bench.restart()
-    bench.drain()
-    assert names(bench.loaded) == survivors
-    assert [copy.read_bytes() for copy in bench.files("set-aside/*.damaged")] == [damaged]
+    rig.restart()
+    rig.drain()
+    assert names(rig.loaded) == survivors
+    assert [copy.read_bytes() for copy in rig.files("set-aside/*.damaged")] == [damaged]
 
 
-def test_a_file_from_a_newer_release_is_refused_and_left_alone(bench):
-    (bench.directory / "next.spool").write_bytes(b"FLSPOOL\2" + bytes(50))
+def test_a_file_from_a_newer_release_is_refused_and_left_alone(rig):
+    (rig.directory / "next.spool").write_bytes(b"FLSPOOL\2" + bytes(50))
     with pytest.raises(FleetlensError, match="newer Fleetlens"):
-        bench.restart()
-    assert len(bench.files()) == 1
+        rig.restart()
+    assert len(rig.files()) == 1
 
 
-def test_two_processes_cannot_share_a_spool(bench):
-    second = Spool(bench.directory, 1000, bench.clock)
+def test_two_processes_cannot_share_a_spool(rig):
+    second = Spool(rig.directory, 1000, rig.clock)
     with pytest.raises(FleetlensError, match="Another process"):
         second.open()
     second.close()
 
 
-def test_a_full_spool_refuses_until_it_is_loaded_also_after_a_restart(bench):
+def test_a_full_spool_refuses_until_it_is_loaded_also_after_a_restart(rig):
     limit = segment.encoded_size([record("a")])
-    bench.restart(max_bytes=limit)
-    bench.spool.write([record("a")])
+    rig.restart(max_bytes=limit)
+    rig.spool.write([record("a")])
     for _ in range(2):
         with pytest.raises(SpoolFullError, match=r"spool\.max_bytes"):
-            bench.spool.write([record("b")])
-        assert not bench.spool.has_room()
-        bench.restart(max_bytes=limit)
-    bench.drain()
-    assert bench.spool.has_room()
-    bench.spool.write([record("c")])
-    bench.drain()
-    assert names(bench.loaded) == ["a", "c"]
+            rig.spool.write([record("b")])
+        assert not rig.spool.has_room()
+        rig.restart(max_bytes=limit)
+    rig.drain()
+    assert rig.spool.has_room()
+    rig.spool.write([record("c")])
+    rig.drain()
+    assert names(rig.loaded) == ["a", "c"]
 
 
-def test_a_write_that_fails_halfway_harms_neither_earlier_nor_later_ones(bench, monkeypatch):
+def test_a_write_that_fails_halfway_harms_no_earlier_or_later_write(rig, monkeypatch):
     def fail_halfway(descriptor, data):
         os.write(descriptor, data[:-10])
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    bench.spool.write([record("before")])
+    rig.spool.write([record("before")])
     with monkeypatch.context() as patch:
         patch.setattr(disk, "write_all", fail_halfway)
         for _ in range(2):
             with pytest.raises(SpoolFullError, match="No space"):
-                bench.spool.write([record("refused"), record("refused")])
-    bench.spool.write([record("after")])
-    bench.drain()
-    bench.drain()
-    assert names(bench.loaded) == ["before", "after"]
-    assert (bench.files("**/*"), bench.spool.size) == ([], 0)
+                rig.spool.write([record("refused"), record("refused")])
+    rig.spool.write([record("after")])
+    rig.drain()
+    rig.drain()
+    assert names(rig.loaded) == ["before", "after"]
+    assert (rig.files("**/*"), rig.spool.size) == ([], 0)
 
 
 class Panic(BaseException):
@@ -183,76 +183,76 @@ class Panic(BaseException):
 
 
 @pytest.mark.parametrize("error", [RefusedError("the cause"), KeyError("the cause"), Panic("the cause")])
-def test_only_the_spans_at_fault_are_set_aside_and_they_can_be_queued_again(bench, error):
+def test_only_the_spans_at_fault_are_set_aside_and_they_can_be_queued_again(rig, error):
     def set_aside():
         return REGISTRY.get_sample_value("fleetlens_spans_total", {"stage": "set_aside"})
 
     before = set_aside()
-    bench.fault = lambda records: "bad" in names(records) and error
-    bench.spool.write([record("a"), record("b", "c", "bad", "d", "e"), record("f"), record("bad")])
-    bench.drain()
-    assert names(bench.loaded) == list("abcdef")
-    assert sum(each.items for each in bench.loaded) == 6
+    rig.fault = lambda records: "bad" in names(records) and error
+    rig.spool.write([record("a"), record("b", "c", "bad", "d", "e"), record("f"), record("bad")])
+    rig.drain()
+    assert names(rig.loaded) == list("abcdef")
+    assert sum(each.items for each in rig.loaded) == 6
     assert set_aside() - before == 2
-    assert "the cause" in bench.files("set-aside/*.txt")[0].read_text()
+    assert "the cause" in rig.files("set-aside/*.txt")[0].read_text()
 
-    bench.fault = lambda records: None
-    for path in bench.files("set-aside/*.spool"):
-        path.rename(bench.directory / path.name)
-    bench.drain()
-    assert names(bench.loaded[-2:]) == ["bad", "bad"]
-    assert len({batch_id for batch_id, _ in bench.attempts}) == len(bench.attempts)
+    rig.fault = lambda records: None
+    for path in rig.files("set-aside/*.spool"):
+        path.rename(rig.directory / path.name)
+    rig.drain()
+    assert names(rig.loaded[-2:]) == ["bad", "bad"]
+    assert len({batch_id for batch_id, _ in rig.attempts}) == len(rig.attempts)
 
 
-def test_a_divided_batch_is_divided_the_same_way_after_a_restart(bench):
-    bench.fault = lambda records: "bad" in names(records) and RefusedError("no")
-    bench.spool.write([record("a"), record("b", "bad"), record("c")])
+def test_a_divided_batch_is_divided_the_same_way_after_a_restart(rig):
+    rig.fault = lambda records: "bad" in names(records) and RefusedError("no")
+    rig.spool.write([record("a"), record("b", "bad"), record("c")])
     for _ in range(4):
-        bench.job.tick()
-    bench.restart()
-    bench.drain()
-    assert bench.attempts[4:8] == bench.attempts[:4]
+        rig.job.tick()
+    rig.restart()
+    rig.drain()
+    assert rig.attempts[4:8] == rig.attempts[:4]
 
 
-def test_a_batch_in_which_every_span_fails_is_given_up_in_bounded_work(bench):
-    bench.fault = lambda records: RefusedError("no")
-    bench.spool.write([record(*["bad"] * 500) for _ in range(4)])
-    bench.drain()
-    assert len(bench.attempts) < 500
-    assert len(names(segment.decode(bench.files("set-aside/*.spool")[0].read_bytes()).records)) == 2000
+def test_a_batch_in_which_every_span_fails_is_set_aside_after_a_limited_search(rig):
+    rig.fault = lambda records: RefusedError("no")
+    rig.spool.write([record(*["bad"] * 500) for _ in range(4)])
+    rig.drain()
+    assert len(rig.attempts) < 500
+    assert len(names(segment.decode(rig.files("set-aside/*.spool")[0].read_bytes()).records)) == 2000
 
 
-def test_a_batch_over_the_stores_limits_is_halved_but_never_set_aside(bench):
-    bench.fault = lambda records: OverLimitError("memory")
-    bench.spool.write([record("a"), record("b")])
+def test_a_batch_over_the_stores_limits_is_halved_but_never_set_aside(rig):
+    rig.fault = lambda records: OverLimitError("memory")
+    rig.spool.write([record("a"), record("b")])
     with pytest.raises(OverLimitError):
-        bench.drain()
-    bench.fault = lambda records: len(records) > 1 and OverLimitError("memory")
-    bench.drain()
-    assert names(bench.loaded) == ["a", "b"]
+        rig.drain()
+    rig.fault = lambda records: len(records) > 1 and OverLimitError("memory")
+    rig.drain()
+    assert names(rig.loaded) == ["a", "b"]
 
 
-def test_one_request_over_the_stores_limits_holds_up_nothing(bench):
-    bench.fault = lambda records: len(names(records)) > 2 and OverLimitError("memory")
-    bench.spool.write([record(*"abcdefgh"), record("i")])
-    bench.drain()
-    assert (names(bench.loaded), bench.files("set-aside/*")) == ([*"abcdefghi"], [])
+def test_one_request_over_the_stores_limits_is_split_and_loaded(rig):
+    rig.fault = lambda records: len(names(records)) > 2 and OverLimitError("memory")
+    rig.spool.write([record(*"abcdefgh"), record("i")])
+    rig.drain()
+    assert (names(rig.loaded), rig.files("set-aside/*")) == ([*"abcdefghi"], [])
 
 
-def test_what_is_set_aside_counts_towards_the_limit_until_it_is_deleted(bench):
-    bench.restart(max_bytes=20_000)
-    bench.fault = lambda records: RefusedError("no")
-    bench.spool.write([record("x" * 12_000)])
-    bench.drain()
+def test_what_is_set_aside_counts_towards_the_limit_until_it_is_deleted(rig):
+    rig.restart(max_bytes=20_000)
+    rig.fault = lambda records: RefusedError("no")
+    rig.spool.write([record("x" * 12_000)])
+    rig.drain()
     with pytest.raises(SpoolFullError):
-        bench.spool.write([record("x" * 12_000)])
-    for path in bench.files("set-aside/*"):
+        rig.spool.write([record("x" * 12_000)])
+    for path in rig.files("set-aside/*"):
         path.unlink()
-    bench.drain()
-    bench.spool.write([record("x" * 12_000)])
+    rig.drain()
+    rig.spool.write([record("x" * 12_000)])
 
 
-def test_requests_that_arrive_during_a_sync_share_the_next(bench):
+def test_requests_that_arrive_during_a_sync_share_the_next(rig):
     groups, writing, go_on = [], threading.Event(), threading.Event()
 
     def prepare(records):
@@ -262,7 +262,7 @@ def test_requests_that_arrive_during_a_sync_share_the_next(bench):
         return records
 
     async def send():
-        committer = Committer(bench.spool, prepare)
+        committer = Committer(rig.spool, prepare)
         commits = [committer.commit(record("first"))]
         await asyncio.to_thread(writing.wait)
         commits += [committer.commit(record("next")) for _ in range(20)]
@@ -276,17 +276,17 @@ def test_requests_that_arrive_during_a_sync_share_the_next(bench):
     assert groups == [1, 20]
 
 
-def test_a_request_whose_content_cannot_be_stripped_fails_alone_and_reaches_no_disk(bench):
+def test_a_request_whose_content_cannot_be_stripped_fails_alone_and_reaches_no_disk(rig):
     def prepare(records):
         if "secret" in names(records):
             raise KeyError
         return records
 
     async def send():
-        committer = Committer(bench.spool, prepare)
+        committer = Committer(rig.spool, prepare)
         commits = [committer.commit(record(name)) for name in ("a", "secret", "b")]
         await committer.close()
         return [type(commit.exception()) for commit in commits]
 
     assert asyncio.run(send()) == [type(None), MalformedError, type(None)]
-    assert names(segment.decode(bench.files()[0].read_bytes()).records) == ["a", "b"]
+    assert names(segment.decode(rig.files()[0].read_bytes()).records) == ["a", "b"]

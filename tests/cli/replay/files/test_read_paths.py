@@ -69,7 +69,7 @@ def reader(tmp_path):
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, zstd.compress], ids=["plain", "gzip", "zstd"])
 @pytest.mark.parametrize("form", FORMS)
-def test_every_format_is_told_by_its_content(reader, form, compress):
+def test_every_format_is_detected_from_its_content(reader, form, compress):
     half = len(FORMS[form]) // 2
     reader.write("no-suffix", compress(FORMS[form][:half]) + compress(FORMS[form][half:]))
     assert reader.spans(reader.folder) == SPANS
@@ -90,7 +90,7 @@ def test_protobuf_that_begins_like_json_is_protobuf(reader, first):
 
 
 @pytest.mark.parametrize("form", ["json", "protobuf"])
-def test_logs_are_told_from_traces_and_metrics_are_skipped(reader, form):
+def test_logs_are_distinguished_from_traces_and_metrics_are_skipped(reader, form):
     metrics = ExportMetricsServiceRequest()
     metric = metrics.resource_metrics.add().scope_metrics.add().metrics.add(name="sixteen.letters.", unit="s")
     metric.sum.data_points.add(as_int=1)

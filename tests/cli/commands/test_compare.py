@@ -12,7 +12,7 @@ SIDES = ["--baseline", "prompt_version=v1", "--candidate"]
 
 @pytest.fixture(scope="module")
 def traces(tmp_path_factory):
-    """Of 60 tasks v1 and v2 solve 50, and v3 solves 25. v4 has run three."""
+    """Versions v1 and v2 solve 50 of 60 tasks, and v3 solves 25. Version v4 has only three runs."""
     request = ExportTraceServiceRequest()
     for version, tasks, solved in ("v1", 60, 50), ("v2", 60, 50), ("v3", 60, 25), ("v4", 3, 3):
         for task in range(tasks):
@@ -36,8 +36,8 @@ def test_a_regression_is_reported_by_category(traces):
     assert "REGRESSION. The candidate is worse: score:solved overall and on [bold]sums." in done.stdout
 
 
-def test_bad_usage_is_not_mistaken_for_a_regression(traces):
-    done = fleetlens("compare", traces, *SIDES, "v2")
+def test_bad_usage_is_not_mistaken_for_a_regression(run_command, traces):
+    done = run_command("compare", traces, *SIDES, "v2")
     assert (done.returncode, "is not DIMENSION=VALUE" in done.stderr) == (2, True)
 
 
