@@ -1,0 +1,1 @@
+"""Benchmarks of the cohort scan and the release gate. `docs/reference/statistics.md` has the results."""

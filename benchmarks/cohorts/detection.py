@@ -1,4 +1,4 @@
-"""Is the right cohort named, and how soon?
+"""Measures whether the scan names the right cohort, and how soon.
 
 python -m benchmarks.cohorts.detection [--trials 20] [--clean-hours 9] [--first-seed 1000]
 """
@@ -11,17 +11,17 @@ import polars as pl
 
 from benchmarks.cohorts import rivals
 from benchmarks.cohorts.fleets import METRIC, SCENARIOS, START, Fleet, cause
-from fleetlens_analytics.cohorts.scan import Scan
+from fleetlens_analytics.cohorts.scan.scanner import Scanner
 from fleetlens_core.clock import HOUR, MINUTE
-from fleetlens_core.settings.cohorts import CohortSettings
+from fleetlens_core.settings.analytics import CohortSettings
 
 HELD_OUT = 1000  # seeds below this were used for tuning
 BAD_HOURS = 4
 
 
 def scan(runs):
-    """Each finding as it was first published, and as it stood at the end."""
-    scanner, first, last = Scan(CohortSettings()), {}, {}
+    """Return the first version of each finding, and the last version of each."""
+    scanner, first, last = Scanner(CohortSettings()), {}, {}
     for chunk in runs.iter_slices(2000):
         for finding in scanner.observe(chunk, chunk["ended_at"][-1]):
             first.setdefault(finding.id, finding)
@@ -45,7 +45,7 @@ def trial(scenario, seed, clean_hours):
     return {
         "first": named is not None and named.cohort == truth,
         "final": bool(on_metric) and on_metric[0].cohort == truth,
-        "flattered": means[True] > means[False],
+        "looks_better": means[True] > means[False],
         "findings": len(on_metric),
         "other": len(last) - len(on_metric),
         "delay": delay(named and named.detected_at),
@@ -71,7 +71,7 @@ def report(scenario, trials):
     print(
         f"{scenario}: exact at first in {total('first')} of {len(trials)}, in the end {total('final')};"
         f" at most {max(each['findings'] for each in trials)} findings on the metric,"
-        f" {total('other')} on others; its plain mean beats the rest in {total('flattered')}\n"
+        f" {total('other')} on others; its plain mean beats the rest in {total('looks_better')}\n"
         f"  median delay {median('delay'):.1f} min, oracle {median('oracle'):.1f} min,"
         f" ratio {median('delay') / median('oracle'):.2f}\n"
         f"  repeated z-test on the right cohort: {found('z')};"

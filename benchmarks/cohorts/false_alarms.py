@@ -1,4 +1,4 @@
-"""How often is a healthy fleet accused? Runs go straight to the scan.
+"""Counts the scan's false findings on healthy fleets. Runs go straight to the scanner, without a store.
 
     python -m benchmarks.cohorts.false_alarms [--fleets 10] [--days 30] [--first-seed 1000]
 
@@ -15,11 +15,11 @@ import polars as pl
 from benchmarks.cohorts import rivals
 from benchmarks.cohorts.detection import HELD_OUT
 from benchmarks.cohorts.fleets import Fleet
-from fleetlens_analytics.cohorts.scan import Scan
-from fleetlens_core.settings.cohorts import CohortSettings
+from fleetlens_analytics.cohorts.scan.scanner import Scanner
+from fleetlens_core.settings.analytics import CohortSettings
 
-RATES = (0.1, 0.03, 0.3, 0.05, 0.1, 0.02, 0.2, 0.05, 0.1, 1.08)  # runs a second, taken in turn
-STRETCH = 6  # hours of runs in a delivery
+RATES = (0.1, 0.03, 0.3, 0.05, 0.1, 0.02, 0.2, 0.05, 0.1, 1.08)  # runs a second, one rate for each seed
+BATCH_HOURS = 6  # hours of runs in each call to the scanner
 
 
 def rollouts(hours, draw):
@@ -29,12 +29,12 @@ def rollouts(hours, draw):
 
 
 def healthy(fleet, days):
-    """Deliveries, each with every run that has ended by a certain time."""
+    """Yield batches of runs. Each has all the remaining runs that ended by a certain time."""
     waiting = None
-    for hour in range(0, days * 24, STRETCH):
-        if hour and fleet.rng.random() < STRETCH / 24:
+    for hour in range(0, days * 24, BATCH_HOURS):
+        if hour and fleet.rng.random() < BATCH_HOURS / 24:
             fleet.shift_mix()
-        runs = fleet.runs(hour, STRETCH, version=rollouts)
+        runs = fleet.runs(hour, BATCH_HOURS, version=rollouts)
         cut = runs["started_at"].max() - 120e9
         runs = runs if waiting is None else pl.concat([waiting, runs])
         waiting = runs.filter(pl.col("ended_at") > cut)
@@ -50,11 +50,11 @@ def main():
     alarms = total = 0
     for seed in range(options.first_seed, options.first_seed + options.fleets):
         fleet = Fleet(seed, rate=RATES[seed % len(RATES)])
-        scan, found, first_day, began = Scan(CohortSettings()), {}, [], time.process_time()
+        scan, found, first_day, began = Scanner(CohortSettings()), {}, [], time.process_time()
         for runs in healthy(fleet, options.days):
             for finding in scan.observe(runs, runs["ended_at"].max()):
                 found.setdefault(finding.id, finding)
-            if len(first_day) < 24 // STRETCH:
+            if len(first_day) < 24 // BATCH_HOURS:
                 first_day.append(runs)
         seconds, day = time.process_time() - began, pl.concat(first_day)
         print(

@@ -11,17 +11,19 @@ from fleetlens_core.clock import HOUR, SECOND
 START = 1_767_225_600 * SECOND
 METRIC = "score:success"
 SIZES = {"agent": 4, "model": 3, "region": 3, "task_category": 4, "tenant": 20}
-SCENARIOS = {"rollout": 0.11, "corner": 0.17, "simpson": 0.06}  # what each costs its cohort
+SCENARIOS = {"rollout": 0.11, "corner": 0.17, "simpson": 0.06}  # the fall in the affected success rate
 
 
 @dataclass
 class Fleet:
-    """Sessions draw their dimensions. A run succeeds by those, by its session and by the time of day."""
+    """Each session gets random dimension values. A run's success depends on them, its session and the
+    hour."""
 
     seed: int
     rate: float = 70_000 / 18 / 3600
     cycle: float = 0.1
-    """The daily swing of quality, in log odds either way: about 1.5 points."""
+    """The amplitude of the daily cycle in quality, in log odds. The default is about 1.5 percentage
+    points."""
     session_spread: float = 0.5
     sizes: dict[str, int] = field(default_factory=lambda: dict(SIZES))
 
@@ -48,9 +50,10 @@ class Fleet:
             self.shares[name] = self.rng.dirichlet(np.full(self.sizes[name], 1.0)) + 0.01
 
     def runs(self, first_hour, hours, *, version=None, scenario=None):
-        """`version` gives each session's prompt version from its start, in hours, and a uniform draw.
+        """Return the runs of these hours, with the columns that the scan takes and a column `healthy`.
 
-        Besides the scan's columns there is `healthy`, the chance of success had nothing gone wrong.
+        `healthy` is the probability of success without the scenario's fault. `version` is a function that
+        chooses each session's prompt version from its start time in hours and a uniform random number.
         """
         rng = self.rng
         at = first_hour + hours * rng.random(rng.poisson(1.4 * self.rate * hours * 3600 / self.session_runs))
@@ -97,7 +100,7 @@ class Fleet:
         return frame.sort("ended_at")
 
     def incident(self, scenario, clean_hours, bad_hours):
-        """Clean hours and then the scenario, as one frame in the order in which runs end."""
+        """Return healthy hours followed by hours with the scenario's fault, sorted by the end of each run."""
         parts = self.runs(0, clean_hours), self.runs(clean_hours, bad_hours, scenario=scenario)
         return pl.concat(parts).sort("ended_at")
 

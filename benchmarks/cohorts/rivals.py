@@ -1,4 +1,4 @@
-"""What the scan is set beside. Each takes a fleet's runs in the order in which they ended."""
+"""Simpler detectors that the scan is compared with. Each takes a fleet's runs, sorted by end time."""
 
 import itertools
 import math
@@ -10,16 +10,17 @@ from benchmarks.cohorts.fleets import METRIC
 from fleetlens_core.clock import HOUR, MINUTE
 
 _ORACLE_THRESHOLD = math.log(30 * 86_400)
-_LOOK_EVERY = 10 * MINUTE
+_CHECK_INTERVAL = 10 * MINUTE
 _Z = 2.33  # one-sided, at 1%
 _AGENT_DROP = 0.05
-_FEWEST_RUNS = 30
+_MIN_RUNS = 30
 
 
 def oracle(runs, cohort, loss):
-    """When a CUSUM that is told the cohort, the effect and each run's healthy rate alarms, or None.
+    """Return the alarm time, if any, of a CUSUM that knows the cohort, the effect and each run's healthy
+    rate.
 
-    It is not told the onset, so it runs through the healthy hours too.
+    It does not know the onset, so it also runs during the healthy hours.
     """
     hit = runs.filter(pl.col(f"dimension:{name}") == value for name, value in cohort.items())
     good, healthy = hit[METRIC].to_numpy(), hit["healthy"].to_numpy()
@@ -30,7 +31,7 @@ def oracle(runs, cohort, loss):
 
 
 def repeated_z_test(runs):
-    """{cohort: first alarm}: every ten minutes, each cohort's last hour against all of its past."""
+    """Return each cohort's first alarm. Every ten minutes, a z-test compares its last hour with its past."""
     names = [name for name in runs.columns if name.startswith("dimension:")]
     alarms = {}
     for term in [*itertools.combinations(names, 1), *itertools.combinations(names, 2)]:
@@ -41,15 +42,15 @@ def repeated_z_test(runs):
 
 
 def agent_threshold(runs):
-    """{cohort: first alarm}: an agent's last hour is five points under its past."""
+    """Return each agent's first alarm, which is when its last hour is five points worse than its past."""
     return _alarms(runs, ("dimension:agent",), pl.col("drop") > _AGENT_DROP)
 
 
 def _alarms(runs, term, rule):
-    looks = runs.group_by(*term, look=pl.col("ended_at") // _LOOK_EVERY + 1).agg(
+    looks = runs.group_by(*term, look=pl.col("ended_at") // _CHECK_INTERVAL + 1).agg(
         n=pl.len(), s=pl.col(METRIC).sum()
     )
-    hour = f"{HOUR // _LOOK_EVERY}i"
+    hour = f"{HOUR // _CHECK_INTERVAL}i"
     looks = looks.sort("look").with_columns(
         runs=pl.col("n").rolling_sum_by("look", hour).over(term),
         good=pl.col("s").rolling_sum_by("look", hour).over(term),
@@ -58,9 +59,9 @@ def _alarms(runs, term, rule):
         past_runs=pl.col("n").cum_sum().over(term) - pl.col("runs"),
         past_good=pl.col("s").cum_sum().over(term) - pl.col("good"),
     ).with_columns(drop=pl.col("past_good") / pl.col("past_runs") - pl.col("good") / pl.col("runs"))
-    first = looks.filter(pl.min_horizontal("runs", "past_runs") >= _FEWEST_RUNS, rule).group_by(term).first()
+    first = looks.filter(pl.min_horizontal("runs", "past_runs") >= _MIN_RUNS, rule).group_by(term).first()
     names = [name.removeprefix("dimension:") for name in term]
     return {
-        tuple(sorted(zip(names, row[:-1], strict=True))): row[-1] * _LOOK_EVERY
+        tuple(sorted(zip(names, row[:-1], strict=True))): row[-1] * _CHECK_INTERVAL
         for row in first.select(*term, "look").iter_rows()
     }

@@ -1,4 +1,4 @@
-"""What the scan costs. Run it on an otherwise idle machine.
+"""Measures the CPU time of the scan. Run it on an otherwise idle machine.
 
 python -m benchmarks.cohorts.timing analyze    # `fleetlens analyze` of 70,000 two-span runs over 18 hours
 python -m benchmarks.cohorts.timing live       # ticks of a scan of more than 10,000 cohorts
@@ -18,11 +18,11 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.cohorts.fleets import METRIC, SIZES, Fleet
-from fleetlens_analytics.cohorts.jobs import CohortScan
-from fleetlens_analytics.cohorts.layout import FEWEST_RUNS
-from fleetlens_analytics.cohorts.scan import Scan
+from fleetlens_analytics.cohorts.scan.cohort_index import MIN_COHORT_RUNS
+from fleetlens_analytics.cohorts.scan.job import CohortScan
+from fleetlens_analytics.cohorts.scan.scanner import Scanner
 from fleetlens_core.clock import SECOND
-from fleetlens_core.settings.cohorts import CohortSettings
+from fleetlens_core.settings.analytics import CohortSettings
 
 ATTRIBUTES = {
     "agent": "gen_ai.agent.name",
@@ -89,10 +89,10 @@ def analyze(hours):
 
 def live():
     fleet = Fleet(1000, rate=10, sizes=SIZES | {"agent": 20, "tenant": 600, "node": 30})
-    runs, scan = fleet.runs(0, 3), Scan(CohortSettings())
+    runs, scan = fleet.runs(0, 3), Scanner(CohortSettings())
     names = [name for name in runs.columns if name.startswith("dimension:") and runs[name].n_unique() > 1]
     terms = [*combinations(names, 1), *combinations(names, 2)]
-    cohorts = sum((runs.group_by(term).len()["len"] >= FEWEST_RUNS).sum() for term in terms)
+    cohorts = sum((runs.group_by(term).len()["len"] >= MIN_COHORT_RUNS).sum() for term in terms)
     past, rest = runs.head(len(runs) // 2), runs.tail(-(len(runs) // 2))
     scan.restore(past, past["ended_at"][-1])
     ticks = []

@@ -1,19 +1,23 @@
-"""The difference between two sides within strata, with clusters of dependent rows.
+"""Estimates and tests the difference between two sides, within strata of similar rows.
 
-This is least squares with an effect for each stratum, which weights strata as Cochran, Mantel and
-Haenszel do. The test is the cluster-robust score test: for pairs of binary outcomes, McNemar's.
+Method: least squares with a separate level for each stratum. This weights the strata as the
+Cochran-Mantel-Haenszel test does. The test is the cluster-robust score test, which for pairs of binary
+outcomes is McNemar's test.
+
+Assumptions: rows in the same cluster may be correlated, but clusters are independent. The p-values and
+intervals use a normal approximation, so they hold their level when there are many clusters.
 """
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 
-# Outcomes from 0 to 1 are given at least the variance of this many full swings, so that a few runs
-# without a failure prove little. It makes the bound for no events about that of the rule of three.
+# For values from 0 to 1, the variance is at least what this many failures would cause. So a few runs without
+# any failure prove little: the bound is then close to the "rule of three" (3 / n).
 _UNSEEN_EVENTS = 2.5
 
 
@@ -21,12 +25,13 @@ _UNSEEN_EVENTS = 2.5
 class Difference:
     first: float
     second: float
-    """Each side's mean, over the same mix of strata."""
+    """`first` and `second` are the two sides' means over the same mix of strata."""
     rows: tuple[int, int]
-    """On each side, in strata that have both."""
+    """The number of rows on each side, counting only strata that have both sides."""
     _weight: float
     _variance: float
     _concentration: float
+    """The sum of the clusters' squared weights. It is large when a few clusters dominate the estimate."""
 
     @property
     def estimate(self) -> float:
@@ -36,44 +41,50 @@ class Difference:
     def error(self) -> float:
         return math.sqrt(self._variance) / self._weight
 
-    def chance_of_rise(self) -> float:
-        """The one-sided p-value against the second side being higher."""
+    def p_value_of_rise(self) -> float:
+        """Return the one-sided p-value for the second side being higher than the first."""
         spread = math.sqrt(self._variance + self.estimate**2 * self._concentration)
-        return float(ndtr(-self.estimate * self._weight / spread)) if spread else 0.5
+        return float(scipy.special.ndtr(-self.estimate * self._weight / spread)) if spread else 0.5
 
-    def reach(self, level: float) -> float:
-        """How far the truth may be above the estimate, or below, at this one-sided level."""
-        z = float(ndtri(1 - level))
-        room = self._weight**2 - z**2 * self._concentration
-        return z * math.sqrt(self._variance / room) if room > 0 else math.inf
+    def half_width(self, level: float) -> float:
+        """Return the distance from the estimate to its one-sided confidence bound at this significance level.
+
+        The result is infinite if there are too few clusters for any bound.
+        """
+        z = float(scipy.special.ndtri(1 - level))
+        denominator = self._weight**2 - z**2 * self._concentration
+        return z * math.sqrt(self._variance / denominator) if denominator > 0 else math.inf
 
 
 def difference(
     values: Floats, second: Mask, strata: Ints, clusters: Ints, bounded: bool
 ) -> Difference | None:
-    """None if no stratum has both sides. `strata` and `clusters` are any labels."""
+    """Return the second side minus the first, or None if no stratum has rows of both sides.
+
+    `second` marks the rows of the second side. `strata` and `clusters` may hold any labels.
+    """
     strata = np.unique(strata, return_inverse=True)[1]
     sizes = np.bincount(strata)[strata]
     share = np.bincount(strata, second)[strata] / sizes
     centred = values - np.bincount(strata, values)[strata] / sizes
-    shared = (share > 0) & (share < 1)
-    if not shared.any():
+    matched = (share > 0) & (share < 1)
+    if not matched.any():
         return None
-    values, second, centred = values[shared], second[shared], centred[shared]
-    strata, sizes = strata[shared], sizes[shared]
-    clusters, side = np.unique(clusters[shared], return_inverse=True)[1], second - share[shared]
+    values, second, centred = values[matched], second[matched], centred[matched]
+    strata, sizes = strata[matched], sizes[matched]
+    clusters, side = np.unique(clusters[matched], return_inverse=True)[1], second - share[matched]
     weight = float(side @ side)
     estimate = float(side @ centred) / weight
-    # A stratum that spans clusters has had its mean fitted to them, which shrinks their residuals.
+    # Where a stratum has several clusters, subtracting its mean shrinks their residuals. Correct for that.
     example = np.zeros(strata.max() + 1, clusters.dtype)
     example[strata] = clusters
-    spans = np.bincount(strata, clusters != example[strata])[strata] > 0
-    stretch = np.where(spans, sizes / (sizes - 1), 1)
-    scores = np.bincount(clusters, side * (centred - estimate * side) * np.sqrt(stretch))
-    # Where one side is small its own spread is a poor guide, so the pooled spread is a floor.
+    has_several_clusters = np.bincount(strata, clusters != example[strata])[strata] > 0
+    correction = np.where(has_several_clusters, sizes / (sizes - 1), 1)
+    scores = np.bincount(clusters, side * (centred - estimate * side) * np.sqrt(correction))
+    # The variance of a small side is unreliable, so the pooled variance of both sides is the minimum.
     pooled = np.bincount(strata, centred**2)[strata] / (sizes - 1)
     unseen = _UNSEEN_EVENTS * (float(np.abs(side) @ side**2) / weight) ** 2 if bounded else 0
-    variance = max(float(scores @ scores), float((side**2 * pooled) @ spans), unseen)
+    variance = max(float(scores @ scores), float((side**2 * pooled) @ has_several_clusters), unseen)
     first = float(-(side * values) @ ~second) / weight
     leverage = np.bincount(clusters, side**2)
     rows = int((~second).sum()), int(second.sum())

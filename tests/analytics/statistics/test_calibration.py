@@ -1,4 +1,4 @@
-"""Each method keeps its stated level on data drawn from its own assumptions."""
+"""Each method has its stated error rate on simulated data that meets its assumptions."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-def test_evidence_that_is_watched_continuously_rarely_reaches_its_threshold(rng):
+def test_evidence_that_is_checked_repeatedly_rarely_reaches_its_threshold(rng):
     def ever(chance):
         reference, means = (
             rng.binomial(300, 0.2) / 300,
@@ -50,7 +50,7 @@ def test_the_interval_of_a_stratified_difference_covers_the_truth(rng, share):
         second = rng.random(400) < share * (0.5 + strata / 4)
         values = (rng.random(400) < 0.2 + strata / 10 + 0.1 * second).astype(float)
         found = difference(values, second, strata, np.arange(400), True)
-        return abs(found.estimate - 0.1) < found.reach(0.025)
+        return abs(found.estimate - 0.1) < found.half_width(0.025)
 
     assert 0.935 <= np.mean([covers() for _ in range(2000)]) < 0.975
 

@@ -1,1 +1,9 @@
-"""A release gate between two cohorts. `runs.compare_stored` reads them and `gate.compare` judges."""
+"""Compares two cohorts, a baseline and a candidate, and says whether the candidate is worse.
+
+This is the release gate behind `fleetlens compare` and `GET /api/v1/compare`. Read in this order:
+
+- `report.py`: the result.
+- `runs.py`: the entry point, which reads both sides' runs from the store.
+- `strata.py`: groups similar runs, so that like is compared with like.
+- `gate.py`: tests each metric and gives the verdict.
+"""

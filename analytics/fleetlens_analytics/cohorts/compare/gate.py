@@ -1,7 +1,7 @@
-"""Is the candidate worse? A pure function of a frame of runs.
+"""Tests whether the candidate is worse than the baseline. This module does no I/O.
 
-The frame has the columns that `history.py` describes, with "" for a dimension that is not known,
-and also `candidate`, `environment_failure` and a column `label:<name>` for each label.
+The input is a frame of runs as `frames.py` describes, except that an unknown dimension is "". It also has the
+boolean columns `candidate` and `environment_failure`, and a column `label:<name>` for each label.
 """
 
 import math
@@ -21,7 +21,7 @@ from fleetlens_analytics.cohorts.compare.report import (
     Side,
 )
 from fleetlens_analytics.cohorts.compare.strata import CANDIDATE, CATEGORY, TASK, other_differences, stratify
-from fleetlens_analytics.cohorts.history import badness
+from fleetlens_analytics.cohorts.frames import to_badness
 from fleetlens_analytics.cohorts.metrics import (
     ENVIRONMENT_FAILURE_RATE,
     FAILURE_RATE,
@@ -32,38 +32,53 @@ from fleetlens_analytics.cohorts.metrics import (
     metric_named,
 )
 from fleetlens_analytics.statistics.stratified import Difference, difference
-from fleetlens_core.settings.cohorts import CohortSettings
+from fleetlens_core.settings.analytics import CohortSettings
 
 ENVIRONMENT_FAILURE = "environment_failure"
 LEVEL = 0.05
-MARGIN = 0.1  # about what 250 runs a side can rule out, which is a usual size for an evaluation set
+"""The significance level of a whole comparison. It is divided evenly between the gating metrics."""
+MARGIN = 0.1
+"""The default loss that a pass rules out. It needs about 250 runs a side, a usual evaluation set."""
 
-_MOST_CATEGORIES = 50
-_FEWEST_CATEGORY_RUNS = 5
-_POWER = 1.645 + 0.84  # standard errors in the margin, for four passes in five when nothing has changed
-_MEASURING = {"grader_version": "grader", "dataset_hash": "data set", "dataset_split": "data set split"}
+_MAX_CATEGORIES = 50
+_MIN_CATEGORY_RUNS = 5
+# If the margin is this many standard errors, two equal sides pass four times in five.
+_ERRORS_IN_MARGIN = 1.645 + 0.84
+# If one of these labels differs, the two sides were scored in different ways.
+_SCORING_LABELS = {"grader_version": "grader", "dataset_hash": "data set", "dataset_split": "data set split"}
 
 
 @dataclass(frozen=True)
 class Question:
+    """The two cohorts to compare, and what counts as worse."""
+
     baseline: Mapping[str, str]
     candidate: Mapping[str, str]
     gates: Sequence[str] = ()
-    """The metrics that decide. None given: the scores and the failure rate."""
+    """The gating metrics, which decide the verdict. If empty, they are the scores and the failure rate."""
     margin: float = MARGIN
     settings: CohortSettings = field(default_factory=CohortSettings)
 
 
 def compare(runs: pl.DataFrame, question: Question, warnings: Sequence[str] = ()) -> Comparison:
+    """Compare the two sides on every metric that has values.
+
+    Method: a stratified, cluster-robust score test (see `statistics/stratified.py`) for each metric, overall
+    and in each task category, with a Bonferroni correction. It assumes that different tasks or sessions are
+    independent. Two sides that do not differ are then called a regression with a probability of at most
+    `LEVEL`.
+    """
     runs = runs.with_columns(pl.lit("").alias(column) for column in (CATEGORY, TASK) if column not in runs)
-    shown = [
+    with_values = [
         c for c in runs.columns if (c.startswith(SCORE) or c in METRICS) and runs[c].null_count() < len(runs)
     ]
-    gates = list(question.gates) or [name for name in shown if name.startswith(SCORE) or name == FAILURE_RATE]
+    gates = list(question.gates) or [
+        name for name in with_values if name.startswith(SCORE) or name == FAILURE_RATE
+    ]
     runs = runs.with_columns(pl.lit(None, pl.Float64).alias(name) for name in gates if name not in runs)
     sides = [
-        _side(runs, cohort, is_it)
-        for cohort, is_it in ((question.baseline, False), (question.candidate, True))
+        _side(runs, cohort, is_candidate)
+        for cohort, is_candidate in ((question.baseline, False), (question.candidate, True))
     ]
     result = Comparison(
         verdict=GateVerdict.INCONCLUSIVE,
@@ -83,18 +98,19 @@ def compare(runs: pl.DataFrame, question: Question, warnings: Sequence[str] = ()
         compared = {*question.baseline, *question.candidate}
         strata = stratify(runs, compared, question.settings)
         result.paired_tasks, result.stratified_by = strata.paired_tasks, strata.dimensions
-        others = [name for name in shown if name.startswith(SCORE) or runs[name].sum()]
+        others = [name for name in with_values if name.startswith(SCORE) or runs[name].sum()]
         result.metrics = [
-            _Test(metric_named(name), question, len(gates), name in gates).on(strata.runs)
+            _MetricTest(metric_named(name), question, len(gates), name in gates).run(strata.runs)
             for name in dict.fromkeys([*gates, *others])
         ]
         result.also_differs = other_differences(runs, compared)
         result.warnings += [
-            f"The {_MEASURING[other.name]} differs between the sides, so their scores may not be comparable."
+            f"The {_SCORING_LABELS[other.name]} differs between the sides,"
+            " so their scores may not be comparable."
             for other in result.also_differs
-            if other.name in _MEASURING
+            if other.name in _SCORING_LABELS
         ]
-    _conclude(result)
+    _set_verdict(result)
     return result
 
 
@@ -103,7 +119,8 @@ def _side(runs: pl.DataFrame, cohort: Mapping[str, str], candidate: bool) -> Sid
     return Side(cohort=dict(cohort), runs=len(own), environment_failures=int(own[ENVIRONMENT_FAILURE].sum()))
 
 
-def _conclude(result: Comparison) -> None:
+def _set_verdict(result: Comparison) -> None:
+    """Fill in the overall verdict and summary from the verdicts of the gating metrics."""
     gates = [metric for metric in result.metrics if metric.gates]
     worse = [metric for metric in gates if metric.verdict is GateVerdict.REGRESSION]
     unsure = [metric for metric in gates if metric.verdict is GateVerdict.INCONCLUSIVE]
@@ -114,41 +131,46 @@ def _conclude(result: Comparison) -> None:
         result.verdict = GateVerdict.PASS
         result.summary = f"No regression found; an overall loss of {result.margin:.0%} or more is ruled out."
     else:
-        result.runs_needed = max((m.runs_needed or 0 for m in unsure), default=_runs_for(result.margin))
+        result.runs_needed = max(
+            (m.runs_needed or 0 for m in unsure), default=_worst_case_runs(result.margin)
+        )
         if not (result.baseline.runs and result.candidate.runs):
             reason = f"no closed run matches the {'candidate' if result.baseline.runs else 'baseline'}"
         elif not gates:
             reason = "the runs have no score and no outcome"
         elif lacking := [metric.metric for metric in unsure if metric.overall is None]:
-            reason = f"the sides have no runs of the same kind with {', '.join(lacking)}"
+            reason = f"the sides have no similar runs with a value for {', '.join(lacking)}"
         else:
             reason = (
                 f"a loss of {result.margin:.0%} in {', '.join(m.metric for m in unsure)} cannot be ruled out"
             )
-        result.summary = f"Too little data: {reason}. About {result.runs_needed:,} runs a side are needed."
+        result.summary = f"Too little data: {reason}. Each side needs about {result.runs_needed:,} runs."
 
 
 def _where_worse(metric: MetricComparison) -> str:
     overall = metric.overall and metric.overall.direction is Direction.WORSE
     categories = [each.category for each in metric.categories if each.direction is Direction.WORSE]
-    places = ["overall"] * bool(overall) + [f"on {', '.join(categories)}"] * bool(categories)
+    places = ["overall"] if overall else []
+    if categories:
+        places.append(f"on {', '.join(categories)}")
     return f"{metric.metric} {' and '.join(places)}"
 
 
-def _runs_for(margin: float) -> int:
-    """For independent runs that fail half of the time, the hardest case."""
-    return math.ceil(_POWER**2 / 2 / margin**2)
+def _worst_case_runs(margin: float) -> int:
+    """Return the runs that each side needs if runs are independent and half of them fail (the most noise)."""
+    return math.ceil(_ERRORS_IN_MARGIN**2 / 2 / margin**2)
 
 
-class _Test:
-    """One metric. Its share of the level goes half to the overall test and half to the categories."""
+class _MetricTest:
+    """Tests one metric. Half of its significance level goes to the overall test, and half to the
+    categories."""
 
-    def __init__(self, metric: Metric, question: Question, gates: int, gating: bool) -> None:
-        self._metric, self._gating, self._level = metric, gating, LEVEL / max(gates, 1)
+    def __init__(self, metric: Metric, question: Question, gate_count: int, gating: bool) -> None:
+        self._metric, self._gating, self._level = metric, gating, LEVEL / max(gate_count, 1)
         self._margin = question.margin if metric.bounded else math.log1p(question.margin)
-        self._least = min(metric.least_effect(question.settings), self._margin)
+        self._min_effect = min(metric.least_effect(question.settings), self._margin)
 
-    def on(self, runs: pl.DataFrame) -> MetricComparison:
+    def run(self, runs: pl.DataFrame) -> MetricComparison:
         name = self._metric.name
         runs = runs.select(
             CANDIDATE,
@@ -157,27 +179,28 @@ class _Test:
             "stratum",
             "work",
             "cluster",
-            value=badness(name, runs[name]),
+            value=to_badness(name, runs[name]),
         )
         runs = runs.filter(pl.col("value").is_not_nan())
-        # Within nodes, a bad one that only one side met would drop out, and its failures with it.
-        everything = runs.with_columns(stratum="work")
-        runs = everything if name == ENVIRONMENT_FAILURE_RATE else runs.filter(~pl.col(ENVIRONMENT_FAILURE))
+        # With environment failures included, use the coarser strata. If the node were part of the stratum,
+        # a bad node that only one side used would be unmatched, and its failures would be left out.
+        all_runs = runs.with_columns(stratum="work")
+        runs = all_runs if name == ENVIRONMENT_FAILURE_RATE else runs.filter(~pl.col(ENVIRONMENT_FAILURE))
         groups = sorted(runs.partition_by(CATEGORY), key=lambda group: (-len(group), group[CATEGORY][0]))
-        found = {group[CATEGORY][0]: self._difference(group) for group in groups[:_MOST_CATEGORIES]}
-        parts = {c: d for c, d in found.items() if c and d and min(d.rows) >= _FEWEST_CATEGORY_RUNS}
-        level = self._level / 2 if parts and len(groups) > 1 else self._level
+        found = {group[CATEGORY][0]: self._difference(group) for group in groups[:_MAX_CATEGORIES]}
+        by_category = {c: d for c, d in found.items() if c and d and min(d.rows) >= _MIN_CATEGORY_RUNS}
+        level = self._level / 2 if by_category and len(groups) > 1 else self._level
         whole = self._difference(runs)
         overall = self._estimate(whole, level) if whole else None
         categories = [
-            CategoryEstimate(category=category, **self._estimate(part, level / len(parts)).model_dump())
-            for category, part in sorted(parts.items())
+            CategoryEstimate(category=category, **self._estimate(part, level / len(by_category)).model_dump())
+            for category, part in sorted(by_category.items())
         ]
-        with_failures = self._difference(everything) if len(everything) > len(runs) else None
+        with_failures = self._difference(all_runs) if len(all_runs) > len(runs) else None
         verdict = GateVerdict.INCONCLUSIVE
         if any(each and each.direction is Direction.WORSE for each in (overall, *categories)):
             verdict = GateVerdict.REGRESSION
-        elif whole and whole.estimate + whole.reach(LEVEL) < self._margin:
+        elif whole and whole.estimate + whole.half_width(LEVEL) < self._margin:
             verdict = GateVerdict.PASS
         raw = dict(runs.group_by(CANDIDATE).agg(pl.col("value").mean()).iter_rows())
         return MetricComparison(
@@ -201,28 +224,35 @@ class _Test:
         return difference(values, second, strata, clusters, self._metric.bounded)
 
     def _estimate(self, found: Difference, level: float) -> Estimate:
-        metric, chance, reach = self._metric, found.chance_of_rise(), found.reach(0.025)
+        """Convert a difference to the metric's own units, and decide whether it is significant at `level`."""
+        metric, p_value, half_width = self._metric, found.p_value_of_rise(), found.half_width(0.025)
         direction = Direction.UNCLEAR
-        if min(chance, 1 - chance) <= level and abs(found.estimate) >= self._least:
+        if min(p_value, 1 - p_value) <= level and abs(found.estimate) >= self._min_effect:
             direction = Direction.WORSE if found.estimate > 0 else Direction.BETTER
         change = -found.estimate if metric.scale is Scale.SCORE else found.estimate
         limit = 1 if metric.bounded else 20
-        ends = [metric.effect(float(np.clip(change + way * reach, -limit, limit))) for way in (-1, 1)]
+        ends = [metric.effect(float(np.clip(change + side * half_width, -limit, limit))) for side in (-1, 1)]
         return Estimate(
             baseline=metric.natural(found.first),
             candidate=metric.natural(found.second),
             difference=metric.effect(change),
-            low=ends[0] if math.isfinite(reach) else None,
-            high=ends[1] if math.isfinite(reach) else None,
+            low=ends[0] if math.isfinite(half_width) else None,
+            high=ends[1] if math.isfinite(half_width) else None,
             baseline_runs=found.rows[0],
             candidate_runs=found.rows[1],
-            p_value=chance,
+            p_value=p_value,
             direction=direction,
         )
 
     def _runs_needed(self, found: Difference | None) -> int:
-        """Errors shrink with the root of the runs. A handful of runs say too little about their spread."""
+        """Estimate the runs that each side needs, given that the error shrinks with the square root of the
+        runs.
+
+        The variance of very few runs is unreliable, so then the worst case is used.
+        """
         if found is None or min(found.rows) < 20:
-            return _runs_for(self._margin)
-        each = 2 / (1 / found.rows[0] + 1 / found.rows[1])
-        return math.ceil(max(each * (_POWER * found.error / self._margin) ** 2, 1.5 * min(found.rows)))
+            return _worst_case_runs(self._margin)
+        runs_per_side = 2 / (1 / found.rows[0] + 1 / found.rows[1])
+        return math.ceil(
+            max(runs_per_side * (_ERRORS_IN_MARGIN * found.error / self._margin) ** 2, 1.5 * min(found.rows))
+        )

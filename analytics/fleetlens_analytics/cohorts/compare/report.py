@@ -1,4 +1,4 @@
-"""The answer of a comparison, as the API serves it and `fleetlens compare --json` prints it."""
+"""The result of a comparison, as the API serves it and as `fleetlens compare --json` prints it."""
 
 from enum import StrEnum
 
@@ -21,25 +21,27 @@ class Side(Answer):
     cohort: dict[str, str]
     runs: int
     environment_failures: int
-    """Of `runs`, those that a tool, node or provider failed. The gate leaves them out."""
+    """How many of `runs` failed because of a tool, node or provider. The verdict ignores them."""
 
 
 class Estimate(Answer):
     baseline: float
     candidate: float
-    """Means over the same mix of work. For tokens, cost and latency, geometric means."""
+    """`baseline` and `candidate` are means over the same mix of work. For tokens, cost and latency they
+    are geometric means."""
     difference: float
-    """Candidate minus baseline. For tokens, cost and latency, as a share of the baseline."""
+    """Candidate minus baseline. For tokens, cost and latency, it is a share of the baseline."""
     low: float | None
     high: float | None
-    """Its 95% interval; null with too few runs."""
+    """`low` to `high` is the 95% interval of `difference`. Both are null if there are too few runs."""
     baseline_runs: int
     candidate_runs: int
-    """The runs that had a counterpart on the other side."""
+    """`baseline_runs` and `candidate_runs` count only runs that have similar runs on the other side."""
     p_value: float
-    """One-sided, for the candidate being worse, before the correction for many tests."""
+    """The one-sided p-value for the candidate being worse, before the correction for multiple tests."""
     direction: Direction
-    """Worse or better only where that holds after the correction and is large enough to matter."""
+    """`worse` or `better` only if the difference is significant after that correction and is large enough
+    to matter."""
 
 
 class CategoryEstimate(Estimate):
@@ -51,15 +53,15 @@ class MetricComparison(Answer):
     gates: bool
     verdict: GateVerdict
     overall: Estimate | None
-    """Null if no runs of the two sides can be set against each other."""
+    """Null if the two sides have no similar runs to compare."""
     with_environment_failures: Estimate | None
-    """Null if there were none."""
+    """The estimate with environment failures included. Null if there were none."""
     raw_baseline: float | None
     raw_candidate: float | None
-    """Each side's mean over its own mix of work."""
+    """`raw_baseline` and `raw_candidate` are each side's plain mean, not adjusted for the mix of work."""
     categories: list[CategoryEstimate]
     runs_needed: int | None
-    """If inconclusive, about how many runs on each side would settle it."""
+    """If the verdict is inconclusive, about how many runs each side needs for a clear verdict."""
 
 
 class OtherDifference(Answer):
@@ -67,7 +69,7 @@ class OtherDifference(Answer):
     """A dimension, or a lineage label such as `grader_version`."""
     baseline: dict[str, float]
     candidate: dict[str, float]
-    """The commonest values, with their shares of the side's runs."""
+    """Each side's most common values, with the share of that side's runs that has each."""
 
 
 class Comparison(Answer):
@@ -76,9 +78,10 @@ class Comparison(Answer):
     baseline: Side
     candidate: Side
     level: float
-    """The most often that two sides which do not differ are called a regression."""
+    """The significance level: the highest probability of reporting a regression when the sides do not
+    differ."""
     margin: float
-    """A pass rules out a loss of this size overall."""
+    """A pass means that an overall loss of this size or more is ruled out."""
     paired_tasks: int
     stratified_by: list[str]
     runs_needed: int | None

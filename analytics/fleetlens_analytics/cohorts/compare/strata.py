@@ -1,4 +1,9 @@
-"""Which runs of the two sides are set against each other, and what else tells the sides apart."""
+"""Groups the runs of a comparison into strata, and lists the other ways in which the sides differ.
+
+A stratum is a group of similar runs, such as those of one task. The sides are compared within each stratum,
+so a side that happened to get easier work does not look better. A cluster is a group of runs whose outcomes
+are not independent: a task or a session.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,23 +12,27 @@ import numpy as np
 import polars as pl
 
 from fleetlens_analytics.cohorts.compare.report import OtherDifference
-from fleetlens_analytics.cohorts.history import DIMENSION
-from fleetlens_analytics.cohorts.sample import is_release, longest_session
+from fleetlens_analytics.cohorts.frames import DIMENSION, is_release_dimension, max_session_runs
 from fleetlens_analytics.statistics import Ints
-from fleetlens_core.settings.cohorts import CohortSettings
+from fleetlens_core.settings.analytics import CohortSettings
 
 CANDIDATE = "candidate"
 CATEGORY = DIMENSION + "task_category"
 LABEL = "label:"
 TASK = LABEL + "task_id"
 
-_KEPT = 0.8  # of one side's runs must still have a counterpart, or a dimension is too fine to stratify by
-# A commit or version that leaves a side a counterpart for under this share of its runs, and for fewer
-# than a pass usually takes, was rolled out with what is being compared. The overlap is the changeover.
-_STRAY_SHARE = 0.1
-_STRAY_RUNS = 300
-_FEWEST_TASKS = 10  # as clusters, fewer can never pass a corrected level, however often each is run
-_DIFFERENT = 0.2  # the share of runs that would have to change value for the sides to match
+# A run is "matched" if its stratum also has runs of the other side. A dimension is too fine to stratify by
+# unless at least one side keeps this share of its matched runs.
+_MIN_MATCHED_SHARE = 0.8
+# A commit or version may have been rolled out together with the thing that is compared. The sides then
+# overlap only during the changeover, so it must not be used to stratify. This is assumed when a side would
+# keep less than this share of its matched runs, and fewer runs than a pass usually needs.
+_CHANGEOVER_SHARE = 0.1
+_CHANGEOVER_RUNS = 300
+# With fewer clusters than this, no result could be significant, however often each task is run.
+_MIN_TASK_CLUSTERS = 10
+# A dimension differs between the sides if this share of runs would have to change value to make them equal.
+_MIN_DISTANCE = 0.2
 _PER_RUN_LABELS = (TASK, LABEL + "message_id")
 _SHOWN_VALUES = 3
 
@@ -31,14 +40,19 @@ _SHOWN_VALUES = 3
 @dataclass(frozen=True)
 class Strata:
     runs: pl.DataFrame
-    """With the columns `stratum`, `cluster`, and `work`: a stratum of only the category and the task."""
+    """The runs with three more columns of group ids: `stratum`, `cluster`, and `work`, which is a coarser
+    stratum that uses only the task category and the task."""
     paired_tasks: int
     dimensions: list[str]
 
 
 def stratify(runs: pl.DataFrame, compared: Collection[str], settings: CohortSettings) -> Strata:
-    """Runs of a task that both sides ran are compared within the task, the rest within their dimensions."""
-    both = pl.col(CANDIDATE).n_unique() == 2
+    """Assign each run to a stratum and a cluster. `compared` names the dimensions that define the sides.
+
+    If both sides ran a task, its runs are compared within that task. The other runs are compared with runs
+    that have the same dimension values.
+    """
+    has_both_sides = pl.col(CANDIDATE).n_unique() == 2
     categorised = runs.filter(pl.col(CATEGORY) != "")[CANDIDATE].n_unique() == 2
     base = [CATEGORY] if categorised and "task_category" not in compared else []
     columns = [
@@ -46,17 +60,19 @@ def stratify(runs: pl.DataFrame, compared: Collection[str], settings: CohortSett
     ]
     columns = [c for c in columns if c.removeprefix(DIMENSION) not in compared]
     columns.sort(key=lambda column: (-_distance(runs, column), column))
-    shared = (pl.col(TASK) != "") & both.over([*base, TASK])
-    paired, unpaired = runs.filter(shared), runs.filter(~shared)
-    within_tasks = _keys(paired, [*base, TASK], columns, settings)
-    between = _keys(unpaired, base, columns, settings)
-    alone = (pl.col("session_id") == "") | (pl.len().over("session_id") > longest_session(len(runs)))
-    session = pl.when(alone).then("trace_id").otherwise("session_id").hash()
+    is_paired = (pl.col(TASK) != "") & has_both_sides.over([*base, TASK])
+    paired, unpaired = runs.filter(is_paired), runs.filter(~is_paired)
+    within_tasks = _stratum_columns(paired, [*base, TASK], columns, settings)
+    between = _stratum_columns(unpaired, base, columns, settings)
+    no_session = (pl.col("session_id") == "") | (pl.len().over("session_id") > max_session_runs(len(runs)))
+    session = pl.when(no_session).then("trace_id").otherwise("session_id").hash()
     tasks = paired.n_unique([*base, TASK])
-    cluster = _label([*base, TASK], 1) if tasks >= _FEWEST_TASKS else session
+    cluster = _group_id([*base, TASK], 1) if tasks >= _MIN_TASK_CLUSTERS else session
     labelled = [
-        paired.with_columns(stratum=_label(within_tasks, 1), work=_label([*base, TASK], 1), cluster=cluster),
-        unpaired.with_columns(stratum=_label(between, 2), work=_label(base, 2), cluster=session),
+        paired.with_columns(
+            stratum=_group_id(within_tasks, 1), work=_group_id([*base, TASK], 1), cluster=cluster
+        ),
+        unpaired.with_columns(stratum=_group_id(between, 2), work=_group_id(base, 2), cluster=session),
     ]
     used = {*(within_tasks if len(paired) else ()), *(between if len(unpaired) else ())}
     names = sorted(key.removeprefix(DIMENSION) for key in used if key != TASK and runs[key].n_unique() > 1)
@@ -64,55 +80,64 @@ def stratify(runs: pl.DataFrame, compared: Collection[str], settings: CohortSett
 
 
 def other_differences(runs: pl.DataFrame, compared: Collection[str]) -> list[OtherDifference]:
+    """Return the dimensions and labels, apart from those in `compared`, in which the sides differ."""
     found = []
     for column in sorted(runs.columns):
         name = column.partition(":")[2]
         if not column.startswith((DIMENSION, LABEL)) or column in _PER_RUN_LABELS or name in compared:
             continue
         sides = [runs.filter(pl.col(CANDIDATE) == side)[column] for side in (False, True)]
-        # Small sides differ by chance, the more so the more values there are.
+        # Small sides differ by chance, especially in a column with many values.
         chance = (runs[column].n_unique() * sum(1 / len(side) for side in sides)) ** 0.5 / 2
         distance = _distance(runs, column)
         if column.startswith(LABEL):
-            differs = set(sides[0]) != set(sides[1]) or distance > _DIFFERENT + chance
+            differs = set(sides[0]) != set(sides[1]) or distance > _MIN_DISTANCE + chance
         else:
-            differs = distance > _DIFFERENT + chance or (
+            differs = distance > _MIN_DISTANCE + chance or (
                 distance == 1 and all(s.n_unique() == 1 for s in sides)
             )
         if differs:
-            found.append(OtherDifference(name=name, baseline=_shares(sides[0]), candidate=_shares(sides[1])))
+            found.append(
+                OtherDifference(
+                    name=name, baseline=_common_values(sides[0]), candidate=_common_values(sides[1])
+                )
+            )
     return found
 
 
-def _keys(runs: pl.DataFrame, base: list[str], columns: list[str], settings: CohortSettings) -> list[str]:
+def _stratum_columns(
+    runs: pl.DataFrame, base: list[str], columns: list[str], settings: CohortSettings
+) -> list[str]:
+    """Return `base` and each of `columns` that can be added without leaving too many runs unmatched."""
     keys = list(base)
-    if runs[CANDIDATE].n_unique() == 2 and (before := _matched(runs, keys)).all():
+    if runs[CANDIDATE].n_unique() == 2 and (before := _matched_runs(runs, keys)).all():
         sizes = np.bincount(runs[CANDIDATE].to_numpy())
         for column in columns:
-            after = _matched(runs, [*keys, column])
-            stray = (after < np.minimum(_STRAY_SHARE * before, _STRAY_RUNS)).any()
-            rolled_out = stray and is_release(column.removeprefix(DIMENSION), settings)
-            if (after / sizes).max() >= _KEPT * (before / sizes).max() and not rolled_out:
+            after = _matched_runs(runs, [*keys, column])
+            barely_overlaps = (after < np.minimum(_CHANGEOVER_SHARE * before, _CHANGEOVER_RUNS)).any()
+            rolled_out = barely_overlaps and is_release_dimension(column.removeprefix(DIMENSION), settings)
+            if (after / sizes).max() >= _MIN_MATCHED_SHARE * (before / sizes).max() and not rolled_out:
                 keys.append(column)
     return keys
 
 
-def _matched(runs: pl.DataFrame, keys: list[str]) -> Ints:
-    """How many runs of each side have a counterpart."""
-    marked = runs.select(CANDIDATE, both=pl.col(CANDIDATE).n_unique().over(_label(keys, 0)) == 2)
+def _matched_runs(runs: pl.DataFrame, keys: list[str]) -> Ints:
+    """Return, for each side, how many of its runs share their values of `keys` with the other side."""
+    marked = runs.select(CANDIDATE, both=pl.col(CANDIDATE).n_unique().over(_group_id(keys, 0)) == 2)
     return marked.group_by(CANDIDATE).sum().sort(CANDIDATE)["both"].to_numpy()
 
 
-def _label(keys: list[str], seed: int) -> pl.Expr:
+def _group_id(keys: list[str], seed: int) -> pl.Expr:
+    """Return a hash of the `keys` columns. The first field is a constant, which lets `keys` be empty."""
     return pl.struct(pl.col(CANDIDATE).is_null(), *keys).hash(seed)
 
 
 def _distance(runs: pl.DataFrame, column: str) -> float:
-    """The total variation distance between the sides' values."""
+    """Return the total variation distance between the sides' values: 0 if equal, 1 if disjoint."""
     share = pl.when(CANDIDATE).then(1 / pl.col(CANDIDATE).sum()).otherwise(-1 / (~pl.col(CANDIDATE)).sum())
     return round(float(runs.select(column, share=share).group_by(column).sum()["share"].abs().sum()) / 2, 9)
 
 
-def _shares(values: pl.Series) -> dict[str, float]:
+def _common_values(values: pl.Series) -> dict[str, float]:
     counts = sorted(values.value_counts().iter_rows(), key=lambda row: (-row[1], row[0]))
     return {value: round(count / len(values), 3) for value, count in counts[:_SHOWN_VALUES]}

@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.cohorts import real_outcomes
 from fleetlens_analytics.cohorts.compare.gate import Question, compare
+from testkit.real_outcomes import compare_gpt4_versions, runs_by_arm
 from tests.support import shared
 
 SCORE = "score:success"
@@ -46,7 +46,7 @@ def test_a_candidate_that_takes_the_easy_work_is_judged_on_the_same_work():
     assert (result.verdict, result.stratified_by) == ("regression", ["task_category"])
 
 
-def test_a_fall_in_one_category_fails_the_gate_though_the_whole_rose():
+def test_a_loss_in_one_category_fails_the_gate_even_if_the_overall_score_rose():
     result = compared(
         *(side(c, 900, 0.8 if c else 0.6, category="big") for c in (False, True)),
         *(side(c, 100, 0.5 if c else 0.9, category="small") for c in (False, True)),
@@ -77,7 +77,7 @@ def test_a_few_flawless_runs_are_inconclusive(runs):
     assert result.runs_needed > 100
 
 
-def test_the_runs_said_to_be_needed_usually_settle_it():
+def test_the_suggested_number_of_runs_usually_gives_a_verdict():
     needed = compared(*(side(c, 60, np.arange(60) < 42) for c in (False, True))).runs_needed
     verdicts = [compared(*(side(c, needed, 0.7, seed=n) for c in (False, True))).verdict for n in range(30)]
     assert 18 <= verdicts.count("pass") < 30
@@ -96,7 +96,7 @@ def test_a_candidate_that_has_not_been_scored_does_not_pass():
     assert SCORE in result.summary
 
 
-def test_sessions_that_fail_as_one_do_not_inflate_the_level():
+def test_sessions_whose_runs_fail_together_cause_no_extra_false_regressions():
     def sessions(candidate, seed):
         runs = side(candidate, 40, 0.7, seed=seed).with_columns(session_id="trace_id")
         return runs[np.repeat(np.arange(40), 20)]
@@ -105,7 +105,7 @@ def test_sessions_that_fail_as_one_do_not_inflate_the_level():
     assert verdicts.count("regression") <= 6
 
 
-def test_a_few_baseline_runs_on_the_new_commit_do_not_stand_for_the_baseline():
+def test_a_few_baseline_runs_on_the_new_commit_do_not_represent_the_whole_baseline():
     def sides(dimension):
         old, new = {dimension: ["old"] * 998 + ["new"] * 2}, {dimension: "new"}
         return side(False, 1000, 0.85, **old), side(True, 1000, 0.7, **new)
@@ -133,7 +133,7 @@ def test_environment_failures_do_not_gate_but_are_shown():
     assert result.metrics[0].with_environment_failures.direction == "worse"
 
 
-def test_the_failures_of_a_node_that_only_one_side_met_are_shown():
+def test_the_failures_of_a_node_that_only_one_side_used_are_shown():
     good = {"dimension:node": "good", "environment_failure_rate": 0.0}
     bad = {"dimension:node": "bad", "environment_failure_rate": 1.0, "environment_failure": True}
     result = compared(side(False, 1000, 0.8, **good), side(True, 700, 0.8, **good), side(True, 300, 0, **bad))
@@ -150,7 +150,7 @@ def test_cost_gates_only_when_asked_to():
     assert (result.verdict, result.metrics[0].overall.difference) == ("regression", pytest.approx(1))
 
 
-def test_what_else_differs_is_listed_and_another_grader_is_warned_of():
+def test_other_differences_are_listed_and_a_different_grader_gives_a_warning():
     old = {"label:grader_version": "1", "dimension:commit": "aaa", "dimension:region": "eu"}
     new = {"label:grader_version": "2", "dimension:commit": "bbb", "dimension:region": "eu"}
     result = compared(side(False, 500, 0.8, **old), side(True, 500, 0.8, **new))
@@ -163,6 +163,6 @@ def test_what_else_differs_is_listed_and_another_grader_is_warned_of():
 
 @shared.needs_data
 def test_the_drift_of_gpt_4_is_found_by_category():
-    result = real_outcomes.drift(real_outcomes.arms(shared.DATA))
+    result = compare_gpt4_versions(runs_by_arm(shared.DATA))
     directions = {each.category: each.direction for each in result.metrics[0].categories}
     assert directions.items() >= {"prime": "worse", "happy_numbers": "worse", "composite": "better"}.items()

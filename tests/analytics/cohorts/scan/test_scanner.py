@@ -1,20 +1,21 @@
-"""The scan on simulated fleets. benchmarks/cohorts measures the same things over many seeds."""
+"""The scanner on simulated fleets. benchmarks/cohorts measures the same things over many seeds."""
 
 import json
+import re
 
 import msgspec
 import numpy as np
 import polars as pl
 import pytest
 
-from fleetlens_analytics.cohorts.scan import Scan
+from fleetlens_analytics.cohorts.scan.scanner import Scanner
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
-from fleetlens_core.settings.cohorts import CohortSettings
+from fleetlens_core.settings.analytics import CohortSettings
 from testkit.traces import START
 
 SCORE = "score:success"
-CHANGE = 2
-AFTER = pl.col("hour") >= CHANGE
+CHANGE_HOUR = 2
+AFTER = pl.col("hour") >= CHANGE_HOUR
 V2 = {"prompt_version": "v2"}
 
 
@@ -22,10 +23,13 @@ def dimension(name):
     return pl.col(f"dimension:{name}")
 
 
-def fleet(hours=4, an_hour=2000, session_runs=1, seed=0):
-    """A frame to shape with expressions. `draw` is the same throughout a session."""
+def fleet(hours=4, runs_per_hour=2000, session_runs=1, seed=0):
+    """Return healthy runs for a test to modify. `draw` is a random number that a session's runs share.
+
+    A run succeeds if its random `luck` is below its `chance`.
+    """
     rng = np.random.default_rng(seed)
-    sessions = int(hours * an_hour / session_runs)
+    sessions = int(hours * runs_per_hour / session_runs)
     choices = {
         "agent": ["support", "coder", "search"],
         "model": ["small", "large", "huge"],
@@ -48,7 +52,7 @@ def fleet(hours=4, an_hour=2000, session_runs=1, seed=0):
 
 
 def given(runs, condition, **changes):
-    """Set columns, or dimensions, where a condition holds."""
+    """Set columns or dimensions in the runs that meet `condition`."""
     named = {name if name in runs else f"dimension:{name}": value for name, value in changes.items()}
     runs = runs.with_columns(pl.lit(None, pl.String).alias(name) for name in named if name not in runs)
     return runs.with_columns(
@@ -73,7 +77,7 @@ def timed(runs):
 
 
 def findings(runs, chunk=2000, **settings):
-    scan, found = Scan(CohortSettings(**settings)), {}
+    scan, found = Scanner(CohortSettings(**settings)), {}
     for part in timed(runs).iter_slices(chunk):
         found |= {finding.id: finding for finding in scan.observe(part, part["ended_at"][-1] + MINUTE)}
     return list(found.values())
@@ -91,8 +95,14 @@ def test_a_bad_rollout_is_named_with_its_size_its_onset_and_examples():
     assert low < 0.11 < high < low + 0.06
     assert finding.evidence["compared_with"] == {"prompt_version": ["v1"]}
     assert finding.session_share == pytest.approx(0.4, abs=0.03)
-    assert abs(finding.onset - START - CHANGE * HOUR) < MINUTE
+    assert abs(finding.onset - START - CHANGE_HOUR * HOUR) < MINUTE
     assert finding.detected_at - finding.onset < HOUR
+    assert re.fullmatch(
+        r"The success score fell to 7\d\.\d% for prompt_version=v2\."
+        r" That is \d+\.\d points below the 8\d\.\d% expected from runs with prompt_version=v1\."
+        r" The change began at 2026-01-01 02:00 UTC and affects \d\d% of sessions\.",
+        finding.summary,
+    )
     by_id = {run["trace_id"]: run for run in timed(runs).iter_rows(named=True)}
     for trace_ids, facts in (finding.examples, ("v2", False)), (finding.controls, ("v1", True)):
         assert [(by_id[t]["dimension:prompt_version"], by_id[t][SCORE]) for t in trace_ids] == [facts] * 5
@@ -126,14 +136,14 @@ def test_a_version_that_takes_all_the_traffic_is_named_and_not_the_fleet():
 
 
 def test_a_version_name_that_another_agent_already_uses_is_new_to_this_one():
-    runs = given(fleet(an_hour=3000), dimension("agent") == "coder", prompt_version="v2")
+    runs = given(fleet(runs_per_hour=3000), dimension("agent") == "coder", prompt_version="v2")
     rolled = AFTER & (dimension("agent") == "support") & (pl.col("draw") < 0.6)
     assert cohorts(given(runs, rolled, prompt_version="v2", chance=losing(15))) == [
         {"agent": "support", **V2}
     ]
 
 
-def test_names_for_the_same_runs_are_listed():
+def test_other_cohorts_with_the_same_runs_are_listed():
     runs = given(fleet(), pl.lit(True), commit="aaa")
     runs = given(runs, AFTER & (pl.col("draw") < 0.4), prompt_version="v2", commit="bbb", chance=losing(15))
     [finding] = findings(runs)
@@ -147,7 +157,7 @@ def test_two_causes_give_two_findings():
     assert sorted(found, key=len) == [V2, {"model": "small", "region": "eu"}]
 
 
-def test_two_agents_that_fall_together_are_not_called_the_fleet():
+def test_two_agents_that_fall_together_are_not_reported_as_the_whole_fleet():
     found = cohorts(given(fleet(), AFTER & (dimension("agent") != "search"), chance=losing(20)))
     assert sorted(cohort["agent"] for cohort in found) == ["coder", "support"]
 
@@ -156,8 +166,8 @@ def test_a_fall_everywhere_is_one_finding():
     assert cohorts(given(fleet(), AFTER, chance=losing(15))) == [{}]
 
 
-def test_a_regression_that_lasts_does_not_become_its_own_baseline():
-    runs = given(fleet(30, an_hour=800), AFTER & (dimension("region") == "eu"), chance=losing(25))
+def test_a_regression_that_lasts_does_not_become_the_expected_level():
+    runs = given(fleet(30, runs_per_hour=800), AFTER & (dimension("region") == "eu"), chance=losing(25))
     [finding] = findings(runs, history_runs=8000)
     assert finding.status == "active"
     assert finding.effect == pytest.approx(0.25, abs=0.04)
@@ -172,7 +182,7 @@ def test_a_rollback_ends_the_finding_and_a_second_try_opens_another():
     assert (second.cohort, second.status) == (V2, "active")
 
 
-def test_a_jump_is_suspicious_only_where_no_release_explains_it():
+def test_an_improvement_is_suspicious_only_where_no_release_explains_it():
     jump = AFTER & (dimension("agent") == "coder")
     [finding] = findings(given(fleet(), jump, chance=0.99))
     assert (finding.kind, finding.informational) == ("suspicious_improvement", True)
@@ -180,7 +190,7 @@ def test_a_jump_is_suspicious_only_where_no_release_explains_it():
     assert findings(given(fleet(8), jump, chance=0.99, checkpoint="step-900")) == []
 
 
-def test_heavy_tailed_amounts_and_rare_events_are_watched_and_say_what_else_moved():
+def test_heavy_tailed_amounts_and_rare_events_are_scanned_and_list_other_changed_metrics():
     hit = AFTER & (dimension("model") == "small")
     runs = fleet().with_columns(
         tokens=(7 + pl.col("noise") / 2 + 0.6 * hit).exp(), loop_rate=pl.col("draw") < 0.002 + 0.08 * hit
@@ -188,6 +198,8 @@ def test_heavy_tailed_amounts_and_rare_events_are_watched_and_say_what_else_move
     found = {finding.metric: finding for finding in findings(runs)}
     assert found.keys() == {"tokens", "loop_rate"}
     assert found["tokens"].cohort == found["loop_rate"].cohort == {"model": "small"}
+    assert found["tokens"].summary.startswith("Token use per run rose to ")
+    assert found["loop_rate"].summary.startswith("The loop rate rose to ")
     assert found["tokens"].effect == pytest.approx(np.expm1(0.6), abs=0.1)
     assert [moved["metric"] for moved in found["loop_rate"].evidence["also_moved"]] == ["tokens"]
 
@@ -199,7 +211,7 @@ def test_a_rollout_in_a_fleet_that_never_failed_is_named_once_and_soon():
     assert finding.detected_at - finding.onset < 15 * MINUTE
 
 
-def test_a_graded_score_is_watched():
+def test_a_graded_score_is_scanned():
     graded = (pl.col("chance") - 0.1 + pl.col("noise") / 12).clip(0, 1).alias(SCORE)
     runs = given(fleet(3), AFTER & (dimension("region") == "eu"), chance=losing(6)).with_columns(graded)
     assert cohorts(runs) == [{"region": "eu"}]
@@ -232,23 +244,23 @@ HEALTHY = {
         given(fleet(), AFTER & (pl.col("draw") < 0.5), prompt_version="v2")
     ),
     "a surge in which failures finish first": lambda: failing_fast(
-        fleet(an_hour=5000).filter(AFTER | (pl.col("draw") < 0.15))
+        fleet(runs_per_hour=5000).filter(AFTER | (pl.col("draw") < 0.15))
     ),
-    "sessions that succeed or fail as one": lambda: fleet(8, session_runs=15).with_columns(luck="draw"),
-    "a daily swing of three points either way": lambda: fleet(18, an_hour=1500).with_columns(
+    "sessions that succeed or fail together": lambda: fleet(8, session_runs=15).with_columns(luck="draw"),
+    "a daily swing of three points either way": lambda: fleet(18, runs_per_hour=1500).with_columns(
         chance=pl.col("chance") + 0.03 * (pl.col("hour") * np.pi / 12).sin()
     ),
-    "a loss too small to matter": lambda: given(fleet(6, an_hour=6000), AFTER, chance=losing(2)),
+    "a loss too small to matter": lambda: given(fleet(6, runs_per_hour=6000), AFTER, chance=losing(2)),
 }
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_a_healthy_fleet_raises_nothing(name):
+def test_a_healthy_fleet_has_no_findings(name):
     assert [finding.summary for finding in findings(HEALTHY[name]())] == []
 
 
 def odd_fleet(seed):
-    """Constant, missing and unique values, few distinct times, and changes of every size."""
+    """Return runs with constant, missing and unique values, few distinct times, and changes of any size."""
     rng = np.random.default_rng(seed)
     count = int(rng.choice([150, 700, 3000]))
     late = np.arange(count) > rng.random() * count
@@ -289,6 +301,6 @@ def test_odd_fleets_give_only_findings_that_can_be_stored_and_restored(seed):
     for finding in found:
         json.dumps(msgspec.to_builtins(finding), allow_nan=False)
         assert finding.onset <= finding.detected_at
-    again = Scan(CohortSettings(), found)
+    again = Scanner(CohortSettings(), found)
     again.restore(runs, runs["ended_at"][-1])
     assert all(again.accept(finding.id, START) for finding in found)

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from fleetlens_analytics.cohorts.acceptance import request_acceptance
-from fleetlens_analytics.cohorts.jobs import CohortScan
+from fleetlens_analytics.cohorts.scan.job import CohortScan
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.run import Outcome, State
+from fleetlens_core.queries.acceptances import request_acceptance
 from fleetlens_core.store.errors import StoreError
 from testkit.traces import START
 from tests.support.summaries import scored, summary, write
@@ -55,7 +55,7 @@ def scanned(open_store):
     return scanned
 
 
-def test_hours_delivered_at_once_are_looked_at_minute_by_minute(scanned):
+def test_hours_delivered_at_once_are_checked_minute_by_minute(scanned):
     scanned.send(scanned.runs(180, eu=0.4))
     [finding] = scanned.findings()
     assert (finding.kind, finding.metric, finding.cohort) == ("cohort_regression", "score:success", EU)
@@ -93,7 +93,7 @@ def test_evidence_from_before_a_restart_still_counts(scanned, open_store):
     assert abs(scanned.findings()[0].detected_at - steady.findings()[0].detected_at) <= 10 * MINUTE
 
 
-def test_a_finding_outlives_a_restart_and_silence_and_ends_on_recovery(scanned):
+def test_a_finding_survives_a_restart_and_an_idle_cohort_and_ends_on_recovery(scanned):
     scanned.send(scanned.runs(40, eu=0.4))
     [found] = scanned.findings()
     scanned.restart()
@@ -104,7 +104,7 @@ def test_a_finding_outlives_a_restart_and_silence_and_ends_on_recovery(scanned):
     assert [(f.id, f.evidence["resolution"]) for f in scanned.findings()] == [(found.id, "recovered")]
 
 
-def test_an_accepted_level_is_the_baseline_from_then_on(scanned):
+def test_an_accepted_level_is_the_expected_level_from_then_on(scanned):
     scanned.send(scanned.runs(60, eu=0.5))
     request_acceptance(scanned.store, scanned.findings()[0].id)
     scanned.tick()
@@ -139,7 +139,7 @@ def test_a_sender_with_a_wrong_clock_does_not_disturb_the_others(scanned, error)
     assert finding.detected_at < START + HOUR + 25 * MINUTE
 
 
-def test_runs_that_a_bad_node_failed_lower_no_score(open_store):
+def test_runs_that_failed_because_of_a_bad_node_do_not_lower_a_score(open_store):
     scanned = Scanned(*open_store())
     runs = scanned.runs(100)
     for place, run in enumerate(runs):

@@ -1,0 +1,114 @@
+"""The job that connects the scanner to the store."""
+
+import polars as pl
+
+from fleetlens_analytics.cohorts.frames import DIMENSION, KNOWN, map_columns, metric_columns, score_columns
+from fleetlens_analytics.cohorts.metrics import METRICS
+from fleetlens_analytics.cohorts.scan.scanner import Scanner
+from fleetlens_core.model.finding import Finding, FindingStatus
+from fleetlens_core.queries import acceptances
+from fleetlens_core.queries.findings import cohort_scan_findings, publish_findings
+from fleetlens_core.queries.summaries import cohort_runs
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+from fleetlens_core.store.feeds import Feed, Stream, progress
+
+_MAX_RESTORED_FINDINGS = 5_000
+_SCANNED_METRICS = {name: metric.sql for name, metric in METRICS.items() if metric.scanned}
+
+
+class CohortScan:
+    """Reads closed runs and operators' acceptances, and writes cohort findings.
+
+    It holds a `Scanner` in memory, with up to `cohorts.history_runs` runs. Only the findings are saved. After
+    a restart, or a tick that failed part way, the scanner is rebuilt from the findings and the stored runs.
+    A run that is read again is recognised by its trace id, so it counts once.
+    """
+
+    name = "cohorts"
+    interval = 15.0
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings.cohorts
+        self._store = store
+        self._feed = Feed(store, Stream.RUNS, self.name)
+        self._acceptances = acceptances.feed(store)
+        self._scanner: Scanner | None = None
+        self._unwritten: dict[str, Finding] = {}
+        self._active_ids: set[str] = set()
+        self._version = 0
+
+    def tick(self) -> bool:
+        store = self._store
+        scanner = self._scanner or self._restore()
+        if batches := self._feed.poll():
+            rows = cohort_runs.in_batches(store, batches.ids, _SCANNED_METRICS)
+            if not rows.is_empty():
+                runs = _to_frame(rows)
+                self._scanner = None  # if `observe` fails, the next tick rebuilds the scanner
+                self._queue(scanner.observe(runs, store.now()))
+        self._scanner = scanner
+        self._write()
+        self._feed.commit()
+        self._apply_acceptances(scanner)
+        return self._feed.behind
+
+    def _restore(self) -> Scanner:
+        store = self._store
+        stored = cohort_scan_findings(store, _MAX_RESTORED_FINDINGS)
+        scanner = Scanner(self._settings, reversed(stored))
+        self._active_ids = {finding.id for finding in stored if finding.status is FindingStatus.ACTIVE}
+        self._version = max((finding.version for finding in stored), default=0)
+        self._feed, self._acceptances = Feed(store, Stream.RUNS, self.name), acceptances.feed(store)
+        if position := progress(store, self.name):
+            max_runs = self._settings.history_runs * 3 // 4
+            rows = cohort_runs.closed_before(store, position, max_runs, _SCANNED_METRICS)
+            if not rows.is_empty():
+                self._queue(scanner.restore(_to_frame(rows), store.now()))
+        self._scanner = scanner
+        return scanner
+
+    def _apply_acceptances(self, scanner: Scanner) -> None:
+        if self._active_ids and self._acceptances.poll():
+            for finding_id in acceptances.accepted_among(self._store, self._active_ids):
+                self._queue(scanner.accept(finding_id, self._store.clock.now()))
+            self._write()
+            self._acceptances.commit()
+
+    def _queue(self, changed: list[Finding]) -> None:
+        """Hold findings until they are written, so that a failed insert is retried at the next tick."""
+        for finding in changed:
+            self._unwritten[finding.id] = finding
+            if finding.status is FindingStatus.ACTIVE:
+                self._active_ids.add(finding.id)
+            else:
+                self._active_ids.discard(finding.id)
+
+    def _write(self) -> None:
+        if not self._unwritten:
+            return
+        self._version = max(self._version + 1, self._store.clock.now())
+        for finding in self._unwritten.values():
+            finding.version = self._version
+        publish_findings(self._store, list(self._unwritten.values()))
+        self._unwritten = {}
+
+
+def _to_frame(rows: pl.DataFrame) -> pl.DataFrame:
+    """Convert stored rows to the frame that `frames.py` describes, keeping the latest version of each run."""
+    rows = rows.sort("version").unique("trace_id", keep="last", maintain_order=True)
+    # A run cannot end after it arrived. If the sender's clock is ahead, move the run back to its arrival.
+    ahead = (pl.col("ended_at") - pl.col("last_seen")).clip(lower_bound=0)
+    rows = rows.with_columns(pl.col("started_at", "ended_at", "scored_at") - ahead)
+    scores = score_columns(rows)
+    scored_at = pl.min_horizontal("scored_at", "inserted_at")
+    return rows.select(
+        "trace_id",
+        "session_id",
+        pl.min_horizontal("started_at", "ended_at").alias("started_at"),
+        "ended_at",
+        *metric_columns(rows),
+        *map_columns(rows, "dimension", DIMENSION),
+        *scores,
+        *(scored_at.alias(KNOWN + score.name) for score in scores),
+    )

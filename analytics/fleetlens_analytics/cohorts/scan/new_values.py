@@ -1,0 +1,193 @@
+"""Handles dimension values that have no past: finds releases, and notices when a refit is needed.
+
+A new tenant or task may have any level, so its level has to be learned. A new prompt version or model does
+the same work as the old one. So the runs of such a *release* are predicted as if they had the value it
+replaced.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fleetlens_analytics.cohorts.scan.cohort_index import MIN_COHORT_RUNS
+from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, Cohort
+from fleetlens_analytics.cohorts.scan.snapshot import Snapshot
+from fleetlens_analytics.statistics import Floats, Ints, Mask
+from fleetlens_core.clock import DAY
+
+# When a value counts as new.
+_MIN_EARLIER_RUNS = 150  # a value that appears earlier in its agent's runs was probably always there
+_MIN_EVIDENCE_OF_NEW = 11  # nats against an old value having all of its sessions so late by chance
+_RECENT_SHARE = 0.2  # of the agent's runs
+
+# When a value stops being a release, and is predicted from its own past instead.
+_MAX_RELEASE_RUNS = 4_000  # enough to have shown a loss of 4 percentage points
+_MAX_RELEASE_AGE = 3 * DAY
+_UNUSED_AFTER_RUNS = 1_000  # runs of its agent without the value
+
+_MAX_RELEASES = 40
+_EARLIER_RUNS_USED = 2_000
+_STAND_INS = 499
+_MODEL_DIMENSIONS = ("model", "response_model", "provider")  # these change together
+
+# A value that the predictor has not seen needs a refit once it has this many runs, and this share of new
+# runs.
+_REFIT_RUNS = 2 * MIN_COHORT_RUNS
+_REFIT_SHARE = 0.004
+_HASH_SIZE = 1 << 18  # a collision only delays a refit
+_MAX_COUNTED_VALUES = 20_000
+
+
+@dataclass(frozen=True)
+class Release:
+    """A value of a release dimension that is new to one agent."""
+
+    agent: int
+    column: int
+    code: int
+    first_run_at: int
+    runs: int
+    stand_ins: Ints
+    """The codes of a sample of the agent's earlier runs. It favours values that have since lost traffic."""
+    replaced_columns: list[int]
+    """`column`, and the columns that change together with it."""
+
+    def members(self, codes: Ints) -> Mask:
+        inside: Mask = (codes[:, AGENT] == self.agent) & (codes[:, self.column] == self.code)
+        return inside
+
+
+def find_releases(
+    snapshot: Snapshot, finding_cohort: Cohort | None = None, *, include_uncertain: bool = False
+) -> list[Release]:
+    """Return the current releases, the largest first.
+
+    A value in `finding_cohort` stays a release however old it is. `include_uncertain` adds values that are so
+    recent that they might also be rare values that were always there.
+    """
+    releases: list[Release] = []
+    agents = snapshot.codes[:, AGENT]
+    for agent in np.flatnonzero(np.bincount(agents) > _MIN_EARLIER_RUNS).tolist():
+        rows = np.flatnonzero(agents == agent)
+        for column in snapshot.release_columns:
+            finding_code = (finding_cohort or {}).get(column)
+            releases += _releases_of_agent(snapshot, rows, column, finding_code, include_uncertain)
+    return sorted(releases, key=lambda release: -release.runs)[:_MAX_RELEASES]
+
+
+def matching_releases(cohort: Cohort, releases: list[Release]) -> list[Release]:
+    """Return the releases that the cohort names: it has the release's value, alone or with its agent."""
+    return [
+        release
+        for release in releases
+        if cohort in ({release.column: release.code}, {release.column: release.code, AGENT: release.agent})
+    ]
+
+
+def with_previous_values(codes: Ints, history_rows: Ints, releases: Sequence[Release]) -> tuple[Ints, Mask]:
+    """Return `codes` with each release swapped for a value that it replaced, and which rows were changed.
+
+    A run's row in the history chooses its stand-in, so the run gets the same one in every call.
+    """
+    changed = np.zeros(len(codes), bool)
+    result = codes.copy() if releases else codes
+    for release in releases:
+        rows = np.flatnonzero(release.members(codes))
+        stand_ins = release.stand_ins[history_rows[rows] % len(release.stand_ins)]
+        result[rows[:, None], release.replaced_columns] = stand_ins[:, release.replaced_columns]
+        changed[rows] = True
+    return result, changed
+
+
+def _releases_of_agent(
+    snapshot: Snapshot, rows: Ints, column: int, finding_code: int | None, include_uncertain: bool
+) -> list[Release]:
+    """Return the releases in one column, among one agent's `rows`. Most arrays here are indexed by code."""
+    values = snapshot.codes[rows, column]
+    runs = np.bincount(values)
+    first, last = np.full(len(runs), len(rows)), np.zeros(len(runs), np.intp)
+    np.minimum.at(first, values, np.arange(len(rows)))
+    appeared_late = (first >= _MIN_EARLIER_RUNS) & (runs >= MIN_COHORT_RUNS)
+    appeared_late[ABSENT] = False
+    if appeared_late.any():
+        # For an old value, the chance that all sessions fall so late is share_since ** sessions.
+        share_since = 1 - np.minimum(first, len(rows) - 1) / len(rows)
+        session_and_value = (snapshot.sessions[rows] * len(runs) + values)[appeared_late[values]]
+        sessions = np.bincount(np.unique(session_and_value) % len(runs), minlength=len(runs))
+        certainly_new = sessions * -np.log(share_since) > _MIN_EVIDENCE_OF_NEW
+        appeared_late &= certainly_new | (include_uncertain & (share_since < _RECENT_SHARE))
+    if not appeared_late.any():
+        return []
+    np.maximum.at(last, values, np.arange(len(rows)))
+    first_run_at = snapshot.started[rows[np.minimum(first, len(rows) - 1)]]
+    normal_runs = np.bincount(values, ~snapshot.abnormal[rows])
+    young = (normal_runs < _MAX_RELEASE_RUNS) & (first_run_at > snapshot.now - _MAX_RELEASE_AGE)
+    in_use = last > len(rows) - _UNUSED_AFTER_RUNS
+    in_finding = (normal_runs < runs / 2) | (np.arange(len(runs)) == finding_code)
+    accepted = np.bincount(values, snapshot.accepted[rows]) > runs / 2
+    is_release = appeared_late & ~accepted & ((young & in_use) | in_finding)
+    established = np.flatnonzero(~is_release[values] & ~snapshot.abnormal[rows])
+    names = snapshot.history.dimensions
+    related = [c for c, other in enumerate(names) if {names[column], other} <= set(_MODEL_DIMENSIONS)]
+    releases = []
+    for code in sorted(np.flatnonzero(is_release).tolist(), key=lambda code: -runs[code])[:_MAX_RELEASES]:
+        before = established[established < first[code]][-_EARLIER_RUNS_USED:]
+        if len(before) >= _MIN_EARLIER_RUNS // 2:
+            # Take evenly spaced quantiles of the weights, which is a weighted sample without randomness.
+            weights = np.cumsum(_traffic_lost(values[before], values[first[code] : last[code] + 1]))
+            drawn = before[np.searchsorted(weights, (np.arange(_STAND_INS) + 0.5) / _STAND_INS * weights[-1])]
+            stand_ins = snapshot.codes[rows[drawn]]
+            agent, since, size = int(stand_ins[0, AGENT]), int(first_run_at[code]), int(runs[code])
+            releases.append(Release(agent, column, code, since, size, stand_ins, related or [column]))
+    return releases
+
+
+def _traffic_lost(before: Ints, since: Ints) -> Floats:
+    """Return, for each code in `before`, the fraction of its traffic share that it has lost `since`."""
+    width = int(max(before.max(), since.max())) + 1
+    share_before = np.bincount(before, minlength=width) / len(before)
+    share_since = np.bincount(since, minlength=width) / len(since)
+    lost: Floats = np.maximum(1 - share_since[before] / share_before[before], 0.01)
+    return lost
+
+
+class NewValueCounter:
+    """Counts the runs that have values which were rare or absent when the predictor was fitted.
+
+    A value of a release dimension is counted for each agent separately. Others are counted for the fleet.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._per_agent = np.isin(np.arange(snapshot.codes.shape[1]), snapshot.release_columns)
+        self._known = (
+            np.bincount(self._hashes(snapshot.codes).ravel(), minlength=_HASH_SIZE) >= MIN_COHORT_RUNS
+        )
+        self._counts: Counter[int] = Counter()
+        self._runs = 0
+
+    def first_row_needing_refit(self, codes: Ints) -> int | None:
+        """Return the first row at which a new value becomes common enough to matter. Nothing is recorded."""
+        hashes = self._hashes(codes)
+        rows, columns = np.nonzero(~self._known[hashes])
+        counts: Counter[int] = Counter()
+        for row, value in zip(rows.tolist(), hashes[rows, columns].tolist(), strict=True):
+            counts[value] += 1
+            if counts[value] + self._counts[value] >= max(_REFIT_RUNS, _REFIT_SHARE * (self._runs + row)):
+                return int(row)
+        return None
+
+    def count(self, codes: Ints) -> None:
+        hashes = self._hashes(codes)
+        self._counts.update(hashes[~self._known[hashes]].tolist())
+        self._runs += len(codes)
+        if len(self._counts) > _MAX_COUNTED_VALUES:
+            self._counts = Counter(dict(self._counts.most_common(_MAX_COUNTED_VALUES // 4)))
+
+    def _hashes(self, codes: Ints) -> Ints:
+        width = len(self._per_agent)
+        codes = codes[:, :width].astype(np.int64)
+        agents = codes[:, [AGENT]] * self._per_agent
+        hashes: Ints = (codes * width + np.arange(width) + 40_503 * agents) % _HASH_SIZE
+        return hashes

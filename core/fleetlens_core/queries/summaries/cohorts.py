@@ -1,0 +1,242 @@
+"""Metrics aggregated by cohort and over time, and the conditions that select a cohort's runs.
+
+A `metric` argument is an SQL expression that gives a Float64 for one run, or NaN if the run has no value.
+The expressions come from `fleetlens_analytics.cohorts.metrics`, never from a request.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fleetlens_core.clock import DAY, HOUR
+from fleetlens_core.store import Store, Values
+
+OWN_COLUMN = ("agent", "service", "model")
+"""Dimensions that also have a column, which is much cheaper to read than the `dimensions` map."""
+
+MAX_BUCKETS = 1_000
+"""The maximum number of time buckets in one series."""
+
+_SLOTS_PER_SERIES = 2 * MAX_BUCKETS
+_MAX_SCORE_NAMES = 200
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The closed runs that started in [`since`, `until`) and have all the dimension values in `where`."""
+
+    since: int
+    until: int
+    where: Mapping[str, str]
+
+    def condition(self, values: dict[str, Any]) -> str:
+        """Return the SQL condition, and add its parameters to `values`."""
+        # A run is stored after it starts, so older partitions can be skipped. The extra day allows for a
+        # sender whose clock is ahead.
+        values.update(since=self.since, until=self.until, first_hour=max(self.since - DAY, 0) // HOUR)
+        return (
+            "state != 'open' AND hour >= {first_hour:UInt32}"
+            " AND started_at >= {since:Int64} AND started_at < {until:Int64}"
+            f" AND {in_cohort(self.where, 'where', values)}"
+        )
+
+
+def in_cohort(cohort: Mapping[str, str], prefix: str, values: dict[str, Any]) -> str:
+    """Return an SQL condition for a cohort's runs. Its parameters, named `prefix`..., go in `values`."""
+    conditions = ["1"]
+    for position, (name, value) in enumerate(cohort.items()):
+        values[f"{prefix}_value{position}"] = value
+        stored = _dimension(name, f"{prefix}_name{position}", values)
+        conditions.append(f"{stored} = {{{prefix}_value{position}:String}}")
+    return f"({' AND '.join(conditions)})"
+
+
+def _dimension(name: str, parameter: str, values: dict[str, Any]) -> str:
+    """Return SQL for a run's value of a dimension, and add the parameter that it needs to `values`."""
+    if name in OWN_COLUMN:
+        return name
+    values[parameter] = name
+    return f"dimensions[{{{parameter}:String}}]"
+
+
+def score_names(store: Store, selection: Selection, limits: Values) -> list[str]:
+    """Return the names of the selected runs' scores, the most common first."""
+    values: dict[str, Any] = {}
+    # FINAL would cost several times as much. Without it, old versions of a summary can only affect the order.
+    rows = store.rows(
+        "SELECT arrayJoin(mapKeys(scores)) AS score FROM summaries"
+        f" WHERE is_run AND {selection.condition(values)}"
+        f" GROUP BY score ORDER BY count() DESC, score LIMIT {_MAX_SCORE_NAMES}",
+        values,
+        limits,
+    )
+    return [name for (name,) in rows]
+
+
+class Sums(NamedTuple):
+    """Sums over sessions, where `n` is the number of runs in a session and `s` is the sum of their values."""
+
+    sessions: int
+    n: int
+    s: float
+    nn: int
+    ns: float
+    ss: float
+    quantiles: Sequence[float]
+    """The median and the 95th percentile of the runs' values. Empty unless they were requested."""
+
+
+class CohortSums(NamedTuple):
+    dimension_values: list[str]
+    total: Sums
+    series: list[list[tuple[int, Sums]]]
+    """For each of the requested `steps`, the start time and the sums of each bucket that has runs."""
+
+
+def sums_by_cohort(
+    store: Store,
+    selection: Selection,
+    metric: str,
+    metric_values: Mapping[str, str],
+    *,
+    by: Sequence[str],
+    steps: Sequence[int],
+    quantiles: bool,
+    limit: int,
+    limits: Values,
+) -> tuple[list[CohortSums], bool]:
+    """Return the `limit` cohorts with the most runs, largest first, and whether there are more.
+
+    `metric_values` holds the parameters of `metric`. `steps` are bucket lengths in nanoseconds.
+
+    Most of the work is grouping the runs by cohort, time bucket and session. A single 64-bit key makes that
+    several times cheaper than three keys. So each cohort is a hash, and each bucket is a numbered slot.
+    Every run counts in slot 0, which is the whole time range, and in one slot for each of `steps`.
+    """
+    values: dict[str, Any] = {**metric_values, "limit": limit + 1}
+    condition = selection.condition(values)
+    keys = [_dimension(name, f"by{position}", values) for position, name in enumerate(by)]
+    first_slots = [1 + position * _SLOTS_PER_SERIES for position in range(len(steps))]
+    slots = (
+        f"toUInt16(intDiv(started_at, {step:d}) - {selection.since // step - first:d})"
+        for step, first in zip(steps, first_slots, strict=True)
+    )
+    collected, percentiles = ("groupArray(x)", "quantilesArray(0.5, 0.95)(xs)") if quantiles else ("0", "[]")
+    rows = store.rows(
+        f"""
+        SELECT cohort, arraySort(each -> each.1, groupArray(sums)) FROM (
+            SELECT cohort, sum(n) AS runs,
+                (slot, count(), runs, sum(s), sum(n * n), sum(n * s), sum(s * s), {percentiles}) AS sums
+            FROM (
+                SELECT any(of_run) AS cohort, any(each_slot) AS slot, count() AS n, sum(x) AS s,
+                    {collected} AS xs
+                FROM (
+                    SELECT {_hash(keys)} AS of_run, {metric} AS x,
+                        [{", ".join(["0", *slots])}] AS slots,
+                        cityHash64(of_run, if(session_id = '', trace_id, session_id)) AS session
+                    FROM runs WHERE {condition} AND isFinite(x)
+                )
+                ARRAY JOIN slots AS each_slot
+                GROUP BY session + each_slot
+            )
+            GROUP BY cohort, slot
+        )
+        GROUP BY cohort ORDER BY max(runs) DESC, cohort LIMIT {{limit:UInt32}}""",
+        values,
+        limits,
+    )
+    names = _values_by_hash(store, keys, [cohort for cohort, _ in rows], condition, values, limits)
+    cohorts = []
+    for cohort, (total, *buckets) in rows:
+        if cohort not in names:
+            continue
+        series = [
+            [
+                ((selection.since // step + slot - first) * step, Sums(*sums))
+                for slot, *sums in buckets
+                if first <= slot < first + _SLOTS_PER_SERIES
+            ]
+            for step, first in zip(steps, first_slots, strict=True)
+        ]
+        cohorts.append(CohortSums(names[cohort], Sums(*total[1:]), series))
+    cohorts.sort(key=lambda cohort: (-cohort.total.n, cohort.dimension_values))
+    return cohorts[:limit], len(rows) > limit
+
+
+def _hash(keys: Sequence[str]) -> str:
+    return f"cityHash64({', '.join(keys) or '0'})"
+
+
+def _values_by_hash(
+    store: Store,
+    keys: Sequence[str],
+    hashes: list[int],
+    condition: str,
+    values: Mapping[str, Any],
+    limits: Values,
+) -> dict[int, list[str]]:
+    """Return the dimension values behind each cohort hash.
+
+    Any version of a summary will do, so there is no FINAL. The LIMIT stops the scan once all are found.
+    """
+    if not keys or not hashes:
+        return {cohort: [] for cohort in hashes}
+    rows = store.rows(
+        f"SELECT DISTINCT {_hash(keys)} AS cohort, {', '.join(keys)} FROM summaries"
+        f" WHERE {condition} AND cohort IN {{hashes:Array(UInt64)}} LIMIT {len(hashes)}",
+        {**values, "hashes": hashes},
+        limits,
+    )
+    return {cohort: names for cohort, *names in rows}
+
+
+Totals = Sequence[tuple[int, float]]
+"""For each metric, the number of runs that have a value and the sum of those values."""
+
+
+class MetricTotals(NamedTuple):
+    by_bucket: list[tuple[int, Totals]]
+    """Each bucket's start time and totals, in time order."""
+    by_agent: dict[str, Totals]
+    """The agent with the most runs comes first."""
+    sessions: int
+
+
+def metric_totals(
+    store: Store,
+    selection: Selection,
+    metrics: Sequence[str],
+    metric_values: Mapping[str, str],
+    *,
+    step: int,
+    agents: int,
+    count_sessions: bool,
+    limits: Values,
+) -> MetricTotals:
+    """Total several metrics in one scan, by time bucket and for the `agents` busiest agents."""
+    values: dict[str, Any] = {**metric_values, "step": step, "agents": agents}
+    columns = ", ".join(f"{metric} AS x{n}" for n, metric in enumerate(metrics))
+    sums = ", ".join(f"(countIf(isFinite(x{n})), sumIf(x{n}, isFinite(x{n})))" for n in range(len(metrics)))
+    session = "cityHash64(if(session_id = '', trace_id, session_id))" if count_sessions else "0"
+    [(buckets, busiest, sessions)] = store.rows(
+        f"""
+        SELECT arraySort(groupArrayIf((bucket, sums), of_step)),
+            arraySlice(arraySort(groupArrayIf((-runs, agent, sums), NOT of_step)), 1, {{agents:UInt32}}),
+            uniqExactArrayIf(sessions, of_step)
+        FROM (
+            SELECT bucket, agent, grouping(bucket) = 0 AS of_step, count() AS runs, [{sums}] AS sums,
+                groupArrayIf(session, {count_sessions:d}) AS sessions
+            FROM (
+                SELECT intDiv(started_at, {{step:Int64}}) AS bucket, agent, {session} AS session, {columns}
+                FROM runs WHERE {selection.condition(values)}
+            )
+            GROUP BY GROUPING SETS ((bucket), (agent))
+        )""",
+        values,
+        limits,
+    )
+    return MetricTotals(
+        [(bucket * step, totals) for bucket, totals in buckets],
+        {agent: totals for _, agent, totals in busiest},
+        sessions,
+    )
