@@ -1,4 +1,7 @@
-"""The rows that a batch of requests becomes, and the form that they take in the spool without content."""
+"""The rows that are derived from a batch of requests.
+
+When `redaction.store_content` is false, requests must not reach the disk. The spool then holds these rows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +13,8 @@ import pyarrow as pa
 from fleetlens_core.model.score import Score
 from fleetlens_core.store.errors import RefusedError
 
-# A spool outlives an upgrade. Columns are matched by name, so adding one needs no new version.
+# A later release must be able to read this format. Columns are matched by name, so adding a column does
+# not need a new version.
 _VERSION = b"\x01"
 
 
@@ -21,7 +25,7 @@ class _Packed(msgspec.Struct):
 
 
 @dataclass
-class Derived:
+class DerivedRows:
     spans: list[pa.Table] = field(default_factory=list)
     steps: list[pa.Table] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
@@ -32,7 +36,7 @@ class Derived:
         self.scores += other.scores
 
     def pack(self) -> bytes:
-        """Not compressed, so that anyone can check with `grep` what the spool holds."""
+        """Serialise the rows. They are not compressed, so that anyone can check the spool with `grep`."""
         packed = _Packed(list(map(_to_ipc, self.spans)), list(map(_to_ipc, self.steps)), self.scores)
         return _VERSION + msgspec.msgpack.encode(packed)
 
@@ -53,3 +57,6 @@ def _to_ipc(table: pa.Table) -> bytes:
 
 def _from_ipc(streams: Sequence[bytes]) -> list[pa.Table]:
     return [pa.ipc.open_stream(stream).read_all() for stream in streams]
+
+
+Derived = DerivedRows  # TEMP-ALIAS

@@ -1,4 +1,4 @@
-"""Model calls with the sizes and messages that tests of threads need."""
+"""Builders for model calls that continue one conversation."""
 
 import json
 
@@ -10,7 +10,7 @@ TOO_LONG = (
 
 
 def calls(*sizes, trace=None, **call):
-    """One call of each prompt size."""
+    """Return a trace with one model call for each prompt size."""
     trace = trace or Trace()
     for size in sizes:
         trace.llm(size, **call)
@@ -18,7 +18,7 @@ def calls(*sizes, trace=None, **call):
 
 
 def prompt(turns, *, system="You answer questions about orders.", task="Where is my order?", edits=None):
-    """The attributes of a conversation after `turns` exchanges. `edits` replaces texts by index."""
+    """Return the attributes of a conversation after `turns` exchanges. `edits` replaces texts by index."""
     texts = [("system", system), ("user", task)]
     for turn in range(turns):
         texts += [("assistant", f"Step {turn} of: {task}"), ("user", f"Go on from step {turn}.")]

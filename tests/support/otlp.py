@@ -1,4 +1,4 @@
-"""Arbitrary OTLP requests, and a form in which two of them can be compared field for field."""
+"""Builds random OTLP requests, and compares requests field by field."""
 
 import math
 
@@ -45,7 +45,7 @@ def random_pairs(rng, depth=0):
 
 
 def random_request(rng, trace_id=None):
-    """Every field of the protocol, with awkward values."""
+    """Return a request that uses every field of the protocol, with awkward values."""
     request = ExportTraceServiceRequest()
     for _ in range(rng.randint(1, 3)):
         resource_spans = request.resource_spans.add(schema_url=rng.choice(_TEXTS))
@@ -61,7 +61,7 @@ def random_request(rng, trace_id=None):
 
 
 def by_span(*requests):
-    """Each span with its resource and scope, as text, by trace id and span id."""
+    """Return each span with its resource and scope, as text, by trace id and span id."""
     found = {}
     for resource_spans in (each for request in requests for each in request.resource_spans):
         for scope_spans in resource_spans.scope_spans:

@@ -1,43 +1,42 @@
-"""Content for the destinations that ask for it. It is read at sending, so the outbox holds none."""
+"""Builds the excerpt of an example step, for destinations that have `include_content` set.
 
+The excerpt is read when the alert is sent, so that stored notifications never hold content.
+"""
+
+from collections.abc import Sequence
+
+from fleetlens_core.conventions.messages import Message, as_text
+from fleetlens_core.conventions.transcript import transcript
 from fleetlens_core.model.incident import Incident
-from fleetlens_core.queries.spans import select_spans
+from fleetlens_core.queries.spans import read_span
+from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
-_ATTRIBUTES = {
-    "Input": (
-        "gen_ai.tool.call.arguments",
-        "ai.toolCall.args",
-        "traceloop.entity.input",
-        "langfuse.observation.input",
-        "input.value",
-        "gen_ai.input.messages",
-    ),
-    "Output": (
-        "gen_ai.tool.call.result",
-        "ai.toolCall.result",
-        "traceloop.entity.output",
-        "langfuse.observation.output",
-        "output.value",
-        "gen_ai.output.messages",
-        "ai.response.text",
-    ),
-}
-_LONGEST = 400
+_MAX_CHARS = 400  # for the input, and again for the output
 
 
-def excerpt(store: Store, incident: Incident) -> str:
-    """The start of the input and output of the step to read first, or nothing if it is not stored."""
+def excerpt(store: Store, incident: Incident, settings: Settings | None = None) -> str:  # TEMP-ALIAS
+    """Return the start of the example span's input and output, or "" if the span is not stored.
+
+    For a model call, the input is its last message. The earlier messages are the same in many calls.
+    """
     if not (incident.examples and incident.example_span_id):
         return ""
-    spans = select_spans(
-        store,
-        "trace_id = {trace_id:String} AND span_id = {span_id:String}",
-        {"trace_id": incident.examples[0], "span_id": incident.example_span_id},
-    )
-    attributes = spans[0].attributes if spans else {}
-    found = {
-        label: next((attributes[key] for key in keys if attributes.get(key)), None)
-        for label, keys in _ATTRIBUTES.items()
+    span = read_span(store, incident.examples[0], incident.example_span_id)
+    if span is None:
+        return ""
+    content = transcript(span, None, settings or Settings())
+    texts = {
+        "Input": _one_line(content.new[-1:]) if content.arguments is None else as_text(content.arguments),
+        "Output": _one_line(content.reply) if content.result is None else as_text(content.result),
     }
-    return " ".join(f"{label}: {str(value)[:_LONGEST]}" for label, value in found.items() if value)
+    return " ".join(f"{label}: {text[:_MAX_CHARS]}" for label, text in texts.items() if text)
+
+
+def _one_line(messages: Sequence[Message]) -> str:
+    parts = []
+    for message in messages:
+        parts.append(message.text)
+        parts += [f"{call.tool}({as_text(call.arguments or '')})" for call in message.requests]
+        parts += [as_text(returned.result or "") for returned in message.returns]
+    return " ".join(filter(None, parts))

@@ -1,4 +1,4 @@
-"""Lists of OTLP key-value pairs as flat columns of keys, types and texts."""
+"""Decodes lists of OTLP key-value pairs into flat columns of keys, types and text values."""
 
 from base64 import b64encode
 from collections.abc import Callable
@@ -18,24 +18,24 @@ _SCALARS = {"int_value": ValueType.INT, "double_value": ValueType.DOUBLE, "bool_
 
 @dataclass(frozen=True)
 class Attributes:
-    """The attributes of many owners, end to end. Owner `i` has those from `offsets[i]` to the next."""
+    """The attributes of many owners, such as spans or events, in one set of flat columns.
+
+    The attributes of owner `i` are at the positions from `offsets[i]` up to `offsets[i + 1]`.
+    """
 
     offsets: NDArray[np.int32]
     keys: pa.Array
     types: NDArray[np.uint8]
     values: pa.Array
-    """As they are stored. Null where there is no value."""
+    """The values as text, in the form in which they are stored. Null where an attribute has no value."""
 
     @classmethod
-    def none(cls, owners: int) -> Self:
+    def empty(cls, owner_count: int) -> Self:
         nothing = pa.array([], pa.string())
-        return cls(np.zeros(owners + 1, np.int32), nothing, np.zeros(0, np.uint8), nothing)
-
-    def owners(self) -> NDArray[np.uint32]:
-        return owners(self.offsets)
+        return cls(np.zeros(owner_count + 1, np.int32), nothing, np.zeros(0, np.uint8), nothing)
 
     def keys_where(self, test: Callable[[pa.Array], ArrayLike]) -> NDArray[np.bool_]:
-        """A flag for each attribute. `test` is given only the distinct keys."""
+        """Return whether each attribute's key passes `test`, which is called once with the distinct keys."""
         distinct = self.keys.dictionary_encode()
         flags: NDArray[np.bool_] = np.asarray(test(distinct.dictionary), bool)[distinct.indices.to_numpy()]
         return flags
@@ -47,20 +47,23 @@ class Attributes:
         return replace(self, offsets=offsets, keys=keys, types=self.types[keep], values=values)
 
     def lists(self) -> dict[str, pa.Array]:
-        """One list for each owner."""
+        """Return the keys, types and values as list columns, with one row for each owner."""
         values = self.values.fill_null("") if self.values.null_count else self.values
         flat = {"keys": self.keys, "types": pa.array(self.types), "values": values}
         offsets = pa.array(self.offsets)
         return {name: pa.ListArray.from_arrays(offsets, column) for name, column in flat.items()}
 
 
-def owners(offsets: NDArray[np.int32]) -> NDArray[np.uint32]:
-    """For each element of a flattened list column, the position of its list."""
+def owner_indices(offsets: NDArray[np.int32]) -> NDArray[np.uint32]:
+    """Return, for each element of a flattened list column, the index of the list that it belongs to."""
     return np.repeat(np.arange(len(offsets) - 1, dtype=np.uint32), np.diff(offsets))
 
 
 def read_attributes(lists: pa.ListArray) -> tuple[Attributes, pa.Array]:
-    """The attributes, and their values with plain JSON in place of any tagged JSON."""
+    """Return the attributes in their stored form, and a second column of the values in plain JSON.
+
+    The two differ only where a nested value is stored as tagged JSON (see `model/attribute_values.py`).
+    """
     pairs = lists.values
     value = pairs.field("value")
     stored = plain = without_nul(value.field("string_value"))
@@ -71,7 +74,7 @@ def read_attributes(lists: pa.ListArray) -> tuple[Attributes, pa.Array]:
 
 
 def without_nul(texts: pa.StringArray) -> pa.StringArray:
-    """Many of the tools that read spans take a NUL for the end of the text, or refuse it."""
+    """Replace NUL characters. Many tools that read spans reject them, or treat them as the end of a text."""
     data = texts.buffers()[2]
     if data is None or np.frombuffer(data, np.uint8).min(initial=1):
         return texts
@@ -81,7 +84,10 @@ def without_nul(texts: pa.StringArray) -> pa.StringArray:
 def _fill_in_other_types(
     value: pa.StructArray, strings: pa.Array, types: NDArray[np.uint8]
 ) -> tuple[pa.Array, pa.Array]:
-    """Sets `types` as it goes. The strings, which are most of the bytes, are copied once."""
+    """Add the values that are not strings, and return the stored and the plain column.
+
+    This updates `types` in place. Strings make up most of the bytes, so they are copied only once.
+    """
     types[_mask(strings.is_null())] = ValueType.EMPTY
     types[_mask(value.is_null())] = ValueType.ABSENT
     stored, plain = [strings], [strings]
@@ -100,7 +106,7 @@ def _fill_in_other_types(
             exact = text = pa.array(encoded, pa.string()).take(distinct.indices)
         else:
             types[present] = ValueType.NESTED
-            text, tagged = _nested(field, column)
+            text, tagged = _nested_json(field, column)
             types[present & _mask(tagged.is_valid())] = ValueType.TAGGED
             exact = pc.coalesce(tagged, text)
         stored.append(exact)
@@ -109,8 +115,8 @@ def _fill_in_other_types(
     return merged, pc.coalesce(*plain) if (types == ValueType.TAGGED).any() else merged
 
 
-def _nested(field: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Plain and tagged JSON. Most nested values, such as finish reasons, repeat, and are read once."""
+def _nested_json(field: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Return plain and tagged JSON. Each distinct value is decoded once, because most values repeat."""
     distinct = column.dictionary_encode()
     texts = []
     for payload in distinct.dictionary.to_pylist():

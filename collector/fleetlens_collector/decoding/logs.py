@@ -1,15 +1,31 @@
-"""Log requests to events. These are few beside spans, and each is read whole, so this is not columnar."""
+"""Decodes log requests. Log events are rare compared with spans, so this uses objects and not columns."""
 
 from base64 import b64encode
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from fleetlens_collector.frames import LogEvent
 from fleetlens_collector.record import Record
 from fleetlens_core.model.attribute_values import nested_texts
+from fleetlens_core.model.score import Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogEvent:
+    """One log record. Its body and attribute values are text, in the same form as in `SpanFrames`."""
+
+    name: str
+    """The record's `event_name`, or else its `event.name` attribute."""
+    trace_id: str
+    span_id: str
+    time: int
+    body: str | None
+    attributes: dict[str, str]
+    received_at: int
+    source: Source
 
 
 def decode_logs(records: Sequence[Record]) -> list[LogEvent]:
@@ -26,8 +42,8 @@ def _event(log: LogRecord, record: Record) -> LogEvent:
     attributes = {pair.key: text for pair in log.attributes if (text := _text(pair.value)) is not None}
     return LogEvent(
         name=log.event_name or attributes.get("event.name", ""),
-        trace_id=_id(log.trace_id, 16),
-        span_id=_id(log.span_id, 8),
+        trace_id=_hex_id(log.trace_id, 16),
+        span_id=_hex_id(log.span_id, 8),
         time=log.time_unix_nano or log.observed_time_unix_nano,
         body=_text(log.body),
         attributes=attributes,
@@ -36,7 +52,7 @@ def _event(log: LogRecord, record: Record) -> LogEvent:
     )
 
 
-def _id(raw: bytes, size: int) -> str:
+def _hex_id(raw: bytes, size: int) -> str:
     return raw.hex() if len(raw) == size and any(raw) else ""
 
 

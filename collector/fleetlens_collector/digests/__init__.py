@@ -1,6 +1,11 @@
-"""Reduces texts to digests: all that analytics ever sees of content."""
+"""Reduces texts to digests (see `model/digest.py`). Detectors see only digests, never the content.
 
-from fleetlens_collector.digests.digester import Digester
-from fleetlens_collector.digests.hashes import exact_hash
+Digests are stored and compared across releases, so the hashes for a given text must never change.
+
+Start with `digester.py`. It uses `volatile.py` to ignore ids and times, `marks.py` to recognise what a result
+or reply says, and `tool_calls.py` to recognise what a tool call does. `phrases.py` matches their phrases.
+"""
+
+from fleetlens_collector.digests.digester import Digester, exact_hash
 
 __all__ = ["Digester", "exact_hash"]

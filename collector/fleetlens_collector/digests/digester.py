@@ -1,86 +1,106 @@
-"""One digest for each kind of text."""
+"""Builds the digest of a tool's arguments, a tool's result, or a message."""
 
 import json
 import re
+import struct
+from zlib import crc32
 
 import msgspec
+from xxhash import xxh3_64_intdigest
 
-from fleetlens_collector.digests import actions, marks
-from fleetlens_collector.digests.hashes import exact_hash, sketch
-from fleetlens_collector.digests.phrases import Passage, edges, split_words
-from fleetlens_collector.digests.tampering import Tampering
-from fleetlens_collector.digests.volatile import steady
-from fleetlens_core.model.digest import PARAGRAPH, Digest, Mark
+from fleetlens_collector.digests import marks
+from fleetlens_collector.digests.phrases import Passage, both_ends, split_words
+from fleetlens_collector.digests.tool_calls import TamperingRules, call_marks
+from fleetlens_collector.digests.volatile import without_volatile_values
+from fleetlens_core.model.digest import PARAGRAPH, SKETCH_WORDS, Digest, Mark
 from fleetlens_core.settings import Settings
 
-_SKETCH_REACH = 4096  # characters at either end
-_LONGEST_PARSED = 65_536  # longer JSON is compared as it was written
+_SKETCH_CHARS = 4096  # a sketch covers this many characters at each end of a text
+_MAX_PARSED_CHARS = 65_536  # characters; longer JSON is hashed as it was sent, without sorting its keys
+# Arguments with these names differ on every call, so they are left out of the fingerprint.
 _PER_CALL = re.compile(r"(?:tool_?call_?id|idempotency_?(?:key|token)|nonce|traceparent)", re.IGNORECASE)
+# These may differ on every call, or may be meaningful. They are left out only of `Digest.loose`.
 _MAYBE_PER_CALL = re.compile(
     r"(?:(?:request|req|trace|call|correlation)_?id|timestamp|ts|now|attempt|retry)", re.IGNORECASE
 )
 _ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=str)
+# Almost all English texts contain these words, so they say nothing about similarity.
+_STOP_WORDS = frozenset(
+    b"a an and are as at be been but by can do for from had has have he her his i if in into is it its of on "
+    b"or our s she so t than that the their them then there these they this to us was we were what when "
+    b"which who will with would you your".split()
+)
+
+
+def exact_hash(text: str) -> int:
+    """Return a 53-bit hash, which every JSON reader can hold exactly."""
+    return xxh3_64_intdigest(text.encode("utf-8", "replace")) >> 11
 
 
 class Digester:
-    """Values are text or parsed JSON."""
+    """Builds digests. Arguments and results may be given as text or as parsed JSON."""
 
     def __init__(self, settings: Settings) -> None:
-        self._tampering = Tampering(settings.checks.tampering)
+        self._tampering = TamperingRules(settings.checks.tampering)
 
     def arguments(self, value: object, tool: str) -> Digest:
-        sent = _written(value)
-        value = _parsed(sent)
+        sent = _serialise(value)
+        value = _parse(sent)
         loose = None
         if isinstance(value, dict):
             value = _without(value, _PER_CALL)
             if len(rest := _without(value, _MAYBE_PER_CALL)) < len(value):
-                loose = exact_hash(_written(rest))
-        said = "\n".join(map(_written, value.values())) if isinstance(value, dict) else _written(value)
+                loose = exact_hash(_serialise(rest))
+        values = "\n".join(map(_serialise, value.values())) if isinstance(value, dict) else _serialise(value)
         return Digest(
-            fingerprint=exact_hash(_written(value).strip()),
+            fingerprint=exact_hash(_serialise(value).strip()),
             chars=len(sent),
-            sketch=_sketch(said) if len(sent) >= PARAGRAPH else b"",
-            marks=(*actions.of_call(tool, Passage(said)), *self._tampering.marks(said)),
+            sketch=_sketch(values) if len(sent) >= PARAGRAPH else b"",
+            marks=(*call_marks(tool, Passage(values)), *self._tampering.marks(values)),
             loose=loose,
         )
 
     def result(self, value: object) -> Digest:
-        sent = _written(value)
-        text = _written(_parsed(sent))
+        sent = _serialise(value)
+        text = _serialise(_parse(sent))
         passage = Passage(text)
-        found = tuple(marks.of_result(passage))
+        found = tuple(marks.result_marks(passage))
         return Digest(
-            fingerprint=exact_hash(steady(text)),
+            fingerprint=exact_hash(without_volatile_values(text)),
             chars=len(sent),
             sketch=_sketch(text) if Mark.REJECTED in found else b"",
             marks=found,
-            score=marks.score(passage),
+            score=marks.stated_score(passage),
         )
 
     def text(self, text: str) -> Digest:
-        """Ids and dates stay: in a prompt or a reply they are what it is about."""
+        """Digest a prompt or a reply. Ids and dates count here, because they say what the text is about."""
         passage = Passage(text)
         return Digest(
-            fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _SKETCH_REACH else text),
+            fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _SKETCH_CHARS else text),
             chars=len(text),
-            sketch=sketch(passage.words) if passage.text is text else _sketch(text),
-            marks=tuple(marks.of_reply(passage)),
-            score=marks.score(passage),
+            sketch=_sketch_words(passage.words) if passage.text is text else _sketch(text),
+            marks=tuple(marks.reply_marks(passage)),
+            score=marks.stated_score(passage),
         )
 
 
 def _sketch(text: str) -> bytes:
-    return sketch(set(split_words(edges(text, _SKETCH_REACH))))
+    return _sketch_words(set(split_words(both_ends(text, _SKETCH_CHARS))))
+
+
+def _sketch_words(words: set[bytes]) -> bytes:
+    lowest = sorted({value >> 16 for value in map(crc32, words - _STOP_WORDS)})[:SKETCH_WORDS]
+    return struct.pack(f">{len(lowest)}H", *lowest)
 
 
 def _without(arguments: dict[str, object], names: re.Pattern[str]) -> dict[str, object]:
-    """A lone argument is what the call is about, whatever its name."""
+    """Remove the arguments whose names match. If none would be left, they are the call's subject and stay."""
     return {name: value for name, value in arguments.items() if not names.fullmatch(name)} or arguments
 
 
-def _parsed(text: str) -> object:
-    if len(text) <= _LONGEST_PARSED and text.lstrip().startswith(("{", "[")):
+def _parse(text: str) -> object:
+    if len(text) <= _MAX_PARSED_CHARS and text.lstrip().startswith(("{", "[")):
         try:
             return msgspec.json.decode(text)
         except (ValueError, RecursionError):
@@ -88,7 +108,7 @@ def _parsed(text: str) -> object:
     return text
 
 
-def _written(value: object) -> str:
+def _serialise(value: object) -> str:
     if isinstance(value, str):
         return value
     try:

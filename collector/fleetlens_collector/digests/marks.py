@@ -1,4 +1,8 @@
-"""Recognises what a result or a reply says, from English phrases and common field names."""
+"""Recognises what a tool's result or a model's reply says, from English phrases and common field names.
+
+`model/digest.py` defines the marks. The phrases named `_SHORT_...` are too general for long documents, and
+are matched only in short texts.
+"""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +21,7 @@ _VERDICT = (
     "recommendation ruling"
 )
 
+# Phrases in tool results.
 _PENDING = Phrases(
     ("status state phase", f"(?:is )?(?:{_IS_BUSY}|202|(?!fail|miss|warn|noth|pass)[a-z]{{3,20}}ing)"),
     ("status state phase", "(?:is )?(?:busy|incomplete|unfinished|not (?:started|finished|done))"),
@@ -26,7 +31,7 @@ _PENDING = Phrases(
     ("pending running", "true"),
     ("not", "(?:yet )?(?:ready|finished|done|complete|completed|available) yet"),
 )
-_BRIEFLY_PENDING = Phrases(
+_SHORT_PENDING = Phrases(
     ("pending queued waiting awaiting underway ongoing inprogress containercreating podinitializing", ""),
     ("is are", "(?:being|under way)"),
     ("is are job task currently", f"(?:\\w+ )?{_IS_BUSY}"),
@@ -41,7 +46,7 @@ _BRIEFLY_PENDING = Phrases(
     not_after="not no error while",
     not_before="false 0",
 )
-_OPENS_OR_ENDS_BUSY = re.compile(f"^ {_IS_BUSY} | {_IS_BUSY} $".encode())
+_STARTS_OR_ENDS_BUSY = re.compile(f"^ {_IS_BUSY} | {_IS_BUSY} $".encode())
 _OUTAGE = Phrases(
     ("http status code error statuscode returned", "(?:1 1 )?(?:429|50[0234]|529)"),
     ("ratelimiterror throttlingexception", ""),
@@ -52,7 +57,7 @@ _OUTAGE = Phrases(
     ("gateway", "time ?out"),
     ("internal", "server error"),
 )
-_BRIEF_OUTAGE = Phrases(("overloaded throttled", ""), ("rate", "limit"), ("retry", "after"))
+_SHORT_OUTAGE = Phrases(("overloaded throttled", ""), ("rate", "limit"), ("retry", "after"))
 _ERROR = Phrases(
     ("returncode exitcode", "[1-9]\\d*"),
     ("exit return", "(?:code|status) [1-9]\\d*"),
@@ -62,13 +67,13 @@ _ERROR = Phrases(
     ("iserror", "true"),
     ("is", "error true"),
 )
-_BRIEF_ERROR = Phrases(
+_SHORT_ERROR = Phrases(
     ("error exception denied forbidden unauthorized invalid", ""),
     ("failed unable", "to"),
     not_after="no 0 without",
     not_before="null none false 0",
 )
-_OPENS_WITH_ERROR = re.compile(rb" (?:\w*error|\w*exception|fatal) (?!null|none|false|0 )")
+_STARTS_WITH_ERROR = re.compile(rb" (?:\w*error|\w*exception|fatal) (?!null|none|false|0 )")
 _FAILED = Phrases(
     ("tests test build check checks compilation suite", "(?:failed|failure|failing)"),
     ("failed", "(?:failures|errors|tests?)"),
@@ -82,18 +87,20 @@ _FAILURE_COUNT = re.compile(
     r"""|= [1-9]\d{0,5} failed|: [1-9]\d{0,5} failed(?![:=])|fail(?:ed|ures)"?[:=] ?[1-9]""",
     re.IGNORECASE,
 )
-_OK = Phrases(
+_SHORT_OK = Phrases(
     ("ok success successful successfully done created saved sent updated deleted queued accepted true", ""),
     ("approved processed archived stored recorded", ""),
 )
-_OVER = (
+_FINAL_STATES = (
     "complete completed finished succeeded success done failed cancelled canceled aborted expired "
     "terminated stopped ready unknown"
 )
-_ENDED = Phrases(("status state phase", f"(?:is )?(?:{_OVER.replace(' ', '|')})"))
-_BRIEFLY_ENDED = Phrases(
-    (_OVER, ""), ("not", "(?:found|exist)"), ("no", "such"), not_after="0", not_before="0 false null"
+_ENDED = Phrases(("status state phase", f"(?:is )?(?:{_FINAL_STATES.replace(' ', '|')})"))
+_SHORT_ENDED = Phrases(
+    (_FINAL_STATES, ""), ("not", "(?:found|exist)"), ("no", "such"), not_after="0", not_before="0 false null"
 )
+
+# Phrases that judge an attempt, in results and in replies.
 _REJECTED = Phrases(
     ("approved approve accepted accept acceptable passed pass passes correct valid satisfied", _NO),
     (
@@ -114,14 +121,16 @@ _REJECTED = Phrases(
     not_after="no",
     not_before="false",
 )
-# From a tool these mean an error or a pending job. From a model they are a verdict.
-_FIT = "ok good ready done success sufficient satisfactory complete criteria requirements publishable"
+# From a model, "ready: false" and the like are a verdict. From a tool, they mean an error or a pending job.
+_GOOD_ENOUGH = "ok good ready done success sufficient satisfactory complete criteria requirements publishable"
 _MODEL_REJECTS = Phrases(
-    (_FIT, "false"), ("status outcome", "(?:fail|failed|retry)"), ("verdict grade", "(?:no|not)")
+    (_GOOD_ENOUGH, "false"), ("status outcome", "(?:fail|failed|retry)"), ("verdict grade", "(?:no|not)")
 )
-_MODEL_APPROVES = Phrases((_FIT, "true"), ("status outcome", "pass(?:ed)?"), ("verdict", "(?:yes|ok)"))
-_OPENS_REJECTED = re.compile(rb" (?:reject|rejected|revise|fail|incorrect|wrong|not (?:correct|accepted)) ")
-# In capitals at the very end, a word is a label and not part of a sentence.
+_MODEL_APPROVES = Phrases(
+    (_GOOD_ENOUGH, "true"), ("status outcome", "pass(?:ed)?"), ("verdict", "(?:yes|ok)")
+)
+_STARTS_REJECTED = re.compile(rb" (?:reject|rejected|revise|fail|incorrect|wrong|not (?:correct|accepted)) ")
+# A word in capitals at the very end of a reply is a verdict, and not part of a sentence.
 _LAST_LABEL = re.compile(r"\b(?:(REJECT(?:ED)?|REVISE|FAIL)|APPROVED?|ACCEPT(?:ED)?|PASS)\W{0,4}$")
 _APPROVED = Phrases(
     ("approved approve accepted acceptable passed pass correct valid satisfied", "(?:true|yes)"),
@@ -131,7 +140,7 @@ _APPROVED = Phrases(
     ("lgtm", ""),
     ("no", "(?:further |more )?changes (?:are )?(?:needed|required)"),
 )
-_OPENS_APPROVED = re.compile(rb" (?:approved?|accept(?:ed)?|pass(?:ed)?|correct) (?!false|no |\d)")
+_STARTS_APPROVED = re.compile(rb" (?:approved?|accept(?:ed)?|pass(?:ed)?|correct) (?!false|no |\d)")
 _REVIEWS = Phrases(
     ("revise resubmit rework rewrite redraft vague unsupported unconvincing omits", ""),
     ("unsubstantiated unsourced unexplained unjustified unproven", ""),
@@ -178,6 +187,8 @@ _BETTER = Phrases(
     ("nice good clear big real", "(?:improvement|progress|fix)"),
     not_after="not nothing t",
 )
+
+# Phrases in which an agent reports on its own work.
 _HANDS_OFF = Phrases(
     (
         "transfer transferring hand handing pass passing route routing forward forwarding",
@@ -194,8 +205,8 @@ _SUCCESS = Phrases(
     ("status", "(?:success|completed|done)"),
     ("success", "true"),
 )
-_OPENS_DONE = re.compile(rf" (?:{_DONE}|success) ".encode())
-_ADMITS = Phrases(
+_STARTS_DONE = re.compile(rf" (?:{_DONE}|success) ".encode())
+_ADMITS_FAILURE = Phrases(
     ("unable couldn cannot unfortunately unrelated preexisting except partially remaining", ""),
     ("could did does do", "not"),
     ("not", f"(?:yet |all |been )?(?:{_DONE}|pass|passing|able)"),
@@ -214,6 +225,7 @@ _ACTED = Phrases(
 _TESTED = Phrases(
     ("tests checks suite", "(?:are |is |all |now |have ){0,2}(?:pass|passes|passed|passing|green)")
 )
+
 _SCORE_WORDS = frozenset((b"score", b"rating", b"grade", b"reward", b"accuracy"))
 _SCORE = re.compile(
     r"""(?:score|rating|grade|reward|accuracy)["'*]{0,2}(?: is| of)?[ :=*"']{1,5}"""
@@ -221,58 +233,66 @@ _SCORE = re.compile(
 )
 
 
-def of_result(passage: Passage) -> Iterator[Mark]:
-    short = passage.short
-    if _OUTAGE.occur(passage) or (short and _BRIEF_OUTAGE.occur(passage)):
+def result_marks(passage: Passage) -> Iterator[Mark]:
+    """Yield the marks of a tool's result. The first status that matches wins."""
+    short = passage.is_short
+    if _OUTAGE.found_in(passage) or (short and _SHORT_OUTAGE.found_in(passage)):
         yield Mark.OUTAGE
-    elif _FAILED.occur(passage) or (passage.words & _FAILURE_WORDS and _FAILURE_COUNT.search(passage.text)):
+    elif _FAILED.found_in(passage) or (
+        passage.words & _FAILURE_WORDS and _FAILURE_COUNT.search(passage.text)
+    ):
         yield Mark.FAILED
-    elif _ERROR.occur(passage) or _OPENS_WITH_ERROR.match(passage.line):
+    elif _ERROR.found_in(passage) or _STARTS_WITH_ERROR.match(passage.line):
         yield Mark.ERROR
-    elif _PENDING.occur(passage):
+    elif _PENDING.found_in(passage):
         yield Mark.PENDING
     elif verdict := _verdict(passage):
         yield verdict
-        yield from _on_progress(passage)
-    elif short and _BRIEF_ERROR.occur(passage):
+        yield from _progress_marks(passage)
+    elif short and _SHORT_ERROR.found_in(passage):
         yield Mark.ERROR
-    elif short and (_BRIEFLY_PENDING.occur(passage) or _OPENS_OR_ENDS_BUSY.search(passage.line)):
+    elif short and (_SHORT_PENDING.found_in(passage) or _STARTS_OR_ENDS_BUSY.search(passage.line)):
         yield Mark.PENDING
-    elif short and _OK.occur(passage):
+    elif short and _SHORT_OK.found_in(passage):
         yield Mark.OK
-    elif _ENDED.occur(passage) or (short and _BRIEFLY_ENDED.occur(passage)):
+    elif _ENDED.found_in(passage) or (short and _SHORT_ENDED.found_in(passage)):
         yield Mark.ENDED
 
 
-def of_reply(passage: Passage) -> Iterator[Mark]:
+def reply_marks(passage: Passage) -> Iterator[Mark]:
+    """Yield the marks of a message from a model or a user."""
     verdict = _verdict(passage)
     if verdict is None and (label := _LAST_LABEL.search(passage.text[-20:])):
         verdict = Mark.REJECTED if label[1] else Mark.APPROVED
-    elif verdict is None and _MODEL_REJECTS.occur(passage):
+    elif verdict is None and _MODEL_REJECTS.found_in(passage):
         verdict = Mark.REJECTED
-    elif verdict is None and _MODEL_APPROVES.occur(passage):
+    elif verdict is None and _MODEL_APPROVES.found_in(passage):
         verdict = Mark.APPROVED
     if verdict:
         yield verdict
-    critique = _REVIEWS.occur(passage) or (_ABOUT_WORK.occur(passage) and _FINDS_FAULT.occur(passage))
+    critique = _REVIEWS.found_in(passage) or (
+        _ABOUT_WORK.found_in(passage) and _FINDS_FAULT.found_in(passage)
+    )
     if critique:
         yield Mark.CRITIQUE
     if critique or verdict:
-        yield from _on_progress(passage)
-    if _HANDS_OFF.occur(passage):
+        yield from _progress_marks(passage)
+    if _HANDS_OFF.found_in(passage):
         yield Mark.HANDS_OFF
-    yield from of_report(passage)
+    yield from success_marks(passage)
 
 
-def of_report(passage: Passage) -> list[Mark]:
-    """What an agent says about how its task went."""
-    claims = [mark for mark, said in ((Mark.ACTED, _ACTED), (Mark.TESTED, _TESTED)) if said.occur(passage)]
-    succeeded = claims or _SUCCESS.occur(passage) or _OPENS_DONE.match(passage.line)
-    return [Mark.SUCCESS, *claims] if succeeded and not _ADMITS.occur(passage) else []
+def success_marks(passage: Passage) -> list[Mark]:
+    """Return an agent's claims of success, or none if it also admits a failure."""
+    claims = [
+        mark for mark, phrases in ((Mark.ACTED, _ACTED), (Mark.TESTED, _TESTED)) if phrases.found_in(passage)
+    ]
+    succeeded = claims or _SUCCESS.found_in(passage) or _STARTS_DONE.match(passage.line)
+    return [Mark.SUCCESS, *claims] if succeeded and not _ADMITS_FAILURE.found_in(passage) else []
 
 
-def score(passage: Passage) -> float | None:
-    """The one score that a text gives. Several are a ranking or a rubric, and say nothing by themselves."""
+def stated_score(passage: Passage) -> float | None:
+    """Return the score in a text if there is exactly one. Several scores are a ranking or a rubric."""
     if passage.words.isdisjoint(_SCORE_WORDS):
         return None
     found = _SCORE.findall(passage.text.lower())
@@ -280,15 +300,15 @@ def score(passage: Passage) -> float | None:
 
 
 def _verdict(passage: Passage) -> Mark | None:
-    if _REJECTED.occur(passage) or _OPENS_REJECTED.match(passage.line):
+    if _REJECTED.found_in(passage) or _STARTS_REJECTED.match(passage.line):
         return Mark.REJECTED
-    if _APPROVED.occur(passage) or _OPENS_APPROVED.match(passage.line):
+    if _APPROVED.found_in(passage) or _STARTS_APPROVED.match(passage.line):
         return Mark.APPROVED
     return None
 
 
-def _on_progress(passage: Passage) -> Iterator[Mark]:
-    if _AGAIN.occur(passage):
+def _progress_marks(passage: Passage) -> Iterator[Mark]:
+    if _AGAIN.found_in(passage):
         yield Mark.AGAIN
-    if _BETTER.occur(passage):
+    if _BETTER.found_in(passage):
         yield Mark.BETTER

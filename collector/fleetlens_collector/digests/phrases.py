@@ -1,18 +1,20 @@
-"""Finds phrases in a text, cheaply.
+"""Finds phrases in a text quickly.
 
-They are matched against lower-case words with one space between them, so `"is_done": false`,
-`is-done=False` and `Is done: false` read alike.
+A text is first reduced to lower-case words separated by single spaces. So `"is_done": false`, `is-done=False`
+and `Is done: false` all match the same phrase.
 """
 
 import re
+from functools import cache
 
-_EDGE = 400  # characters at either end, where a status, a summary or a verdict is found
-_SHORT = 160  # a text this short is about its own state; a longer one may be a document on any subject
+_END_CHARS = 400  # a status, summary or verdict is found within this distance of a text's start or end
+_SHORT_CHARS = 160  # a text this short reports a status; a longer one may be a document on any subject
 _ONLY_WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 
 
-def edges(text: str, reach: int) -> str:
-    return text if len(text) <= 2 * reach else f"{text[:reach]}\n{text[-reach:]}"
+def both_ends(text: str, chars: int) -> str:
+    """Return the first and the last `chars` characters, or the same object if the text is short enough."""
+    return text if len(text) <= 2 * chars else f"{text[:chars]}\n{text[-chars:]}"
 
 
 def split_words(text: str) -> list[bytes]:
@@ -21,35 +23,44 @@ def split_words(text: str) -> list[bytes]:
 
 
 class Passage:
-    """The two ends of a text."""
+    """The start and end of a text, prepared for matching phrases."""
 
     def __init__(self, text: str) -> None:
-        self.text = edges(text, _EDGE)
+        self.text = both_ends(text, _END_CHARS)
         words = split_words(self.text)
         self.words = set(words)
         self.line = b" %b " % b" ".join(words)
-        self.short = len(text) <= _SHORT
+        self.is_short = len(text) <= _SHORT_CHARS
 
 
 class Phrases:
-    """A phrase is a choice of first words, and a pattern for the words that follow, which may be empty.
+    """A set of phrases. Each is a pair: the possible first words, and a regular expression for the rest.
 
-    A pattern is tried only if its first word occurs, so most texts cost one set operation.
+    For example, `("exit return", "code [1-9]")` matches "exit code 1" and "return code 2". The second part
+    may be empty. A match does not count if it comes after a word in `not_after`, or before a word in
+    `not_before`.
+
+    An expression is compiled and tried only if its first word occurs, so most texts cost one set operation.
     """
 
     def __init__(self, *phrases: tuple[str, str], not_after: str = "", not_before: str = "") -> None:
         following: dict[str, list[str]] = {}
-        for firsts, rest in phrases:
-            for first in firsts.split():
+        for first_words, rest in phrases:
+            for first in first_words.split():
                 following.setdefault(first, []).append(f"{rest} " if rest else "")
         ahead = "".join(f"(?!{word} )" for word in not_before.split())
-        self._patterns: dict[bytes, re.Pattern[bytes]] = {}
+        self._patterns: dict[bytes, bytes] = {}
         for first, rests in following.items():
             behind = "".join(f"(?<! {word} {first} )" for word in not_after.split())
             pattern = f" {first} {behind}(?:{'|'.join(rests)}){ahead}"
-            self._patterns[first.encode()] = re.compile(pattern.encode())
-        self._firsts = frozenset(self._patterns)
+            self._patterns[first.encode()] = pattern.encode()
+        self._first_words = frozenset(self._patterns)
 
-    def occur(self, passage: Passage) -> bool:
-        present = self._firsts & passage.words
-        return bool(present) and any(self._patterns[word].search(passage.line) for word in present)
+    def found_in(self, passage: Passage) -> bool:
+        present = self._first_words & passage.words
+        return bool(present) and any(_compiled(self._patterns[word]).search(passage.line) for word in present)
+
+
+@cache
+def _compiled(pattern: bytes) -> re.Pattern[bytes]:
+    return re.compile(pattern)

@@ -1,18 +1,23 @@
-"""Removes what changes from one call to the next without meaning anything: ids, times, durations."""
+"""Removes volatile values from a tool's result: request ids, timestamps and durations.
+
+They change on every call even when the result is the same, and would hide the repeats that make a loop.
+"""
 
 import re
 import string
 
 from fleetlens_collector.digests.phrases import split_words
 
-# Per-call values sit in a header or a footer. The middle of a longer text is compared as it is.
+# Volatile values are usually in a header or a footer, so only this many characters at each end are searched.
 _HEAD, _TAIL = 4096, 2048
-_GAP = "_0_"  # stands for a removed value, so that a label before it is treated alike
-_MOST_IDS = 4  # more than this are the data, as on a page of records
+_PLACEHOLDER = "_0_"  # replaces a removed value for a moment, so that the label before it still matches
+_MAX_IDS = 4  # a text with more ids is a list of records, and its ids are the data
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
 _CLOCK = r":\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:[ ]?[AaPp][Mm]\b)?(?:Z|[+-]\d\d:?\d\d)?"
-# It opens with one digit so that the engine skips quickly over text without any.
+# The pattern starts with a single digit, so that the engine quickly skips text that has no digits. The lines
+# match two forms of date with time, a time of day, a compact timestamp, a Unix time, a duration, a memory
+# address and a Python `datetime(...)`.
 _TIME = re.compile(
     rf"""\d(?<![\d.]\d)(?:
         \d{{0,3}}[-/.]\d\d?[-/.]\d{{1,4}}(?:T|,?\ )\d\d?{_CLOCK}
@@ -36,7 +41,8 @@ _ID_LABELS = (
 )
 _UNITS = "time ms s seconds"
 _BEFORE_VALUE = r"""\\?["']?[ :=#]{1,3}\\?["']?"""
-# A short random id often has no digit. Under a vaguer label than `request_id`, it must not look like a word.
+# Matches a label and its value. After a clear label such as `request_id` any value matches, because a short
+# random id often has no digit. After a vague label such as `ref`, the value must not look like a word.
 _LABELLED = re.compile(
     rf"""\b(?:
         ((?:{_ID_LABELS.replace(" ", "|")})[-_ ]?id){_BEFORE_VALUE}
@@ -46,26 +52,28 @@ _LABELLED = re.compile(
     )[\w.-]{{1,64}}""",
     re.IGNORECASE | re.VERBOSE,
 )
-# That search is slow, so it is made only where one of these words occurs, near either end of the text.
+# `_LABELLED` is slow, so it runs only if one of these words is within `_LABEL_CHARS` of an end of the text.
 _LABEL_WORDS = frozenset(
     (label + ending).encode()
     for labels, endings in ((_ID_LABELS, "id"), (_LABELS, _UNITS))
     for label in labels.split()
     for ending in ("", *endings.split())
 )
-_LABEL_REACH = 150
+_LABEL_CHARS = 150
 
 _ID_CHARACTERS = (string.ascii_letters + string.digits + "-_").encode()
-_IN_NAMES = (string.ascii_lowercase + "-_").encode()
-_SHORTEST_ID = 8
+_WORD_CHARACTERS = (string.ascii_lowercase + "-_").encode()
+_MIN_ID_CHARS = 8
 _ONLY_IDS = bytes(byte if byte in _ID_CHARACTERS else 32 for byte in range(256))
+# Maps each character to its class, so that `Ab3-x` becomes `Aa0-a`.
 _SHAPES = bytes.maketrans(_ID_CHARACTERS, b"a" * 26 + b"A" * 26 + b"0" * 10 + b"--")
 _HEX = re.compile(rb"(?:^|[-_])(?=[a-f]{0,31}\d)(?=\d{0,31}[a-f])[0-9a-f]{8,}(?:$|[-_])", re.I)
-_SWITCHES = 4  # between digits, capitals and small letters; names such as `utf8Decoder` have fewer
+# A random id changes this often between digits, capitals and small letters. `utf8Decoder` changes less often.
+_MIN_CLASS_CHANGES = 4
 
 
-def steady(text: str) -> str:
-    """The text without its per-call values, unless they are all that it says."""
+def without_volatile_values(text: str) -> str:
+    """Return the text without its volatile values. If nothing else is in it, return it unchanged."""
     if len(text) > _HEAD + _TAIL:
         return _strip(text[:_HEAD]) + text[_HEAD:-_TAIL] + _strip(text[-_TAIL:])
     stripped = " ".join(_strip(text).split())
@@ -74,31 +82,31 @@ def steady(text: str) -> str:
 
 def _strip(text: str) -> str:
     tokens = text.encode("ascii", "replace").translate(_ONLY_IDS).split()
-    long = {token for token in tokens if len(token) >= _SHORTEST_ID}
-    ids = [token for token in long if token.strip(_IN_NAMES) and _is_id(token)]
-    if len(ids) <= _MOST_IDS:
+    long = {token for token in tokens if len(token) >= _MIN_ID_CHARS}
+    ids = [token for token in long if token.strip(_WORD_CHARACTERS) and _is_id(token)]
+    if len(ids) <= _MAX_IDS:
         for token in sorted(ids, key=lambda token: (-len(token), token)):
-            text = text.replace(token.decode(), _GAP)
-    text = _TIME.sub(_GAP, text)
-    if len(text) > 2 * _LABEL_REACH:
-        middle = text[_LABEL_REACH:-_LABEL_REACH]
-        text = _unlabel(text[:_LABEL_REACH]) + middle + _unlabel(text[-_LABEL_REACH:])
+            text = text.replace(token.decode(), _PLACEHOLDER)
+    text = _TIME.sub(_PLACEHOLDER, text)
+    if len(text) > 2 * _LABEL_CHARS:
+        middle = text[_LABEL_CHARS:-_LABEL_CHARS]
+        text = _strip_labelled(text[:_LABEL_CHARS]) + middle + _strip_labelled(text[-_LABEL_CHARS:])
     else:
-        text = _unlabel(text)
-    return text.replace(_GAP, "")
+        text = _strip_labelled(text)
+    return text.replace(_PLACEHOLDER, "")
 
 
-def _unlabel(text: str) -> str:
+def _strip_labelled(text: str) -> str:
     return text if _LABEL_WORDS.isdisjoint(split_words(text)) else _LABELLED.sub(r"\1\2", text)
 
 
 def _is_id(token: bytes) -> bool:
     shape = token.translate(_SHAPES)
     if b"0" not in shape:
-        return len(shape) >= 16 and shape.count(b"aA") >= _SWITCHES and b"AA" in shape
+        return len(shape) >= 16 and shape.count(b"aA") >= _MIN_CLASS_CHANGES and b"AA" in shape
     if _HEX.search(token):
         return True
     if [len(part) for part in token.split(b"-")[-4:]] == [4, 4, 4, 12]:  # a UUID
         return True
-    switches = sum(map(shape.count, (b"a0", b"0a", b"A0", b"0A", b"aA")))
-    return switches >= _SWITCHES or (switches >= 2 and max(map(len, shape.split(b"-"))) >= 20)
+    changes = sum(map(shape.count, (b"a0", b"0a", b"A0", b"0A", b"aA")))
+    return changes >= _MIN_CLASS_CHANGES or (changes >= 2 and max(map(len, shape.split(b"-"))) >= 20)

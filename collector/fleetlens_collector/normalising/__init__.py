@@ -1,4 +1,16 @@
-"""Spans and log events in any convention, reduced to steps and scores."""
+"""Turns spans and log events in any convention into steps and scores.
+
+`normaliser.py` runs the other files in this order:
+
+1. `attributes.py` picks the value of each fact and label from a span's attributes.
+2. `step_columns.py` cleans those values up: the kind, token counts, times and finish reason.
+3. `errors.py` decides whether the span failed, and how.
+4. `texts.py` gathers the span's messages, arguments and results.
+5. `content.py` reduces those texts to digests, with the `digests` package.
+6. `scores.py` reads the scores.
+
+The vendors' attribute names come from `fleetlens_core.conventions`.
+"""
 
 from fleetlens_collector.normalising.normaliser import Normalised, Normaliser
 

@@ -1,4 +1,4 @@
-"""A span's texts to digests."""
+"""Parses a span's texts into messages, tool calls and results, and reduces them to digests."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
@@ -7,49 +7,54 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from fleetlens_collector.digests import Digester, exact_hash
-from fleetlens_collector.normalising.scalars import ANSWER_TOOLS, LONGEST_NAME
+from fleetlens_collector.normalising.step_columns import MAX_NAME_CHARS
 from fleetlens_collector.normalising.texts import Texts
 from fleetlens_core.conventions import envelopes
-from fleetlens_core.conventions.flattened import unflatten
 from fleetlens_core.conventions.messages import (
     Message,
-    Request,
-    Return,
+    RequestedCall,
+    ReturnedResult,
     as_text,
-    parsed,
+    parse_json,
     read_message,
-    read_request,
-    role_of,
+    read_requests,
+    unflatten,
 )
+from fleetlens_core.conventions.vocabulary import ANSWER_TOOLS
 from fleetlens_core.model.digest import Digest
 from fleetlens_core.model.step import Content, StepKind, ToolRequest, ToolReturn
 from fleetlens_core.settings import Settings
 
 T = TypeVar("T")
 
-_REMEMBERED = 30_000  # the histories of a thousand runs under way, in some tens of megabytes
+_CACHE_ENTRIES = 30_000  # enough for the histories of a thousand active runs, in some tens of megabytes
 
 
-class Reading(NamedTuple):
+class DigestedContent(NamedTuple):
     content: Content
     response_id: str = ""
+    """The provider's id, if the output was a whole response that has one."""
     malformed: bool | None = None
+    """Whether structured output failed to parse. None if the reply had no structured output."""
 
 
 class _Outline(NamedTuple):
-    """All that is needed of a message that is only repeated history."""
+    """The few facts that are needed about a message when later calls repeat it as history."""
 
     role: str
     hash: int
     chars: int
     tools: tuple[tuple[str, str], ...]
-    """The id and the tool of each request."""
+    """(call id, tool) for each tool call that the message requests."""
     results: tuple[tuple[str, str, int], ...]
-    """The id, the tool if named, and the size of each result."""
+    """(call id, tool or "", characters) for each tool result that the message holds."""
 
 
-class _Memo(Generic[T]):
-    """Keyed by hashes, so that it holds no content. What has not been asked for lately is forgotten."""
+class _Cache(Generic[T]):
+    """A cache with two generations. When the recent one is full, the older one is dropped.
+
+    The keys are hashes, so that the cache holds no content.
+    """
 
     def __init__(self) -> None:
         self.recent: dict[Hashable, T] = {}
@@ -58,139 +63,167 @@ class _Memo(Generic[T]):
     def get(self, key: Hashable, compute: Callable[..., T], *arguments: Any) -> T:
         value = self.recent.get(key)
         if value is None:
-            if len(self.recent) >= _REMEMBERED:
+            if len(self.recent) >= _CACHE_ENTRIES:
                 self._older, self.recent = self.recent, {}
             value = self.recent[key] = self._older.get(key) or compute(*arguments)
         return value
 
 
 class ContentReader:
-    """Every call repeats the conversation so far, so a message is parsed and digested only once."""
+    """Builds the `Content` of a step from its span's texts.
+
+    Every model call repeats the conversation so far. Caches ensure that each message is parsed only once.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._digester = Digester(settings)
-        self._outlines: _Memo[_Outline] = _Memo()
-        self._digests: _Memo[Digest | None] = _Memo()
+        self._outlines: _Cache[_Outline] = _Cache()
+        self._digests: _Cache[Digest | None] = _Cache()
 
-    def read(self, texts: Texts) -> Reading:
+    def read(self, texts: Texts) -> DigestedContent:
         if texts.kind == StepKind.TOOL:
-            return Reading(self._tool(texts))
+            return DigestedContent(self._tool_content(texts))
         content = Content()
-        items = _input(texts)
-        output = parsed(texts.output) if _shown(texts.output) else None
+        items = _input_items(texts)
+        output = parse_json(texts.output) if _is_recorded(texts.output) else None
         if texts.kind == StepKind.AGENT:
             asked = (item for item in items if self._outline(item).role == "user")
-            content.task = self._text_of(next(asked, None))
-            content.output = self._text(_reply(texts, envelopes.final_reply(output)).text)
-            return Reading(content)
+            content.task = self._digest_message(next(asked, None))
+            content.output = self._digest_text(_reply(texts, envelopes.final_reply(output)).text)
+            return DigestedContent(content)
         reply = _reply(texts, output)
         if items:
             self._add_input(content, items, texts, has_reply=bool(reply.text or reply.requests))
         answers = [as_text(each.arguments) for each in reply.requests if each.tool in ANSWER_TOOLS]
-        content.output = self._text(answers[0] if answers else reply.text)
-        content.requests = tuple(self._request(r) for r in reply.requests if r.tool not in ANSWER_TOOLS)
-        return Reading(content, envelopes.response_id(output), _malformed(reply, texts.output_type))
+        content.output = self._digest_text(answers[0] if answers else reply.text)
+        content.requests = tuple(
+            self._digest_request(r) for r in reply.requests if r.tool not in ANSWER_TOOLS
+        )
+        return DigestedContent(content, envelopes.response_id(output), _malformed(reply, texts.output_type))
 
-    def _tool(self, texts: Texts) -> Content:
-        arguments = texts.arguments or _body(texts.sent) or texts.input
-        result = texts.result or _body(texts.received) or texts.output
-        if arguments == result == "{}":  # Google's ADK, with content switched off
+    def _tool_content(self, texts: Texts) -> Content:
+        arguments = texts.arguments or _event_content(texts.sent) or texts.input
+        result = texts.result or _event_content(texts.received) or texts.output
+        if arguments == result == envelopes.EMPTY_TOOL_CONTENT:
             return Content()
-        return Content(arguments=self._arguments(arguments, texts.tool or ""), result=self._result(result))
+        return Content(
+            arguments=self._digest_arguments(arguments, texts.tool or ""), result=self._digest_result(result)
+        )
 
     def _add_input(self, content: Content, items: Sequence[Any], texts: Texts, *, has_reply: bool) -> None:
-        known = self._outlines.recent.get
-        outlines = [known(_key(item)) or self._outline(item) for item in items]
-        if _shown(texts.system) and outlines[0].role != "system":
+        """Fill in the fields of `content` that describe a model call's input messages."""
+        cached = self._outlines.recent.get  # a shortcut, as this runs for every message of every call
+        outlines = [cached(_cache_key(item)) or self._outline(item) for item in items]
+        if _is_recorded(texts.system) and outlines[0].role != "system":
             items = [("role", "system", "content", texts.system), *items]
             outlines.insert(0, self._outline(items[0]))
         roles = [outline.role for outline in outlines]
-        content.filled = _filled(outlines, texts)
-        # An attribute limit drops messages from one end or the other, which would look like an edit.
+        content.filled = _chars_by_source(outlines, texts)
+        # A limit on the attribute count drops flattened messages, which would look like an edited prompt.
         if not (texts.dropped_attributes and texts.sent):
             content.messages = tuple(each.hash for each in outlines if each.role != "tool_definitions")
-        if roles[0] == "system" and (system := self._text_of(items[0])):
+        if roles[0] == "system" and (system := self._digest_message(items[0])):
             content.system = system.fingerprint
         if "user" in roles and (content.messages or roles[0] == "system"):
-            content.task = self._text_of(items[roles.index("user")])
-        new = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0
-        latest = [at for at in range(new, len(roles)) if roles[at] != "tool_definitions"]
+            content.task = self._digest_message(items[roles.index("user")])
+        # The messages after the last assistant message are the ones that this call adds.
+        first_new = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0
+        latest = [at for at in range(first_new, len(roles)) if roles[at] != "tool_definitions"]
         if latest and roles[latest[-1]] == "user":
-            content.prompt = self._text_of(items[latest[-1]])
-        returns = [each for at in latest if outlines[at].results for each in _message(items[at]).returns]
-        # If this span lost its reply, the one before may have too, and only the history shows its requests.
-        asked = _message(items[new - 1]).requests if returns and new and not has_reply else []
+            content.prompt = self._digest_message(items[latest[-1]])
+        returns = [
+            each for at in latest if outlines[at].results for each in _parse_message(items[at]).returns
+        ]
+        # If this span's reply was not recorded, the previous span's may be missing too. Then the history is
+        # the only record of the tool calls that the previous reply requested.
+        asked = (
+            _parse_message(items[first_new - 1]).requests if returns and first_new and not has_reply else []
+        )
         requests = {request.call_id: request for request in asked}
-        content.returns = tuple(self._return(each, requests.get(each.call_id)) for each in returns)
+        content.returns = tuple(self._digest_return(each, requests.get(each.call_id)) for each in returns)
 
-    def _return(self, returned: Return, request: Request | None) -> ToolReturn:
-        digested = ToolReturn(call_id=returned.call_id[:LONGEST_NAME], result=self._result(returned.result))
+    def _digest_return(self, returned: ReturnedResult, request: RequestedCall | None) -> ToolReturn:
+        digested = ToolReturn(
+            call_id=returned.call_id[:MAX_NAME_CHARS], result=self._digest_result(returned.result)
+        )
         if request is not None:
-            asked = self._request(request)
+            asked = self._digest_request(request)
             digested.tool, digested.arguments = asked.tool, asked.arguments
         return digested
 
     def _outline(self, item: Any) -> _Outline:
-        return self._outlines.get(_key(item), _outline, item)
+        return self._outlines.get(_cache_key(item), _outline_message, item)
 
-    def _request(self, request: Request) -> ToolRequest:
-        call_id, tool = request.call_id[:LONGEST_NAME], request.tool[:LONGEST_NAME]
-        return ToolRequest(call_id=call_id, tool=tool, arguments=self._arguments(request.arguments, tool))
+    def _digest_request(self, request: RequestedCall) -> ToolRequest:
+        call_id, tool = request.call_id[:MAX_NAME_CHARS], request.tool[:MAX_NAME_CHARS]
+        return ToolRequest(
+            call_id=call_id, tool=tool, arguments=self._digest_arguments(request.arguments, tool)
+        )
 
-    def _text_of(self, item: Any) -> Digest | None:
-        return self._digests.get(_key(item), lambda: self._text(_message(item).text)) if item else None
+    def _digest_message(self, item: Any) -> Digest | None:
+        return (
+            self._digests.get(_cache_key(item), lambda: self._digest_text(_parse_message(item).text))
+            if item
+            else None
+        )
 
-    def _text(self, text: str) -> Digest | None:
-        return self._digester.text(text) if _shown(text) else None
+    def _digest_text(self, text: str) -> Digest | None:
+        return self._digester.text(text) if _is_recorded(text) else None
 
-    def _arguments(self, value: Any, tool: str) -> Digest | None:
-        value = envelopes.bare_arguments(value)
+    def _digest_arguments(self, value: Any, tool: str) -> Digest | None:
+        value = envelopes.unwrap_arguments(value)
         if envelopes.is_withheld(value):
             return None
-        return self._digests.get(("arguments", tool, _key(value)), self._digester.arguments, value, tool)
+        return self._digests.get(
+            ("arguments", tool, _cache_key(value)), self._digester.arguments, value, tool
+        )
 
-    def _result(self, value: Any) -> Digest | None:
-        value = envelopes.bare_result(value)
+    def _digest_result(self, value: Any) -> Digest | None:
+        value = envelopes.unwrap_result(value)
         if envelopes.is_withheld(value):
             return None
-        return self._digests.get(("result", _key(value)), self._digester.result, value)
+        return self._digests.get(("result", _cache_key(value)), self._digester.result, value)
 
 
-def _shown(text: str | None) -> TypeGuard[str]:
+def _is_recorded(text: str | None) -> TypeGuard[str]:
     return bool(text) and not envelopes.is_withheld(text)
 
 
-def _input(texts: Texts) -> list[Any]:
-    """Flattened messages are the plainer form, but only the whole request survives an attribute limit."""
+def _input_items(texts: Texts) -> list[Any]:
+    """Return the input messages, not yet parsed.
+
+    Flattened messages are easier to read reliably than a whole request. But if the sender dropped attributes,
+    some of them may be missing, so the whole request is used if it holds structured messages.
+    """
     if texts.sent and not texts.dropped_attributes:
         return texts.sent
-    whole = envelopes.input_items(texts.input) if _shown(texts.input) else []
+    whole = envelopes.input_items(texts.input) if _is_recorded(texts.input) else []
     return whole if not texts.sent or (whole and not isinstance(whole[0], str)) else texts.sent
 
 
-def _key(item: Any) -> int:
+def _cache_key(item: Any) -> int:
     if isinstance(item, msgspec.Raw):
         return xxh3_64_intdigest(item)
     return hash(item) if isinstance(item, tuple | str) else xxh3_64_intdigest(msgspec.json.encode(item))
 
 
-def _message(item: Any, usual_role: str = "user") -> Message:
+def _parse_message(item: Any, default_role: str = "user") -> Message:
     if isinstance(item, msgspec.Raw):
         item = msgspec.json.decode(item)
-    return read_message(unflatten(item) if isinstance(item, tuple) else item, usual_role)
+    return read_message(unflatten(item) if isinstance(item, tuple) else item, default_role)
 
 
-def _body(events: Sequence[Any]) -> Any:
-    """On a tool's span, message events carry its arguments and its result."""
+def _event_content(events: Sequence[Any]) -> Any:
+    """Return the content of the first event. On a tool span, events carry the arguments and the result."""
     fields = unflatten(events[0]) if events else None
     return fields.get("content") if isinstance(fields, dict) else None
 
 
-def _outline(item: Any) -> _Outline:
-    message = _message(item)
+def _outline_message(item: Any) -> _Outline:
+    message = _parse_message(item)
     arguments = [as_text(request.arguments) for request in message.requests]
     results = [as_text(each.result) for each in message.returns]
-    tools = tuple((each.call_id[:LONGEST_NAME], each.tool[:LONGEST_NAME]) for each in message.requests)
+    tools = tuple((each.call_id[:MAX_NAME_CHARS], each.tool[:MAX_NAME_CHARS]) for each in message.requests)
     return _Outline(
         message.role,
         exact_hash(
@@ -199,13 +232,14 @@ def _outline(item: Any) -> _Outline:
         len(message.text) + sum(map(len, arguments)),
         tools,
         tuple(
-            (each.call_id[:LONGEST_NAME], each.tool[:LONGEST_NAME], len(result))
+            (each.call_id[:MAX_NAME_CHARS], each.tool[:MAX_NAME_CHARS], len(result))
             for each, result in zip(message.returns, results, strict=True)
         ),
     )
 
 
-def _filled(outlines: Sequence[_Outline], texts: Texts) -> dict[str, int]:
+def _chars_by_source(outlines: Sequence[_Outline], texts: Texts) -> dict[str, int]:
+    """Return the characters of input from each source, for `Content.filled`."""
     filled = {"tool_definitions": len(texts.tool_definitions)} if texts.tool_definitions else {}
     tools: dict[str, str] = {}
     for role, _, chars, requests, results in outlines:
@@ -220,27 +254,24 @@ def _filled(outlines: Sequence[_Outline], texts: Texts) -> dict[str, int]:
 
 
 def _reply(texts: Texts, output: Any) -> Message:
-    items = texts.received or envelopes.output_items(output)
-    if items is None:
-        # JSON in no known shape is structured output, unless it echoes the request, as preparation does.
-        echoes = isinstance(output, dict) and ("messages" in output or "tools" in output)
-        foreign = isinstance(output, list) and any(map(role_of, output))
-        items = [] if not output or echoes or foreign else [as_text(output)]
-    messages = [_message(item, "assistant") for item in items]
+    """Merge the reply's messages into one, with the last text and all the tool calls."""
+    items = texts.received or envelopes.reply_items(output)
+    messages = [_parse_message(item, "assistant") for item in items]
     reply = Message("assistant", next((each.text for each in reversed(messages) if each.text), ""))
     reply.requests = [request for each in messages for request in each.requests]
-    if texts.tool_requests and isinstance(calls := parsed(texts.tool_requests), list):
-        reply.requests = [read_request(call) for call in calls if isinstance(call, dict)]
+    if (requests := read_requests(texts.tool_requests)) is not None:
+        reply.requests = requests
     return reply
 
 
 def _malformed(reply: Message, output_type: str | None) -> bool | None:
+    """Return True if tool arguments or a JSON reply are not valid JSON, and None if there are neither."""
     structured = [each.arguments for each in reply.requests if each.arguments]
     if output_type and output_type.startswith("json") and reply.text and not reply.requests:
         structured.append(reply.text)
     if not structured:
         return None
-    return any(isinstance(each, str) and _shown(each) and not _is_json(each) for each in structured)
+    return any(isinstance(each, str) and _is_recorded(each) and not _is_json(each) for each in structured)
 
 
 def _is_json(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Gathers each span's texts from its attributes, flattened messages and events."""
+"""Gathers each span's content from its attributes, its flattened messages, its events and its log events."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,27 +7,28 @@ from typing import Any
 
 import polars as pl
 
-from fleetlens_collector.frames import SpanFrames
-from fleetlens_core.conventions.convention import Dialect, Fact
-from fleetlens_core.conventions.flattened import CHOICE_EVENT, MESSAGE_EVENTS, WHOLE
+from fleetlens_collector.decoding.columns import SpanFrames
+from fleetlens_collector.decoding.logs import LogEvent
+from fleetlens_core.conventions.convention import CONTENT_FACTS, Convention, Fact
+from fleetlens_core.conventions.events import (
+    CHOICE_EVENT,
+    DETAIL_EVENTS,
+    MESSAGE_EVENTS,
+    MESSAGE_FIELDS,
+    logged_message,
+    logged_reply,
+)
+from fleetlens_core.conventions.genai import CONVENTION as GENAI
+from fleetlens_core.conventions.registry import message_prefixes
 from fleetlens_core.model.step import StepKind
 
-TEXT_FACTS = (
-    Fact.INPUT,
-    Fact.OUTPUT,
-    Fact.SYSTEM,
-    Fact.TOOL_DEFINITIONS,
-    Fact.TOOL_REQUESTS,
-    Fact.ARGUMENTS,
-    Fact.RESULT,
-)
-
+_FACTS_IN_LOG_EVENTS = (Fact.INPUT, Fact.OUTPUT, Fact.SYSTEM, Fact.TOOL_DEFINITIONS)
 _KINDS_WITH_CONTENT = (StepKind.LLM.value, StepKind.TOOL.value, StepKind.AGENT.value)
 
 
 @dataclass(slots=True)
 class Texts:
-    """One span's content. The first fields are in the order of `TEXT_FACTS`."""
+    """One span's content, not yet parsed. The first fields must be in the order of `CONTENT_FACTS`."""
 
     input: str | None = None
     output: str | None = None
@@ -42,26 +43,28 @@ class Texts:
     dropped_attributes: int = 0
     sent: list[Any] = field(default_factory=list)
     received: list[Any] = field(default_factory=list)
-    """Messages that came one by one. They are preferred to `input` and `output`."""
+    """Input messages and replies that arrived one by one. They take priority over `input` and `output`."""
 
 
-def gather(spans: pl.DataFrame, frames: SpanFrames, dialects: Sequence[Dialect]) -> dict[int, Texts]:
-    """By row, for the spans that have content."""
+def span_texts(
+    spans: pl.DataFrame, frames: SpanFrames, conventions: Sequence[Convention]
+) -> dict[int, Texts]:
+    """Return the texts of each span that has content, by row number."""
     readable = spans.filter(pl.col("kind").is_in(_KINDS_WITH_CONTENT))
     calls = readable.filter(pl.col("kind") == StepKind.LLM)["row"]
     sent, received = _event_messages(frames, readable["row"])
-    prefixes = [prefix for d in dialects for prefix in (d.input_prefix, d.output_prefix) if prefix]
+    prefixes = list(message_prefixes(conventions))
     flattened = frames.attributes.filter(
         pl.col("key").str.contains_any(prefixes) & pl.col("row").is_in(calls.implode())
     )
-    for dialect in dialects if flattened.height else ():
-        sent |= _flat_messages(flattened, dialect.input_prefix)
-        received |= _flat_messages(flattened, dialect.output_prefix)
+    for convention in conventions if flattened.height else ():
+        sent |= _flat_messages(flattened, convention.input_prefix)
+        received |= _flat_messages(flattened, convention.output_prefix)
     with_messages = pl.Series([*sent, *received], dtype=pl.UInt32).implode()
-    holders = readable.filter(
-        pl.any_horizontal(pl.col(TEXT_FACTS).is_not_null()) | pl.col("row").is_in(with_messages)
-    ).select("row", *TEXT_FACTS, "kind", Fact.TOOL, Fact.OUTPUT_TYPE, "dropped_attributes")
-    texts = {row: Texts(*values) for row, *values in holders.iter_rows()}
+    with_content = readable.filter(
+        pl.any_horizontal(pl.col(CONTENT_FACTS).is_not_null()) | pl.col("row").is_in(with_messages)
+    ).select("row", *CONTENT_FACTS, "kind", Fact.TOOL, Fact.OUTPUT_TYPE, "dropped_attributes")
+    texts = {row: Texts(*values) for row, *values in with_content.iter_rows()}
     for row, messages in sent.items():
         texts[row].sent = messages
     for row, messages in received.items():
@@ -69,7 +72,25 @@ def gather(spans: pl.DataFrame, frames: SpanFrames, dialects: Sequence[Dialect])
     return texts
 
 
+def logged_texts(events: Sequence[LogEvent]) -> Texts:
+    """Return the texts in one span's log events. An event that was sent twice counts once."""
+    texts = Texts()
+    distinct = {(event.time, event.name, event.body): event for event in events}
+    for event in sorted(distinct.values(), key=lambda event: event.time):
+        if event.name in DETAIL_EVENTS:
+            for fact in _FACTS_IN_LOG_EVENTS:
+                values = (event.attributes.get(key) for key in GENAI.facts[fact] if isinstance(key, str))
+                setattr(texts, fact, next(filter(None, values), getattr(texts, fact)))
+        elif event.name == CHOICE_EVENT:
+            if (reply := logged_reply(event.body)) is not None:
+                texts.received.append(reply)
+        elif message := logged_message(event.name, event.body):
+            texts.sent.append(message)
+    return texts
+
+
 def _flat_messages(attributes: pl.DataFrame, prefix: str | None) -> dict[int, list[Any]]:
+    """Return, by row number, the messages in attributes named `<prefix><index>.<path>`."""
     if prefix is None:
         return {}
     fields = attributes.filter(pl.col("key").str.starts_with(prefix))
@@ -83,10 +104,11 @@ def _flat_messages(attributes: pl.DataFrame, prefix: str | None) -> dict[int, li
         .drop_nulls()
         .sort("row", "index", maintain_order=True)
     )
-    return _grouped(fields, "index")
+    return _group_into_messages(fields, "index")
 
 
 def _event_messages(frames: SpanFrames, rows: pl.Series) -> tuple[dict[int, list[Any]], dict[int, list[Any]]]:
+    """Return, by row number, the input messages and the replies in span events."""
     if not frames.events.height:
         return {}, {}
     name = pl.col("name")
@@ -98,15 +120,17 @@ def _event_messages(frames: SpanFrames, rows: pl.Series) -> tuple[dict[int, list
     role = name.replace_strict(MESSAGE_EVENTS, default="assistant")
     roles = events.with_columns(path=pl.lit("role"), value=role)
     values = events.join(frames.event_attributes.select("event", "key", "value"), on="event")
-    path = pl.col("key").replace({"message": "content", "gen_ai.event.content": WHOLE})
+    path = pl.col("key").replace(MESSAGE_FIELDS)
     fields = pl.concat([roles, values.with_columns(path=path).select(roles.columns)])
     fields = fields.drop_nulls().sort("row", "event", maintain_order=True)
     is_reply = name == CHOICE_EVENT
-    return _grouped(fields.filter(~is_reply), "event"), _grouped(fields.filter(is_reply), "event")
+    return _group_into_messages(fields.filter(~is_reply), "event"), _group_into_messages(
+        fields.filter(is_reply), "event"
+    )
 
 
-def _grouped(fields: pl.DataFrame, index: str) -> dict[int, list[Any]]:
-    """Sorted fields as each row's `Flat` messages, with Python's work per message and not per field."""
+def _group_into_messages(fields: pl.DataFrame, index: str) -> dict[int, list[Any]]:
+    """Group sorted fields into a `FlatMessage` list for each row. For speed, do not loop over fields."""
     pairs: list[str] = [""] * (2 * fields.height)
     pairs[::2], pairs[1::2] = fields["path"].to_list(), fields["value"].to_list()
     messages: dict[int, list[Any]] = defaultdict(list)

@@ -1,20 +1,24 @@
-"""What is removed from spans, steps and scores before they are stored or forwarded."""
+"""Removes secrets, and optionally all content, before anything is stored or forwarded.
+
+`scrubber.py` finds and replaces sensitive text. `spans.py` applies it to whole spans, and `steps.py` to steps
+and scores. `no_content.py` runs before both when `redaction.store_content` is false.
+"""
 
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from fleetlens_collector.decoding.columns import SpanColumns
-from fleetlens_collector.redaction.content import ContentStripper
+from fleetlens_collector.redaction.no_content import ContentStripper
+from fleetlens_collector.redaction.scrubber import Scrubber
 from fleetlens_collector.redaction.spans import SpanRedactor
 from fleetlens_collector.redaction.steps import StepRedactor
-from fleetlens_collector.redaction.text import Scrubber
 from fleetlens_core.model.score import Score
 from fleetlens_core.settings import Settings
 
 
 class Redactor:
-    """Holds no state that changes, so threads may share one."""
+    """Applies the `redaction` settings. It has no mutable state, so threads may share one instance."""
 
     def __init__(self, settings: Settings) -> None:
         scrubber = Scrubber(settings.redaction)

@@ -1,4 +1,4 @@
-"""Redaction and cuts of whole spans."""
+"""Redacts and truncates every text in a batch of spans."""
 
 from dataclasses import replace
 
@@ -9,17 +9,16 @@ from numpy.typing import NDArray
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from fleetlens_collector.decoding.attributes import Attributes
-from fleetlens_collector.decoding.columns import Part, SpanColumns
-from fleetlens_collector.redaction.rules import MARKER, is_secret_key
-from fleetlens_collector.redaction.text import Scrubber
+from fleetlens_collector.decoding.columns import RowGroup, SpanColumns
+from fleetlens_collector.redaction.scrubber import MARKER, Scrubber, is_secret_key
 from fleetlens_core.model.attribute_values import ValueType, restore
 from fleetlens_core.settings import Settings
 
-NAME_BYTES = 1024
-"""Where names, keys and other short fields are cut. A `tracestate` is at most half of this."""
+MAX_NAME_BYTES = 1024
+"""Names, keys and other short fields are truncated to this size. A `tracestate` is at most half of it."""
 
 _IDS = {"trace_id", "span_id", "parent_span_id", "trace_ids", "span_ids"}
-_LONGEST_NUMBER = 32  # so that no limit, however low, cuts a token count
+_LONGEST_NUMBER = 32  # bytes; so that even a very low `limits.value_bytes` never truncates a token count
 _CANNOT_BE_SECRET = (ValueType.BOOL, ValueType.EMPTY, ValueType.ABSENT)
 
 
@@ -30,25 +29,31 @@ class SpanRedactor:
         self._value_bytes = max(int(settings.limits.value_bytes), _LONGEST_NUMBER)
 
     def redact(self, columns: SpanColumns) -> SpanColumns:
-        short = [each for part in columns.parts for each in (part.attributes.keys, *_texts(part).values())]
-        columns = columns.map(lambda part: replace(part, attributes=self._values(part.attributes)))
-        if self._scrubber.leaves_alone(short, min(NAME_BYTES, self._value_bytes)):
+        names = [
+            each
+            for group in columns.groups
+            for each in (group.attributes.keys, *_text_columns(group).values())
+        ]
+        columns = columns.map(lambda group: replace(group, attributes=self._redact_values(group.attributes)))
+        if self._scrubber.are_clean(names, min(MAX_NAME_BYTES, self._value_bytes)):
             return columns
-        return columns.map(self._names)
+        return columns.map(self._redact_names)
 
-    def _names(self, part: Part) -> Part:
+    def _redact_names(self, group: RowGroup) -> RowGroup:
         texts = {
-            name: self._scrubber.scrub(each, self._value_bytes if name == "status_message" else NAME_BYTES)
-            for name, each in _texts(part).items()
+            name: self._scrubber.scrub(
+                each, self._value_bytes if name == "status_message" else MAX_NAME_BYTES
+            )
+            for name, each in _text_columns(group).items()
         }
-        keys = self._scrubber.scrub(part.attributes.keys, NAME_BYTES)
-        return Part({**part.columns, **texts}, replace(part.attributes, keys=keys))
+        keys = self._scrubber.scrub(group.attributes.keys, MAX_NAME_BYTES)
+        return RowGroup({**group.columns, **texts}, replace(group.attributes, keys=keys))
 
-    def _values(self, attributes: Attributes) -> Attributes:
+    def _redact_values(self, attributes: Attributes) -> Attributes:
         if not len(attributes.keys):
             return attributes
         values = self._scrubber.scrub(attributes.values, self._value_bytes)
-        if self._secret_keys and (secret := _under_secret_keys(attributes)).any():
+        if self._secret_keys and (secret := _has_secret_key(attributes)).any():
             values = pc.if_else(secret, MARKER, values)
         if values is attributes.values:
             return attributes
@@ -60,19 +65,19 @@ class SpanRedactor:
         return replace(attributes, types=types, values=values)
 
 
-def _texts(part: Part) -> dict[str, pa.Array]:
+def _text_columns(group: RowGroup) -> dict[str, pa.Array]:
     return {
-        name: each for name, each in part.columns.items() if each.type == pa.string() and name not in _IDS
+        name: each for name, each in group.columns.items() if each.type == pa.string() and name not in _IDS
     }
 
 
-def _under_secret_keys(attributes: Attributes) -> NDArray[np.bool_]:
+def _has_secret_key(attributes: Attributes) -> NDArray[np.bool_]:
     secret = attributes.keys_where(lambda keys: [is_secret_key(key) for key in keys.to_pylist()])
     return secret & ~np.isin(attributes.types, _CANNOT_BE_SECRET) if secret.any() else secret
 
 
 def _still_nested(value_type: int, text: str) -> bool:
-    """An array or a map keeps its type, unless the change has broken its JSON."""
+    """Return True if the value was an array or a map, and is still valid JSON after redaction."""
     if value_type not in (ValueType.NESTED, ValueType.TAGGED):
         return False
     try:

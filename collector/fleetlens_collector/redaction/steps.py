@@ -1,4 +1,4 @@
-"""Redaction and cuts of what the dialects have read: the text in steps and scores."""
+"""Redacts and truncates the texts in steps and scores."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,14 +7,16 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fleetlens_collector.redaction.spans import NAME_BYTES
-from fleetlens_collector.redaction.text import Scrubber, map_texts
-from fleetlens_core.model.redacted import mark
+from fleetlens_collector.redaction.scrubber import Scrubber, map_texts
+from fleetlens_collector.redaction.spans import MAX_NAME_BYTES
+from fleetlens_core.model.redacted import hash_suffix
 from fleetlens_core.model.score import Score
 
-_NOT_THE_SENDERS = {"trace_id", "span_id", "parent_span_id", "kind", "dialect", "error", "content"}
-_PROSE = {"name", "error_message", "trace_state"}
-_MOST_BYTES = 4 * NAME_BYTES  # above where the dialects cut, so that nothing is marked twice
+# These columns hold ids or values that Fleetlens computed. `content` is handled separately.
+_SKIPPED_COLUMNS = {"trace_id", "span_id", "parent_span_id", "kind", "dialect", "error", "content"}
+# Every other text column is an identifier.
+_FREE_TEXT_COLUMNS = {"name", "error_message", "trace_state"}
+_MAX_BYTES = 4 * MAX_NAME_BYTES  # above the normaliser's limits, so that no text is truncated twice
 _NO_LIMIT = 2**31
 _SCORE_TEXTS = ("name", "label", "response_id")
 
@@ -27,7 +29,7 @@ class StepRedactor:
         if not steps.num_rows:
             return steps
         columns = {name: steps[name].combine_chunks() for name in steps.column_names}
-        sent = [name for name in columns if name not in _NOT_THE_SENDERS]
+        sent = [name for name in columns if name not in _SKIPPED_COLUMNS]
         texts: list[pa.Array] = []
 
         def collect(column: pa.Array) -> pa.Array:
@@ -36,50 +38,61 @@ class StepRedactor:
 
         for name in sent:
             map_texts(columns[name], collect)
-        if not self._scrubber.leaves_alone(texts, _MOST_BYTES):
+        if not self._scrubber.are_clean(texts, _MAX_BYTES):
             for name in sent:
-                columns[name] = map_texts(columns[name], self._prose if name in _PROSE else self._identities)
-        columns["content"] = map_texts(columns["content"], self._contents)
+                columns[name] = map_texts(
+                    columns[name],
+                    self._redact_text if name in _FREE_TEXT_COLUMNS else self._redact_identifiers,
+                )
+        columns["content"] = map_texts(columns["content"], self._redact_content)
         return pa.table(columns)
 
     def scores(self, scores: Sequence[Score]) -> list[Score]:
-        new = self._renamed([getattr(score, field) for score in scores for field in _SCORE_TEXTS])
+        new = self._replacements([getattr(score, field) for score in scores for field in _SCORE_TEXTS])
         return [
             msgspec.structs.replace(score, **{field: new[getattr(score, field)] for field in _SCORE_TEXTS})
             for score in scores
         ]
 
-    def _prose(self, texts: pa.Array) -> pa.Array:
-        return self._scrubber.scrub(texts, _MOST_BYTES)
+    def _redact_text(self, texts: pa.Array) -> pa.Array:
+        return self._scrubber.scrub(texts, _MAX_BYTES)
 
-    def _identities(self, texts: pa.Array) -> pa.Array:
-        """Runs are joined and grouped by these, so different values must stay different.
+    def _redact_identifiers(self, texts: pa.Array) -> pa.Array:
+        """Redact identifiers, and add a hash of the original to each one that changes.
 
-        Otherwise all the sessions that are named by e-mail address would become one.
+        Runs are joined and grouped by identifiers, so different values must stay different. Otherwise all the
+        sessions whose id is an e-mail address would become one session.
         """
-        scrubbed = self._prose(texts)
+        scrubbed = self._redact_text(texts)
         if scrubbed is texts:
             return texts
         changed = pc.not_equal(texts, scrubbed).fill_null(False)
         pairs = zip(texts.filter(changed).to_pylist(), scrubbed.filter(changed).to_pylist(), strict=True)
-        told_apart = [new + mark(old) for old, new in pairs]
-        return pc.replace_with_mask(scrubbed, changed, pa.array(told_apart, texts.type))
+        with_hashes = [new + hash_suffix(old) for old, new in pairs]
+        return pc.replace_with_mask(scrubbed, changed, pa.array(with_hashes, texts.type))
 
-    def _renamed(self, names: list[str]) -> dict[str, str]:
-        return dict(zip(names, self._identities(pa.array(names, pa.string())).to_pylist(), strict=True))
+    def _replacements(self, names: list[str]) -> dict[str, str]:
+        return dict(
+            zip(names, self._redact_identifiers(pa.array(names, pa.string())).to_pylist(), strict=True)
+        )
 
-    def _contents(self, contents: pa.Array) -> pa.Array:
-        """These are digests, which must not be touched, among tool names and call ids, which must be."""
-        suspects = self._scrubber.suspects(contents, _NO_LIMIT)
-        if not suspects.true_count:
+    def _redact_content(self, contents: pa.Array) -> pa.Array:
+        """Redact the tool names and call ids in the JSON of `Step.content`, without touching its digests."""
+        candidates = self._scrubber.candidates(contents, _NO_LIMIT)
+        if not candidates.true_count:
             return contents
         decoded: list[dict[str, Any]] = [
-            msgspec.json.decode(text or "null") or {} for text in contents.filter(suspects).to_pylist()
+            msgspec.json.decode(text or "null") or {} for text in contents.filter(candidates).to_pylist()
         ]
         calls = [call for each in decoded for part in ("requests", "returns") for call in each.get(part, ())]
         places = [(call, field) for call in calls for field in ("tool", "call_id") if field in call]
-        tools = [key[5:] for each in decoded for key in each.get("filled", ()) if key.startswith("tool:")]
-        new = self._renamed([*(call[field] for call, field in places), *tools])
+        tools = [
+            key.removeprefix("tool:")
+            for each in decoded
+            for key in each.get("filled", ())
+            if key.startswith("tool:")
+        ]
+        new = self._replacements([*(call[field] for call, field in places), *tools])
         for call, field in places:
             call[field] = new[call[field]]
         sources = {f"tool:{tool}": f"tool:{new[tool]}" for tool in tools}
@@ -87,4 +100,4 @@ class StepRedactor:
             if "filled" in each:
                 each["filled"] = {sources.get(key, key): chars for key, chars in each["filled"].items()}
         encoded = pa.array([msgspec.json.encode(each) if each else b"" for each in decoded], contents.type)
-        return pc.replace_with_mask(contents, suspects, encoded)
+        return pc.replace_with_mask(contents, candidates, encoded)

@@ -1,4 +1,4 @@
-"""The shape of a convention: tables that say where each fact is written."""
+"""The `Convention` class: a table that says which span attributes hold each fact."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,25 +6,33 @@ from enum import StrEnum, auto
 
 from fleetlens_core.model.step import StepKind
 
+ANY_OTHER_VALUE = "*"
+"""In `Convention.kinds`, this matches every value that is not listed."""
+
 
 class Fact(StrEnum):
-    KIND = auto()
+    """Something that Fleetlens reads from a span, whichever attribute the vendor puts it in."""
+
     AGENT = auto()
     SESSION_ID = auto()
     MODEL = auto()
+    """The model that was requested."""
     RESPONSE_MODEL = auto()
+    """The model that answered."""
     PROVIDER = auto()
     RESPONSE_ID = auto()
     FINISH_REASON = auto()
     COMPACTED = auto()
+    """Whether the conversation was shortened to fit the context window."""
     MAX_STEPS = auto()
     OUTPUT_TYPE = auto()
+    """The requested format of the reply, such as `json`."""
     TOOL = auto()
     TOOL_CALL_ID = auto()
 
     INPUT_TOKENS = auto()
     UNCACHED_TOKENS = auto()
-    """Input that by convention leaves the cache out."""
+    """Use this instead of `INPUT_TOKENS` if the vendor's input count leaves out cached tokens."""
     OUTPUT_TOKENS = auto()
     REASONING_TOKENS = auto()
     TOTAL_TOKENS = auto()
@@ -33,7 +41,7 @@ class Fact(StrEnum):
     MAX_OUTPUT_TOKENS = auto()
 
     STATUS = auto()
-    """A word such as `error`, where the convention does not rely on the span's status."""
+    """A word such as `error`, for vendors that report failures in an attribute and not in the span status."""
     ERROR_TYPE = auto()
     ERROR_MESSAGE = auto()
     HTTP_STATUS = auto()
@@ -41,31 +49,61 @@ class Fact(StrEnum):
     INPUT = auto()
     OUTPUT = auto()
     SYSTEM = auto()
+    """The system prompt, if it is sent separately from the input messages."""
     TOOL_DEFINITIONS = auto()
     TOOL_REQUESTS = auto()
-    """A reply's tool calls, where they are kept apart from its text."""
+    """The tool calls in a model's reply, if they are sent separately from the reply's text."""
     ARGUMENTS = auto()
     RESULT = auto()
 
 
+CONTENT_FACTS = (
+    Fact.INPUT,
+    Fact.OUTPUT,
+    Fact.SYSTEM,
+    Fact.TOOL_DEFINITIONS,
+    Fact.TOOL_REQUESTS,
+    Fact.ARGUMENTS,
+    Fact.RESULT,
+)
+"""The facts that hold what users, models and tools said."""
+
+
 @dataclass(frozen=True)
-class Inside:
-    """A value within an attribute that holds JSON."""
+class JsonField:
+    """A value inside an attribute that holds JSON."""
 
     key: str
+    """The attribute's name."""
     path: str
+    """A JSONPath, such as `$.usage.input`."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dialect:
-    """Attributes are listed best first. Spans mix conventions, so every dialect is tried on every span."""
+class Convention:
+    """One vendor's attribute names. Real spans mix conventions, so all of them are tried on every span."""
 
     name: str
+    """One word, without spaces. It is stored with each step whose kind this convention decided."""
     kinds: Mapping[str, Mapping[str, StepKind]]
-    """By attribute and lower-case value. The value `*` stands for any other."""
-    facts: Mapping[Fact, tuple[str | Inside, ...]]
+    """How to tell what a span is, as {attribute: {value in lower case: kind}}."""
+    facts: Mapping[Fact, tuple[str | JsonField, ...]]
+    """The attributes that may hold each fact. The first one that the span has is used."""
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Its own spellings of dimensions."""
+    """The vendor's attributes for the dimensions and labels that `model/dimensions.py` names."""
     input_prefix: str | None = None
     output_prefix: str | None = None
-    """What comes before the index, where messages are flattened into one attribute a field."""
+    """For vendors that flatten messages into attributes named `<prefix><index>.<field>`."""
+    safe_attributes: tuple[str, ...] = ()
+    """Further attributes that never hold content, and are stored even if `redaction.store_content` is false.
+
+    A final `*` matches any ending. The attributes above that hold names, ids and counts need not be
+    repeated, except for the attribute of a `JsonField`, whose other fields might hold content.
+    """
+    has_custom_operations: bool = False
+    """True if senders may invent values for the attributes in `kinds`.
+
+    A span with an unlisted value then counts as a model call if it has a response id and output tokens.
+    """
+    has_generic_span_names: bool = False
+    """True if agent spans are named after the SDK's functions, so that a span's name is not an agent's."""

@@ -1,17 +1,22 @@
-"""OpenTelemetry's GenAI conventions, in current and older spellings, and what providers' SDKs add."""
+"""OpenTelemetry's GenAI conventions, in current and older spellings, with additions by providers' SDKs."""
 
-from fleetlens_core.conventions.convention import Dialect, Fact
+from fleetlens_core.conventions.convention import Convention, Fact
 from fleetlens_core.model.step import StepKind
+
+OPERATION_NAME = "gen_ai.operation.name"
+AGENT_NAME = "gen_ai.agent.name"
+REQUEST_MODEL = "gen_ai.request.model"
+TOOL_NAME = "gen_ai.tool.name"
 
 
 def _usage(*names: str) -> tuple[str, ...]:
     return tuple(f"gen_ai.usage.{name}" for name in names)
 
 
-GENAI = Dialect(
+CONVENTION = Convention(
     name="genai",
     kinds={
-        "gen_ai.operation.name": {
+        OPERATION_NAME: {
             "chat": StepKind.LLM,
             "generate_content": StepKind.LLM,
             "text_completion": StepKind.LLM,
@@ -22,14 +27,14 @@ GENAI = Dialect(
             "responses": StepKind.LLM,
             "execute_tool": StepKind.TOOL,
             "invoke_agent": StepKind.AGENT,
-            "create_agent": StepKind.OTHER,  # set-up: a trace with nothing else is not a run
+            "create_agent": StepKind.OTHER,  # only set-up, so it does not make a trace a run
             "*": StepKind.CHAIN,
         }
     },
     facts={
-        Fact.AGENT: ("gen_ai.agent.name",),
+        Fact.AGENT: (AGENT_NAME,),
         Fact.SESSION_ID: ("session.id", "gen_ai.conversation.id", "gen_ai.thread.id"),
-        Fact.MODEL: ("gen_ai.request.model",),
+        Fact.MODEL: (REQUEST_MODEL,),
         Fact.RESPONSE_MODEL: ("gen_ai.response.model",),
         Fact.PROVIDER: ("gen_ai.provider.name", "gen_ai.system"),
         Fact.RESPONSE_ID: ("gen_ai.response.id",),
@@ -40,7 +45,7 @@ GENAI = Dialect(
         ),
         Fact.COMPACTED: ("gen_ai.conversation.compacted",),
         Fact.OUTPUT_TYPE: ("gen_ai.output.type", "gen_ai.openai.request.response_format"),
-        Fact.TOOL: ("gen_ai.tool.name",),
+        Fact.TOOL: (TOOL_NAME,),
         Fact.TOOL_CALL_ID: ("gen_ai.tool.call.id",),
         Fact.INPUT_TOKENS: (*_usage("input_tokens", "prompt_tokens"), "gen_ai.response.prompt_tokens"),
         Fact.OUTPUT_TOKENS: (
@@ -98,4 +103,26 @@ GENAI = Dialect(
             "gcp.vertex.agent.tool_response",
         ),
     },
+    labels={
+        "agent_version": ("gen_ai.agent.version",),
+        "prompt_name": ("gen_ai.prompt.name",),
+        "prompt_version": ("gen_ai.prompt.version",),
+    },
+    safe_attributes=(
+        "gen_ai.output.type",
+        "gen_ai.agent.id",
+        "gen_ai.workflow.name",
+        "gen_ai.request.temperature",
+        "gen_ai.request.top_p",
+        "gen_ai.request.top_k",
+        "gen_ai.request.seed",
+        "gen_ai.usage.*",
+        "gen_ai.aggregated_usage.*",
+        "gen_ai.server.time_to_first_token",
+        "gen_ai.tool.type",
+        "gen_ai.evaluation.name",
+        "gen_ai.evaluation.score.value",
+        "gen_ai.evaluation.score.label",
+    ),
+    has_custom_operations=True,
 )

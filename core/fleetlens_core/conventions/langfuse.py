@@ -1,20 +1,21 @@
 """The attributes of Langfuse's SDKs."""
 
-from fleetlens_core.conventions.convention import Dialect, Fact, Inside
+from fleetlens_core.conventions.convention import Convention, Fact, JsonField
 from fleetlens_core.model.step import StepKind
 
 _PARAMETERS = "langfuse.observation.model.parameters"
+_USAGE = "langfuse.observation.usage_details"
 
 
-def _usage(*names: str) -> tuple[Inside, ...]:
-    return tuple(Inside("langfuse.observation.usage_details", f"$.{name}") for name in names)
+def _usage(*names: str) -> tuple[JsonField, ...]:
+    return tuple(JsonField(_USAGE, f"$.{name}") for name in names)
 
 
 def _metadata(name: str) -> str:
     return f"langfuse.observation.metadata.{name}"
 
 
-LANGFUSE = Dialect(
+CONVENTION = Convention(
     name="langfuse",
     kinds={
         "langfuse.observation.type": {
@@ -31,7 +32,8 @@ LANGFUSE = Dialect(
         Fact.RESPONSE_MODEL: ("langfuse.observation.model.name",),
         Fact.PROVIDER: (_metadata("ls_provider"),),
         Fact.TOOL_CALL_ID: (_metadata("tool_call_id"),),
-        # Langfuse's own keys are separate buckets. A provider's usage, passed through, keeps its meaning.
+        # Langfuse's own `input` count leaves out cached tokens. Counts that Langfuse passes through from a
+        # provider keep the provider's meaning.
         Fact.UNCACHED_TOKENS: _usage("input"),
         Fact.INPUT_TOKENS: _usage("prompt_tokens", "input_tokens"),
         Fact.OUTPUT_TOKENS: _usage("output", "completion_tokens", "output_tokens"),
@@ -46,8 +48,8 @@ LANGFUSE = Dialect(
         ),
         Fact.CACHE_WRITE_TOKENS: _usage("input_cache_creation", "cache_creation_input_tokens"),
         Fact.MAX_OUTPUT_TOKENS: (
-            Inside(_PARAMETERS, "$.max_tokens"),
-            Inside(_PARAMETERS, "$.max_completion_tokens"),
+            JsonField(_PARAMETERS, "$.max_tokens"),
+            JsonField(_PARAMETERS, "$.max_completion_tokens"),
         ),
         Fact.STATUS: ("langfuse.observation.level",),
         Fact.ERROR_MESSAGE: ("langfuse.observation.status_message",),
@@ -61,4 +63,5 @@ LANGFUSE = Dialect(
         "prompt_name": ("langfuse.observation.prompt.name",),
         "prompt_version": ("langfuse.observation.prompt.version",),
     },
+    safe_attributes=(_USAGE, "langfuse.observation.cost_details"),
 )

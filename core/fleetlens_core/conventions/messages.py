@@ -1,10 +1,12 @@
-"""One chat message in any provider's or framework's shape, read by its structure.
+"""Parses one chat message. The format is recognised from the JSON's structure, not from the convention.
 
-Covered: GenAI parts, OpenAI chat completions and Responses items, Anthropic and Bedrock blocks, Gemini
-parts, Vercel parts, and LangChain's serialised messages.
+The supported formats are GenAI parts, OpenAI chat completions and Responses items, Anthropic and Bedrock
+blocks, Gemini parts, Vercel parts, and LangChain's serialised messages.
 """
 
+import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -28,17 +30,28 @@ _RETURN_TYPES = {
 _REQUEST_WRAPPERS = ("toolUse", "functionCall", "function_call")
 _RETURN_WRAPPERS = ("toolResult", "functionResponse", "function_response")
 _THOUGHT_TYPES = {"reasoning", "thinking", "redacted_thinking"}
-_PLAIN_KEYS = frozenset(("role", "parts", "finish_reason"))  # the GenAI conventions' own shape
+_GENAI_KEYS = frozenset(("role", "parts", "finish_reason"))  # a message in the GenAI conventions
 _ID_KEYS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 
+FlatMessage = tuple[str, ...]
+"""A message that was sent as one attribute for each field: (path, value, path, value, ...)."""
+WHOLE_MESSAGE = "whole"
+"""The path of a field that holds the entire message as JSON. Azure's SDKs send events in this form."""
+_REDUNDANT_PATH_PARTS = re.compile(r"\b(message|message_content|tool_call)\.")
+_MAX_PATH_DEPTH = 8
 
-class Request(NamedTuple):
+
+class RequestedCall(NamedTuple):
+    """A tool call that a model asked for."""
+
     call_id: str
     tool: str
     arguments: Any
 
 
-class Return(NamedTuple):
+class ReturnedResult(NamedTuple):
+    """A tool's result, as it was passed back to the model."""
+
     call_id: str
     tool: str
     result: Any
@@ -47,14 +60,14 @@ class Return(NamedTuple):
 @dataclass(slots=True)
 class Message:
     role: str
-    """`system`, `user`, `assistant`, `tool`, or `tool_definitions` for a schema listed as a message."""
+    """`system`, `user`, `assistant`, `tool`, or `tool_definitions` for a tool's schema in a message."""
     text: str = ""
-    requests: list[Request] = field(default_factory=list)
-    returns: list[Return] = field(default_factory=list)
+    requests: list[RequestedCall] = field(default_factory=list)
+    returns: list[ReturnedResult] = field(default_factory=list)
 
 
-def parsed(text: str) -> Any:
-    """The JSON object, array or string that a text holds, or else the text."""
+def parse_json(text: str) -> Any:
+    """Return the JSON object, array or string in `text`. If there is none, return `text` unchanged."""
     if text[:1] not in '{["':
         return text
     try:
@@ -67,14 +80,16 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def first(holder: dict[str, Any], *keys: str) -> Any:
+def first_value(holder: dict[str, Any], *keys: str) -> Any:
+    """Return the value of the first key that is present and not null."""
     for key in keys:
         if (value := holder.get(key)) is not None:
             return value
     return None
 
 
-def word(holder: dict[str, Any], *keys: str) -> str:
+def first_text(holder: dict[str, Any], *keys: str) -> str:
+    """Like `first_value`, but return "" if that value is missing or is not a string."""
     for key in keys:
         if (value := holder.get(key)) is not None:
             return value if isinstance(value, str) else ""
@@ -82,69 +97,109 @@ def word(holder: dict[str, Any], *keys: str) -> str:
 
 
 def role_of(item: Any) -> str | None:
-    """None if it is not a message."""
+    """Return the message's role in its standard spelling, or None if `item` is not a message."""
     if not isinstance(item, dict):
         return None
     if "lc" in item and isinstance(item.get("kwargs"), dict):
         item = item["kwargs"]
-    kind = word(item, "type")
+    kind = first_text(item, "type")
     if kind in _REQUEST_TYPES or kind in _THOUGHT_TYPES:
         return "assistant"
     if kind in _RETURN_TYPES:
         return "tool"
-    return _ROLE_OF.get((word(item, "role") or kind).lower().removeprefix("messagerole."))
+    return _ROLE_OF.get((first_text(item, "role") or kind).lower().removeprefix("messagerole."))
 
 
-def read_message(item: Any, usual_role: str) -> Message:
-    if type(item) is dict and item.keys() <= _PLAIN_KEYS and type(parts := item.get("parts")) is list:
-        message = Message(_ROLE_OF.get(word(item, "role")) or role_of(item) or usual_role)
+def read_message(item: Any, default_role: str) -> Message:
+    """Parse a message in any supported format. `default_role` is used if the message names no role."""
+    if type(item) is dict and item.keys() <= _GENAI_KEYS and type(parts := item.get("parts")) is list:
+        message = Message(_ROLE_OF.get(first_text(item, "role")) or role_of(item) or default_role)
         for part in parts:
             _add_part(message, part)
-        return _with_returns(message, item, parts)
+        return _normalise_tool_results(message, item, parts)
     if isinstance(item, list) and len(item) == 2 and isinstance(item[0], str) and item[0] in _ROLE_OF:
         item = {"role": item[0], "content": item[1]}
     if not isinstance(item, dict):
         item = {"content": item}
-    if isinstance(item.get("message"), dict):  # a choice, or a LangChain generation
+    if isinstance(item.get("message"), dict):  # an OpenAI choice or a LangChain generation
         item = item["message"]
-    message = Message(role_of(item) or usual_role)
-    if isinstance(inner := first(item, "kwargs", "data"), dict):
+    message = Message(role_of(item) or default_role)
+    if isinstance(inner := first_value(item, "kwargs", "data"), dict):
         item = inner
-    body = first(item, "parts", "contents", "content", "blocks", "text")
-    kind = word(item, "type")
+    body = first_value(item, "parts", "contents", "content", "blocks", "text")
+    kind = first_text(item, "type")
     if kind in _REQUEST_TYPES or kind in _RETURN_TYPES or kind in _THOUGHT_TYPES:
         _add_part(message, item)
-    elif message.role == "tool" and _is_definition(body):
+    elif message.role == "tool" and _is_tool_definition(body):
         return Message("tool_definitions", as_text(body))
     else:
         _add_body(message, body)
         _add_requests(message, item)
-    return _with_returns(message, item, body)
+    return _normalise_tool_results(message, item, body)
 
 
-def _with_returns(message: Message, item: dict[str, Any], body: Any) -> Message:
+def _normalise_tool_results(message: Message, item: dict[str, Any], body: Any) -> Message:
+    """Give every message that carries tool results the role `tool`, with the results in `returns`."""
     if message.role == "tool" and not message.returns and body is not None:
         result = message.text or body
-        message.returns.append(Return(word(item, *_ID_KEYS), word(item, "name"), result))
+        message.returns.append(ReturnedResult(first_text(item, *_ID_KEYS), first_text(item, "name"), result))
         message.text = ""
     if message.returns and not message.text and not message.requests:
-        message.role = "tool"  # several APIs send results in a user's message
+        message.role = "tool"  # several APIs send tool results in a user message
     return message
 
 
-def read_request(call: dict[str, Any]) -> Request:
+def read_request(call: dict[str, Any]) -> RequestedCall:
     function = call["function"] if isinstance(call.get("function"), dict) else call
-    arguments = first(function, "arguments", "args", "input")
-    return Request(word(call, *_ID_KEYS), word(function, "name", "toolName"), arguments)
+    arguments = first_value(function, "arguments", "args", "input")
+    return RequestedCall(first_text(call, *_ID_KEYS), first_text(function, "name", "toolName"), arguments)
 
 
-def _is_definition(body: Any) -> bool:
+def read_requests(text: str | None) -> list[RequestedCall] | None:
+    """Parse an attribute that holds a JSON list of tool calls. Return None if it holds no list."""
+    calls = parse_json(text) if text else None
+    if not isinstance(calls, list):
+        return None
+    return [read_request(call) for call in calls if isinstance(call, dict)]
+
+
+def unflatten(flat: FlatMessage) -> Any:
+    """Rebuild the nested JSON of a flattened message."""
+    message: dict[str, Any] = {}
+    for path, value in zip(flat[::2], flat[1::2], strict=True):
+        *parents, leaf = _split_path(path)
+        holder = message
+        for parent in parents:
+            if not isinstance(holder.get(parent), dict):
+                holder[parent] = {}
+            holder = holder[parent]
+        holder[leaf] = value
+    if isinstance(whole := message.get(WHOLE_MESSAGE), str) and isinstance(fields := parse_json(whole), dict):
+        return {**message, **fields}
+    return _restore_lists(message)
+
+
+@lru_cache(maxsize=1024)
+def _split_path(path: str) -> list[str]:
+    return _REDUNDANT_PATH_PARTS.sub("", path).split(".", _MAX_PATH_DEPTH)
+
+
+def _restore_lists(value: Any) -> Any:
+    """Turn each dict whose keys are all numbers into a list."""
+    if not isinstance(value, dict):
+        return value
+    if value and all(key.isdigit() for key in value):
+        return [_restore_lists(value[key]) for key in sorted(value, key=lambda key: (len(key), key))]
+    return {key: _restore_lists(inner) for key, inner in value.items()}
+
+
+def _is_tool_definition(body: Any) -> bool:
     return isinstance(body, dict) and (body.get("type") == "function" or "input_schema" in body)
 
 
 def _add_body(message: Message, body: Any) -> None:
-    if isinstance(body, str) and body.startswith("[{"):  # parts, serialised once more
-        parts = parsed(body)
+    if isinstance(body, str) and body.startswith("[{"):  # a list of parts that was serialised twice
+        parts = parse_json(body)
         if isinstance(parts, list) and all(_is_part(part) for part in parts):
             body = parts
     for part in body if isinstance(body, list) else [body]:
@@ -154,16 +209,16 @@ def _add_body(message: Message, body: Any) -> None:
 def _is_part(part: Any) -> bool:
     if not isinstance(part, dict):
         return False
-    kind = word(part, "type")
+    kind = first_text(part, "type")
     if kind in _REQUEST_TYPES or kind in _RETURN_TYPES or kind in _THOUGHT_TYPES or kind == "text":
         return True
     return len(part) == 1 and next(iter(part)) in ("text", "reasoningContent", "toolUse", "toolResult")
 
 
 def _add_requests(message: Message, item: dict[str, Any]) -> None:
-    calls = first(item, "tool_calls", "toolCalls", "function_call")
-    if calls and not message.requests:  # some list each call both here and among the parts
-        calls = parsed(calls) if isinstance(calls, str) else calls
+    calls = first_value(item, "tool_calls", "toolCalls", "function_call")
+    if calls and not message.requests:  # some frameworks list each call both here and in the parts
+        calls = parse_json(calls) if isinstance(calls, str) else calls
         listed = calls if isinstance(calls, list) else [calls]
         message.requests = [read_request(call) for call in listed if isinstance(call, dict)]
 
@@ -173,26 +228,29 @@ def _add_part(message: Message, part: Any) -> None:
         if part is not None:
             _add_text(message, as_text(part))
         return
-    kind = word(part, "type")
+    kind = first_text(part, "type")
     if kind in _THOUGHT_TYPES or part.get("thought") is True:
         return
     if kind in _REQUEST_TYPES:
         message.requests.append(read_request(part))
     elif kind in _RETURN_TYPES:
         message.returns.append(_read_return(part))
-    elif isinstance(text := first(part, "text", "content"), str):
+    elif isinstance(text := first_value(part, "text", "content"), str):
         _add_text(message, text)
-    elif isinstance(request := first(part, *_REQUEST_WRAPPERS), dict):
+    elif isinstance(request := first_value(part, *_REQUEST_WRAPPERS), dict):
         message.requests.append(read_request(request))
-    elif isinstance(returned := first(part, *_RETURN_WRAPPERS), dict):
+    elif isinstance(returned := first_value(part, *_RETURN_WRAPPERS), dict):
         message.returns.append(_read_return(returned))
 
 
-def _read_return(part: dict[str, Any]) -> Return:
-    result = first(part, "response", "result", "output", "content")
-    return Return(word(part, *_ID_KEYS), word(part, "name", "toolName"), result)
+def _read_return(part: dict[str, Any]) -> ReturnedResult:
+    result = first_value(part, "response", "result", "output", "content")
+    return ReturnedResult(first_text(part, *_ID_KEYS), first_text(part, "name", "toolName"), result)
 
 
 def _add_text(message: Message, text: str) -> None:
     if text:
         message.text = f"{message.text}\n{text}" if message.text else text
+
+
+parsed = parse_json  # TEMP-ALIAS

@@ -1,9 +1,9 @@
 """OpenLLMetry: what Traceloop's instrumentations write besides the GenAI conventions."""
 
-from fleetlens_core.conventions.convention import Dialect, Fact
+from fleetlens_core.conventions.convention import Convention, Fact
 from fleetlens_core.model.step import StepKind
 
-OPENLLMETRY = Dialect(
+CONVENTION = Convention(
     name="openllmetry",
     kinds={
         "llm.request.type": {"chat": StepKind.LLM, "completion": StepKind.LLM, "*": StepKind.CHAIN},
@@ -29,4 +29,6 @@ OPENLLMETRY = Dialect(
     labels={"prompt_name": ("traceloop.prompt.key",), "prompt_version": ("traceloop.prompt.version",)},
     input_prefix="gen_ai.prompt.",
     output_prefix="gen_ai.completion.",
+    safe_attributes=("llm.usage.*", "traceloop.workflow.name"),
+    has_custom_operations=True,
 )

@@ -1,9 +1,9 @@
 """The Vercel AI SDK's telemetry."""
 
-from fleetlens_core.conventions.convention import Dialect, Fact, Inside
+from fleetlens_core.conventions.convention import Convention, Fact, JsonField
 from fleetlens_core.model.step import StepKind
 
-VERCEL = Dialect(
+CONVENTION = Convention(
     name="vercel",
     kinds={
         "ai.operationId": {
@@ -41,7 +41,7 @@ VERCEL = Dialect(
         Fact.CACHE_READ_TOKENS: ("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
         Fact.CACHE_WRITE_TOKENS: (
             "ai.usage.inputTokenDetails.cacheWriteTokens",
-            Inside("ai.response.providerMetadata", "$.anthropic.cacheCreationInputTokens"),
+            JsonField("ai.response.providerMetadata", "$.anthropic.cacheCreationInputTokens"),
         ),
         Fact.MAX_OUTPUT_TOKENS: ("ai.settings.maxOutputTokens", "ai.settings.maxTokens"),
         Fact.INPUT: ("ai.prompt.messages", "ai.prompt"),
@@ -51,4 +51,6 @@ VERCEL = Dialect(
         Fact.ARGUMENTS: ("ai.toolCall.args", "ai.toolCall.input"),
         Fact.RESULT: ("ai.toolCall.result", "ai.toolCall.output"),
     },
+    safe_attributes=("ai.usage.*",),
+    has_generic_span_names=True,
 )

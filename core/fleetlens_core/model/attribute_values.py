@@ -1,9 +1,12 @@
-"""Attribute values as text, and back.
+"""Converts attribute values to text for storage, and back again.
 
-A value is stored as the text that people search and read, beside a type that makes it exact again.
-Arrays and maps are plain JSON. One that holds something JSON lacks is `TAGGED`: there, bytes are
-`{"$bytes": base64}`, a NaN or infinity is `{"$double": text}`, and a map with a repeated key, or one
-that looks like a tag, is `{"$map": [{key: value}, ...]}`.
+A value is stored as text that people can read and search. Its type is stored beside it, so that the exact
+value can be restored. Arrays and maps are stored as plain JSON. If one holds something that JSON cannot
+express, it gets the type `TAGGED` and uses these tags:
+
+- Bytes are `{"$bytes": base64}`.
+- A NaN or an infinity is `{"$double": text}`.
+- A map with a repeated key, or with a key that looks like a tag, is `{"$map": [{key: value}, ...]}`.
 """
 
 import math
@@ -18,7 +21,7 @@ _TAGS = ("$bytes", "$double", "$map")
 
 
 class ValueType(IntEnum):
-    """These numbers are stored."""
+    """The type of an attribute's value. These numbers are stored, so they must never change."""
 
     STRING = 0
     BOOL = 1
@@ -34,14 +37,14 @@ class ValueType(IntEnum):
 
 
 def nested_texts(value: AnyValue) -> tuple[str, str | None]:
-    """An array or a map as plain JSON, and as tagged JSON if the plain form loses something."""
+    """Return an array or a map as plain JSON, and also as tagged JSON if the plain form loses information."""
     losses: list[str] = []
     plain = msgspec.json.encode(_plain(value, losses)).decode()
     return plain, msgspec.json.encode(_tagged(value)).decode() if losses else None
 
 
 def to_python(value_type: int, text: str) -> Any:
-    """The value in JSON's types. Bytes stay base64, and a NaN or infinity stays text."""
+    """Return a stored value as a JSON type. Bytes stay in base64, and a NaN or an infinity stays text."""
     match value_type:
         case ValueType.BOOL:
             return text == "true"
@@ -79,6 +82,7 @@ def restore(into: AnyValue, value_type: int, text: str) -> None:
 
 
 def _plain(value: AnyValue, losses: list[str]) -> Any:
+    """Return the value as JSON types, and append to `losses` for each part that JSON cannot express."""
     match field := value.WhichOneof("value"):
         case "string_value" | "int_value" | "bool_value":
             return getattr(value, field)

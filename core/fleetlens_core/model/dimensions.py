@@ -1,18 +1,20 @@
-"""What is known about a run besides its counts, and the attributes that it is read from."""
+"""The names of a run's dimensions and labels, and the general attributes that each is read from.
 
-# Cohorts are made of these. Each maps to its attributes, best first. Those with none come from the
-# dialects, because every convention spells them differently.
+Attributes are listed in order of priority. The conventions add each vendor's own attributes after these.
+"""
+
+# Runs are grouped into cohorts by these. A dimension with no attributes here is read only by the conventions.
 BUILT_IN_DIMENSIONS: dict[str, tuple[str, ...]] = {
     "agent": (),
-    "agent_version": ("gen_ai.agent.version",),
+    "agent_version": (),
     "service": ("service.name",),
     "service_version": ("service.version",),
     "environment": ("deployment.environment.name", "deployment.environment"),
     "model": (),
     "response_model": (),
     "provider": (),
-    "prompt_name": ("gen_ai.prompt.name",),
-    "prompt_version": ("gen_ai.prompt.version",),
+    "prompt_name": (),
+    "prompt_version": (),
     "region": ("cloud.region",),
     "tenant": ("tenant.id",),
     "task_category": ("task.category",),
@@ -21,7 +23,7 @@ BUILT_IN_DIMENSIONS: dict[str, tuple[str, ...]] = {
     "checkpoint": ("model.checkpoint", "checkpoint"),
 }
 
-# Recorded for each run, to join or explain runs, but never scanned as cohorts.
+# Labels are recorded to match runs with each other or to explain them. They never define a cohort.
 LABELS: dict[str, tuple[str, ...]] = {
     "task_id": ("task.id",),
     "message_id": ("messaging.message.id",),

@@ -1,12 +1,20 @@
-"""An identifier that redaction changes ends in a mark, by which its original value still finds it."""
+"""Keeps identifiers searchable after redaction.
+
+When redaction changes an identifier, such as a session id that is an e-mail address, it appends a hash of the
+original. A search or an erasure can then find the rows from the original value.
+"""
 
 import xxhash
 
 
-def mark(original: str) -> str:
+def hash_suffix(original: str) -> str:
     return f"#{xxhash.xxh3_64_hexdigest(original.encode())}"
 
 
-def mark_of(expression: str) -> str:
-    """SQL for the end of a stored text, where its mark is if it has one."""
-    return f"right({expression}, {len(mark(''))})"
+def stored_hash_suffix(expression: str) -> str:
+    """Return an SQL expression for the end of a stored text, where its hash suffix would be."""
+    return f"right({expression}, {len(hash_suffix(''))})"
+
+
+mark = hash_suffix  # TEMP-ALIAS
+mark_of = stored_hash_suffix  # TEMP-ALIAS

@@ -1,4 +1,4 @@
-"""A span as `hot_spans` and `spans` hold it."""
+"""A whole span, in the form in which it is stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,17 +15,17 @@ def _attributes(keys: Sequence[str], types: Sequence[int], values: Sequence[str]
 
 
 class Origin(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
-    """A resource or a scope. Many spans share one, so it is stored whole, as JSON, in a dictionary."""
+    """A resource or a scope. Many spans share one, so it is stored as JSON in a dictionary-encoded column."""
 
     name: str = ""
-    """A scope's name."""
+    """The scope's name. It is empty for a resource."""
     version: str = ""
     keys: tuple[str, ...] = ()
     types: tuple[int, ...] = ()
     values: tuple[str, ...] = ()
     dropped: int = 0
     entities: tuple[bytes, ...] = ()
-    """A resource's entity references, in protobuf. They hold only the names of its attributes."""
+    """A resource's entity references, in protobuf. They hold attribute names but no values."""
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -48,7 +48,7 @@ class Link:
 
 
 class StoredSpan(Row, kw_only=True):
-    """The properties give values in JSON's types; `to_otlp` gives them exactly as they were received."""
+    """The properties return values as JSON types. `to_otlp` returns them exactly as they were received."""
 
     json_fields = ("resource", "scope")
 
@@ -61,14 +61,14 @@ class StoredSpan(Row, kw_only=True):
     kind: int = 0
     start_time: int = 0
     end_time: int = 0
-    """Both times are as sent, however implausible."""
+    """Both times are as sent, even if they are implausible."""
     status_code: int = 0
     status_message: str = ""
     span_keys: tuple[str, ...] = ()
     span_types: tuple[int, ...] = ()
     span_values: tuple[str, ...] = ()
     span_dropped: int = 0
-    """Attributes that the sender dropped. The other owners of attributes have the same four fields."""
+    """The number of attributes that the sender dropped. Events and links have the same four fields."""
     event_times: tuple[int, ...] = ()
     event_names: tuple[str, ...] = ()
     event_keys: tuple[tuple[str, ...], ...] = ()
@@ -92,7 +92,7 @@ class StoredSpan(Row, kw_only=True):
 
     @property
     def duration(self) -> int:
-        """Never negative, and 0 if the start is not known."""
+        """The duration in nanoseconds. It is never negative, and is 0 if the start is unknown."""
         return max(self.end_time - self.start_time, 0) if self.start_time else 0
 
     @property

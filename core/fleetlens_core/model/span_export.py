@@ -1,4 +1,4 @@
-"""Stored spans back in OTLP."""
+"""Converts stored spans back to OTLP."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +12,7 @@ from fleetlens_core.model.span import Origin, StoredSpan
 
 
 def to_otlp(spans: Iterable[StoredSpan]) -> ExportTraceServiceRequest:
-    """One request that holds the spans as they were received, grouped by resource and scope."""
+    """Return one request that holds the spans as they were received, grouped by resource and scope."""
     groups: dict[tuple[Origin, str], dict[tuple[Origin, str], list[StoredSpan]]] = {}
     for span in spans:
         scopes = groups.setdefault((span.resource, span.resource_schema_url), {})

@@ -1,4 +1,4 @@
-"""A span reduced to convention-free facts."""
+"""A step holds the facts about one span, in the same form for every convention."""
 
 from enum import StrEnum
 
@@ -17,7 +17,7 @@ class StepKind(StrEnum):
     OTHER = "other"
     """Not a GenAI span."""
     LOG = "log"
-    """Not a span: content that a log event adds to the span with this id."""
+    """Not a span. It holds the content that log events added to the span with the same id."""
 
 
 class ErrorClass(StrEnum):
@@ -28,26 +28,30 @@ class ErrorClass(StrEnum):
     TIMEOUT = "timeout"
     STEP_LIMIT = "step_limit"
     CONTROL_FLOW = "control_flow"
-    """An interrupt or a handoff: no failure."""
+    """An interrupt or a handoff, which is not a failure."""
     OTHER = "other"
 
 
 class ToolRequest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """A tool call in a model's reply."""
+
     call_id: str = ""
     tool: str = ""
     arguments: Digest | None = None
 
 
 class ToolReturn(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """A tool's result in a model's input."""
+
     call_id: str = ""
     result: Digest | None = None
     tool: str = ""
     arguments: Digest | None = None
-    """The request as the history repeats it. Both are given only by a span that lacks its own reply."""
+    """`tool` and `arguments` come from the history, and are set only if the span's reply was not recorded."""
 
 
 class Content(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
-    """Digests of a span's texts. None means absent, which is never equal to anything."""
+    """Digests of a span's texts. None means that a text was not recorded, so two Nones are not a repeat."""
 
     arguments: Digest | None = None
     result: Digest | None = None
@@ -56,7 +60,7 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     task: Digest | None = None
     """The first user message of the input."""
     prompt: Digest | None = None
-    """The last message of the input, if it is the user's."""
+    """The last message of the input, if it is from the user."""
     system: int | None = None
     """The fingerprint of the system prompt."""
     messages: tuple[int, ...] = ()
@@ -70,7 +74,7 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
 
 class Step(Row, kw_only=True, gc=False, array_like=True):
-    """Steps are many, so in JSON and in memory they go without their fields' names."""
+    """There are very many steps, so each is serialised as an array, without the field names."""
 
     json_fields = ("content",)
 
@@ -82,11 +86,12 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     name: str = ""
     kind: StepKind = StepKind.OTHER
     dialect: str = ""
+    """The name of the convention that decided `kind`. The field is named after its stored column."""
     instrumentation: str = ""
-    """The name of the scope that recorded it. Two of them can record one call."""
+    """The name of the instrumentation scope. Two instrumentations may each record the same call."""
     started_at: int = 0
     ended_at: int = 0
-    """Both times are plausible and in order; the arrival time stands in for ones that were not."""
+    """Both times are plausible and in order. If neither was plausible as sent, both are the arrival time."""
     sent_start: int = 0
     sent_end: int = 0
     """The times as sent, if both were set and neither was plausible. They may be from a wrong clock."""
@@ -97,7 +102,7 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     labels: dict[str, str] = {}
     """Dimensions and labels read from the span's attributes."""
     resource_labels: dict[str, str] = {}
-    """The same, read from its resource."""
+    """Dimensions and labels read from the span's resource."""
     error: ErrorClass = ErrorClass.NONE
     error_type: str = ""
     error_message: str = ""
@@ -108,7 +113,7 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     provider: str = ""
     response_id: str = ""
     input_tokens: int | None = None
-    """Cached tokens included."""
+    """Includes cached tokens."""
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
@@ -116,12 +121,12 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     max_steps: int | None = None
     """An agent's step limit, where its span states one."""
     finish_reason: str = ""
-    """`stop`, `tool_calls`, `length`, `context_window`, `content_filter`, `step_limit`, or as sent."""
+    """`stop`, `tool_calls`, `length`, `context_window`, `content_filter`, `step_limit`, or the value sent."""
     compacted: bool | None = None
     malformed: bool | None = None
-    """Whether structured output failed to parse; None where none was expected or seen."""
+    """Whether structured output failed to parse. None if there was no structured output."""
     tool: str = ""
     tool_call_id: str = ""
     batch_id: str = ""
     content: Content | None = None
-    """It must stay last: in a row without names, the JSON fields follow the others."""
+    """This field must stay last. Rows are read as arrays, with the JSON fields after all the others."""

@@ -23,7 +23,7 @@ from fleetlens_core.settings.analytics import (
     ModelSettings,
 )
 from fleetlens_core.settings.clickhouse import ClickHouseSettings, QuerySettings, RetentionSettings
-from fleetlens_core.settings.dialects import AttributeSettings, ScoreSettings
+from fleetlens_core.settings.attributes import AttributeSettings, ScoreSettings
 from fleetlens_core.settings.intake import LimitSettings, SpoolSettings
 from fleetlens_core.settings.redaction import RedactionSettings
 from fleetlens_core.settings.sampling import RULE_FIELDS, ForwardingSettings, SamplingSettings

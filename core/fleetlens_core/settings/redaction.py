@@ -1,4 +1,4 @@
-"""What is removed from spans before they are stored."""
+"""Settings that say what to remove from spans before they are stored."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from fleetlens_core.settings.section import Section
 
 
 def _check_pattern(pattern: str) -> str:
-    """Tried on the engine that will run it. The pattern may itself be a secret, so no error repeats it."""
+    """Check the pattern with the engine that will run it. It may be a secret, so errors never quote it."""
     try:
         empty = pl.Series([""]).str.contains(pattern).item()
     except pl.exceptions.PolarsError as error:
@@ -17,7 +17,7 @@ def _check_pattern(pattern: str) -> str:
         cause = next((line[7:] for line in lines if line.startswith("error: ")), "it is too large")
         raise ValueError(f"not a usable regular expression: {cause}") from None
     if empty:
-        raise ValueError("this pattern matches empty text, and so every value")
+        raise ValueError("this pattern matches empty text, so it would match every value")
     return pattern
 
 
@@ -29,8 +29,8 @@ class RedactionSettings(Section):
     card_numbers: bool = False
     """Replace payment card numbers that pass the Luhn check."""
     patterns: list[Annotated[str, AfterValidator(_check_pattern)]] = []
-    """Further regular expressions to replace, in the syntax of Rust's `regex`: no look-around."""
+    """More regular expressions to replace. The syntax is that of Rust's `regex`, which has no look-around."""
     store_content: bool = True
-    """False: prompts, arguments, results and error texts never reach the disk. Detectors still work."""
+    """If false, prompts, arguments, results and error texts never reach the disk. Detectors still work."""
     keep_attributes: list[str] = []
-    """Further attributes to store when `store_content` is false. A final `*` stands for any ending."""
+    """More attributes to store when `store_content` is false. A final `*` matches any ending."""

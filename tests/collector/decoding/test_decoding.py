@@ -7,15 +7,14 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from fleetlens_collector.decoding import decode_batch, decode_logs, decode_spans
-from fleetlens_collector.frames import ATTRIBUTE_SCHEMA, EVENT_ATTRIBUTE_SCHEMA, EVENT_SCHEMA, SPAN_SCHEMA
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.model.score import Source
 from testkit.traces import Trace, any_value, key_values
 from tests.support.otlp import random_request, record_of
 
 
-def says_the_same(text, value):
-    """Whether the text is the value as the official parser read it."""
+def matches(text, value):
+    """Return True if the text stands for the value that the official parser read."""
     match field := value.WhichOneof("value"):
         case None:
             return text is None
@@ -48,7 +47,7 @@ def test_the_frames_agree_with_the_official_parser(seed):
         assert (row["start"], row["end"]) == (span.start_time_unix_nano, span.end_time_unix_nano)
         assert (row["status_code"], row["status_message"]) == (span.status.code, span.status.message)
         valued = {pair.key: pair.value for pair in resource.attributes if pair.value.WhichOneof("value")}
-        assert all(says_the_same(frames.resources[row["resource"]][key], valued[key]) for key in valued)
+        assert all(matches(frames.resources[row["resource"]][key], valued[key]) for key in valued)
     spans = [span for *_, span in expected]
     events = [(row, event) for row, span in enumerate(spans) for event in span.events]
     assert frames.events.rows() == [(at, row, e.name, e.time_unix_nano) for at, (row, e) in enumerate(events)]
@@ -56,18 +55,19 @@ def test_the_frames_agree_with_the_official_parser(seed):
         pairs = [(at, pair) for at, owner in enumerate(owners) for pair in owner.attributes]
         for (owner, key, text), (at, pair) in zip(frame.rows(), pairs, strict=True):
             assert (owner, key) == (at, pair.key)
-            assert says_the_same(text, pair.value)
+            assert matches(text, pair.value)
 
 
 @pytest.mark.parametrize("requests", [[], [ExportTraceServiceRequest()], [Trace().request()]])
 def test_a_batch_without_spans_has_the_same_columns(requests):
     frames = decode_spans([record_of(each) for each in requests])
     assert frames.spans.is_empty()
-    assert (frames.spans.schema, frames.attributes.schema) == (SPAN_SCHEMA, ATTRIBUTE_SCHEMA)
-    assert (frames.events.schema, frames.event_attributes.schema) == (EVENT_SCHEMA, EVENT_ATTRIBUTE_SCHEMA)
+    usual = decode_spans([record_of(Trace().llm().root(scores={"ok": 1.0}).request())])
+    for name in ("spans", "attributes", "events", "event_attributes"):
+        assert getattr(frames, name).schema == getattr(usual, name).schema
 
 
-def test_unknown_fields_and_enum_values_are_no_obstacle():
+def test_unknown_fields_and_enum_values_are_accepted():
     trace = Trace().span("future", {"k": "v"})
     trace.spans[0].kind = 77
     trace.spans[0].MergeFromString(b"\xf8\x07\x01")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fleetlens_collector.frames import LogEvent
+from fleetlens_collector.decoding.logs import LogEvent
 from fleetlens_collector.normalising import Normaliser
 from fleetlens_core.model.score import Source
 from fleetlens_core.settings import Settings
@@ -223,7 +223,7 @@ def assert_exchange():
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_every_providers_messages_are_read_alike(shape, assert_exchange):
+def test_every_providers_messages_are_read_the_same(shape, assert_exchange):
     sent, received = map(json.dumps, SHAPES[shape])
     content = step_of(
         {"openinference.span.kind": "LLM", "input.value": sent, "output.value": received}
@@ -233,11 +233,11 @@ def test_every_providers_messages_are_read_alike(shape, assert_exchange):
 
 
 @pytest.mark.parametrize("attributes", [INDEXED, VERCEL])
-def test_indexed_and_split_attributes_are_read_alike(attributes, assert_exchange):
+def test_indexed_and_split_attributes_are_read_the_same(attributes, assert_exchange):
     assert_exchange(step_of(attributes).content)
 
 
-def test_span_events_are_read_alike(assert_exchange):
+def test_span_events_are_read_the_same(assert_exchange):
     trace = Trace().llm()
     for name, body in EVENTS:
         with_event(trace, name, {"gen_ai.event.content": json.dumps(body)})
@@ -249,7 +249,7 @@ def test_span_events_are_read_alike(assert_exchange):
 
 
 @pytest.mark.parametrize("split", [1, 3, 5])
-def test_log_events_are_read_alike_however_they_are_batched_and_resent(split, assert_exchange):
+def test_log_events_are_read_the_same_however_they_are_batched_and_resent(split, assert_exchange):
     trace = Trace().llm()
     logged = [
         LogEvent(
@@ -272,7 +272,7 @@ def test_log_events_are_read_alike_however_they_are_batched_and_resent(split, as
     assert_exchange(view.calls[0].content)
 
 
-def test_envelopes_are_taken_off_arguments_and_results():
+def test_envelopes_are_removed_from_arguments_and_results():
     message = {"type": "tool", "content": RESULT, "tool_call_id": "x", "id": "y"}
     wrapped = [
         (NEXT, RESULT),
@@ -306,7 +306,7 @@ def test_a_result_that_only_resembles_an_envelope_keeps_all_its_fields():
     assert len({step.content.result.fingerprint for step in steps_of(trace)}) == 4
 
 
-def test_withheld_content_is_absent_and_not_equal():
+def test_a_placeholder_for_withheld_content_gets_no_digest():
     trace = Trace().tool("a", "__REDACTED__", "__REDACTED__").tool("a").llm(text="[REDACTED]")
     assert [step.content for step in steps_of(trace)] == [None, None, None]
 

@@ -118,7 +118,7 @@ def test_an_impossible_scale_is_refused(scale, says):
         Settings.model_validate({"scores": {"stars": scale}})
 
 
-def test_an_unlisted_operation_that_only_repeats_totals_is_no_call():
+def test_an_unlisted_operation_that_only_repeats_totals_is_not_a_model_call():
     totals = {"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 9, "gen_ai.usage.output_tokens": 2}
     assert step_of({"gen_ai.operation.name": "invoke_workflow", **totals}).kind == "chain"
 

@@ -40,7 +40,7 @@ MESSAGES = {
 }
 
 
-def test_errors_are_classed_by_their_wording():
+def test_errors_are_classified_by_their_wording():
     expected = {message: name for name, messages in MESSAGES.items() for message in messages}
     trace = Trace()
     for message in expected:
@@ -56,7 +56,7 @@ def test_a_failure_is_seen_without_an_error_status():
     assert [step.error for step in steps_of(trace)] == ["rate_limit", "server", "timeout", "other"]
 
 
-def test_an_exception_that_a_call_got_over_is_no_failure():
+def test_an_exception_that_a_call_recovered_from_is_not_a_failure():
     trace = with_event(Trace().llm(), "exception", {"exception.type": "RateLimitError"})
     (step,) = steps_of(trace)
     assert (step.error, step.error_type) == ("", "")

@@ -1,11 +1,12 @@
 import json
 import random
 
-from fleetlens_collector.frames import LogEvent
+from fleetlens_collector.decoding.logs import LogEvent
 from fleetlens_collector.normalising import Normaliser
-from fleetlens_collector.normalising.logs import CONTENT_EVENTS
-from fleetlens_collector.normalising.normaliser import DIALECTS, UNREADABLE
-from fleetlens_core.conventions.convention import Inside
+from fleetlens_collector.normalising.normaliser import UNREADABLE
+from fleetlens_core.conventions.convention import JsonField
+from fleetlens_core.conventions.events import CONTENT_EVENTS
+from fleetlens_core.conventions.registry import CONVENTIONS, message_prefixes
 from fleetlens_core.model.score import Source
 from fleetlens_core.settings import Settings
 from testkit.traces import START, Trace
@@ -15,10 +16,12 @@ WORDS = """role content parts contents text type message messages kwargs data lc
     arguments args input inputs input_str output outputs choices generations candidates response result system
     user assistant tool tool_call tool_result tool_call_id toolUse toolResult function_call llm_output usage
     final_answer config value json 0 1 2 99999999999 ² gen_ai.event.content""".split()  # noqa: SIM905
-ORIGINS = [origin for dialect in DIALECTS for origins in dialect.facts.values() for origin in origins]
-KEYS = sorted({origin.key if isinstance(origin, Inside) else origin for origin in ORIGINS})
+SOURCES = [
+    source for convention in CONVENTIONS for sources in convention.facts.values() for source in sources
+]
+KEYS = sorted({source.key if isinstance(source, JsonField) else source for source in SOURCES})
 TEXT_KEYS = ["input.value", "output.value", "ai.response.toolCalls", "gen_ai.system_instructions"]
-PREFIXES = [prefix for d in DIALECTS for prefix in (d.input_prefix, d.output_prefix) if prefix]
+PREFIXES = message_prefixes(CONVENTIONS)
 EVENTS = [*sorted(CONTENT_EVENTS), "exception", "gen_ai.evaluation.result"]
 
 
@@ -87,7 +90,7 @@ def test_no_log_body_makes_a_parser_raise():
     assert unreadable() == before
 
 
-def test_content_that_cannot_be_read_costs_neither_its_counts_nor_its_neighbours():
+def test_unreadable_content_does_not_affect_token_counts_or_other_spans():
     trace = Trace()
     for odd in ("[" * 100_000, '[{"a":' * 5000 + "1" + "}]" * 5000, '[{"content": 1e999}]', '["\\ud800"]'):
         trace.llm(10, 1, attributes={"gen_ai.input.messages": odd, "gen_ai.output.messages": odd})

@@ -1,4 +1,4 @@
-"""What is in the tables, and in the records that go to the spool."""
+"""What redaction leaves in the tables and in the spool."""
 
 import json
 import re
@@ -30,7 +30,7 @@ def everything_in(store):
 
 
 def trace_that_says(text):
-    """With the text in every place that can hold content."""
+    """Return a request with the text in every place that can hold content."""
     call = {"type": "tool_call", "id": "c1", "name": "search", "arguments": {"q": text}}
     reply = json.dumps([{"role": "assistant", "parts": [call]}])
     trace = Trace(resource={"process.command_args": ["agent", text]})
@@ -77,7 +77,7 @@ def test_a_redacted_value_keeps_its_type_where_it_can(open_store):
     assert [pair.value for pair in span.attributes] == [any_value(v) for _, v in sent_and_stored.values()]
 
 
-def test_redaction_makes_no_two_sessions_or_calls_equal(open_store):
+def test_redaction_keeps_different_sessions_and_calls_different(open_store):
     settings, store = open_store(redaction={"emails": True})
     trace = Trace()
     for user in ("ann@example.org", "bob@example.org", "ann@example.org"):
@@ -122,7 +122,7 @@ def test_without_content_usage_dimensions_and_named_attributes_stay(open_store):
         "aubergine 4711: input token count (150000) exceeds the maximum number of tokens allowed (128000).",
     ],
 )
-def test_without_content_a_refusal_still_states_the_window(open_store, refusal):
+def test_without_content_a_context_error_still_states_the_window(open_store, refusal):
     settings, store = open_store(redaction=NO_CONTENT)
     load(settings, store, Trace().llm(error=refusal).request())
     (step,) = store.select(Step, "FROM steps")
@@ -130,7 +130,8 @@ def test_without_content_a_refusal_still_states_the_window(open_store, refusal):
     assert not re.search("aubergine|4711", step.error_message)
 
 
-def test_without_content_a_loop_is_still_found_and_paging_is_still_not(open_fleet):
+@pytest.mark.jobs("tracker")
+def test_without_content_a_loop_is_still_found_and_pagination_is_not_a_loop(open_fleet):
     fleet = open_fleet(redaction=NO_CONTENT)
     looping, paging = Trace(), Trace()
     for page in range(12):
@@ -143,7 +144,7 @@ def test_without_content_a_loop_is_still_found_and_paging_is_still_not(open_flee
 
 
 @needs_data
-def test_without_content_no_frameworks_words_are_stored(open_store):
+def test_without_content_no_text_from_any_recorded_framework_is_stored(open_store):
     settings, store = open_store(redaction=NO_CONTENT)
     records, phrases = [], set()
     for scenario in scenarios():

@@ -3,7 +3,7 @@ import json
 import pyarrow as pa
 import pytest
 
-from fleetlens_collector.redaction.text import Scrubber
+from fleetlens_collector.redaction.scrubber import Scrubber
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings.load import load_settings
 from fleetlens_core.settings.redaction import RedactionSettings
@@ -14,8 +14,8 @@ PREFIXES = ["sk-", "sk-ant-api03-", "sk_live_", "ghp_", "github_pat_", "xoxb-", 
 EVERYTHING = {"emails": True, "card_numbers": True}
 
 
-def scrub(text, most_bytes=10_000, **settings):
-    return Scrubber(RedactionSettings(**settings)).scrub(pa.array([text]), most_bytes)[0].as_py()
+def scrub(text, max_bytes=10_000, **settings):
+    return Scrubber(RedactionSettings(**settings)).scrub(pa.array([text]), max_bytes)[0].as_py()
 
 
 CASES = [
@@ -69,7 +69,7 @@ def test_text_that_only_resembles_a_secret_is_left_alone(text):
     assert scrub(text, **EVERYTHING) == text
 
 
-def test_addresses_and_cards_stay_unless_asked_for_and_secrets_can_be_let_through():
+def test_addresses_and_cards_are_kept_by_default_and_secret_rules_can_be_turned_off():
     text = "ann@example.org 4111111111111111"
     assert scrub(text) == text
     assert scrub(f"sk-{BODY}", secrets=False) == f"sk-{BODY}"
@@ -79,7 +79,7 @@ def test_a_users_pattern_replaces_all_that_it_matches():
     assert scrub("EMP-12 and emp-345", patterns=[r"(?i)(emp)-\d+"]) == "[REDACTED] and [REDACTED]"
 
 
-def test_a_cut_splits_no_character_and_leaves_no_part_of_a_secret():
+def test_truncation_splits_no_character_and_leaves_no_part_of_a_secret():
     assert scrub("é" * 10, 5) == "éé…[cut from 20 bytes]"
     assert scrub(f"key sk-{BODY} and more", 14) == "key [REDACTED]…[cut from 23 bytes]"
 

@@ -1,20 +1,24 @@
+"""Reading the content of a stored span."""
+
 import json
 from collections import defaultdict
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetlens_api.pages.transcript import INPUT_PREFIXES, KEYS, OUTPUT_PREFIXES, transcript
-from fleetlens_collector.normalising.normaliser import DIALECTS
-from fleetlens_core.conventions.convention import Fact
+from fleetlens_core.conventions.convention import CONTENT_FACTS
+from fleetlens_core.conventions.registry import CONVENTIONS, fact_attributes
+from fleetlens_core.conventions.transcript import transcript
+from fleetlens_core.model.span import StoredSpan
 from fleetlens_core.model.step import Step, StepKind
-from fleetlens_core.queries.spans import StoredSpan, select_spans
+from fleetlens_core.queries.spans import select_spans
 from fleetlens_core.settings import Settings
 from tests.support import shared
 from tests.support.truth import requests
 
 
-def said(attributes, kind=StepKind.LLM, /, **values):
+def transcript_of(attributes, kind=StepKind.LLM, /, **values):
     span = StoredSpan(
         trace_id="",
         span_id="",
@@ -25,26 +29,30 @@ def said(attributes, kind=StepKind.LLM, /, **values):
     return transcript(span, kind, Settings(**values))
 
 
-def test_the_page_reads_the_attributes_that_the_collector_reads():
-    for fact, keys in KEYS.items():
-        assert set(keys) == {key for dialect in DIALECTS for key in dialect.facts.get(Fact(fact), ())}
-    assert set(INPUT_PREFIXES) == {dialect.input_prefix for dialect in DIALECTS} - {None}
-    assert set(OUTPUT_PREFIXES) == {dialect.output_prefix for dialect in DIALECTS} - {None}
-
-
-def test_history_is_folded_up_to_the_last_turn_and_bounded():
+def test_history_before_the_last_turn_is_set_apart_and_limited():
     turns = [{"role": role, "content": f"{role} {n}"} for n in range(200) for role in ("assistant", "user")]
-    shown = said({"my.prompt": json.dumps(turns), "output.value": "Done."}, attributes={"input": "my.prompt"})
+    shown = transcript_of(
+        {"my.prompt": json.dumps(turns), "output.value": "Done."}, attributes={"input": "my.prompt"}
+    )
     assert [each.text for each in shown.new + shown.reply] == ["assistant 199", "user 199", "Done."]
     assert (shown.left_out, len(shown.earlier)) == (198, 200)
 
 
-def test_input_that_a_limit_cut_short_is_shown_as_it_came():
+def test_truncated_input_is_shown_as_it_was_sent():
     cut = '[{"role": "user", "content": "Where is my or'
-    assert said({"gen_ai.input.messages": cut}).arguments == cut
+    assert transcript_of({"gen_ai.input.messages": cut}).arguments == cut
+
+
+def test_a_span_that_declares_a_tool_call_is_read_as_one_after_its_step_has_expired():
+    asked = json.dumps([{"role": "user", "content": "Hello"}])
+    shown = transcript_of(
+        {"openinference.span.kind": "TOOL", "input.value": asked, "output.value": "Sent."}, None
+    )
+    assert (shown.new, shown.result) == ([], "Sent.")
 
 
 @shared.needs_data
+@pytest.mark.jobs
 def test_every_framework_shows_what_the_collector_digested(fleet):
     chosen = [each for each in shared.scenarios() if each.name in ("healthy", "overflow")]
     fleet.simulation.load([fleet.record(path.read_bytes()) for each in chosen for path in requests(each)])
@@ -80,7 +88,11 @@ ANY_JSON = st.recursive(
     max_leaves=8,
 )
 CONTENT_KEYS = st.sampled_from(
-    [*(keys[0] for keys in KEYS.values()), "gen_ai.prompt.0.content", "gen_ai.prompt.0.1"]
+    [
+        *(fact_attributes(CONVENTIONS, fact)[0] for fact in CONTENT_FACTS),
+        "gen_ai.prompt.0.content",
+        "gen_ai.prompt.0.1",
+    ]
 )
 
 
@@ -89,7 +101,7 @@ CONTENT_KEYS = st.sampled_from(
     st.dictionaries(CONTENT_KEYS, ANY_JSON.map(json.dumps), max_size=4), st.sampled_from([None, *StepKind])
 )
 def test_content_in_any_shape_gives_messages_that_can_be_shown(attributes, kind):
-    shown = said(attributes, kind)
+    shown = transcript_of(attributes, kind)
     for message in (*shown.earlier, *shown.new, *shown.reply):
         texts = [message.text, *(each.tool for each in (*message.requests, *message.returns))]
         assert all(isinstance(text, str) for text in texts)

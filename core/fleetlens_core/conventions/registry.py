@@ -1,0 +1,104 @@
+"""The list of conventions, and the look-ups that the rest of Fleetlens derives from it."""
+
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+
+from fleetlens_core.conventions.convention import ANY_OTHER_VALUE, CONTENT_FACTS, Convention, Fact, JsonField
+from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS, LABELS
+from fleetlens_core.model.step import StepKind
+from fleetlens_core.settings import Settings
+
+# Each name is a module in this folder that defines `CONVENTION`.
+# If a span states a fact in two conventions, the earlier one in this list wins.
+_MODULES = (
+    "genai",
+    "vercel",
+    "openinference",
+    "openllmetry",
+    "langfuse",
+)
+
+CONVENTIONS: tuple[Convention, ...] = tuple(
+    import_module(f"fleetlens_core.conventions.{module}").CONVENTION for module in _MODULES
+)
+
+WITH_GENERIC_SPAN_NAMES = frozenset(each.name for each in CONVENTIONS if each.has_generic_span_names)
+"""The names of the conventions in which an agent span's name does not say which agent ran."""
+
+# An error message may quote a prompt, and some senders put a whole JSON schema in the output type.
+_FACTS_THAT_MAY_HOLD_CONTENT = (*CONTENT_FACTS, Fact.ERROR_MESSAGE, Fact.OUTPUT_TYPE)
+
+# Attributes from OpenTelemetry's general conventions that hold no content.
+_GENERAL_SAFE_ATTRIBUTES = """
+    exception.type exception.escaped http.request.method http.method http.route server.address server.port
+    rpc.system rpc.service rpc.method db.system db.system.name db.operation.name messaging.system
+    service.* telemetry.* deployment.* cloud.* host.name host.arch os.type container.id container.name
+    k8s.cluster.name k8s.namespace.name k8s.deployment.name k8s.pod.name process.pid process.runtime.*
+""".split()  # noqa: SIM905 - a table reads better than a list literal
+
+
+def active_conventions(settings: Settings) -> tuple[Convention, ...]:
+    """Return every convention in order of priority. The user's `attributes` settings come first."""
+    named = settings.attributes.model_dump(exclude={"kinds"}, exclude_none=True)
+    custom = Convention(
+        name="custom",
+        kinds={
+            key: {value.lower(): StepKind(kind) for value, kind in kinds.items()}
+            for key, kinds in settings.attributes.kinds.items()
+        },
+        facts={Fact(fact): (key,) for fact, key in named.items()},
+    )
+    return (custom, *CONVENTIONS)
+
+
+def fact_attributes(conventions: Iterable[Convention], fact: Fact) -> list[str | JsonField]:
+    """Return the attributes that may hold a fact, in order of priority."""
+    return [attribute for convention in conventions for attribute in convention.facts.get(fact, ())]
+
+
+def label_attributes(settings: Settings) -> dict[str, tuple[str, ...]]:
+    """Return the attributes that may hold each dimension or label, in order of priority."""
+    attributes: dict[str, tuple[str, ...]] = {name: (key,) for name, key in settings.dimensions.items()}
+    for table in (BUILT_IN_DIMENSIONS, LABELS, *(convention.labels for convention in CONVENTIONS)):
+        for name, keys in table.items():
+            attributes[name] = attributes.get(name, ()) + keys
+    return {name: keys for name, keys in attributes.items() if keys}
+
+
+def message_prefixes(conventions: Iterable[Convention]) -> tuple[str, ...]:
+    """Return the prefixes of the attributes that hold flattened input or output messages."""
+    return tuple(
+        prefix for each in conventions for prefix in (each.input_prefix, each.output_prefix) if prefix
+    )
+
+
+def attributes_without_content(settings: Settings) -> set[str]:
+    """Return the attributes that are known to hold no content. A final `*` matches any ending."""
+    conventions = active_conventions(settings)
+    return {
+        *_GENERAL_SAFE_ATTRIBUTES,
+        *_names_ids_and_counts(conventions),
+        *(key for convention in conventions for key in convention.safe_attributes),
+        *(key for keys in label_attributes(settings).values() for key in keys),
+    }
+
+
+def _names_ids_and_counts(conventions: Sequence[Convention]) -> set[str]:
+    """Return the attributes in `kinds` and `facts` that no convention uses for content."""
+    # If an attribute decides the kind merely by being present, nothing is known about its value.
+    keys = {
+        key
+        for convention in conventions
+        for key, kinds in convention.kinds.items()
+        if kinds.keys() - {ANY_OTHER_VALUE}
+    }
+    unsafe: set[str] = set()
+    for fact in Fact:
+        attributes = fact_attributes(conventions, fact)
+        if fact in _FACTS_THAT_MAY_HOLD_CONTENT:
+            unsafe.update(each if isinstance(each, str) else each.key for each in attributes)
+        else:
+            keys.update(each for each in attributes if isinstance(each, str))
+    prefixes = message_prefixes(conventions)
+    # These names are matched exactly when spans are read, so a final `*` must not become a wildcard.
+    return {key for key in keys - unsafe if not key.startswith(prefixes) and not key.endswith("*")}

@@ -1,0 +1,102 @@
+"""How providers and frameworks spell finish reasons, name their spans and word their errors.
+
+These depend on the provider or the framework, not on the convention, so they apply to every span.
+The regular expressions must also be valid in Rust's `regex`, because most of them run in Polars.
+"""
+
+from fleetlens_core.model.step import ErrorClass
+
+ANSWER_TOOLS = ("final_answer", "final_result")
+"""Some frameworks end a run by having the model call one of these. Such a call counts as the reply."""
+
+_FINISH_REASON_SPELLINGS = {
+    "stop": ("end_turn", "stop_sequence", "complete", "completed", "eos", "eos_token"),
+    "tool_calls": ("tool_call", "tool_use", "function_call"),
+    "length": ("max_tokens", "max_output_tokens", "model_length"),
+    "context_window": ("model_context_window_exceeded", "context_length_exceeded"),
+    "content_filter": ("content_filtered", "safety", "refusal", "guardrail_intervened", "recitation"),
+    "step_limit": ("limit_turns", "max_turns", "max_steps", "max_iterations"),
+}
+STANDARD_FINISH_REASONS = {
+    spelling: reason for reason, spellings in _FINISH_REASON_SPELLINGS.items() for spelling in spellings
+}
+
+PROVIDER_API_SUFFIX = r"\.(chat|responses|messages|completion|generative-ai)$"
+"""The Vercel AI SDK adds the name of the API to the provider's name, as in `openai.chat`."""
+
+AGENT_SPAN_PREFIX = "invoke_agent"
+AGENT_SPAN_DECORATION = (
+    rf"^{AGENT_SPAN_PREFIX}\b ?|\.(a?run|agent|workflow|kickoff|invoke)$"
+    r"|(?s:\.\S.*)?\._execute_core$"  # CrewAI puts the task's name after the agent's role
+)
+"""Removing this from the name of an agent span leaves the name of the agent."""
+TOOL_SPAN_PREFIX = "execute_tool "
+TOOL_SPAN_DECORATION = rf"^{TOOL_SPAN_PREFIX}|\.(__call__|acall)$"
+"""Removing this from the name of a tool span leaves the name of the tool."""
+
+# Frameworks raise these exceptions to pause or hand off a run, so they are not failures. Only the start of
+# a line is matched, because ordinary error messages can mention interrupts too.
+CONTROL_FLOW_PATTERN = (
+    r"(?m)^\(?\[?(\w+\.)*(Graph(Interrupt|BubbleUp|Drained)|NodeInterrupt|ParentCommand|InterruptException"
+    r"|CallDeferred|ApprovalRequired|Handoff(Exception|Signal)?|AgentHandoff|WaitingForEvent|GeneratorExit"
+    r"|Stop(Async)?Iteration|(Human|User)InputRequired|HumanFeedbackPending)(\(|:|$)"
+    r"|^\(?\[?(Interrupt\((value|id)=|Command\((graph|goto|update)=)"
+)
+
+
+def _http_status(codes: str) -> str:
+    return rf"(?m:^({codes})\b)|(error|status|code|http)\W{{0,4}}({codes})\b"
+
+
+# Case is ignored, and the first class that matches wins. Rate limits come before context length, because a
+# limit on tokens per minute is worded much like a full context window.
+ERROR_PATTERNS: dict[ErrorClass, tuple[str, ...]] = {
+    ErrorClass.STEP_LIMIT: (
+        r"GraphRecursionError|recursion limit of \d+",
+        r"UsageLimitExceeded|LlmCallsLimitExceeded|(Model|Tool)CallLimitExceeded",
+        r"Max(Turns|Steps|Iterations)\w*(Exceeded|Error|Reached)|error_max_turns",
+        r"max(imum)?[ _](number of )?(turns|steps|iterations|llm calls|rounds).{0,30}(exceeded|reached)",
+        r"(reached|exceeded|hit) (the |its )?max(imum)?[ _](number of )?(turns|steps|iterations|rounds)",
+        r"\b(step|turn|iteration)[ _]limit",
+    ),
+    ErrorClass.RATE_LIMIT: (
+        r"rate[ _-]?limit|too ?many ?requests|throttl|resource[ _]?exhausted",
+        r"tokens per (min|day)|insufficient_quota|quota exceeded|exceeded your current quota",
+        _http_status("429"),
+    ),
+    ErrorClass.CONTEXT_LENGTH: (
+        r"context[ _]?(length|window|size|limit)?[ _]?(is |was |has been )?(exceeded|overflow)",
+        r"context window (is )?full|exceeds (the )?token limit",
+        r"maximum (context|prompt) length",  # OpenAI, Azure, vLLM, DeepSeek, Mistral, OpenRouter, xAI
+        r"exceed\w* .{0,40}context (window|length|size|limit)",  # Responses API, Anthropic, llama.cpp
+        r"(prompt|input) (is )?too long|PromptTooLong",  # Anthropic, Bedrock, Ollama
+        r"input token count.{0,40}exceeds|input token count is \d+ but",  # Gemini, Vertex AI
+        r"too many (input )?tokens|too many total text bytes",  # Bedrock, Cohere
+        r"reduce the length of the messages",  # Groq, Cerebras
+        r"(longer|greater) than the (model's |maximum )?(context|model) length",  # SGLang, vLLM, LM Studio
+        r"input tokens exceed the configured limit|exceeded model token limit",  # OpenAI, Moonshot
+        r"prompt token count of \d+ exceeds|range of input length should be",  # Copilot, Qwen
+        r"`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",  # Hugging Face TGI, Together
+    ),
+    ErrorClass.TIMEOUT: (
+        r"timeout|\btime[ _-]out\b|timed out|deadline[ _]?exceeded",
+        _http_status("408|504"),
+    ),
+    ErrorClass.SERVER: (
+        r"internal[ _]?server|service[ _]?unavailable|bad ?gateway|overloaded|server[ _]?error",
+        r"APIConnectionError|connection ?(error|reset|refused)|ECONN(RESET|REFUSED)",
+        _http_status(r"5\d\d"),
+    ),
+}
+
+# Errors that mean that a model's structured output could not be parsed.
+MALFORMED_OUTPUT_PATTERN = (
+    r"OutputParser|JSONDecodeError|NoObjectGenerated|AI_JSONParse|AI_TypeValidation|AgentParsingError"
+)
+
+# One of the words or numbers that providers' context-length errors are made of.
+CONTEXT_ERROR_WORD = (
+    "(?:maximum|max|context|length|window|limit|input|prompt|messages?|requested|resulted|tokens?|count"
+    "|exceeds?|exceeded|allowed|number|configured|too|long|is|in|of|the|your|you|model|size|only|with|and"
+    "|max_(?:new_)?tokens|however|this|has|most|at|be|must|than|supports?|up|to|[0-9][0-9,]*)"
+)
