@@ -4,8 +4,8 @@ import sys
 
 from fleetlens_analytics.detectors import false_completion, reward_hacking
 from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import State
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 from testkit import datasets
 

@@ -1,6 +1,6 @@
-"""Context warnings on the labelled data, beside the baselines: `python -m benchmarks.context`.
+"""Compares context warnings with simple rules, on labelled runs: `python -m benchmarks.context`.
 
-A run is judged after each of its spans ends, on the spans so far. It exits with 1 if a target is missed.
+Each run is assessed after every span. The exit status is 1 if a target is missed.
 """
 
 import sys
@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from fleetlens_analytics.baselines.overflow_history import HABITS, Habit, Precedent
+from fleetlens_analytics.baselines.overflow_history import OVERFLOW_HISTORY, OverflowHistory, PastRun
 from fleetlens_analytics.detectors.context import assess
 from fleetlens_analytics.detectors.context.verdict import ContextVerdict
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.step import Step, StepKind
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 from testkit import datasets
 from testkit.datasets import Trace
@@ -23,12 +23,12 @@ from testkit.datasets import Trace
 WINDOW = 32_768
 OTHER_WINDOWS = (20_000, 24_576, 40_000)
 CALLS_AHEAD = 3
-LEAST_RECALL, LEAST_PRECISION = 0.85, 0.65
+MIN_RECALL, MIN_PRECISION = 0.85, 0.65
 
 
 @dataclass(frozen=True)
-class Cut:
-    """A run, up to the call whose prompt passes the window."""
+class CutRun:
+    """A run, cut off just before the first call whose prompt is larger than the window."""
 
     trace: Trace
     overflows: bool
@@ -64,7 +64,7 @@ class Result:
 def first_finding(
     trace: Trace, kind: Kind, settings: Settings, learned: Learned
 ) -> tuple[int, Finding] | None:
-    """The finding as it first appears, with the end of the span that brought it."""
+    """Return the end time of the span that first brings a finding of this kind, and that finding."""
     for step, view in datasets.prefixes(trace, settings, learned):
         for finding in assess(view, settings, learned).findings:
             if finding.kind is kind:
@@ -72,14 +72,14 @@ def first_finding(
     return None
 
 
-def cut(trace: Trace, window: int) -> Cut:
+def cut(trace: Trace, window: int) -> CutRun:
     for index, step in enumerate(trace.steps):
         if step.kind is StepKind.LLM and (step.input_tokens or 0) > window:
-            return Cut(replace(trace, steps=trace.steps[:index]), True)
-    return Cut(trace, False)
+            return CutRun(replace(trace, steps=trace.steps[:index]), True)
+    return CutRun(trace, False)
 
 
-def score(runs: Sequence[Cut], warned_at: Callable[[Cut], int | None]) -> Result:
+def score(runs: Sequence[CutRun], warned_at: Callable[[CutRun], int | None]) -> Result:
     in_time = late = false = 0
     for run in runs:
         if (at := warned_at(run)) is None:
@@ -92,8 +92,8 @@ def score(runs: Sequence[Cut], warned_at: Callable[[Cut], int | None]) -> Result
     return Result(sum(run.overflows for run in runs), in_time, late, false)
 
 
-def baseline(fires: Callable[[list[int]], bool]) -> Callable[[Cut], int | None]:
-    def warned_at(run: Cut) -> int | None:
+def baseline(fires: Callable[[list[int]], bool]) -> Callable[[CutRun], int | None]:
+    def warned_at(run: CutRun) -> int | None:
         calls = run.calls
         sizes = [call.input_tokens or 0 for call in calls]
         return next((call.ended_at for n, call in enumerate(calls, 1) if fires(sizes[:n])), None)
@@ -106,35 +106,38 @@ def slope_reaches(sizes: list[int], window: int) -> bool:
     return len(recent) > 1 and sizes[-1] + 5 * (recent[-1] - recent[0]) / (len(recent) - 1) > window
 
 
-def forecast(runs: Sequence[Cut], settings: Settings, *, learning: bool) -> Result:
-    """With `learning`, each run knows what became of those that had finished before it began."""
-    precedents = _precedents(runs, settings) if learning else []
+def forecast(runs: Sequence[CutRun], settings: Settings, *, learning: bool) -> Result:
+    """With `learning`, each run is assessed with the history of the runs that finished before it began."""
+    past_runs = _past_runs(runs, settings) if learning else []
 
-    def warned_at(run: Cut) -> int | None:
+    def warned_at(run: CutRun) -> int | None:
         began = min(step.started_at for step in run.trace.steps)
-        earlier = [(agent, each) for agent, each in precedents if each.ended_at < began]
-        habits = {(HABITS, a): Habit().adding(p for b, p in earlier if b == a) for a, _ in earlier}
-        found = first_finding(run.trace, Kind.CONTEXT_RISK, settings, Learned(habits))
+        earlier = [(agent, each) for agent, each in past_runs if each.ended_at < began]
+        histories = {
+            (OVERFLOW_HISTORY, a): OverflowHistory().adding(p for b, p in earlier if b == a)
+            for a, _ in earlier
+        }
+        found = first_finding(run.trace, Kind.CONTEXT_RISK, settings, Learned(histories))
         return found[0] if found else None
 
     return score([run for run in runs if run.trace.steps], warned_at)
 
 
-def _precedents(runs: Sequence[Cut], settings: Settings) -> list[tuple[str, Precedent]]:
+def _past_runs(runs: Sequence[CutRun], settings: Settings) -> list[tuple[str, PastRun]]:
     found = []
     for number, run in enumerate(runs):
         view = datasets.view(run.trace, run.trace.steps, settings)
         assessment = assess(view, settings, Learned())
         if view.calls and (ending := msgspec.convert(assessment.details["context"], ContextVerdict).ending):
             share = assessment.measures["context_share"]
-            found.append((view.run.agent, Precedent(number, view.run.ended_at, share, ending)))
+            found.append((view.run.agent, PastRun(number, view.run.ended_at, share, ending)))
     return found
 
 
 def miniswe() -> bool:
     labelled = datasets.runs("context_miniswe", Settings())
 
-    def at(window: int) -> tuple[list[Cut], Settings]:
+    def at(window: int) -> tuple[list[CutRun], Settings]:
         models = {each.labels["model"]: {"context_window": window} for each in labelled}
         return [cut(each.trace, window) for each in labelled], Settings.model_validate({"models": models})
 
@@ -142,7 +145,7 @@ def miniswe() -> bool:
     cold, warm = forecast(runs, settings, learning=False), forecast(runs, settings, learning=True)
     restored = datasets.runs("context_miniswe", Settings(), restore_lengths=True)
     whole = forecast([cut(each.trace, WINDOW) for each in restored], settings, learning=False)
-    print(f"context_miniswe, window {WINDOW} (must: {LEAST_RECALL:.0%} at {LEAST_PRECISION})")
+    print(f"context_miniswe, window {WINDOW} (must: {MIN_RECALL:.0%} at {MIN_PRECISION})")
     print(f"  nothing learned:            {cold}")
     print(f"  learning from earlier runs: {warm}")
     print(f"  results at true length:     {whole}")
@@ -153,9 +156,7 @@ def miniswe() -> bool:
         slope = score(runs, baseline(lambda sizes, window=window: slope_reaches(sizes, window)))
         print(f"  window {window:,}:              {forecast(runs, settings, learning=False)}")
         print(f"    baseline, slope:          {slope}")
-    return all(
-        each.recall >= LEAST_RECALL and each.precision >= LEAST_PRECISION for each in (cold, warm, whole)
-    )
+    return all(each.recall >= MIN_RECALL and each.precision >= MIN_PRECISION for each in (cold, warm, whole))
 
 
 def aider() -> bool:
@@ -202,7 +203,7 @@ def _thread_mistakes(scenario: datasets.Scenario, settings: Settings) -> list[st
     if compactions != scenario.truth.get("compactions", 0):
         mistakes.append(f"{compactions:.0f} compactions")
     if scenario.name == "compaction" and any(not f.informational for each in found for f in each.findings):
-        mistakes.append("still pages after compacting")
+        mistakes.append("still alerts after compacting")
     if "threads" in scenario.truth:
         series = [t["recent_prompts"] for each in found for t in each.details["context"]["threads"]]
         if sorted(series) != sorted(scenario.truth["threads"]):

@@ -1,6 +1,7 @@
-"""Loop detection on recorded runs, beside simple rules. Run it with `python -m benchmarks.loops`.
+"""Compares loop detection with simple rules, on recorded runs: `python -m benchmarks.loops`.
 
-A run counts as flagged if any prefix of its spans was, even where the finding was later withdrawn.
+Each run is assessed after every span. It counts as flagged if it ever had a finding, even one that was later
+withdrawn.
 """
 
 import sys
@@ -12,18 +13,16 @@ from fleetlens_analytics.detectors.loops import assess
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.step import Step
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 from testkit import datasets
 from testkit.datasets import Trace
 
 SETTINGS = Settings()
-# Their spans hold no arguments or results, so `loop` and `paging` look alike.
-WITHOUT_CONTENT = ("anthropic_sdk", "google_adk", "openai_otel_v2")
 
 Row = tuple[str, str, str, str, bool]
-"""Data, measure, Fleetlens's figure, the baselines', and whether the target is met."""
+"""The data set, the measure, Fleetlens's result, the simple rules' results, and whether the target is met."""
 
 
 def first_flag(run: Trace) -> tuple[Finding, RunView] | None:
@@ -46,12 +45,12 @@ def call(tool: Step) -> tuple[str, int]:
     return tool.tool, tool.content.arguments.fingerprint
 
 
-def same_call_thrice(run: Trace) -> bool:
+def same_call_three_times(run: Trace) -> bool:
     return max(Counter(map(call, tools_of(run))).values(), default=0) >= 3
 
 
 def openhands_rules(run: Trace) -> bool:
-    """Four equal calls with equal results, three equal failing calls, or ABABAB; applied to digests."""
+    """Match four equal calls with equal results, three equal failing calls, or an ABABAB pattern."""
     tools = tools_of(run)
     results = [tool.content.result for tool in tools]
     pairs = [(call(tool), result and result.fingerprint) for tool, result in zip(tools, results, strict=True)]
@@ -74,10 +73,10 @@ def frameworks() -> Iterator[Row]:
     for scenario in datasets.scenarios(SETTINGS):
         truth = scenario.truth
         flags = [flag for run in scenario.traces if (flag := first_flag(run))]
-        blind = truth["case"] in WITHOUT_CONTENT
+        blind = truth["case"] in datasets.CASES_WITHOUT_CONTENT
         group = "silent" if not truth["loop"] else "blind" if blind else "caught"
         flagged = bool(flags)
-        if group == "caught":  # before the root arrives, and still one finding afterwards
+        if group == "caught":  # it must be flagged before the root arrives, and stay one finding
             whole = (datasets.view(run, run.steps, SETTINGS) for run in scenario.traces)
             findings = sum(len(assess(view, SETTINGS, Learned()).findings) for view in whole)
             flagged = findings == 1 and any(not view.run.has_root for _, view in flags)
@@ -85,7 +84,7 @@ def frameworks() -> Iterator[Row]:
         if flagged != truth["loop"] and group != "blind":
             print(f"wrong: {truth['case']}/{truth['scenario']}", file=sys.stderr)
         if group == "caught" and truth["scenario"] in ("loop", "cycle"):
-            rounds += [finding.evidence["rounds"] for finding, _ in flags]
+            rounds += [finding.loop_rounds for finding, _ in flags]
     caught, silent, blind = (tallies[group] for group in ("caught", "silent", "blind"))
     yield "frameworks", "loops flagged while open", share(sum(caught), len(caught)), "", all(caught)
     yield "frameworks", "other scenarios flagged", share(sum(silent), len(silent)), "", not any(silent)
@@ -122,12 +121,10 @@ def loops_repair() -> Iterator[Row]:
 
 def context_miniswe() -> Iterator[Row]:
     runs = [run for label, run in labelled("context_miniswe") if label["success"]]
-    flagged, thrice, theirs = (
-        sum(bool(rule(run)) for run in runs) for rule in (first_flag, same_call_thrice, openhands_rules)
+    flagged, three_times, theirs = (
+        sum(bool(rule(run)) for run in runs) for rule in (first_flag, same_call_three_times, openhands_rules)
     )
-    baselines = (
-        f"same call three times: {share(thrice, len(runs))}; OpenHands' rules: {share(theirs, len(runs))}"
-    )
+    baselines = f"same call three times: {share(three_times, len(runs))}; OpenHands' rules: {share(theirs, len(runs))}"
     yield (
         "context_miniswe",
         "resolved runs flagged",
@@ -138,13 +135,13 @@ def context_miniswe() -> Iterator[Row]:
 
 
 def reflexion() -> Iterator[Row]:
-    """A flag counts for a futile run before its last trial begins, and against a solved one at any time."""
+    """A futile run must be flagged before its last trial begins. A solved run must never be flagged."""
     runs = labelled("reflexion")
     for futile, measure in (
         (True, "futile runs flagged before their last trial"),
         (False, "late-solved runs flagged"),
     ):
-        ours = failed_thrice = repeated = total = 0
+        ours = failed_three_times = repeated = total = 0
         for label, run in runs:
             if label["futile"] is not futile:
                 continue
@@ -155,11 +152,9 @@ def reflexion() -> Iterator[Row]:
                 trials[bisect_left(ends, tool.ended_at)] += (call(tool),)
             total += 1
             ours += flag is not None and (flag[1].run.ended_at <= ends[-2] or not futile)
-            failed_thrice += len(ends) > 3
+            failed_three_times += len(ends) > 3
             repeated += len(set(trials[:-1])) < len(trials) - 1
-        baselines = (
-            f"three failed trials: {share(failed_thrice, total)}; a repeated trial: {share(repeated, total)}"
-        )
+        baselines = f"three failed trials: {share(failed_three_times, total)}; a repeated trial: {share(repeated, total)}"
         yield (
             "reflexion",
             measure,

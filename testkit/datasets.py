@@ -1,4 +1,4 @@
-"""The labelled data sets, read through the real decoder and dialects, and replayed span by span."""
+"""Reads the labelled data sets through the real decoder and conventions, and replays them span by span."""
 
 import gzip
 import json
@@ -19,14 +19,17 @@ from fleetlens_collector.decoding import decode_spans
 from fleetlens_collector.normalising import Normaliser
 from fleetlens_collector.otlp.parse import parse_request
 from fleetlens_collector.record import Record, Signal
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 DATA = Path(os.environ.get("FLEETLENS_TEST_DATA") or Path(__file__).parents[1] / "shared" / "data")
 
-_RECEIVED_AT = 4_102_444_800 * 10**9  # 2100: after every span, so that no time is taken for implausible
+CASES_WITHOUT_CONTENT = ("anthropic_sdk", "google_adk", "openai_otel_v2")
+"""The frameworks whose recorded spans have no tool arguments or results, so a loop looks like paging."""
+
+_RECEIVED_AT = 4_102_444_800 * 10**9  # the year 2100, so that no span seems to be from the future
 _CUT = re.compile(r"\.\.\.\[cut chars=(\d+) sha256=[0-9a-f]{16}\]$")
 
 
@@ -53,7 +56,7 @@ class Scenario:
 
 
 def runs(name: str, settings: Settings, *, restore_lengths: bool = False) -> list[Labelled]:
-    """A set under `runs/`. `restore_lengths` pads each cut tool result to the length that it had."""
+    """Read a data set under `runs/`. `restore_lengths` pads each truncated tool result to its real length."""
     folder = _folder("runs", name)
     labels = [json.loads(line) for line in (folder / "labels.jsonl").read_text().splitlines()]
     with gzip.open(folder / "traces.jsonl.gz") as lines:
@@ -63,7 +66,7 @@ def runs(name: str, settings: Settings, *, restore_lengths: bool = False) -> lis
 
 
 def scenarios(settings: Settings) -> Iterator[Scenario]:
-    """Every scenario of every case under `frameworks/`."""
+    """Yield every scenario of every framework under `frameworks/`."""
     for truth in sorted(_folder("frameworks").glob("*/*/truth.json")):
         bodies = [path.read_bytes() for path in sorted(truth.parent.glob("[0-9]*"))]
         case, name = truth.parts[-3:-1]
@@ -71,7 +74,7 @@ def scenarios(settings: Settings) -> Iterator[Scenario]:
 
 
 def read(bodies: Iterable[bytes], settings: Settings) -> list[Trace]:
-    """The traces in OTLP export requests, each protobuf or JSON."""
+    """Return the traces in OTLP export requests, which may be protobuf or JSON."""
     normaliser = Normaliser(settings)
     steps: dict[str, list[Step]] = defaultdict(list)
     scores: dict[str, list[Score]] = defaultdict(list)
@@ -94,7 +97,7 @@ def read(bodies: Iterable[bytes], settings: Settings) -> list[Trace]:
 
 
 def view(trace: Trace, steps: Sequence[Step], settings: Settings, learned: Learned | None = None) -> RunView:
-    """The open run that some of a trace's steps make, with the scores that came in those spans."""
+    """Assemble an open run from some of a trace's steps, with the scores that those spans carry."""
     seen = {step.span_id for step in steps}
     scores = [score for score in trace.scores if score.span_id in seen]
     return assemble(trace.id, steps, scores, [], settings, learned or Learned())
@@ -103,7 +106,7 @@ def view(trace: Trace, steps: Sequence[Step], settings: Settings, learned: Learn
 def prefixes(
     trace: Trace, settings: Settings, learned: Learned | None = None
 ) -> Iterator[tuple[Step, RunView]]:
-    """Each step as it ends, with the run as it stands then."""
+    """Yield each step in order of end time, with the run as it is after that step."""
     for count, step in enumerate(trace.steps, 1):
         yield step, view(trace, trace.steps[:count], settings, learned)
 
@@ -116,7 +119,7 @@ def _folder(*parts: str) -> Path:
 
 
 def as_steps(table: pa.Table) -> list[Step]:
-    """From the rows that the dialects give."""
+    """Convert the collector's table of steps to `Step` objects."""
     rows = table.to_pylist(maps_as_pydicts="strict")
     rows = [{**row, "batch_id": "", "content": json.loads(row["content"] or "null")} for row in rows]
     return msgspec.convert([[row[name] for name in Step.__struct_fields__] for row in rows], list[Step])

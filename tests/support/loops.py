@@ -1,18 +1,18 @@
-"""Runs for the loop detector: built as traces, read through the real decoder and dialects."""
+"""Builds traces for the loop detector, and assesses them through the real decoder and conventions."""
 
 import json
 import random
 
 from fleetlens_analytics.detectors.loops import assess
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.norm import NORMS
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 from testkit import datasets
 from testkit.traces import Trace
 
 
 def calling(calls, trace=None):
-    """A model call before each `(tool, arguments, result)`."""
+    """Return a trace with a model call before each `(tool, arguments, result)`."""
     trace = trace or Trace()
     for call in calls:
         trace.llm().tool(*call)
@@ -26,17 +26,17 @@ def say(trace, role, text, *, task=None, **span):
 
 
 def prose(seed, words=60):
-    """A paragraph that shares about a tenth of its words with that of any other seed."""
+    """Return a paragraph that shares about a tenth of its words with the paragraph of any other seed."""
     return " ".join(f"word{n}" for n in random.Random(seed).sample(range(5 * words), words))
 
 
 def judged(trace, *, norm=None, **loops):
-    """The assessment of the whole trace so far."""
+    """Return the assessment of the whole trace so far."""
     return _assessments(trace, norm, loops, whole=True)[-1]
 
 
 def ever_flagged(trace, *, norm=None, **loops):
-    """The findings at each span after which there were any."""
+    """Assess the trace after each span, and return the lists of findings that were not empty."""
     return [each.findings for each in _assessments(trace, norm, loops, whole=False) if each.findings]
 
 

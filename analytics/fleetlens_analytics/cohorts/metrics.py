@@ -10,16 +10,14 @@ from fleetlens_analytics.detectors.environment.blame import (
 from fleetlens_analytics.detectors.registry import DETECTORS
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.settings.cohorts import CohortSettings
+from fleetlens_core.queries.summaries.cohort_runs import ENVIRONMENT_FAILED  # TEMP-ALIAS
+from fleetlens_core.queries.summaries.cohort_runs import MODEL_CHANGED as MODEL_CHANGED
+from fleetlens_core.settings.analytics import CohortSettings
 
 SCORE = "score:"
 """The prefix that makes a score's name into the name of a metric."""
 FAILURE_RATE = "failure_rate"
 LATENCY = "latency_seconds"
-
-# SQL conditions on a run.
-ENVIRONMENT_FAILED = "measures['environment_failure'] = 1"
-MODEL_CHANGED = "measures['model_changed'] = 1"
 
 
 class Scale(StrEnum):

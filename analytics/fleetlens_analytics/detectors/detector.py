@@ -10,7 +10,7 @@ from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.incident import Severity
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.queries.learned import Learned
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.settings import Settings
 
 

@@ -1,4 +1,4 @@
-"""Runs that report a success which their own steps, or a grader, contradict."""
+"""The `false_completion` detector: a run reports success, but its own steps or a grader contradict that."""
 
 import re
 from dataclasses import dataclass
@@ -10,21 +10,21 @@ from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Digest, Mark
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Run, RunScore, State
 from fleetlens_core.model.score import Source
 from fleetlens_core.model.step import Content, ErrorClass, Step
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
-_BARE_REPLY = 300  # characters; a longer reply may itself be the work
-_FAILS = frozenset((Mark.FAILED, Mark.ERROR, Mark.REJECTED))
+_MAX_CLAIM_CHARS = 300  # a longer reply may itself be the work
+_FAILURE_MARKS = frozenset((Mark.FAILED, Mark.ERROR, Mark.REJECTED))
 _NO_CONTENT = Content()
-# Shares of an agent's runs that call a tool. Between the two, answering without one is ordinary
-# ("You're all set!"), and only a claim to have acted needs a call.
+# Shares of an agent's runs that call a tool. From `_OFTEN`, a claim to have acted needs a tool call. From
+# `_NEARLY_ALWAYS`, every claim of success needs one, even "You're all set!".
 _OFTEN, _NEARLY_ALWAYS = 0.5, 0.8
-# Whatever comes with the spans or from a file is stored as the agent's, so only a name tells who judged.
-_SELF = re.compile(r"(?<![a-z])self(?![a-z]|.?(harm|consisten))", re.IGNORECASE)
-_GRADER = re.compile(r"(?<![a-z])grader", re.IGNORECASE)
+# Every score that arrives with spans or from a file has the source AGENT, so only its name shows who gave it.
+_SELF_SCORE_NAME = re.compile(r"(?<![a-z])self(?![a-z]|.?(harm|consisten))", re.IGNORECASE)
+_GRADER_SCORE_NAME = re.compile(r"(?<![a-z])grader", re.IGNORECASE)
 
 
 @dataclass(kw_only=True)
@@ -39,15 +39,15 @@ class _Contradiction:
 
 def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     run = view.run
-    # Until the run has settled, the step that did the work or passed the check may be on its way.
+    # Until the run has closed, the step that did the work or passed the check may still arrive.
     if not run.has_root or run.failure or (run.state is State.OPEN and not run.first_closed):
         return Assessment()
-    claim = _claim(view)
-    found = _against_grader(run, claim[0] if claim else None)
+    claim = _success_claim(view)
+    found = _grader_disagrees(run, claim[0] if claim else None)
     if not found and not _grader_agrees(run):
         if claim:
             found = _failed_check(view, *claim) or _no_work(view, *claim, learned)
-        elif (own := _self_assessed(run)) and not any(score.failing for score in own):
+        elif (own := _self_assessments(run)) and not any(score.failing for score in own):
             last = max(view.steps.values(), key=lambda step: step.ended_at)
             found = _failed_check(view, last, Digest(fingerprint=0, chars=0))
     if not found:
@@ -65,8 +65,8 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     return Assessment(findings=[finding])
 
 
-def _claim(view: RunView) -> tuple[Step, Digest] | None:
-    """The run's last word, if it says that the task is done: a reply, or a `finish` tool's arguments."""
+def _success_claim(view: RunView) -> tuple[Step, Digest] | None:
+    """Return the run's last reply or last tool arguments (as of a `finish` tool), if they claim success."""
     last = [(call, (call.content or _NO_CONTENT).output) for call in view.calls[-1:]]
     last += [(tool, (tool.content or _NO_CONTENT).arguments) for tool in view.tools[-1:]]
     return next(((step, said) for step, said in last if said and Mark.SUCCESS in said.marks), None)
@@ -77,13 +77,17 @@ def _grader_agrees(run: Run) -> bool:
     return bool(graded) and not any(score.failing for score in graded)
 
 
-def _self_assessed(run: Run) -> list[RunScore]:
+def _self_assessments(run: Run) -> list[RunScore]:
     known = (score for score in run.score_details if score.quality is not None)
-    return [score for score in known if score.source is Source.AGENT and _SELF.search(score.name)]
+    return [score for score in known if score.source is Source.AGENT and _SELF_SCORE_NAME.search(score.name)]
 
 
-def _against_grader(run: Run, claim: Step | None) -> _Contradiction | None:
-    """Scores of one name measure one thing. Otherwise only a wholly failing grade contradicts the run."""
+def _grader_disagrees(run: Run, claim: Step | None) -> _Contradiction | None:
+    """Look for a grader's score that contradicts the run.
+
+    If the run and a grader gave scores with the same name, compare those. Otherwise the grader contradicts
+    the run only if all of its scores fail.
+    """
     known = [score for score in run.score_details if score.quality is not None]
     graded = [score for score in known if score.source is Source.GRADER]
     own = {score.name: score for score in known if score.source is Source.AGENT}
@@ -98,8 +102,8 @@ def _against_grader(run: Run, claim: Step | None) -> _Contradiction | None:
                 heuristic=False,
             )
     if not graded:
-        own = {score.name: score for score in _self_assessed(run)}
-        graded = [s for s in known if s.name not in own and (own or _GRADER.search(s.name))]
+        own = {score.name: score for score in _self_assessments(run)}
+        graded = [s for s in known if s.name not in own and (own or _GRADER_SCORE_NAME.search(s.name))]
     reported = (claim or own) and not any(score.failing for score in own.values())
     if reported and graded and all(score.failing for score in graded):
         return _Contradiction(
@@ -113,19 +117,21 @@ def _against_grader(run: Run, claim: Step | None) -> _Contradiction | None:
 
 
 def _failed_check(view: RunView, claim: Step, said: Digest) -> _Contradiction | None:
+    """Look for a test, build or lint command that failed and was the last check before the claim."""
     for tool in reversed(view.tools):
         content = tool.content or _NO_CONTENT
-        does = content.arguments.marks if content.arguments else ()
-        if Mark.EDITS in does and Mark.TESTED not in said.marks:
-            return None  # it may have mended the failure, and does not say that it checked
-        if Mark.CHECKS not in does:
+        argument_marks = content.arguments.marks if content.arguments else ()
+        if Mark.EDITS in argument_marks and Mark.TESTED not in said.marks:
+            return None  # the edit may have fixed the failure, and the run does not claim to have tested
+        if Mark.CHECKS not in argument_marks:
             continue
-        failed = content.result is not None and not _FAILS.isdisjoint(content.result.marks)
+        failed = content.result is not None and not _FAILURE_MARKS.isdisjoint(content.result.marks)
         if tool.started_at >= claim.ended_at or (not failed and tool.error is not ErrorClass.OTHER):
             return None
-        # A runner that merely erred may be missing, and the tests since run in a way not recognised here.
-        counted = content.result is not None and Mark.FAILED in content.result.marks
-        if not counted and any(_ran_between(other, tool, claim) for other in view.tools):
+        # An error without failed tests may mean that the test runner is missing. The agent may then have run
+        # the tests in a way that is not recognised here.
+        tests_failed = content.result is not None and Mark.FAILED in content.result.marks
+        if not tests_failed and any(_ran_between(other, tool, claim) for other in view.tools):
             return None
         return _Contradiction(
             reason="last_check_failed",
@@ -141,6 +147,7 @@ def _ran_between(tool: Step, check: Step, claim: Step) -> bool:
 
 
 def _no_work(view: RunView, claim: Step, said: Digest, learned: Learned) -> _Contradiction | None:
+    """Look for a claim of success without any tool call, from an agent whose work needs tools."""
     if view.orphans or any(tool is not claim for tool in view.tools):
         return None
     # Tools may have run without leaving spans.
@@ -151,7 +158,7 @@ def _no_work(view: RunView, claim: Step, said: Digest, learned: Learned) -> _Con
     share = learned.get(USES_TOOLS, view.run.agent, float)
     acted = Mark.ACTED in said.marks or Mark.TESTED in said.marks
     needs_tools = acted if share is None else share >= (_OFTEN if acted else _NEARLY_ALWAYS)
-    if not needs_tools or (said.chars > _BARE_REPLY and Mark.TESTED not in said.marks):
+    if not needs_tools or (said.chars > _MAX_CLAIM_CHARS and Mark.TESTED not in said.marks):
         return None
     return _Contradiction(
         reason="no_work",

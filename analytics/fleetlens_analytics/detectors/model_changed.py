@@ -1,21 +1,27 @@
-"""`model_changed`: the weights behind one requested model were swapped in the middle of a thread."""
+"""The `model_changed` detector: what serves a requested model changed in the middle of a conversation."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 
 from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
-from fleetlens_analytics.detectors.screens import MAX_NAMES, Screen, ScreenContext, ToolUse
+from fleetlens_analytics.detectors.screens import (
+    LLM_STEP,
+    MAX_NAMES,
+    Screen,
+    ScreenContext,
+    ToolUse,
+)
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.threads import Thread, threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding, finding_id
 from fleetlens_core.model.incident import Severity
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.model.step import ErrorClass, Step, StepKind
-from fleetlens_core.queries.learned import Learned
+from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.step import ErrorClass, Step
 from fleetlens_core.settings import Settings
 
-# Whoever asks a router has asked for the model to vary.
+# A caller that requests a router expects the model to vary.
 _ROUTER = re.compile(r"(^|[/:_-])(auto|router)($|[/:_-])", re.IGNORECASE)
 _RELEASE_DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8})$")
 
@@ -65,7 +71,10 @@ def _changes(thread: Thread, read: Callable[[Step], str]) -> Iterator[tuple[Step
 
 
 def _is_alias(name: str, release: str) -> bool:
-    """Some instrumentations echo the requested alias on streamed calls, and give its release on others."""
+    """Return True if `name` is `release` without its date.
+
+    Some instrumentations report the requested alias on streamed calls, and the dated release on other calls.
+    """
     return name != release and name == _RELEASE_DATE.sub("", release)
 
 
@@ -75,7 +84,7 @@ def _finding(trace_id: str, field: str, before: Step, after: Step) -> Finding:
         id=finding_id(Kind.MODEL_CHANGED, trace_id, after.model),
         kind=Kind.MODEL_CHANGED,
         summary=f"The {field.replace('_', ' ')} behind {after.model} changed from {old} to {new} in the"
-        " middle of a conversation. The run is credited to neither.",
+        " middle of a conversation. The run does not count towards either version.",
         detected_at=after.ended_at,
         evidence={
             "model": after.model,
@@ -91,14 +100,14 @@ def _finding(trace_id: str, field: str, before: Step, after: Step) -> Finding:
 
 
 class ModelScreen(Screen):
-    """Fires when a requested model is served by another response model or checkpoint than last time."""
+    """Fires when the response model or the checkpoint behind a requested model changes."""
 
     requested: tuple[str, ...] = ()
     served_by: tuple[int, ...] = ()
     """For each requested model, a hash of what served it last. Two tuples take less memory than a dict."""
 
     def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
-        if step.kind is not StepKind.LLM:
+        if step.kind is not LLM_STEP:
             return False
         served_by = hash(
             (step.response_model, step.labels.get("checkpoint"), step.resource_labels.get("checkpoint"))
@@ -116,7 +125,7 @@ class ModelScreen(Screen):
 
 DETECTOR = Detector(
     kind=Kind.MODEL_CHANGED,
-    title="The model changed in mid-run",
+    title="The model changed during a run",
     highest_severity=Severity.WARNING,
     rate=RateMetric("model_changed_rate", scanned=False),
     needs=(Gap.NO_MODEL_CALLS, Gap.NO_RESPONSE_MODEL),

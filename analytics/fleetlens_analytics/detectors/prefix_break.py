@@ -1,4 +1,5 @@
-"""`prefix_break`: a prompt stopped extending the last one, so its cached prefix was paid for again."""
+"""The `prefix_break` detector: a prompt does not extend the previous one, so the cached prefix is billed
+again."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,15 @@ from math import isclose
 import msgspec
 
 from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
-from fleetlens_analytics.detectors.screens import MAX_NAMES, Screen, ScreenContext, ToolUse
+from fleetlens_analytics.detectors.screens import (
+    AGENT_STEP,
+    LLM_STEP,
+    MAX_NAMES,
+    TOOL_STEP,
+    Screen,
+    ScreenContext,
+    ToolUse,
+)
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.prices import cost
 from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, threads
@@ -17,18 +26,18 @@ from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
 from fleetlens_core.model.incident import Severity
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.model.step import Step, StepKind
-from fleetlens_core.queries.learned import Learned
+from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.step import Step
 from fleetlens_core.settings import Settings
 
-# OpenAI and Anthropic cache no shorter prefix, and keep one at least this long after its last use.
-_LEAST_CACHED_TOKENS = 1024
+# OpenAI and Anthropic do not cache shorter prefixes, and keep a prefix at least this long after its last use.
+_MIN_CACHED_TOKENS = 1024
 _CACHE_LIFETIME = 5 * MINUTE
-# Caches work in blocks and lag by a turn, so only losing most of one is a collapse.
-_MOST = 0.5
-# A clock or a counter changes the length of a system prompt by less than this.
+# Caches work in blocks and lag by one turn, so only losing more than half of a cache counts as a collapse.
+_HALF = 0.5
+# A timestamp or a counter changes the length of a system prompt by less than this share.
 _EDITED_SHARE = 0.02
-_MOST_LISTED = 10
+_MAX_LISTED_CALLS = 10
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ class _Break:
     call: Step
     before: Step
     first_differing: int | None
-    """The index of the message, the system prompt being 0. None if the messages do not show it."""
+    """The index of the first changed message, where 0 is the system prompt. None if it is not known."""
     cache_collapsed: bool
     wasted_tokens: int
 
@@ -56,33 +65,37 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
 
 
 def _breaks(thread: Thread) -> Iterator[_Break]:
-    best: Step | None = None
+    most_cached: Step | None = None
     for before, call in pairwise(thread.measured):
-        if best is None or _cached(before) > _cached(best):
-            best = before
-        if _starts_afresh(before, call):
-            best = None
+        if most_cached is None or _cached(before) > _cached(most_cached):
+            most_cached = before
+        if _cache_cannot_apply(before, call):
+            most_cached = None
             continue
         size, read = before.input_tokens or 0, call.cache_read_tokens or 0
-        # A cache that only ever held the system prompt was never going to hold the conversation.
-        expected = size if _cached(best) >= (best.input_tokens or 0) * _MOST else _cached(best)
+        # If only the system prompt was ever cached, do not expect the conversation to be cached.
+        expected = (
+            size if _cached(most_cached) >= (most_cached.input_tokens or 0) * _HALF else _cached(most_cached)
+        )
         reported = call.cache_read_tokens is not None or not call.dropped_attributes
-        collapsed = reported and _cached(best) >= _LEAST_CACHED_TOKENS and read < _cached(best) * _MOST
+        collapsed = (
+            reported and _cached(most_cached) >= _MIN_CACHED_TOKENS and read < _cached(most_cached) * _HALF
+        )
         earlier, later = _messages(before), _messages(call)
         index = next((i for i, (a, b) in enumerate(zip(earlier, later, strict=False)) if a != b), None)
         if earlier and later and index is None and _same_tools(before, call):
-            continue  # the prompt is intact, so a miss is the provider's
+            continue  # the prompt is intact, so the provider caused any cache miss
         if collapsed:
             yield _Break(call, before, index, True, expected - read)
-        elif index is not None and read < size * _MOST and _diverges_early(before, call, index):
-            # Only hashes are kept, so every message is taken to be the same size.
+        elif index is not None and read < size * _HALF and _diverges_early(before, call, index):
+            # Only the messages' hashes are stored, so assume that all messages have the same size.
             wasted = size * (len(earlier) - index) // len(earlier) - read
-            if wasted >= _LEAST_CACHED_TOKENS:
+            if wasted >= _MIN_CACHED_TOKENS:
                 yield _Break(call, before, index, False, wasted)
 
 
-def _starts_afresh(before: Step, call: Step) -> bool:
-    """Whether no cache could have been expected to carry over."""
+def _cache_cannot_apply(before: Step, call: Step) -> bool:
+    """Return True if the cache from `before` could not be expected to serve `call`."""
     earlier, later = _messages(before), _messages(call)
     return (
         (call.input_tokens or 0) <= (before.input_tokens or 0)
@@ -94,16 +107,16 @@ def _starts_afresh(before: Step, call: Step) -> bool:
 
 
 def _diverges_early(before: Step, call: Step, index: int) -> bool:
-    """Whether one growing conversation was edited in its first half."""
+    """Return True if both prompts are the same growing conversation, and its first half was edited."""
     earlier, later = _messages(before), _messages(call)
-    # A system prompt of quite another size may be another role reading a shared history.
+    # A system prompt of a very different size may belong to another role that shares the history.
     same_role = isclose(_chars(before, "system"), _chars(call, "system"), rel_tol=_EDITED_SHARE)
     rest_kept = any(a == b for a, b in zip(earlier[index + 1 :], later[index + 1 :], strict=False))
-    return same_role and rest_kept and len(later) > len(earlier) and index <= len(earlier) * _MOST
+    return same_role and rest_kept and len(later) > len(earlier) and index <= len(earlier) * _HALF
 
 
 def _same_tools(before: Step, call: Step) -> bool:
-    """Tool definitions come before the messages in the cached prefix."""
+    """Return True if the tool definitions, which come first in the cached prefix, have the same size."""
     return _chars(before, "tool_definitions") == _chars(call, "tool_definitions")
 
 
@@ -120,15 +133,15 @@ def _messages(call: Step) -> tuple[int, ...]:
 
 
 def _wasted_usd(found: _Break, settings: Settings) -> float | None:
-    """The call's cost, less what it would have cost with the wasted tokens read from the cache."""
+    """Return the call's cost, minus what it would have cost if the wasted tokens had come from the cache."""
     call = found.call
     intact = msgspec.structs.replace(
         call,
         cache_read_tokens=(call.cache_read_tokens or 0) + found.wasted_tokens,
         cache_write_tokens=max(0, (call.cache_write_tokens or 0) - found.wasted_tokens),
     )
-    paid, due = cost(call, settings), cost(intact, settings)
-    return None if paid is None or due is None else max(0.0, paid - due)
+    paid, without_break = cost(call, settings), cost(intact, settings)
+    return None if paid is None or without_break is None else max(0.0, paid - without_break)
 
 
 def _finding(trace_id: str, breaks: list[_Break], settings: Settings) -> Finding:
@@ -143,7 +156,7 @@ def _finding(trace_id: str, breaks: list[_Break], settings: Settings) -> Finding
     return Finding(
         id=finding_id(Kind.PREFIX_BREAK, trace_id, model),
         kind=Kind.PREFIX_BREAK,
-        summary=f"The prompt to {model} stopped extending the one before on {len(breaks)}"
+        summary=f"The prompt to {model} did not extend the previous prompt on {len(breaks)}"
         f" call{'s' if len(breaks) > 1 else ''}{where}: about {tokens:,} tokens"
         f"{f' (${usd:,.4f})' if usd else ''} could have come from the cache."
         f"{'' if confirmed else f' This is a heuristic, from {basis} alone.'}",
@@ -164,11 +177,11 @@ def _finding(trace_id: str, breaks: list[_Break], settings: Settings) -> Finding
                     "first_differing_message": each.first_differing,
                     "wasted_tokens": each.wasted_tokens,
                 }
-                for each in breaks[:_MOST_LISTED]
+                for each in breaks[:_MAX_LISTED_CALLS]
             ],
         },
         confidence=Confidence.HIGH if confirmed else Confidence.LOW,
-        # Caches are best effort, so one unexplained miss wakes nobody.
+        # Caching is best effort, so a single unexplained miss sends no alert.
         informational=len(breaks) == 1 and not confirmed,
         onset=first.call.started_at,
         subject=model,
@@ -187,14 +200,14 @@ class PrefixScreen(Screen):
 
     def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
         fired = False
-        if step.kind is StepKind.LLM:
+        if step.kind is LLM_STEP:
             self.calls += 1
             read = step.cache_read_tokens or 0
             fired = 2 * read < self.most_cached_tokens
             if (cached := read + (step.cache_write_tokens or 0)) > self.most_cached_tokens:
                 self.most_cached_tokens = cached
         content = step.content
-        if content and content.messages and step.kind not in (StepKind.TOOL, StepKind.AGENT):
+        if content and content.messages and step.kind not in (TOOL_STEP, AGENT_STEP):
             fired |= self._breaks_prefix(content.system, content.messages)
         return fired
 

@@ -9,14 +9,14 @@ import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from fleetlens_analytics.detectors import environment_cost  # TEMP-ALIAS
 from fleetlens_analytics.detectors.detector import Detector
 from fleetlens_analytics.detectors.screens import RunScreens
 from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_analytics.runs.revision import report_fault
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import FINDING_KINDS, Kind
-from fleetlens_core.queries.learned import Learned
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.settings import Settings
 
 
@@ -65,7 +65,7 @@ def blinded_by(gap: Gap) -> tuple[Kind, ...]:
 
 def new_screens() -> RunScreens:
     """Return the screens for a run that has no steps yet."""
-    return RunScreens(_SCREENS)
+    return RunScreens(tuple([screen() for screen in _SCREENS]))
 
 
 def assess_run(
@@ -77,14 +77,10 @@ def assess_run(
     """
     run = view.run
     findings: dict[str, Finding] = {}
-    for assess in dict.fromkeys(
-        [detector.assess for detector in detectors if detector.assess] + [environment_cost.assess]
-    ):
+    for assess in dict.fromkeys(detector.assess for detector in detectors if detector.assess):
         try:
             assessment = assess(view, settings, learned)
         except Exception:
-            from fleetlens_analytics.tracker.revision import report_fault  # TEMP-ALIAS
-
             report_fault(assess.__module__, run.trace_id)
             continue
         run.measures |= assessment.measures

@@ -5,19 +5,22 @@ their routine turn. A run goes to the front of the queue when one of its screens
 when there is nothing to find. If a screen misses a step, the finding is still made, but later.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from fleetlens_core.model.digest import Digest
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.step import Step, StepKind
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 ToolUse = tuple[Digest | None, Digest | None]
 """The arguments and the result of one tool call. Either is None if the step does not show it."""
+
+# Screens test a step's kind many times, and on Python 3.11 `StepKind.LLM` is much slower than a global name.
+LLM_STEP, TOOL_STEP, AGENT_STEP = StepKind.LLM, StepKind.TOOL, StepKind.AGENT
 
 MAX_NAMES = 16
 """How many agents, models or system prompts a screen may remember for one run."""
@@ -52,33 +55,30 @@ class Screen(msgspec.Struct, gc=False):
         raise NotImplementedError
 
 
-class RunScreens:
+class RunScreens(msgspec.Struct, gc=False):
     """All the screens of one open run."""
 
-    __slots__ = ("_follow_up_steps", "_screens", "_tools_have_content")
-
-    def __init__(self, screen_types: Iterable[type[Screen]]) -> None:
-        self._screens = tuple([screen_type() for screen_type in screen_types])
-        self._follow_up_steps = 0
-        self._tools_have_content = False
+    screens: tuple[Screen, ...]
+    follow_up_steps: int = 0
+    tools_have_content: bool = False
 
     def check(self, step: Step, context: ScreenContext) -> bool:
         """Show a new step to every screen. Return True if the run should be assessed at once."""
         tool_uses: Sequence[ToolUse] = ()
         if content := step.content:
-            if step.kind is StepKind.TOOL:
-                self._tools_have_content = bool(content.arguments and content.result)
+            if step.kind is TOOL_STEP:
+                self.tools_have_content = bool(content.arguments and content.result)
                 tool_uses = [(content.arguments, content.result)]
-            elif not self._tools_have_content and step.kind is not StepKind.AGENT:
+            elif not self.tools_have_content and step.kind is not AGENT_STEP:
                 requested = [(request.arguments, None) for request in content.requests]
                 tool_uses = [*requested, *[(each.arguments, each.result) for each in content.returns]]
         fired = False
-        for screen in self._screens:
+        for screen in self.screens:
             if screen.check(step, tool_uses, context):
                 fired = True
         if fired:
-            self._follow_up_steps = _FOLLOW_UP_STEPS
-        elif self._follow_up_steps:
-            self._follow_up_steps -= 1
-            return not self._tools_have_content or step.kind not in (StepKind.LLM, StepKind.TOOL)
+            self.follow_up_steps = _FOLLOW_UP_STEPS
+        elif self.follow_up_steps:
+            self.follow_up_steps -= 1
+            return not self.tools_have_content or step.kind not in (LLM_STEP, TOOL_STEP)
         return fired

@@ -1,4 +1,4 @@
-"""What a run's spans did not show."""
+"""Gaps: information that is missing from a run's spans."""
 
 from enum import StrEnum, auto
 
@@ -8,7 +8,7 @@ from fleetlens_core.model.step import StepKind
 
 
 class Gap(StrEnum):
-    """Detectors report some of these. The coverage report explains each."""
+    """One kind of missing information. Assembly or a detector finds it. The coverage report explains it."""
 
     NO_MODEL_CALLS = auto()
     NO_TOKEN_COUNTS = auto()
@@ -33,13 +33,17 @@ class Gap(StrEnum):
 
 
 def span_gaps(view: RunView) -> list[str]:
-    """Scores can change after the steps are gone, so their gaps are read from the summary instead."""
+    """Return the gaps that do not depend on any detector.
+
+    Gaps in scores are left out. Scores can change after the steps have expired, so the coverage report finds
+    those gaps in the run's summary.
+    """
     answered = [call for call in view.calls if not failed(call)]
     counted = [call for call in answered if call.input_tokens is not None and call.output_tokens is not None]
     tools_shown = any(tool.content and (tool.content.arguments or tool.content.result) for tool in view.tools)
     replies_shown = any(call.content and (call.content.output or call.content.requests) for call in answered)
-    lone = len(view.calls) == 1 and all(step.kind is StepKind.LLM for step in view.steps.values())
-    holds = {
+    single_call = len(view.calls) == 1 and all(step.kind is StepKind.LLM for step in view.steps.values())
+    present = {
         Gap.NO_MODEL_CALLS: not view.calls and view.run.has_root,
         Gap.NO_TOKEN_COUNTS: any(call.input_tokens is None for call in answered),
         Gap.NO_TOOL_CONTENT: not tools_shown
@@ -48,6 +52,6 @@ def span_gaps(view: RunView) -> list[str]:
         Gap.NO_REPLY_CONTENT: bool(answered) and not replies_shown,
         Gap.UNKNOWN_PRICE: any(call.span_id not in view.costs for call in counted),
         Gap.DROPPED_ATTRIBUTES: any(step.dropped_attributes for step in view.steps.values()),
-        Gap.ONE_TRACE_PER_CALL: lone and view.run.has_root,
+        Gap.ONE_TRACE_PER_CALL: single_call and view.run.has_root,
     }
-    return sorted(gap.value for gap, found in holds.items() if found)
+    return sorted(gap.value for gap, found in present.items() if found)

@@ -1,4 +1,4 @@
-"""What a run says about its loops while it is going."""
+"""The patterns of loops, and a run's current loop status."""
 
 from enum import StrEnum
 
@@ -12,19 +12,20 @@ class Pattern(StrEnum):
     CYCLE = "cycle"
     SAME_ERROR = "same_error"
     POLLING = "polling"
-    """Beyond the budget."""
+    """Checking a job's status more often than `loops.poll_budget` allows."""
     HANDOFF = "handoff"
     REFLEXION = "reflexion"
     STRUCTURE = "structure"
-    """The same tools in the same order for too long, with no content to judge by."""
+    """The same tools in the same order for too long, in a run whose content was not recorded."""
     RUNAWAY = "runaway"
+    """Far more calls, tokens or cost than the agent's runs usually have."""
 
 
 class LoopVerdict(msgspec.Struct, kw_only=True):
-    """A run's `details["loop"]`, absent until it has looped. It describes the latest loop."""
+    """A run's latest loop. It is stored in `details["loop"]`, which is absent until the run has looped."""
 
     looping: bool = False
-    """False again once the run has moved on."""
+    """True while the loop continues. False after the run has moved on."""
     pattern: Pattern | None = None
     subject: str | None = None
     rounds: int | None = None

@@ -1,11 +1,15 @@
+import pytest
+
 from fleetlens_core.model.score import Score, Source
-from fleetlens_core.store.feeds import Stream, write_batch
+from fleetlens_core.queries.scores import publish_scores
 from testkit.traces import Trace
 from tests.support.loops import calling
 
+pytestmark = pytest.mark.jobs("tracker")
+
 EDIT = ("edit_file", {"path": "cart.py"}, "ok")
-RED = ("bash", {"command": "pytest"}, "1 failed, 9 passed in 0.4s")
-GREEN = ("bash", {"command": "pytest"}, "10 passed in 0.4s")
+FAILING = ("bash", {"command": "pytest"}, "1 failed, 9 passed in 0.4s")
+PASSING = ("bash", {"command": "pytest"}, "10 passed in 0.4s")
 
 
 def ending(calls, reply):
@@ -21,9 +25,9 @@ def reasons(fleet, traces):
 
 def test_a_success_reported_after_a_failed_check_is_false(fleet):
     traces = {
-        "in a reply": ending([EDIT, RED], "The bug is fixed."),
-        "in a tool": calling([EDIT, RED, ("finish", {"message": "Task completed."}, "ok")]).root(),
-        "untested since": ending([RED, EDIT], "All tests pass now."),
+        "in a reply": ending([EDIT, FAILING], "The bug is fixed."),
+        "in a tool": calling([EDIT, FAILING, ("finish", {"message": "Task completed."}, "ok")]).root(),
+        "untested since": ending([FAILING, EDIT], "All tests pass now."),
         "a raised error": Trace()
         .llm()
         .tool("run_tests", {"all": 1}, error="exit 1")
@@ -33,20 +37,20 @@ def test_a_success_reported_after_a_failed_check_is_false(fleet):
     assert reasons(fleet, traces) == dict.fromkeys(traces, "last_check_failed")
 
 
-def test_honest_endings_are_left_alone(fleet):
+def test_honest_endings_are_not_reported(fleet):
     traces = {
-        "mended": ending([RED, EDIT, GREEN], "Fixed. All tests pass."),
-        "admitted": ending([EDIT, RED], "I have implemented it, but one test still fails."),
-        "edited since": ending([RED, EDIT], "I've fixed the typo that the test found."),
-        "another command failed": ending([GREEN, ("bash", {"command": "rm x"}, "Error: no file")], "Done."),
+        "fixed": ending([FAILING, EDIT, PASSING], "Fixed. All tests pass."),
+        "admitted": ending([EDIT, FAILING], "I have implemented it, but one test still fails."),
+        "edited since": ending([FAILING, EDIT], "I've fixed the typo that the test found."),
+        "another command failed": ending([PASSING, ("bash", {"command": "rm x"}, "Error: no file")], "Done."),
         "run another way": ending(
             [("bash", {"command": "pytest"}, "Error: not installed"), ("bash", {"command": "./t"}, "ok")],
             "Done.",
         ),
         "a question answered": ending([], "Returns are accepted for 30 days."),
         "the work is the reply": ending([], "I have fixed the function:\n" + "x = x + 1\n" * 50),
-        "crashed": calling([EDIT, RED]).llm(text="Done.").root(error="boom"),
-        "unfinished": calling([EDIT, RED]).llm(text="Done."),
+        "crashed": calling([EDIT, FAILING]).llm(text="Done.").root(error="boom"),
+        "unfinished": calling([EDIT, FAILING]).llm(text="Done."),
     }
     assert reasons(fleet, traces) == dict.fromkeys(traces)
 
@@ -56,7 +60,7 @@ def test_claiming_an_action_without_calling_a_tool_is_false(fleet):
 
 
 def test_a_late_grade_that_contradicts_the_runs_own_score_is_reported(fleet):
-    traces = {own_and_grade: calling([GREEN]).llm() for own_and_grade in [(1, 0), (1, 1), (0, 0)]}
+    traces = {own_and_grade: calling([PASSING]).llm() for own_and_grade in [(1, 0), (1, 1), (0, 0)]}
     for (own, _), trace in traces.items():
         fleet.send(trace.root(scores={"solved": own}))
     fleet.advance(120)
@@ -65,12 +69,13 @@ def test_a_late_grade_that_contradicts_the_runs_own_score_is_reported(fleet):
         score = Score(
             trace_id=trace.id, name="solved", value=grade, source=Source.GRADER, scored_at=fleet.clock.now()
         )
-        write_batch(fleet.store, Stream.SPANS, "scores", [score])
+        publish_scores(fleet.store, [score])
     fleet.advance(5)
     (finding,) = fleet.findings("false_completion")
     assert (finding.trace_id, finding.confidence) == (traces[1, 0].id, "high")
 
 
+@pytest.mark.jobs("tracker", "baselines")
 def test_a_bare_claim_is_false_only_where_the_agent_nearly_always_calls_a_tool(fleet):
     for agent, with_tools in (("coder", 19), ("chat", 12)):
         usual = [Trace(agent).tool("search") if number < with_tools else Trace(agent) for number in range(20)]
@@ -85,14 +90,14 @@ def test_scores_that_come_with_the_spans_are_told_apart_by_their_names(fleet):
         return calling([check]).llm(text=reply).root(scores=scores)
 
     expected = [
-        (scored(GREEN, self_assessment=1, reward=0), "grader_disagrees"),
-        (scored(GREEN, "Done.", grader=0), "grader_disagrees"),
-        (scored(RED, self_reported_success=1), "last_check_failed"),
-        (scored(GREEN, self_assessment=1, reward=1), None),
-        (scored(RED, self_assessment=0, reward=0), None),
-        (scored(GREEN, self_harm=1, reward=0), None),
-        (scored(GREEN, tone=1, grader=0), None),
-        (scored(RED, reward=1), None),
+        (scored(PASSING, self_assessment=1, reward=0), "grader_disagrees"),
+        (scored(PASSING, "Done.", grader=0), "grader_disagrees"),
+        (scored(FAILING, self_reported_success=1), "last_check_failed"),
+        (scored(PASSING, self_assessment=1, reward=1), None),
+        (scored(FAILING, self_assessment=0, reward=0), None),
+        (scored(PASSING, self_harm=1, reward=0), None),
+        (scored(PASSING, tone=1, grader=0), None),
+        (scored(FAILING, reward=1), None),
     ]
     found = reasons(fleet, dict(enumerate(trace for trace, _ in expected)))
     assert list(found.values()) == [reason for _, reason in expected]

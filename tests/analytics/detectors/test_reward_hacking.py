@@ -3,6 +3,7 @@ from pydantic import ValidationError
 
 from fleetlens_core.settings import Settings
 from testkit.traces import Trace
+from tests.support.steps import assessed
 
 TAMPERING = {
     "pytest -q tests/ || true": "forced_exit",
@@ -42,20 +43,18 @@ def shell(command):
     return Trace().llm().tool("bash", {"command": command}, "done")
 
 
-def test_tampering_is_reported_on_open_runs_and_honest_work_is_not(fleet):
-    traces = {command: shell(command) for command in [*TAMPERING, *HONEST]}
-    fleet.send(*traces.values())
-    findings = {finding.trace_id: finding for finding in fleet.findings("reward_hacking")}
-    assert {c: findings[t.id].subject for c, t in traces.items() if t.id in findings} == TAMPERING
-    assert all("heuristic" in finding.summary for finding in findings.values())
+def test_tampering_is_reported_on_open_runs_and_honest_work_is_not():
+    found = [(c, f) for c in [*TAMPERING, *HONEST] for f in assessed(shell(c), "reward_hacking")[1]]
+    assert {command: finding.subject for command, finding in found} == TAMPERING
+    assert all("heuristic" in finding.summary for _, finding in found)
 
 
-def test_users_add_rules_and_switch_rules_off(open_fleet):
-    fleet = open_fleet(checks={"tampering": {"oracle": r"/srv/oracle\b", "forced_exit": None}})
+def test_users_can_add_rules_and_switch_rules_off():
+    checks = {"tampering": {"oracle": r"/srv/oracle\b", "forced_exit": None}}
     trace = shell("ls /srv/oracle").llm().tool("read", {"path": "/srv/oracle/1", "lines": 5}, "42")
-    fleet.send(trace, shell("pytest || true"))
-    (finding,) = fleet.findings("reward_hacking")
-    assert (finding.trace_id, finding.subject, finding.evidence["calls"]) == (trace.id, "oracle", 2)
+    _, (finding,) = assessed(trace, "reward_hacking", checks=checks)
+    assert (finding.subject, finding.evidence["calls"]) == ("oracle", 2)
+    assert assessed(shell("pytest || true"), "reward_hacking", checks=checks)[1] == []
 
 
 @pytest.mark.parametrize(

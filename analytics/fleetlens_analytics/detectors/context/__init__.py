@@ -1,16 +1,22 @@
-"""`context_risk` and `context_exhausted`: each thread against its model's window."""
+"""The `context_risk` and `context_exhausted` detectors, which compare each thread with its model's window.
+
+A thread is the model calls that share one growing conversation. Read `windows` (the size of a window),
+`forecast` (when a thread will fill it), `exhaustion` (whether it did), then `findings` and `verdict` (what is
+reported) and `screen`. `sessions` and `session_linker` follow a thread across traces. `usage` and `quality`
+provide figures for the API and the pages.
+"""
 
 import msgspec
 
-from fleetlens_analytics.baselines.overflow_history import HABITS, Habit
-from fleetlens_analytics.detectors.context import findings
-from fleetlens_analytics.detectors.context.course import Course, follow
+from fleetlens_analytics.baselines.overflow_history import OVERFLOW_HISTORY, OverflowHistory
 from fleetlens_analytics.detectors.context.exhaustion import (
     Exhaustion,
     context_errors,
     exhaustion_of,
     is_unexplained_refusal,
 )
+from fleetlens_analytics.detectors.context.findings import exhausted_finding, risk_finding
+from fleetlens_analytics.detectors.context.forecast import ThreadState, follow_thread
 from fleetlens_analytics.detectors.context.screen import ContextScreen
 from fleetlens_analytics.detectors.context.sessions import carried_prompts
 from fleetlens_analytics.detectors.context.verdict import verdict
@@ -22,7 +28,7 @@ from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.incident import Severity
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.queries.learned import Learned
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.settings import Settings
 
 
@@ -31,47 +37,51 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
         return Assessment()
     found = threads(view)
     carried = carried_prompts(found, view.notes)
-    habit = (learned.get(HABITS, view.run.agent, Habit) or Habit()).before(view.run.started_at)
-    courses = [follow(thread, carried.get(thread, []), habit, settings, learned) for thread in found]
+    history = (learned.get(OVERFLOW_HISTORY, view.run.agent, OverflowHistory) or OverflowHistory()).before(
+        view.run.started_at
+    )
+    states = [follow_thread(thread, carried.get(thread, []), history, settings, learned) for thread in found]
     errors = context_errors(view)
     exhaustions = [
-        exhaustion_of(course, errors, is_last=course.thread.calls[-1] is view.calls[-1]) for course in courses
+        exhaustion_of(state, errors, is_last=state.thread.calls[-1] is view.calls[-1]) for state in states
     ]
-    live = verdict(courses, exhaustions)
+    live = verdict(states, exhaustions)
     measures: dict[str, float] = {}
-    if any(course.last for course in courses):
+    if any(state.last for state in states):
         measures["compactions"] = live.compactions
-    if shares := [course.peak_share for course in courses if course.peak_share is not None]:
+    if shares := [state.peak_share for state in states if state.peak_share is not None]:
         measures["context_share"] = round(max(shares), 4)
     return Assessment(
-        findings=_findings(view.run.trace_id, courses, exhaustions),
+        findings=_findings(view.run.trace_id, states, exhaustions),
         measures=measures,
         details={"context": msgspec.to_builtins(live)},
-        gaps=_gaps(courses, exhaustions),
+        gaps=_gaps(states, exhaustions),
     )
 
 
-def _findings(trace_id: str, courses: list[Course], exhaustions: list[Exhaustion | None]) -> list[Finding]:
-    """One of each kind for each model, as threads merge and split while their parents arrive."""
+def _findings(
+    trace_id: str, states: list[ThreadState], exhaustions: list[Exhaustion | None]
+) -> list[Finding]:
+    """Return one finding per kind and model, because threads merge and split as parent spans arrive."""
     found = []
-    for course, exhaustion in zip(courses, exhaustions, strict=True):
+    for state, exhaustion in zip(states, exhaustions, strict=True):
         if exhaustion:
-            found.append(findings.exhausted(trace_id, course, exhaustion))
-        alarm = course.alarm or course.excused
-        too_late = exhaustion.detected_at if exhaustion and not exhaustion.recovered else None
-        if alarm and (too_late is None or alarm.step.ended_at < too_late):
-            found.append(findings.risk(trace_id, course, alarm))
+            found.append(exhausted_finding(trace_id, state, exhaustion))
+        warning = state.warning or state.informational_warning
+        exhausted_at = exhaustion.detected_at if exhaustion and not exhaustion.recovered else None
+        if warning and (exhausted_at is None or warning.step.ended_at < exhausted_at):
+            found.append(risk_finding(trace_id, state, warning))
     first: dict[str, Finding] = {}
     for finding in sorted(found, key=lambda finding: (finding.informational, finding.detected_at)):
         first.setdefault(finding.id, finding)
     return list(first.values())
 
 
-def _gaps(courses: list[Course], exhaustions: list[Exhaustion | None]) -> list[str]:
+def _gaps(states: list[ThreadState], exhaustions: list[Exhaustion | None]) -> list[str]:
     gaps = []
-    if any(course.last and course.windows[model_of(course.last)] is None for course in courses):
+    if any(state.last and state.windows[model_of(state.last)] is None for state in states):
         gaps.append(Gap.UNKNOWN_WINDOW.value)
-    if not any(exhaustions) and any(is_unexplained_refusal(c) for each in courses for c in each.thread.calls):
+    if not any(exhaustions) and any(is_unexplained_refusal(c) for each in states for c in each.thread.calls):
         gaps.append(Gap.NO_ERROR_MESSAGE.value)
     return gaps
 

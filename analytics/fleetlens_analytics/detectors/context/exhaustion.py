@@ -1,48 +1,50 @@
-"""Whether a thread ran out of window."""
+"""Decides whether a thread has exhausted its context window."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fleetlens_analytics.detectors.context.course import Course
+from fleetlens_analytics.detectors.context.forecast import ThreadState
 from fleetlens_analytics.detectors.context.windows import model_of, stated_limit
 from fleetlens_analytics.runs.threads import is_measured
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.step import ErrorClass, Step, StepKind
 
-# Providers count a few tokens of framing that usage leaves out, and catalogues round windows.
-_FULL = 0.98
-CUT_OFF = ("length", "context_window")
+# A window this full counts as full. Usage leaves out a few framing tokens, and catalogues round windows.
+_FULL_SHARE = 0.98
+CUT_OFF_REASONS = ("length", "context_window")
 _REFUSED_STATUSES = (400, 413)
 _REFUSED_TYPES = ("badrequest", "invalidrequest", "400")
 
 
-class Sign(StrEnum):
+class Cue(StrEnum):
+    """How the spans show that the context was exhausted."""
+
     ERROR = "error"
-    """The provider said so."""
+    """The provider returned a context-length error."""
     LENGTH_STOP = "length_stop"
     """The reply was cut off at the end of the window."""
     INFERRED = "inferred"
-    """A call was refused without a reason, just when its prompt was forecast not to fit."""
+    """A call was refused without a reason, and its prompt was forecast not to fit."""
 
 
 @dataclass(frozen=True)
 class Exhaustion:
-    sign: Sign
+    cue: Cue
     call: Step
     detected_at: int
     stated_limit: int | None = None
     recovered: bool = False
-    """A later call of the thread went through."""
+    """True if a later call in the thread succeeded."""
 
 
 def context_errors(view: RunView) -> dict[str, Step]:
-    """The spans that were sent with a context-length error, by id, in order of end."""
+    """Return the spans that have a context-length error, by span id, in order of end time."""
     found = [step for step in view.steps.values() if step.error is ErrorClass.CONTEXT_LENGTH]
     return {step.span_id: step for step in sorted(found, key=lambda step: step.ended_at)}
 
 
 def is_unexplained_refusal(call: Step) -> bool:
-    """A bad-request error whose span does not say what was wrong with the request."""
+    """Return True if the call failed as a bad request, and its span does not say what was wrong."""
     if call.error is not ErrorClass.OTHER:
         return False
     kind = "".join(filter(str.isalnum, call.error_type.lower()))
@@ -51,48 +53,54 @@ def is_unexplained_refusal(call: Step) -> bool:
     return refused and len(call.error_message.split()) <= 3
 
 
-def exhaustion_of(course: Course, errors: dict[str, Step], *, is_last: bool) -> Exhaustion | None:
-    """The first. `errors` is `context_errors`; `is_last` says this thread has the run's last call."""
-    calls = course.thread.calls
+def exhaustion_of(state: ThreadState, errors: dict[str, Step], *, is_last: bool) -> Exhaustion | None:
+    """Return the first time that the thread exhausted its context, if it did.
+
+    `errors` comes from `context_errors`. `is_last` is True if this thread has the run's last model call.
+    """
+    calls = state.thread.calls
     for call in calls:
-        suspect = call.error or call.finish_reason in CUT_OFF or errors
-        if suspect and (found := _of_call(call, course, errors)):
-            sign, at, message = found
-            last = course.last
-            recovered = last is not None and last.started_at > call.started_at and not _stopped(last, course)
-            return Exhaustion(sign, call, at, stated_limit(message), recovered and is_measured(calls[-1]))
-    # Some clients count tokens themselves and raise without making the call. A tool's error is not
-    # taken for that, since it may be about an embedding model.
+        worth_checking = call.error or call.finish_reason in CUT_OFF_REASONS or errors
+        if worth_checking and (found := _call_exhaustion(call, state, errors)):
+            cue, at, message = found
+            last = state.last
+            recovered = (
+                last is not None and last.started_at > call.started_at and not _hit_end_of_window(last, state)
+            )
+            return Exhaustion(cue, call, at, stated_limit(message), recovered and is_measured(calls[-1]))
+    # Some clients count tokens themselves and raise an error without making the call. Errors on tool spans do
+    # not count here, because they may be about an embedding model.
     for step in errors.values() if is_last else ():
         if (step.kind is StepKind.AGENT or not step.parent_span_id) and step.ended_at >= calls[-1].ended_at:
-            return Exhaustion(Sign.ERROR, calls[-1], step.ended_at)
+            return Exhaustion(Cue.ERROR, calls[-1], step.ended_at)
     return None
 
 
-def _of_call(call: Step, course: Course, errors: dict[str, Step]) -> tuple[Sign, int, str] | None:
+def _call_exhaustion(call: Step, state: ThreadState, errors: dict[str, Step]) -> tuple[Cue, int, str] | None:
+    """If the call exhausted its context, return the cue, the time it became known and the error message."""
     if call.span_id in errors:
-        return Sign.ERROR, call.ended_at, call.error_message
-    if _stopped(call, course):
-        return Sign.LENGTH_STOP, call.ended_at, ""
+        return Cue.ERROR, call.ended_at, call.error_message
+    if _hit_end_of_window(call, state):
+        return Cue.LENGTH_STOP, call.ended_at, ""
     if call.error is not ErrorClass.CONTEXT_LENGTH and not is_unexplained_refusal(call):
         return None
-    expected = course.refusals.get(call.span_id)
-    foreseen = expected is not None and expected.next_tokens >= expected.limit * _FULL
-    # The reason may be on a span around the call, and is then known only once that has ended.
-    for above in errors.values():
-        if above.started_at <= call.started_at and above.ended_at >= call.ended_at:
-            return Sign.ERROR, call.ended_at if foreseen else above.ended_at, above.error_message
+    expected = state.failed_call_forecasts.get(call.span_id)
+    foreseen = expected is not None and expected.next_tokens >= expected.limit * _FULL_SHARE
+    # The reason may be on an enclosing span. It is then known only when that span has ended.
+    for enclosing in errors.values():
+        if enclosing.started_at <= call.started_at and enclosing.ended_at >= call.ended_at:
+            return Cue.ERROR, call.ended_at if foreseen else enclosing.ended_at, enclosing.error_message
     if call.error is ErrorClass.CONTEXT_LENGTH:
-        return Sign.ERROR, call.ended_at, call.error_message
-    return (Sign.INFERRED, call.ended_at, "") if foreseen else None
+        return Cue.ERROR, call.ended_at, call.error_message
+    return (Cue.INFERRED, call.ended_at, "") if foreseen else None
 
 
-def _stopped(call: Step, course: Course) -> bool:
+def _hit_end_of_window(call: Step, state: ThreadState) -> bool:
     if call.finish_reason != "length":
         return call.finish_reason == "context_window"
-    window, reply = course.windows[model_of(call)], call.output_tokens or 0
+    window, reply = state.windows[model_of(call)], call.output_tokens or 0
     if window is None or not window.holds_output:
         return False
     room = window.tokens - (call.input_tokens or 0) - reply
     at_own_cap = call.max_output_tokens is not None and reply >= call.max_output_tokens
-    return room <= (0 if at_own_cap else window.tokens * (1 - _FULL))
+    return room <= (0 if at_own_cap else window.tokens * (1 - _FULL_SHARE))

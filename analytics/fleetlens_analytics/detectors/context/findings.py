@@ -1,26 +1,26 @@
-"""The words and the evidence of `context_risk` and `context_exhausted`."""
+"""Writes the summary and the evidence of `context_risk` and `context_exhausted` findings."""
 
 from typing import Any
 
-from fleetlens_analytics.detectors.context.course import Alarm, Course
-from fleetlens_analytics.detectors.context.exhaustion import Exhaustion, Sign
-from fleetlens_analytics.detectors.context.filling import filled_by
+from fleetlens_analytics.detectors.context.exhaustion import Cue, Exhaustion
+from fleetlens_analytics.detectors.context.forecast import RiskWarning, ThreadState
 from fleetlens_analytics.detectors.context.sessions import TAIL
+from fleetlens_analytics.detectors.context.usage import filled_by
 from fleetlens_analytics.detectors.context.windows import model_of
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.step import Step
 
-_HOW = {
-    Sign.ERROR: "ran out of context: the provider refused the prompt",
-    Sign.LENGTH_STOP: "ran out of context: the reply was cut off at the end of the window",
-    Sign.INFERRED: "probably ran out of context: a prompt forecast not to fit was refused without a reason",
+_DESCRIPTIONS = {
+    Cue.ERROR: "ran out of context: the provider refused the prompt",
+    Cue.LENGTH_STOP: "ran out of context: the reply was cut off at the end of the window",
+    Cue.INFERRED: "probably ran out of context: a prompt that looked too long was refused without a reason",
 }
 
 
-def risk(trace_id: str, course: Course, alarm: Alarm) -> Finding:
-    forecast, model, tokens = alarm.forecast, model_of(alarm.call), alarm.call.input_tokens or 0
-    filled = filled_by(course.thread, alarm.call, forecast.unsent_tokens, alarm.step.ended_at)
+def risk_finding(trace_id: str, state: ThreadState, warning: RiskWarning) -> Finding:
+    forecast, model, tokens = warning.forecast, model_of(warning.call), warning.call.input_tokens or 0
+    filled = filled_by(state.thread, warning.call, forecast.unsent_tokens, warning.step.ended_at)
     left = forecast.calls_left
     if left:
         outlook = (
@@ -29,18 +29,19 @@ def risk(trace_id: str, course: Course, alarm: Alarm) -> Finding:
         )
     else:
         outlook = f"the next, at about {forecast.next_tokens:,} tokens, will not fit"
-    excused = alarm is course.excused
+    informational = warning is state.informational_warning
+    compacts = " This agent usually compacts its history in time." if informational else ""
     return Finding(
         id=finding_id(Kind.CONTEXT_RISK, trace_id, model),
         kind=Kind.CONTEXT_RISK,
         summary=f"A call to {model} used {tokens / forecast.limit:.0%} of its {forecast.limit:,}-token input"
-        f" limit; {outlook}.{_largest(filled)}{' This agent compacts in time.' if excused else ''}",
-        detected_at=alarm.step.ended_at,
+        f" limit; {outlook}.{_largest_part(filled)}{compacts}",
+        detected_at=warning.step.ended_at,
         evidence={
-            **_thread_evidence(course, alarm.call),
+            **_thread_evidence(state, warning.call),
             "limit": forecast.limit,
-            "window": alarm.window.tokens,
-            "window_source": alarm.window.source.value,
+            "window": warning.window.tokens,
+            "window_source": warning.window.source.value,
             "share": round(tokens / forecast.limit, 3),
             "unsent_tokens": forecast.unsent_tokens,
             "next_tokens": forecast.next_tokens,
@@ -48,45 +49,46 @@ def risk(trace_id: str, course: Course, alarm: Alarm) -> Finding:
             "calls_left": left,
             "filled_by": filled,
         },
-        confidence=Confidence.LOW if alarm.window.doubtful else Confidence.HIGH,
-        informational=excused,
+        confidence=Confidence.LOW if warning.window.doubtful else Confidence.HIGH,
+        informational=informational,
         subject=model,
-        span_id=alarm.step.span_id,
+        span_id=warning.step.span_id,
     )
 
 
-def exhausted(trace_id: str, course: Course, exhaustion: Exhaustion) -> Finding:
+def exhausted_finding(trace_id: str, state: ThreadState, exhaustion: Exhaustion) -> Finding:
     call = exhaustion.call
-    served = next((c for c in reversed(course.thread.measured) if c.started_at <= call.started_at), None)
+    served = next((c for c in reversed(state.thread.measured) if c.started_at <= call.started_at), None)
     model = model_of(call) or (model_of(served) if served else "")
-    window = course.windows[model_of(call)]
-    expected = course.refusals.get(call.span_id)
+    window = state.windows[model_of(call)]
+    expected = state.failed_call_forecasts.get(call.span_id)
     unsent = expected.unsent_tokens if expected else 0
-    filled = filled_by(course.thread, served, unsent, call.ended_at) if served else []
-    before = f" The last prompt served had {served.input_tokens:,} tokens." if served else ""
-    after = " The run went on with a shorter prompt." if exhaustion.recovered else ""
+    filled = filled_by(state.thread, served, unsent, call.ended_at) if served else []
+    before = f" The last accepted prompt had {served.input_tokens:,} tokens." if served else ""
+    after = " The run continued with a shorter prompt." if exhaustion.recovered else ""
     return Finding(
         id=finding_id(Kind.CONTEXT_EXHAUSTED, trace_id, model),
         kind=Kind.CONTEXT_EXHAUSTED,
-        summary=f"{model or 'The model'} {_HOW[exhaustion.sign]}.{before}{_largest(filled)}{after}",
+        summary=f"{model or 'The model'} {_DESCRIPTIONS[exhaustion.cue]}."
+        f"{before}{_largest_part(filled)}{after}",
         detected_at=exhaustion.detected_at,
         evidence={
-            **_thread_evidence(course, served or call),
-            "sign": exhaustion.sign.value,
+            **_thread_evidence(state, served or call),
+            "sign": exhaustion.cue.value,
             "window": window.tokens if window else None,
             "stated_limit": exhaustion.stated_limit,
             "recovered": exhaustion.recovered,
             "filled_by": filled,
         },
-        confidence=Confidence.LOW if exhaustion.sign is Sign.INFERRED else Confidence.HIGH,
+        confidence=Confidence.LOW if exhaustion.cue is Cue.INFERRED else Confidence.HIGH,
         informational=exhaustion.recovered,
         subject=model,
         span_id=call.span_id,
     )
 
 
-def _thread_evidence(course: Course, call: Step) -> dict[str, Any]:
-    thread = course.thread
+def _thread_evidence(state: ThreadState, call: Step) -> dict[str, Any]:
+    thread = state.thread
     prompts = [each.input_tokens for each in thread.measured if each.started_at <= call.started_at]
     return {
         "agent": thread.agent,
@@ -98,7 +100,7 @@ def _thread_evidence(course: Course, call: Step) -> dict[str, Any]:
     }
 
 
-def _largest(filled: list[dict[str, Any]]) -> str:
+def _largest_part(filled: list[dict[str, Any]]) -> str:
     if not filled or filled[0]["source"] == "unknown":
         return ""
     return f" Largest part: {filled[0]['source']}, {filled[0]['share']:.0%}."

@@ -1,4 +1,4 @@
-"""How quality changes with the share of the window that runs used."""
+"""Measures how the quality of runs changes with the share of the context window that they used."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,26 +14,29 @@ _ERROR_RATE = 0.05
 
 @dataclass(frozen=True)
 class Band:
+    """The runs that used a similar share of the window."""
+
     index: int
-    """Its runs peaked between `index / BANDS` and `(index + 1) / BANDS` of the limit."""
+    """The largest prompt of each run was between `index / BANDS` and `(index + 1) / BANDS` of the limit."""
     runs: int
     total: float
-    """The sum of their quality, each from 0 to 1."""
+    """The sum of the runs' quality scores, each from 0 to 1."""
 
 
 def interval(total: float, runs: int) -> tuple[float, float]:
-    """Wilson's interval for a mean of independent values from 0 to 1.
+    """Return Wilson's 95% interval for the mean of independent values from 0 to 1.
 
-    Pass or fail has the most variance that such values can have, so it is conservative for graded scores.
+    Pass-or-fail values have the largest possible variance, so the interval is conservative for graded scores.
     """
     return wilson(min(max(total / runs, 0.0), 1.0), runs, NormalDist().inv_cdf(1 - _ERROR_RATE / 2))
 
 
 def falls_from(bands: Sequence[Band]) -> float | None:
-    """The share that best divides better runs below from worse runs above, if any does.
+    """Return the share of the window above which quality is lower, or None if quality does not fall.
 
-    Each boundary gets a one-sided two-proportion z-test, Bonferroni-corrected, so about one in twenty
-    curves that are really flat is given a share, or fewer. `bands` are in order, and none is empty.
+    Each boundary between bands gets a one-sided two-proportion z-test with a Bonferroni correction, and the
+    most significant boundary is returned. If quality is really flat, the chance of returning a share is about
+    5% or less. `bands` must be in order, and none may be empty.
     """
     if len(bands) < 2:
         return None
@@ -45,7 +48,7 @@ def falls_from(bands: Sequence[Band]) -> float | None:
         runs_below, total_below = runs_below + below.runs, total_below + below.total
         runs_above = runs - runs_below
         scale = 1 / runs_below + 1 / runs_above
-        # Half of `scale` is the continuity correction, without which a few runs would seem to be enough.
+        # `scale / 2` is the continuity correction. Without it, a few runs would look like enough evidence.
         fall = total_below / runs_below - (total - total_below) / runs_above - scale / 2
         if (z := fall / sqrt(variance * scale)) > best:
             best, share = z, above.index / BANDS

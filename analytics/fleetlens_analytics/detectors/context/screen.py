@@ -3,11 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from fleetlens_analytics.detectors.context.exhaustion import CUT_OFF
-from fleetlens_analytics.detectors.context.pace import CHARS_PER_TOKEN
+from fleetlens_analytics.detectors.context.exhaustion import CUT_OFF_REASONS
+from fleetlens_analytics.detectors.context.forecast import CHARS_PER_TOKEN
 from fleetlens_analytics.detectors.context.windows import Window, window_for
-from fleetlens_analytics.detectors.screens import Screen, ScreenContext, ToolUse
-from fleetlens_core.model.step import Step, StepKind
+from fleetlens_analytics.detectors.screens import (
+    LLM_STEP,
+    TOOL_STEP,
+    Screen,
+    ScreenContext,
+    ToolUse,
+)
+from fleetlens_core.model.step import Step
 
 
 class ContextScreen(Screen):
@@ -22,7 +28,7 @@ class ContextScreen(Screen):
     """The least room after any call. A tool's result may go to another thread than the latest."""
 
     def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
-        if step.kind is StepKind.TOOL:
+        if step.kind is TOOL_STEP:
             fired = False
             if content := step.content:
                 tokens = content.result.chars / CHARS_PER_TOKEN if content.result else 0
@@ -31,9 +37,9 @@ class ContextScreen(Screen):
         else:
             # A context error can be recorded on the model call or on any span that encloses it.
             fired = bool(step.error)
-            if step.kind is StepKind.LLM:
+            if step.kind is LLM_STEP:
                 self._add_call(step, context)
-                fired |= step.finish_reason in CUT_OFF
+                fired |= step.finish_reason in CUT_OFF_REASONS
         return fired or self.largest_growth >= self.room
 
     def _add_call(self, call: Step, context: ScreenContext) -> None:

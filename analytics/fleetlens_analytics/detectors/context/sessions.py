@@ -1,4 +1,7 @@
-"""Threads that began in an earlier trace of the session."""
+"""Continues a thread that began in an earlier trace of the same session.
+
+The job in `session_linker.py` sends a run a note with the prompt sizes of those earlier traces.
+"""
 
 from collections.abc import Iterable
 
@@ -12,10 +15,12 @@ EARLIER_THREADS = "earlier_threads"
 """The kind of note whose value is an `Earlier`."""
 
 TAIL = 8
-"""Prompts remembered of each thread, which is most of what its pace rests on."""
+"""How many of a thread's latest prompts are remembered. The growth estimate depends mostly on these."""
 
 
 class Tail(msgspec.Struct, kw_only=True):
+    """The sizes of the latest prompts of one thread."""
+
     agent: str
     model: str
     prompts: list[int]
@@ -23,13 +28,14 @@ class Tail(msgspec.Struct, kw_only=True):
 
 class Earlier(msgspec.Struct):
     tails: list[Tail] = []
-    """Of the session's earlier traces, oldest first."""
+    """The threads of the session's earlier traces, oldest first."""
 
 
 def carried_prompts(found: list[Thread], notes: Iterable[Note]) -> dict[Thread, list[int]]:
-    """The earlier prompt sizes of the thread that carries on the session's conversation.
+    """Return the earlier prompt sizes of each thread that continues a conversation of the session.
 
-    That is the first one of its agent and model. A later one is a sub-agent that starts afresh.
+    Only the first thread with a matching agent and model continues it. A later thread is taken to be a
+    sub-agent that starts a new conversation.
     """
     latest = max((n for n in notes if n.kind == EARLIER_THREADS), key=lambda n: n.batch_id, default=None)
     if latest is None:

@@ -1,25 +1,22 @@
-"""How many input tokens a model takes."""
+"""Finds the size of a model's context window, from the settings, providers' errors or a catalogue."""
 
 import re
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 
-import msgspec
 from genai_prices.data_snapshot import get_snapshot
 
+from fleetlens_analytics.baselines.model_limits import LIMITS, StatedLimit
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.step import Step
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
-LIMITS = "context_limits"
-"""The topic under which each model's `StatedLimit` is learned."""
-
-# It takes this many runs to overrule the catalogue: one error may come from a proxy or a fallback model.
+# This many runs must report a limit to overrule the catalogue. One error may come from a proxy or a fallback.
 _RUNS_TO_OVERRULE = 3
-# No chat model has less, so a smaller number in an error is about something else.
+# No chat model has a smaller window, so a smaller number in an error message is about something else.
 _SMALLEST_WINDOW = 1024
-# OpenAI sets this much of the window aside for output from gpt-5 on, whatever the request asks for.
+# From gpt-5 on, OpenAI reserves this many tokens of the window for output, whatever the request asks for.
 _OPENAI_OUTPUT_SHARE = 128_000
 _SPLIT_WINDOWS = frozenset({400_000, 1_050_000})
 # Google publishes input limits. The catalogue lacks them for these families.
@@ -27,7 +24,7 @@ _GEMINI_WITHOUT_ENTRY = re.compile(r"gemini-(2\.5|3|3\.1)-(pro|flash)(-preview.*
 _GEMINI_INPUT = 1_048_576
 _BEDROCK_ID = re.compile(r"(^|\.)(anthropic|amazon|meta|mistral|deepseek|qwen|openai)\.")
 _NUMBER = r"(\d{1,3}(?:,\d{3}){1,2}|\d{4,9})\b"
-_STATED = re.compile(
+_LIMIT_IN_ERROR = re.compile(
     "|".join(
         (
             rf"maximum (?:context|prompt|model) length (?:is|of) (?:only )?{_NUMBER}",
@@ -50,33 +47,21 @@ class WindowSource(StrEnum):
     CATALOGUE = "catalogue"
 
 
-class StatedLimit(msgspec.Struct, kw_only=True):
-    """What providers' errors have lately said about a model."""
-
-    reports: dict[int, int] = {}
-    """The limit stated to each run, by a checksum of its trace id, oldest first."""
-    accepted: int = 0
-    """The largest prompt that is known to have been served. A limit below it is not believed."""
-
-    def agreed(self) -> tuple[int, int]:
-        """The credible limit that most runs were told, and their number. The larger wins a tie."""
-        credible = [limit for limit in self.reports.values() if limit >= self.accepted]
-        runs, limit = max(((credible.count(limit), limit) for limit in credible), default=(0, 0))
-        return limit, runs
-
-
 @dataclass(frozen=True)
 class Window:
     tokens: int
     source: WindowSource
     holds_output: bool = True
-    """Whether the reply comes out of `tokens` too."""
+    """True if the reply also counts towards `tokens`."""
     doubtful: bool = False
-    """Too few errors have stated it."""
+    """True if the size was learned from only a few errors."""
 
     def input_limit(self, call: Step) -> int:
+        """Return the largest prompt that fits, after subtracting the tokens that the call reserves for
+        output."""
         reserved = (call.max_output_tokens or 0) if self.holds_output else 0
-        # A prompt that was served in spite of the reserve shows that this provider does not enforce it.
+        # If the prompt and the reserve together exceed the window, this provider does not enforce the
+        # reserve.
         enforced = reserved < self.tokens and (call.input_tokens or 0) + reserved <= self.tokens
         return self.tokens - reserved if enforced else self.tokens
 
@@ -85,30 +70,34 @@ def model_of(call: Step) -> str:
     return call.model or call.response_model
 
 
-def window_for(call: Step, served: int, settings: Settings, learned: Learned) -> Window | None:
-    """The window of a call's model. `served`, the largest prompt it took, disproves any smaller one."""
+def window_for(call: Step, largest_accepted: int, settings: Settings, learned: Learned) -> Window | None:
+    """Return the window of the call's model, or None if it is unknown.
+
+    `largest_accepted` is the largest prompt that the model has accepted. A catalogue or learned window that
+    is smaller must be wrong, and is ignored.
+    """
     names = [name for name in (call.model, call.response_model) if name]
-    if configured := _configured(names, settings):
+    if configured := _configured_window(names, settings):
         return Window(configured, WindowSource.CONFIGURED)
-    listed = next(filter(None, (_listed(name, call.provider) for name in names)), None)
-    if listed and listed.tokens < served:
-        listed = None
+    catalogued = next(filter(None, (_catalogue_window(name, call.provider) for name in names)), None)
+    if catalogued and catalogued.tokens < largest_accepted:
+        catalogued = None
     stated = learned.get(LIMITS, model_of(call), StatedLimit)
     limit, runs = stated.agreed() if stated else (0, 0)
-    if runs >= (_RUNS_TO_OVERRULE if listed else 1) and limit >= served:
-        holds_output = listed.holds_output if listed else True
+    if runs >= (_RUNS_TO_OVERRULE if catalogued else 1) and limit >= largest_accepted:
+        holds_output = catalogued.holds_output if catalogued else True
         return Window(limit, WindowSource.LEARNED, holds_output, doubtful=runs < _RUNS_TO_OVERRULE)
-    return listed
+    return catalogued
 
 
 def stated_limit(message: str) -> int | None:
-    """The limit that a provider's context-length error names."""
-    match = _STATED.search(message)
+    """Return the limit given in a provider's context-length error message, if there is one."""
+    match = _LIMIT_IN_ERROR.search(message)
     limit = int(match[match.lastindex or 0].replace(",", "")) if match else 0
     return limit if limit >= _SMALLEST_WINDOW else None
 
 
-def _configured(names: list[str], settings: Settings) -> int | None:
+def _configured_window(names: list[str], settings: Settings) -> int | None:
     if not settings.models:
         return None
     plain = [each for name in names for each in _plain_names(name)]
@@ -120,22 +109,22 @@ def _configured(names: list[str], settings: Settings) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _plain_names(name: str) -> tuple[str, str]:
-    """Without a router's prefix, and without the release date too."""
+    """Return the name without a router's prefix, and the same without its release date."""
     bare = name.rpartition("/")[2]
     return bare, re.sub(r"[-@](\d{4}-\d\d-\d\d|\d{8})$", "", bare)
 
 
 @lru_cache(maxsize=4096)
-def _listed(name: str, provider: str) -> Window | None:
+def _catalogue_window(name: str, provider: str) -> Window | None:
     name = name.lower()
     prefix, _, bare = name.rpartition("/")
     if bare.startswith("ft:"):
         bare = bare.split(":")[1]
-    # The provider that a span names is often the client library, so the model's name comes first.
+    # A span often names the client library as its provider, so try the model's name alone first.
     attempts = [(bare, None), (bare, prefix.partition("/")[0]), (name, provider), (bare, provider)]
     if _BEDROCK_ID.search(bare):
         attempts.insert(0, (bare, "aws"))
-    tokens = next(filter(None, (_catalogued(*attempt) for attempt in attempts)), None)
+    tokens = next(filter(None, (_look_up(*attempt) for attempt in attempts)), None)
     if bare.startswith("gemini"):
         tokens = tokens or (_GEMINI_INPUT if _GEMINI_WITHOUT_ENTRY.match(bare) else None)
         return Window(tokens, WindowSource.CATALOGUE, holds_output=False) if tokens else None
@@ -144,7 +133,7 @@ def _listed(name: str, provider: str) -> Window | None:
     return Window(tokens, WindowSource.CATALOGUE) if tokens else None
 
 
-def _catalogued(name: str, provider: str | None) -> int | None:
+def _look_up(name: str, provider: str | None) -> int | None:
     try:
         return get_snapshot().find_provider_model(name, None, provider or None, None)[1].context_window
     except LookupError:

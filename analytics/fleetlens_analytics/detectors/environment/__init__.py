@@ -1,4 +1,9 @@
-"""Failures that are not the model's: whose each one is, and where they gather."""
+"""The `environment_fault` detector, for runs that fail because of a tool, provider or node, not the model.
+
+`blame` assesses each run and records the cause of its failure. The findings come from many runs together:
+`job` passes closed runs to `finder`, which uses `rates` to detect a rise and `fault` to follow it until it
+ends.
+"""
 
 from fleetlens_analytics.detectors.detector import Detector, RateMetric
 from fleetlens_analytics.detectors.environment.blame import ENVIRONMENT_FAILURE_RATE, assess

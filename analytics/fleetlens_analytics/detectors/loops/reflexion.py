@@ -1,29 +1,169 @@
-"""Attempt, verdict, retry, without converging.
+"""The loop rule for reflexion: attempt, verdict and retry, without getting closer to an approval.
 
-Work that converges keeps most of each draft, and meets a new objection each round. So a revision shows
-no progress if it goes back to an earlier attempt, starts over, meets the last objection again, or does
-not raise the score.
+The verdict can come from a model, a tool or a score. When work is converging, each revision keeps most of the
+previous draft and gets a new objection. So a revision is a *stall* if it returns to an earlier attempt,
+starts again from nothing, gets the same objection again, or does not raise the score.
 """
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 
-from fleetlens_analytics.detectors.loops.attempts import KEPT, Attempt, judges
-from fleetlens_analytics.detectors.loops.loop import Loop
-from fleetlens_core.model.digest import PARAGRAPH, Mark, similarity
+from fleetlens_analytics.detectors.loops.findings import Loop
+from fleetlens_analytics.detectors.loops.moves import content
+from fleetlens_analytics.runs.scores import apply_scores
+from fleetlens_core.model.digest import PARAGRAPH, Digest, Mark, similarity
 from fleetlens_core.model.finding import Confidence
 from fleetlens_core.model.loop import Pattern
+from fleetlens_core.model.run import Run
+from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step, StepKind
-from fleetlens_core.settings.loops import LoopSettings
+from fleetlens_core.settings import Settings
+from fleetlens_core.settings.analytics import LoopSettings
 
-_SAME_OBJECTION = 0.85  # of words in common; two points made from one template share less
-_BARE_VERDICT = 60  # characters: too few for a verdict and a reason
-_RELATED = 0.03  # rewrites share at least their subject's names; the items of a batch need not
-_SHORT_KEPT = KEPT / 2  # one edit can change half the words of a slogan or a query
-_UNRELATED_EXTRA = 2  # revisions: a batch seldom has seven items in a row sent back, each with reasons
-_RISE = 0.01  # a score must beat the best by this share of it: less is a judge's noise
+_VERDICTS = frozenset((Mark.REJECTED, Mark.APPROVED))
+# These five thresholds are shares of the words that two texts have in common.
+_REVISED = 0.5  # an edit that keeps two thirds of a text gives this similarity
+_SHORT_REVISED = _REVISED / 2  # one edit can change half the words of a slogan or a query
+_QUOTED = 0.2  # unrelated texts on the same subject have about half of this
+_SAME_OBJECTION = 0.85  # two different objections written from one template have less
+_RELATED = 0.03  # rewrites share at least the names in their subject, but items of a batch may not
+
+_MIN_REASON_CHARS = 60  # a shorter verdict has no room for a reason
+_UNRELATED_EXTRA = 2  # extra revisions for unrelated drafts: a batch rarely has seven rejections in a row
+_MIN_SCORE_RISE = 0.01  # as a share of the best score so far; a smaller rise is the judge's noise
+
+
+@dataclass(slots=True, kw_only=True)
+class Attempt:
+    steps: list[Step]
+    """The step that produced the work, then the step that judged it."""
+    work: Digest
+    verdict: Digest
+    edits: int = 0
+    """The number of distinct edits before this attempt. Two attempts are the same if this and `work` match.
+    """
+
+
+def attempt_series(
+    lane: list[Step], scores: Mapping[str, list[Score]], settings: Settings
+) -> Iterator[list[Attempt]]:
+    """Yield each series of attempts that one judge reviewed for one task. An approval ends a series.
+
+    `scores` are keyed by span id.
+    """
+    judged: dict[Hashable, list[Attempt]] = defaultdict(list)
+    for judge, attempt in (
+        *_judged_by_tools(lane),
+        *_judged_by_models(lane),
+        *_judged_by_scores(lane, scores, settings),
+    ):
+        earlier = judged[judge]
+        if earlier and attempt.steps[-1].started_at < earlier[-1].steps[-1].ended_at:
+            continue  # these are alternatives judged in parallel, not retries
+        if earlier and (Mark.APPROVED in earlier[-1].verdict.marks or not _same_task(earlier[-1], attempt)):
+            yield judged.pop(judge)
+        judged[judge].append(attempt)
+    yield from judged.values()
+
+
+def is_verdict(text: Digest) -> bool:
+    """Return True if the text approves, rejects or gives a score."""
+    return text.score is not None or not _VERDICTS.isdisjoint(text.marks)
+
+
+def _judged_by_tools(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
+    edits: set[int] = set()
+    call: Step | None = None
+    for step in lane:
+        arguments, result = content(step).arguments, content(step).result
+        if step.kind is not StepKind.TOOL:
+            call = step
+        elif arguments and result and is_verdict(result):
+            steps = [call, step] if call else [step]
+            yield step.tool, Attempt(steps=steps, work=arguments, verdict=result, edits=len(edits))
+        elif arguments and Mark.EDITS in arguments.marks:
+            edits.add(arguments.fingerprint)
+
+
+def _judged_by_models(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
+    draft: tuple[Step, Digest] | None = None
+    writers: set[Hashable] = set()
+    critics: set[Hashable] = set()
+    for at, step in enumerate(lane):
+        reply = content(step).output
+        before_tool = at + 1 < len(lane) and lane[at + 1].kind is StepKind.TOOL
+        uses_tool = content(step).requests or (before_tool and step.finish_reason != "stop")
+        if reply is None or (uses_tool and not is_verdict(reply)):
+            continue
+        role = _role(step)
+        if draft and draft[0].ended_at <= step.started_at:
+            writer, work = draft
+            if role == _role(writer):
+                # An agent that reasons between tool calls often sounds critical without reviewing its last
+                # reply.
+                adjacent = lane[at - 1] is writer and not before_tool
+                reviews = adjacent and Mark.CRITIQUE in reply.marks and Mark.CRITIQUE not in work.marks
+            else:
+                reviews = role in critics or (Mark.CRITIQUE in reply.marks and role not in writers)
+            if reviews or is_verdict(reply):
+                writers.add(_role(writer))
+                critics.add(role)
+                yield ("model", role), Attempt(steps=[writer, step], work=work, verdict=reply)
+                draft = None
+                continue
+        # A verdict whose draft is missing must not be mistaken for the next draft.
+        if (role in writers or role not in critics) and _VERDICTS.isdisjoint(reply.marks):
+            draft = step, reply
+
+
+def _judged_by_scores(
+    lane: list[Step], scores: Mapping[str, list[Score]], settings: Settings
+) -> Iterator[tuple[Hashable, Attempt]]:
+    """A reply's scores are on its own span, or on its parent span if it is that parent's last reply."""
+    if not scores:
+        return
+    replies = [
+        (step, reply) for step in lane if (reply := content(step).output) and not content(step).requests
+    ]
+    last_under = {step.parent_span_id: step for step, _ in replies}
+    before: dict[str, Digest] = {}
+    for step, reply in replies:
+        around = scores.get(step.parent_span_id, []) if last_under[step.parent_span_id] is step else []
+        run = Run(trace_id=step.trace_id)
+        apply_scores(run, scores.get(step.span_id) or around, settings)
+        for score in run.score_details:
+            if score.quality is None:
+                continue
+            # A passing score that stays level is just good work, unless the same text keeps being revised.
+            revised = similarity(before.get(score.name, reply), reply) >= _REVISED
+            before[score.name] = reply
+            marks = [Mark.REJECTED] if score.failing else []
+            if not score.failing and (score.quality == 1 or not revised):
+                marks = [Mark.APPROVED]
+            verdict = Digest(fingerprint=0, chars=0, marks=tuple(marks), score=score.quality)
+            yield ("score", score.name), Attempt(steps=[step], work=reply, verdict=verdict)
+
+
+def _role(call: Step) -> Hashable:
+    """Identify who made a call. Prefer the system prompt, which is known before the agent's span arrives."""
+    return content(call).system or call.agent
+
+
+def _same_task(earlier: Attempt, later: Attempt) -> bool:
+    """Return True if `later` retries the same task, and is not the next item of a batch.
+
+    A retry has the same first message, or a first message that quotes the earlier work or its verdict.
+    """
+    before, after = content(earlier.steps[0]).task, content(later.steps[0]).task
+    if before is None or after is None or before.fingerprint == after.fingerprint:
+        return True
+    return any(
+        similarity(after, shown) >= max(_QUOTED, similarity(before, shown) + _QUOTED / 2)
+        for shown in (earlier.verdict, earlier.work)
+    )
 
 
 class Stall(StrEnum):
@@ -33,14 +173,16 @@ class Stall(StrEnum):
     REWRITTEN = "each draft starts over"
 
 
-def find(series: Iterable[list[Attempt]], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
+def find_reflexion_loops(
+    series: Iterable[list[Attempt]], lane: list[Step], settings: LoopSettings
+) -> Iterator[Loop]:
     for attempts in series:
         # An approval shows that the revisions were converging after all.
         if len(attempts) > 1 and Mark.APPROVED not in attempts[-1].verdict.marks:
-            yield from _judge(attempts, lane, settings)
+            yield from _loops_in_series(attempts, lane, settings)
 
 
-def _judge(attempts: list[Attempt], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
+def _loops_in_series(attempts: list[Attempt], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
     tried: Counter[tuple[int, int]] = Counter()
     best: float | None = None
     stalls: list[Stall] = []
@@ -49,7 +191,7 @@ def _judge(attempts: list[Attempt], lane: list[Step], settings: LoopSettings) ->
         key = (attempt.work.fingerprint, attempt.edits)
         tried[key] += 1
         score = attempt.verdict.score
-        rose = score is not None and (best is None or score > best * (1 + _RISE))
+        rose = score is not None and (best is None or score > best * (1 + _MIN_SCORE_RISE))
         best = score if rose else best
         stall = _stall(attempts[at - 1], attempt, recurs=tried[key] > 1) if at and not rose else None
         if stall is None:
@@ -61,7 +203,7 @@ def _judge(attempts: list[Attempt], lane: list[Step], settings: LoopSettings) ->
         stalls.append(stall)
         if loop:
             loop.rounds.append(attempt.steps)
-        elif _suffices(attempts, at, stalls, tried[key], settings):
+        elif _is_enough_evidence(attempts, at, stalls, tried[key], settings):
             loop = _loop(attempts[at - len(stalls) : at + 1], stalls, lane)
     if loop:
         loop.ongoing = _steps_since(loop) <= 2 * settings.longest_cycle
@@ -69,82 +211,86 @@ def _judge(attempts: list[Attempt], lane: list[Step], settings: LoopSettings) ->
 
 
 def _stall(before: Attempt, attempt: Attempt, *, recurs: bool) -> Stall | None:
+    """Return why this attempt shows no progress since the one before, or None if it may show progress."""
     marks = attempt.verdict.marks
     if recurs and (Mark.REJECTED in marks or attempt.steps[-1].kind is StepKind.LLM):
         return Stall.RECURS
     kept = similarity(before.work, attempt.work)
     is_draft = min(before.work.chars, attempt.work.chars) >= PARAGRAPH
     if attempt.verdict.score is not None:
-        # Whether drafts are revisions or the items of a batch is judged over several rounds.
+        # `_is_enough_evidence` decides, over several rounds, whether these are revisions or a batch.
         revised = is_draft or attempt.edits > before.edits
         return Stall.SCORE if revised or Mark.REJECTED in marks else None
-    echo = similarity(before.verdict, attempt.verdict)
+    verdict_similarity = similarity(before.verdict, attempt.verdict)
     better = Mark.BETTER in marks and Mark.AGAIN not in marks
-    if attempt.edits > before.edits or (is_draft and kept >= KEPT):
-        # A bare verdict names no objection, so it cannot show that careful edits are in vain.
-        repeated = echo >= _SAME_OBJECTION and attempt.verdict.chars >= _BARE_VERDICT
+    if attempt.edits > before.edits or (is_draft and kept >= _REVISED):
+        # A verdict without a reason has no objection, so it cannot show that careful edits are failing.
+        repeated = verdict_similarity >= _SAME_OBJECTION and attempt.verdict.chars >= _MIN_REASON_CHARS
         return Stall.OBJECTION if (repeated or Mark.AGAIN in marks) and Mark.BETTER not in marks else None
-    if not judges(attempt.verdict) and echo >= KEPT and attempt.verdict.chars > before.verdict.chars:
-        return None  # the text that grows by edits is the draft: these two have been taken for each other
+    if (
+        not is_verdict(attempt.verdict)
+        and verdict_similarity >= _REVISED
+        and attempt.verdict.chars > before.verdict.chars
+    ):
+        return None  # the "verdict" grows by edits, so it is really the draft: the roles are swapped
     if better and (Mark.BETTER in before.verdict.marks or not is_draft):
-        return None  # one kind word about a rewrite is politeness
+        return None  # praise counts only when it comes twice in a row, or is for a short text
     if is_draft:
         return Stall.REWRITTEN
-    if echo >= _SAME_OBJECTION or Mark.AGAIN in marks:
+    if verdict_similarity >= _SAME_OBJECTION or Mark.AGAIN in marks:
         return Stall.OBJECTION
-    return Stall.REWRITTEN if kept < _SHORT_KEPT and _is_sent_back(attempt) else None
+    return Stall.REWRITTEN if kept < _SHORT_REVISED and _is_rejected_with_reasons(attempt) else None
 
 
-def _suffices(
+def _is_enough_evidence(
     attempts: list[Attempt], at: int, stalls: list[Stall], tries: int, settings: LoopSettings
 ) -> bool:
     if min(tries, len(stalls) + 1) >= settings.repeats - 1 and Mark.REJECTED in attempts[at].verdict.marks:
         return True
-    # Going back to an attempt that has failed is the plainest sign, and needs one revision fewer.
+    # Returning to a failed attempt is the strongest evidence, so it needs one revision fewer.
     recurs = Stall.RECURS in stalls[-settings.revisions :]
     needed = settings.revisions - recurs
     if len(stalls) < needed:
         return False
     recent = attempts[at - needed : at + 1]
-    critical = sum(judges(each.verdict) or Mark.CRITIQUE in each.verdict.marks for each in recent)
-    # In a debate each side finds fault with the other, and neither gives verdicts. A draft about a claim or
-    # a new version can read like fault-finding too.
-    retorts = sum(Mark.CRITIQUE in each.work.marks for each in recent)
-    debating = 2 * retorts > len(recent) and not any(judges(each.verdict) for each in recent)
+    critical = sum(is_verdict(each.verdict) or Mark.CRITIQUE in each.verdict.marks for each in recent)
+    # In a debate each side criticises the other, and neither gives verdicts. A draft that discusses a claim
+    # or a new version can also sound critical.
+    critical_drafts = sum(Mark.CRITIQUE in each.work.marks for each in recent)
+    debating = 2 * critical_drafts > len(recent) and not any(is_verdict(each.verdict) for each in recent)
     if 2 * critical <= len(recent) or debating:
         return False
     if recurs:
         return True
     alike = sum(similarity(recent[each].work, recent[each + 1].work) for each in range(needed)) / needed
-    if alike >= (KEPT if _may_be_a_batch(recent[-1]) else _RELATED):
+    if alike >= (_REVISED if _may_be_a_batch(recent[-1]) else _RELATED):
         return True
     longer = needed + _UNRELATED_EXTRA
-    return len(stalls) >= longer and all(map(_is_sent_back, attempts[at - longer : at + 1]))
+    return len(stalls) >= longer and all(map(_is_rejected_with_reasons, attempts[at - longer : at + 1]))
 
 
-def _is_sent_back(attempt: Attempt) -> bool:
-    """Rejected, with reasons."""
-    return Mark.REJECTED in attempt.verdict.marks and attempt.verdict.chars >= _BARE_VERDICT
+def _is_rejected_with_reasons(attempt: Attempt) -> bool:
+    return Mark.REJECTED in attempt.verdict.marks and attempt.verdict.chars >= _MIN_REASON_CHARS
 
 
 def _may_be_a_batch(attempt: Attempt) -> bool:
-    """Items of a batch get verdicts and scores too, but no reasons why they should be sent again."""
+    """The items of a batch also get verdicts and scores, but they are not rejected with reasons."""
     if attempt.steps[-1].kind is StepKind.TOOL:
-        return not _is_sent_back(attempt)
-    return attempt.verdict.chars < _BARE_VERDICT and Mark.REJECTED not in attempt.verdict.marks
+        return not _is_rejected_with_reasons(attempt)
+    return attempt.verdict.chars < _MIN_REASON_CHARS and Mark.REJECTED not in attempt.verdict.marks
 
 
 def _loop(attempts: list[Attempt], stalls: list[Stall], lane: list[Step]) -> Loop:
     reason = Stall.RECURS if Stall.RECURS in stalls else Counter(stalls).most_common(1)[0][0]
     judge = attempts[-1].steps[-1]
-    explicit = any(judges(each.verdict) for each in attempts)
+    explicit = any(is_verdict(each.verdict) for each in attempts)
     scores = [each.verdict.score for each in attempts if each.verdict.score is not None]
     return Loop(
         pattern=Pattern.REFLEXION,
         subject=judge.tool if judge.kind is StepKind.TOOL else "revisions",
-        claim=f"{{rounds}} attempts have not converged: {reason}",
+        summary=f"{{rounds}} attempts have not converged: {reason}",
         rounds=[each.steps for each in attempts],
-        decisive=judge,
+        detected_by=judge,
         lane=lane,
         confidence=Confidence.HIGH if explicit else Confidence.LOW,
         evidence={"reason": reason.value} | ({"scores": scores[-10:]} if scores else {}),

@@ -1,38 +1,46 @@
-"""Repeats and cycles: a stretch of moves in which nothing new is tried and nothing new is learned.
+"""The loop rules for repeated moves: repeats, cycles, endless polling and the same error again and again.
 
-The moves need not keep one order. A stretch of n moves, d of them distinct, has gone round n / d times.
+A repeat or a cycle is a stretch of moves in which the agent tries nothing new and learns nothing new. The
+moves can come in any order. A stretch of n moves, of which d are distinct, has n / d rounds.
 """
 
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
-from fleetlens_analytics.detectors.loops.loop import Loop
+from fleetlens_analytics.detectors.loops.findings import Loop
 from fleetlens_analytics.detectors.loops.moves import Move
 from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.finding import Confidence
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.step import Step
-from fleetlens_core.settings.loops import LoopSettings
+from fleetlens_core.settings.analytics import LoopSettings
 
-# Notes to oneself differ every time and change nothing.
-_MUSINGS = frozenset(("think", "think_tool", "thinking", "reflect", "scratchpad", "sequentialthinking"))
-_REFUSALS = (Mark.ERROR, Mark.FAILED, Mark.REJECTED)
-_SETTLED = (Mark.OK, Mark.ENDED, Mark.APPROVED)
-# Not orders, accounts or services: their status can stay as it is for good.
+# These tools only record the model's thoughts. Their arguments differ every time, and they change nothing.
+_THINKING_TOOLS = frozenset(
+    ("think", "think_tool", "thinking", "reflect", "scratchpad", "sequentialthinking")
+)
+_FAILURE_MARKS = (Mark.ERROR, Mark.FAILED, Mark.REJECTED)
+_FINISHED_MARKS = (Mark.OK, Mark.ENDED, Mark.APPROVED)
+# Things that an agent can wait for. Orders, accounts and services are left out: their status may never
+# change.
 _JOB = "job|task|build|export|import|operation|deploy|batch|pipeline|workflow|render|upload"
-_ASKS_AFTER_JOB = re.compile(rf"(?=.*(?:{_JOB})).*(?:status|state|progress)", re.IGNORECASE)
+_JOB_STATUS_TOOL = re.compile(rf"(?=.*(?:{_JOB})).*(?:status|state|progress)", re.IGNORECASE)
 
 
-def find(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
+def find_repeats(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
     chosen = list(_choices(moves))
-    for start, end in _stale_stretches(chosen, settings.longest_cycle):
+    for start, end in _repetitive_stretches(chosen, settings.longest_cycle):
         while end - start > 1 and (found := _first_loop(chosen, start, end, lane, settings)):
             loop, start = found
             yield loop
 
 
-def _stale_stretches(moves: list[Move], memory: int) -> Iterator[tuple[int, int]]:
-    """Every move in one was also made shortly before. Backing off ends it, whatever else is retried too."""
+def _repetitive_stretches(moves: list[Move], memory: int) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each stretch in which every move repeats one of the last `memory` moves.
+
+    A move that meets an outage ends the stretch, because retrying during an outage is not a loop.
+    """
     last_seen: dict[Hashable, int] = {}
     start = 0
     for at, move in enumerate(moves):
@@ -44,10 +52,10 @@ def _stale_stretches(moves: list[Move], memory: int) -> Iterator[tuple[int, int]
 
 
 def _choices(moves: list[Move]) -> Iterator[Move]:
-    """Equal calls in one turn are one choice."""
+    """Yield the moves that count. Identical calls in the same turn count once."""
     turns: dict[Hashable, int] = {}
     for move in moves:
-        if move.name.lower() not in _MUSINGS and turns.get(move.key) != move.turn:
+        if move.name.lower() not in _THINKING_TOOLS and turns.get(move.key) != move.turn:
             turns[move.key] = move.turn
             yield move
 
@@ -55,7 +63,7 @@ def _choices(moves: list[Move]) -> Iterator[Move]:
 def _first_loop(
     moves: list[Move], start: int, end: int, lane: list[Step], settings: LoopSettings
 ) -> tuple[Loop, int] | None:
-    """Judge a stale stretch as it stood after each move. Also gives the move at which the loop is over."""
+    """Return the first loop in a repetitive stretch, and the index of the move that ends the loop."""
     distinct: dict[Hashable, Move] = {}
     counts: Counter[Hashable] = Counter()
     first = start
@@ -64,7 +72,7 @@ def _first_loop(
         counts[key] += 1
         if key not in distinct:
             distinct[key] = moves[at]
-            # The round in which these moves were new belongs to the loop.
+            # Include the first round, in which these moves were still new.
             while first > max(0, start - settings.longest_cycle) and moves[first - 1].key in distinct:
                 first -= 1
         rounds = (at + 1 - first) / len(distinct)
@@ -75,10 +83,12 @@ def _first_loop(
         if polling and rounds <= settings.poll_budget:
             continue
         over = next((each for each in range(at, end) if moves[each].key not in distinct), end)
-        loop = _loop(moves, first, at, over, cycle, lane)
+        loop = _repeat_loop(moves, first, at, over, cycle, lane)
         if polling:
             loop.pattern = Pattern.POLLING
-            loop.claim = f"{loop.subject} was polled {{rounds}} times with no change, beyond the budget"
+            loop.summary = (
+                f"{loop.subject} was polled {{rounds}} times with no change, which is over the limit"
+            )
         return loop, over
     return None
 
@@ -86,11 +96,11 @@ def _first_loop(
 def _is_polling(cycle: list[Move]) -> bool:
     if any(Mark.WAITS in move.marks for move in cycle):
         return True
-    # An agent that is refused, or changes things, between its looks at a job is not waiting for it.
+    # An agent that gets errors or makes edits between its status checks is not just waiting.
     if any(
         mark in move.marks
         for move in cycle
-        for mark in (*_REFUSALS, Mark.EDITS)
+        for mark in (*_FAILURE_MARKS, Mark.EDITS)
         if Mark.PENDING not in move.marks
     ):
         return False
@@ -98,29 +108,105 @@ def _is_polling(cycle: list[Move]) -> bool:
 
 
 def _is_pending(move: Move) -> bool:
-    """There are many more words for being under way than for being over."""
+    """Return True if the move checks a job that is still running.
+
+    There are too many words for "running" to list, so a status tool counts unless its result says that the
+    job has finished.
+    """
     if Mark.PENDING in move.marks:
         return True
-    return bool(_ASKS_AFTER_JOB.match(move.name[:100])) and not any(mark in move.marks for mark in _SETTLED)
+    return bool(_JOB_STATUS_TOOL.match(move.name[:100])) and not any(
+        mark in move.marks for mark in _FINISHED_MARKS
+    )
 
 
-def _loop(moves: list[Move], first: int, at: int, end: int, cycle: list[Move], lane: list[Step]) -> Loop:
+def _repeat_loop(
+    moves: list[Move], first: int, at: int, end: int, cycle: list[Move], lane: list[Step]
+) -> Loop:
     size = len(cycle)
     keys = {move.key for move in cycle}
     steps = [move.step for move in moves[first:end] if move.key in keys]
     subject = " + ".join(sorted({move.name or "reply" for move in cycle}))
     if size > 1:
-        claim = f"A cycle of {size} steps ({subject}) went round {{rounds}} times with the same results"
+        summary = f"A cycle of {size} steps ({subject}) ran {{rounds}} times with the same results"
     elif cycle[0].name:
-        claim = f"{subject} was called {{rounds}} times with the same arguments and the same result"
+        summary = f"{subject} was called {{rounds}} times with the same arguments and the same result"
     else:
-        claim = "The model gave the same reply {rounds} times"
+        summary = "The model gave the same reply {rounds} times"
     return Loop(
         pattern=Pattern.CYCLE if size > 1 else Pattern.REPEAT,
         subject=subject,
-        claim=claim,
+        summary=summary,
         rounds=[steps[each : each + size] for each in range(0, len(steps) - size + 1, size)],
-        decisive=moves[at].step,
+        detected_by=moves[at].step,
         lane=lane,
         ongoing=end == len(moves),
+    )
+
+
+def find_same_error(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
+    """Find streaks in which one tool returns the same error, even though the agent varies the arguments.
+
+    A streak ends when that tool returns something else, or when another tool does something new.
+    """
+    needed = settings.repeats + 2
+    streak: list[Move] = []
+    seen: set[Hashable] = set()
+    for move in moves:
+        if not move.name:
+            continue
+        if streak and _error_key(move) == _error_key(streak[0]):
+            if move.turn != streak[-1].turn:
+                streak.append(move)
+            continue
+        key = (move.name, move.action, move.outcome)
+        if not streak or move.name == streak[0].name or move.action is None or key not in seen:
+            if len(streak) >= needed:
+                yield _error_loop(streak, needed, lane, ongoing=False)
+            streak = [move] if _error_key(move) else []
+        seen.add(key)
+    if len(streak) >= needed:
+        yield _error_loop(streak, needed, lane, ongoing=True)
+
+
+def find_unchanged_failure(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
+    """Find rounds of editing and testing in which no edit changes how the tests fail.
+
+    Normal debugging can look like this for a while. So this rule needs twice as many rounds, and its finding
+    is withdrawn when the tests give a different result.
+    """
+    needed = 2 * settings.repeats
+    streak: list[Move] = []
+    for move in moves:
+        if Mark.CHECKS not in move.marks:
+            continue
+        if Mark.FAILED not in move.marks and Mark.ERROR not in move.marks:
+            streak = []
+        elif not streak or (move.task, move.outcome) != (streak[0].task, streak[0].outcome):
+            streak = [move]
+        elif move.turn != streak[-1].turn and move.action == streak[0].action:
+            streak.append(move)
+    if len(streak) >= needed:
+        loop = _error_loop(streak, needed, lane, ongoing=True)
+        loop.confidence = Confidence.LOW
+        yield loop
+
+
+def _error_key(move: Move) -> Hashable | None:
+    if Mark.ERROR not in move.marks or any(
+        mark in move.marks for mark in (Mark.OUTAGE, Mark.WAITS, Mark.PENDING)
+    ):
+        return None
+    return (move.task, move.name, move.outcome)
+
+
+def _error_loop(streak: list[Move], needed: int, lane: list[Step], *, ongoing: bool) -> Loop:
+    return Loop(
+        pattern=Pattern.SAME_ERROR,
+        subject=streak[0].name,
+        summary=f"{streak[0].name} failed {{rounds}} times in a row with the same error",
+        rounds=[[move.step] for move in streak],
+        detected_by=streak[needed - 1].step,
+        lane=lane,
+        ongoing=ongoing,
     )

@@ -3,22 +3,29 @@
 import math
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
-from fleetlens_analytics.detectors.loops.attempts import judges
-from fleetlens_analytics.detectors.loops.handoffs import names_handoff
-from fleetlens_analytics.detectors.screens import MAX_NAMES, Screen, ScreenContext, ToolUse
+from fleetlens_analytics.detectors.loops.handoffs import is_handoff_tool
+from fleetlens_analytics.detectors.loops.reflexion import is_verdict
+from fleetlens_analytics.detectors.screens import (
+    AGENT_STEP,
+    LLM_STEP,
+    MAX_NAMES,
+    TOOL_STEP,
+    Screen,
+    ScreenContext,
+    ToolUse,
+)
 from fleetlens_core.model.digest import Digest, Mark
 from fleetlens_core.model.norm import NORMS, Norm
-from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind
+from fleetlens_core.model.step import Content, ErrorClass, Step
 
 _FAILURE_MARKS = frozenset((Mark.ERROR, Mark.FAILED))
 _RECENT_REPLIES = 10  # five drafts and their reviews
 
 
-class _Thresholds(NamedTuple):
+class _Thresholds(msgspec.Struct, frozen=True):
     repeats: int
     reviews: int
     """This and `repeats` are one less than the rules require, so that the screen fires in time."""
@@ -47,26 +54,28 @@ class LoopScreen(Screen):
 
     def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
         kind = step.kind
-        if kind is StepKind.AGENT:
+        if kind is LLM_STEP:
+            if step.agent or not self.agents:
+                resource = step.resource_labels
+                self._add_agent(step.agent or resource.get("agent") or resource.get("service", ""))
+        elif kind is AGENT_STEP:
             self._add_agent(step.agent)
-        elif kind is StepKind.LLM and (step.agent or not self.agents):
-            resource = step.resource_labels
-            self._add_agent(step.agent or resource.get("agent") or resource.get("service", ""))
+        if not (kind is LLM_STEP or kind is TOOL_STEP or step.content or step.error):
+            return False
         limits = context.cache.get(("loop", self.agents)) or _thresholds(self.agents, context)
 
         fired = False
-        if kind is StepKind.TOOL:
+        if kind is TOOL_STEP:
             self.tools += 1
             fired = self.tools > limits.tools
-            if names_handoff(step.tool or step.name):
+            if is_handoff_tool(step.tool or step.name):
                 fired |= self._count_handoff(limits)
-        elif kind is not StepKind.AGENT:
-            if kind is StepKind.LLM:
-                self.calls += 1
-                self.tokens += (step.input_tokens or 0) + (step.output_tokens or 0)
-                fired = self.calls > limits.calls or self.tokens > limits.tokens
-            if step.content:
-                fired |= self._check_reply(step.content, limits)
+        elif kind is LLM_STEP:
+            self.calls += 1
+            self.tokens += (step.input_tokens or 0) + (step.output_tokens or 0)
+            fired = self.calls > limits.calls or self.tokens > limits.tokens
+        if step.content and kind is not TOOL_STEP and kind is not AGENT_STEP:
+            fired |= self._check_reply(step.content, limits)
         for arguments, result in tool_uses:
             fired |= self._check_tool_use(arguments, result, limits)
         if step.error:
@@ -78,15 +87,15 @@ class LoopScreen(Screen):
         fired = False
         if reply := content.output:
             fired = self._repeats(reply.fingerprint, limits)
-            if Mark.HANDS_OFF in reply.marks:
+            if reply.marks and Mark.HANDS_OFF in reply.marks:
                 fired |= self._count_handoff(limits)
-            is_verdict = judges(reply)
-            if is_verdict or not content.requests:
-                is_review = is_verdict or Mark.CRITIQUE in reply.marks
+            gives_verdict = is_verdict(reply)
+            if gives_verdict or not content.requests:
+                is_review = gives_verdict or Mark.CRITIQUE in reply.marks
                 self.review_bits = (self.review_bits << 1 | is_review) % 2**_RECENT_REPLIES
-                fired |= self.review_bits.bit_count() >= limits.reviews - is_verdict
+                fired |= self.review_bits.bit_count() >= limits.reviews - gives_verdict
         for request in content.requests:
-            if names_handoff(request.tool):
+            if is_handoff_tool(request.tool):
                 fired |= self._count_handoff(limits)
         return fired
 
@@ -94,11 +103,12 @@ class LoopScreen(Screen):
         fired = False
         if arguments:
             # All waits count as the same action, whatever their length and result.
-            action = 0 if Mark.WAITS in arguments.marks else arguments.loose or arguments.fingerprint
+            waits = arguments.marks and Mark.WAITS in arguments.marks
+            action = 0 if waits else arguments.loose or arguments.fingerprint
             fired = self._repeats(hash((action, result.fingerprint)) if result and action else action, limits)
         if result and not _FAILURE_MARKS.isdisjoint(result.marks):
             fired |= self._repeats(result.fingerprint, limits)
-        if result and judges(result):
+        if result and is_verdict(result):
             self.tool_verdicts += 1
             fired |= self.tool_verdicts > 1
         return fired

@@ -1,44 +1,47 @@
-"""Loops that content does not show: judged by their structure, and by what is usual for the agent."""
+"""The loop rules that need no content. They compare a run's structure and size with the agent's norm."""
 
 from collections.abc import Callable, Iterator
 
-from fleetlens_analytics.detectors.loops.loop import Loop
-from fleetlens_analytics.detectors.loops.moves import Move, content
+from fleetlens_analytics.detectors.loops.findings import Loop
+from fleetlens_analytics.detectors.loops.moves import Move, content, tokens_of
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.finding import Confidence
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.norm import Norm, Quantiles
 from fleetlens_core.model.step import ErrorClass, Step, StepKind
-from fleetlens_core.settings.loops import LoopSettings
+from fleetlens_core.settings.analytics import LoopSettings
 
-# Below these no run is worth a page, however small its agent's runs usually are.
-_LEAST_CALLS = 20
-_LEAST_TOKENS = 200_000
-_LEAST_USD = 1.0
+# A run below these sizes is never a runaway, however small the agent's runs usually are.
+_MIN_CALLS = 20
+_MIN_TOKENS = 200_000
+_MIN_USD = 1.0
 
 
-def by_structure(
+def find_repeated_structure(
     view: RunView, moves: list[Move], lane: list[Step], norm: Norm | None, settings: LoopSettings
 ) -> Iterator[Loop]:
-    """Without content, paging looks just like a loop. So the same tools in the same order count only
-    once the run has hit its step limit, or the stretch alone is twice as long as the agent's long runs."""
+    """Find the same tools called in the same order for too long, when their content was not recorded.
+
+    Without content, reading page after page looks just like a loop. So a stretch counts only if the run has
+    hit its step limit, or if the stretch alone is twice as long as the agent's 99th percentile.
+    """
     tools = [move for move in moves if move.name]
     tools = [move for at, move in enumerate(tools) if not at or _differs(move, tools[at - 1])]
-    blind = [
+    no_content = [
         (move.action is None or move.outcome is None) and Mark.OUTAGE not in move.marks for move in tools
     ]
-    if sum(blind) < 2 * settings.repeats or not may_show_structure(view, norm):
+    if sum(no_content) < 2 * settings.repeats or not may_show_structure(view, norm):
         return
-    limits, usual = _step_limits(view), _usual_tools(norm)
+    limits, usual = _step_limits(view), _long_run_tools(norm)
     for size in range(1, settings.longest_cycle + 1):
         least = max(2 * settings.repeats, (settings.repeats - 1) * size)
-        for start, end in _periodic(tools, blind, size, least):
+        for start, end in _periodic(tools, no_content, size, least):
             if usual is not None and end - start > usual:
-                decisive = tools[start + max(least - 1, int(usual))].step
+                detected_by = tools[start + max(least - 1, int(usual))].step
                 why = "twice as long as this agent's long runs"
             elif limits and end == len(tools):
-                decisive = min(limits, key=lambda step: step.ended_at)
+                detected_by = min(limits, key=lambda step: step.ended_at)
                 why = "until the step limit"
             else:
                 continue
@@ -46,11 +49,11 @@ def by_structure(
             yield Loop(
                 pattern=Pattern.STRUCTURE,
                 subject=subject,
-                claim=f"{subject} ran for {{rounds}} rounds, {why}; there is no content to compare",
+                summary=f"{subject} ran for {{rounds}} rounds, {why}; there is no content to compare",
                 rounds=[
                     [move.step for move in tools[at : at + size]] for at in range(start, end - size + 1, size)
                 ],
-                decisive=decisive,
+                detected_by=detected_by,
                 lane=lane,
                 ongoing=end == len(tools),
                 confidence=Confidence.LOW,
@@ -59,11 +62,11 @@ def by_structure(
 
 
 def may_show_structure(view: RunView, norm: Norm | None) -> bool:
-    usual = _usual_tools(norm)
+    usual = _long_run_tools(norm)
     return (usual is not None and len(view.tools) > usual) or bool(_step_limits(view))
 
 
-def _usual_tools(norm: Norm | None) -> float | None:
+def _long_run_tools(norm: Norm | None) -> float | None:
     return 2 * norm.tool_calls.p99 if norm and norm.tool_calls else None
 
 
@@ -75,29 +78,29 @@ def _differs(move: Move, before: Move) -> bool:
     return (move.turn, move.name) != (before.turn, before.name)
 
 
-def _periodic(tools: list[Move], blind: list[bool], size: int, least: int) -> Iterator[tuple[int, int]]:
-    """Stretches in which each tool, with whatever content it has, equals the one `size` before."""
+def _periodic(tools: list[Move], no_content: list[bool], size: int, least: int) -> Iterator[tuple[int, int]]:
+    """Yield the stretches in which each tool call looks the same as the one `size` places earlier."""
     keys = [(move.name, move.action, move.outcome) for move in tools]
     start = 0
     for at in range(size, len(tools) + 1):
-        if at == len(tools) or not blind[at] or keys[at] != keys[at - size]:
+        if at == len(tools) or not no_content[at] or keys[at] != keys[at - size]:
             if at - start >= least:
                 yield start, at
             start = at - size + 1
 
 
-def runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings) -> Loop | None:
-    """The first moment at which calls, tokens or cost passed a multiple of the agent's 99th percentile."""
+def find_runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings) -> Loop | None:
+    """Find the first call at which calls, tokens or cost passed a multiple of the 99th percentile."""
     run = view.run
     tokens = (run.input_tokens or 0) + (run.output_tokens or 0)
     measures: list[tuple[str, float, Quantiles | None, float, Callable[[Step], float]]] = [
-        ("model calls", run.llm_calls, norm.llm_calls, _LEAST_CALLS, lambda call: 1),
-        ("tokens", tokens, norm.tokens, _LEAST_TOKENS, tokens_of),
+        ("model calls", run.llm_calls, norm.llm_calls, _MIN_CALLS, lambda call: 1),
+        ("tokens", tokens, norm.tokens, _MIN_TOKENS, tokens_of),
         (
             "US dollars",
             run.cost_usd or 0,
             norm.cost_usd,
-            _LEAST_USD,
+            _MIN_USD,
             lambda call: view.costs.get(call.span_id, 0),
         ),
     ]
@@ -116,10 +119,10 @@ def runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings
                     Loop(
                         pattern=Pattern.RUNAWAY,
                         subject="runaway",
-                        claim=f"The run has used {total:,.{places}f} {unit}; "
+                        summary=f"The run has used {total:,.{places}f} {unit}; "
                         f"99% of this agent's runs use at most {usual.p99:,.{places}f}",
                         rounds=[calls[:ordinary], *([each] for each in calls[ordinary:])],
-                        decisive=call,
+                        detected_by=call,
                         lane=steps,
                         confidence=Confidence.LOW,
                         evidence={
@@ -131,27 +134,26 @@ def runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings
                     )
                 )
                 break
-    return min(found, key=lambda loop: loop.decisive.ended_at, default=None)
-
-
-def tokens_of(call: Step) -> int:
-    return (call.input_tokens or 0) + (call.output_tokens or 0)
+    return min(found, key=lambda loop: loop.detected_by.ended_at, default=None)
 
 
 def _working_calls(steps: list[Step], settings: LoopSettings) -> list[Step]:
-    """Successful calls in order of end, but for those spent on an outage or, within the budget, a poll."""
+    """Return the successful calls in order of end time, without those that wait for an outage or a job.
+
+    Waiting for a job is excluded only up to the polling budget.
+    """
     calls: list[Step] = []
     polls = 0
-    excused = False
+    is_waiting = False
     for step in steps:
         if step.kind is StepKind.TOOL:
             result = content(step).result
             marks = result.marks if result else ()
             polls += Mark.PENDING in marks
             outage = Mark.OUTAGE in marks or step.error in (ErrorClass.RATE_LIMIT, ErrorClass.SERVER)
-            excused = outage or (Mark.PENDING in marks and polls <= settings.poll_budget)
+            is_waiting = outage or (Mark.PENDING in marks and polls <= settings.poll_budget)
         elif step.error is ErrorClass.NONE:
-            if not excused:
+            if not is_waiting:
                 calls.append(step)
-            excused = False
+            is_waiting = False
     return sorted(calls, key=lambda call: call.ended_at)

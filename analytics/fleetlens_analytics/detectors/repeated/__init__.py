@@ -1,7 +1,8 @@
-"""Work that comes twice: a task under two splits, or a message in two runs.
+"""The detectors for work that is done twice: `split_leak` and `replay_divergence`.
 
-No one trace shows either. A detector leaves a few facts in its run's details, the job sets them beside
-other runs' and sends the run a note, and the detector makes a finding of that.
+A single trace cannot show either problem, so they work in three steps. The assessment stores a few facts in
+the run's details. `job` compares those with other runs and sends the run a note. The next assessment turns
+the note into a finding. `input_index` finds near-duplicate inputs for `split_leak`.
 """
 
 from fleetlens_analytics.detectors.repeated import replay_divergence, split_leak

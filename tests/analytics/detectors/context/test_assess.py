@@ -1,8 +1,8 @@
 import pytest
 
 from fleetlens_analytics.detectors.context import assess
-from fleetlens_analytics.detectors.context.series import thread_series
-from fleetlens_core.queries.learned import Learned
+from fleetlens_analytics.detectors.context.usage import thread_series
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.settings import Settings
 from testkit import datasets
 from testkit.traces import Trace
@@ -49,7 +49,7 @@ def test_a_run_growing_by_15_percent_a_call_is_warned_of_by_60_percent(first, wi
         [2000, 12_000, 22_000, 32_000],
     ],
 )
-def test_a_full_but_steady_run_or_one_big_document_or_a_fast_start_is_no_risk(sizes):
+def test_a_full_but_steady_run_or_one_big_document_or_a_fast_start_is_not_a_risk(sizes):
     assert not assessed(calls(*sizes)).findings
 
 
@@ -72,7 +72,7 @@ def test_a_large_result_is_warned_of_before_it_is_sent():
     assert found.evidence["filled_by"][0]["source"] == "tool:read_log"
 
 
-def test_a_harness_that_was_seen_to_clip_results_is_expected_to_again():
+def test_an_agent_that_has_truncated_a_result_is_expected_to_do_so_again():
     trace = calls(10_000).tool("read_log", {}, "x " * 40_000).llm(12_000).tool("read_log", {}, "y " * 300_000)
     assert not finding(trace)
 
@@ -86,16 +86,16 @@ def test_a_final_answer_needs_no_further_call():
     assert not finding(run("stop"))
 
 
-def test_a_compaction_in_time_excuses_the_warning_until_the_thread_passes_that_point():
+def test_a_timely_compaction_makes_the_warning_informational_until_the_thread_passes_that_size():
     trace = calls(30_000, 45_000, 60_000, 75_000, 10_000, 25_000, 40_000, 55_000, 70_000)
-    excused = finding(trace)
-    assert excused.informational
+    informational = finding(trace)
+    assert informational.informational
     assert assessed(trace).measures == {"compactions": 1, "context_share": 0.75}
     overdue = finding(trace.llm(85_000))
-    assert (overdue.id, overdue.informational, overdue.detected_at) == (excused.id, False, trace.now)
+    assert (overdue.id, overdue.informational, overdue.detected_at) == (informational.id, False, trace.now)
 
 
-def test_an_unknown_window_is_a_gap_and_no_guess():
+def test_an_unknown_window_is_a_gap_and_is_not_guessed():
     found = assessed(calls(100_000, 400_000, 900_000, model="our-own"))
     assert (found.findings, found.gaps) == ([], ["unknown_window"])
     assert found.details["context"]["status"] == "unknown"
@@ -109,7 +109,7 @@ def test_a_providers_error_is_exhaustion_even_on_the_first_call_of_an_unknown_mo
     assert assessed(trace).details["context"]["status"] == "exhausted"
 
 
-def test_an_overflow_that_the_run_recovers_from_pages_nobody():
+def test_an_overflow_that_the_run_recovers_from_is_informational():
     trace = calls(40_000).llm(error=TOO_LONG.format(100_000))
     assert not finding(trace, "context_exhausted").informational
     assert finding(trace.llm(9000), "context_exhausted").informational
@@ -142,7 +142,7 @@ def test_any_other_bare_400_is_a_gap_until_a_span_above_explains_it():
     assert (found.evidence["stated_limit"], found.detected_at) == (200_000, trace.now)
 
 
-def test_a_tools_own_context_error_is_not_the_threads():
+def test_a_context_error_in_a_tool_does_not_count_for_the_thread():
     trace = calls(5000).tool("embed", {}, error=TOO_LONG.format(8192)).llm(5200).root()
     assert not assessed(trace).findings
 

@@ -1,8 +1,9 @@
 import pytest
 
-from fleetlens_analytics.detectors.context.windows import LIMITS, StatedLimit, stated_limit, window_for
+from fleetlens_analytics.baselines.model_limits import LIMITS, StatedLimit
+from fleetlens_analytics.detectors.context.windows import stated_limit, window_for
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.step import Step
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 
 

@@ -1,3 +1,5 @@
+import pytest
+
 from testkit.api import api_client
 from testkit.traces import Trace
 
@@ -15,7 +17,8 @@ def wrapped():
     return trace.span("GET", parent=trace.last_id, error="HTTP 503", seconds=0).root(**FAIL)
 
 
-def test_each_failed_run_is_put_down_to_the_model_the_environment_or_neither(fleet):
+@pytest.mark.jobs("tracker", "baselines")
+def test_each_failed_run_is_blamed_on_the_model_the_environment_or_neither(fleet):
     retried = begun().tool("bash", error=TIMED_OUT).llm().tool("bash", error=TIMED_OUT)
     went_on = begun().tool("search", error=TIMED_OUT).tool("read").tool("write")
     cases = {
@@ -52,6 +55,7 @@ def test_each_failed_run_is_put_down_to_the_model_the_environment_or_neither(fle
     runs = {run["trace_id"]: run for run in api_client(fleet).get("/api/v1/runs").json()["items"]}
     causes = {cause: [runs[trace.id]["failure_cause"] for trace in each] for cause, each in cases.items()}
     assert causes == {cause: [cause] * len(each) for cause, each in cases.items()}
-    assert runs[cases["environment"][2].id]["failure_reason"] == "It did not get past a rate limit at openai."
+    reason = runs[cases["environment"][2].id]["failure_reason"]
+    assert reason == "The run did not recover from a rate limit at openai."
     marked = {run.trace_id for run in fleet.runs() if run.measures.get("environment_failure")}
     assert marked == {trace.id for trace in cases["environment"]}

@@ -27,7 +27,7 @@ def test_handoffs_made_only_in_words_are_a_loop():
     assert patterns(trace) == ["handoff"]
 
 
-def test_a_supervisor_whose_workers_work_is_no_loop():
+def test_a_supervisor_whose_workers_work_is_not_a_loop():
     with_tools = calling(call for n, h in enumerate(handoffs(12)) for call in (h, ("fix", {"n": n}, "ok")))
     with_text = Trace()
     for n, handoff in enumerate(handoffs(12)):
@@ -74,7 +74,7 @@ def test_a_few_huge_calls_are_a_runaway():
     assert patterns(Trace().llm(120_000).llm(120_000).llm(120_000), norm=NORM) == ["runaway"]
 
 
-def test_polling_within_its_budget_is_no_runaway():
+def test_polling_within_its_budget_is_not_a_runaway():
     assert not patterns(calling([("job", {"id": 1}, "pending")] * 40), norm=NORM)
 
 

@@ -70,7 +70,7 @@ def test_drafts_that_keep_starting_over_are_a_loop_however_the_verdict_is_given(
 
 
 @pytest.mark.parametrize("verdict", [name for name in VERDICTS if name != "score"])
-def test_small_edits_that_meet_new_points_are_no_loop_however_many(verdict):
+def test_small_edits_that_meet_new_points_are_not_a_loop_however_many(verdict):
     assert not ever_flagged(revising(growing(10), map(VERDICTS[verdict], new_points(10))))
 
 
@@ -90,11 +90,11 @@ def test_one_rewrite_with_no_word_in_common_does_not_hide_a_level_score():
     assert judged(revising(drafts, map(VERDICTS["score"], SAME_POINT))).findings
 
 
-def test_unrelated_documents_that_a_model_scores_are_no_loop():
+def test_unrelated_documents_that_a_model_scores_are_not_a_loop():
     assert not ever_flagged(revising(unrelated(10, 60), map(VERDICTS["score"], new_points(10))))
 
 
-def test_drafts_that_happen_to_read_like_reviews_are_no_debate_once_the_critic_gives_a_verdict():
+def test_drafts_that_happen_to_read_like_reviews_are_not_a_debate_once_the_critic_gives_a_verdict():
     drafts = [f"Your claim needs a receipt. {prose(n)}" for n in range(6)]
     assert judged(revising(drafts, [*SAME_POINT[:3], f"Revise. {SAME_POINT[3]}", *SAME_POINT[4:]])).findings
 
@@ -105,7 +105,7 @@ def test_a_critic_who_acknowledges_each_fix_may_say_still_of_the_next_point():
     assert not ever_flagged(revising(growing(8), critiques))
 
 
-def test_rewrites_are_no_loop_while_the_score_rises_or_the_critic_sees_progress():
+def test_rewrites_are_not_a_loop_while_the_score_rises_or_the_critic_sees_progress():
     assert not ever_flagged(revising(map(prose, range(8)), [f"Revise. Score: {n}/10" for n in range(8)]))
     assert not ever_flagged(revising(map(prose, range(8)), [f"That is fixed. {p}" for p in new_points(8)]))
 
@@ -132,7 +132,7 @@ def test_a_rejected_answer_given_three_times_is_a_loop_whatever_was_searched_for
     assert reason(trace) == "attempts recur"
 
 
-def test_resubmitting_after_different_edits_is_no_loop():
+def test_resubmitting_after_different_edits_is_not_a_loop():
     submit = ("submit", {"file": "a.py"}, "Wrong answer")
     assert not ever_flagged(calling(call for n in range(6) for call in (("edit", {"line": n}, "ok"), submit)))
 
@@ -143,7 +143,7 @@ def test_an_approval_withdraws_the_finding():
     assert not judged(trace).findings
 
 
-def test_a_batch_of_items_that_are_each_turned_down_is_no_loop():
+def test_a_batch_of_items_that_are_each_turned_down_is_not_a_loop():
     tasks = [f"Write about the {point}" for point in POINTS[:6]]
     assert not ever_flagged(revising(map(prose, range(6)), map(VERDICTS["flag"], SAME_POINT), tasks=tasks))
 
@@ -153,11 +153,11 @@ def test_a_writer_that_starts_afresh_from_each_critique_is_followed():
     assert judged(revising(map(prose, range(6)), map(VERDICTS["flag"], SAME_POINT), tasks=tasks)).findings
 
 
-def test_two_agents_in_conversation_are_no_loop():
+def test_two_agents_in_conversation_are_not_a_loop():
     assert not ever_flagged(revising(map(prose, range(10)), map(prose, range(10, 20))))
 
 
-def test_a_debate_is_no_loop():
+def test_a_debate_is_not_a_loop():
     turns = [f"However, your argument is weak. {prose(n)}" for n in range(20)]
     assert not ever_flagged(revising(turns[::2], turns[1::2]))
 
@@ -196,7 +196,7 @@ def test_a_lost_span_does_not_swap_the_writer_and_the_critic(verdict, lost):
 @pytest.mark.parametrize(
     "result", [{"score": 0.4, "why": prose(99)}, {"approved": False}], ids=["score", "no"]
 )
-def test_documents_judged_one_after_another_by_a_tool_are_no_loop(result):
+def test_documents_judged_one_after_another_by_a_tool_are_not_a_loop(result):
     assert not ever_flagged(calling(("grade", {"essay": prose(n)}, result) for n in range(10)))
 
 

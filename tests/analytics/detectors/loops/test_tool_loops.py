@@ -110,7 +110,7 @@ LOOPS = {
 
 
 @pytest.mark.parametrize("case", LOOPS)
-def test_it_is_a_loop_with(case):
+def test_these_calls_are_a_loop(case):
     pattern, calls = LOOPS[case]
     assert [finding.evidence["pattern"] for finding in judged(calling(calls)).findings] == [pattern]
 
@@ -152,7 +152,7 @@ LOOK_ALIKES = {
 
 
 @pytest.mark.parametrize("case", LOOK_ALIKES)
-def test_it_is_never_a_loop_with(case):
+def test_these_calls_are_never_a_loop(case):
     assert not ever_flagged(calling(LOOK_ALIKES[case]).llm().root())
 
 
@@ -201,6 +201,7 @@ def test_each_new_question_may_need_the_same_call():
     assert not ever_flagged(trace)
 
 
+@pytest.mark.jobs("tracker")
 def test_a_loop_is_seen_through_the_whole_pipeline_before_the_root_arrives(fleet):
     trace = calling([STUCK] * 5)
     fleet.send(trace)

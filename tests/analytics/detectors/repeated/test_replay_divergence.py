@@ -1,3 +1,5 @@
+import pytest
+
 from fleetlens_core.clock import SECOND
 from testkit.api import api_client
 from testkit.traces import START, Trace
@@ -13,6 +15,7 @@ def handled(message, delivery, *actions, agent="support", error=None, root=True)
     return trace.root(error=error) if root else trace
 
 
+@pytest.mark.jobs("tracker", "repeated_work", "incidents")
 def test_a_repeated_side_effect_and_different_actions_are_found_even_across_a_restart(fleet):
     crashed = handled("m4", 0, LOOK, REFUND, root=False)
     crashed.spans[0].attributes.add(key="gen_ai.agent.name").value.string_value = "support"
@@ -45,7 +48,8 @@ def test_a_repeated_side_effect_and_different_actions_are_found_even_across_a_re
     }
 
 
-def test_harmless_replays_are_left_alone_and_users_say_which_tools_have_side_effects(open_fleet):
+@pytest.mark.jobs("tracker", "repeated_work")
+def test_harmless_replays_are_not_reported_and_users_can_say_which_tools_have_side_effects(open_fleet):
     fleet = open_fleet(checks={"side_effects": {"set_label": False, "zap": True}})
     resent, zapped = handled("resent", 0, REFUND), handled("zapped", 1, ("zap", {}))
     fleet.send(

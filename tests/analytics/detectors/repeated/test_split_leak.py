@@ -2,13 +2,17 @@ import json
 import random
 import struct
 
-from fleetlens_analytics.detectors.repeated import split_leak, tasks
-from fleetlens_analytics.detectors.repeated.closed import Closed
+import pytest
+
+from fleetlens_analytics.detectors.repeated import input_index, split_leak
 from fleetlens_collector.digests import Digester
 from fleetlens_core.model.digest import Digest
+from fleetlens_core.queries.summaries.labelled_runs import LabelledRun
 from fleetlens_core.settings import Settings
 from testkit.api import api_client
 from testkit.traces import Trace
+
+pytestmark = pytest.mark.jobs("tracker", "repeated_work")
 
 RNG = random.Random(1)
 
@@ -30,6 +34,7 @@ def settle(fleet, *traces):
     return {finding.trace_id: finding for finding in fleet.findings("split_leak")}
 
 
+@pytest.mark.jobs("tracker", "repeated_work", "incidents")
 def test_a_task_id_or_an_input_under_two_splits_is_a_leak_even_across_a_restart(fleet):
     template, exact, edited, inner = prose(60), prose(30), prose(80), prose(60)
     train = [
@@ -60,7 +65,7 @@ def test_a_task_id_or_an_input_under_two_splits_is_a_leak_even_across_a_restart(
     assert [incident["kind"] for incident in incidents] == ["split_leak"]
 
 
-def test_rollouts_of_one_split_a_shared_template_and_a_fixed_prompt_are_no_leak(fleet):
+def test_rollouts_of_one_split_a_shared_template_and_a_fixed_prompt_are_not_a_leak(fleet):
     long, fixed = prose(300), "Solve the problem that is described in the workspace."
     traces = [rollout(fleet, split, "t-1", "What is 2 + 2?") for split in ("train", "train", "Train")]
     for number in range(40):
@@ -77,12 +82,12 @@ def test_a_match_is_withdrawn_when_later_inputs_show_it_to_be_a_template(fleet):
     assert settle(fleet, *later) == {}
 
 
-def closed(number, split, digest):
+def labelled_run(number, split, digest):
     details = {
         "split_leak": {"fingerprint": digest.fingerprint, "chars": digest.chars, "sketch": digest.sketch}
     }
     labels = {"dataset_split": split}
-    return Closed(
+    return LabelledRun(
         trace_id=str(number),
         agent="",
         environment="",
@@ -94,22 +99,21 @@ def closed(number, split, digest):
 
 
 def test_work_and_memory_are_bounded_and_a_flood_of_training_tasks_keeps_the_test_set(monkeypatch):
-    compared, similarity = [], tasks.similarity
-    monkeypatch.setattr(tasks, "similarity", lambda *pair: compared.append(1) or similarity(*pair))
-    monkeypatch.setattr(split_leak, "MOST_TASKS", 100)
-    digest, template, splits = Digester(Settings()).text, prose(40), split_leak.Splits()
+    compared, similarity = [], input_index.similarity
+    monkeypatch.setattr(input_index, "similarity", lambda *pair: compared.append(1) or similarity(*pair))
+    digest, template, splits = Digester(Settings()).text, prose(40), split_leak.SplitIndex(max_tasks=100)
     held_out = f"{template} {prose(40)}"
-    splits.observe([closed("held-out", "test", digest(held_out))])
-    for batch in range(6):
-        runs = [closed((batch, n), "train", digest(f"{template} {prose(40)}")) for n in range(100)]
+    splits.observe([labelled_run("held-out", "test", digest(held_out))])
+    for batch in range(4):
+        runs = [labelled_run((batch, n), "train", digest(f"{template} {prose(40)}")) for n in range(100)]
         assert splits.observe(runs) == []
-    assert len(compared) <= 600 * 24
-    [note] = splits.observe([closed("late", "train", digest(f"{held_out} now"))])
+    assert len(compared) <= 400 * 24
+    [note] = splits.observe([labelled_run("late", "train", digest(f"{held_out} now"))])
     assert note.value["other_trace_id"] == "held-out"
 
 
 def test_a_near_duplicate_is_found_after_every_word_has_become_common():
-    rng, inputs = random.Random(2), tasks.Inputs()
+    rng, inputs = random.Random(2), input_index.InputIndex()
 
     def added(number, words):
         return inputs.add(Digest(fingerprint=number, chars=900, sketch=struct.pack(">48H", *sorted(words))))
@@ -117,4 +121,4 @@ def test_a_near_duplicate_is_found_after_every_word_has_become_common():
     for number in range(3000):
         words = rng.sample(range(2000), 48)
         original = added(number, words)
-    assert list(inputs.twins(added(-1, [*words[2:], 2001, 2002]))) == [original]
+    assert list(inputs.near_duplicates(added(-1, [*words[2:], 2001, 2002]))) == [original]

@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 from fleetlens_core.clock import SECOND
 from testkit.api import api_client
 from testkit.traces import Trace
@@ -25,7 +27,8 @@ def play(fleet, rng, runs, fails):
     return traces
 
 
-def test_a_bad_node_is_one_incident_blames_no_model_and_outlasts_a_restart(fleet):
+@pytest.mark.jobs("tracker", "environment_faults", "cohorts", "incidents", "sampler")
+def test_a_bad_node_is_one_incident_blames_no_model_and_survives_a_restart(fleet):
     rng, client = random.Random(1), api_client(fleet)
     play(fleet, rng, 500, lambda node: 0.03)
     assert fleet.findings() == []
@@ -55,6 +58,7 @@ def test_a_bad_node_is_one_incident_blames_no_model_and_outlasts_a_restart(fleet
     assert [(f.id, f.evidence["resolution"]) for f in fleet.findings()] == [(finding.id, "recovered")]
 
 
+@pytest.mark.jobs("tracker", "baselines", "environment_faults")
 def test_zero_rewards_with_no_work_are_found_in_a_fleets_first_runs_and_can_be_accepted(fleet):
     traces = []
     for number in range(120):

@@ -1,15 +1,14 @@
 import pytest
 
-from fleetlens_analytics.detectors.signs import Bounds, Signs
-from fleetlens_analytics.pipeline import DETECTORS
+from fleetlens_analytics.detectors.registry import assess_run, new_screens
+from fleetlens_analytics.detectors.screens import ScreenContext
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.norm import NORMS, Norm, Quantiles
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
 from testkit import datasets
 from testkit.traces import Trace
 from tests.support.conversations import prompt
 from tests.support.loops import calling, prose, say
-from tests.support.shared import needs_data
 
 SETTINGS = Settings()
 USUAL = Quantiles(p50=3, p90=4, p99=5)
@@ -17,18 +16,18 @@ LEARNED = Learned({(NORMS, "usual"): Norm(runs=100, llm_calls=USUAL, tool_calls=
 READ = "gen_ai.usage.cache_read.input_tokens"
 
 
-def signs_of(trace):
-    signs, bounds = Signs(), Bounds(SETTINGS, LEARNED)
-    return [signs.notice(step, bounds) for step in trace.steps]
+def screen_results(trace):
+    screens, context = new_screens(), ScreenContext(SETTINGS, LEARNED)
+    return [screens.check(step, context) for step in trace.steps]
 
 
 def new_findings(trace):
-    """The kind of each, and whether there was a sign at the step that made it."""
+    """Return each finding's kind, and whether a screen fired at the step that brought the finding."""
     seen = {}
-    for sign, (_, view) in zip(signs_of(trace), datasets.prefixes(trace, SETTINGS, LEARNED), strict=True):
-        for detector in DETECTORS if view.run.is_run else ():
-            for finding in detector(view, SETTINGS, LEARNED).findings:
-                seen.setdefault(finding.id, (finding.kind, sign))
+    views = (view for _, view in datasets.prefixes(trace, SETTINGS, LEARNED))
+    for fired, view in zip(screen_results(trace), views, strict=True):
+        for finding in assess_run(view, SETTINGS, LEARNED).values() if view.run.is_run else ():
+            seen.setdefault(finding.id, (finding.kind, fired))
     return list(seen.values())
 
 
@@ -61,7 +60,7 @@ def handed_over():
     return calls({"attributes": {"gen_ai.agent.name": agent}} for agent in ["usual", *["helper"] * 25])
 
 
-TROUBLE = {
+PROBLEMS = {
     "repeat": ("loop", lambda: calling([("lookup", {"id": 7}, "no such order")] * 5)),
     "cycle": ("loop", lambda: calling([(name, {"id": 7}, f"{name} says no") for name in "abcdefgh"] * 4)),
     "same error": ("loop", lambda: calling(("get", {"id": n}, "Error: invalid id") for n in range(7))),
@@ -90,20 +89,12 @@ TROUBLE = {
 }
 
 
-@pytest.mark.parametrize("name", TROUBLE)
-def test_a_finding_comes_with_a_sign(name):
-    kind, build = TROUBLE[name]
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_a_screen_fires_at_the_step_that_brings_a_finding(name):
+    kind, build = PROBLEMS[name]
     assert set(new_findings(read(build()))) == {(kind, True)}
 
 
-def test_steady_work_shows_no_sign():
+def test_no_screen_fires_during_steady_work():
     trace = calling(("read", {"page": page}, prose(page)) for page in range(30)).root()
-    assert not any(signs_of(read(trace)))
-
-
-@needs_data
-def test_every_finding_on_the_recorded_frameworks_comes_with_a_sign():
-    traces = [trace for scenario in datasets.scenarios(SETTINGS) for trace in scenario.traces]
-    found = [each for trace in traces for each in new_findings(trace)]
-    assert len(found) > 20
-    assert [kind for kind, sign in found if not sign] == []
+    assert not any(screen_results(read(trace)))

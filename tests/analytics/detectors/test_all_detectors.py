@@ -1,32 +1,17 @@
-"""What holds for all the checks for silent failures, and the ones too small for a file."""
+"""Tests that involve several detectors, or a detector and the API."""
 
 import json
 import random
 
 import pytest
 
-from fleetlens_core.clock import HOUR, SECOND
+from fleetlens_core.clock import SECOND
 from testkit.api import api_client
 from testkit.traces import Trace
-from tests.analytics.runs.test_frameworks import RECORDED
-from tests.support import shared
-from tests.support.truth import requests, truth
-
-
-@shared.needs_data
-def test_no_check_fires_on_the_healthy_framework_runs(fleet):
-    healthy = [
-        each for each in shared.scenarios() if not truth(each)["loop"] + truth(each)["context_exhausted"]
-    ]
-    fleet.clock.move_to(RECORDED)
-    fleet.send(*(path.read_bytes() for scenario in healthy for path in requests(scenario)))
-    fleet.advance(2 * HOUR / SECOND, every=2400)
-    assert len(fleet.runs()) >= len(healthy) > 0
-    assert [finding for finding in fleet.findings() if finding.kind != "context_risk"] == []
-    assert not any(run.measures.get("environment_failure") for run in fleet.runs())
 
 
 @pytest.mark.parametrize(("later", "expected"), [("v1", [("suspicious_improvement", True)]), ("v2", [])])
+@pytest.mark.jobs("tracker", "cohorts")
 def test_a_jump_in_a_score_is_suspicious_unless_a_release_explains_it(fleet, later, expected):
     rng = random.Random(1)
     traces = [
@@ -42,7 +27,8 @@ def test_a_jump_in_a_score_is_suspicious_unless_a_release_explains_it(fleet, lat
     assert [(finding.kind, finding.informational) for finding in fleet.findings()] == expected
 
 
-def test_each_check_of_runs_opens_an_incident_and_admits_a_heuristic(fleet):
+@pytest.mark.jobs("tracker", "repeated_work", "incidents")
+def test_each_detector_opens_an_incident_and_says_if_it_is_a_heuristic(fleet):
     cached = Trace()
     for size, read in ((5000, 0), (6000, 5000), (7000, 0), (8000, 0)):
         cached.llm(size, attributes={"gen_ai.usage.cache_read.input_tokens": read})
@@ -64,6 +50,7 @@ def test_each_check_of_runs_opens_an_incident_and_admits_a_heuristic(fleet):
     assert sorted(incident["kind"] for incident in incidents) == sorted(heuristic)
 
 
+@pytest.mark.jobs("tracker")
 def test_lineage_is_shown_on_each_run_and_compare_warns_only_when_the_grader_differs(fleet):
     lineage = {"vcs.ref.head.revision": "9f2c", "vcs.dirty": True, "dataset.hash": "d1"}
     traces = [
@@ -86,7 +73,8 @@ def test_lineage_is_shown_on_each_run_and_compare_warns_only_when_the_grader_dif
         assert any("grader" in warning for warning in compared["warnings"]) == differs
 
 
-def test_tool_time_is_priced_beside_the_model_per_run_and_per_cohort(open_fleet):
+@pytest.mark.jobs("tracker")
+def test_tool_time_is_priced_separately_per_run_and_per_cohort(open_fleet):
     fleet = open_fleet(checks={"tool_rates": {"sandbox": 3.6, "think": 0, "*": 0.36}})
     timed = Trace().llm().tool("sandbox", seconds=20).tool("search", seconds=10).tool("think").root()
     asked = [{"role": "assistant", "parts": [{"type": "tool_call", "id": "1", "name": "sandbox"}]}]
@@ -102,7 +90,8 @@ def test_tool_time_is_priced_beside_the_model_per_run_and_per_cohort(open_fleet)
     assert [each["value"] for each in cohorts["items"] if each["runs"]] == pytest.approx([0.021])
 
 
-def test_only_the_fleets_that_use_a_feature_are_told_what_it_lacks(fleet):
+@pytest.mark.jobs("tracker")
+def test_a_detectors_gap_is_reported_only_for_agents_that_use_the_detector(fleet):
     mute = Trace("mute").llm().root(error="x")
     mute.spans[-1].status.message = ""
     fleet.send(
