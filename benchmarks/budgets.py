@@ -1,7 +1,7 @@
 """How many resolved runs a budget's 90th percentile covers: `python -m benchmarks.budgets`.
 
-context_miniswe is halved at random. The budget is fitted on one half, by task category as the API does,
-and tried on the resolved runs of the other.
+The data set context_miniswe is split in two at random. The budget is fitted on one half, by task category as
+in the API, and is then tested on the resolved runs of the other half.
 """
 
 import random
@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from fleetlens_analytics.baselines.budgets import FEWEST_RUNS, FIGURES, Spending, quantiles
+from fleetlens_analytics.baselines.budgets import FEWEST_RUNS, FIGURES, quantiles
+from fleetlens_core.model.run import Spending
 from fleetlens_core.settings import Settings
 from testkit import datasets
 
-_HALVINGS = 200
+_SPLITS = 200
 _TARGET = 0.85, 0.95
 
 
@@ -26,12 +27,13 @@ class _Run(NamedTuple):
     resolved: bool
 
 
-def _covered(fitted: Sequence[_Run], tried: Sequence[_Run], figure: str) -> float:
+def _covered(fitted: Sequence[_Run], tested: Sequence[_Run], figure: str) -> float:
+    """Return the share of the tested runs that stay within the fitted runs' 90th percentile."""
     within = []
-    for category in {run.category for run in tried}:
+    for category in {run.category for run in tested}:
         own = [run for run in fitted if run.category == category]
         p90 = quantiles([run.spending for run in (own if len(own) >= FEWEST_RUNS else fitted)], figure).p90
-        spent = (FIGURES[figure](run.spending) for run in tried if run.category == category)
+        spent = (FIGURES[figure](run.spending) for run in tested if run.category == category)
         within += [p90 is not None and amount <= p90 for amount in spent if amount is not None]
     return statistics.fmean(within)
 
@@ -44,7 +46,7 @@ def main() -> int:
         spending = msgspec.convert(run, Spending, from_attributes=True)
         runs.append(_Run(spending, run.dimensions["task_category"], labelled.labels["success"]))
     rng = random.Random(0)
-    halvings = [rng.sample(runs, len(runs)) for _ in range(_HALVINGS)]
+    splits = [rng.sample(runs, len(runs)) for _ in range(_SPLITS)]
     half, missed = len(runs) // 2, False
     print("| Figure | Fitted on all runs of a half | Fitted on its resolved runs |\n| --- | --- | --- |")
     for figure, read in FIGURES.items():
@@ -58,7 +60,7 @@ def main() -> int:
                     [run for run in order[half:] if run.resolved],
                     figure,
                 )
-                for order in halvings
+                for order in splits
             ]
             mean, (low, *_, high) = statistics.fmean(shares), statistics.quantiles(shares, n=10)
             cells.append(f"{mean:.1%} ({low:.0%} to {high:.0%})")

@@ -11,6 +11,7 @@ _RANDOM = random.Random(0)
 
 
 def summary(at, dimensions=None, *, score=None, seconds=5, **fields):
+    """Return the summary of a successful, complete run that started `at`. `fields` override its fields."""
     dimensions = {"agent": "support", **(dimensions or {})}
     ended = at + int(seconds * SECOND)
     known = {
@@ -52,5 +53,6 @@ def scored(run, value, at):
 
 
 def write(store, runs):
+    """Move the clock to the last run's arrival, and publish the summaries as one batch."""
     store.clock.move_to(max(run.last_seen for run in runs))
     write_batch(store, Stream.RUNS, "summaries", runs)

@@ -3,7 +3,7 @@
 import json
 
 SUMS = ("llm_calls", "failed_llm_calls", "input_tokens", "output_tokens", "tool_calls")
-# Neither tool spans nor content. Unknown is the right answer.
+# These cases record neither tool spans nor content, so their number of tool calls is unknown.
 TOOLS_UNSEEN = {"anthropic_sdk", "openai_otel_v2"}
 
 
@@ -16,7 +16,7 @@ def truth(scenario):
 
 
 def differences(scenarios, runs):
-    """`runs` are dicts with the contract's fields. Empty if every count is the true one."""
+    """Return each wrong count as (found, true). `runs` are dicts with the API's fields."""
     wrong = {}
     for scenario in scenarios:
         true = truth(scenario)

@@ -1,37 +1,22 @@
-"""What a run is likely to need, from the agent's latest runs."""
+"""Estimates what an agent's next run will need, from its latest runs."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from scipy.special import betaincinv
+import scipy
 
-from fleetlens_core.clock import DAY, HOUR, SECOND
-from fleetlens_core.model import Row
+from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.run import Spending
+from fleetlens_core.queries.summaries.baselines import latest_spending
 from fleetlens_core.store import Store, Values
 
 FEWEST_RUNS = 30
-"""Of a task category. With fewer, the agent's runs of all categories are the better guide."""
+"""With fewer runs in a task category, the agent's runs of all categories give the better estimate."""
 
-_MOST_RUNS = 5000
-_DAYS = 30
-
-
-class Spending(Row, kw_only=True):
-    """The fields of a run that a budget is made from."""
-
-    llm_calls: int
-    tool_calls: int | None
-    input_tokens: int | None
-    output_tokens: int | None
-    cost_usd: float | None
-    started_at: int
-    ended_at: int
-    has_root: bool
-    measures: dict[str, float]
-    finding_kinds: list[str]
-
+_MAX_RUNS = 5000
+_WINDOW = 30 * DAY
 
 FIGURES: dict[str, Callable[[Spending], float | None]] = {
     "llm_calls": lambda run: run.llm_calls,
@@ -61,33 +46,29 @@ class Chance:
 
 
 def latest_runs(store: Store, agent: str, category: str | None, limits: Values = None) -> list[Spending]:
-    """A run that its environment cut short says nothing of what the task takes."""
-    return store.select(
-        Spending,
-        "FROM runs WHERE hour >= {hour:UInt32} AND agent = {agent:String} AND state != 'open'"
-        " AND ({category:String} = '' OR dimensions['task_category'] = {category:String})"
-        f" AND measures['environment_failure'] = 0 ORDER BY ended_at DESC LIMIT {_MOST_RUNS}",
-        {"hour": max(store.now() - _DAYS * DAY, 0) // HOUR, "agent": agent, "category": category or ""},
-        limits,
-    )
+    """Return the runs to estimate from. A run that its environment failed does not show what a task needs."""
+    return latest_spending(store, agent, category or "", max(store.now() - _WINDOW, 0), _MAX_RUNS, limits)
 
 
 def quantiles(runs: Sequence[Spending], figure: str) -> Quantiles:
-    """Order statistics at rank ceil(q(n + 1)). A next run like these stays at or under each with a chance
-    of at least q, whatever the distribution. Where there are too few runs for that, it is None."""
-    # A run without its root shows only part of an amount.
-    shown = (FIGURES[figure](run) for run in runs if run.has_root)
-    values = sorted(value for value in shown if value is not None)
+    """Return each quantile q of the figure as the order statistic at rank ceil(q(n + 1)).
+
+    Whatever the distribution, a similar next run stays at or under that value with a probability of at
+    least q. A quantile is None if there are too few runs for this guarantee.
+    """
+    # A run without its root span shows only part of what it used.
+    amounts = (FIGURES[figure](run) for run in runs if run.has_root)
+    values = sorted(amount for amount in amounts if amount is not None)
     ranks = (math.ceil(percent * (len(values) + 1) / 100) for percent in (50, 90, 99))
     return Quantiles(len(values), *(values[rank - 1] if rank <= len(values) else None for rank in ranks))
 
 
 def chance(runs: Sequence[Spending], kind: Kind) -> Chance | None:
-    """The share of runs with such a finding, and its Clopper-Pearson 95% interval."""
+    """Return the share of runs that have a finding of this kind, with its Clopper-Pearson 95% interval."""
     if not runs:
         return None
-    hit = sum(kind in run.finding_kinds for run in runs)
-    spared = len(runs) - hit
-    low = float(betaincinv(hit, spared + 1, 0.025)) if hit else 0.0
-    high = float(betaincinv(hit + 1, spared, 0.975)) if spared else 1.0
-    return Chance(hit / len(runs), low, high)
+    affected = sum(kind in run.finding_kinds for run in runs)
+    unaffected = len(runs) - affected
+    low = float(scipy.special.betaincinv(affected, unaffected + 1, 0.025)) if affected else 0.0
+    high = float(scipy.special.betaincinv(affected + 1, unaffected, 0.975)) if unaffected else 1.0
+    return Chance(affected / len(runs), low, high)

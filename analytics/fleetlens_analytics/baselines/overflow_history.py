@@ -1,63 +1,95 @@
-"""What became of an agent's earlier runs after they were forecast to fill their window."""
+"""Learns how an agent's runs end after they are forecast to fill their context window.
 
+The context detector uses this to avoid warnings about an agent that routinely compacts or finishes in time.
+"""
+
+import zlib
+from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
 
 import msgspec
 
-HABITS = "context_habits"
-"""The topic under which each agent's `Habit` is learned."""
+from fleetlens_analytics.baselines.learner import Learner
+from fleetlens_core.queries.learned import learn, learned_in_topic
+from fleetlens_core.queries.summaries.baselines import RecentRuns, context_endings
 
-# Compaction is a mechanism, so a few sightings prove it. Ending in time may be luck, so that takes more.
+OVERFLOW_HISTORY = "context_habits"
+"""The topic under which each agent's `OverflowHistory` is learned."""
+
+# A few compactions prove that the agent can compact. Finishing in time may be luck, so it needs more runs.
 _RUNS_TO_TRUST_COMPACTION = 3
-_RUNS_TO_TRUST_ENDING = 10
+_RUNS_TO_TRUST_FINISHING = 10
 _TOLERATED_FAILURES = 0.1
-# A trigger is checked once a call, so the share at which it takes effect varies a little.
+# An agent checks its compaction trigger once per call, so the share at which it compacts varies a little.
 _TRIGGER_SLACK = 0.05
-_MOST_PRECEDENTS = 50
+_MAX_PAST_RUNS = 50
+_MAX_AGENTS = 50_000
 
 
 class Ending(StrEnum):
     FINISHED = "finished"
     COMPACTED = "compacted"
     FILLED = "filled"
-    """It was refused, or stopped with room for one more call at most."""
+    """The provider refused a call, or the run stopped with room for at most one more call."""
 
 
-class Precedent(msgspec.Struct, array_like=True):
+class PastRun(msgspec.Struct, array_like=True):
     run: int
     """A checksum of the trace id, so that a run counts once however often it is revised."""
     ended_at: int
     share: float
-    """Of the limit, at its fullest."""
+    """The run's largest prompt, as a share of the model's limit."""
     ending: Ending
 
 
-class Habit(msgspec.Struct):
-    precedents: list[Precedent] = []
+class OverflowHistory(msgspec.Struct):
+    """An agent's latest runs that were forecast to fill their context window."""
 
-    def adding(self, precedents: Iterable[Precedent]) -> "Habit":
-        by_run = {each.run: each for each in (*self.precedents, *precedents)}
-        return Habit(sorted(by_run.values(), key=lambda each: each.ended_at)[-_MOST_PRECEDENTS:])
+    precedents: list[PastRun] = []
 
-    def before(self, instant: int) -> "Habit":
-        """Only runs that had finished by then, so that a verdict does not change with hindsight."""
-        return Habit([each for each in self.precedents if each.ended_at < instant])
+    def adding(self, runs: Iterable[PastRun]) -> "OverflowHistory":
+        by_id = {past.run: past for past in (*self.precedents, *runs)}
+        return OverflowHistory(sorted(by_id.values(), key=lambda past: past.ended_at)[-_MAX_PAST_RUNS:])
+
+    def before(self, instant: int) -> "OverflowHistory":
+        """Keep only the runs that had ended by then, so that later runs cannot change an earlier verdict."""
+        return OverflowHistory([past for past in self.precedents if past.ended_at < instant])
 
     def compacts_at(self) -> float | None:
-        """The highest share from which the agent has compacted, if it does so routinely."""
-        shares = [each.share for each in self.precedents if each.ending is Ending.COMPACTED]
-        filled = sum(each.ending is Ending.FILLED for each in self.precedents)
+        """Return the highest share at which the agent has compacted, if it compacts routinely."""
+        shares = [past.share for past in self.precedents if past.ending is Ending.COMPACTED]
+        filled = sum(past.ending is Ending.FILLED for past in self.precedents)
         routine = len(shares) >= _RUNS_TO_TRUST_COMPACTION
         return max(shares) if routine and filled <= _TOLERATED_FAILURES * (len(shares) + filled) else None
 
     def finishes_from(self, share: float) -> bool:
-        """Whether runs that got at least this full nearly always finished with room to spare."""
-        endings = [each.ending for each in self.precedents if each.share >= share - _TRIGGER_SLACK]
+        """Return True if the runs that got at least this full nearly always finished with room to spare."""
+        endings = [past.ending for past in self.precedents if past.share >= share - _TRIGGER_SLACK]
         others = len(endings) - endings.count(Ending.FINISHED)
-        return len(endings) >= _RUNS_TO_TRUST_ENDING and others <= _TOLERATED_FAILURES * len(endings)
+        return len(endings) >= _RUNS_TO_TRUST_FINISHING and others <= _TOLERATED_FAILURES * len(endings)
 
 
 def compaction_is_due(share: float, compacts_at: float | None) -> bool:
-    """Whether a thread has yet to pass the point at which its agent compacts."""
+    """Return True if a thread has not yet passed the share at which its agent compacts."""
     return compacts_at is not None and share <= compacts_at + _TRIGGER_SLACK
+
+
+class Overflows(Learner):
+    def learn(self, recent: RecentRuns) -> int:
+        new: dict[str, list[PastRun]] = defaultdict(list)
+        for run in context_endings(self.store, recent):
+            # A trace that continues a session may have compacted from a share that an earlier trace reached.
+            share = max(run.peak_share, run.compacted_from)
+            past = PastRun(zlib.crc32(run.trace_id.encode()), run.ended_at, share, Ending(run.ending))
+            # An open run is filed under its service until its agent is known, and it may alert in that time.
+            for name in {run.agent, run.service}:
+                new[name].append(past)
+        if new:
+            known = learned_in_topic(self.store, OVERFLOW_HISTORY, OverflowHistory, _MAX_AGENTS)
+            updated = {name: known.get(name, OverflowHistory()).adding(runs) for name, runs in new.items()}
+            learn(self.store, OVERFLOW_HISTORY, updated)
+        return 0
+
+
+HABITS, Habit, Precedent = OVERFLOW_HISTORY, OverflowHistory, PastRun  # TEMP-ALIAS

@@ -1,89 +1,76 @@
-"""Learns whose runs show their work, since only there does an empty run mean that none was done."""
+"""Learns which agents' spans show their work. Only for those agents does an empty run mean no work."""
 
+from fleetlens_analytics.baselines.learner import Learner
 from fleetlens_core.model.run import Run
 from fleetlens_core.queries.learned import learn
-from fleetlens_core.settings import Settings
+from fleetlens_core.queries.summaries.baselines import RecentRuns, RunWork, work_of_runs
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Feed, Stream
 
 SHOWS_WORK = "shows_work"
+"""The topic that says, by agent, whether nearly all of its successful runs show work."""
 USES_TOOLS = "uses_tools"
-"""The share of an agent's good runs that call a tool, to one decimal place."""
+"""The topic that gives the share of an agent's successful runs that call a tool, to one decimal place."""
 
-_FEWEST_RUNS = 10
+_MIN_RUNS = 10
 _NEARLY_ALL = 0.95
-_MEMORY = 1000  # runs of an agent, so that a change in its instrumentation is soon followed
-_MOST_RUNS = 100_000  # of all agents, about 15 MB
-_USED_TOOLS = "ifNull(tool_calls, 0) > 0"
-_WORKED = f"(llm_calls > 0 AND ifNull(output_tokens, 1) > 0) OR {_USED_TOOLS}"
-_LATEST_REVISIONS = f"""
-    SELECT agent, cityHash64(trace_id), outcome = 'ok' AND NOT failing_score, {_WORKED}, {_USED_TOOLS}
-    FROM (
-        SELECT trace_id, agent, outcome, failing_score, llm_calls, output_tokens, tool_calls, last_seen
-        FROM summaries WHERE batch_id IN {{ids:Array(String)}} AND is_run AND has_root
-        ORDER BY version DESC LIMIT 1 BY trace_id
-    ) ORDER BY last_seen, trace_id
-"""
+_RUNS_PER_AGENT = 1000  # few enough that a change in the agent's instrumentation is soon noticed
+_MAX_RUNS = 100_000  # of all agents, about 15 MB
 
 
-def worked(run: Run) -> bool:
+def worked(run: Run | RunWork) -> bool:
+    """Return True if the run has a tool call, or a model call that was not empty."""
     return (run.llm_calls > 0 and run.output_tokens != 0) or bool(run.tool_calls)
 
 
-class WorkLearner:
-    """Counts good runs as soon as their root is in, so that it knows before a fleet's first runs close.
+class VisibleWork(Learner):
+    """Counts a run as soon as its root arrives, so the result is ready before a fleet's first runs close.
 
-    It reads summaries and writes to `learned`. It holds each agent's latest good runs by id, so a revision
-    replaces what was known about its run and is not counted as another.
+    It holds each agent's latest successful runs by id, so that a new revision replaces the earlier one.
     """
 
-    name = SHOWS_WORK
-    interval = 15.0
-
-    def __init__(self, settings: Settings, store: Store) -> None:
-        self._store = store
-        self._feed = Feed(store, Stream.RUNS, self.name)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self._runs: dict[str, dict[int, tuple[bool, bool]]] = {}
         """For each agent and run: whether it showed work, and whether it called a tool. Oldest first."""
-        self._told: dict[str, tuple[bool, float]] = {}
+        self._saved: dict[str, tuple[bool, float]] = {}
 
-    def tick(self) -> bool:
-        if manifests := self._feed.poll():
-            self._learn(self._read([manifest.batch_id for manifest in manifests]))
-            self._forget_quiet_agents()
-        self._feed.commit()
-        return self._feed.behind
+    def learn(self, recent: RecentRuns) -> int:
+        new_runs = work_of_runs(self.store, recent)
+        for run in new_runs:
+            self._remember(run)
+        self._save({run.agent for run in new_runs})
+        self._forget_inactive_agents()
+        return 0
 
-    def _read(self, batch_ids: list[str]) -> set[str]:
-        """Record these batches' runs, and return their agents."""
-        agents = set()
-        for agent, run, good, shown, used in self._store.rows(_LATEST_REVISIONS, {"ids": batch_ids}):
-            agents.add(agent)
-            runs = self._runs[agent] = self._runs.pop(agent, {})
-            if good:
-                runs[run] = bool(shown), bool(used)
-            else:
-                runs.pop(run, None)
-            if len(runs) > _MEMORY:
-                del runs[next(iter(runs))]
-        return agents
+    def _remember(self, run: RunWork) -> None:
+        runs = self._runs[run.agent] = self._runs.pop(run.agent, {})  # moves the agent to the end
+        if run.succeeded:
+            runs[run.trace_hash] = worked(run), bool(run.tool_calls)
+        else:
+            runs.pop(run.trace_hash, None)
+        if len(runs) > _RUNS_PER_AGENT:
+            del runs[next(iter(runs))]
 
-    def _learn(self, agents: set[str]) -> None:
-        news = {}
+    def _save(self, agents: set[str]) -> None:
+        changed = {}
         for agent in agents:
-            if len(runs := self._runs[agent].values()) >= _FEWEST_RUNS:
-                shown, used = map(sum, zip(*runs, strict=True))
-                habits = shown >= _NEARLY_ALL * len(runs), round(used / len(runs), 1)
-                if habits != self._told.get(agent):
-                    news[agent] = habits
-        learn(self._store, SHOWS_WORK, {agent: shows for agent, (shows, _) in news.items()})
-        learn(self._store, USES_TOOLS, {agent: share for agent, (_, share) in news.items()})
-        self._told |= news
+            if len(runs := self._runs[agent].values()) >= _MIN_RUNS:
+                with_work, with_tools = map(sum, zip(*runs, strict=True))
+                result = with_work >= _NEARLY_ALL * len(runs), round(with_tools / len(runs), 1)
+                if result != self._saved.get(agent):
+                    changed[agent] = result
+        learn(self.store, SHOWS_WORK, {agent: shows_work for agent, (shows_work, _) in changed.items()})
+        learn(self.store, USES_TOOLS, {agent: share for agent, (_, share) in changed.items()})
+        self._saved |= changed
 
-    def _forget_quiet_agents(self) -> None:
-        excess = sum(len(runs) + 1 for runs in self._runs.values()) - _MOST_RUNS
+    def _forget_inactive_agents(self) -> None:
+        excess = sum(len(runs) + 1 for runs in self._runs.values()) - _MAX_RUNS
         for agent in list(self._runs):
             if excess <= 0:
                 break
             excess -= len(self._runs.pop(agent)) + 1
-            self._told.pop(agent, None)
+            self._saved.pop(agent, None)
+
+
+class WorkLearner:  # TEMP-ALIAS
+    name, interval, __init__, tick = "visible_work", 3600.0, lambda *_: None, lambda _: False

@@ -1,1 +1,13 @@
-"""From steps to runs."""
+"""Steps in, run summaries out.
+
+Start with `revision.py`, which makes the next summary of a `Trace` (`trace.py`). It corrects wrong clocks
+(`clock_offsets.py`, `clock_detection.py`) and calls `assemble.py`, which uses these files in order:
+
+1. `merging.py` removes repeated spans, and `tree.py` finds each span's place in the trace.
+2. `calls.py` and `tools.py` find the model calls and tool calls, each once. `prices.py` prices the calls.
+3. `identity.py`, `outcome.py`, `scores.py` and `gaps.py` fill in the rest of the summary.
+
+The result is a `RunView` (`view.py`), which detectors read. `threads.py` groups its calls into conversations.
+
+`links.py` is a job that joins facts across traces, with the help of `copies.py`.
+"""

@@ -1,4 +1,4 @@
-"""A trace's steps, put together as a run."""
+"""Assembles a trace's steps into a run: its model calls, its tool calls and its summary."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -7,23 +7,19 @@ from msgspec.structs import replace
 from fleetlens_analytics.runs.calls import distinct_calls
 from fleetlens_analytics.runs.gaps import span_gaps
 from fleetlens_analytics.runs.identity import identify
-from fleetlens_analytics.runs.lineage import Lineage, lineages
 from fleetlens_analytics.runs.merging import distinct_spans, failed
-from fleetlens_analytics.runs.outcome import explained, outcome
-from fleetlens_analytics.runs.prices import cost
+from fleetlens_analytics.runs.outcome import outcome, with_provider_error
+from fleetlens_analytics.runs.prices import add_environment_cost, cost
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.tools import distinct_tools
-from fleetlens_analytics.runs.tree import build_tree, entry_points
+from fleetlens_analytics.runs.tree import Ancestry, ancestries, build_tree, entry_points
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.model.note import Note
+from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.note import COPY, Note
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step, StepKind
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.settings import Settings
-
-COPY = "copy"
-"""The kind of note that says that the span with its key records a call that another trace counts."""
 
 
 def assemble(
@@ -34,7 +30,7 @@ def assemble(
     settings: Settings,
     learned: Learned,
 ) -> RunView:
-    """Steps may repeat and come in any order. They are not changed."""
+    """Steps may repeat and may come in any order. This function does not change them."""
     spans = distinct_spans(steps)
     tree = build_tree(spans, entry_points(settings, learned))
     run = Run(trace_id=trace_id, has_root=bool(tree.roots), spans=len(spans), orphans=len(tree.orphans))
@@ -45,35 +41,40 @@ def assemble(
         return view
     run.started_at = next(iter(spans.values())).started_at
     run.ended_at = max(step.ended_at for step in spans.values())
-    lineage = lineages(spans, tree)
+    ancestry = ancestries(spans, tree)
     copies = {note.key for note in notes if note.kind == COPY}
-    own = _without(spans, copies, lineage)
+    own = _without_copies(spans, copies, ancestry)
     run.is_run = any(step.kind is not StepKind.OTHER for step in own.values())
     if run.is_run:
-        view.calls = _with_agents(explained(distinct_calls(own, lineage), spans, tree), lineage)
-        view.tools = _with_agents(distinct_tools(own, view.calls, lineage), lineage)
-        view.scopes = {step.span_id: lineage[step.span_id].scope for step in (*view.calls, *view.tools)}
-        _count(view, lineage, settings)
+        view.calls = _with_agents(with_provider_error(distinct_calls(own, ancestry), spans, tree), ancestry)
+        view.tools = _with_agents(distinct_tools(own, view.calls, ancestry), ancestry)
+        view.scopes = {step.span_id: ancestry[step.span_id].scope for step in (*view.calls, *view.tools)}
+        _add_totals(view, ancestry, settings)
         run.gaps = span_gaps(view)
-    identify(run, spans, lineage, view.calls)
+        add_environment_cost(view, settings)
+    identify(run, spans, ancestry, view.calls)
     run.outcome, failure = outcome(spans, tree, view.calls, view.tools)
     run.failure = failure.value
     return view
 
 
-def _without(spans: dict[str, Step], copies: set[str], lineage: Mapping[str, Lineage]) -> dict[str, Step]:
+def _without_copies(
+    spans: dict[str, Step], copies: set[str], ancestry: Mapping[str, Ancestry]
+) -> dict[str, Step]:
+    """Leave out the model calls that another trace counts, and the spans directly inside them."""
     if not copies:
         return spans
     return {
         span_id: step
         for span_id, step in spans.items()
-        if span_id not in copies and lineage[span_id].enclosing not in copies
+        if span_id not in copies and ancestry[span_id].enclosing not in copies
     }
 
 
-def _with_agents(steps: list[Step], lineage: Mapping[str, Lineage]) -> list[Step]:
+def _with_agents(steps: list[Step], ancestry: Mapping[str, Ancestry]) -> list[Step]:
+    """Give each step that names no agent the agent of its ancestors."""
     return [
-        replace(step, agent=agent) if not step.agent and (agent := lineage[step.span_id].agent) else step
+        replace(step, agent=agent) if not step.agent and (agent := ancestry[step.span_id].agent) else step
         for step in steps
     ]
 
@@ -83,7 +84,8 @@ def _total(counts: Iterable[int | None]) -> int | None:
     return sum(known) if known else None
 
 
-def _count(view: RunView, lineage: Mapping[str, Lineage], settings: Settings) -> None:
+def _add_totals(view: RunView, ancestry: Mapping[str, Ancestry], settings: Settings) -> None:
+    """Fill in the run's counts of calls and tokens, and its cost."""
     run = view.run
     answered = [call for call in view.calls if not failed(call)]
     run.llm_calls = len(answered)
@@ -92,13 +94,13 @@ def _count(view: RunView, lineage: Mapping[str, Lineage], settings: Settings) ->
     run.peak_context_tokens = max(
         (c.input_tokens for c in answered if c.input_tokens is not None), default=None
     )
-    billed = answered if run.peak_context_tokens is not None else _agent_totals(view, lineage) or answered
+    billed = answered if run.peak_context_tokens is not None else _agent_totals(view, ancestry) or answered
     run.input_tokens = _total(step.input_tokens for step in billed)
     run.output_tokens = _total(step.output_tokens for step in billed)
     run.cache_read_tokens = _total(step.cache_read_tokens for step in billed)
     run.cache_write_tokens = _total(step.cache_write_tokens for step in billed)
     view.costs = {step.span_id: usd for step in billed if (usd := cost(step, settings)) is not None}
-    # The sum of some of a run's prices would pass for the whole.
+    # If only some calls have a price, the cost is unknown. A partial sum would be mistaken for the total.
     counted = sum(step.input_tokens is not None and step.output_tokens is not None for step in billed)
     run.cost_usd = sum(view.costs.values()) if view.costs and len(view.costs) == counted else None
     if reasons := {call.finish_reason for call in answered if call.finish_reason}:
@@ -107,15 +109,15 @@ def _count(view: RunView, lineage: Mapping[str, Lineage], settings: Settings) ->
         run.measures["malformed"] = float(True in parsed)
 
 
-def _agent_totals(view: RunView, lineage: Mapping[str, Lineage]) -> list[Step]:
-    """Where no call has counts, as with a hosted agent, the outermost agents' totals are all there is."""
+def _agent_totals(view: RunView, ancestry: Mapping[str, Ancestry]) -> list[Step]:
+    """Return the outermost agent spans with token counts. A hosted agent's calls have no counts."""
     agents = [s for s in view.steps.values() if s.kind is StepKind.AGENT and s.input_tokens is not None]
-    top = min((lineage[agent.span_id].depth for agent in agents), default=0)
-    return [agent for agent in agents if lineage[agent.span_id].depth == top]
+    top = min((ancestry[agent.span_id].depth for agent in agents), default=0)
+    return [agent for agent in agents if ancestry[agent.span_id].depth == top]
 
 
 def _would_show_tools(view: RunView, answered: Sequence[Step]) -> bool:
-    """Whether seeing no tool call means that there was none."""
+    """Return True if the spans would show a tool call, so that seeing none means that there was none."""
     if not answered:
         return False
     if all(call.content and (call.content.output or call.content.requests) for call in answered):

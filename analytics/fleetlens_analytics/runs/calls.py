@@ -1,4 +1,8 @@
-"""Model calls, each counted once however many spans record it."""
+"""Finds a run's model calls, and counts each once.
+
+Several spans can record one call: a framework and its client library may both be instrumented, and a
+streamed call may have one span for the request and another for the reply.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
@@ -6,31 +10,31 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from fleetlens_analytics.runs.lineage import Lineage
 from fleetlens_analytics.runs.merging import by_start, failed, merged
+from fleetlens_analytics.runs.tree import Ancestry
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model.step import Step, StepKind
 
-_SLACK = SECOND // 100  # how far two instrumentations in one process may disagree about a moment
-_HANDOVER = 2 * SECOND  # from the making of a lazy stream to its request, with a client to set up
-_MOST_COMPARED = 16  # keeps a run of identical parallel calls linear
-_MOST_PASSED_UP = 1000  # and wrappers within wrappers
-_PREPARATION_SHARE = 0.05  # of the quickest real call: too short to have reached a provider
+_SLACK = SECOND // 100  # how much the timestamps of two instrumentations in one process may differ
+_MAX_STREAM_DELAY = 2 * SECOND  # from creating a lazy stream to sending its request, including client set-up
+_MAX_COMPARED = 16  # keeps the work linear for many identical parallel calls
+_MAX_PASSED_UP = 1000  # keeps the work linear for deeply nested wrapper spans
+_PREPARATION_SHARE = 0.05  # a span this much shorter than the quickest real call never reached a provider
 
 _recorder = attrgetter("instrumentation", "dialect")
 
 
-def distinct_calls(steps: Mapping[str, Step], lineage: Mapping[str, Lineage]) -> list[Step]:
-    """In order of start. A merged call keeps the id of its outermost span."""
+def distinct_calls(steps: Mapping[str, Step], ancestry: Mapping[str, Ancestry]) -> list[Step]:
+    """Return the model calls in order of start. A merged call keeps the id of its outermost span."""
     spans = [step for step in steps.values() if step.kind is StepKind.LLM]
     if len(spans) < 2:
         return spans
-    calls = _without_nesting(_with_closing_records(spans), lineage)
+    calls = _merge_nested(_merge_stream_ends(spans), ancestry)
     ids = [call.response_id for call in calls if call.response_id]
     if len(set(ids)) < len(ids):
-        calls = _joined(calls, lambda call: call.response_id or None, _same_response)
+        calls = _merge_matching(calls, lambda call: call.response_id or None, _same_response)
     if len(set(map(_recorder, calls))) > 1:
-        calls = _joined(calls, _signature, _same_moment)
+        calls = _merge_matching(calls, _usage_key, _same_call_by_time)
     return _without_preparation(calls)
 
 
@@ -38,24 +42,24 @@ def _usage(call: Step) -> tuple[int | None, int | None]:
     return call.input_tokens, call.output_tokens
 
 
-def _counted(call: Step) -> bool:
+def _has_usage(call: Step) -> bool:
     return bool(call.input_tokens or call.output_tokens)
 
 
 def _answered(call: Step) -> bool:
-    """Whether anything shows that a provider was reached."""
-    if call.response_id or _counted(call) or call.finish_reason or failed(call):
+    """Return True if anything in the span shows that the call reached a provider."""
+    if call.response_id or _has_usage(call) or call.finish_reason or failed(call):
         return True
     return bool(call.content and (call.content.output or call.content.requests))
 
 
 def _same_model(one: Step, other: Step) -> bool:
-    """Instrumentations differ in whether they give the provider's prefix and the date."""
+    """Compare loosely, because only some instrumentations include the provider's prefix and the date."""
     return one.model in other.model or other.model in one.model
 
 
-def _with_closing_records(spans: list[Step]) -> list[Step]:
-    """A stream's span may end with the response headers, and a record of no duration hold the reply."""
+def _merge_stream_ends(spans: list[Step]) -> list[Step]:
+    """Merge a span that ends at a stream's response headers with the zero-length span that has the reply."""
     if all(span.ended_at > span.started_at for span in spans):
         return spans
     calls: list[Step] = []
@@ -75,19 +79,22 @@ def _with_closing_records(spans: list[Step]) -> list[Step]:
     return calls
 
 
-def _without_nesting(spans: list[Step], lineage: Mapping[str, Lineage]) -> list[Step]:
-    """A call with a tool or an agent between it and the call above is always one of its own."""
+def _merge_nested(spans: list[Step], ancestry: Mapping[str, Ancestry]) -> list[Step]:
+    """Merge nested spans that record the same call, and drop spans that only wrap other calls.
+
+    If a tool or an agent span lies between two call spans, they are always separate calls.
+    """
     ids = {span.span_id for span in spans}
-    if not any(lineage[span_id].enclosing in ids for span_id in ids):
+    if not any(ancestry[span_id].enclosing in ids for span_id in ids):
         return spans
     calls: list[Step] = []
     inside: dict[str, list[Step]] = defaultdict(list)
-    for span in sorted(spans, key=lambda span: -lineage[span.span_id].depth):
+    for span in sorted(spans, key=lambda span: -ancestry[span.span_id].depth):
         inner = sorted(inside.pop(span.span_id, ()), key=by_start)
-        enclosing = lineage[span.span_id].enclosing
+        enclosing = ancestry[span.span_id].enclosing
         above = inside[enclosing] if enclosing in ids else calls
         if inner and _is_wrapper(span, inner):
-            (above if len(inner) <= _MOST_PASSED_UP else calls).extend(inner)
+            (above if len(inner) <= _MAX_PASSED_UP else calls).extend(inner)
             continue
         latest = sorted(inner, key=lambda call: (_answered(call), call.started_at), reverse=True)
         record = next((call for call in latest if _is_inner_record(span, call)), None)
@@ -97,8 +104,8 @@ def _without_nesting(spans: list[Step], lineage: Mapping[str, Lineage]) -> list[
 
 
 def _is_wrapper(outer: Step, inner: list[Step]) -> bool:
-    """Whether the span only stands around other calls, perhaps repeating their totals."""
-    counted = [call for call in inner if _counted(call)]
+    """Return True if the outer span only groups other calls. It may repeat their token totals."""
+    counted = [call for call in inner if _has_usage(call)]
     if len(counted) < 2:
         return not _answered(outer) and (len(inner) > 1 or failed(inner[0]))
     totals = sum(c.input_tokens or 0 for c in counted), sum(c.output_tokens or 0 for c in counted)
@@ -108,13 +115,14 @@ def _is_wrapper(outer: Step, inner: list[Step]) -> bool:
 
 
 def _is_inner_record(outer: Step, inner: Step) -> bool:
+    """Return True if the inner span records the same call as the outer span."""
     if failed(outer) != failed(inner) or inner.started_at > outer.ended_at + _SLACK:
         return False
     if outer.response_id and outer.response_id == inner.response_id:
         return True
     if _recorder(outer) == _recorder(inner) and _replies_differ(outer, inner):
         return False
-    if not (_counted(outer) and _counted(inner)):
+    if not (_has_usage(outer) and _has_usage(inner)):
         return _same_model(outer, inner)
     if all(a is None or b is None or a == b for a, b in zip(_usage(outer), _usage(inner), strict=True)):
         return True
@@ -123,17 +131,17 @@ def _is_inner_record(outer: Step, inner: Step) -> bool:
 
 
 def _replies_differ(one: Step, other: Step) -> bool:
-    """Only one instrumentation's word counts for this: another may make up ids, or cut the text."""
+    """Compare two spans of the same instrumentation. Different ones may invent ids or truncate the text."""
     if one.response_id and other.response_id:
         return one.response_id != other.response_id
     texts = [call.content.output.fingerprint for call in (one, other) if call.content and call.content.output]
-    return len(set(texts)) > 1 and not (_counted(one) and _usage(one) == _usage(other))
+    return len(set(texts)) > 1 and not (_has_usage(one) and _usage(one) == _usage(other))
 
 
-def _joined(
+def _merge_matching(
     calls: list[Step], key: Callable[[Step], Hashable | None], same: Callable[[Step, Step, int], bool]
 ) -> list[Step]:
-    """Merges calls that share a key and pass `same`, which is also told how many share it."""
+    """Merge the calls that share a key and for which `same(earlier, later, calls with that key)` is True."""
     groups: dict[Hashable | None, list[Step]] = defaultdict(list)
     for call in calls:
         groups[key(call)].append(call)
@@ -142,8 +150,8 @@ def _joined(
         kept: list[Step] = []
         recorders: list[set[tuple[str, str]]] = []
         for call in group:
-            for at in range(max(0, len(kept) - _MOST_COMPARED), len(kept)):
-                # An instrumentation records a call once, so parallel look-alikes pair off one to one.
+            for at in range(max(0, len(kept) - _MAX_COMPARED), len(kept)):
+                # An instrumentation records a call once, so identical parallel calls are paired one to one.
                 if (len(group) == 2 or _recorder(call) not in recorders[at]) and same(
                     kept[at], call, len(group)
                 ):
@@ -159,7 +167,7 @@ def _joined(
 
 
 def _same_response(earlier: Step, later: Step, sharing: int) -> bool:
-    """Mocks and caches give one id to many calls, so the id alone is not enough."""
+    """Return True if two spans with one response id are one call. Mocks and caches reuse ids."""
     outputs = earlier.output_tokens, later.output_tokens
     if failed(earlier) != failed(later) or (None not in outputs and outputs[0] != outputs[1]):
         return False
@@ -169,36 +177,39 @@ def _same_response(earlier: Step, later: Step, sharing: int) -> bool:
     return (None in inputs or inputs[0] == inputs[1]) and later.started_at <= earlier.ended_at
 
 
-def _signature(call: Step) -> Hashable | None:
-    return "failed" if failed(call) else _usage(call) if _counted(call) else None
+def _usage_key(call: Step) -> Hashable | None:
+    return "failed" if failed(call) else _usage(call) if _has_usage(call) else None
 
 
-def _same_moment(earlier: Step, later: Step, _: int) -> bool:
-    """Equal usage from two instrumentations, one within the time of the other or handing over to it."""
+def _same_call_by_time(earlier: Step, later: Step, _: int) -> bool:
+    """Return True if two instrumentations' spans with equal usage are one call, judging by their times."""
     if _recorder(earlier) == _recorder(later) or not _same_model(earlier, later):
         return False
     if earlier.response_id and later.response_id and earlier.response_id != later.response_id:
         return False
     if later.started_at >= earlier.ended_at:
-        return _hands_over(earlier, later)
+        return _is_lazy_stream(earlier, later)
     return later.ended_at <= earlier.ended_at + _SLACK or later.started_at <= earlier.started_at + _SLACK
 
 
-def _hands_over(framework: Step, client: Step) -> bool:
-    """A framework's span may last only until its stream is made, and be given the outcome afterwards."""
+def _is_lazy_stream(framework: Step, client: Step) -> bool:
+    """Return True if the framework's span only created the stream, and the client's span then ran it."""
     tasks = {
         call.content.task.fingerprint for call in (framework, client) if call.content and call.content.task
     }
     return (
         framework.parent_span_id == client.parent_span_id
-        and client.started_at - framework.ended_at <= _HANDOVER
+        and client.started_at - framework.ended_at <= _MAX_STREAM_DELAY
         and framework.error is client.error
         and len(tasks) < 2
     )
 
 
 def _without_preparation(calls: list[Step]) -> list[Step]:
-    """A span with no sign of an answer is still a call if it is named, and lasts, like the real ones."""
+    """Drop the spans that only prepare a call.
+
+    A span that shows no answer still counts as a call if its name and duration are like the real calls'.
+    """
     real = [call for call in calls if _answered(call)]
     if not real or len(real) == len(calls):
         return calls

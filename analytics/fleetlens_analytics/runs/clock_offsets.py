@@ -1,7 +1,7 @@
-"""Moves the steps of a sender with a wrong clock onto Fleetlens's clock. Pure.
+"""Converts the times of a sender whose clock is wrong to Fleetlens's clock. It does no I/O.
 
 An offset is the sender's clock minus Fleetlens's, so it is negative for a clock that is behind. A summary
-records its senders' offsets, by service. `tracker/clocks.py` finds them.
+records its senders' offsets, by service. `clock_detection.py` finds them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,33 +10,31 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fleetlens_core.clock import DAY, MINUTE, SECOND
-from fleetlens_core.model.run import Run
+from fleetlens_core.model.run import CLOCK_OFFSET, Run
 from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step
 
 TOLERANCE = 2 * MINUTE
-"""Batching, retries and an upstream tail sampler delay a span by less, so closer clocks count as the same."""
-MEASURE = "clock_offset_seconds:"
-"""Followed by a service's name, this is the key of its offset in a summary's `measures`."""
+"""Clocks that differ by less count as the same. Batching, retries and tail samplers cause such delays."""
 
-# A queue on the way can hold spans for this long, and findings of this age still count as live.
+# An upstream queue can hold spans for this long, and findings of this age still count as live.
 _LONGEST_DELAY = 30 * MINUTE
-_LONGEST_RUN = 30 * DAY  # a time that is further off after it has been moved is not a clock's
+_LONGEST_RUN = 30 * DAY  # if a corrected start is still older than this, the clock was not the cause
 
 
 class Sender(NamedTuple):
-    """The spans of one trace that are taken to share a clock."""
+    """The spans of one trace that are assumed to share a clock."""
 
     trace_id: str
     service: str
     node: str
     implausible: bool
-    """Kept apart, so that one span with a nonsense time does not move the others."""
+    """Spans with impossible times are a separate sender, so that one of them cannot shift the others."""
 
 
 class Arrival(NamedTuple):
     offset: int
-    """From the time that a span was received to its end, as sent."""
+    """The span's end time, as it was sent, minus the time at which it was received."""
     received_at: int
 
 
@@ -50,7 +48,7 @@ def _offset(step: Step) -> int:
 
 
 def wrong_clocks(steps: Sequence[Step]) -> dict[Sender, Arrival]:
-    """For each sender, its span that was newest on arrival, unless that span was on time."""
+    """For each sender that seems to have a wrong clock, return the arrival of its least delayed span."""
     suspects = {step.trace_id for step in steps if step.received_at and abs(_offset(step)) > TOLERANCE}
     newest: dict[Sender, Arrival] = {}
     for step in steps if suspects else ():
@@ -61,13 +59,13 @@ def wrong_clocks(steps: Sequence[Step]) -> dict[Sender, Arrival]:
 
 
 def matching(offset: int, known: Iterable[int]) -> int | None:
-    """The nearest of the known offsets, if it is near enough to be the same clock."""
+    """Return the nearest known offset, if it is near enough to be the same clock."""
     nearest = min(known, key=lambda each: abs(each - offset), default=None)
     return nearest if nearest is not None and abs(nearest - offset) <= TOLERANCE else None
 
 
 def is_corrected(offset: float) -> bool:
-    """A clock that is a little behind may be a right clock and a slow queue, so it is only reported."""
+    """Return False if the clock is only a little behind, because a slow queue looks the same."""
     return not -_LONGEST_DELAY < offset <= 0
 
 
@@ -78,29 +76,29 @@ def corrected(offsets: Mapping[str, int]) -> dict[str, int]:
 def recorded_offsets(run: Run | None) -> dict[str, int]:
     measures = run.measures.items() if run else ()
     return {
-        name.removeprefix(MEASURE): round(seconds * 1000) * (SECOND // 1000)
+        name.removeprefix(CLOCK_OFFSET): round(seconds * 1000) * (SECOND // 1000)
         for name, seconds in measures
-        if name.startswith(MEASURE)
+        if name.startswith(CLOCK_OFFSET)
     }
 
 
 def as_measures(offsets: Mapping[str, int]) -> dict[str, float]:
-    return {MEASURE + service: offset / SECOND for service, offset in offsets.items()}
+    return {CLOCK_OFFSET + service: offset / SECOND for service, offset in offsets.items()}
 
 
 def whole_milliseconds(offset: int) -> int:
-    """An offset that a summary can record exactly. It is rounded up, so no span moves past its arrival."""
+    """Round an offset so that a summary can store it exactly. Round up, so no span ends after it arrived."""
     return offset + -offset % (SECOND // 1000)
 
 
 def on_our_clock(
     steps: Sequence[Step], scores: Sequence[Score], offsets: Mapping[str, int]
 ) -> tuple[Sequence[Step], Sequence[Score]]:
-    """One trace's steps and scores, with the offsets taken off the times of the senders that have them."""
+    """Return one trace's steps and scores, with each sender's offset subtracted from its times."""
     if not (offsets := corrected(offsets)):
         return steps, scores
     shifts = {sender: matching(each.offset, offsets.values()) for sender, each in wrong_clocks(steps).items()}
-    # A clock may be set right in the middle of a run. The requests after that are on time as they are.
+    # A clock may be fixed in the middle of a run. The export requests after that need no correction.
     senders = [_sender(step) for step in steps]
     newest: dict[tuple[Sender, int], int] = {}
     for step, sender in zip(steps, senders, strict=True):
@@ -127,7 +125,7 @@ def on_our_clock(
 
 
 def _moved_score(score: Score, windows: Mapping[int, tuple[int, int]]) -> Score:
-    """A score that is dated within the moved spans came from their sender. A grader has its own clock."""
+    """Correct a score only if it is dated within the corrected spans. A grader has its own clock."""
     for shift, (first, last) in windows.items():
         if first <= score.scored_at <= last + SECOND:
             return replace(score, scored_at=score.scored_at - shift)

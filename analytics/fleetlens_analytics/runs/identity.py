@@ -1,23 +1,27 @@
-"""Whose run it is: agent, model, session and the other dimensions."""
+"""Finds a run's agent, model, session and other dimensions."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from fleetlens_analytics.runs.lineage import Lineage, span_agent
+from fleetlens_analytics.runs.tree import Ancestry, span_agent
 from fleetlens_core.model.dimensions import LABELS
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.step import Step, StepKind
 
 
 def identify(
-    run: Run, steps: Mapping[str, Step], lineage: Mapping[str, Lineage], calls: Sequence[Step]
+    run: Run, steps: Mapping[str, Step], ancestry: Mapping[str, Ancestry], calls: Sequence[Step]
 ) -> None:
-    """Span attributes win over resources, a span over those below it, and then the one that began first."""
-    ranked = sorted(steps.values(), key=lambda step: lineage[step.span_id].depth)
+    """Fill in the run's identity from its spans.
+
+    If values conflict, a span attribute wins over a resource attribute, a span wins over the spans below
+    it, and then the span that started first wins.
+    """
+    ranked = sorted(steps.values(), key=lambda step: ancestry[step.span_id].depth)
     known: dict[str, str] = {}
     for step in reversed(ranked):
         known |= step.resource_labels
-    stated = {**_models(ranked, lineage, calls), "agent": _first(step.agent for step in ranked)}
+    stated = {**_models(ranked, ancestry, calls), "agent": _first(step.agent for step in ranked)}
     known.update((name, value) for name, value in stated.items() if value)
     for step in reversed(ranked):
         known |= step.labels
@@ -37,15 +41,17 @@ def _first(values: Iterable[str]) -> str:
     return next(filter(None, values), "")
 
 
-def _models(ranked: Sequence[Step], lineage: Mapping[str, Lineage], calls: Sequence[Step]) -> dict[str, str]:
-    """The root's model, else the one that most calls asked for. Ties go to the first."""
+def _models(
+    ranked: Sequence[Step], ancestry: Mapping[str, Ancestry], calls: Sequence[Step]
+) -> dict[str, str]:
+    """Use the root's model, or else the model that most calls asked for. The earliest wins a tie."""
     top = ranked[0]
-    model = top.model if lineage[top.span_id].depth == 0 else ""
+    model = top.model if ancestry[top.span_id].depth == 0 else ""
     if not model:
         asked = Counter(filter(None, (call.model or call.response_model for call in calls)))
         agents = (step.model for step in ranked if step.kind is StepKind.AGENT)
         model = max(asked, key=asked.__getitem__) if asked else _first(agents)
-    # Frameworks name themselves as the provider on their own spans, so calls are asked first.
+    # Frameworks name themselves as the provider on their own spans, so prefer the model calls' provider.
     served = [call for call in calls if (call.model or call.response_model) == model] or [*calls, top]
     return {
         "model": model,

@@ -1,4 +1,4 @@
-"""How a run ended, as if no more spans will come. The root's status alone does not say."""
+"""Decides whether a run failed, assuming that no more spans will come. The root's status is not enough."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,8 +12,11 @@ from fleetlens_core.model.step import ErrorClass, Step, StepKind
 _PROVIDER_ERRORS = (ErrorClass.CONTEXT_LENGTH, ErrorClass.RATE_LIMIT, ErrorClass.SERVER, ErrorClass.TIMEOUT)
 
 
-def explained(calls: list[Step], steps: Mapping[str, Step], tree: Tree) -> list[Step]:
-    """Some SDKs record only a status code on the call, and leave the provider's words to a span above."""
+def with_provider_error(calls: list[Step], steps: Mapping[str, Step], tree: Tree) -> list[Step]:
+    """Copy the provider's error to the last call from an ancestor span.
+
+    Some SDKs record only a status code on the call, and put the provider's message on a span above it.
+    """
     last = max(calls, key=_by_end) if any(call.error for call in calls) else None
     if last is None or last.error is not ErrorClass.OTHER or last.error_message:
         return calls
@@ -29,6 +32,7 @@ def explained(calls: list[Step], steps: Mapping[str, Step], tree: Tree) -> list[
 def outcome(
     steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step], tools: Sequence[Step]
 ) -> tuple[Outcome, ErrorClass]:
+    """Return the outcome, and the error class that failed the run. A specific class wins over `OTHER`."""
     causes = [step.error for step in _unrecovered(steps, tree, calls)]
     if _stopped_midway(steps, tree, calls, tools) or _forced_to_answer(steps, tree, calls):
         causes.append(ErrorClass.STEP_LIMIT)
@@ -42,7 +46,7 @@ def _by_end(step: Step) -> tuple[int, bool, str]:
 
 
 def _unrecovered(steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step]) -> list[Step]:
-    """The errors that no successful call came after, the most telling first."""
+    """Return the failed steps that no successful call followed, with the most informative first."""
     errors = [step for step in steps.values() if step.error and failed(step)]
     if not errors:
         return []
@@ -51,7 +55,7 @@ def _unrecovered(steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step]) -
         (s.started_at for s in steps.values() if s.kind is StepKind.AGENT and not failed(s)), default=-1
     )
     late = [step for step in errors if step.ended_at >= last_success and step.ended_at > last_agent]
-    # With no root, the spans at the top of what did arrive speak for it.
+    # If there is no root, the topmost spans that did arrive are used in its place.
     tops = set(tree.roots) or tree.orphans
     last_call = max(calls, key=_by_end, default=None)
     return [
@@ -66,9 +70,10 @@ def _unrecovered(steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step]) -
 def _stopped_midway(
     steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step], tools: Sequence[Step]
 ) -> bool:
-    """An agent that reports ending on a tool call was cut off, if the tool ran and is routine work.
+    """Return True if the agent was cut off: it ended on a call to a tool that ran and that it used before.
 
-    A tool that the client runs has no span, and one that is meant to end the run is used once.
+    Two normal endings also finish with a tool call. A tool that the agent's client runs has no span, and
+    a tool that is meant to end the run is used only once.
     """
     if len(calls) < 2 or not tools or tools[-1].span_id == calls[-1].span_id:
         return False
@@ -79,7 +84,7 @@ def _stopped_midway(
 
 
 def _forced_to_answer(steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step]) -> bool:
-    """The agent used all the steps that it states, and then made one more call outside any of them."""
+    """Return True if the agent reached its stated step limit, and then made a call outside any step."""
     owner = steps.get(tree.parents.get(calls[-1].span_id, "")) if calls else None
     if owner is None or not owner.max_steps:
         return False

@@ -1,4 +1,4 @@
-"""What a call cost, at the bundled list's prices or those in the settings. Nothing is fetched."""
+"""Prices model calls and tool time, from the settings or the bundled price list. Nothing is downloaded."""
 
 from contextlib import suppress
 from decimal import Decimal
@@ -8,11 +8,13 @@ from typing import NamedTuple
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 
+from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import HOUR, to_datetime
-from fleetlens_core.model.step import Step
+from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings import Settings
 
-_PRICED_FOR = HOUR // 2  # prices change by date, and some by the time of day, on the half hour
+_PRICE_PERIOD = HOUR // 2  # prices depend on the date and time of day, and change only on the half hour
 
 
 class _Rates(NamedTuple):
@@ -25,6 +27,7 @@ class _Rates(NamedTuple):
 
 
 def cost(call: Step, settings: Settings) -> float | None:
+    """Return the cost in US dollars, or None if the token counts or the prices are not known."""
     if call.input_tokens is None or call.output_tokens is None:
         return None
     rates = _listed_rates(call)
@@ -49,13 +52,27 @@ def cost(call: Step, settings: Settings) -> float | None:
     ) / 1e6
 
 
+def add_environment_cost(view: RunView, settings: Settings) -> None:
+    """Add the cost of the run's tool time, at the configured hourly rates, to its measures."""
+    run, rates = view.run, settings.checks.tool_rates
+    if not rates or run.tool_calls is None:
+        return
+    rated = [(tool, rate) for tool in view.tools if (rate := rates.get(tool.tool, rates.get("*", 0)))]
+    # A tool call that only the messages show has no duration. A partial sum would be mistaken for the total.
+    if any(view.steps[tool.span_id].kind is not StepKind.TOOL for tool, _ in rated):
+        run.gaps = sorted([*run.gaps, Gap.NO_TOOL_SPANS.value])
+        return
+    usd = sum(rate * (tool.ended_at - tool.started_at) / HOUR for tool, rate in rated)
+    run.measures["environment_cost_usd"] = float(usd)
+
+
 def _either(first: float | None, second: float | None) -> float | None:
     return second if first is None else first
 
 
 def _listed_rates(call: Step) -> _Rates:
-    """Above a tier's start, its rate applies to the whole call."""
-    tiers = _tiers(call.response_model, call.model, call.provider, call.started_at // _PRICED_FOR)
+    """Return the rates of the highest tier that the prompt reaches. They apply to the whole call."""
+    tiers = _tiers(call.response_model, call.model, call.provider, call.started_at // _PRICE_PERIOD)
     for start, rates in tiers:
         if (call.input_tokens or 0) > start:
             return rates
@@ -67,7 +84,7 @@ def _tiers(response_model: str, model: str, provider: str, period: int) -> list[
     listed = _listed(response_model, provider) or _listed(model, provider)
     if listed is None:
         return []
-    price = listed.get_prices(to_datetime(period * _PRICED_FOR))
+    price = listed.get_prices(to_datetime(period * _PRICE_PERIOD))
     prices = price.input_mtok, price.output_mtok, price.cache_read_mtok, price.cache_write_mtok
     starts = {tier.start for each in prices if isinstance(each, TieredPrices) for tier in each.tiers}
     return [
@@ -84,7 +101,7 @@ def _rate(price: Decimal | TieredPrices | None, start: int) -> float | None:
 
 @lru_cache(maxsize=4096)
 def _listed(model: str, provider: str) -> ModelInfo | None:
-    """Spans often name a framework as the provider, or put the provider in front of the model."""
+    """Find a model in the price list. Spans often give a framework as the provider, or prefix the model."""
     if not model:
         return None
     prefix, _, bare = model.rpartition("/")

@@ -1,4 +1,4 @@
-"""A run's current scores, from all that were ever sent."""
+"""Works out a run's current scores from all the scores that were sent for it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,19 +11,20 @@ from fleetlens_core.settings.dialects import ScoreSettings
 
 _DEFAULT_SCALE = ScoreSettings()
 _LABEL_PASS_MARK = 0.5
-# These say how the run did. `yes` and `true` only answer the score's question, so they follow its direction.
-_VERDICTS = {
+# These labels say directly how well the run did.
+_LABEL_QUALITY = {
     **dict.fromkeys(
         ("pass", "passed", "correct", "relevant", "good", "success", "positive", "thumbs_up"), 1.0
     ),
     **dict.fromkeys(("fail", "failed", "incorrect", "not_relevant", "irrelevant", "bad", "failure"), 0.0),
     **dict.fromkeys(("negative", "thumbs_down"), 0.0),
 }
+# These labels only answer the score's question, so `higher_is_better` decides whether "yes" is good.
 _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
 
 
 def apply_scores(run: Run, scores: Sequence[Score], settings: Settings) -> None:
-    """Replaces the run's scores. The result does not depend on the order of `scores`, or on repeats."""
+    """Replace the run's scores. The result does not depend on the order of `scores`, or on repeats."""
     groups: dict[tuple[str, Source], list[Score]] = defaultdict(list)
     for score in scores:
         groups[score.name, score.source].append(score)
@@ -38,7 +39,10 @@ def apply_scores(run: Run, scores: Sequence[Score], settings: Settings) -> None:
 
 
 def _current(scores: list[Score]) -> list[Score]:
-    """The latest score of each span or response, oldest first. One of the whole run stands alone."""
+    """Return the latest score of each span or response, oldest first.
+
+    A score of the whole run replaces all earlier scores, and any later score replaces it.
+    """
     response_of = dict(sorted((s.span_id, s.response_id) for s in scores if s.span_id and s.response_id))
     latest: dict[str, Score] = {}
     for score in sorted(scores, key=lambda s: (s.scored_at, s.batch_id, s.value or 0, s.label)):
@@ -51,22 +55,25 @@ def _current(scores: list[Score]) -> list[Score]:
 
 
 def _combined(scores: list[Score], scale: ScoreSettings) -> RunScore:
-    """Scores of several calls are averaged, and one that fails is enough to fail the run."""
-    judged = [verdict for score in scores if (verdict := _judge(score, scale))]
+    """Average the scores of several calls. If any of them fails, the combined score fails."""
+    rated = [rating for score in scores if (rating := _quality(score, scale))]
     values = [score.value for score in scores if score.value is not None]
     return RunScore(
         name=scores[-1].name,
         source=scores[-1].source,
         value=sum(value / len(values) for value in values) if values else None,
         label=scores[-1].label,
-        quality=fmean(quality for quality, _ in judged) if judged else None,
-        failing=any(failing for _, failing in judged),
+        quality=fmean(quality for quality, _ in rated) if rated else None,
+        failing=any(failing for _, failing in rated),
         scored_at=scores[-1].scored_at,
     )
 
 
-def _judge(score: Score, scale: ScoreSettings) -> tuple[float, bool] | None:
-    """Quality, and whether it fails. A value off its scale says that the scale is not the one set."""
+def _quality(score: Score, scale: ScoreSettings) -> tuple[float, bool] | None:
+    """Return the quality from 0 to 1 and whether the score fails, or None if the score cannot be read.
+
+    A value outside the scale shows that the configured scale is wrong, so only the label is then used.
+    """
     label = score.label.strip().lower()
     value = score.value
     if value is None and label in _ANSWERS and label not in map(str.lower, scale.labels):
@@ -75,5 +82,7 @@ def _judge(score: Score, scale: ScoreSettings) -> tuple[float, bool] | None:
         share = (value - scale.min) / (scale.max - scale.min)
         threshold = (scale.min + scale.max) / 2 if scale.threshold is None else scale.threshold
         return (share, value < threshold) if scale.higher_is_better else (1 - share, value > threshold)
-    quality = {name.lower(): each for name, each in scale.labels.items()}.get(label, _VERDICTS.get(label))
+    quality = {name.lower(): each for name, each in scale.labels.items()}.get(
+        label, _LABEL_QUALITY.get(label)
+    )
     return None if quality is None else (quality, quality < _LABEL_PASS_MARK)

@@ -1,7 +1,8 @@
-"""The conversations in a run: which model calls extend which.
+"""Groups a run's model calls into threads. A thread is one conversation whose prompt grows.
 
-A call looks for its thread under its own agent span first, by content and then by size. It takes up a
-thread from under another span only on evidence, since joining two conversations invents growth.
+A call is first matched with the threads under its own agent span, by content and then by prompt size. It
+joins a thread under another span only if there is evidence, because wrongly joining two conversations
+would look like a growing prompt.
 """
 
 from collections import defaultdict
@@ -15,12 +16,12 @@ from fleetlens_core.model.step import Content, Step
 
 # Dropping old reasoning or one stale result takes less than a quarter off a prompt.
 _KEPT_BY_COMPACTION = 0.75
-# A smaller fall is two unrelated short prompts, not a history that was cut.
-_LEAST_COMPACTED_TOKENS = 2000
+# A smaller drop suggests two unrelated short prompts, not a history that was cut.
+_MIN_COMPACTED_TOKENS = 2000
 # Some SDKs round span times to the millisecond, so successive calls may seem to overlap.
 _CLOCK_SLACK = SECOND // 1000
-# Threads that one call is compared with, which keeps a wide fan-out linear.
-_MOST_CANDIDATES = 16
+# A call is compared with at most this many threads, which keeps the work linear for a wide fan-out.
+_MAX_CANDIDATES = 16
 _NO_CONTENT = Content()
 
 
@@ -52,16 +53,20 @@ class Thread:
 
 
 def is_measured(call: Step) -> bool:
+    """Return True if the call succeeded and its prompt size is known."""
     return bool(call.input_tokens) and call.error in NO_FAULT
 
 
 def was_cut(before: int, after: int) -> bool:
-    """Whether a prompt fell by enough tokens to show that its history was cut."""
-    return after < before * _KEPT_BY_COMPACTION and before - after >= _LEAST_COMPACTED_TOKENS
+    """Return True if a prompt shrank by enough tokens to show that its history was cut."""
+    return after < before * _KEPT_BY_COMPACTION and before - after >= _MIN_COMPACTED_TOKENS
 
 
 def is_compaction(before: Step | None, call: Step) -> bool:
-    """The `compacted` flag may stay set on every later call, so it counts where it first appears."""
+    """Return True if the history was cut between the two calls.
+
+    The `compacted` flag may stay set on every later call, so it counts only where it first appears.
+    """
     if call.compacted and not (before and before.compacted):
         return True
     return (
@@ -72,101 +77,102 @@ def is_compaction(before: Step | None, call: Step) -> bool:
 
 
 def history(call: Step) -> tuple[int, ...]:
-    """The hashes of a call's input messages, without the system prompt."""
+    """Return the hashes of a call's input messages, without the system prompt."""
     content = call.content or _NO_CONTENT
     return content.messages if content.system is None else content.messages[1:]
 
 
 @dataclass(eq=False)
-class _Strand:
-    """A thread while it is being put together."""
+class _Draft:
+    """A thread that calls are still being added to."""
 
     calls: list[Step]
     last: Step
-    """Its latest measured call, or its first call."""
+    """The latest measured call, or the first call if none is measured."""
 
 
 def threads(view: RunView) -> list[Thread]:
-    """In order of first call. Every call is in exactly one."""
+    """Return the run's threads in order of their first calls. Every call is in exactly one thread."""
     if view.threads is None:
         view.threads = _threads(view)
-        _hand_out_tools(view, view.threads)
+        _assign_tools(view, view.threads)
     return view.threads
 
 
 def _threads(view: RunView) -> list[Thread]:
-    strands: list[_Strand] = []
+    drafts: list[_Draft] = []
     # Dictionaries serve as sets in order of last use.
-    by_scope: dict[str, dict[_Strand, None]] = defaultdict(dict)
-    recent: dict[_Strand, None] = {}
+    by_scope: dict[str, dict[_Draft, None]] = defaultdict(dict)
+    recent: dict[_Draft, None] = {}
     for call in view.calls:
-        neighbours = by_scope[view.scopes.get(call.span_id, "")]
-        strand = _among_neighbours(call, neighbours) or _from_elsewhere(call, recent, neighbours)
-        if strand is None:
-            strand = _Strand([], call)
-            strands.append(strand)
-        elif _returns_from_aside(strand, call):
-            aside = _Strand([strand.last], strand.calls.pop())
-            strands.append(aside)
-            _touch(neighbours, aside)
-        strand.calls.append(call)
+        in_scope = by_scope[view.scopes.get(call.span_id, "")]
+        draft = _match_in_scope(call, in_scope) or _match_in_other_scopes(call, recent, in_scope)
+        if draft is None:
+            draft = _Draft([], call)
+            drafts.append(draft)
+        elif _follows_side_call(draft, call):
+            side_call = _Draft([draft.last], draft.calls.pop())
+            drafts.append(side_call)
+            _mark_used(in_scope, side_call)
+        draft.calls.append(call)
         if is_measured(call):
-            strand.last = call
-        if len(strands) > 1 or strand not in neighbours:
-            _touch(neighbours, strand)
-            _touch(recent, strand)
-    strands.sort(key=lambda strand: strand.calls[0].started_at)
-    return [Thread(strand.calls) for strand in strands]
+            draft.last = call
+        if len(drafts) > 1 or draft not in in_scope:
+            _mark_used(in_scope, draft)
+            _mark_used(recent, draft)
+    drafts.sort(key=lambda draft: draft.calls[0].started_at)
+    return [Thread(draft.calls) for draft in drafts]
 
 
-def _touch(strands: dict[_Strand, None], strand: _Strand) -> None:
-    strands.pop(strand, None)
-    strands[strand] = None
-    if len(strands) > _MOST_CANDIDATES:
-        del strands[next(iter(strands))]
+def _mark_used(drafts: dict[_Draft, None], draft: _Draft) -> None:
+    drafts.pop(draft, None)
+    drafts[draft] = None
+    if len(drafts) > _MAX_CANDIDATES:
+        del drafts[next(iter(drafts))]
 
 
-def _among_neighbours(call: Step, neighbours: dict[_Strand, None]) -> _Strand | None:
-    free = [strand for strand in reversed(neighbours) if _can_follow(strand, call)]
+def _match_in_scope(call: Step, in_scope: dict[_Draft, None]) -> _Draft | None:
+    free = [draft for draft in reversed(in_scope) if _can_follow(draft, call)]
     if len(free) == 1 and _same_role(free[0].last, call):
         return free[0]
-    alike = [strand for strand in free if _same_role(strand.last, call)]
-    # Under a rewritten system prompt, a conversation still gains a reply and an answer to it. A critic who
-    # is shown the task and a draft gains one message.
-    rewritten = [strand for strand in free if len(history(call)) > len(history(strand.last)) + 1]
-    for strand in (*alike, *rewritten):
-        if _extends(strand.last, call):
-            return strand
-    alike = [strand for strand in alike if _same_task(strand.last, call)] or alike
+    alike = [draft for draft in free if _same_role(draft.last, call)]
+    # A conversation whose system prompt was rewritten still gains two messages: a reply and its answer. A
+    # separate critic that is shown the task and the reply has only one more message.
+    rewritten = [draft for draft in free if len(history(call)) > len(history(draft.last)) + 1]
+    for draft in (*alike, *rewritten):
+        if _extends(draft.last, call):
+            return draft
+    alike = [draft for draft in alike if _same_task(draft.last, call)] or alike
     size = call.input_tokens or 0
-    grown = [strand for strand in alike if size and (strand.last.input_tokens or 0) <= size]
+    grown = [draft for draft in alike if size and (draft.last.input_tokens or 0) <= size]
     if grown:
-        return max(grown, key=lambda strand: strand.last.input_tokens or 0)
+        return max(grown, key=lambda draft: draft.last.input_tokens or 0)
     return alike[0] if alike else None
 
 
-def _from_elsewhere(
-    call: Step, recent: dict[_Strand, None], neighbours: dict[_Strand, None]
-) -> _Strand | None:
-    """For an agent that is invoked again on its history, or whose spans above have not arrived."""
-    free = [strand for strand in reversed(recent) if strand not in neighbours and _can_follow(strand, call)]
-    alike = [strand for strand in free if _same_role(strand.last, call)]
-    for strand in alike:
-        if _extends(strand.last, call):
-            return strand
-    for strand in alike:
-        last = strand.last
+def _match_in_other_scopes(
+    call: Step, recent: dict[_Draft, None], in_scope: dict[_Draft, None]
+) -> _Draft | None:
+    """Find the thread of an agent that is invoked again with its history, or whose ancestors are missing."""
+    free = [draft for draft in reversed(recent) if draft not in in_scope and _can_follow(draft, call)]
+    alike = [draft for draft in free if _same_role(draft.last, call)]
+    for draft in alike:
+        if _extends(draft.last, call):
+            return draft
+    for draft in alike:
+        last = draft.last
         if history(last) and history(call) and not call.dropped_attributes:
             continue
         named = call.agent and call.agent == last.agent and call.session_id and last.session_id
         grew = not is_measured(call) or (call.input_tokens or 0) > (last.input_tokens or 0)
         if grew and (named or _same_task(last, call)):
-            return strand
+            return draft
     return None
 
 
-def _can_follow(strand: _Strand, call: Step) -> bool:
-    last = strand.calls[-1]
+def _can_follow(draft: _Draft, call: Step) -> bool:
+    """Return True if the call starts after the thread's last call, and agent and session do not differ."""
+    last = draft.calls[-1]
     return (
         last.ended_at <= call.started_at + _CLOCK_SLACK
         and (last.agent == call.agent or not last.agent or not call.agent)
@@ -175,8 +181,8 @@ def _can_follow(strand: _Strand, call: Step) -> bool:
 
 
 def _same_role(last: Step, call: Step) -> bool:
-    """The same model, and the same system prompt as far as both calls show it."""
-    # A failed call has no response, so where only the response names the model it may have another name.
+    """Return True if the calls have the same model and, as far as both show it, the same system prompt."""
+    # If only the response names the model, a failed call may have another model name. Do not compare those.
     if last.model != call.model and is_measured(last) and is_measured(call):
         return False
     ours, theirs = last.content or _NO_CONTENT, call.content or _NO_CONTENT
@@ -196,22 +202,25 @@ def _extends(last: Step, call: Step) -> bool:
     return 0 < len(earlier) < len(later) and later[: len(earlier)] == earlier
 
 
-def _returns_from_aside(strand: _Strand, call: Step) -> bool:
-    """Whether the last call was a guardrail, a title or the like: the conversation goes on as before it."""
-    if len(strand.calls) < 2 or strand.last is not strand.calls[-1] or not is_measured(call):
+def _follows_side_call(draft: _Draft, call: Step) -> bool:
+    """Return True if the thread's last call was a side call, such as a guardrail or a request for a title.
+
+    After a side call, the conversation continues from where it was before that call.
+    """
+    if len(draft.calls) < 2 or draft.last is not draft.calls[-1] or not is_measured(call):
         return False
-    before, aside = strand.calls[-2:]
-    if aside.compacted or aside.finish_reason == "tool_calls":
+    before, side_call = draft.calls[-2:]
+    if side_call.compacted or side_call.finish_reason == "tool_calls":
         return False
-    if _extends(before, aside) or _extends(aside, call):
+    if _extends(before, side_call) or _extends(side_call, call):
         return False
     level, size = before.input_tokens or 0, call.input_tokens or 0
-    dip = level - (aside.input_tokens or 0)
+    dip = level - (side_call.input_tokens or 0)
     return _extends(before, call) or (was_cut(level, level - dip) and level <= size < level + dip)
 
 
-def _hand_out_tools(view: RunView, found: list[Thread]) -> None:
-    """Give each tool span to the call that asked for it, else to the last call before it in its scope."""
+def _assign_tools(view: RunView, found: list[Thread]) -> None:
+    """Assign each tool span to the call that requested it, or else to the previous call in its scope."""
     if not view.tools:
         return
     thread_of = {call.span_id: thread for thread in found for call in thread.calls}
@@ -220,7 +229,7 @@ def _hand_out_tools(view: RunView, found: list[Thread]) -> None:
     begun = 0
     for tool in view.tools:
         if tool.span_id in thread_of:
-            continue  # recovered from the next call's messages, so it was never waiting to be sent
+            continue  # it comes from the next call's messages, so its result is already in a prompt
         while begun < len(view.calls) and view.calls[begun].started_at < tool.started_at:
             call = view.calls[begun]
             latest[view.scopes.get(call.span_id, "")] = call

@@ -1,17 +1,17 @@
-"""Tool executions, each counted once, from their spans or else from the messages."""
+"""Finds a run's tool calls, and counts each once. They come from tool spans, or else from the messages."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fleetlens_analytics.runs.lineage import Lineage
 from fleetlens_analytics.runs.merging import failed, merged
+from fleetlens_analytics.runs.tree import Ancestry
 from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind, ToolRequest, ToolReturn
 
 
 class _Exchange(NamedTuple):
-    """A tool call as the messages show it."""
+    """A tool call as the messages show it: the model's request, and the result that a later prompt holds."""
 
     call: Step
     request: ToolRequest
@@ -19,25 +19,26 @@ class _Exchange(NamedTuple):
 
 
 def distinct_tools(
-    steps: Mapping[str, Step], calls: Sequence[Step], lineage: Mapping[str, Lineage]
+    steps: Mapping[str, Step], calls: Sequence[Step], ancestry: Mapping[str, Ancestry]
 ) -> list[Step]:
-    """In order of start. A tool that paused for approval is counted when it is resumed."""
+    """Return the tool calls in order of start. A tool that paused for approval counts when it resumes."""
     spans = [step for step in steps.values() if step.kind is StepKind.TOOL]
     tools = [
-        tool for tool in _without_duplicates(spans, lineage) if tool.error is not ErrorClass.CONTROL_FLOW
+        tool for tool in _without_duplicates(spans, ancestry) if tool.error is not ErrorClass.CONTROL_FLOW
     ]
-    exchanges = list(_exchanges(calls, lineage))
+    exchanges = list(_exchanges(calls, ancestry))
     if not exchanges:
         return tools
     by_id = {exchange.request.call_id: exchange for exchange in exchanges if exchange.request.call_id}
     if len(by_id) == sum(bool(exchange.request.call_id) for exchange in exchanges):  # mocks reuse ids
-        tools = [_completed(tool, by_id.get(tool.tool_call_id)) for tool in tools]
-    # Where some tools have spans, a request may just be waiting for its own, or go by another name there.
+        tools = [_with_message_content(tool, by_id.get(tool.tool_call_id)) for tool in tools]
+    # If some tools have spans, be careful about adding calls from the messages. A request's span may not
+    # have arrived yet, or the span may use another name for the tool.
     traced = {span.tool for span in spans} | {span.tool_call_id for span in spans if span.tool_call_id}
     asked = {exchange.request.tool for exchange in exchanges}
     named_alike = all(span.tool in asked or span.tool_call_id for span in spans)
     tools += [
-        _recovered(exchange)
+        _step_from_messages(exchange)
         for exchange in exchanges
         if not spans
         or (
@@ -49,18 +50,18 @@ def distinct_tools(
     return sorted(tools, key=lambda tool: tool.started_at)
 
 
-def _without_duplicates(spans: list[Step], lineage: Mapping[str, Lineage]) -> list[Step]:
-    """A tool's span directly inside one of the same name, or overlapping one with its id, is a copy."""
+def _without_duplicates(spans: list[Step], ancestry: Mapping[str, Ancestry]) -> list[Step]:
+    """Merge a tool span into a span of the same tool that encloses it, or overlaps it with the same id."""
     kept: dict[str, Step] = {}
     kept_as: dict[str, str] = {}
     by_call: dict[str, str] = {}
-    for span in sorted(spans, key=lambda span: (span.started_at, lineage[span.span_id].depth)):
-        twin = kept.get(kept_as.get(lineage[span.span_id].enclosing, ""))
-        if twin is None and (twin := kept.get(by_call.get(span.tool_call_id, ""))):
-            twin = twin if span.started_at < twin.ended_at else None
-        if twin is not None and twin.tool == span.tool and _ids_agree(twin, span):
-            kept[twin.span_id] = merged(twin, span)
-            kept_as[span.span_id] = twin.span_id
+    for span in sorted(spans, key=lambda span: (span.started_at, ancestry[span.span_id].depth)):
+        original = kept.get(kept_as.get(ancestry[span.span_id].enclosing, ""))
+        if original is None and (original := kept.get(by_call.get(span.tool_call_id, ""))):
+            original = original if span.started_at < original.ended_at else None
+        if original is not None and original.tool == span.tool and _ids_agree(original, span):
+            kept[original.span_id] = merged(original, span)
+            kept_as[span.span_id] = original.span_id
             continue
         kept[span.span_id] = span
         kept_as[span.span_id] = span.span_id
@@ -73,17 +74,17 @@ def _ids_agree(one: Step, other: Step) -> bool:
     return not one.tool_call_id or not other.tool_call_id or one.tool_call_id == other.tool_call_id
 
 
-def _exchanges(calls: Sequence[Step], lineage: Mapping[str, Lineage]) -> Iterator[_Exchange]:
-    """A result is the next one with the request's id, or without ids the one in its place."""
+def _exchanges(calls: Sequence[Step], ancestry: Mapping[str, Ancestry]) -> Iterator[_Exchange]:
+    """Pair each request with the next result that has its id. Without ids, pair them by position."""
     found: list[_Exchange] = []
     by_id: dict[str, ToolReturn] = {}
     next_returns: dict[str, tuple[ToolReturn, ...]] = {}
     for call in reversed(calls):
         if call.content is None:
             continue
-        scope = lineage[call.span_id].scope
+        scope = ancestry[call.span_id].scope
         following = next_returns.get(scope, ())
-        requests = () if failed(call) else call.content.requests or _lost_requests(call, following)
+        requests = () if failed(call) else call.content.requests or _inferred_requests(call, following)
         for at, request in reversed(list(enumerate(requests))):
             returned = by_id.pop(request.call_id, None)
             if returned is None and len(following) == len(requests):
@@ -94,8 +95,8 @@ def _exchanges(calls: Sequence[Step], lineage: Mapping[str, Lineage]) -> Iterato
     return reversed(found)
 
 
-def _lost_requests(call: Step, following: Sequence[ToolReturn]) -> tuple[ToolRequest, ...]:
-    """Where a reply is missing, the next call's history repeats it, or at least the finish reason tells."""
+def _inferred_requests(call: Step, following: Sequence[ToolReturn]) -> tuple[ToolRequest, ...]:
+    """Infer the requests of an unrecorded reply from the next call's history, or from the finish reason."""
     if call.content and call.content.output:
         return ()
     repeated = tuple(
@@ -106,7 +107,8 @@ def _lost_requests(call: Step, following: Sequence[ToolReturn]) -> tuple[ToolReq
     return repeated or ((ToolRequest(),) if call.finish_reason == "tool_calls" else ())
 
 
-def _completed(tool: Step, exchange: _Exchange | None) -> Step:
+def _with_message_content(tool: Step, exchange: _Exchange | None) -> Step:
+    """Fill in the arguments or the result that a tool span lacks from the messages."""
     own = tool.content or Content()
     if exchange is None or (own.arguments and own.result):
         return tool
@@ -116,7 +118,7 @@ def _completed(tool: Step, exchange: _Exchange | None) -> Step:
     )
 
 
-def _recovered(exchange: _Exchange) -> Step:
+def _step_from_messages(exchange: _Exchange) -> Step:
     call, request, returned = exchange
     return Step(
         trace_id=call.trace_id,

@@ -1,4 +1,4 @@
-"""A trace put together: what detectors read."""
+"""The assembled run that detectors read."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -14,23 +14,23 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True)
 class RunView:
-    """It depends only on which spans have arrived, never on their order. Lists are in order of start."""
+    """A view depends on which spans have arrived, but not on their order. Lists are in order of start."""
 
     run: Run
     steps: dict[str, Step]
     """Every span by id, as received."""
     calls: list[Step]
-    """Model calls, successful and failed, each once, with what its duplicates knew merged in."""
+    """Successful and failed model calls. The spans that record the same call are merged into one."""
     tools: list[Step]
-    """Tool executions, each once. One recovered from messages has the id of the call that asked for it."""
+    """Tool calls, each once. A tool call that only messages show has the span id of the requesting call."""
     scopes: dict[str, str]
-    """For each call and tool: the id of the nearest agent span above it, else of the nearest missing
-    ancestor, else "". Their `agent` is filled in from the ancestors that have arrived."""
+    """For each model call and tool call: the id of the nearest agent span above it, or else of its missing
+    ancestor, or else "". The `agent` of those steps is filled in from the ancestors that have arrived."""
     orphans: set[str]
     costs: dict[str, float] = field(default_factory=dict)
     """US dollars by span id, for the calls that could be priced."""
     notes: list[Note] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
-    """As received, repeats and corrected ones included."""
+    """Every score as received, including repeats and scores that were later corrected."""
     threads: "list[Thread] | None" = None
-    """Where `runs.threads.threads` keeps its answer."""
+    """The cached result of `threads.threads(view)`. Call that function, and do not read this field."""

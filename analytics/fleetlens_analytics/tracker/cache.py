@@ -1,23 +1,38 @@
-"""The traces held in memory."""
+"""The traces that the tracker holds in memory."""
 
 from collections import OrderedDict
 from collections.abc import Container
+from dataclasses import dataclass, field
 
-from fleetlens_analytics.tracker.trace import Trace
+from fleetlens_analytics.detectors.registry import new_screens
+from fleetlens_analytics.detectors.screens import RunScreens
+from fleetlens_analytics.runs.trace import Trace
 
-_MOST_WITHOUT_STEPS = 0.8
+_MAX_SHARE_WITHOUT_STEPS = 0.8
+
+
+@dataclass(slots=True)
+class TrackedTrace(Trace):
+    """A trace, with the state that the tracker needs in order to schedule it."""
+
+    screens: RunScreens = field(default_factory=new_screens)
+    indexed: bool = False
+    """True once the trace has a row in `trace_index`."""
+    cooldown_until: int = 0
+    """A huge trace is not revised again before this time."""
 
 
 class Cache:
-    """Over its limit, the quietest traces give up their steps, which one query brings back when needed.
+    """Holds traces within a memory limit.
 
-    Forgetting a trace altogether costs more, since it is then rebuilt at its next span. That happens
-    only when the traces would take most of the limit even without their steps.
+    Over the limit, the traces that changed longest ago release their steps, which one query can reload.
+    Evicting a whole trace costs more, because its next span must restore it. So traces are evicted only when
+    they would use most of the limit even without their steps.
     """
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
-        self._traces: OrderedDict[str, tuple[Trace, int]] = OrderedDict()
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._traces: OrderedDict[str, tuple[TrackedTrace, int]] = OrderedDict()
         self._steps: OrderedDict[str, int] = OrderedDict()
         self._other_bytes = self._step_bytes = 0
 
@@ -27,16 +42,16 @@ class Cache:
 
     @property
     def overfull(self) -> bool:
-        """After `trim`: it can shrink only once some traces have been written."""
-        return self._other_bytes > _MOST_WITHOUT_STEPS * self._most_bytes
+        """True if traces must be evicted. If this is still True after `trim`, some must be written first."""
+        return self._other_bytes > _MAX_SHARE_WITHOUT_STEPS * self._max_bytes
 
-    def get(self, trace_id: str) -> Trace | None:
+    def get(self, trace_id: str) -> TrackedTrace | None:
         entry = self._traces.get(trace_id)
         return entry[0] if entry else None
 
-    def put(self, trace: Trace) -> None:
-        """Call it again whenever the trace has changed."""
-        self.forget(trace.id)
+    def put(self, trace: TrackedTrace) -> None:
+        """Add a trace. Call this again after the trace changes, to update its size."""
+        self.evict(trace.id)
         other_bytes = trace.other_bytes
         self._traces[trace.id] = trace, other_bytes
         self._other_bytes += other_bytes
@@ -44,18 +59,19 @@ class Cache:
             self._steps[trace.id] = trace.step_bytes
             self._step_bytes += trace.step_bytes
 
-    def forget(self, trace_id: str) -> None:
+    def evict(self, trace_id: str) -> None:
         if entry := self._traces.pop(trace_id, None):
             self._other_bytes -= entry[1]
             self._step_bytes -= self._steps.pop(trace_id, 0)
 
     def trim(self, unwritten: Container[str]) -> None:
+        """Free memory. A trace with unwritten changes may release its steps, but is never evicted."""
         if self.overfull:
             for trace_id in [each for each in self._traces if each not in unwritten]:
-                self.forget(trace_id)
+                self.evict(trace_id)
                 if not self.overfull:
                     break
-        while self._steps and self.bytes > self._most_bytes:
+        while self._steps and self.bytes > self._max_bytes:
             trace_id, size = self._steps.popitem(last=False)
             self._traces[trace_id][0].release_steps()
             self._step_bytes -= size

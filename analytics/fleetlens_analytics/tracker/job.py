@@ -1,231 +1,244 @@
-"""The tracker's tick: absorb new batches, revise the traces whose turn it is, and write them."""
+"""The tracker job: read new batches, revise the traces that are due, and write the results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from prometheus_client import Gauge
 
-from fleetlens_analytics.detectors.assessment import Detector
-from fleetlens_analytics.detectors.signs import Bounds
-from fleetlens_analytics.runs.assemble import COPY
-from fleetlens_analytics.tracker.backlog import Backlog
-from fleetlens_analytics.tracker.cache import Cache
-from fleetlens_analytics.tracker.clocks import Clocks
-from fleetlens_analytics.tracker.deadlines import Deadlines
-from fleetlens_analytics.tracker.known import KnownTraces
-from fleetlens_analytics.tracker.restore import rebuild, reload_steps, restore
-from fleetlens_analytics.tracker.revision import Reviser, Revision, is_whole
-from fleetlens_analytics.tracker.silence import Silence
-from fleetlens_analytics.tracker.trace import Trace
-from fleetlens_core.model import Row
-from fleetlens_core.model.note import Note
+from fleetlens_analytics.detectors.detector import Detector
+from fleetlens_analytics.detectors.registry import DETECTORS, assess_run
+from fleetlens_analytics.detectors.screens import ScreenContext
+from fleetlens_analytics.runs.clock_detection import ClockDetector
+from fleetlens_analytics.runs.revision import Reviser, Revision, is_whole
+from fleetlens_analytics.tracker.cache import Cache, TrackedTrace
+from fleetlens_analytics.tracker.closing import Deadlines, IdleTimer
+from fleetlens_analytics.tracker.restore import KnownTraces, apply_rebuild_notes, reload_steps, restore
+from fleetlens_analytics.tracker.revision_queue import RevisionQueue
+from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.note import COPY, Note
 from fleetlens_core.model.run import Run, State
 from fleetlens_core.model.score import Score
-from fleetlens_core.model.step import Step
-from fleetlens_core.queries.learned import Learned
+from fleetlens_core.queries.findings import insert_findings, publish_findings_after_crash
+from fleetlens_core.queries.learned import refresh_learned
+from fleetlens_core.queries.notes import notes_in_batches
+from fleetlens_core.queries.scores import scores_in_batches
+from fleetlens_core.queries.steps import steps_in_batches
+from fleetlens_core.queries.summaries import insert_summaries, open_traces, publish_summaries_after_crash
+from fleetlens_core.queries.trace_index import Replica, index_traces
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import (
-    TRACKER,
-    Feed,
-    Manifest,
-    Stream,
-    new_batch_id,
-    progress,
-    publish,
-    publish_stranded,
-)
+from fleetlens_core.store.feeds import TRACKER, Batches, Feed, Stream, new_batch_id, progress, publish
 
-_OPEN = Gauge("fleetlens_open_traces", "Traces that this replica is waiting on.")
+MAX_ROWS_PER_TICK = 25_000
+_MAX_CLOSINGS_PER_TICK = 10_000
+
+_OPEN = Gauge("fleetlens_open_traces", "Open traces that this replica is tracking.")
 _UNWRITTEN = Gauge("fleetlens_unwritten_traces", "Traces whose summary does not yet show their latest spans.")
 _CACHED = Gauge("fleetlens_tracker_cache_bytes", "Memory that counts towards analytics.cache_bytes.")
-_MOST_ROWS = 25_000
-_MOST_CLOSINGS = 10_000
-
-
-class _IndexRow(Row, kw_only=True):
-    trace_id: str
-    first_seen: int
 
 
 class Tracker:
+    """Reads the steps, scores and notes of this replica's traces, and writes their summaries and findings.
+
+    In memory it holds the open traces, their closing deadlines, the queue of traces to revise, and a filter
+    of known trace ids. All of this is rebuilt from the store after a restart.
+
+    If this process is also a collector, `spool_age` returns how many nanoseconds the oldest request in its
+    spool has waited. A trace does not close while more of its spans may be waiting there.
+    """
+
     name = TRACKER
     interval = 1.0
 
-    def __init__(self, settings: Settings, store: Store, detectors: Sequence[Detector]) -> None:
-        replica, replicas = settings.analytics.replica, settings.analytics.replicas
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        _old: object = None,  # TEMP-ALIAS
+        *,
+        detectors: Sequence[Detector] = DETECTORS,
+        spool_age: Callable[[], int] = lambda: 0,
+    ) -> None:
         self._settings = settings
         self._store = store
-        self._share = f"CRC32(trace_id) % {replicas} = {replica}" if replicas > 1 else "1"
-        self._feed = Feed(store, Stream.SPANS, TRACKER, replica, replicas)
+        self.spool_age = spool_age
+        self.silence = self  # TEMP-ALIAS
+        self._replica = Replica(settings.analytics.replica, settings.analytics.replicas)
+        self._feed = Feed(store, Stream.SPANS, TRACKER, self._replica.number, self._replica.count)
         self._learned = Learned()
-        self._clocks = Clocks(settings.analytics, store, self._learned)
-        self._reviser = Reviser(settings, self._learned, detectors, self._clocks)
-        self.silence = Silence(settings.sampling, store.clock)
-        self._known: KnownTraces | None = None
+        self._clocks = ClockDetector(settings.analytics, store, self._learned)
+        self._reviser = Reviser(
+            settings, self._learned, self._clocks, partial(assess_run, detectors=detectors)
+        )
+        self._idle_timer = IdleTimer(settings.sampling, store.clock)
         self._deadlines = Deadlines()
         self._cache = Cache(settings.analytics.cache_bytes)
-        self._backlog = Backlog(settings.analytics.routine_steps_per_second)
-        self._interrupted = True
-        self._unabsorbed = False
+        self._queue = RevisionQueue(settings.analytics.routine_steps_per_second)
+        self._known: KnownTraces | None = None
+        self._needs_recovery = True
+        self._poll_unfinished = False
 
     def tick(self) -> bool:
         try:
-            return self._advance()
+            return self._tick()
         except BaseException:  # a panic in a Rust library is not an Exception
-            self.silence.interrupt()
-            self._interrupted = True
+            self._idle_timer.restart_grace_period()
+            self._needs_recovery = True
             raise
 
-    def _advance(self) -> bool:
-        if self._interrupted:
-            self._publish_stranded()
-        if self._known is None:
-            self._resume()
-        if self._known is None or self._known.full:
-            self._known = KnownTraces(self._store, self._share)
-        # The commit below is for the last poll, so one that failed half way must be repeated first.
-        hurry = self._cache.overfull and not self._unabsorbed
-        if not hurry:
-            self._listen(self._known)
+    def _tick(self) -> bool:
+        known = self._prepare()
+        # When the cache is too full, read nothing new and write the waiting traces, so that they can be
+        # evicted. But the commit below covers the last poll, so a poll that failed must be repeated first.
+        flush = self._cache.overfull and not self._poll_unfinished
+        if not flush:
+            self._poll(known)
         now = self._feed.reached
-        due = self._deadlines.due(self.silence.heard_until, _MOST_CLOSINGS)
-        for trace in self._gather(due, self._known, now).values():
-            self._backlog.press(trace)
-        traces = self._backlog.take(now, hurry=hurry)
-        self._revise(traces, self._known, now)
-        self._cache.trim(self._backlog)
-        self._feed.commit(durable_until=self._backlog.oldest_change)
+        due = self._deadlines.due(self._idle_timer.read_until, _MAX_CLOSINGS_PER_TICK)
+        for trace in self._enqueue(due, known, now).values():
+            self._queue.prioritize(trace)
+        traces = self._queue.take(now, flush=flush)
+        self._revise(traces, known, now)
+        self._cache.trim(unwritten=self._queue)
+        self._feed.commit(durable_until=self._queue.oldest_change)
         _OPEN.set(len(self._deadlines))
-        _UNWRITTEN.set(len(self._backlog))
+        _UNWRITTEN.set(len(self._queue))
         _CACHED.set(self._cache.bytes)
-        closing = len(due) == _MOST_CLOSINGS and bool(traces)
-        return self._feed.behind or closing or self._backlog.more or hurry or self._cache.overfull
+        more_to_close = len(due) == _MAX_CLOSINGS_PER_TICK and bool(traces)
+        return self._feed.behind or more_to_close or self._queue.more_due or flush or self._cache.overfull
 
-    def _publish_stranded(self) -> None:
-        """A restored trace takes its stored findings for announced, and would not write them again."""
-        since = progress(self._store, TRACKER)
-        publish_stranded(self._store, Stream.FINDINGS, "findings", since)
-        publish_stranded(self._store, Stream.RUNS, "summaries", since)
-        self._interrupted = False
+    def _prepare(self) -> KnownTraces:
+        """Recover from a restart or a failed tick, and return the filter of known trace ids."""
+        if self._needs_recovery:
+            # Publish the rows that were inserted just before a crash. A restored trace assumes that its
+            # stored findings were already published, and would not write them again.
+            since = progress(self._store, TRACKER)
+            publish_findings_after_crash(self._store, since)
+            publish_summaries_after_crash(self._store, since)
+            self._needs_recovery = False
+        if self._known is None:
+            for trace_id, last_seen, whole in open_traces(self._store, self._replica):
+                self._deadlines.set(trace_id, self._idle_timer.deadline(last_seen, whole))
+        if self._known is None or self._known.full:
+            self._known = KnownTraces(self._store, self._replica)
+        return self._known
 
-    def _resume(self) -> None:
-        for trace_id, last_seen, whole in self._store.rows(
-            "SELECT trace_id, last_seen, has_root AND orphans = 0 FROM summaries FINAL"
-            f" WHERE state = 'open' AND {self._share}",
-            limits={"max_execution_time": 600},
-        ):
-            self._deadlines.set(trace_id, self.silence.deadline(last_seen, whole))
+    def _poll(self, known: KnownTraces) -> None:
+        self._poll_unfinished, feed = True, self._feed
+        spool_age = self.spool_age()
+        if batches := feed.poll(MAX_ROWS_PER_TICK):
+            self._add_batches(batches, known)
+        self._idle_timer.read_until = min(feed.reached - spool_age, feed.waiting_since or feed.reached)
+        self._poll_unfinished = False
 
-    def _listen(self, known: KnownTraces) -> None:
-        self._unabsorbed, feed = True, self._feed
-        spooled_for = self.silence.spool_age()
-        self._absorb(feed.poll(_MOST_ROWS), known)
-        self.silence.heard_until = min(feed.reached - spooled_for, feed.waiting_since or feed.reached)
-        self._unabsorbed = False
-
-    def _absorb(self, manifests: list[Manifest], known: KnownTraces) -> None:
-        """Add these batches' rows to their traces."""
-        if not manifests:
-            return
-        arrivals = {manifest.batch_id: manifest.published_at for manifest in reversed(manifests)}
-        steps, scores, notes = self._read(list(arrivals))
-        # A trace's first arrival is in its key, so it must not depend on how manifests fall into polls.
+    def _add_batches(self, batches: Batches, known: KnownTraces) -> None:
+        """Add the batches' rows to their traces, and queue those traces for revision."""
+        arrivals = {batch.batch_id: batch.published_at for batch in reversed(batches)}
+        changed_at = batches[0].published_at
+        steps = steps_in_batches(self._store, list(arrivals), self._replica)
+        scores = scores_in_batches(self._store, list(arrivals), self._replica)
+        notes = notes_in_batches(self._store, list(arrivals), self._replica)
+        # A trace's first arrival time is part of its key, so it must not depend on how batches are polled.
         order = {batch_id: n for n, batch_id in enumerate(sorted(arrivals, key=lambda i: (arrivals[i], i)))}
         steps.sort(key=lambda step: (order[step.batch_id], step.ended_at))
-        touched = [row.trace_id for rows in (steps, scores, notes) for row in rows]
-        for trace in self._gather(self._clocks.observe(steps), known, manifests[0].published_at).values():
-            self._backlog.press(trace)
-        traces = self._gather(touched, known, manifests[0].published_at)
-        self._learned.refresh(self._store)
-        bounds = Bounds(self._settings, self._learned)
+
+        with_new_clock_offset = self._clocks.observe(steps)
+        for trace in self._enqueue(with_new_clock_offset, known, changed_at).values():
+            self._queue.prioritize(trace)
+
+        trace_ids = [row.trace_id for rows in (steps, scores, notes) for row in rows]
+        traces = self._enqueue(trace_ids, known, changed_at)
+        refresh_learned(self._store, self._learned)
+        context = ScreenContext(self._settings, self._learned)
         for step in steps:
             trace = traces[step.trace_id]
-            if trace.add_step(step, arrivals[step.batch_id]) and trace.signs.notice(step, bounds):
-                self._backlog.press(trace)
-        for score in scores:
-            traces[score.trace_id].add_score(score)
-        for trace_id in {score.trace_id for score in scores}:
-            if len({score.span_id for score in traces[trace_id].scores.values()}) > 1:  # rounds of review
-                self._backlog.press(traces[trace_id])
-        rebuild(self._store, traces, notes)
-        for note in notes:
-            traces[note.trace_id].add_note(note)
-            if note.kind != COPY:
-                self._backlog.press(traces[note.trace_id])
+            if trace.add_step(step, arrivals[step.batch_id]) and trace.screens.check(step, context):
+                self._queue.prioritize(trace)
+        self._add_scores(scores, traces)
+        self._add_notes(notes, traces)
         for trace in traces.values():
             self._cache.put(trace)
             if trace.last_seen:
-                self._deadlines.set(trace.id, self.silence.deadline(trace.last_seen, trace.rooted))
-            else:
-                self._backlog.press(trace)
+                self._deadlines.set(trace.id, self._idle_timer.deadline(trace.last_seen, trace.may_have_root))
+            else:  # the trace has no spans yet, so there is nothing to wait for
+                self._queue.prioritize(trace)
 
-    def _read(self, batch_ids: list[str]) -> tuple[list[Step], list[Score], list[Note]]:
-        where = f"WHERE batch_id IN {{ids:Array(String)}} AND trace_id != '' AND {self._share}"
-        values = {"ids": batch_ids}
-        steps = self._store.select(Step, f"FROM steps {where}", values)
-        scores = self._store.select(Score, f"FROM scores {where}", values)
-        return steps, scores, self._store.select(Note, f"FROM notes {where}", values)
+    def _add_scores(self, scores: list[Score], traces: dict[str, TrackedTrace]) -> None:
+        for score in scores:
+            traces[score.trace_id].add_score(score)
+        for trace_id in {score.trace_id for score in scores}:
+            # Scores on several spans may be rounds of review, in which the loop detector looks for progress.
+            if len({score.span_id for score in traces[trace_id].scores.values()}) > 1:
+                self._queue.prioritize(traces[trace_id])
 
-    def _gather(self, trace_ids: Iterable[str], known: KnownTraces, changed_at: int) -> dict[str, Trace]:
-        """The traces, each in the cache and the backlog."""
+    def _add_notes(self, notes: list[Note], traces: dict[str, TrackedTrace]) -> None:
+        apply_rebuild_notes(self._store, traces, notes)
+        for note in notes:
+            traces[note.trace_id].add_note(note)
+            if note.kind != COPY:
+                self._queue.prioritize(traces[note.trace_id])
+
+    def _enqueue(
+        self, trace_ids: Iterable[str], known: KnownTraces, changed_at: int
+    ) -> dict[str, TrackedTrace]:
+        """Put these traces in the cache and the queue, and return them. Restore any that were evicted."""
         cached = {trace_id: self._cache.get(trace_id) for trace_id in dict.fromkeys(trace_ids)}
         absent = [trace_id for trace_id, trace in cached.items() if trace is None]
         restored = restore(self._store, known.among(absent), self._feed.reached)
-        traces = {i: trace or restored.get(i) or Trace(i) for i, trace in cached.items()}
+        traces = {i: trace or restored.get(i) or TrackedTrace(i) for i, trace in cached.items()}
         for trace in traces.values():
-            self._backlog.add(trace, changed_at)
+            self._queue.add(trace, changed_at)
         for trace_id in absent:
             self._cache.put(traces[trace_id])
-        bounds = Bounds(self._settings, self._learned)
+        context = ScreenContext(self._settings, self._learned)
         for trace in restored.values():
             if trace.last_seen:
-                self._backlog.press(trace)
+                self._queue.prioritize(trace)
                 for step in sorted(trace.steps(), key=lambda step: step.ended_at):
-                    trace.signs.notice(step, bounds)
+                    trace.screens.check(step, context)  # only to rebuild the screens' state
         return traces
 
-    def _revise(self, traces: list[Trace], known: KnownTraces, now: int) -> None:
+    def _revise(self, traces: list[TrackedTrace], known: KnownTraces, now: int) -> None:
         if not traces:
             return
-        self._learned.refresh(self._store)
-        reload_steps(self._store, [trace for trace in traces if trace.released])
+        refresh_learned(self._store, self._learned)
+        reload_steps(self._store, [trace for trace in traces if trace.released_steps])
         known.add([trace.id for trace in traces if not trace.indexed])
-        revisable = [trace for trace in traces if (trace.spans or trace.written) and not trace.erased]
-        revisions = [self._reviser.revise(trace, now, self.silence.is_quiet) for trace in revisable]
-        self._write(revisions)
-        self._backlog.done(traces, now)
-        runs = {revision.trace.id: revision.run for revision in revisions}
+        revisable = [trace for trace in traces if (trace.spans or trace.summary) and not trace.erased]
+        revisions = [self._reviser.revise(trace, now, self._idle_timer.has_expired) for trace in revisable]
+        if revisions:
+            self._write(revisable, revisions)
+        self._queue.done(traces, now)
+        runs = {revision.run.trace_id: revision.run for revision in revisions}
         for trace in traces:
-            self._remember(trace, runs.get(trace.id))
+            self._keep_or_evict(trace, runs.get(trace.id))
 
-    def _write(self, revisions: list[Revision]) -> None:
-        """Nothing in memory says that a row is written until it is published."""
-        if not revisions:
-            return
+    def _write(self, traces: list[TrackedTrace], revisions: list[Revision]) -> None:
         batch_id = new_batch_id(self._store.clock.now())
         runs = [revision.run for revision in revisions]
-        findings = [finding for revision in revisions for finding in revision.changed_findings()]
+        findings = [finding for revision in revisions for finding in revision.changed_findings]
         for run in runs:
             run.batch_id = batch_id
         for finding in findings:
             finding.batch_id = batch_id
-        new = [revision.trace for revision in revisions if not revision.trace.indexed]
-        self._store.insert("trace_index", [_IndexRow(trace_id=t.id, first_seen=t.first_seen) for t in new])
-        self._store.insert("findings", findings)
-        self._store.insert("summaries", runs)
+        index_traces(self._store, {trace.id: trace.first_seen for trace in traces if not trace.indexed})
+        insert_findings(self._store, findings)
+        insert_summaries(self._store, runs)
         publish(self._store, batch_id, {Stream.RUNS: len(runs), Stream.FINDINGS: len(findings)})
-        for revision in revisions:
-            revision.trace.findings, revision.trace.indexed = revision.findings, True
+        # Mark the rows as written only after they are published, so that a failed tick writes them again.
+        for trace, revision in zip(traces, revisions, strict=True):
+            trace.findings, trace.indexed = revision.findings, True
 
-    def _remember(self, trace: Trace, run: Run | None) -> None:
+    def _keep_or_evict(self, trace: TrackedTrace, run: Run | None) -> None:
+        """After a revision, keep an open trace in memory and evict a closed one."""
         if run and run.state is State.OPEN:
-            trace.written = run
-            self._deadlines.set(trace.id, self.silence.deadline(run.last_seen, is_whole(run)))
+            trace.summary = run
+            self._deadlines.set(trace.id, self._idle_timer.deadline(run.last_seen, is_whole(run)))
             self._cache.put(trace)
             return
         self._deadlines.discard(trace.id)
-        # Log events that came before any span are in no summary's range of batches yet.
+        # Log events that arrived before any span cannot be restored, because no summary names their batch.
         if run is None and trace.logs and not trace.erased:
             self._cache.put(trace)
         else:
-            self._cache.forget(trace.id)
+            self._cache.evict(trace.id)

@@ -1,4 +1,4 @@
-"""What is usual for an agent."""
+"""An agent's usual number of calls, tokens, cost and duration."""
 
 import msgspec
 
@@ -13,7 +13,7 @@ class Quantiles(msgspec.Struct, kw_only=True):
 
 
 class Norm(msgspec.Struct, kw_only=True):
-    """From the agent's recent finished runs that did not loop. None where too few showed the figure."""
+    """Measured on the agent's recent complete runs that did not loop. A figure that too few have is None."""
 
     runs: int
     llm_calls: Quantiles | None = None

@@ -1,4 +1,4 @@
-"""Facts about a trace that come from outside it."""
+"""Notes: facts about a trace that a job found outside the trace's own spans."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import msgspec
 
 from fleetlens_core.model import Row
 
+COPY = "copy"
+"""The kind of note that marks a span as a copy of a call in another trace. Its key is the span's id."""
 ERASED = "erased"
 """The kind of note that makes analytics forget a trace, and ignore it from then on."""
 REBUILD = "rebuild"
@@ -13,9 +15,9 @@ REBUILD = "rebuild"
 
 
 class Note(Row, kw_only=True):
-    """Published on the spans stream, a note makes its trace's replica summarise the trace again.
+    """A note is published on the spans stream, and makes the tracker summarise its trace again.
 
-    Of the notes with one `kind` and `key`, the one with the highest `batch_id` holds.
+    If several notes have the same `kind` and `key`, the note with the highest `batch_id` applies.
     """
 
     json_fields = ("value",)

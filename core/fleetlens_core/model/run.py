@@ -1,4 +1,4 @@
-"""The summary of a trace."""
+"""The summary of a trace: one row with its identity, counts, outcome and scores."""
 
 from enum import StrEnum
 from typing import Any
@@ -8,11 +8,19 @@ import msgspec
 from fleetlens_core.model import Row
 from fleetlens_core.model.score import Source
 
+REMOTE_PARENTS = "remote_parents"
+"""The key in `Run.details` that says, for each remotely called service, whether the caller's span arrived."""
+CLOCK_OFFSET = "clock_offset_seconds:"
+"""This prefix and a service's name make the key in `Run.measures` of that service's clock offset."""
+
 
 class State(StrEnum):
     OPEN = "open"
+    """More spans may arrive."""
     COMPLETE = "complete"
+    """Closed, with a root span and no missing parents."""
     INCOMPLETE = "incomplete"
+    """Closed, but the root span or a parent never arrived."""
 
 
 class Outcome(StrEnum):
@@ -22,29 +30,30 @@ class Outcome(StrEnum):
 
 
 class RunScore(msgspec.Struct, kw_only=True, gc=False):
-    """One source's current score of a run under one name."""
+    """A run's current score, for one score name and one source."""
 
     name: str
     source: Source
     value: float | None
-    """As sent."""
+    """The value on the sender's own scale."""
     label: str
     quality: float | None
-    """From 0 to 1, higher is better; None where the scale or the label is not known."""
+    """From 0 to 1, where higher is better. None if the scale or the label is not known."""
     failing: bool
     scored_at: int
 
 
 class Run(Row, kw_only=True):
-    """Every trace has one, but only those with `is_run` are analysed and shown as runs."""
+    """Every trace has a summary, but only traces with `is_run` are analysed and shown as runs."""
 
     json_fields = ("score_details", "details")
 
     trace_id: str
     is_run: bool = False
+    """The trace has a GenAI span."""
     name: str = ""
     agent: str = ""
-    """The service, until the agent is known."""
+    """The service's name is used until a span names the agent."""
     service: str = ""
     model: str = ""
     session_id: str = ""
@@ -57,6 +66,7 @@ class Run(Row, kw_only=True):
     has_root: bool = False
     spans: int = 0
     orphans: int = 0
+    """The number of spans whose parent has not arrived."""
     llm_calls: int = 0
     failed_llm_calls: int = 0
     tool_calls: int | None = None
@@ -70,7 +80,7 @@ class Run(Row, kw_only=True):
     failure: str = ""
     """The error class that failed the run."""
     scores: dict[str, float] = {}
-    """Quality by name: a grader's where there is one, else the agent's."""
+    """The quality for each score name. A grader's score overrides the agent's own."""
     failing_score: bool = False
     score_details: list[RunScore] = []
     gaps: list[str] = []
@@ -78,20 +88,35 @@ class Run(Row, kw_only=True):
     measures: dict[str, float] = {}
     """Further numbers by name, such as `truncated` or `context_share`. Absent means unknown."""
     details: dict[str, Any] = {}
-    """Each detector's live verdict, under its name."""
+    """Each detector's current view of the run, under the detector's name."""
     finding_ids: list[str] = []
     finding_kinds: list[str] = []
 
     state: State = State.OPEN
     first_seen: int = 0
-    """When its first span reached the store. It never changes, so tables are keyed on it."""
+    """When the trace's first span reached the store. It never changes, so tables are keyed on it."""
     last_seen: int = 0
-    """When its latest new span reached the store."""
+    """When the latest new span reached the store."""
     first_closed: int = 0
-    """When it first stopped being open, or 0. Reopening does not change it."""
+    """When the trace was first closed, or 0. Reopening the trace does not change this."""
     first_batch: str = ""
     last_batch: str = ""
-    """The range of batch ids that holds its steps."""
+    """The range of batch ids that holds the trace's steps."""
     version: int = 0
-    """Grows with the facts examined, so that a replica which knows less cannot overwrite it."""
+    """Grows with the number of steps, scores and notes seen, so a replica that has seen fewer cannot win."""
     batch_id: str = ""
+
+
+class Spending(Row, kw_only=True):
+    """The fields of a summary that budgets are estimated from."""
+
+    llm_calls: int
+    tool_calls: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    started_at: int
+    ended_at: int
+    has_root: bool
+    measures: dict[str, float]
+    finding_kinds: list[str]

@@ -6,7 +6,7 @@ from fleetlens_core.model import Row
 
 
 class Source(StrEnum):
-    """Who sent it: the agent, with its spans, or a grader, with the `score` scope."""
+    """Who sent a score: the agent, along with its spans, or a grader, whose token has the `score` scope."""
 
     AGENT = "agent"
     GRADER = "grader"
@@ -14,7 +14,7 @@ class Source(StrEnum):
 
 class Score(Row, kw_only=True):
     trace_id: str
-    """Empty while the score names its call only by `response_id`."""
+    """Empty if the score identifies its model call only by `response_id`. The linker then finds the trace."""
     name: str
     span_id: str = ""
     response_id: str = ""

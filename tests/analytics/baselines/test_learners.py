@@ -1,62 +1,96 @@
-from fleetlens_analytics.baselines.entry_points import EntryPointLearner
-from fleetlens_analytics.baselines.norms import NormLearner
+"""What is learned from summaries. A run is revised many times, and must still count once."""
+
+import pytest
+from msgspec.structs import replace
+
+from fleetlens_analytics.baselines.entry_points import EntryPoints
+from fleetlens_analytics.baselines.job import Baselines
+from fleetlens_analytics.baselines.norms import Norms
+from fleetlens_analytics.baselines.visible_work import SHOWS_WORK, USES_TOOLS, VisibleWork
 from fleetlens_analytics.runs.tree import ENTRY_POINTS
 from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.norm import NORMS, Norm
-from fleetlens_core.model.run import State
-from fleetlens_core.queries.learned import Learned
+from fleetlens_core.model.run import REMOTE_PARENTS, State
+from fleetlens_core.queries.learned import learned_value
 from testkit.traces import START
 from tests.support.summaries import summary, write
 
 
-def learned(store, topic, key, value_type):
-    snapshot = Learned()
-    snapshot.refresh(store)
-    return snapshot.get(topic, key, value_type)
+class Lesson:
+    """Runs one learner on the summaries that a test writes."""
+
+    def __init__(self, settings, store, learner):
+        self.store, self.job = store, Baselines(settings, store, [learner])
+
+    def add(self, runs, minute=0):
+        self.store.clock.move_to(START + minute * MINUTE)
+        write(self.store, runs)
+        self.job.tick()
+
+    def learned(self, topic, key, value_type):
+        return learned_value(self.store, topic, key, value_type)
 
 
-def test_the_day_is_not_read_again_for_every_run_while_no_norm_can_be_learned(open_store, monkeypatch):
-    settings, store = open_store()
-    learner = NormLearner(settings, store)
-    write(store, [summary(START, state=State.OPEN) for _ in range(100)])
-    learner.tick()
-    statements, rows = [], store.rows
-    monkeypatch.setattr(store, "rows", lambda sql, *rest: statements.append(sql) or rows(sql, *rest))
-    write(store, [summary(START, state=State.OPEN)])
-    learner.tick()
-    assert statements
-    assert not any("FROM runs" in sql for sql in statements)
+@pytest.fixture
+def learning(open_store):
+    return lambda learner: Lesson(*open_store(), learner)
 
 
-def test_however_large_the_fleet_a_new_agent_has_a_norm_within_an_hour(open_store, monkeypatch):
-    monkeypatch.setattr("fleetlens_analytics.baselines.norms._WAIT_PER_RUN", MINUTE)
-    settings, store = open_store()
-    learner = NormLearner(settings, store)
-    write(store, [summary(START) for _ in range(1000)])
-    learner.tick()
-    write(store, [summary(START + 20 * MINUTE, {"agent": "new"}) for _ in range(40)])
-    learner.tick()
-    assert learned(store, NORMS, "new", Norm) is None
-    store.clock.move_to(START + 62 * MINUTE)
-    learner.tick()
-    assert learned(store, NORMS, "new", Norm).runs == 40
+def called_remotely(count, *, parent_arrived=False, at=START):
+    return [summary(at, details={REMOTE_PARENTS: {"shop": parent_arrived}}) for _ in range(count)]
 
 
-def test_silent_callers_add_up_across_ticks_and_a_late_one_undoes_the_lesson(open_store):
-    settings, store = open_store()
-    learner = EntryPointLearner(settings, store)
+def test_a_norm_comes_from_complete_runs_that_did_not_loop_once_few_runs_are_open(learning):
+    lesson = learning(Norms)
+    still_open = [summary(START, state=State.OPEN) for _ in range(20)]
+    looping = [summary(START, llm_calls=500, finding_kinds=["loop"]) for _ in range(5)]
+    lesson.add([*still_open, *looping, *(summary(START, llm_calls=4) for _ in range(30))])
+    assert lesson.learned(NORMS, "support", Norm) is None
 
-    def tick(minute, runs):
-        store.clock.move_to(START + minute * MINUTE)
-        write(store, runs)
-        learner.tick()
-        return learned(store, ENTRY_POINTS, "shop", bool)
+    lesson.add([replace(run, version=2, state=State.COMPLETE, llm_calls=4) for run in still_open])
+    norm = lesson.learned(NORMS, "support", Norm)
+    assert (norm.runs, norm.llm_calls.p99, norm.cost_usd) == (50, 4, None)
 
-    runs = [
-        summary(START + n // 10 * 20 * MINUTE, details={"remote_parents": {"shop": False}}) for n in range(20)
-    ]
-    assert tick(0, runs[:10]) is None
-    assert tick(10, runs[:10]) is None, "a revision is no new trace"
-    assert tick(20, runs[10:]) is True
-    runs[0].details, runs[0].version = {"remote_parents": {"shop": True}}, 2
-    assert tick(30, runs[:1]) is False
+
+def test_an_entry_point_is_learned_over_several_ticks_and_a_late_parent_undoes_that(learning):
+    lesson, first = learning(EntryPoints), called_remotely(10)
+    lesson.add(first)
+    lesson.add(first, minute=10)
+    assert lesson.learned(ENTRY_POINTS, "shop", bool) is None
+
+    lesson.add(called_remotely(10, at=START + 20 * MINUTE), minute=20)
+    assert lesson.learned(ENTRY_POINTS, "shop", bool) is True
+
+    lesson.add([replace(first[0], version=2, details={REMOTE_PARENTS: {"shop": True}})], minute=26)
+    assert lesson.learned(ENTRY_POINTS, "shop", bool) is False
+
+
+def test_revisions_of_one_trace_do_not_count_as_many_arrived_parents(learning):
+    lesson, (with_parent,) = learning(EntryPoints), called_remotely(1, parent_arrived=True)
+    lesson.add([with_parent, *called_remotely(150)])
+    for version in (2, 3):
+        lesson.add([replace(with_parent, version=version)], minute=6 * version)
+    assert lesson.learned(ENTRY_POINTS, "shop", bool) is True
+
+
+def test_many_revisions_of_one_run_are_not_enough_to_learn_that_an_agent_shows_work(learning):
+    lesson, run = learning(VisibleWork), summary(START, llm_calls=1)
+    for first_version in (0, 10):
+        lesson.add([replace(run, version=first_version + n) for n in range(10)])
+    lesson.add([summary(START, llm_calls=1) for _ in range(8)])
+    assert lesson.learned(SHOWS_WORK, "support", bool) is None
+
+    lesson.add([summary(START, llm_calls=1)])
+    assert lesson.learned(SHOWS_WORK, "support", bool) is True
+
+
+def test_a_revision_replaces_the_work_that_was_counted_for_its_run(learning):
+    lesson, only_roots = learning(VisibleWork), [summary(START) for _ in range(15)]
+    lesson.add(only_roots)
+    assert lesson.learned(SHOWS_WORK, "support", bool) is False
+
+    with_work = [replace(run, version=2, llm_calls=1, tool_calls=1) for run in only_roots[:10]]
+    failed = [replace(run, version=2, failing_score=True) for run in only_roots[10:]]
+    lesson.add(with_work + failed, minute=1)
+    assert lesson.learned(SHOWS_WORK, "support", bool) is True
+    assert lesson.learned(USES_TOOLS, "support", float) == 1

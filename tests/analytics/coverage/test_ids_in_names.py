@@ -11,6 +11,8 @@ from testkit.traces import START, Trace
 from tests.support.pages import visit
 from tests.support.summaries import summary, write
 
+pytestmark = pytest.mark.jobs("tracker")
+
 RANDOM = random.Random(1)
 IDS = {
     "uuid": lambda n: str(uuid.UUID(bytes=RANDOM.randbytes(16))),
@@ -25,7 +27,7 @@ IDS = {
 }
 
 
-def covered(settings, store, dimensions):
+def coverage_of(settings, store, dimensions):
     write(store, [summary(START, each, gaps=["no_token_counts"]) for each in dimensions])
     store.clock.move_to(store.clock.now() + 1)
     client = api_client(settings, store)
@@ -35,7 +37,7 @@ def covered(settings, store, dimensions):
 def test_two_thousand_agents_with_ids_are_one_entry_and_real_agents_stay_listed(open_store):
     flood = [{"agent": f"agent-{IDS['uuid'](n)}"} for n in range(2000)]
     real = [{"agent": "triage"}, *[{"agent": "agent-2"}] * 20]
-    body, client = covered(*open_store(), flood + real)
+    body, client = coverage_of(*open_store(), flood + real)
 
     listed = {each["agent"]: (each["runs"], each["blind_spots"][0]["runs"]) for each in body["items"]}
     assert listed == {"agent-<id>": (2000, 2000), "agent-2": (20, 20), "triage": (1, 1)}
@@ -51,7 +53,7 @@ def test_two_thousand_agents_with_ids_are_one_entry_and_real_agents_stay_listed(
 
 @pytest.mark.parametrize("form", IDS)
 def test_each_usual_form_of_id_is_recognised(open_store, form):
-    body, _ = covered(*open_store(), [{"agent": f"support_{IDS[form](n)}"} for n in range(300)])
+    body, _ = coverage_of(*open_store(), [{"agent": f"support_{IDS[form](n)}"} for n in range(300)])
     assert [each["attribute"] for each in body.get("ids_in_names", ())] == ["agent"]
     assert len(body["items"]) < 30
 
@@ -59,8 +61,10 @@ def test_each_usual_form_of_id_is_recognised(open_store, form):
 @pytest.mark.parametrize("attribute", ["service", "environment", "model"])
 def test_the_attribute_that_holds_the_id_is_the_one_named(open_store, attribute):
     names = [f"shop-{IDS['hex'](n)}" for n in range(40)] * 3
-    unnamed = attribute == "service"  # such an agent goes by its service
-    body, _ = covered(*open_store(), [{attribute: n, "agent": n if unnamed else "support"} for n in names])
+    unnamed = attribute == "service"  # an agent without a name uses its service's name
+    body, _ = coverage_of(
+        *open_store(), [{attribute: n, "agent": n if unnamed else "support"} for n in names]
+    )
     assert [(each["attribute"], each["names"]) for each in body.get("ids_in_names", ())] == [(attribute, 40)]
     assert len(body["items"]) == 1
 
@@ -73,19 +77,21 @@ def test_an_id_in_a_tools_name_is_named_in_the_report_of_analyze(fleet, capsys):
         assert shown in printed
 
 
-def test_a_fleet_of_many_real_agents_is_not_accused(open_store):
+def test_a_fleet_of_many_real_agents_has_no_ids_reported(open_store):
     teams = ("billing", "search", "legal", "k8s", "s3", "web3", "payments2024", "facade", "emea", "apac")
     tasks = ("triage", "planner", "reviewer", "writer", "router", "gpt4o", "i18n", "critic")
     named = [f"{team}-{task}-v{version}" for team, task, version in product(teams, tasks, range(4))]
     numbered = [f"worker-{n}" for n in range(200)] * 3
     hosted = [f"asst_{IDS['base 62'](n)}" for n in range(30)] * 12
     languages = [f"translator-{a}{b}" for a, b in product("ghijklmn", repeat=2)]
-    body, _ = covered(*open_store(), [{"agent": name} for name in (*named, *numbered, *hosted, *languages)])
+    body, _ = coverage_of(
+        *open_store(), [{"agent": name} for name in (*named, *numbered, *hosted, *languages)]
+    )
     assert body["ids_in_names"] == []
     assert len(body["items"]) == 320 + 200 + 30 + 64
 
 
 def test_ids_that_are_not_recognised_do_not_push_a_busier_agent_off_the_list(open_store):
     words = ["".join(letters) for letters in product("ghijklmnopq", repeat=3)]
-    body, _ = covered(*open_store(), [{"agent": name} for name in (*words, "triage", "triage")])
+    body, _ = coverage_of(*open_store(), [{"agent": name} for name in (*words, "triage", "triage")])
     assert (len(body["items"]), body["items"][-1]["agent"]) == (1000, "triage")

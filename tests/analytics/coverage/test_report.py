@@ -1,6 +1,10 @@
+import pytest
+
 from fleetlens_analytics.runs.gaps import Gap
 from testkit.api import api_client
 from testkit.traces import Trace
+
+pytestmark = pytest.mark.jobs("tracker")
 
 SEEN = {"gen_ai.response.model": "gpt-4o-2024-08-06", "gen_ai.usage.cache_read.input_tokens": 0}
 

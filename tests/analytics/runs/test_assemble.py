@@ -172,13 +172,13 @@ OUTCOMES = {
 
 
 @pytest.mark.parametrize("case", OUTCOMES)
-def test_the_outcome_is_what_the_run_came_to(case):
+def test_a_run_fails_only_if_it_did_not_recover_from_an_error(case):
     spans, expected = OUTCOMES[case]
     run = assembled(spans).run
     assert (run.outcome, run.failure) == expected
 
 
-def test_a_trace_without_genai_spans_is_no_run_but_has_an_outcome():
+def test_a_trace_without_genai_spans_is_not_a_run_but_has_an_outcome():
     run = assembled([step("root", "other", 0, 1, parent="", trace_state="ot=th:c", **BROKEN)]).run
     assert (run.is_run, run.outcome, run.trace_state, run.gaps) == (False, "failed", "ot=th:c", [])
 

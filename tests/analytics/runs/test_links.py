@@ -1,7 +1,10 @@
+import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from fleetlens_core.clock import SECOND
 from testkit.traces import START, Trace, key_values
+
+pytestmark = pytest.mark.jobs("tracker", "links")
 
 DAY = 86_400
 
@@ -10,8 +13,8 @@ def run_with(response_id, at=START):
     return Trace(at=at).llm(seconds=3, attributes={"gen_ai.response.id": response_id}).root()
 
 
-def stray(response_id, at=START + SECOND):
-    """The same call as a second instrumentation records it."""
+def copy_of(response_id, at=START + SECOND):
+    """Return the same call as a second instrumentation records it, in a separate trace."""
     trace = Trace(at=at).llm(attributes={"gen_ai.response.id": response_id}, parent="")
     request = trace.request()
     request.resource_spans[0].scope_spans[0].scope.name = "client"
@@ -29,9 +32,9 @@ def score(response_id, value, at):
     return request
 
 
-def test_a_copy_is_no_run_whichever_comes_first_even_across_a_restart(fleet):
+def test_a_copy_is_not_a_run_whichever_comes_first_even_across_a_restart(fleet):
     first, second = run_with("one"), run_with("two")
-    (copy, late), (_, early) = stray("one"), stray("two")
+    (copy, late), (_, early) = copy_of("one"), copy_of("two")
     fleet.send(first, early)
     fleet.advance(600)
     fleet.restart()
@@ -42,7 +45,7 @@ def test_a_copy_is_no_run_whichever_comes_first_even_across_a_restart(fleet):
 
 
 def test_an_id_that_a_mock_or_a_cache_reuses_makes_no_copies(fleet):
-    _, replayed = stray("cached", at=START + 60 * SECOND)
+    _, replayed = copy_of("cached", at=START + 60 * SECOND)
     fleet.send(run_with("mock"), run_with("mock"), run_with("cached"), replayed)
     fleet.advance(2)
     assert [run.llm_calls for run in fleet.runs()] == [1] * 4
@@ -50,7 +53,7 @@ def test_an_id_that_a_mock_or_a_cache_reuses_makes_no_copies(fleet):
 
 def test_a_score_finds_its_response_before_the_trace_or_days_after(fleet):
     waited_for, graded_late = run_with("one"), run_with("two")
-    fleet.send(score("one", 0.25, START), graded_late, stray("one")[1])
+    fleet.send(score("one", 0.25, START), graded_late, copy_of("one")[1])
     fleet.advance(600)
     fleet.restart()
     fleet.send(waited_for)

@@ -6,6 +6,8 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from fleetlens_core.clock import DAY, SECOND
 from testkit.traces import START, Trace
 
+pytestmark = pytest.mark.jobs("tracker")
+
 CACHED, TOTAL = "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.total_tokens"
 
 
@@ -32,12 +34,8 @@ def test_counts_are_read_in_any_form_and_nonsense_is_unknown(fleet):
     fleet.send(in_json, forms, nonsense.root())
     assert (fleet.run("ab" * 16).input_tokens, fleet.run(forms).input_tokens) == (25, 75)
     run = fleet.run(nonsense)
-    assert (run.llm_calls, run.input_tokens, run.peak_context_tokens, run.output_tokens) == (
-        8,
-        None,
-        None,
-        24,
-    )
+    assert (run.llm_calls, run.output_tokens) == (8, 24)
+    assert (run.input_tokens, run.peak_context_tokens) == (None, None)
 
 
 def test_odd_structure_and_times_leave_one_whole_run(fleet):

@@ -9,6 +9,7 @@ from tests.support.steps import view_of
 
 
 def scored(*scores, **scale):
+    """Return the quality and whether it fails, after checking that order and repeats do not matter."""
     results = []
     for order in (scores, scores[::-1] * 2):
         run = Run(trace_id="t")
@@ -35,7 +36,7 @@ def scored(*scores, **scale):
         ({"label": "meh"}, {"labels": {"Meh": 0.4}}, (0.4, True)),
     ],
 )
-def test_a_score_is_judged_on_its_own_scale(score, scale, expected):
+def test_a_score_is_rated_on_its_own_scale(score, scale, expected):
     assert scored(score, **scale) == expected
 
 
@@ -50,10 +51,8 @@ def test_scores_of_different_calls_are_averaged_and_any_can_fail_the_run():
 
 
 def test_an_agent_cannot_replace_a_graders_score():
-    assert scored({"value": 0, "source": Source.GRADER, "scored_at": 1}, {"value": 1, "scored_at": 2}) == (
-        0,
-        True,
-    )
+    from_grader = {"value": 0, "source": Source.GRADER, "scored_at": 1}
+    assert scored(from_grader, {"value": 1, "scored_at": 2}) == (0, True)
 
 
 def test_scores_are_read_from_events_and_from_configured_attributes():

@@ -56,13 +56,13 @@ def test_parallel_calls_are_not_one_conversation():
     assert len(threads_of(trace)) == 3
 
 
-def test_a_guardrail_between_turns_is_no_compaction():
+def test_a_guardrail_between_turns_is_not_a_compaction():
     found = threads_of(calls(50_000, 300, 55_000, 320, 60_000).root())
     assert sizes(found) == [[50_000, 55_000, 60_000], [300, 320]]
     assert not found[0].compactions
 
 
-def test_a_thread_goes_on_after_a_compaction_and_past_its_old_size():
+def test_a_thread_continues_after_a_compaction_and_past_its_old_size():
     (thread,) = threads_of(calls(60_000, 100_000, 15_000, 60_000, 105_000, 16_000, 20_000).root())
     assert [call.input_tokens for call in thread.compactions] == [15_000, 16_000]
 

@@ -1,14 +1,20 @@
 import pytest
 
+from fleetlens_analytics.detectors.detector import Detector
 from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_collector.loader import Loader
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.score import Score, Source
+from fleetlens_core.queries.scores import publish_scores
 from fleetlens_core.store.errors import StoreError
-from fleetlens_core.store.feeds import Feed, Stream, new_batch_id, write_batch
+from fleetlens_core.store.feeds import Feed, Stream, new_batch_id
 from testkit.traces import Trace
+from tests.support.fleet import Fleet
 
-REMOTE_PARENT = 0x300
+pytestmark = pytest.mark.jobs("tracker")
+
+REMOTE_PARENT = 0x300  # the span flags that say that the parent is in another process
 
 
 def healthy(**options):
@@ -24,11 +30,11 @@ def looping(rounds=8):
 
 def grade(fleet, trace, value):
     score = Score(trace_id=trace.id, name="q", value=value, source=Source.GRADER, scored_at=fleet.clock.now())
-    write_batch(fleet.store, Stream.SPANS, "scores", [score])
+    publish_scores(fleet.store, [score])
     fleet.advance(2)
 
 
-def test_a_run_is_summarised_while_open_and_completes_once_quiet(fleet):
+def test_a_run_is_summarised_while_open_and_completes_once_idle(fleet):
     trace = healthy()
     fleet.send(trace.request(trace.spans[:1]))
     run = fleet.run(trace)
@@ -39,13 +45,8 @@ def test_a_run_is_summarised_while_open_and_completes_once_quiet(fleet):
     assert fleet.run(trace).state == "open"
     fleet.advance(2)
     run = fleet.run(trace)
-    assert (run.state, run.agent, run.spans, run.orphans, run.input_tokens) == (
-        "complete",
-        "support",
-        4,
-        0,
-        2200,
-    )
+    assert (run.state, run.agent) == ("complete", "support")
+    assert (run.spans, run.orphans, run.input_tokens) == (4, 0, 2200)
 
 
 def test_a_run_without_its_root_is_incomplete_until_the_root_reopens_it(fleet):
@@ -89,7 +90,7 @@ def test_open_runs_are_rebuilt_after_a_restart_or_an_eviction(open_fleet, cache_
     assert fleet.run(dies).state == "incomplete"
 
 
-def test_after_an_outage_collectors_get_time_to_deliver_before_runs_are_given_up(fleet):
+def test_after_an_outage_collectors_get_time_to_deliver_before_runs_are_closed(fleet):
     trace = healthy()
     fleet.send(trace.request(trace.spans[:1]))
     fleet.clock.move_to(fleet.clock.now() + 60 * MINUTE)
@@ -98,6 +99,7 @@ def test_after_an_outage_collectors_get_time_to_deliver_before_runs_are_given_up
     assert fleet.run(trace).state == "open"
 
 
+@pytest.mark.jobs("tracker", "sampler")
 @pytest.mark.parametrize("table", ["trace_index", "findings", "summaries", "batches"])
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_failure_between_any_two_writes_loses_and_doubles_nothing(fleet, table, restart):
@@ -118,7 +120,7 @@ def test_a_failure_between_any_two_writes_loses_and_doubles_nothing(fleet, table
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_finding_whose_manifest_failed_is_still_announced(fleet, restart):
+def test_a_finding_whose_manifest_failed_is_still_published(fleet, restart):
     fleet.simulation.load([fleet.record(looping())])
     fleet.store.command("ALTER TABLE batches ADD CONSTRAINT broken CHECK inserted_at < 0")
     with pytest.raises(StoreError):
@@ -128,8 +130,8 @@ def test_a_finding_whose_manifest_failed_is_still_announced(fleet, restart):
         fleet.restart()
     fleet.advance(2)
 
-    announced = [manifest.batch_id for manifest in Feed(fleet.store, Stream.FINDINGS, "test").poll()]
-    assert fleet.findings("loop")[0].batch_id in announced
+    published = [manifest.batch_id for manifest in Feed(fleet.store, Stream.FINDINGS, "test").poll()]
+    assert fleet.findings("loop")[0].batch_id in published
 
 
 def test_a_finding_that_later_spans_undo_is_withdrawn_even_after_a_restart(fleet):
@@ -146,8 +148,8 @@ def test_a_finding_that_later_spans_undo_is_withdrawn_even_after_a_restart(fleet
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_huge_trace_rests_between_revisions_and_loses_nothing(fleet, monkeypatch, restart):
-    monkeypatch.setattr("fleetlens_analytics.tracker.backlog._REST_PER_STEP", 5 * MINUTE)
+def test_a_huge_trace_waits_between_revisions_and_loses_nothing(fleet, monkeypatch, restart):
+    monkeypatch.setattr("fleetlens_analytics.tracker.revision_queue.COOLDOWN_PER_STEP", 5 * MINUTE)
     huge, small = Trace().llm().llm(), healthy()
     fleet.send(huge)
     fleet.send(huge.llm(), small)
@@ -187,7 +189,7 @@ def test_new_traces_are_not_looked_up_in_the_history(fleet, monkeypatch):
     fleet.send(*[healthy() for _ in range(20)])
     looked_up = []
     monkeypatch.setattr(
-        "fleetlens_core.queries.lookup.first_seen", lambda _, ids: looked_up.extend(ids) or {}
+        "fleetlens_analytics.tracker.restore.first_seen_times", lambda _, ids: looked_up.extend(ids) or {}
     )
     fleet.send(*[healthy() for _ in range(20)])
     assert (len(fleet.runs()), looked_up) == (40, [])
@@ -199,7 +201,7 @@ def test_changing_the_number_of_replicas_loses_and_doubles_nothing(fleet):
             fleet.settings.analytics.model_copy(update={"replica": n, "replicas": count})
             for n in range(count)
         ]
-        return [Tracker(fleet.settings.model_copy(update={"analytics": s}), fleet.store, []) for s in shares]
+        return [Tracker(fleet.settings.model_copy(update={"analytics": s}), fleet.store) for s in shares]
 
     def deliver(part, trackers):
         fleet.simulation.load([fleet.record(trace.request(trace.spans[part])) for trace in traces])
@@ -218,36 +220,35 @@ def test_changing_the_number_of_replicas_loses_and_doubles_nothing(fleet):
 
 
 def test_overlapping_replicas_give_one_summary_to_a_trace_that_arrives_across_the_hour(fleet):
-    prompt, slow = (Tracker(fleet.settings, fleet.store, []) for _ in range(2))
-    prompt.tick()
+    fast, slow = (Tracker(fleet.settings, fleet.store) for _ in range(2))
+    fast.tick()
     slow.tick()
     trace, loader = healthy(), Loader(fleet.settings, fleet.store)
     spooled_first = new_batch_id(fleet.clock.now())
     fleet.clock.move_to(fleet.clock.now() + HOUR - SECOND)
     fleet.simulation.load([fleet.record(trace.request(trace.spans[1:]))])
-    prompt.tick()
+    fast.tick()
     fleet.clock.move_to(fleet.clock.now() + 2 * SECOND)
     loader.load(spooled_first, [fleet.record(trace.request(trace.spans[:1]))])
-    prompt.tick()
+    fast.tick()
     slow.tick()
 
     assert [run.spans for run in fleet.runs()] == [4]
 
 
 def test_a_detector_that_fails_on_one_run_stops_no_other(open_store, caplog):
-    from tests.support.fleet import Fleet
-
     def broken(view, settings, learned):
         raise ZeroDivisionError
 
     fleet = Fleet(*open_store())
-    fleet.simulation.jobs = [Tracker(fleet.settings, fleet.store, [broken])]
+    detectors = [Detector(kind=Kind.LOOP, title="Broken", assess=broken)]
+    fleet.simulation.jobs = [Tracker(fleet.settings, fleet.store, detectors=detectors)]
     fleet.send(healthy(), healthy())
     assert [run.llm_calls for run in fleet.runs()] == [2, 2]
     assert caplog.text.count("further failures are only counted") == 1
 
 
-def test_parent_cycles_are_orphans_and_hang_nothing(fleet):
+def test_parent_cycles_become_orphans(fleet):
     a, b, c = "a" * 16, "b" * 16, "c" * 16
     trace = Trace().llm(span_id=a, parent=b).llm(span_id=b, parent=a).tool("t", span_id=c, parent=c).root()
     fleet.send(trace)
@@ -269,10 +270,11 @@ def test_a_remote_parent_is_missing_unless_the_service_is_a_configured_entry_poi
     assert [fleet.run(trace).state for trace in (entered, broken)] == ["complete", "incomplete"]
 
 
+@pytest.mark.jobs("tracker", "baselines")
 def test_a_service_whose_callers_never_export_is_learned_as_an_entry_point(fleet):
-    answered = [called_from_outside("worker").span("call", span_id="01" * 8, parent="") for _ in range(5)]
-    fleet.send(*answered, *[called_from_outside(service) for service in ("gateway", "worker") * 20])
-    fleet.advance(3000, every=600)
+    with_parent = [called_from_outside("worker").span("call", span_id="01" * 8, parent="") for _ in range(5)]
+    fleet.send(*with_parent, *[called_from_outside(service) for service in ("gateway", "worker") * 20])
+    fleet.advance(3000, every=1000)
 
     entered, broken = called_from_outside("gateway"), called_from_outside("worker")
     fleet.send(entered, broken)

@@ -2,27 +2,29 @@ import random
 
 import pytest
 
-from fleetlens_analytics.tracker.backlog import LONGEST_WAIT
+from fleetlens_analytics.tracker.job import Tracker
+from fleetlens_analytics.tracker.revision_queue import LONGEST_WAIT
 from fleetlens_api.pages.pipeline import pipeline_health
 from fleetlens_collector.loader import Loader
 from fleetlens_core.clock import SECOND
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.store.errors import StoreError
 from fleetlens_core.store.feeds import new_batch_id
 from testkit.traces import Trace
 from tests.support.loops import calling
+
+pytestmark = pytest.mark.jobs("tracker")
 
 WAIT = LONGEST_WAIT // SECOND
 
 
 @pytest.fixture
 def busy(open_fleet):
-    """A fleet whose allowance is taken by 400 runs that came first."""
+    """Open a fleet in which 150 earlier runs use up the budget for routine revisions."""
 
     def open_(**analytics):
         fleet = open_fleet(analytics={"routine_steps_per_second": 1, **analytics})
         fleet.advance(1)
-        fleet.send(*[Trace().llm() for _ in range(400)])
+        fleet.send(*[Trace().llm() for _ in range(150)])
         return fleet
 
     return open_
@@ -63,7 +65,7 @@ def test_a_loop_is_found_at_once_in_a_run_whose_steps_were_released(open_fleet):
 
 
 @pytest.mark.parametrize("cache_bytes", [1, 30_000, 80_000, 10**8])
-def test_counts_are_right_whatever_is_postponed_released_forgotten_or_resent(open_fleet, cache_bytes):
+def test_counts_are_right_whatever_is_postponed_released_evicted_or_resent(open_fleet, cache_bytes):
     rng = random.Random(cache_bytes)
     fleet = open_fleet(analytics={"routine_steps_per_second": 2, "cache_bytes": cache_bytes})
     traces = [
@@ -93,33 +95,32 @@ def test_a_tick_that_fails_as_the_cache_fills_loses_nothing(open_fleet, monkeypa
         raise StoreError("timed out")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Learned, "refresh", fail)
+        patch.setattr("fleetlens_analytics.tracker.job.refresh_learned", fail)
         with pytest.raises(StoreError):
-            fleet.simulation.jobs[0].tick()
+            fleet.job("tracker").tick()
     fleet.finish()
     assert [run.spans for run in fleet.runs()] == [2, 2, 2]
 
 
-def test_time_in_the_spool_is_not_silence(open_fleet):
+def test_time_in_the_spool_is_not_idle_time(open_fleet):
     fleet, trace = open_fleet(), Trace().llm().root()
+    fleet.simulation.jobs = [Tracker(fleet.settings, fleet.store, spool_age=lambda: 50 * SECOND)]
     fleet.send(trace)
-    silence = fleet.simulation.jobs[0].silence
-    silence.spool_age = lambda: 50 * SECOND
     fleet.advance(60)
     assert fleet.run(trace).state == "open"
     fleet.advance(21)
     assert fleet.run(trace).state == "complete"
 
 
-def test_a_span_that_was_received_in_time_and_is_still_to_be_read_holds_its_run_open(open_fleet, monkeypatch):
-    monkeypatch.setattr("fleetlens_analytics.tracker.job._MOST_ROWS", 1)
+def test_a_span_that_was_received_in_time_but_not_yet_read_keeps_its_run_open(open_fleet, monkeypatch):
+    monkeypatch.setattr("fleetlens_analytics.tracker.job.MAX_ROWS_PER_TICK", 1)
     fleet, trace = open_fleet(), Trace().llm().llm().root()
     fleet.send(trace.request(trace.spans[1:]))
     received = fleet.clock.now() + SECOND
     for seconds, batch in ((60, Trace().llm()), (61, trace.request(trace.spans[:1]))):
         fleet.clock.move_to(received + seconds * SECOND)
         Loader(fleet.settings, fleet.store).load(new_batch_id(received), [fleet.record(batch)])
-    assert fleet.simulation.jobs[0].tick()
+    assert fleet.job("tracker").tick()
     assert fleet.run(trace).state == "open"
 
 

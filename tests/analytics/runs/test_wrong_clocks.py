@@ -1,29 +1,28 @@
-"""A steady offset is live traffic. A backfill, or a wait in the spool, is not an offset."""
+"""Live spans with a steady offset come from a wrong clock. A backfill or a wait in the spool does not."""
 
 import random
 
 import pytest
 
+from fleetlens_analytics.coverage.clock_skews import clock_skews
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND, rfc3339
 from fleetlens_core.model.incident import Incident, Severity
+from fleetlens_core.queries.summaries.coverage import Period
 from testkit.api import api_client
 from testkit.traces import START, Trace
 from tests.support.incidents import UNSENT, looping, outbox
 from tests.support.pages import visit
 
+pytestmark = pytest.mark.jobs("tracker")
+with_incidents = pytest.mark.jobs("tracker", "incidents")
+
 BEHIND, AHEAD = -2 * HOUR, 3 * DAY
-SINCE_BOOT = HOUR - START  # a host with no clock of its own counts from 1970
+SINCE_BOOT = HOUR - START  # a host without a hardware clock counts from 1970
 
 
 @pytest.fixture
 def fleet(open_fleet):
-    fleet = open_fleet(alerts={"destinations": [UNSENT]})
-    keep_only(fleet, "tracker", "incidents")
-    return fleet
-
-
-def keep_only(fleet, *names):
-    fleet.simulation.jobs = [job for job in fleet.simulation.jobs if job.name in names]
+    return open_fleet(alerts={"destinations": [UNSENT]})
 
 
 def healthy(at, **trace):
@@ -31,7 +30,7 @@ def healthy(at, **trace):
 
 
 def send_live(fleet, make, *, times=4, every=8):
-    """`make(now)` gives the traces of one export."""
+    """Send several exports, some seconds apart. `make(now)` returns the traces of one export."""
     sent = []
     for _ in range(times):
         traces = make(fleet.clock.now())
@@ -50,30 +49,42 @@ def incidents(fleet):
 
 
 def skews(fleet):
-    return api_client(fleet).get("/api/v1/coverage").json().get("clock_skews", [])
+    return clock_skews(fleet.store, Period(0, fleet.clock.now() + 1), None)
 
 
 def assert_dated(fleet, traces, offset=0):
-    """That the runs are dated as they were sent, less the offset."""
+    """Assert that each run's end time is the time that was sent, minus the offset."""
     ends = {run.trace_id: run.ended_at for run in fleet.runs()}
     assert max(abs(ends[trace.id] - (trace.now - offset)) for trace in traces) <= 5 * SECOND
 
 
-@pytest.mark.parametrize("offset", [BEHIND, AHEAD, 5 * HOUR, DAY + 8 * SECOND, -400 * DAY, SINCE_BOOT])
-def test_live_loops_from_a_wrong_clock_are_paged_as_critical_and_dated_by_ours(fleet, offset):
-    sent = send_live(fleet, lambda now: loops(now + offset, 10))
+@pytest.mark.parametrize("offset", [AHEAD, 5 * HOUR, DAY + 8 * SECOND, -400 * DAY, SINCE_BOOT])
+def test_live_runs_and_their_findings_are_dated_by_our_clock(fleet, offset):
+    sent = send_live(fleet, lambda now: loops(now + offset, 1))
+    assert_dated(fleet, sent, offset)
+    assert [START - MINUTE < each.detected_at < fleet.clock.now() for each in fleet.findings("loop")] == [
+        True
+    ] * 4
+    assert fleet.store.scalar("SELECT max(end_time) FROM hot_spans") == sent[-1].now
+
+
+@with_incidents
+def test_live_loops_from_a_wrong_clock_are_paged_as_critical(fleet):
+    sent = send_live(fleet, lambda now: loops(now + BEHIND, 10))
 
     assert len(fleet.findings("loop")) == len(sent)
     (incident,) = incidents(fleet)
     assert (incident.severity, incident.late) == (Severity.CRITICAL, False)
     assert outbox(fleet.store)[-1].message.announced.severity is Severity.CRITICAL
-    assert_dated(fleet, sent, offset)
-    stored = fleet.store.scalar("SELECT max(end_time) FROM hot_spans")
-    assert stored == sent[-1].now
 
 
-@pytest.mark.parametrize(("offset", "words"), [(BEHIND, "2 h behind"), (AHEAD, "3 days ahead")])
-def test_its_runs_are_found_in_the_last_hour_and_coverage_reports_the_skew(fleet, offset, words):
+@pytest.mark.parametrize(
+    ("offset", "words"),
+    [(BEHIND, "2 h behind"), pytest.param(AHEAD, "3 days ahead", marks=pytest.mark.system)],
+)
+def test_runs_from_a_wrong_clock_are_found_in_the_last_hour_and_coverage_reports_the_skew(
+    fleet, offset, words
+):
     node = {"k8s.node.name": "node-7"}
     sent = send_live(fleet, lambda now: [healthy(now + offset, resource=node), healthy(now, service="bank")])
     skewed, client, now = sent[::2], api_client(fleet), fleet.clock.now()
@@ -87,7 +98,7 @@ def test_its_runs_are_found_in_the_last_hour_and_coverage_reports_the_skew(fleet
     assert f"The clock of shop was {words}" in page
     assert "over 2 s" in page
 
-    (skew,) = skews(fleet)
+    (skew,) = client.get("/api/v1/coverage").json()["clock_skews"]
     assert (skew["service"], skew["runs"], skew["nodes"]) == ("shop", 4, ["node-7"])
     assert (skew["offset_seconds"], skew["example"]) == (offset / SECOND, skewed[-1].id)
     page = visit(client, "/coverage").text
@@ -95,14 +106,14 @@ def test_its_runs_are_found_in_the_last_hour_and_coverage_reports_the_skew(fleet
     assert "NTP" in page
 
 
-def test_wrong_hosts_are_told_from_the_healthy_ones_of_their_service_despite_export_delays(fleet):
+def test_wrong_hosts_and_correct_hosts_of_one_service_are_told_apart_despite_export_delays(fleet):
     rng, offsets = random.Random(0), (0, BEHIND, 7 * HOUR)
     sent = send_live(
         fleet, lambda now: [healthy(now + each - rng.randrange(5 * SECOND)) for each in offsets], times=6
     )
     for host, offset in enumerate(offsets):
         assert_dated(fleet, sent[host::3], offset)
-    assert [skew["runs"] for skew in skews(fleet)] == [12]
+    assert [skew.runs for skew in skews(fleet)] == [12]
 
 
 def test_a_run_across_a_wrong_and_a_healthy_service_has_its_real_length(fleet):
@@ -114,9 +125,10 @@ def test_a_run_across_a_wrong_and_a_healthy_service_has_its_real_length(fleet):
 
     send_live(fleet, across)
     assert {run.ended_at - run.started_at for run in fleet.runs()} == {10 * SECOND}
-    assert [skew["service"] for skew in skews(fleet)] == ["shop"]
+    assert [skew.service for skew in skews(fleet)] == ["shop"]
 
 
+@with_incidents
 def test_other_findings_and_the_scores_on_the_spans_are_dated_by_our_clock_too(fleet):
     def overflowing(now):
         trace = Trace(at=now + BEHIND - 2 * SECOND).llm(120_000)
@@ -132,9 +144,8 @@ def test_other_findings_and_the_scores_on_the_spans_are_dated_by_our_clock_too(f
 
 def test_after_a_restart_the_offset_is_known_at_once_and_open_runs_keep_theirs(fleet):
     (*_, unfinished) = send_live(fleet, lambda now: [looping(now + BEHIND)])
-    fleet.advance(600, every=200)  # past what a restart reads again
+    fleet.advance(600, every=200)  # longer than the period that a restart reads again
     fleet.restart()
-    keep_only(fleet, "tracker")
     fleet.advance(3600)
     assert fleet.run(unfinished).state == "incomplete"
     assert_dated(fleet, [unfinished], BEHIND)
@@ -145,7 +156,7 @@ def test_a_sender_with_a_run_every_ten_minutes_has_its_closed_runs_dated_again(f
     assert_dated(fleet, send_live(fleet, lambda now: [healthy(now + BEHIND)], times=3, every=600), BEHIND)
 
 
-def test_a_clock_that_is_set_right_is_no_longer_corrected(fleet):
+def test_a_clock_that_has_been_fixed_is_no_longer_corrected(fleet):
     send_live(fleet, lambda now: [healthy(now + AHEAD)])
     under_way = Trace(at=fleet.clock.now() + AHEAD - SECOND).llm()
     fleet.send(under_way)
@@ -167,20 +178,20 @@ BACKFILLS = {
 
 
 @pytest.mark.parametrize("backfill", BACKFILLS)
-def test_a_backfill_keeps_its_dates_and_is_late(fleet, backfill):
+def test_a_backfill_keeps_its_dates(fleet, backfill):
     rng, ends = random.Random(0), BACKFILLS[backfill]
     sent = send_live(
-        fleet, lambda now: [looping(START + BEHIND + at).root() for at in ends(now - START, rng)], times=6
+        fleet, lambda now: [healthy(START + BEHIND + at) for at in ends(now - START, rng)], times=6
     )
     assert_dated(fleet, sent)
-    assert [(each.severity, each.late) for each in incidents(fleet)] == [(Severity.WARNING, True)]
     assert skews(fleet) == []
 
 
+@with_incidents
 def test_a_backfill_from_a_service_with_a_wrong_clock_is_still_late(fleet):
     send_live(fleet, lambda now: [healthy(now + BEHIND)])
     fleet.send(*loops(START - DAY, 12))
-    assert [each.late for each in incidents(fleet)] == [True]
+    assert [(each.severity, each.late) for each in incidents(fleet)] == [(Severity.WARNING, True)]
 
 
 def test_an_exporter_that_sends_every_five_minutes_has_no_wrong_clock(fleet):
@@ -200,14 +211,15 @@ def test_delays_that_agree_by_chance_in_an_hourly_export_are_not_a_wrong_clock(f
     assert skews(fleet) == []
 
 
-@pytest.mark.parametrize("minutes", [5, 29])
+@pytest.mark.parametrize("minutes", [pytest.param(5, marks=pytest.mark.system), 29])
+@with_incidents
 def test_runs_that_a_queue_may_have_delayed_keep_their_dates_and_are_live_and_reported(fleet, minutes):
     sent = send_live(fleet, lambda now: loops(now - minutes * MINUTE, 10))
     assert_dated(fleet, sent)
     assert [(each.severity, each.late) for each in incidents(fleet)] == [(Severity.CRITICAL, False)]
     (skew,) = skews(fleet)
-    assert skew["offset_seconds"] == -60 * minutes
-    assert "held up on the way" in skew["problem"]
+    assert skew.offset_seconds == -60 * minutes
+    assert "held up on the way" in skew.problem
     assert "The clock of" not in visit(api_client(fleet), f"/runs/{sent[0].id}").text
 
 

@@ -1,10 +1,10 @@
-"""Tells a sender whose clock is wrong from a backfill.
+"""Finds the senders whose clocks are wrong, without mistaking a backfill of old spans for a wrong clock.
 
-Both send spans whose times are far from their arrival. A live sender's times advance as fast as ours, so the
-difference stays the same. A backfill's advance faster, and a dump's are spread out or stand still.
+In both cases, the spans' times are far from their arrival times. A live sender's times advance as fast as
+ours, so the offset stays steady. In a backfill the times advance faster, are scattered, or stand still.
 
-Hosts often do not name themselves, so clocks are told apart by their offsets, and a service may have several.
-Arrival is when a collector received a span, so time spent in the spool or behind the tracker plays no part.
+Spans often do not name their host, so clocks are told apart by their offsets. A service may have several.
+The arrival time is when a collector received a span, so delays in the spool or the tracker do not matter.
 """
 
 from collections import deque
@@ -20,41 +20,42 @@ from fleetlens_analytics.runs.clock_offsets import (
     wrong_clocks,
 )
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.step import Step
-from fleetlens_core.queries.learned import Learned, learn
+from fleetlens_core.queries.learned import learn, refresh_learned
 from fleetlens_core.settings.analytics import AnalyticsSettings
 from fleetlens_core.store import Store
 
 _TOPIC = "clock_offsets"
 
-# Several exports of an SDK, and less than the 30 s after which a run closes by default.
-_SHORTEST_WATCH = 20 * SECOND
-_FEWEST_ARRIVALS = 3
-_MOST_DRIFT = 0.2  # of the time watched, so a replay at over 1.2 times its own speed is a backfill
-_DELAYED_SHARE = 0.2  # of a clock's arrivals may have been retried, and are left out
-_STEADY_SHARE = 0.6  # of the arrivals. Among scattered ones, a few agree by chance.
+# Long enough for several exports from an SDK, and shorter than the 30 s after which a run closes by default.
+_MIN_OBSERVATION = 20 * SECOND
+_MIN_ARRIVALS = 3
+_MAX_DRIFT = 0.2  # of the time observed, so a replay at over 1.2 times its own speed is a backfill
+_DELAYED_SHARE = 0.2  # this share of a clock's arrivals may be delayed by retries, and is ignored
+_STEADY_SHARE = 0.6  # this share of arrivals must be steady, because a few scattered ones agree by chance
 _CLOCKS_APART = 2 * TOLERANCE
-_MOST_CLOCKS = 8  # of a service. More offsets than this at one time are a dump.
-# The short windows look past a backfill that has ended. The long ones are for senders with few runs.
+_MAX_CLOCKS = 8  # per service. More offsets than this at the same time suggest a backfill.
+# The short windows leave out a backfill that has ended. The long windows are for senders with few runs.
 _WINDOWS = (MINUTE, 5 * MINUTE, HOUR, DAY)
-_REMEMBERED_FOR = 2 * DAY  # longer than a nightly job stays away
+_REMEMBERED_FOR = 2 * DAY  # longer than the gap between two runs of a nightly job
 _SAVE_EVERY = HOUR
 
-_MOST_SERVICES = 2000
-_MOST_ARRIVALS = 256  # of a service
-_MOST_WAITING = 20_000
+_MAX_SERVICES = 2000
+_MAX_ARRIVALS = 256  # per service
+_MAX_WAITING = 20_000
 
 
 @dataclass
 class _Service:
     offsets: dict[int, int] = field(default_factory=dict)
-    """Each steady offset, with about the last time that it was seen."""
-    arrivals: deque[Arrival] = field(default_factory=lambda: deque(maxlen=_MOST_ARRIVALS))
-    """Recent ones that no steady offset explains."""
+    """Each steady offset, and roughly when it was last seen."""
+    arrivals: deque[Arrival] = field(default_factory=lambda: deque(maxlen=_MAX_ARRIVALS))
+    """The recent arrivals that no steady offset explains."""
 
 
-class Clocks:
-    """Part of the tracker. It saves steady offsets in `learned`, for restarts and for the other replicas."""
+class ClockDetector:
+    """Sees every new step. Saves steady offsets in `learned`, for restarts and for the other replicas."""
 
     def __init__(self, settings: AnalyticsSettings, store: Store, learned: Learned) -> None:
         self._enabled = settings.correct_clocks
@@ -71,8 +72,8 @@ class Clocks:
             by_service.setdefault(sender.service, []).append((sender.trace_id, arrival))
         if not by_service:
             return []
-        self._learned.refresh(self._store)
-        changed = {name for name, arrivals in by_service.items() if self._watch(name, arrivals)}
+        refresh_learned(self._store, self._learned)
+        changed = {name for name, arrivals in by_service.items() if self._add_arrivals(name, arrivals)}
         learn(self._store, _TOPIC, {name: list(self._services[name].offsets.items()) for name in changed})
         explained = [
             key
@@ -81,14 +82,14 @@ class Clocks:
         ]
         for key in explained:
             del self._waiting[key]
-        for name in list(self._services)[:-_MOST_SERVICES]:
+        for name in list(self._services)[:-_MAX_SERVICES]:
             del self._services[name]
-        for key in list(self._waiting)[:-_MOST_WAITING]:
+        for key in list(self._waiting)[:-_MAX_WAITING]:
             del self._waiting[key]
         return [trace_id for trace_id, _ in explained]
 
     def offsets_of(self, steps: Sequence[Step], earlier: Mapping[str, int]) -> dict[str, int]:
-        """The offsets to apply to one trace, by service. `earlier` are those that its summary has."""
+        """Return the offsets to apply to one trace, by service. `earlier` are those in its last summary."""
         offsets: dict[str, int] = {}
         senders = wrong_clocks(steps) if self._enabled else {}
         for sender, (seen, _) in sorted(senders.items(), key=lambda each: each[0].implausible):
@@ -102,17 +103,17 @@ class Clocks:
                 offsets.setdefault(sender.service, offset)
         return offsets
 
-    def _watch(self, name: str, arrivals: list[tuple[str, Arrival]]) -> bool:
+    def _add_arrivals(self, name: str, arrivals: list[tuple[str, Arrival]]) -> bool:
         """Add a service's arrivals. Return True if its steady offsets changed."""
         service = self._services[name] = self._services.pop(name, _Service())
         before, now = dict(service.offsets), max(arrival.received_at for _, arrival in arrivals)
         for offset, seen_at in self._learned.get(_TOPIC, name, list[tuple[int, int]]) or ():
             same = matching(offset, service.offsets) or offset
             service.offsets[same] = max(service.offsets.get(same, 0), seen_at)
-        latest = sorted(service.offsets.items(), key=lambda each: each[1])[-_MOST_CLOCKS:]
+        latest = sorted(service.offsets.items(), key=lambda each: each[1])[-_MAX_CLOCKS:]
         service.offsets = {offset: at for offset, at in latest if now - at < _REMEMBERED_FOR}
 
-        # In a busy service, one arrival stands for each second and clock.
+        # Keep one arrival for each second and clock, so that a busy service does not fill the memory.
         unexplained: dict[tuple[int, int], Arrival] = {}
         for trace_id, arrival in arrivals:
             if (known := matching(arrival.offset, service.offsets)) is None:
@@ -130,13 +131,13 @@ class Clocks:
 
 
 def _steady(arrivals: list[Arrival]) -> list[int]:
-    """The offsets that stayed the same while these arrivals came in."""
+    """Return the offsets that stayed the same while these arrivals came in."""
     arrivals = sorted(arrivals)
     gaps = [at for at, (a, b) in enumerate(pairwise(arrivals), 1) if b.offset - a.offset > _CLOCKS_APART]
-    if not arrivals or len(gaps) >= _MOST_CLOCKS:
+    if not arrivals or len(gaps) >= _MAX_CLOCKS:
         return []
     groups = [arrivals[first:end] for first, end in pairwise([0, *gaps, len(arrivals)])]
-    # A group that reaches almost to the present is the older part of large exports from a right clock.
+    # A group whose offsets reach almost to zero is the older part of large exports from a correct clock.
     groups = [group for group in groups if not -_CLOCKS_APART <= group[-1].offset < 0]
     steady = [group for group in groups if _is_steady(group)]
     if sum(map(len, steady)) < _STEADY_SHARE * sum(map(len, groups)):
@@ -145,13 +146,13 @@ def _steady(arrivals: list[Arrival]) -> list[int]:
 
 
 def _is_steady(group: list[Arrival]) -> bool:
-    """`group` is in order of offset."""
-    prompt = group[int(len(group) * _DELAYED_SHARE) :]
-    seconds = {each.received_at // SECOND for each in prompt}
-    watched = (max(seconds) - min(seconds)) * SECOND
-    spread = prompt[-1].offset - prompt[0].offset
+    """Return True if the offsets stayed close together for long enough. `group` is sorted by offset."""
+    undelayed = group[int(len(group) * _DELAYED_SHARE) :]
+    seconds = {each.received_at // SECOND for each in undelayed}
+    observed = (max(seconds) - min(seconds)) * SECOND
+    spread = undelayed[-1].offset - undelayed[0].offset
     return (
-        len(seconds) >= _FEWEST_ARRIVALS
-        and watched >= _SHORTEST_WATCH
-        and spread <= min(_MOST_DRIFT * watched, TOLERANCE)
+        len(seconds) >= _MIN_ARRIVALS
+        and observed >= _MIN_OBSERVATION
+        and spread <= min(_MAX_DRIFT * observed, TOLERANCE)
     )

@@ -1,0 +1,27 @@
+"""The shape of a learner. To add one, subclass `Learner` in a new file and list it in `job.LEARNERS`."""
+
+from abc import ABC, abstractmethod
+
+from fleetlens_core.clock import MINUTE
+from fleetlens_core.queries.summaries.baselines import RecentRuns
+from fleetlens_core.store import Store
+
+
+class Learner(ABC):
+    """Reads run summaries, and saves what it learns under its own topic in the `learned` table."""
+
+    window = 0
+    """With 0, `learn` gets only the summaries that are new. Otherwise it gets all the summaries of this many
+    recent nanoseconds, and the job calls it less often, so that it stays cheap."""
+    min_wait = 15 * MINUTE
+    """For a learner with a window: how long a small number of new runs waits before `learn` is called."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    @abstractmethod
+    def learn(self, recent: RecentRuns) -> int:
+        """Learn from the selected summaries. Return how many are in the window, or 0 if there is no window.
+
+        A run is revised many times, and a batch may be delivered twice. The run must still count once.
+        """

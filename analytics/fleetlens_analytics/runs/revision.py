@@ -1,0 +1,130 @@
+"""Makes a trace's next summary and findings, from everything that has arrived for the trace."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+from prometheus_client import Counter
+
+from fleetlens_analytics.runs.assemble import assemble
+from fleetlens_analytics.runs.clock_detection import ClockDetector
+from fleetlens_analytics.runs.clock_offsets import as_measures, on_our_clock, recorded_offsets
+from fleetlens_analytics.runs.scores import apply_scores
+from fleetlens_analytics.runs.trace import Trace
+from fleetlens_analytics.runs.tree import remote_parents
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.model.finding import Finding, FindingStatus
+from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.run import REMOTE_PARENTS, Run, State
+from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.settings import Settings
+
+_LOG = logging.getLogger(__name__)
+_FAULTS = Counter("fleetlens_analysis_faults", "Times that a run's assembly or a detector raised an error.")
+_logged_faults: set[str] = set()
+
+
+@dataclass(slots=True)
+class Revision:
+    run: Run
+    findings: dict[str, Finding]
+    """All the findings that now hold, by id."""
+    changed_findings: list[Finding]
+    """The rows to write: new findings, changed findings, and withdrawals."""
+
+
+@dataclass(frozen=True)
+class Reviser:
+    settings: Settings
+    learned: Learned
+    clocks: ClockDetector
+    assess: Callable[[RunView, Settings, Learned], dict[str, Finding]]
+    """Runs the detectors, and returns their findings by id."""
+
+    def revise(self, trace: Trace, now: int, is_idle: Callable[[int, bool], bool]) -> Revision:
+        """`is_idle(last_seen, whole)` returns True if the trace has been idle for long enough to close."""
+        previous = trace.summary
+        view = None if trace.steps_expired else self._assemble(trace, previous)
+        run = view.run if view else self._without_view(trace)
+
+        # Only a new span reopens a closed trace. A resent span, a score or a note does not.
+        stays_closed = previous and previous.state is not State.OPEN and previous.last_seen >= trace.last_seen
+        closed = bool(stays_closed) or is_idle(trace.last_seen, is_whole(run))
+        run.state = (State.COMPLETE if is_whole(run) else State.INCOMPLETE) if closed else State.OPEN
+        run.first_seen, run.last_seen = trace.first_seen, trace.last_seen
+        run.first_closed = (previous.first_closed if previous else 0) or (now if closed else 0)
+        if previous and trace.steps_expired:
+            run.version = previous.version + 1
+        else:
+            run.first_batch, run.last_batch = trace.first_batch, trace.last_batch
+            # The revision that has seen more inputs wins. With the same inputs, the closed revision wins.
+            inputs = trace.size + len(recorded_offsets(run))
+            run.version = max(2 * inputs + closed, previous.version if previous else 0)
+
+        if view is None:
+            findings = {i: _unversioned(finding) for i, finding in trace.findings.items()}
+        else:
+            findings = self.assess(view, self.settings, self.learned) if run.is_run else {}
+            if arrived := remote_parents(view.steps):
+                run.details[REMOTE_PARENTS] = arrived
+        run.finding_ids = sorted(findings)
+        run.finding_kinds = sorted({finding.kind.value for finding in findings.values()})
+        return Revision(run, findings, _changes(trace.findings, findings, run.version))
+
+    def _assemble(self, trace: Trace, previous: Run | None) -> RunView | None:
+        steps = trace.steps()
+        offsets = self.clocks.offsets_of(steps, recorded_offsets(previous))
+        return assemble_trace(trace, steps, offsets, self.settings, self.learned)
+
+    def _without_view(self, trace: Trace) -> Run:
+        """Return a summary for a trace whose steps have expired, or could not be assembled."""
+        if trace.steps_expired and (run := trace.summary):
+            apply_scores(run, list(trace.scores.values()), self.settings)
+            return run
+        # This summary has no root, so the trace closes as incomplete and is kept for a person to inspect.
+        spans = [step for step in trace.steps() if step.kind is not StepKind.LOG]
+        started_at, ended_at = min(step.started_at for step in spans), max(step.ended_at for step in spans)
+        return Run(trace_id=trace.id, spans=len(trace.spans), started_at=started_at, ended_at=ended_at)
+
+
+def is_whole(run: Run) -> bool:
+    """Return True if the run has its root span, and no span's parent is missing."""
+    return run.has_root and not run.orphans
+
+
+def assemble_trace(
+    trace: Trace, steps: Sequence[Step], offsets: Mapping[str, int], settings: Settings, learned: Learned
+) -> RunView | None:
+    """Return the assembled run, or None if assembling it raised an error. The pages use this too.
+
+    `steps` is the result of `trace.steps()`. `offsets` are the senders' clock offsets, by service.
+    """
+    try:
+        steps, scores = on_our_clock(steps, list(trace.scores.values()), offsets)
+        view = assemble(trace.id, steps, scores, trace.current_notes(), settings, learned)
+    except Exception:
+        report_fault("assembly", trace.id)
+        return None
+    view.run.measures |= as_measures(offsets)
+    return view
+
+
+def report_fault(part: str, trace_id: str) -> None:
+    """Count the exception that is being handled. Log only the first from each part, to keep the log short."""
+    _FAULTS.inc()
+    if part not in _logged_faults:
+        _logged_faults.add(part)
+        _LOG.exception("%s failed on trace %s; further failures are only counted", part, trace_id)
+
+
+def _unversioned(finding: Finding) -> Finding:
+    return replace(finding, version=0, batch_id="")
+
+
+def _changes(stored: Mapping[str, Finding], current: Mapping[str, Finding], version: int) -> list[Finding]:
+    changed = [new for i, new in current.items() if i not in stored or _unversioned(stored[i]) != new]
+    withdrawn = [
+        replace(old, status=FindingStatus.WITHDRAWN) for i, old in stored.items() if i not in current
+    ]
+    return [replace(finding, version=version) for finding in changed + withdrawn]

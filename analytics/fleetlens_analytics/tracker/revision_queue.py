@@ -1,0 +1,99 @@
+"""The queue of traces that have changed since their summary was last written.
+
+A revision takes time for every step of its trace, so revising at every change would cost the square of a
+run's length. A trace that is closing, or for which a screen fired, has priority and is revised at once. The
+other traces share a budget of steps per second, oldest change first. Only a busy fleet uses up the budget.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from fleetlens_analytics.tracker.cache import TrackedTrace
+from fleetlens_core.clock import MINUTE, SECOND
+
+LONGEST_WAIT = 2 * MINUTE
+"""After this long, a trace is revised even if there is no budget. This bounds the work of a restart, which
+reads again everything that arrived since the oldest unwritten change."""
+COOLDOWN_PER_STEP = SECOND // 5000
+"""After a revision, a trace waits this long for each of its steps, so that a huge trace takes only a fraction
+of the tracker's time. A trace of under 5,000 steps does not wait."""
+
+_MAX_STEPS_PER_TICK = 100_000
+_WRITE_COST = 10  # in steps: the cost of writing one summary, and of the other jobs reading it
+_MAX_UNUSED_BUDGET = 10 * SECOND
+# Overdue traces are revised in groups, because one query reloads the released steps of a whole group.
+_OVERDUE_GROUP = 20 * SECOND
+
+
+class RevisionQueue:
+    def __init__(self, steps_per_second: int) -> None:
+        self._steps_per_second = steps_per_second
+        self._budget = 0.0
+        self._refilled_at = 0
+        self._changed: OrderedDict[str, tuple[TrackedTrace, int]] = OrderedDict()
+        """Every queued trace, with the time of its oldest unwritten change."""
+        self._priority: dict[str, TrackedTrace] = {}
+        self.more_due = False
+        """True if the last `take` left traces that are already due."""
+
+    def __len__(self) -> int:
+        return len(self._changed)
+
+    def __contains__(self, trace_id: object) -> bool:
+        return trace_id in self._changed
+
+    @property
+    def oldest_change(self) -> int | None:
+        # The first entry is close enough. A slow insert can be seen late, but within the feed's look-back.
+        return next((changed_at for _, changed_at in self._changed.values()), None)
+
+    def add(self, trace: TrackedTrace, changed_at: int) -> None:
+        if trace.id not in self._changed:
+            self._changed[trace.id] = trace, changed_at
+
+    def prioritize(self, trace: TrackedTrace) -> None:
+        """Let a trace that is already in the queue go first, without using the budget."""
+        self._priority[trace.id] = trace
+
+    def take(self, now: int, *, flush: bool) -> list[TrackedTrace]:
+        """Return the traces to revise now. They stay in the queue until `done` is called.
+
+        With `flush`, the budget and the cooldowns are ignored.
+        """
+        self._refill_budget(now)
+        taken: dict[str, TrackedTrace] = {}
+        steps, self.more_due = 0, False
+        for trace in chain(self._priority.values(), self._routine(now, flush)):
+            if trace.id in taken or (trace.cooldown_until > now and not flush):
+                continue
+            if steps >= _MAX_STEPS_PER_TICK:
+                self.more_due = True
+                break
+            taken[trace.id] = trace
+            steps += trace.size + _WRITE_COST
+        return list(taken.values())
+
+    def done(self, traces: Iterable[TrackedTrace], now: int) -> None:
+        for trace in traces:
+            del self._changed[trace.id]
+            self._priority.pop(trace.id, None)
+            cooldown = trace.size * COOLDOWN_PER_STEP
+            trace.cooldown_until = now + cooldown if cooldown > SECOND else 0
+
+    def _refill_budget(self, now: int) -> None:
+        elapsed, self._refilled_at = max(0, now - self._refilled_at), now
+        cap = min(self._steps_per_second * max(elapsed, _MAX_UNUSED_BUDGET) / SECOND, _MAX_STEPS_PER_TICK)
+        self._budget = min(self._budget + self._steps_per_second * elapsed / SECOND, cap)
+
+    def _routine(self, now: int, flush: bool) -> Iterator[TrackedTrace]:
+        """Yield the overdue traces, and then as many others as the budget pays for."""
+        overdue = (now - LONGEST_WAIT) // _OVERDUE_GROUP * _OVERDUE_GROUP + _OVERDUE_GROUP
+        for trace, changed_at in self._changed.values():
+            if flush or changed_at < overdue:
+                yield trace
+            elif self._budget <= 0:
+                return
+            elif not (trace.released_steps or trace.id in self._priority or trace.cooldown_until > now):
+                self._budget -= min(trace.size + _WRITE_COST, self._steps_per_second)
+                yield trace
