@@ -26,7 +26,3 @@ class EntryPoints(Learner):
             is_entry_point = {service: share <= _MAX_ARRIVED_SHARE for service, share in shares.items()}
             learn(self.store, ENTRY_POINTS, is_entry_point)
         return traces
-
-
-class EntryPointLearner:  # TEMP-ALIAS
-    name, interval, __init__, tick = "entry_points", 3600.0, lambda *_: None, lambda _: False

@@ -20,9 +20,3 @@ class Norms(Learner):
         if runs >= _MIN_RUNS and services:
             learn(self.store, NORMS, norms_by_agent(self.store, recent, services, _MIN_RUNS))
         return runs
-
-
-def NormLearner(settings, store):  # TEMP-ALIAS
-    from fleetlens_analytics.baselines.job import Baselines
-
-    return Baselines(settings, store)

@@ -90,6 +90,3 @@ class Overflows(Learner):
             updated = {name: known.get(name, OverflowHistory()).adding(runs) for name, runs in new.items()}
             learn(self.store, OVERFLOW_HISTORY, updated)
         return 0
-
-
-HABITS, Habit, Precedent = OVERFLOW_HISTORY, OverflowHistory, PastRun  # TEMP-ALIAS

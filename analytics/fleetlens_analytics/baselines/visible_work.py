@@ -70,7 +70,3 @@ class VisibleWork(Learner):
                 break
             excess -= len(self._runs.pop(agent)) + 1
             self._saved.pop(agent, None)
-
-
-class WorkLearner:  # TEMP-ALIAS
-    name, interval, __init__, tick = "visible_work", 3600.0, lambda *_: None, lambda _: False

@@ -1,2 +1,0 @@
-# TEMP-ALIAS
-from fleetlens_analytics.runs.trace import Trace as Trace
