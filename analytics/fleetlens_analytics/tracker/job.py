@@ -60,7 +60,7 @@ class Tracker:
     ) -> None:
         self._settings = settings
         self._store = store
-        self._spool_age = spool_age
+        self.spool_age = spool_age
         self._replica = Replica(settings.analytics.replica, settings.analytics.replicas)
         self._feed = Feed(store, Stream.SPANS, TRACKER, self._replica.number, self._replica.count)
         self._learned = Learned()
@@ -123,7 +123,7 @@ class Tracker:
 
     def _poll(self, known: KnownTraces) -> None:
         self._poll_unfinished, feed = True, self._feed
-        spool_age = self._spool_age()
+        spool_age = self.spool_age()
         if batches := feed.poll(MAX_ROWS_PER_TICK):
             self._add_batches(batches, known)
         self._idle_timer.read_until = min(feed.reached - spool_age, feed.waiting_since or feed.reached)
