@@ -1,34 +1,51 @@
-"""The sampler's tick: judge the traces that closed or changed, or that someone asked to keep."""
+"""The sampler job: gives a verdict to each trace that closed or changed, or that something asked to keep."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 
 from prometheus_client import Counter
 
-from fleetlens_analytics.sampling.attributes import read_attributes
-from fleetlens_analytics.sampling.earlier import EarlierVerdicts
-from fleetlens_analytics.sampling.judge import Judge
-from fleetlens_analytics.sampling.novelty import Novelty
+from fleetlens_analytics.sampling.decision import Decider
+from fleetlens_analytics.sampling.reasons import MAX_VALUES_PER_DIMENSION, SeenValues
 from fleetlens_analytics.sampling.sweep import Sweep
+from fleetlens_core.clock import DAY, SECOND
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Run
-from fleetlens_core.model.verdict import Reason
-from fleetlens_core.queries import lookup
-from fleetlens_core.queries.learned import Learned
+from fleetlens_core.model.verdict import Reason, Verdict
+from fleetlens_core.queries.findings import traces_cited_in_batches
+from fleetlens_core.queries.learned import refresh_learned
+from fleetlens_core.queries.pins import pins_in_batches, pins_of_traces
+from fleetlens_core.queries.spans import attribute_values
+from fleetlens_core.queries.summaries import find_summaries
+from fleetlens_core.queries.summaries.sampling import closed_traces_in_batches, count_decided_runs_by_value
+from fleetlens_core.queries.verdicts import (
+    publish_verdicts,
+    publish_verdicts_after_crash,
+    read_verdicts,
+    traces_decided_since,
+)
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.sampling import SamplingSettings
 from fleetlens_core.store import Store, in_chunks
-from fleetlens_core.store.feeds import Feed, Manifest, Stream, progress, publish_stranded, write_batch
+from fleetlens_core.store.feeds import LOOKBACK, Feed, Manifest, Stream, progress
 
-_KEPT = Counter("fleetlens_kept_traces", "Traces that have been given a keep.", ["reason"])
-_IN_BATCHES = "batch_id IN {ids:Array(String)}"
-# Two thirds of a summary's bytes, which no reason or rule tests.
-_UNREAD = "'' AS details, '' AS score_details, map() AS measures, map() AS labels, [] AS gaps"
+_KEPT = Counter("fleetlens_kept_traces", "Traces that the sampler has decided to keep.", ["reason"])
 
-Asked = dict[str, set[Reason]]
+_SEEN_VALUES_PERIOD = 7 * DAY
+_MAX_OPEN_WITH_VERDICT = 200_000
+_MAX_CLOCK_SKEW = 30 * SECOND  # between the servers of a ClickHouse cluster
+
+KeepRequests = dict[str, set[Reason]]
+"""By trace id, the reasons for which pins and findings ask to keep the trace."""
 
 
 class Sampler:
-    """The sweep shares this job, so that no verdict changes while a partition is being examined."""
+    """Reads new summaries, findings and pins, and writes verdicts.
+
+    In memory it holds the counts for the caps, the dimension values seen in the past week, and the ids of
+    open traces that have a verdict. The sweep runs inside this job, so that no verdict changes while the
+    sweep examines it.
+    """
 
     name = "sampler"
     interval = 2.0
@@ -38,83 +55,128 @@ class Sampler:
         self._runs = Feed(store, Stream.RUNS, self.name)
         self._findings = Feed(store, Stream.FINDINGS, "sampler_findings")
         self._learned = Learned()
-        self._novelty = Novelty()
-        self._judge = Judge(settings.sampling, self._learned, self._novelty)
+        self._seen_values = SeenValues()
+        self._seen_values_loaded_at: int | None = None
+        self._decider = Decider(settings.sampling, self._learned, self._seen_values)
         self._earlier = EarlierVerdicts(store)
         self._sweep = Sweep(settings, store)
-        self._interrupted = True
+        self._last_tick_finished = False
 
     def reconfigure(self, settings: SamplingSettings) -> None:
         """Use these rules, rates and caps from the next trace on."""
-        self._judge.settings = settings
+        self._decider.settings = settings
 
     def tick(self) -> bool:
-        if self._interrupted:
-            publish_stranded(self._store, Stream.VERDICTS, "verdicts", progress(self._store, self.name))
-        self._interrupted = True
-        asked = self._asked([manifest.batch_id for manifest in self._findings.poll()])
-        manifests = self._runs.poll()
-        runs = self._closed([manifest.batch_id for manifest in manifests])
-        runs |= lookup.summaries(self._store, lookup.first_seen(self._store, asked.keys() - runs.keys()))
+        if not self._last_tick_finished:
+            publish_verdicts_after_crash(self._store, progress(self._store, self.name))
+        self._last_tick_finished = False
+        requests = self._keep_requests(self._findings.poll().ids)
+        batches = self._runs.poll()
+        runs = closed_traces_in_batches(self._store, batches.ids) if batches else {}
+        runs |= find_summaries(self._store, requests.keys() - runs.keys())
         if runs:
-            self._decide(runs.values(), asked, manifests)
+            self._decide(runs.values(), requests, batches)
         self._findings.commit()
         self._runs.commit()
-        self._interrupted = False
-        # The sweep goes on only when every request to keep a trace has been seen.
+        self._last_tick_finished = True
+        # The sweep must wait until every request to keep a trace has been read.
         return self._findings.behind or self._sweep.advance(self._runs.reached) or self._runs.behind
 
-    def _closed(self, batch_ids: list[str]) -> dict[str, Run]:
+    def _keep_requests(self, batch_ids: list[str]) -> KeepRequests:
+        requests: KeepRequests = defaultdict(set)
         if not batch_ids:
-            return {}
-        closed = f"SELECT * REPLACE ({_UNREAD}) FROM summaries WHERE {_IN_BATCHES} AND state != 'open'"
-        revisions = self._store.select(Run, f"FROM ({closed})", {"ids": batch_ids})
-        return {run.trace_id: run for run in sorted(revisions, key=lambda run: run.version)}
-
-    def _asked(self, batch_ids: list[str]) -> Asked:
-        asked: Asked = defaultdict(set)
-        if not batch_ids:
-            return asked
-        for trace_id, examples, controls in self._store.rows(
-            "SELECT trace_id, examples, controls FROM findings"
-            f" WHERE {_IN_BATCHES} AND status != 'withdrawn'",
-            {"ids": batch_ids},
-        ):
+            return requests
+        for trace_id, examples, controls in traces_cited_in_batches(self._store, batch_ids):
             if trace_id:
-                asked[trace_id].add(Reason.FINDING)
+                requests[trace_id].add(Reason.FINDING)
             for example in examples:
-                asked[example].add(Reason.FINDING if trace_id else Reason.COHORT_EXAMPLE)
+                requests[example].add(Reason.FINDING if trace_id else Reason.COHORT_EXAMPLE)
             for control in controls:
-                asked[control].add(Reason.COHORT_CONTROL)
-        self._add_pins(asked, _IN_BATCHES, batch_ids)
-        return asked
+                requests[control].add(Reason.COHORT_CONTROL)
+        for pin in pins_in_batches(self._store, batch_ids):
+            requests[pin.trace_id].add(pin.reason)
+        return requests
 
-    def _add_pins(self, asked: Asked, condition: str, ids: list[str]) -> None:
-        pins = self._store.rows(f"SELECT trace_id, reason FROM pins WHERE {condition}", {"ids": ids})
-        for trace_id, reason in pins:
-            asked[trace_id].add(Reason(reason))
-
-    def _decide(self, runs: Collection[Run], asked: Asked, manifests: list[Manifest]) -> None:
-        self._learned.refresh(self._store)
-        self._novelty.recall(self._store, self.name)
-        earlier = self._earlier.of(runs, asked, manifests)
-        # A pin may have come before its trace.
-        for ids in in_chunks(run.trace_id for run in runs if run.trace_id not in earlier):
-            self._add_pins(asked, "trace_id IN {ids:Array(String)}", ids)
-        keys = {key for rule in self._judge.settings.rules for key in rule.attributes}
-        attributes = read_attributes(self._store, runs, keys)
+    def _decide(self, runs: Collection[Run], requests: KeepRequests, batches: Sequence[Manifest]) -> None:
+        refresh_learned(self._store, self._learned)
+        self._refresh_seen_values()
+        earlier = self._earlier.find(runs, requests, batches)
+        # A pin may have arrived before its trace did.
+        for pin in pins_of_traces(self._store, (run.trace_id for run in runs if run.trace_id not in earlier)):
+            requests[pin.trace_id].add(pin.reason)
+        keys = {key for rule in self._decider.settings.rules for key in rule.attributes}
+        attributes = attribute_values(self._store, runs, keys) if keys else {}
 
         verdicts = []
         for run in sorted(runs, key=lambda run: run.ended_at):
             trace_id, before = run.trace_id, earlier.get(run.trace_id)
-            if before and before.run_version > run.version and trace_id not in asked:
+            if before and before.run_version > run.version and trace_id not in requests:
                 continue
-            reasons = asked.get(trace_id, ())
-            if verdict := self._judge.judge(run, before, reasons, attributes.get(trace_id, {})):
+            requested = requests.get(trace_id, ())
+            if verdict := self._decider.decide(run, before, requested, attributes.get(trace_id, {})):
                 verdicts.append(verdict)
         self._earlier.before_writing(verdicts)
-        write_batch(self._store, Stream.VERDICTS, "verdicts", verdicts)
+        publish_verdicts(self._store, verdicts)
         self._earlier.after_writing(verdicts)
         for verdict in verdicts:
             if verdict.kept and not (verdict.trace_id in earlier and earlier[verdict.trace_id].kept):
                 _KEPT.labels(verdict.reason.value).inc()
+
+    def _refresh_seen_values(self) -> None:
+        """Load the counts at start-up, and again every day so that old values are forgotten."""
+        now = self._store.clock.now()
+        if self._seen_values_loaded_at is None or now - self._seen_values_loaded_at >= DAY:
+            counts = count_decided_runs_by_value(
+                self._store,
+                since=now - _SEEN_VALUES_PERIOD,
+                decided_until=progress(self._store, self.name) - LOOKBACK,
+                max_values=MAX_VALUES_PER_DIMENSION,
+            )
+            self._seen_values.load(counts)
+            self._seen_values_loaded_at = now
+
+
+class EarlierVerdicts:
+    """Finds the verdicts that traces already have, and avoids the full look-up for most traces.
+
+    Trace ids are random, so looking up a few hundred of them reads every verdict of their hours. But a trace
+    gets its first verdict only when it closes, unless something asked to keep it. So if a trace has just
+    closed for the first time, any verdict was either written since then, which is cheap to check, or written
+    while the trace was open, which this class remembers.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._open_with_verdict: set[str] = set()
+        self._complete_since: int | None = None
+        """`_open_with_verdict` is complete for the traces that were first seen after this time."""
+
+    def find(
+        self, runs: Collection[Run], requested: Collection[str], batches: Sequence[Manifest]
+    ) -> dict[str, Verdict]:
+        """Return verdicts by trace id. Each run must be in `requested`, or be closed and from `batches`."""
+        if self._complete_since is None or len(self._open_with_verdict) > _MAX_OPEN_WITH_VERDICT:
+            self._open_with_verdict, self._complete_since = set(), self._store.now() + _MAX_CLOCK_SKEW
+        just_closed, to_look_up = {}, {}
+        for run in runs:
+            if (
+                run.first_seen > self._complete_since
+                and run.trace_id not in requested
+                and run.trace_id not in self._open_with_verdict
+                and run.first_closed > batches[0].published_at - LOOKBACK
+            ):
+                just_closed[run.trace_id] = run
+            else:
+                to_look_up[run.trace_id] = run.first_seen
+        for ids in in_chunks(just_closed):
+            since = min(just_closed[trace_id].first_closed for trace_id in ids) - _MAX_CLOCK_SKEW
+            for trace_id in traces_decided_since(self._store, ids, since):
+                to_look_up[trace_id] = just_closed[trace_id].first_seen
+        return read_verdicts(self._store, to_look_up)
+
+    def before_writing(self, verdicts: Iterable[Verdict]) -> None:
+        """Remember open traces before the insert, because an insert that fails may still be applied."""
+        self._open_with_verdict.update(verdict.trace_id for verdict in verdicts if not verdict.closed)
+
+    def after_writing(self, verdicts: Iterable[Verdict]) -> None:
+        self._open_with_verdict.difference_update(verdict.trace_id for verdict in verdicts if verdict.closed)

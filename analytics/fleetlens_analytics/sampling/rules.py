@@ -1,4 +1,4 @@
-"""Users' ordered keep and drop rules."""
+"""Matches a trace against the user's keep and drop rules, from the setting `sampling.rules`."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -7,20 +7,21 @@ from fleetlens_core.model.run import Run
 from fleetlens_core.settings.sampling import RULE_FIELDS, Bounds, Condition, Rule, Scalar
 
 Attributes = Mapping[str, Collection[str]]
-"""The values that each attribute takes in one trace."""
+"""The values that each attribute has in the spans of one trace."""
 
 
-def first_match(rules: Sequence[Rule], run: Run, attributes: Attributes) -> Rule | None:
-    for rule in rules:
-        if all(_holds(condition, _values(run, field)) for field, condition in rule.when.items()) and all(
-            _holds(condition, attributes.get(key, ())) for key, condition in rule.attributes.items()
-        ):
-            return rule
-    return None
+def first_matching_rule(rules: Sequence[Rule], run: Run, attributes: Attributes) -> Rule | None:
+    return next((rule for rule in rules if _matches(rule, run, attributes)), None)
 
 
-def _values(run: Run, field: str) -> Sequence[Scalar]:
-    """Empty where the run does not show the field, so that no condition on it holds."""
+def _matches(rule: Rule, run: Run, attributes: Attributes) -> bool:
+    if not all(_holds(condition, _field_values(run, field)) for field, condition in rule.when.items()):
+        return False
+    return all(_holds(condition, attributes.get(key, ())) for key, condition in rule.attributes.items())
+
+
+def _field_values(run: Run, field: str) -> Sequence[Scalar]:
+    """Return the field's values. If the run lacks the field there are none, so no condition on it holds."""
     value: Scalar | None
     if field == "finding":
         return run.finding_kinds
@@ -34,6 +35,7 @@ def _values(run: Run, field: str) -> Sequence[Scalar]:
 
 
 def _holds(condition: Condition, values: Collection[Scalar]) -> bool:
+    """Return True if at least one of the values meets the condition."""
     if isinstance(condition, Bounds):
         numbers = [number for value in values if (number := _number(value)) is not None]
         above, below = condition.above, condition.below

@@ -1,1 +1,9 @@
-"""All SQL, with one module for each table. No other code names a table, apart from the migrations."""
+"""All SQL, with one module for each table. No other code names a table, apart from the migrations.
+
+A query is a plain function that takes the store and binds its values as parameters. Callers pass no SQL.
+A `limits` argument holds ClickHouse settings, such as a time limit, for the statements that the call runs.
+
+For the tables that a span passes through, read `spans`, `steps`, `summaries`, `findings` and `verdicts`, in
+that order. A few modules, such as `sweep` and `backup`, serve one job whose statements join several tables.
+`common` has the pieces of SQL that modules share. The columns are defined in `store/migrations`.
+"""

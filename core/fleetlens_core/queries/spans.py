@@ -4,15 +4,18 @@ Every span is first written to `hot_spans`. The sweep later copies the kept trac
 in either table or in both, and a span may be stored more than once.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
 
+from fleetlens_core.model.run import Run
 from fleetlens_core.model.span import Origin, StoredSpan
 from fleetlens_core.model.span_export import to_otlp
-from fleetlens_core.store import Store, Values
+from fleetlens_core.queries.common import OF_TRACES
+from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.errors import StoreError
 
 # TEMP-ALIAS: __all__, origin_key, read_origins, SPAN_BYTES
@@ -22,7 +25,10 @@ SPAN_BYTES = "content_bytes + length(resource) + length(scope)"
 """The approximate size of a span that is written out with its own copy of its resource and scope."""
 
 _PAGE_BYTES = 16 * 2**20
+_MAX_ATTRIBUTE_VALUES = 1000
+_MAX_ATTRIBUTE_LENGTH = 1000
 _OF_TRACE = "trace_id = {trace_id:String}"
+_OF_RUNS = f"{OF_TRACES} AND batch_id BETWEEN {{first:String}} AND {{last:String}}"
 _HAS_REMOTE_PARENT = "bitAnd(flags, 512) != 0"  # OTLP's SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 # If a span was sent twice, the copy that ends later is the more complete one.
 _ONCE_EACH = "ORDER BY trace_id, span_id, end_time DESC, batch_id LIMIT 1 BY trace_id, span_id"
@@ -48,6 +54,15 @@ class SpanTiming(NamedTuple):
     start_time: int
     end_time: int
     status_code: int
+
+
+class ListedSpan(NamedTuple):
+    trace_id: str
+    span_id: str
+    parent_span_id: str
+    start_time: int
+    end_time: int
+    content_bytes: int
 
 
 def insert_hot_spans(store: Store, rows: pa.Table, batch_id: str) -> None:
@@ -145,6 +160,67 @@ def span_timings(
         limits,
     )
     return [SpanTiming(*row) for row in rows]
+
+
+def list_spans(store: Store, runs: Collection[Run]) -> list[ListedSpan]:
+    """List the spans of these traces without reading their content, sorted by trace id and span id."""
+    rows = store.rows(
+        f"SELECT * FROM {both_tables(', '.join(ListedSpan._fields), _OF_RUNS)}"
+        " ORDER BY trace_id, span_id LIMIT 1 BY trace_id, span_id",
+        _run_values(runs),
+    )
+    return [ListedSpan(*row) for row in rows]
+
+
+def read_listed_spans(store: Store, runs: Collection[Run], listed: Sequence[ListedSpan]) -> list[StoredSpan]:
+    """Read some of the spans that `list_spans` returned. `runs` are the summaries of their traces."""
+    return select_spans(
+        store,
+        f"{_OF_RUNS} AND span_id BETWEEN {{low:String}} AND {{high:String}}"
+        " AND concat(trace_id, span_id) IN {keys:Array(String)}",
+        {
+            **_run_values(runs),
+            "low": min(span.span_id for span in listed),
+            "high": max(span.span_id for span in listed),
+            "keys": [span.trace_id + span.span_id for span in listed],
+        },
+    )
+
+
+def _run_values(runs: Collection[Run]) -> dict[str, object]:
+    """Bind `_OF_RUNS`. The range of batches keeps a query's cost from growing with the stored history."""
+    return {
+        "ids": [run.trace_id for run in runs],
+        "first": min(run.first_batch for run in runs),
+        "last": max(run.last_batch for run in runs),
+    }
+
+
+def attribute_values(
+    store: Store, runs: Iterable[Run], keys: Collection[str]
+) -> dict[str, dict[str, list[str]]]:
+    """Return, by trace id and key, the distinct values of span and resource attributes in the hot spans."""
+    spans = f"FROM hot_spans WHERE batch_id >= {{first:String}} AND {OF_TRACES}"
+    wanted = "each -> has({keys:Array(String)}, each.1)"
+    of_resource = ", ".join(
+        f"JSONExtract(toString(resource), '{field}', 'Array(String)')" for field in ("keys", "values")
+    )
+    # Each resource is unpacked once per trace, because a copy for each span can take gigabytes.
+    pairs = (
+        f"SELECT trace_id, arrayFilter({wanted}, arrayZip(span_keys, span_values)) AS pairs {spans}"
+        f" UNION ALL SELECT trace_id, arrayFilter({wanted}, arrayZip({of_resource})) AS pairs"
+        f" FROM (SELECT DISTINCT trace_id, resource {spans})"
+    )
+    found: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for chunk in in_chunks(sorted(runs, key=lambda run: run.first_batch)):
+        for trace_id, key, values in store.rows(
+            "SELECT trace_id, pair.1 AS key,"
+            f" groupUniqArray({_MAX_ATTRIBUTE_VALUES})(leftUTF8(pair.2, {_MAX_ATTRIBUTE_LENGTH}))"
+            f" FROM ({pairs}) ARRAY JOIN pairs AS pair GROUP BY trace_id, key",
+            {"keys": list(keys), "first": chunk[0].first_batch, "ids": [run.trace_id for run in chunk]},
+        ):
+            found[trace_id][key] = values
+    return dict(found)
 
 
 # The functions below take SQL, so they are only for the modules in `queries`.

@@ -1,10 +1,11 @@
-"""Backing up the database while every role runs, and restoring it.
+"""Backs up the database while Fleetlens is running, and restores it.
 
-One BACKUP statement does not copy its tables at the same instant. It could hold a reader's saved place
-without the rows that the reader wrote, or miss kept spans while the sweep moves them. So the tables are
-copied in parts, in the reverse of the order in which the pipeline writes them. Whatever a row relies on
-was written before it, and is in the same part or a later one. That is also what a crash leaves, and every
-job recovers from a crash.
+One BACKUP statement does not copy all its tables at the same instant. It could copy a reader's saved position
+without the rows that the reader wrote, or miss kept spans while the sweep moves them.
+
+So the tables are copied in parts, in the reverse of the order in which the pipeline writes them. Anything
+that a row depends on was written before that row, so it is in the same part or a later one. A crash leaves
+the tables in the same kind of state, and every job recovers from a crash.
 """
 
 import secrets
@@ -15,35 +16,31 @@ from dataclasses import dataclass, field
 from clickhouse_connect.driver.binding import format_str
 
 from fleetlens_core.errors import FleetlensError
+from fleetlens_core.queries.backup import (
+    ORDERED_PARTS,
+    backup_status,
+    existing_tables,
+    publish_restored_batches,
+)
 from fleetlens_core.settings.clickhouse import ClickHouseSettings
 from fleetlens_core.store import Store, cluster
 from fleetlens_core.store.errors import StoreError
-from fleetlens_core.store.feeds import TRACKER, Stream, progress, publish_stranded
+from fleetlens_core.store.feeds import TRACKER, progress
 
-# Stored backups have this number of parts. A new table that depends on another belongs in an earlier part
-# than that one. Otherwise it needs no entry.
-_ORDERED_PARTS = (
-    # An incident's id follows from its cause, so an action without its incident would apply to the next.
-    ("cursors", "incident_actions", "silences", "acceptances"),
-    ("batches", "incidents", "verdicts", "learned"),
-    ("notifications", "page_decisions", "incident_findings", "summaries"),
-    ("findings", "trace_index", "scores"),
-    ("hot_spans",),
-)
-PARTS = len(_ORDERED_PARTS) + 1
+PARTS = len(ORDERED_PARTS) + 1
 """The last part holds all the other tables, such as `steps` and `spans`, and the views."""
 
-_LONGEST_PAUSE_SECONDS = 5
-_UNSEEN_SECONDS = 600
+_MAX_PAUSE_SECONDS = 5
+_GIVE_UP_SECONDS = 600  # give up if the server reports nothing for this long
 
 
 @dataclass(frozen=True)
 class Location:
-    """Where the ClickHouse server keeps a backup: an S3 URL, or a directory of its own."""
+    """Where the ClickHouse server keeps a backup: an S3 URL, or a directory on that server."""
 
     address: str
     keys: tuple[str, str] | None = field(default=None, repr=False)
-    """The access key's id and secret. None: the server's own credentials."""
+    """The S3 access key's id and secret. If None, the server uses its own credentials."""
 
     def __post_init__(self) -> None:
         if not self.address.startswith(("http://", "https://", "/")):
@@ -55,18 +52,21 @@ class Location:
         return Location(f"{self.address.rstrip('/')}/{name}", self.keys)
 
     def sql(self) -> str:
-        """Not bound: short parameters travel in the URL, which proxies log. ClickHouse hides these keys."""
+        """Return the location as SQL text, in which ClickHouse's logs hide the keys.
+
+        The keys are not bound as parameters, because short parameters travel in the URL, which proxies log.
+        """
         if self.address.startswith("/"):
             return f"File({format_str(self.address)})"
         return f"S3({', '.join(map(format_str, (self.address, *(self.keys or ()))))})"
 
 
 def back_up(store: Store, clickhouse: ClickHouseSettings, location: Location) -> Iterator[int]:
-    """Copy the parts in turn, and give the number of each when it is done."""
+    """Copy the parts one after another, and yield each part's number when it is done."""
     database = clickhouse.database
     # A database that is about to be upgraded lacks the newer tables.
-    present = _tables(store)
-    named = [[cluster.local(table, clickhouse.cluster) for table in part] for part in _ORDERED_PARTS]
+    present = existing_tables(store)
+    named = [[cluster.local(table, clickhouse.cluster) for table in part] for part in ORDERED_PARTS]
     parts = [[table for table in part if table in present] for part in named]
     if not all(parts):
         raise FleetlensError(
@@ -80,44 +80,32 @@ def back_up(store: Store, clickhouse: ClickHouseSettings, location: Location) ->
 
 
 def restore(store: Store, clickhouse: ClickHouseSettings, location: Location) -> Iterator[int]:
-    """Fill an empty database. The last part goes first, so that an unfinished backup fails at once."""
+    """Restore into an empty database. The last part goes first, so an unfinished backup fails at once."""
     database = clickhouse.database
-    if _tables(store):
+    if existing_tables(store):
         raise FleetlensError(
             f"The database {database} has tables. Stop every role and drop the database, then restore."
         )
     for number in range(PARTS, 0, -1):
         _run(store, f"RESTORE DATABASE {database}{store.on_cluster} FROM {location.child(str(number)).sql()}")
         yield number
-    # These rows were copied later than the manifests. The tracker and the sampler see to their own.
-    since = progress(store, TRACKER)
-    for table in ("hot_spans", "spans", "scores", "notes"):
-        publish_stranded(store, Stream.SPANS, table, since)
-    publish_stranded(store, Stream.FINDINGS, "pins", since)
-
-
-def _tables(store: Store) -> set[str]:
-    return {
-        name for (name,) in store.rows("SELECT name FROM system.tables WHERE database = currentDatabase()")
-    }
+    publish_restored_batches(store, progress(store, TRACKER))
 
 
 def _run(store: Store, statement: str) -> None:
-    """Start it in the background and ask how it is going, since no HTTP request may last for hours."""
+    """Start the statement in the background and poll its status, as an HTTP request cannot last hours."""
     operation = secrets.token_hex(16)
     store.command(f"{statement} SETTINGS id = '{operation}' ASYNC", limits={"max_execution_time": 0})
     pause, seen_at = 0.05, time.monotonic()
-    while time.monotonic() - seen_at < _UNSEEN_SECONDS:
+    while time.monotonic() - seen_at < _GIVE_UP_SECONDS:
         time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        pause = min(2 * pause, _MAX_PAUSE_SECONDS)
         try:
-            rows = store.rows(
-                "SELECT toString(status), error FROM system.backups WHERE id = {id:String}", {"id": operation}
-            )
+            rows = backup_status(store, operation)
         except StoreError as failure:
             reason = str(failure)
             continue
-        # Behind a load balancer, only the server that took the statement knows of it.
+        # Behind a load balancer, only the server that received the statement knows its status.
         reason = "The server may have restarted."
         for status, error in rows:
             if status in ("BACKUP_CREATED", "RESTORED"):
@@ -126,4 +114,4 @@ def _run(store: Store, statement: str) -> None:
                 message = error.partition(", Stack trace")[0]
                 raise FleetlensError(f"ClickHouse reports {status}: {message[:600]}")
             seen_at = time.monotonic()
-    raise FleetlensError(f"ClickHouse has not reported on the operation for {_UNSEEN_SECONDS} s. {reason}")
+    raise FleetlensError(f"ClickHouse has not reported on the operation for {_GIVE_UP_SECONDS} s. {reason}")

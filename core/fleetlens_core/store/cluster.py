@@ -1,7 +1,7 @@
-"""What a cluster needs so that it behaves as one server does: a write that returned is read everywhere.
+"""Makes a ClickHouse cluster behave like one server: once a write has returned, every server can read it.
 
-Feeds and the sweep depend on that. A manifest that was visible before its rows, or a verdict that one
-replica had and another lacked, would lose data without any error.
+Feeds and the sweep depend on that. If a manifest were visible before its rows, or a verdict were on only one
+replica, data would be lost without any error.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import Any
 
 from fleetlens_core.store.errors import StoreError
 
-SESSION: dict[str, Any] = {
+QUERY_SETTINGS: dict[str, Any] = {
     # By default a Distributed table acknowledges rows that it has only queued.
     "distributed_foreground_insert": 1,
     # The quorum is every replica. A majority would need sequential reads, which allow only one insert
@@ -18,18 +18,18 @@ SESSION: dict[str, Any] = {
     "insert_quorum_parallel": 1,
     "insert_quorum_timeout": 30_000,
     "select_sequential_consistency": 0,
-    # An error, rather than an answer with a shard missing or from a replica that is still being filled.
+    # Fail, rather than answer with a shard missing or from a replica that is still catching up.
     "skip_unavailable_shards": 0,
     "fallback_to_stale_replicas_for_distributed_queries": 0,
     "max_replica_delay_for_distributed_queries": 30,
-    # A subquery sees every shard, since a trace's rows lie on two of them once a shard has been added.
+    # A subquery must see every shard, because adding a shard can leave a trace's rows on two of them.
     "distributed_product_mode": "global",
     "parallel_distributed_insert_select": 0,
     "distributed_ddl_output_mode": "throw",
     "alter_sync": 2,
 }
 
-SHARDS = (
+SHARDS_QUERY = (
     "SELECT count(), any(shard_weight), min(internal_replication) FROM system.clusters"
     " WHERE cluster = {cluster:String} GROUP BY shard_num"
 )
@@ -38,13 +38,13 @@ SHARDS = (
 @dataclass(frozen=True)
 class Cluster:
     replicas: int
-    """In each shard."""
+    """The number of replicas in each shard."""
     slots: int
-    """The sum of the shards' weights. A row goes to the slot that its key leaves as a remainder."""
+    """The sum of the shards' weights. ClickHouse sends a row to slot `sharding key % slots`."""
 
 
 def describe(name: str, shards: Sequence[Sequence[int]]) -> Cluster:
-    """From the rows of `SHARDS`."""
+    """Check and describe a cluster, given the rows of `SHARDS_QUERY`."""
     if not shards:
         raise StoreError(
             f"ClickHouse has no cluster {name!r}. Set clickhouse.cluster to one in system.clusters."
@@ -65,5 +65,5 @@ def on_cluster(name: str | None) -> str:
 
 
 def local(table: str, cluster: str | None) -> str:
-    """The table that holds the rows. On a cluster the plain name is the Distributed table above it."""
+    """Return the name of the table that stores the rows. On a cluster, `table` is a Distributed table."""
     return f"{table}_local" if cluster else table

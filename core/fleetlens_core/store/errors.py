@@ -1,4 +1,4 @@
-"""What can go wrong with a statement, sorted by what the caller should do about it."""
+"""The errors that a statement can raise, grouped by what the caller should do about them."""
 
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
@@ -6,7 +6,7 @@ from fleetlens_core.errors import FleetlensError
 
 
 class StoreError(FleetlensError):
-    """The statement failed, and may succeed later. Unknown failures are of this kind, so no data is lost."""
+    """The statement failed but may succeed later. Unknown failures get this type, so they are retried."""
 
 
 class RefusedError(StoreError):
@@ -14,7 +14,7 @@ class RefusedError(StoreError):
 
 
 class OverLimitError(StoreError):
-    """The statement passed its time or memory limit."""
+    """The statement exceeded its time or memory limit."""
 
 
 class AccessDeniedError(StoreError):
@@ -22,7 +22,7 @@ class AccessDeniedError(StoreError):
 
 
 class NoSuchPartError(StoreError):
-    """The part was merged, dropped or detached."""
+    """The data part was merged, dropped or detached."""
 
 
 # CANNOT_PARSE_TEXT, CANNOT_PARSE_ESCAPE_SEQUENCE, CANNOT_PARSE_QUOTED_STRING,

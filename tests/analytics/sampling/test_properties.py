@@ -6,29 +6,31 @@ from collections import defaultdict
 
 import pytest
 
-from fleetlens_analytics.sampling.judge import Judge
-from fleetlens_analytics.sampling.novelty import Novelty
+from fleetlens_analytics.sampling.decision import Decider
+from fleetlens_analytics.sampling.reasons import SeenValues
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.spool.directory import Spool
 from fleetlens_collector.spool.job import SpoolJob
 from fleetlens_core.clock import MINUTE, SECOND
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Outcome, Run, State
-from fleetlens_core.queries.learned import Learned
 from fleetlens_core.queries.spans import read_spans
 from fleetlens_core.settings.sampling import SamplingSettings
 from testkit.traces import START, Trace
+
+pytestmark = pytest.mark.jobs("tracker", "sampler")
 
 TICK = 10 * MINUTE
 HOT_WINDOW = "40m"
 
 
-def make_fleet(rng):
-    """Runs of up to three hours, less the spans that their senders lost."""
+def make_traces(rng, count, max_turns):
+    """Return runs whose turns take up to 20 minutes each. Their senders lost a few spans."""
     traces = []
-    for _ in range(40):
+    for _ in range(count):
         trace = Trace(rng.choice("ab"), at=START + rng.randrange(60) * MINUTE, rng=rng)
         seconds = rng.choice([1, 60, 600])
-        for page in range(rng.randint(1, 9)):
+        for page in range(rng.randint(1, max_turns)):
             trace.llm(rng.randint(500, 900), seconds=seconds).tool(
                 "read", {"page": page}, f"p{page}", seconds=seconds
             )
@@ -92,10 +94,18 @@ def totals(fleet):
     }
 
 
-@pytest.mark.parametrize(("seed", "rate"), [(1, 0.0), (2, 0.4)])
-def test_kept_traces_are_whole_and_totals_depend_on_neither_order_nor_rate(open_fleet, tmp_path, seed, rate):
+@pytest.mark.parametrize(
+    ("seed", "rate", "count", "max_turns"),
+    [
+        pytest.param(1, 0.0, 40, 9, marks=pytest.mark.system),
+        pytest.param(2, 0.4, 40, 9, marks=pytest.mark.system),
+    ],
+)
+def test_kept_traces_are_whole_and_totals_depend_on_neither_order_nor_rate(
+    open_fleet, tmp_path, seed, rate, count, max_turns
+):
     rng = random.Random(seed)
-    traces = make_fleet(rng)
+    traces = make_traces(rng, count, max_turns)
     orderly = open_fleet(sampling={"baseline_rate": 1})
     orderly.send(*traces)
     orderly.finish()
@@ -114,13 +124,13 @@ def test_kept_traces_are_whole_and_totals_depend_on_neither_order_nor_rate(open_
 
 @pytest.mark.parametrize("by_session", [False, True])
 def test_weighted_counts_estimate_true_counts_without_bias(by_session):
-    """With caps biting, a head sampler upstream, and a second verdict after late scores."""
+    """The caps are exceeded, a head sampler runs upstream, and late scores lead to a second verdict."""
     rng = random.Random(3)
     settings = SamplingSettings(baseline_rate=0.1, cap_per_minute=5, by_session=by_session)
     fleets, size = 150, 200
     estimates = defaultdict(list)
     for _ in range(fleets):
-        judge = Judge(settings, Learned(), Novelty())
+        decider = Decider(settings, Learned(), SeenValues())
         weights = dict.fromkeys(("all", "failed", "scored badly"), 0.0)
         for n in range(size):
             run = Run(
@@ -131,9 +141,9 @@ def test_weighted_counts_estimate_true_counts_without_bias(by_session):
                 run.trace_state = "ot=th:8"
                 if run.trace_id[-14] < "8":
                     continue
-            verdict = judge.judge(run, None, (), {})
+            verdict = decider.decide(run, None, (), {})
             run.failing_score, run.version = n % 5 == 0, 1
-            verdict = judge.judge(run, verdict, (), {})
+            verdict = decider.decide(run, verdict, (), {})
             weights["all"] += verdict.weight
             weights["failed"] += verdict.weight * (run.outcome is Outcome.FAILED)
             weights["scored badly"] += verdict.weight * run.failing_score

@@ -2,19 +2,22 @@ import random
 
 import pytest
 
-from fleetlens_analytics.sampling.caps import Caps
+from fleetlens_analytics.sampling.reasons import Caps
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.verdict import Pin, Reason
-from fleetlens_core.store.feeds import Stream, write_batch
+from fleetlens_core.queries.findings import publish_findings
+from fleetlens_core.queries.pins import publish_pins
 from fleetlens_core.tracestate import randomness, threshold_for
 from testkit.traces import Trace
+
+pytestmark = pytest.mark.jobs("tracker", "sampler")
 
 
 @pytest.fixture
 def strict(open_fleet):
-    """Keeps nothing without a reason."""
+    """Open a fleet that keeps no trace without a reason."""
     return lambda **sampling: open_fleet(sampling={"baseline_rate": 0, "first_runs": 0, **sampling})
 
 
@@ -48,7 +51,8 @@ def test_each_default_keep_has_its_named_reason(strict):
     assert reasons(fleet, plain) == ["failed"]
 
 
-def test_outliers_are_judged_against_their_own_agent(strict):
+@pytest.mark.jobs("tracker", "baselines", "sampler")
+def test_an_outlier_is_unusual_for_its_own_agent(strict):
     fleet = strict()
     fleet.send(*[Trace("small").llm(1000 + n).root() for n in range(40)])
     fleet.send(*[Trace("large").llm(9000 + n).root() for n in range(40)])
@@ -65,6 +69,7 @@ def test_outliers_are_judged_against_their_own_agent(strict):
     assert reasons(fleet, *unusual) == ["cost_outlier", "token_outlier", "latency_outlier", None, None]
 
 
+@pytest.mark.jobs("tracker", "baselines", "sampler")
 def test_a_new_agents_long_runs_are_not_outliers_because_its_short_ones_finished_first(strict):
     fleet = strict()
     long_runs = [Trace().llm(9000) for _ in range(40)]
@@ -104,8 +109,8 @@ def test_pins_and_a_cohort_findings_examples_undo_a_drop(strict):
         examples=[example.id],
         controls=[control.id],
     )
-    write_batch(fleet.store, Stream.FINDINGS, "findings", [finding])
-    write_batch(fleet.store, Stream.FINDINGS, "pins", [Pin(trace_id=pinned.id), Pin(trace_id=early.id)])
+    publish_findings(fleet.store, [finding])
+    publish_pins(fleet.store, [Pin(trace_id=pinned.id), Pin(trace_id=early.id)])
     fleet.advance(5)
     fleet.send(early)
     fleet.advance(40)
@@ -151,14 +156,14 @@ def test_the_baseline_follows_the_consistent_probability_rule(strict):
 
 def test_an_earlier_samplers_threshold_is_never_lowered(strict):
     fleet = strict()
-    honest, dishonest = (Trace().llm().root(error="boom") for _ in range(2))
-    honest.spans[-1].trace_state = "ot=th:c;rv:" + "f" * 14
-    dishonest.spans[-1].trace_state = "ot=th:c;rv:" + "0" * 14
-    fleet.send(honest, dishonest)
+    consistent, inconsistent = (Trace().llm().root(error="boom") for _ in range(2))
+    consistent.spans[-1].trace_state = "ot=th:c;rv:" + "f" * 14
+    inconsistent.spans[-1].trace_state = "ot=th:c;rv:" + "0" * 14
+    fleet.send(consistent, inconsistent)
     fleet.advance(40)
 
-    assert (fleet.verdict(honest).threshold, fleet.verdict(honest).weight) == (threshold_for(0.25), 4)
-    assert (fleet.verdict(dishonest).kept, fleet.verdict(dishonest).consistent) == (True, False)
+    assert (fleet.verdict(consistent).threshold, fleet.verdict(consistent).weight) == (threshold_for(0.25), 4)
+    assert (fleet.verdict(inconsistent).kept, fleet.verdict(inconsistent).consistent) == (True, False)
 
 
 def test_sampling_by_session_keeps_conversations_together(strict):
@@ -171,7 +176,7 @@ def test_sampling_by_session_keeps_conversations_together(strict):
     assert {sum(trace.id in chosen for trace in session) for session in sessions} == {0, 4}
 
 
-def test_an_outage_is_thinned_for_its_own_agent_only_and_weights_add_up(strict):
+def test_an_outage_is_capped_for_its_own_agent_only_and_weights_add_up(strict):
     fleet = strict(cap_per_minute=50)
     rng = random.Random(1)
     outage = [Trace("down", rng=rng).llm().root(error="boom") for _ in range(300)]
@@ -191,6 +196,13 @@ def test_a_cap_lets_through_at_most_twice_its_number_and_starts_again_each_minut
     assert chances[:100] == [1] * 100
     assert sum(chances) < 200
     assert caps.chance(Reason.FAILED, Run(trace_id="", ended_at=60 * 10**9), 100) == 1
+
+
+def test_revisions_of_a_trace_do_not_use_up_the_cap_of_the_others():
+    caps, (first, second, third) = Caps(), (Run(trace_id=name) for name in "abc")
+    assert caps.chance(Reason.FAILED, first, 1) == 1
+    assert {caps.chance(Reason.FAILED, second, 1) for _ in range(5)} == {1 / 4}
+    assert caps.chance(Reason.FAILED, third, 1) == (1 / 3) ** 2
 
 
 def test_a_revised_verdict_recomputes_the_weight_and_a_keep_is_final(strict):

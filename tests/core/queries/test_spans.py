@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 
 from fleetlens_collector.decoding import decode_batch
-from fleetlens_core.queries.spans import read_spans, select_spans, to_otlp
+from fleetlens_core.model.span_export import to_otlp
+from fleetlens_core.queries.spans import read_spans, select_spans
 from testkit.traces import START, Trace, key_values
 from tests.support.otlp import by_span, random_request, record_of
 

@@ -38,7 +38,7 @@ def test_a_slow_insert_that_lands_behind_the_reader_is_still_delivered(store):
     assert take(feed) == ["slow", "next"]
 
 
-def test_a_backlog_is_taken_in_bounded_steps_and_time_does_not_run_ahead_of_it(store):
+def test_a_backlog_is_read_in_limited_polls_and_the_position_does_not_pass_it(store):
     began = store.clock.now()
     for name in "abc":
         publish(store, name, {Stream.RUNS: 10})
@@ -63,7 +63,7 @@ def test_new_replicas_resume_from_the_slowest_of_the_old_ones(store):
     assert take(Feed(store, Stream.SPANS, "reader", 2, 3)) == ["half done"]
 
 
-def test_rows_that_a_crash_left_unannounced_are_announced_once(store):
+def test_rows_that_a_crash_left_unpublished_are_published_once(store):
     batch_id = new_batch_id(store.clock.now())
     store.insert("pins", [Pin(trace_id="a", batch_id=batch_id)])
     for _ in range(2):

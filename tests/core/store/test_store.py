@@ -9,7 +9,7 @@ from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.step import Content, Step
-from fleetlens_core.queries import lookup
+from fleetlens_core.queries.summaries import read_summaries
 from fleetlens_core.store.errors import OverLimitError, RefusedError
 from fleetlens_core.store.migrations import migrate, migrations, tables
 from testkit.traces import START
@@ -40,7 +40,7 @@ def test_the_highest_version_of_a_run_is_the_one_read(store):
     store.insert("summaries", [Run(trace_id="a", first_seen=START, is_run=True, spans=1, version=2)])
 
     assert store.select(Run, "FROM runs") == [run]
-    assert lookup.summaries(store, {"a": START}) == {"a": run}
+    assert read_summaries(store, {"a": START}) == {"a": run}
 
 
 def test_a_repeated_insert_with_the_same_token_is_skipped(store):

@@ -1,6 +1,6 @@
-"""One OTLP export, over gRPC or HTTP.
+"""Makes one OTLP export request, over gRPC or HTTP.
 
-No error here repeats what a server said, because a server may echo the headers that it was sent.
+Error messages never quote the server's reply, because a server may echo secret headers.
 """
 
 import asyncio
@@ -15,15 +15,15 @@ from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from fleetlens_core.settings.forwarding import ForwardingDestination
+from fleetlens_core.settings.sampling import ForwardingDestination
 
 _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-_MOST_REPLY_BYTES = 2**20
-_UNREACHABLE = ("failed to connect", "DNS resolution failed", "errors resolving")  # gRPC's own words
+_MAX_REPLY_BYTES = 2**20
+_UNREACHABLE = ("failed to connect", "DNS resolution failed", "errors resolving")  # from the gRPC client
 
 
 class ExportError(Exception):
-    """The request may succeed later, if need be after someone has mended the settings."""
+    """The request failed, but may succeed later or after the settings are fixed."""
 
     def __init__(self, cause: str, retry_after: float = 0) -> None:
         super().__init__(cause)
@@ -40,7 +40,7 @@ class InvalidError(ExportError):
 
 class Transport(Protocol):
     def export(self, request: bytes) -> int:
-        """Gives the number of spans that the server rejected while it accepted the rest."""
+        """Send a request. Return how many spans the server rejected in a partial success."""
 
     def close(self) -> None: ...
 
@@ -58,7 +58,7 @@ class _Grpc:
         secure = url.scheme == "https"
         target = url.netloc if url.port else f"{url.netloc}:{443 if secure else 4317}"
         compression = grpc.Compression.Gzip if destination.compression == "gzip" else None
-        # A shared pool would carry its own reconnection back-off, of up to two minutes, to a new channel.
+        # With the shared pool, a new channel would inherit a reconnection back-off of up to two minutes.
         options = [("grpc.use_local_subchannel_pool", 1)]
         if secure:
             files = destination.ca_file, destination.key_file, destination.cert_file
@@ -74,11 +74,11 @@ class _Grpc:
     def export(self, request: bytes) -> int:
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(_EXPORT)
         try:
-            return _rejected(call(request, timeout=self._timeout, metadata=self._metadata))
+            return _rejected_spans(call(request, timeout=self._timeout, metadata=self._metadata))
         except grpc.RpcError as error:
             code, details = error.code(), error.details() or ""
             cause = f"gRPC {code.name}"
-            # The same code also means "slow down", with or without the hint that should come with it.
+            # This code also means "slow down", and not always with a retry delay, so check the message.
             if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "large" in details:
                 raise TooLargeError(cause) from None
             if code is grpc.StatusCode.INVALID_ARGUMENT:
@@ -137,7 +137,7 @@ class _Http:
             raise ExportError(cause, float(hint) if hint.isdecimal() else 0)
         if reply and response.headers.get("content-type", "").startswith("text/html"):
             raise ExportError(f"{cause} with a web page, so this is not an OTLP endpoint")
-        return _rejected(reply)
+        return _rejected_spans(reply)
 
     def close(self) -> None:
         self._runner.run(self._client.aclose())
@@ -153,17 +153,17 @@ class _Http:
                 reply = bytearray()
                 async for piece in response.aiter_bytes():
                     reply += piece
-                    if len(reply) >= _MOST_REPLY_BYTES:
+                    if len(reply) >= _MAX_REPLY_BYTES:
                         break
                 return response, bytes(reply)
         except TimeoutError:
             if response is None:
                 raise
-            return response, b""  # the status is the answer; sending again would store the spans twice
+            return response, b""  # trust the status, as sending again would store the spans twice
 
 
-def _rejected(reply: bytes) -> int:
+def _rejected_spans(reply: bytes) -> int:
     try:
         return max(ExportTraceServiceResponse.FromString(reply).partial_success.rejected_spans, 0)
     except DecodeError:
-        return 0  # some back ends answer in JSON; the status has already said yes
+        return 0  # some back ends answer in JSON; the status already reported success

@@ -1,7 +1,7 @@
 """Numbered migrations: the modules `mNNNN_*.py`, each with a list of `CHANGES`.
 
-A released migration is never edited. Every change is safe to repeat, so a migration that was cut
-short, or is run twice at once, needs no lock.
+A released migration is never edited. Every change is safe to repeat, so no lock is needed if a migration
+is interrupted or two processes run it at once.
 """
 
 import importlib
@@ -18,12 +18,12 @@ from fleetlens_core.store import Store, cluster
 from fleetlens_core.store.errors import StoreError
 from fleetlens_core.store.migrations.schema import Change, Table, Target, statements
 
-_LEDGER = Table(name="schema_migrations", columns="version UInt32", order_by="version")
+_APPLIED_VERSIONS = Table(name="schema_migrations", columns="version UInt32", order_by="version")
 
-# What the loser of a race between two migrations is told: TABLE_ALREADY_EXISTS, REPLICA_ALREADY_EXISTS,
-# CANNOT_ASSIGN_ALTER.
-_CLASHES = {57, 253, 517}
-_MOST_CLASHES = 8
+# The errors that a process gets when another is migrating at the same time: TABLE_ALREADY_EXISTS,
+# REPLICA_ALREADY_EXISTS, CANNOT_ASSIGN_ALTER.
+_CONFLICT_CODES = {57, 253, 517}
+_MAX_CONFLICTS = 8
 
 
 @cache
@@ -37,9 +37,9 @@ def tables() -> list[Table]:
 
 
 def migrate(store: Store, settings: Settings, *, repeat: bool = False) -> list[str]:
-    """Bring the store up to this release and to the configured retention. Gives the statements it ran."""
+    """Apply pending migrations and the configured retention. Return the statements that were run."""
     done: list[str] = []
-    clashes = 0
+    conflicts = 0
     while True:
         try:
             for statement in plan(store, settings, repeat=repeat):
@@ -47,17 +47,17 @@ def migrate(store: Store, settings: Settings, *, repeat: bool = False) -> list[s
                 done.append(statement)
             return done
         except StoreError as error:
-            clashes += 1
-            if getattr(error.__cause__, "code", None) not in _CLASHES or clashes > _MOST_CLASHES:
+            conflicts += 1
+            if getattr(error.__cause__, "code", None) not in _CONFLICT_CODES or conflicts > _MAX_CONFLICTS:
                 raise
-            time.sleep(random.uniform(0, clashes / 2))
+            time.sleep(random.uniform(0, conflicts / 2))
 
 
 def plan(store: Store, settings: Settings, *, repeat: bool = False) -> list[str]:
-    """The statements that `migrate` would run. This only reads, from any database of the same server.
+    """Return the statements that `migrate` would run. This only reads, so `store` may use another database.
 
-    `repeat` includes the migrations that have been applied, for a server that has joined the cluster.
-    A store on a simulated clock is a scratch one: it syncs nothing, and expires nothing by wall time.
+    `repeat` also includes the migrations that are already applied, for a server that has joined the cluster.
+    A store on a simulated clock is disposable, so its tables get no fsync and no retention.
     """
     database, name = settings.clickhouse.database, settings.clickhouse.cluster
     engines: dict[str, str] = dict(
@@ -74,25 +74,27 @@ def plan(store: Store, settings: Settings, *, repeat: bool = False) -> list[str]
         if repeat:
             planned.append(f"CREATE DATABASE IF NOT EXISTS {database}{cluster.on_cluster(name)}")
         if not store.temporary:
-            planned += statements(_LEDGER, target)
+            planned += statements(_APPLIED_VERSIONS, target)
         for version in pending:
             planned += [each for change in migrations()[version] for each in statements(change, target)]
             if not store.temporary:
-                planned.append(f"INSERT INTO {_LEDGER.name} (version) SELECT {version}")
+                planned.append(f"INSERT INTO {_APPLIED_VERSIONS.name} (version) SELECT {version}")
     return planned if store.clock.simulated else [*planned, *_retention(settings, engines)]
 
 
 def _applied(store: Store, settings: Settings, engines: dict[str, str]) -> set[int]:
-    if _LEDGER.name not in engines:
+    if _APPLIED_VERSIONS.name not in engines:
         return set()
     database = settings.clickhouse.database
-    distributed = engines[_LEDGER.name].startswith("Distributed")
+    distributed = engines[_APPLIED_VERSIONS.name].startswith("Distributed")
     if distributed != bool(settings.clickhouse.cluster):
         raise FleetlensError(
             f"The database {database} was made {'with' if distributed else 'without'} clickhouse.cluster, and"
             " its tables cannot be converted. Put the setting back, or choose another clickhouse.database."
         )
-    applied = {version for (version,) in store.rows(f"SELECT version FROM {database}.{_LEDGER.name}")}
+    applied = {
+        version for (version,) in store.rows(f"SELECT version FROM {database}.{_APPLIED_VERSIONS.name}")
+    }
     if (newest := max(applied, default=0)) > max(migrations()):
         raise FleetlensError(
             f"This store has schema version {newest}, from a newer Fleetlens; this release knows"
@@ -107,7 +109,7 @@ def _target(store: Store, settings: Settings) -> Target:
     synced = not (store.clock.simulated or store.scalar("SELECT getSetting('cloud_mode')"))
     if not name:
         return Target(database=database, synced=synced)
-    # Asked of every server, because this one may be the newcomer.
+    # Ask every server for the original number of slots, because this server may have just joined.
     earlier = store.scalar(
         f"SELECT engine_full FROM clusterAllReplicas('{name}', system.tables)"
         " WHERE database = {db:String} AND name = 'cursors' LIMIT 1",
@@ -116,7 +118,7 @@ def _target(store: Store, settings: Settings) -> Target:
     if earlier:
         slots = int(re.findall(r"\d+", earlier)[-1])
     else:
-        slots = cluster.describe(name, store.rows(cluster.SHARDS, {"cluster": name})).slots
+        slots = cluster.describe(name, store.rows(cluster.SHARDS_QUERY, {"cluster": name})).slots
     return Target(database=database, synced=synced, cluster=name, first_slots=slots)
 
 
@@ -125,8 +127,8 @@ def _retention(settings: Settings, engines: dict[str, str]) -> Iterator[str]:
     for table in tables():
         if table.retention is None:
             continue
-        holder = cluster.local(table.name, name)
+        local_table = cluster.local(table.name, name)
         period = f"toIntervalSecond({int(getattr(settings.retention, table.retention).total_seconds())})"
-        if period not in engines.get(holder, ""):
+        if period not in engines.get(local_table, ""):
             start = f"toDateTime(intDiv({table.expires_from}, 1000000000))"
-            yield f"ALTER TABLE {holder}{cluster.on_cluster(name)} MODIFY TTL {start} + {period}"
+            yield f"ALTER TABLE {local_table}{cluster.on_cluster(name)} MODIFY TTL {start} + {period}"

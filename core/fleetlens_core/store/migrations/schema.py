@@ -1,4 +1,4 @@
-"""What a migration is made of, and its DDL."""
+"""The kinds of change that a migration can contain, and the DDL statements for each."""
 
 from dataclasses import dataclass, field
 
@@ -16,9 +16,9 @@ class Table:
     replacing: str | None = None
     """The version column, if a later row with the same key replaces an earlier one."""
     shard_by: str = "0"
-    """What a cluster spreads the rows by. Rows that replace each other must agree on it."""
+    """The sharding key on a cluster. Rows that replace each other must have the same key."""
     retention: str | None = None
-    """The key under `retention` in the settings. None: rows are removed some other way."""
+    """The key under `retention` in the settings. If None, rows are removed in some other way."""
     expires_from: str = "inserted_at"
     settings: dict[str, int] = field(default_factory=dict)
 
@@ -43,19 +43,19 @@ Change = Table | View | AddColumns
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """Where the tables are made."""
+    """Where the tables are created."""
 
     database: str
     synced: bool
-    """Whether the tables must sync their own files."""
+    """True if the tables must fsync their files."""
     cluster: str | None = None
     first_slots: int = 1
-    """How many slots the cluster had when its first table was made."""
+    """How many slots the cluster had when its first table was created."""
 
 
 BY_TRACE = "halfMD5(trace_id)"
 FEW_MERGES = {"merge_selector_base": 12}
-"""For a table that takes a batch every second: each row is rewritten half as often, in a few more parts."""
+"""For a table with an insert every second. Rows are rewritten half as often, with a few more parts."""
 
 # ClickHouse syncs nothing by default: without these a power cut loses acknowledged rows, or the
 # merged part that replaced them.
@@ -88,7 +88,7 @@ def statements(change: Change, target: Target) -> list[str]:
     )
     if not target.cluster:
         return [create]
-    # FINAL works within a shard, so rows that replace each other must stay put when a shard is added.
+    # FINAL works within a shard, so rows that replace each other must not move when a shard is added.
     key = f"{change.shard_by} % {target.first_slots}" if change.replacing else change.shard_by
     return [
         create,

@@ -5,18 +5,21 @@ import pytest
 import trustme
 from prometheus_client import REGISTRY
 
-from fleetlens_analytics.sampling.forwarding.jobs import Forwarder
+from fleetlens_analytics.sampling.forwarding.job import Forwarder
 from fleetlens_collector.loader import Loader
 from fleetlens_core.clock import SECOND
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.verdict import Pin
+from fleetlens_core.queries.pins import publish_pins
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.load import load_settings
 from fleetlens_core.store.errors import StoreError
-from fleetlens_core.store.feeds import Stream, new_batch_id, write_batch
+from fleetlens_core.store.feeds import new_batch_id
 from testkit.backend import Backend, spans_of
 from testkit.traces import Trace
 from tests.support.otlp import by_span
+
+pytestmark = pytest.mark.jobs("tracker", "sampler")
 
 both_protocols = pytest.mark.parametrize("backend", ["grpc", "http"], indirect=True)
 
@@ -37,7 +40,7 @@ def destination(backend, **values):
 
 
 def start(fleet, *destinations):
-    """A forwarder of its own, so that a test can restart it and count its attempts."""
+    """Start a forwarder outside the fleet, so that a test can restart it and count its attempts."""
     forwarder = Forwarder(Settings(forwarding={"destinations": destinations}), fleet.store)
     forwarder.tick()
     return forwarder
@@ -82,7 +85,7 @@ def test_a_kept_trace_arrives_as_it_was_sent_and_a_dropped_one_does_not(fleet, b
     assert metric("fleetlens_spans_total", stage="forwarded") == before + 3
 
 
-def test_a_late_span_goes_alone_even_after_a_restart(fleet, backend):
+def test_a_late_span_is_sent_alone_even_after_a_restart(fleet, backend):
     forwarder = start(fleet, destination(backend))
     trace = failed(3)
     close(fleet, trace)
@@ -154,7 +157,7 @@ def test_an_outage_loses_nothing_and_logs_no_secret(fleet, backend, status, capl
     assert ids(backend.spans) == ids(trace.spans)
 
 
-def test_a_destination_that_is_down_holds_back_no_other_and_catches_up_after_the_sweep(fleet, backend):
+def test_a_destination_that_is_down_does_not_delay_others_and_catches_up_after_the_sweep(fleet, backend):
     with Backend("grpc") as other:
         destinations = destination(backend), destination(other, name="other")
         forwarder = start(fleet, *destinations)
@@ -198,7 +201,7 @@ def test_requests_stay_within_their_limit(fleet, backend):
 
 
 @both_protocols
-def test_what_a_server_refuses_for_good_is_counted_and_costs_no_neighbour(fleet, backend):
+def test_permanently_rejected_spans_are_counted_and_the_others_still_arrive(fleet, backend):
     forwarder = start(fleet, destination(backend))
     before = metric("fleetlens_forwarding_rejected_spans_total", destination="default")
     good, invalid, large = failed(2), failed(poison=True), failed(2).span("large", {"text": "x" * 9000})
@@ -213,7 +216,7 @@ def test_what_a_server_refuses_for_good_is_counted_and_costs_no_neighbour(fleet,
     assert metric("fleetlens_forwarding_rejected_spans_total", destination="default") == before + lost
 
 
-def test_a_server_that_calls_everything_invalid_is_waited_for(fleet, backend):
+def test_spans_are_retried_if_the_server_calls_every_request_invalid(fleet, backend):
     forwarder = start(fleet, destination(backend))
     close(fleet, trace := failed())
     backend.status = lambda request: 400
@@ -273,7 +276,7 @@ def test_a_missing_parent_gets_one_marked_placeholder_and_may_still_arrive(fleet
 def test_a_pinned_open_trace_is_sent_without_placeholders(fleet, backend):
     forwarder = start(fleet, destination(backend, placeholders=True))
     fleet.send(trace := Trace().llm())
-    write_batch(fleet.store, Stream.FINDINGS, "pins", [Pin(trace_id=trace.id)])
+    publish_pins(fleet.store, [Pin(trace_id=trace.id)])
     fleet.advance(60, every=30)
     drain(forwarder)
     assert ids(backend.spans) == ids(trace.spans)

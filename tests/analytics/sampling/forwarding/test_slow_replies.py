@@ -6,14 +6,14 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 from fleetlens_analytics.sampling.forwarding.transport import ExportError, connect
-from fleetlens_core.settings.forwarding import ForwardingDestination
+from fleetlens_core.settings.sampling import ForwardingDestination
 
 
 @contextmanager
 def trickling(start):
-    """A transport whose server sends `start`, and then a byte at a time for five seconds.
+    """Yield a transport whose server sends `start`, and then a byte at a time for five seconds.
 
-    Also gives an event that is set if the transport waited for the last byte.
+    Also yield an event that is set if the transport waited for the last byte.
     """
     finished = threading.Event()
 

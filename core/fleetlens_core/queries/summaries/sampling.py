@@ -1,0 +1,38 @@
+"""What the sampler reads from the summaries."""
+
+from collections.abc import Sequence
+
+from fleetlens_core.clock import HOUR
+from fleetlens_core.model.run import Run
+from fleetlens_core.queries.common import IN_BATCHES, SLOW_QUERY
+from fleetlens_core.queries.summaries import CLOSED, SINCE_HOUR
+from fleetlens_core.store import Store
+
+# These columns are two thirds of a summary's bytes, and no sampling reason or rule uses them.
+_LEFT_EMPTY = "'' AS details, '' AS score_details, map() AS measures, map() AS labels, [] AS gaps"
+
+
+def closed_traces_in_batches(store: Store, batch_ids: Sequence[str]) -> dict[str, Run]:
+    """Return each trace's latest closed summary from these batches, with its largest fields left empty."""
+    closed = f"SELECT * REPLACE ({_LEFT_EMPTY}) FROM summaries WHERE {IN_BATCHES} AND {CLOSED}"
+    revisions = store.select(Run, f"FROM ({closed})", {"ids": list(batch_ids)})
+    return {run.trace_id: run for run in sorted(revisions, key=lambda run: run.version)}
+
+
+def count_decided_runs_by_value(
+    store: Store, *, since: int, decided_until: int, max_values: int
+) -> list[tuple[str, str, int]]:
+    """Return (dimension, value, runs) for each dimension's commonest values, among runs that have a verdict.
+
+    Every run that closed before `decided_until` is assumed to have a verdict. Only later runs are checked,
+    because the ids of all runs might not fit in memory.
+    """
+    return store.rows(
+        "SELECT dimension.1 AS name, dimension.2 AS value, count() AS seen FROM runs"
+        " ARRAY JOIN dimensions AS dimension"
+        f" WHERE {SINCE_HOUR} AND (first_closed BETWEEN 1 AND {{decided:Int64}} OR trace_id IN"
+        " (SELECT trace_id FROM verdicts WHERE inserted_at >= {decided:Int64} AND closed))"
+        f" GROUP BY name, value ORDER BY seen DESC LIMIT {max_values:d} BY name",
+        {"hour": since // HOUR, "decided": decided_until},
+        SLOW_QUERY,
+    )
