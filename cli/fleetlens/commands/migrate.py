@@ -27,7 +27,7 @@ def migrate(
         int, typer.Option(min=0, metavar="SECONDS", help="Retry for this long if ClickHouse is unavailable.")
     ] = 0,
 ) -> None:
-    """Create or upgrade the tables, and apply the retention settings. Two can safely run at once."""
+    """Create or upgrade the tables, and apply the retention settings. It is safe to run two at once."""
     settings = options.settings(config, {"data_dir": data_dir})
     from fleetlens_core.store import Store, migrations
     from fleetlens_core.store.errors import StoreError

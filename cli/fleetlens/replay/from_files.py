@@ -1,9 +1,11 @@
 """Replays trace files through the pipeline, into a temporary embedded store."""
 
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from importlib.abc import MetaPathFinder
 from itertools import chain
 from pathlib import Path
 
@@ -29,6 +31,8 @@ def replay_files(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
     The store is deleted afterwards. A ClickHouse server in the settings is never used.
     """
     with ExitStack() as stack:
+        sys.meta_path.insert(0, hide_pandas := _HidePandas())
+        stack.callback(sys.meta_path.remove, hide_pandas)
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleetlens-")))
         overrides = {
             "data_dir": directory,
@@ -70,3 +74,14 @@ def replay_files(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
                 bar.advance(analysing, sum(record.items for record in records))
             simulation.finish()
         yield store
+
+
+class _HidePandas(MetaPathFinder):
+    """Makes pandas look uninstalled, which saves a tenth of the time for a small file.
+
+    Fleetlens does not use pandas. But chdb installs it, and pyarrow imports it whenever it is installed.
+    """
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
