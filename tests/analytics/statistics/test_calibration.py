@@ -43,7 +43,7 @@ def test_the_correlation_within_groups_is_recovered(rng):
     assert within_correlation(groups, residuals) == pytest.approx(0.25, abs=0.03)
 
 
-@pytest.mark.parametrize("share", [0.5, 0.1])
+@pytest.mark.parametrize("share", [pytest.param(0.5, marks=pytest.mark.system), 0.1])
 def test_the_interval_of_a_stratified_difference_covers_the_truth(rng, share):
     def covers():
         strata = rng.integers(5, size=400)

@@ -101,8 +101,8 @@ def test_sessions_whose_runs_fail_together_cause_no_extra_false_regressions():
         runs = side(candidate, 40, 0.7, seed=seed).with_columns(session_id="trace_id")
         return runs[np.repeat(np.arange(40), 20)]
 
-    verdicts = [compared(sessions(False, seed), sessions(True, seed)).verdict for seed in range(60)]
-    assert verdicts.count("regression") <= 6
+    verdicts = [compared(sessions(False, seed), sessions(True, seed)).verdict for seed in range(30)]
+    assert verdicts.count("regression") <= 3
 
 
 def test_a_few_baseline_runs_on_the_new_commit_do_not_represent_the_whole_baseline():

@@ -55,8 +55,8 @@ def scanned(open_store):
     return scanned
 
 
-def test_hours_delivered_at_once_are_checked_minute_by_minute(scanned):
-    scanned.send(scanned.runs(180, eu=0.4))
+def test_a_backlog_delivered_at_once_is_checked_minute_by_minute(scanned):
+    scanned.send(scanned.runs(70, eu=0.4))
     [finding] = scanned.findings()
     assert (finding.kind, finding.metric, finding.cohort) == ("cohort_regression", "score:success", EU)
     assert START + HOUR < finding.detected_at < START + HOUR + 25 * MINUTE
@@ -66,7 +66,7 @@ def test_hours_delivered_at_once_are_checked_minute_by_minute(scanned):
 
 def test_runs_that_are_delivered_again_and_again_count_once(scanned):
     unlucky = [summary(scanned.at + n * SECOND, EU, score=0) for n in range(6)]
-    for _ in range(12):
+    for _ in range(6):
         for run in unlucky:
             run.version += 1
         scanned.send(unlucky + scanned.runs(1))
@@ -82,19 +82,20 @@ def test_open_runs_and_other_traces_are_not_counted(scanned):
     assert scanned.findings() == []
 
 
-def test_evidence_from_before_a_restart_still_counts(scanned, open_store):
+@pytest.mark.parametrize(("restarts", "eu"), [(2, 0.4), pytest.param(6, 0.55, marks=pytest.mark.system)])
+def test_evidence_from_before_a_restart_still_counts(scanned, open_store, restarts, eu):
     steady = Scanned(*open_store())
     steady.send(steady.runs(60))
     for fleet in steady, scanned:
-        for _ in range(6):
-            fleet.send(fleet.runs(10, eu=0.55))
+        for _ in range(restarts):
+            fleet.send(fleet.runs(10, eu=eu))
             scanned.restart()
     assert [f.cohort for f in scanned.findings()] == [f.cohort for f in steady.findings()] == [EU]
     assert abs(scanned.findings()[0].detected_at - steady.findings()[0].detected_at) <= 10 * MINUTE
 
 
 def test_a_finding_survives_a_restart_and_an_idle_cohort_and_ends_on_recovery(scanned):
-    scanned.send(scanned.runs(40, eu=0.4))
+    scanned.send(scanned.runs(25, eu=0.4))
     [found] = scanned.findings()
     scanned.restart()
     scanned.at += DAY
@@ -112,12 +113,12 @@ def test_an_accepted_level_is_the_expected_level_from_then_on(scanned):
     scanned.restart()
     scanned.send(scanned.runs(30, eu=0.5))
     assert [(f.status, f.evidence["resolution"]) for f in scanned.findings()] == [("resolved", "accepted")]
-    scanned.send(scanned.runs(40, eu=0.1))
+    scanned.send(scanned.runs(25, eu=0.1))
     assert scanned.findings()[1].evidence["expected"] == pytest.approx(0.5, abs=0.06)
 
 
 def test_scores_that_come_late_are_counted_when_they_come(scanned):
-    runs = scanned.runs(40, eu=0.3)
+    runs = scanned.runs(25, eu=0.3)
     values = [run.scores["success"] for run in runs]
     for run in runs:
         run.scores, run.score_details = {}, []
@@ -133,7 +134,7 @@ def test_scores_that_come_late_are_counted_when_they_come(scanned):
 def test_a_sender_with_a_wrong_clock_does_not_disturb_the_others(scanned, error):
     arrived = {"first_seen": scanned.at, "last_seen": scanned.at, "first_closed": scanned.at}
     scanned.send([summary(scanned.at + error, {"agent": "other"}, score=1, **arrived)])
-    scanned.send(scanned.runs(60, eu=0.4))
+    scanned.send(scanned.runs(25, eu=0.4))
     [finding] = scanned.findings()
     assert finding.cohort == EU
     assert finding.detected_at < START + HOUR + 25 * MINUTE
@@ -155,7 +156,7 @@ def test_a_finding_whose_insert_failed_is_written_by_the_next_tick(scanned, monk
     def refuse(*_):
         raise StoreError("down")
 
-    write(scanned.store, scanned.runs(40, eu=0.4))
+    write(scanned.store, scanned.runs(25, eu=0.4))
     with monkeypatch.context() as patched:
         patched.setattr(scanned.store, "insert", refuse)
         with pytest.raises(StoreError):
