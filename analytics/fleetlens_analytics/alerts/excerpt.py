@@ -15,7 +15,7 @@ from fleetlens_core.store import Store
 _MAX_CHARS = 400  # for the input, and again for the output
 
 
-def excerpt(store: Store, incident: Incident, settings: Settings | None = None) -> str:  # TEMP-ALIAS
+def excerpt(store: Store, incident: Incident, settings: Settings) -> str:
     """Return the start of the example span's input and output, or "" if the span is not stored.
 
     For a model call, the input is its last message. The earlier messages are the same in many calls.
@@ -25,7 +25,7 @@ def excerpt(store: Store, incident: Incident, settings: Settings | None = None) 
     span = read_span(store, incident.examples[0], incident.example_span_id)
     if span is None:
         return ""
-    content = transcript(span, None, settings or Settings())
+    content = transcript(span, None, settings)
     texts = {
         "Input": _one_line(content.new[-1:]) if content.arguments is None else as_text(content.arguments),
         "Output": _one_line(content.reply) if content.result is None else as_text(content.result),

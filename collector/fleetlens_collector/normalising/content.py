@@ -96,9 +96,8 @@ class ContentReader:
             self._add_input(content, items, texts, has_reply=bool(reply.text or reply.requests))
         answers = [as_text(each.arguments) for each in reply.requests if each.tool in ANSWER_TOOLS]
         content.output = self._digest_text(answers[0] if answers else reply.text)
-        content.requests = tuple(
-            self._digest_request(r) for r in reply.requests if r.tool not in ANSWER_TOOLS
-        )
+        calls = (each for each in reply.requests if each.tool not in ANSWER_TOOLS)
+        content.requests = tuple(map(self._digest_request, calls))
         return DigestedContent(content, envelopes.response_id(output), _malformed(reply, texts.output_type))
 
     def _tool_content(self, texts: Texts) -> Content:
@@ -115,7 +114,7 @@ class ContentReader:
         cached = self._outlines.recent.get  # a shortcut, as this runs for every message of every call
         outlines = [cached(_cache_key(item)) or self._outline(item) for item in items]
         if _is_recorded(texts.system) and outlines[0].role != "system":
-            items = [("role", "system", "content", texts.system), *items]
+            items = [("role", "system", "content", texts.system), *items]  # a FlatMessage
             outlines.insert(0, self._outline(items[0]))
         roles = [outline.role for outline in outlines]
         content.filled = _chars_by_source(outlines, texts)
@@ -136,10 +135,9 @@ class ContentReader:
         ]
         # If this span's reply was not recorded, the previous span's may be missing too. Then the history is
         # the only record of the tool calls that the previous reply requested.
-        asked = (
-            _parse_message(items[first_new - 1]).requests if returns and first_new and not has_reply else []
-        )
-        requests = {request.call_id: request for request in asked}
+        requests = {}
+        if returns and first_new and not has_reply:
+            requests = {each.call_id: each for each in _parse_message(items[first_new - 1]).requests}
         content.returns = tuple(self._digest_return(each, requests.get(each.call_id)) for each in returns)
 
     def _digest_return(self, returned: ReturnedResult, request: RequestedCall | None) -> ToolReturn:
@@ -161,11 +159,9 @@ class ContentReader:
         )
 
     def _digest_message(self, item: Any) -> Digest | None:
-        return (
-            self._digests.get(_cache_key(item), lambda: self._digest_text(_parse_message(item).text))
-            if item
-            else None
-        )
+        if not item:
+            return None
+        return self._digests.get(_cache_key(item), lambda: self._digest_text(_parse_message(item).text))
 
     def _digest_text(self, text: str) -> Digest | None:
         return self._digester.text(text) if _is_recorded(text) else None
@@ -208,6 +204,7 @@ def _cache_key(item: Any) -> int:
 
 
 def _parse_message(item: Any, default_role: str = "user") -> Message:
+    """Parse a message that is given as raw JSON, as a `FlatMessage` or as decoded JSON."""
     if isinstance(item, msgspec.Raw):
         item = msgspec.json.decode(item)
     return read_message(unflatten(item) if isinstance(item, tuple) else item, default_role)
@@ -224,14 +221,13 @@ def _outline_message(item: Any) -> _Outline:
     arguments = [as_text(request.arguments) for request in message.requests]
     results = [as_text(each.result) for each in message.returns]
     tools = tuple((each.call_id[:MAX_NAME_CHARS], each.tool[:MAX_NAME_CHARS]) for each in message.requests)
+    hashed = [message.role, message.text, *(tool for _, tool in tools), *arguments, *results]
     return _Outline(
-        message.role,
-        exact_hash(
-            "\0".join([message.role, message.text, *(tool for _, tool in tools), *arguments, *results])
-        ),
-        len(message.text) + sum(map(len, arguments)),
-        tools,
-        tuple(
+        role=message.role,
+        hash=exact_hash("\0".join(hashed)),
+        chars=len(message.text) + sum(map(len, arguments)),
+        tools=tools,
+        results=tuple(
             (each.call_id[:MAX_NAME_CHARS], each.tool[:MAX_NAME_CHARS], len(result))
             for each, result in zip(message.returns, results, strict=True)
         ),

@@ -33,6 +33,8 @@ _AS_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
 
 
 class ContentStripper:
+    """Drops unlisted attributes from spans, and replaces the error messages in spans and steps."""
+
     def __init__(self, settings: Settings) -> None:
         named = [*attributes_without_content(settings), *settings.redaction.keep_attributes]
         self._keys = {key for key in named if not key.endswith("*")}

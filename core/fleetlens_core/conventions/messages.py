@@ -251,6 +251,3 @@ def _read_return(part: dict[str, Any]) -> ReturnedResult:
 def _add_text(message: Message, text: str) -> None:
     if text:
         message.text = f"{message.text}\n{text}" if message.text else text
-
-
-parsed = parse_json  # TEMP-ALIAS

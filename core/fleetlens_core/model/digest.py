@@ -10,7 +10,6 @@ PARAGRAPH = 150
 """The length of a paragraph, in characters. For shorter texts, shared words say little about similarity."""
 TAMPERING_PREFIX = "tampers:"
 """Arguments that match a `reward_hacking` rule get a mark made of this prefix and the rule's name."""
-TAMPERS = TAMPERING_PREFIX  # TEMP-ALIAS
 
 
 class Mark(StrEnum):

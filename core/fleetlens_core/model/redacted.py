@@ -14,7 +14,3 @@ def hash_suffix(original: str) -> str:
 def stored_hash_suffix(expression: str) -> str:
     """Return an SQL expression for the end of a stored text, where its hash suffix would be."""
     return f"right({expression}, {len(hash_suffix(''))})"
-
-
-mark = hash_suffix  # TEMP-ALIAS
-mark_of = stored_hash_suffix  # TEMP-ALIAS

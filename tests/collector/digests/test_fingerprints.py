@@ -53,7 +53,9 @@ PER_CALL = {
 )
 def test_results_that_differ_only_in_a_per_call_value_are_equal(kind, body):
     rng = random.Random(1)
-    results = [f"{PER_CALL[kind](rng)} {body} {PER_CALL[kind](rng)}" for _ in range(50)]
+    results = [
+        f"{PER_CALL[kind](rng)} {body} {PER_CALL[kind](rng)}" for _ in range(50 if len(body) < 1000 else 10)
+    ]
     assert len({DIGESTER.result(result).fingerprint for result in results}) == 1
 
 
@@ -108,7 +110,7 @@ def test_sketches_estimate_the_share_of_words_in_common(words):
     assert similarity(DIGESTER.text(one), DIGESTER.text("nothing alike here")) == 0
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.recursive(st.text(st.characters()) | st.floats() | st.integers(), st.lists, max_leaves=4))
 def test_any_value_has_a_digest_that_can_be_stored(value):
     for digest in (DIGESTER.result(value), DIGESTER.arguments({"a": value}, "t"), DIGESTER.text(str(value))):

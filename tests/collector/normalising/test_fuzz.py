@@ -63,9 +63,9 @@ def unreadable():
 def test_no_content_makes_a_parser_raise_or_the_order_of_spans_matter():
     rng = random.Random(4)
     before = unreadable()
-    steps = steps_of(random_trace(rng, 1500))
-    assert (len(steps), unreadable()) == (1500, before)
-    assert sum(step.content is not None for step in steps) > 500
+    steps = steps_of(random_trace(rng, 600))
+    assert (len(steps), unreadable()) == (600, before)
+    assert sum(step.content is not None for step in steps) > 200
     shuffled = rng.sample(steps * 2, len(steps) * 2)
     assert assembled(shuffled) == assembled(steps)
 

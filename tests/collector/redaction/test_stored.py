@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -11,8 +12,10 @@ from fleetlens_collector.decoding import decode_spans
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.otlp.parse import parse_request
 from fleetlens_collector.record import Record, Signal
+from fleetlens_core.model.span_export import to_otlp
 from fleetlens_core.model.step import Step
-from fleetlens_core.queries.spans import read_spans, to_otlp
+from fleetlens_core.queries.spans import read_spans
+from fleetlens_core.settings import Settings
 from fleetlens_core.store.migrations import tables
 from testkit.backend import spans_of
 from testkit.traces import START, Trace, any_value, key_values
@@ -22,11 +25,12 @@ from tests.support.shared import needs_data, scenarios
 SECRET = "sk-" + "Zq7" * 12
 NO_CONTENT = {"store_content": False}
 REFUSAL_WORDS = "tokens|context|messages resulted|too long"
+SAMPLES = sorted((Path(__file__).parents[2] / "samples/frameworks").glob("*/*/"))
 
 
 def everything_in(store):
     dumps = (f"SELECT formatRow('JSONEachRow', *) FROM {table.name}" for table in tables())
-    return "".join(line for dump in dumps for (line,) in store.rows(dump))
+    return "".join(line for (line,) in store.rows(" UNION ALL ".join(dumps)))
 
 
 def trace_that_says(text):
@@ -49,14 +53,16 @@ def test_a_secret_reaches_no_table_wherever_it_is_put(open_store):
     named |= dict.fromkeys(["gen_ai.conversation.id", "gen_ai.response.id", "tenant.id"], SECRET)
     trace = Trace(SECRET, service=SECRET).llm(model=SECRET, attributes=named).tool(SECRET)
     trace.root(scores={SECRET: 1.0}).spans[0].trace_state = f"a={SECRET}"
-    for secrets in (False, True):
-        settings, store = open_store(redaction={"secrets": secrets})
-        load(settings, store, trace_that_says(SECRET), trace.request())
-        assert ("Zq7" in everything_in(store)) is not secrets
+    settings, store = open_store()
+    load(settings, store, trace_that_says(SECRET), trace.request())
+    assert "Zq7" not in everything_in(store)
     asked, ran = store.select(
         Step, "FROM steps WHERE kind IN ('llm', 'tool') AND name LIKE '%REDACTED%' ORDER BY started_at"
     )
     assert asked.content.requests[0].tool == ran.tool
+
+    load(Settings(redaction={"secrets": False}), store, trace_that_says(SECRET))
+    assert "Zq7" in everything_in(store)
 
 
 def test_a_redacted_value_keeps_its_type_where_it_can(open_store):
@@ -143,11 +149,17 @@ def test_without_content_a_loop_is_still_found_and_pagination_is_not_a_loop(open
     assert "no such order" not in everything_in(fleet.store)
 
 
-@needs_data
-def test_without_content_no_text_from_any_recorded_framework_is_stored(open_store):
+@pytest.mark.parametrize(
+    ("recordings", "min_phrases"),
+    [
+        pytest.param(SAMPLES, 10, id="samples"),
+        pytest.param(scenarios(), 1000, marks=[needs_data, pytest.mark.system], id="all"),
+    ],
+)
+def test_without_content_no_text_from_any_recorded_framework_is_stored(open_store, recordings, min_phrases):
     settings, store = open_store(redaction=NO_CONTENT)
     records, phrases = [], set()
-    for scenario in scenarios():
+    for scenario in recordings:
         for file in sorted(scenario.glob("[0-9]*")):
             body, is_json = file.read_bytes(), file.suffix == ".json"
             parsed = parse_request(Signal.TRACES, body, json=is_json, limits=settings.limits)
@@ -159,7 +171,7 @@ def test_without_content_no_text_from_any_recorded_framework_is_stored(open_stor
     prose = r"[A-Za-z]{3,} [A-Za-z]{3,} [A-Za-z]{3,}|\b[A-Z]-\d{4}\b"
     for frame in (frames.attributes, frames.event_attributes):
         phrases.update(frame["value"].unique().str.extract_all(prose).explode().drop_nulls().unique())
-    assert len(phrases) > 1000
+    assert len(phrases) > min_phrases
     loader = Loader(settings, store)
     (record,) = loader.prepare(records)
     loader.load("batch", [record])

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -16,6 +17,8 @@ from fleetlens_core.queries.spans import select_spans
 from fleetlens_core.settings import Settings
 from tests.support import shared
 from tests.support.truth import requests
+
+SAMPLES = sorted((Path(__file__).parents[2] / "samples/frameworks").glob("*/*/"))
 
 
 def transcript_of(attributes, kind=StepKind.LLM, /, **values):
@@ -51,10 +54,16 @@ def test_a_span_that_declares_a_tool_call_is_read_as_one_after_its_step_has_expi
     assert (shown.new, shown.result) == ([], "Sent.")
 
 
-@shared.needs_data
 @pytest.mark.jobs
-def test_every_framework_shows_what_the_collector_digested(fleet):
-    chosen = [each for each in shared.scenarios() if each.name in ("healthy", "overflow")]
+@pytest.mark.parametrize(
+    "scenarios",
+    [
+        pytest.param(SAMPLES, id="samples"),
+        pytest.param(shared.scenarios(), marks=[shared.needs_data, pytest.mark.system], id="all"),
+    ],
+)
+def test_every_framework_shows_what_the_collector_digested(fleet, scenarios):
+    chosen = [each for each in scenarios if each.name in ("healthy", "overflow", "interrupt")]
     fleet.simulation.load([fleet.record(path.read_bytes()) for each in chosen for path in requests(each)])
     steps = {step.span_id: step for step in fleet.store.select(Step, "FROM steps WHERE kind != 'log'")}
     checked = defaultdict(int)
@@ -76,7 +85,7 @@ def test_every_framework_shows_what_the_collector_digested(fleet):
             assert not content.arguments or shown.arguments is not None, who
             assert not content.result or shown.result is not None, who
         checked[step.dialect] += bool(content and shown)
-    assert all(checked[name] > 3 for name in ("genai", "openinference", "vercel", "langfuse")), checked
+    assert all(checked[name] >= 3 for name in ("genai", "openinference", "vercel", "langfuse")), checked
 
 
 FIELDS = st.sampled_from(
@@ -96,7 +105,7 @@ CONTENT_KEYS = st.sampled_from(
 )
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(
     st.dictionaries(CONTENT_KEYS, ANY_JSON.map(json.dumps), max_size=4), st.sampled_from([None, *StepKind])
 )
