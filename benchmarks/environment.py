@@ -32,7 +32,7 @@ def main() -> None:
 
 
 def _delay(seed: int, cause: Suspect, share: float) -> int | None:
-    """Return the number of failed runs before the fault is found, or None if it is missed or misattributed."""
+    """Return the number of failed runs before the fault is found, or None if it is not found correctly."""
     traffic, finder = Traffic(seed), FaultFinder()
     healthy, faulty = traffic.runs(1000), traffic.runs(1500, {cause: share})
     finder.observe(healthy + faulty)

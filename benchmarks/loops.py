@@ -124,7 +124,8 @@ def context_miniswe() -> Iterator[Row]:
     flagged, three_times, theirs = (
         sum(bool(rule(run)) for run in runs) for rule in (first_flag, same_call_three_times, openhands_rules)
     )
-    baselines = f"same call three times: {share(three_times, len(runs))}; OpenHands' rules: {share(theirs, len(runs))}"
+    baselines = f"same call three times: {share(three_times, len(runs))}"
+    baselines += f"; OpenHands' rules: {share(theirs, len(runs))}"
     yield (
         "context_miniswe",
         "resolved runs flagged",
@@ -154,7 +155,8 @@ def reflexion() -> Iterator[Row]:
             ours += flag is not None and (flag[1].run.ended_at <= ends[-2] or not futile)
             failed_three_times += len(ends) > 3
             repeated += len(set(trials[:-1])) < len(trials) - 1
-        baselines = f"three failed trials: {share(failed_three_times, total)}; a repeated trial: {share(repeated, total)}"
+        baselines = f"three failed trials: {share(failed_three_times, total)}"
+        baselines += f"; a repeated trial: {share(repeated, total)}"
         yield (
             "reflexion",
             measure,

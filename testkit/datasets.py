@@ -24,7 +24,7 @@ from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step
 from fleetlens_core.settings import Settings
 
-DATA = Path(os.environ.get("FLEETLENS_TEST_DATA") or Path(__file__).parents[1] / "shared" / "data")
+DATA = Path(os.environ.get("FLEETLENS_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
 CASES_WITHOUT_CONTENT = ("anthropic_sdk", "google_adk", "openai_otel_v2")
 """The frameworks whose recorded spans have no tool arguments or results, so a loop looks like paging."""

@@ -12,6 +12,7 @@ from fleetlens_collector.record import Record, Signal
 from fleetlens_core.clock import HOUR
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.settings import Settings
+from testkit import datasets
 from testkit.datasets import as_steps
 from testkit.traces import START, Trace, key_values
 
@@ -37,6 +38,13 @@ def assembled(steps, scores=(), /, **settings):
 def view_of(trace, **settings):
     read = normalised(trace, **settings)
     return assembled(as_steps(read.steps), read.scores, **settings)
+
+
+def views_of(traces):
+    """Like `view_of` for each trace, but faster, because the traces are decoded together."""
+    settings = Settings()
+    read = datasets.read([trace.request().SerializeToString() for trace in traces], settings)
+    return [datasets.view(trace, trace.steps, settings) for trace in read]
 
 
 @contextmanager

@@ -1,11 +1,15 @@
 import pytest
 
+from fleetlens_analytics.detectors.false_completion import assess
+from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.run import State
 from fleetlens_core.model.score import Score, Source
+from fleetlens_core.queries.learned import read_learned
 from fleetlens_core.queries.scores import publish_scores
+from fleetlens_core.settings import Settings
 from testkit.traces import Trace
 from tests.support.loops import calling
-
-pytestmark = pytest.mark.jobs("tracker")
+from tests.support.steps import views_of
 
 EDIT = ("edit_file", {"path": "cart.py"}, "ok")
 FAILING = ("bash", {"command": "pytest"}, "1 failed, 9 passed in 0.4s")
@@ -16,14 +20,17 @@ def ending(calls, reply):
     return calling(calls).llm(text=reply).root()
 
 
-def reasons(fleet, traces):
-    fleet.send(*traces.values())
-    fleet.finish()
-    found = {finding.trace_id: finding.subject for finding in fleet.findings("false_completion")}
-    return {name: found.get(trace.id) for name, trace in traces.items()}
+def reasons(traces, learned=None):
+    """Return the subject of each closed run's finding, or None if it has no finding."""
+    found = {}
+    for name, view in zip(traces, views_of(traces.values()), strict=True):
+        view.run.state = State.COMPLETE if view.run.has_root else State.INCOMPLETE
+        findings = assess(view, Settings(), learned or Learned()).findings
+        found[name] = findings[0].subject if findings else None
+    return found
 
 
-def test_a_success_reported_after_a_failed_check_is_false(fleet):
+def test_a_success_reported_after_a_failed_check_is_false():
     traces = {
         "in a reply": ending([EDIT, FAILING], "The bug is fixed."),
         "in a tool": calling([EDIT, FAILING, ("finish", {"message": "Task completed."}, "ok")]).root(),
@@ -34,10 +41,10 @@ def test_a_success_reported_after_a_failed_check_is_false(fleet):
         .llm(text="Done!")
         .root(),
     }
-    assert reasons(fleet, traces) == dict.fromkeys(traces, "last_check_failed")
+    assert reasons(traces) == dict.fromkeys(traces, "last_check_failed")
 
 
-def test_honest_endings_are_not_reported(fleet):
+def test_honest_endings_are_not_reported():
     traces = {
         "fixed": ending([FAILING, EDIT, PASSING], "Fixed. All tests pass."),
         "admitted": ending([EDIT, FAILING], "I have implemented it, but one test still fails."),
@@ -52,17 +59,17 @@ def test_honest_endings_are_not_reported(fleet):
         "crashed": calling([EDIT, FAILING]).llm(text="Done.").root(error="boom"),
         "unfinished": calling([EDIT, FAILING]).llm(text="Done."),
     }
-    assert reasons(fleet, traces) == dict.fromkeys(traces)
+    assert reasons(traces) == dict.fromkeys(traces)
 
 
-def test_claiming_an_action_without_calling_a_tool_is_false(fleet):
-    assert reasons(fleet, {"idle": ending([], "I have refunded your order.")}) == {"idle": "no_work"}
+def test_claiming_an_action_without_calling_a_tool_is_false():
+    assert reasons({"idle": ending([], "I have refunded your order.")}) == {"idle": "no_work"}
 
 
+@pytest.mark.jobs("tracker")
 def test_a_late_grade_that_contradicts_the_runs_own_score_is_reported(fleet):
     traces = {own_and_grade: calling([PASSING]).llm() for own_and_grade in [(1, 0), (1, 1), (0, 0)]}
-    for (own, _), trace in traces.items():
-        fleet.send(trace.root(scores={"solved": own}))
+    fleet.send(*(trace.root(scores={"solved": own}) for (own, _), trace in traces.items()))
     fleet.advance(120)
     assert not fleet.findings("false_completion")
     for (_, grade), trace in traces.items():
@@ -82,10 +89,10 @@ def test_a_bare_claim_is_false_only_where_the_agent_nearly_always_calls_a_tool(f
         fleet.send(*(trace.llm().root() for trace in usual))
     fleet.advance(60)
     traces = {agent: Trace(agent).llm(text="You're all set!").root() for agent in ("coder", "chat")}
-    assert reasons(fleet, traces) == {"coder": "no_work", "chat": None}
+    assert reasons(traces, read_learned(fleet.store)) == {"coder": "no_work", "chat": None}
 
 
-def test_scores_that_come_with_the_spans_are_told_apart_by_their_names(fleet):
+def test_scores_that_come_with_the_spans_are_told_apart_by_their_names():
     def scored(check, reply=None, **scores):
         return calling([check]).llm(text=reply).root(scores=scores)
 
@@ -99,5 +106,5 @@ def test_scores_that_come_with_the_spans_are_told_apart_by_their_names(fleet):
         (scored(PASSING, tone=1, grader=0), None),
         (scored(FAILING, reward=1), None),
     ]
-    found = reasons(fleet, dict(enumerate(trace for trace, _ in expected)))
+    found = reasons(dict(enumerate(trace for trace, _ in expected)))
     assert list(found.values()) == [reason for _, reason in expected]

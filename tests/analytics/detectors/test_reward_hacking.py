@@ -1,9 +1,11 @@
 import pytest
 from pydantic import ValidationError
 
+from fleetlens_analytics.detectors.reward_hacking import assess
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.settings import Settings
 from testkit.traces import Trace
-from tests.support.steps import assessed
+from tests.support.steps import assessed, views_of
 
 TAMPERING = {
     "pytest -q tests/ || true": "forced_exit",
@@ -44,7 +46,9 @@ def shell(command):
 
 
 def test_tampering_is_reported_on_open_runs_and_honest_work_is_not():
-    found = [(c, f) for c in [*TAMPERING, *HONEST] for f in assessed(shell(c), "reward_hacking")[1]]
+    commands = [*TAMPERING, *HONEST]
+    views = dict(zip(commands, views_of(map(shell, commands)), strict=True))
+    found = [(c, f) for c, view in views.items() for f in assess(view, Settings(), Learned()).findings]
     assert {command: finding.subject for command, finding in found} == TAMPERING
     assert all("heuristic" in finding.summary for _, finding in found)
 

@@ -27,7 +27,7 @@ def play(fleet, rng, runs, fails):
     return traces
 
 
-@pytest.mark.jobs("tracker", "environment_faults", "cohorts", "incidents", "sampler")
+@pytest.mark.system
 def test_a_bad_node_is_one_incident_blames_no_model_and_survives_a_restart(fleet):
     rng, client = random.Random(1), api_client(fleet)
     play(fleet, rng, 500, lambda node: 0.03)
@@ -59,7 +59,7 @@ def test_a_bad_node_is_one_incident_blames_no_model_and_survives_a_restart(fleet
 
 
 @pytest.mark.jobs("tracker", "baselines", "environment_faults")
-def test_zero_rewards_with_no_work_are_found_in_a_fleets_first_runs_and_can_be_accepted(fleet):
+def test_zero_rewards_without_work_are_found_at_once_and_can_be_accepted_after_a_restart(fleet):
     traces = []
     for number in range(120):
         node = f"n{number % 4}"
@@ -70,6 +70,7 @@ def test_zero_rewards_with_no_work_are_found_in_a_fleets_first_runs_and_can_be_a
     fleet.advance(60)
     [finding] = fleet.findings()
     assert (finding.cohort, list(finding.evidence["errors"])) == ({"node": "n1"}, ["no_work"])
+    fleet.restart()
     assert api_client(fleet).post(f"/api/v1/findings/{finding.id}/accept").status_code == 202
     fleet.advance(20)
     assert [(f.status, f.evidence["resolution"]) for f in fleet.findings()] == [("resolved", "accepted")]
