@@ -15,7 +15,9 @@ _LOG = logging.getLogger(__name__)
 _FAILED = Gauge(
     "fleetlens_credentials_reload_failed", "1 while a token or certificate file cannot be used.", ["file"]
 )
-_CHECK_SECONDS = 1
+
+CHECK_SECONDS = 1
+"""The time between checks, and how long a file must be unchanged before it is loaded."""
 
 T = TypeVar("T")
 
@@ -37,9 +39,9 @@ class WatchedFiles(Generic[T]):
         self._checked_at = time.monotonic()
 
     def current(self) -> T:
-        if self._paths and time.monotonic() - self._checked_at >= _CHECK_SECONDS:
+        if self._paths and time.monotonic() - self._checked_at >= CHECK_SECONDS:
             with self._lock:
-                if time.monotonic() - self._checked_at >= _CHECK_SECONDS:
+                if time.monotonic() - self._checked_at >= CHECK_SECONDS:
                     self._check()
                     self._checked_at = time.monotonic()
         return self._value
@@ -66,7 +68,7 @@ class WatchedFiles(Generic[T]):
     def _writes_have_finished(self) -> bool:
         """Return False if a file changed so recently that it may be only half written."""
         try:
-            return all(time.time() - path.stat().st_mtime >= _CHECK_SECONDS for path in self._paths)
+            return all(time.time() - path.stat().st_mtime >= CHECK_SECONDS for path in self._paths)
         except OSError:
             return False
 

@@ -20,8 +20,6 @@ from fleetlens_core.queries.summaries.cohorts import MAX_BUCKETS, Selection
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
-MOST_STEPS = MAX_BUCKETS  # TEMP-ALIAS
-
 _MAX_POINTS = 20_000  # in all the series of one answer
 
 

@@ -6,7 +6,6 @@ from pydantic import BaseModel, ConfigDict
 
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS
-from fleetlens_core.queries.summaries.cohorts import OWN_COLUMN as OWN_COLUMN  # TEMP-ALIAS
 from fleetlens_core.settings import Settings
 
 LATEST = 2**63 - 1

@@ -1,2 +1,0 @@
-# TEMP-ALIAS
-from fleetlens_core.settings.analytics import CheckSettings as CheckSettings

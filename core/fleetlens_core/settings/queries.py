@@ -1,2 +1,0 @@
-# TEMP-ALIAS
-from fleetlens_core.settings.clickhouse import QuerySettings as QuerySettings
