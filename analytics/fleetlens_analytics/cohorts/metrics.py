@@ -10,8 +10,7 @@ from fleetlens_analytics.detectors.environment.blame import (
 from fleetlens_analytics.detectors.registry import DETECTORS
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.queries.summaries.cohort_runs import ENVIRONMENT_FAILED  # TEMP-ALIAS
-from fleetlens_core.queries.summaries.cohort_runs import MODEL_CHANGED as MODEL_CHANGED
+from fleetlens_core.queries.summaries.cohort_runs import ENVIRONMENT_FAILED
 from fleetlens_core.settings.analytics import CohortSettings
 
 SCORE = "score:"

@@ -1,7 +1,5 @@
 """The title and the severities of each kind of incident. Most of them come from the detectors."""
 
-from types import SimpleNamespace  # TEMP-ALIAS
-
 from fleetlens_analytics.detectors.detector import IncidentType
 from fleetlens_analytics.detectors.registry import DETECTORS
 from fleetlens_core.model.incident import Incident, Severity
@@ -17,11 +15,6 @@ _WITHOUT_FINDINGS = (
 )
 
 INCIDENT_TYPES: dict[Kind, IncidentType] = {each.kind: each for each in (*DETECTORS, *_WITHOUT_FINDINGS)}
-
-PROFILES = {  # TEMP-ALIAS
-    kind: SimpleNamespace(happening=each.title, usual=each.usual_severity, highest=each.highest_severity)
-    for kind, each in INCIDENT_TYPES.items()
-}
 
 
 def title(incident: Incident, agents: int) -> str:

@@ -1,17 +1,20 @@
 """Every detector on runs recorded from real frameworks, assessed after each span."""
 
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import pytest
 
 from fleetlens_analytics.detectors.registry import assess_run, new_screens
 from fleetlens_analytics.detectors.screens import ScreenContext
+from fleetlens_core.clock import from_datetime
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Run, State
 from fleetlens_core.settings import Settings
 from testkit import datasets
-from tests.support.shared import needs_data
+from tests.support.shared import needs_data, scenarios
 from tests.support.steps import no_detector_errors
+from tests.support.truth import requests, truth
 
 pytestmark = needs_data
 
@@ -90,3 +93,14 @@ def test_each_loop_with_content_is_one_finding_made_before_the_root_arrives(repl
         assert not first.run.has_root, name
         if scenario.name in ("loop", "cycle"):
             assert loops_at(first)[0].loop_rounds <= 6, name
+
+
+@pytest.mark.system
+def test_the_whole_pipeline_finds_nothing_in_the_healthy_scenarios(fleet):
+    healthy = [each for each in scenarios() if not (truth(each)["loop"] or truth(each)["context_exhausted"])]
+    fleet.clock.move_to(from_datetime(datetime(2026, 12, 26, tzinfo=UTC)))  # when they were recorded
+    fleet.send(*(path.read_bytes() for scenario in healthy for path in requests(scenario)))
+    fleet.advance(7200, every=2400)
+    assert len(fleet.runs()) >= len(healthy) > 0
+    assert [finding for finding in fleet.findings() if finding.kind != "context_risk"] == []
+    assert not any(run.measures.get("environment_failure") for run in fleet.runs())

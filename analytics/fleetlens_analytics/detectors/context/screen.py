@@ -29,27 +29,24 @@ class ContextScreen(Screen):
 
     def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
         if step.kind is TOOL_STEP:
-            fired = False
             if content := step.content:
-                tokens = content.result.chars / CHARS_PER_TOKEN if content.result else 0
-                self.room -= tokens
-                fired = tokens >= self.least_room
-        else:
-            # A context error can be recorded on the model call or on any span that encloses it.
-            fired = bool(step.error)
-            if step.kind is LLM_STEP:
-                self._add_call(step, context)
-                fired |= step.finish_reason in CUT_OFF_REASONS
-        return fired or self.largest_growth >= self.room
-
-    def _add_call(self, call: Step, context: ScreenContext) -> None:
-        tokens = call.input_tokens or 0
-        if self.prompt_tokens and tokens - self.prompt_tokens > self.largest_growth:
-            self.largest_growth = tokens - self.prompt_tokens
-        self.prompt_tokens = tokens
-        self.room = _warning_level(call, context) - tokens - (call.output_tokens or 0)
-        if self.room < self.least_room:
-            self.least_room = self.room
+                result_tokens = content.result.chars / CHARS_PER_TOKEN if content.result else 0
+                self.room -= result_tokens
+                if result_tokens >= self.least_room:
+                    return True
+        elif step.kind is LLM_STEP:
+            tokens = step.input_tokens or 0
+            if self.prompt_tokens and tokens - self.prompt_tokens > self.largest_growth:
+                self.largest_growth = tokens - self.prompt_tokens
+            self.prompt_tokens = tokens
+            self.room = _warning_level(step, context) - tokens - (step.output_tokens or 0)
+            if self.room < self.least_room:
+                self.least_room = self.room
+            if step.error or step.finish_reason in CUT_OFF_REASONS:
+                return True
+        elif step.error:
+            return True  # a context error can also be recorded on a span that encloses the model call
+        return self.largest_growth >= self.room
 
 
 def _warning_level(call: Step, context: ScreenContext) -> float:

@@ -10,9 +10,7 @@ from fleetlens_analytics.detectors.detector import Assessment
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.model.blame import DETAILS as DETAILS
-from fleetlens_core.model.blame import Blame, BlockingError
-from fleetlens_core.model.blame import Cause as Cause
+from fleetlens_core.model.blame import DETAILS, Blame, BlockingError, Cause
 from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Outcome, Run

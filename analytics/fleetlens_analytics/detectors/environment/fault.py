@@ -20,8 +20,10 @@ _MAX_NAMES = 20
 _RECOVERY_EVIDENCE = 8.0  # a log likelihood ratio; about 20 successful runs after a total outage
 _MIN_RECOVERY_TIME = 5 * MINUTE  # a busy fleet can gather that evidence between two bursts of one fault
 _STILL_BAD = 1 / 3  # a fall to this share of the fault's rate is not yet a recovery
+# A fault ends as "unused" when no run has used its suspect for this long, and this many runs would have.
 _UNUSED_FOR = 30 * MINUTE
-_MISSED_RUNS = 20  # runs that would have used the suspect if it were still in use
+_MISSED_RUNS = 20
+# While failures continue, the finding is written again this often, or when their count grows by this factor.
 _UPDATE_EVERY = 5 * MINUTE
 _UPDATE_AT_GROWTH = 1.25
 

@@ -35,6 +35,8 @@ _STRONG, _MODERATE, _WEAK = 6, 3, 1
 
 
 class FaultFinder:
+    """Takes closed runs in order of end time, and opens and closes faults. Its memory use is bounded."""
+
     def __init__(self, findings: Iterable[Finding] = ()) -> None:
         """`findings` are those that the finder made before a restart, oldest first."""
         self._histories: OrderedDict[str, AgentHistory] = OrderedDict()

@@ -43,8 +43,7 @@ class Attempt:
     work: Digest
     verdict: Digest
     edits: int = 0
-    """The number of distinct edits before this attempt. Two attempts are the same if this and `work` match.
-    """
+    """The number of distinct edits made so far. Two attempts are the same if this and `work` match."""
 
 
 def attempt_series(

@@ -55,7 +55,7 @@ class LoopScreen(Screen):
     def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
         kind = step.kind
         if kind is LLM_STEP:
-            if step.agent or not self.agents:
+            if not self.agents or (step.agent and step.agent not in self.agents):
                 resource = step.resource_labels
                 self._add_agent(step.agent or resource.get("agent") or resource.get("service", ""))
         elif kind is AGENT_STEP:

@@ -1,4 +1,0 @@
-# TEMP-ALIAS
-from fleetlens_analytics.detectors.repeated.job import RepeatedWork
-
-__all__ = ["RepeatedWork"]
