@@ -4,7 +4,7 @@ from typing import Any
 
 from fleetlens_analytics.detectors.context.exhaustion import Cue, Exhaustion
 from fleetlens_analytics.detectors.context.forecast import RiskWarning, ThreadState
-from fleetlens_analytics.detectors.context.sessions import TAIL
+from fleetlens_analytics.detectors.context.sessions import RECENT_PROMPTS
 from fleetlens_analytics.detectors.context.usage import filled_by
 from fleetlens_analytics.detectors.context.windows import model_of
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
@@ -95,7 +95,7 @@ def _thread_evidence(state: ThreadState, call: Step) -> dict[str, Any]:
         "model": model_of(call),
         "calls": len(prompts),
         "tokens": prompts[-1] if prompts else None,
-        "recent_prompts": prompts[-TAIL:],
+        "recent_prompts": prompts[-RECENT_PROMPTS:],
         "compactions": sum(each.started_at <= call.started_at for each in thread.compactions),
     }
 

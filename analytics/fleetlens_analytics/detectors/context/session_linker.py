@@ -6,7 +6,12 @@ from typing import TypeVar
 
 import msgspec
 
-from fleetlens_analytics.detectors.context.sessions import EARLIER_THREADS, TAIL, Earlier, Tail
+from fleetlens_analytics.detectors.context.sessions import (
+    EARLIER_THREADS,
+    RECENT_PROMPTS,
+    EarlierThreads,
+    RecentPrompts,
+)
 from fleetlens_core.clock import DAY
 from fleetlens_core.model.note import Note
 from fleetlens_core.queries.notes import publish_notes
@@ -20,7 +25,7 @@ T = TypeVar("T")
 # Each note costs a revision of its run, so a session is followed only after it fills this share of a window.
 _FOLLOW_FROM_SHARE = 0.25
 _LOOKBACK = DAY
-_TRACES_PER_SESSION = 4 * TAIL
+_TRACES_PER_SESSION = 4 * RECENT_PROMPTS
 _MAX_REMEMBERED = 50_000
 
 
@@ -69,27 +74,27 @@ def _notes_for(session: list[SessionRun]) -> list[Note]:
     """Return a note for each run that continues earlier runs. `session` is in order of start."""
     notes = []
     # If only the end of a long session was read, its oldest runs keep the notes that they already have.
-    first = TAIL if len(session) >= _TRACES_PER_SESSION else 1
+    first = RECENT_PROMPTS if len(session) >= _TRACES_PER_SESSION else 1
     for index in range(first, len(session)):
         run = session[index]
         tails = [
             tail
-            for earlier in session[max(0, index - TAIL) : index]
+            for earlier in session[max(0, index - RECENT_PROMPTS) : index]
             if earlier.ended_at <= run.started_at  # traces that overlap are separate conversations
             for tail in _tails(earlier)
         ]
         if tails:
-            value = msgspec.to_builtins(Earlier(tails))
+            value = msgspec.to_builtins(EarlierThreads(tails))
             notes.append(Note(trace_id=run.trace_id, kind=EARLIER_THREADS, value=value))
     return notes
 
 
-def _tails(run: SessionRun) -> list[Tail]:
+def _tails(run: SessionRun) -> list[RecentPrompts]:
     """Return the last prompt sizes of the fullest thread of each agent and model."""
-    tails: dict[tuple[str, str], Tail] = {}
+    tails: dict[tuple[str, str], RecentPrompts] = {}
     for thread in run.threads:
         if thread.recent_prompts:
-            tail = Tail(agent=thread.agent, model=thread.model, prompts=thread.recent_prompts)
+            tail = RecentPrompts(agent=thread.agent, model=thread.model, prompts=thread.recent_prompts)
             tails.setdefault((thread.agent, thread.model), tail)
     return list(tails.values())
 

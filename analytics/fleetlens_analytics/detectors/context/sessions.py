@@ -12,13 +12,13 @@ from fleetlens_analytics.runs.threads import Thread
 from fleetlens_core.model.note import Note
 
 EARLIER_THREADS = "earlier_threads"
-"""The kind of note whose value is an `Earlier`."""
+"""The kind of note whose value is an `EarlierThreads`."""
 
-TAIL = 8
+RECENT_PROMPTS = 8
 """How many of a thread's latest prompts are remembered. The growth estimate depends mostly on these."""
 
 
-class Tail(msgspec.Struct, kw_only=True):
+class RecentPrompts(msgspec.Struct, kw_only=True):
     """The sizes of the latest prompts of one thread."""
 
     agent: str
@@ -26,8 +26,8 @@ class Tail(msgspec.Struct, kw_only=True):
     prompts: list[int]
 
 
-class Earlier(msgspec.Struct):
-    tails: list[Tail] = []
+class EarlierThreads(msgspec.Struct):
+    tails: list[RecentPrompts] = []
     """The threads of the session's earlier traces, oldest first."""
 
 
@@ -40,12 +40,12 @@ def carried_prompts(found: list[Thread], notes: Iterable[Note]) -> dict[Thread, 
     latest = max((n for n in notes if n.kind == EARLIER_THREADS), key=lambda n: n.batch_id, default=None)
     if latest is None:
         return {}
-    tails = msgspec.convert(latest.value, Earlier).tails
+    tails = msgspec.convert(latest.value, EarlierThreads).tails
     carried: dict[Thread, list[int]] = {}
     for thread in found:
         model, agent = model_of(thread.calls[0]), thread.agent
         own = [t for t in tails if t.model == model and (t.agent == agent or not t.agent or not agent)]
         if own:
-            carried[thread] = [size for tail in own for size in tail.prompts][-TAIL:]
+            carried[thread] = [size for tail in own for size in tail.prompts][-RECENT_PROMPTS:]
             tails = [tail for tail in tails if tail not in own]
     return carried

@@ -7,7 +7,7 @@ import msgspec
 from fleetlens_analytics.baselines.overflow_history import Ending
 from fleetlens_analytics.detectors.context.exhaustion import Exhaustion
 from fleetlens_analytics.detectors.context.forecast import ThreadState
-from fleetlens_analytics.detectors.context.sessions import TAIL
+from fleetlens_analytics.detectors.context.sessions import RECENT_PROMPTS
 from fleetlens_analytics.detectors.context.windows import WindowSource, model_of
 
 _MAX_THREADS = 4
@@ -98,7 +98,7 @@ def _thread_verdict(state: ThreadState, exhaustion: Exhaustion | None) -> Thread
         growth_per_call=round(forecast.growth) if forecast else None,
         calls_left=calls_left,
         compactions=state.compactions,
-        recent_prompts=prompts[-TAIL:],
+        recent_prompts=prompts[-RECENT_PROMPTS:],
         stated_limit=exhaustion.stated_limit if exhaustion else None,
     )
 
