@@ -1,8 +1,6 @@
-"""Puts the app together."""
+"""Builds the FastAPI app that the API port serves."""
 
 import asyncio
-import importlib
-import pkgutil
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -10,11 +8,11 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
 
-from fleetlens_api import health, pages, reference, routes
-from fleetlens_api.cookie import Cookies
-from fleetlens_api.errors import ErrorBody, handle_errors
-from fleetlens_api.guard import Guard
-from fleetlens_api.schema import describe_access
+from fleetlens_api import pages, routes
+from fleetlens_api.access import AccessMiddleware, SignInCookies, accepted_scopes
+from fleetlens_api.error_responses import add_error_handlers
+from fleetlens_api.errors import ErrorBody
+from fleetlens_api.routes import health
 from fleetlens_api.services.scores import Redact
 from fleetlens_core.access import Access
 from fleetlens_core.model.health import Stall
@@ -22,9 +20,10 @@ from fleetlens_core.roles import Role
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
-_REQUESTS_AT_ONCE = 8  # half of the store's connections
+_MAX_CONCURRENT_REQUESTS = 8  # half of the store's connections
+_ERROR_CONTENT = {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorBody"}}}
 
-# With a global provider set, FastAPI would trace itself, perhaps into this very process.
+# If a global OpenTelemetry provider is set, FastAPI would trace itself, perhaps into this same process.
 _NO_TELEMETRY = TelemetryConfig(
     tracing=False, metrics=False, logs=False, operation_spans=False, auto_configure=False
 )
@@ -32,9 +31,19 @@ _NO_TELEMETRY = TelemetryConfig(
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        schema = super().openapi()
-        describe_access(schema)
-        return schema
+        """Add the token rules to the OpenAPI document. FastAPI cannot see them: a middleware applies them."""
+        document = super().openapi()
+        # FastAPI lists every enum that it meets. Fields refer only to `FindingKind` and `IncidentKind`.
+        document["components"]["schemas"].pop("Kind", None)
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        for path, operations in document["paths"].items():
+            for method, operation in operations.items():
+                scopes = accepted_scopes(method.upper(), path)
+                operation["security"] = [{"token": [scope.value]} for scope in scopes]
+                # Errors are JSON even if the route normally answers with another media type.
+                for status in ("4XX", "503"):
+                    operation["responses"][status]["content"] = _ERROR_CONTENT
+        return document
 
 
 def create_app(
@@ -46,9 +55,10 @@ def create_app(
     alive: Callable[[], str | None] = lambda: None,
     stalls: Callable[[], list[Stall]] = list,
 ) -> FastAPI:
-    """`ready` and `alive` give the reason for failing a probe. `stalls` gives this process's stalled jobs.
+    """Build the app. A process without the api role serves only the health routes.
 
-    Without the api role there are only the health routes.
+    `ready` and `alive` return the reason why their probe should fail, or None if it should pass.
+    `stalls` returns the stalled jobs of this process.
     """
     serves_api = Role.API in settings.roles
     app = _App(
@@ -61,26 +71,24 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
         responses={
             "4XX": {"model": ErrorBody, "description": "The request was refused."},
-            503: {"model": ErrorBody, "description": "Not now. Try again after `Retry-After` seconds."},
+            503: {"model": ErrorBody, "description": "Unavailable. Try again after `Retry-After` seconds."},
         },
         telemetry=_NO_TELEMETRY,
     )
     app.state.settings = settings
     app.state.store = store
-    app.state.turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+    app.state.request_limit = asyncio.Semaphore(_MAX_CONCURRENT_REQUESTS)
     app.state.ready = ready
     app.state.alive = alive
     app.state.stalls = stalls
     app.state.redact = redact
     app.state.error_page = pages.error_page if serves_api else None
     access = Access(settings)
-    app.state.cookies = Cookies(access, store.clock)
-    app.add_middleware(Guard, settings, access, app.state.cookies)
-    handle_errors(app)
+    app.state.cookies = SignInCookies(access, store.clock)
+    app.add_middleware(AccessMiddleware, settings, access, app.state.cookies)
+    add_error_handlers(app)
     if serves_api:
-        for module in pkgutil.iter_modules(routes.__path__):
-            app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").router)
-        app.include_router(reference.router)
+        app.include_router(routes.router)
         app.include_router(pages.router)
     app.include_router(health.router)
     return app

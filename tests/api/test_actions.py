@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fleetlens_analytics.cohorts.acceptance import accepted_among
 from fleetlens_core.clock import HOUR, SECOND
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.incident import Action, ActionKind, Silence
+from fleetlens_core.queries.acceptances import accepted_among
 from testkit.api import api_client, every_item
 from tests.support.incidents import OnCall, deliver, outbox
 from tests.support.pages import visit

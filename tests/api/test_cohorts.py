@@ -1,8 +1,13 @@
 import pytest
 
-from fleetlens_analytics.cohorts.jobs import CohortScan
-from fleetlens_analytics.cohorts.means import Mean, query_means
-from fleetlens_analytics.cohorts.query import metric_names, query_cohorts, query_cohorts_by_steps
+from fleetlens_analytics.cohorts.query import (
+    Mean,
+    metric_names,
+    query_cohorts,
+    query_cohorts_by_steps,
+    query_means,
+)
+from fleetlens_analytics.cohorts.scan.job import CohortScan
 from fleetlens_core.clock import DAY, MINUTE, SECOND
 from fleetlens_core.model.run import Outcome, State
 from testkit.api import api_client

@@ -1,6 +1,7 @@
-from fleetlens_analytics.erasure import request
+from fleetlens_analytics.erasure import job
 from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.queries.erasures import find_erasure
 from fleetlens_core.store.migrations import tables
 from testkit.api import api_client, every_item
 from testkit.traces import Trace
@@ -57,7 +58,7 @@ def test_erasing_a_session_takes_its_backlog_but_not_its_later_traces(fleet):
 
 
 def test_a_large_tenant_is_erased_in_rounds_and_then_its_name_is_forgotten(fleet, monkeypatch):
-    monkeypatch.setattr(request, "TRACES_PER_ROUND", 2)
+    monkeypatch.setattr(job, "TRACES_PER_ROUND", 2)
     api, other = api_client(fleet), traced()
     fleet.send(*(traced(tenant="acme-corp") for _ in range(3)), other)
     cohort = finding_row(1, kind=Kind.COHORT_REGRESSION, cohort={"tenant": "acme-corp"})
@@ -69,7 +70,7 @@ def test_a_large_tenant_is_erased_in_rounds_and_then_its_name_is_forgotten(fleet
     assert [run.trace_id for run in fleet.runs()] == [other.id]
     assert holding(fleet.store, "acme-corp") == {"erasures"}
     fleet.advance(8 * 86400)
-    assert request.find_erasure(fleet.store, erasure["id"]).value == ""
+    assert find_erasure(fleet.store, erasure["id"]).value == ""
 
 
 def test_a_redacted_session_or_tenant_is_found_and_erased_by_its_original_value(open_fleet):

@@ -3,7 +3,7 @@ import re
 from fastapi.routing import iter_route_contexts
 from starlette.responses import PlainTextResponse
 
-from fleetlens_api.guard import LARGEST_BODY
+from fleetlens_api.access import MAX_BODY_BYTES
 from testkit.api import api_client
 
 EVERYONE = {None, "wrong", "ingest", "score", "read", "admin"}
@@ -68,6 +68,6 @@ def test_a_page_from_another_origin_cannot_write(api):
 
 
 def test_a_body_is_bounded_with_or_without_a_stated_length(api):
-    for content in (b" " * (LARGEST_BODY + 1), iter([b" " * LARGEST_BODY, b"[]"])):
+    for content in (b" " * (MAX_BODY_BYTES + 1), iter([b" " * MAX_BODY_BYTES, b"[]"])):
         response = api.post(SCORES, content=content, headers={"Content-Type": "application/json"})
         assert (response.status_code, response.json()["error"]["code"]) == (413, "too_large")

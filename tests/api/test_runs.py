@@ -2,7 +2,7 @@ import random
 
 from msgspec.structs import replace
 
-from fleetlens_api.paging import encode_cursor
+from fleetlens_api.services.parameters import encode_cursor
 from fleetlens_core.clock import DAY, HOUR, SECOND, rfc3339
 from fleetlens_core.model.run import Outcome, State
 from fleetlens_core.model.verdict import Reason, Verdict

@@ -1,24 +1,33 @@
-"""The geometry of line charts. Places are percentages of the plot, so a chart fits any width."""
+"""Computes the geometry of line charts, which the `plot` and `sparkline` macros in `parts.html` draw as SVG.
+
+Callers pass `Line`s of data and get a `Chart`. Positions in a chart are percentages of the plot area, so the
+chart fits any width.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
+from fleetlens_analytics.cohorts import query
 from fleetlens_api.pages import formats
-from fleetlens_api.pages.periods import step_for
-from fleetlens_core.clock import DAY, to_datetime
+from fleetlens_api.pages.parameters import time_step
+from fleetlens_core.clock import DAY, from_datetime, to_datetime
+from fleetlens_core.text import plural
+
+COUNTS_ALL_RUNS = "loop_rate"
+"""Every closed run has a value for this metric, so the metric's `runs` is the number of closed runs."""
 
 _Y_TICKS = 4
 _X_TICKS = 7
-_MOST_READINGS = 200
+_MAX_TOOLTIPS = 200
 
 
 @dataclass(frozen=True)
 class Point:
     x: int
     y: float | None
-    """None breaks the line."""
+    """None leaves a gap in the line."""
     low: float | None = None
     high: float | None = None
     note: str = ""
@@ -28,12 +37,14 @@ class Point:
 class Line:
     label: str
     style: str
-    """A class in the style sheet."""
+    """The name of a CSS class in `pages.css`."""
     points: Sequence[Point]
 
 
 @dataclass(frozen=True)
 class Stroke:
+    """A line as SVG path data: the line itself, its interval band, and dots for isolated points."""
+
     label: str
     style: str
     path: str
@@ -42,8 +53,8 @@ class Stroke:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A column of the plot, with what it says on hover."""
+class Tooltip:
+    """A vertical strip of the plot, and the text to show when the pointer is over the strip."""
 
     left: float
     width: float
@@ -56,27 +67,55 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     marks: list[tuple[float, str]]
-    readings: list[Reading]
+    tooltips: list[Tooltip]
     x_label: str
+
+
+def metric_points(
+    series: Sequence[query.StepMean | query.Point], step: int, *, intervals: bool = False
+) -> list[Point]:
+    """Convert a metric's series to points, with a gap wherever a time step has no runs."""
+    points: list[Point] = []
+    for point in series:
+        at = from_datetime(point.at)
+        if points and at - points[-1].x > step:
+            points.append(Point(at - step, None))
+        low, high = (point.low, point.high) if intervals and isinstance(point, query.Point) else (None, None)
+        points.append(Point(at, point.value, low, high, plural(point.runs, "run")))
+    return points
+
+
+def run_count_points(series: Sequence[query.StepMean], step: int, until: int) -> list[Point]:
+    """Return the number of runs in each time step, starting at the first step that has runs.
+
+    The last step is left out if it is not over, because its partial count would look like a drop.
+    """
+    counts = {from_datetime(point.at): point.runs for point in series}
+    first = min(counts, default=until)
+    return [Point(at, counts.get(at, 0)) for at in range(first, max(until - step, first) + 1, step)]
 
 
 def over_time(
     lines: Sequence[Line], metric: str, *, marks: Sequence[tuple[int, str]] = (), from_zero: bool = False
 ) -> Chart | None:
+    """Return a chart whose x values are times. Each mark is a time and a label for a vertical line."""
+
     def ticks(start: int, end: int) -> list[tuple[int, str]]:
-        step = step_for(end - start, _X_TICKS)
+        step = time_step(end - start, _X_TICKS)
         return [
             (at, f"{to_datetime(at):%H:%M}" if at % DAY else f"{to_datetime(at):%b %d}")
             for at in range(-(-start // step) * step, end + 1, step)
         ]
 
-    def name(at: int) -> str:
+    def describe_x(at: int) -> str:
         return f"{to_datetime(at):%Y-%m-%d %H:%M} UTC"
 
-    return _chart(lines, metric, marks, ticks, name, "Time (UTC)", from_zero)
+    return _chart(lines, metric, marks, ticks, describe_x, "Time (UTC)", from_zero)
 
 
 def over_calls(lines: Sequence[Line], marks: Sequence[tuple[int, str]]) -> Chart | None:
+    """Return a chart of tokens whose x values are the numbers of model calls."""
+
     def ticks(start: int, end: int) -> list[tuple[int, str]]:
         step = math.ceil(_round_step((end - start) / _X_TICKS or 1))
         return [(call, f"{call:,}") for call in range(-(-start // step) * step, end + 1, step)]
@@ -89,44 +128,45 @@ def _chart(
     metric: str,
     marks: Sequence[tuple[int, str]],
     ticks: Callable[[int, int], list[tuple[int, str]]],
-    name: Callable[[int], str],
+    describe_x: Callable[[int], str],
     x_label: str,
     from_zero: bool,
 ) -> Chart | None:
-    """None if there is nothing to draw."""
+    """Return None if there is nothing to draw."""
     points = [point for line in lines for point in line.points]
     values = [value for p in points for value in (p.y, p.low, p.high) if value is not None]
     if not values:
         return None
-    levels = _levels(0 if from_zero else min(values), max(values), formats.is_share(metric))
-    places = [*(point.x for point in points), *(at for at, _ in marks)]
-    start, end = min(places), max(places)
+    y_values = _y_tick_values(0 if from_zero else min(values), max(values), formats.is_share(metric))
+    x_values = [*(point.x for point in points), *(at for at, _ in marks)]
+    start, end = min(x_values), max(x_values)
 
     def x(at: int) -> float:
         return round(100 * (at - start) / (end - start), 2) if end > start else 50
 
     def y(value: float) -> float:
-        return round(100 * (levels[-1] - value) / (levels[-1] - levels[0]), 2)
+        return round(100 * (y_values[-1] - value) / (y_values[-1] - y_values[0]), 2)
 
     return Chart(
         strokes=[_stroke(line, x, y) for line in lines],
-        x_ticks=[(x(at), label) for at, label in ticks(start, end) or [(start, name(start))]],
-        y_ticks=[(y(value), formats.level(value, metric)) for value in levels],
+        x_ticks=[(x(at), label) for at, label in ticks(start, end) or [(start, describe_x(start))]],
+        y_ticks=[(y(value), formats.metric_value(value, metric)) for value in y_values],
         marks=[(x(at), label) for at, label in marks],
-        readings=list(_readings(lines, metric, name, x)),
+        tooltips=list(_tooltips(lines, metric, describe_x, x)),
         x_label=x_label,
     )
 
 
 def _round_step(rough: float) -> float:
+    """Round up to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(rough))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
 
 
-def _levels(low: float, high: float, is_share: bool) -> list[float]:
-    """At least two round values, from at or under `low` to at or over `high`."""
-    least_range = max(abs(high) / 10, 0.01 if is_share else 0) or 1
-    step = _round_step(max(high - low, least_range) / _Y_TICKS)
+def _y_tick_values(low: float, high: float, is_share: bool) -> list[float]:
+    """Return at least two evenly spaced round values that together span `low` to `high`."""
+    min_range = max(abs(high) / 10, 0.01 if is_share else 0) or 1
+    step = _round_step(max(high - low, min_range) / _Y_TICKS)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     if first == last:
         first, last = (first - 1, last) if first > 0 else (first, last + 1)
@@ -146,17 +186,18 @@ def _stroke(line: Line, x: Callable[[int], float], y: Callable[[float], float]) 
     return Stroke(line.label, line.style, path, band, dots)
 
 
-def _readings(
-    lines: Sequence[Line], metric: str, name: Callable[[int], str], x: Callable[[int], float]
-) -> Iterator[Reading]:
-    said: dict[int, list[str]] = {}
+def _tooltips(
+    lines: Sequence[Line], metric: str, describe_x: Callable[[int], str], x: Callable[[int], float]
+) -> Iterator[Tooltip]:
+    texts: dict[int, list[str]] = {}
     for line in lines:
         for point in (point for point in line.points if point.y is not None):
-            text = f"{line.label}: {formats.level(point.y, metric)}"
+            text = f"{line.label}: {formats.metric_value(point.y, metric)}"
             if point.low is not None:
-                text += f" ({formats.level(point.low, metric)} to {formats.level(point.high, metric)})"
-            said.setdefault(point.x, []).append(f"{text}, {point.note}" if point.note else text)
-    columns = sorted(said)[:: len(said) // _MOST_READINGS + 1]
+                low, high = (formats.metric_value(end, metric) for end in (point.low, point.high))
+                text += f" ({low} to {high})"
+            texts.setdefault(point.x, []).append(f"{text}, {point.note}" if point.note else text)
+    columns = sorted(texts)[:: len(texts) // _MAX_TOOLTIPS + 1]
     edges = [0, *((x(a) + x(b)) / 2 for a, b in pairwise(columns)), 100]
     for at, left, right in zip(columns, edges, edges[1:], strict=False):
-        yield Reading(round(left, 2), round(right - left, 2), "\n".join([name(at), *said[at]]))
+        yield Tooltip(round(left, 2), round(right - left, 2), "\n".join([describe_x(at), *texts[at]]))

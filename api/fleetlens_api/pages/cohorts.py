@@ -1,35 +1,33 @@
-"""The Cohorts page, and the comparison of two cohorts."""
+"""The Cohorts page, and the page that compares two cohorts."""
 
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from fleetlens_analytics.cohorts.compare.gate import Question
-from fleetlens_analytics.cohorts.compare.runs import compare_stored
-from fleetlens_analytics.cohorts.means import query_means
-from fleetlens_analytics.cohorts.query import CohortLevel, metric_names, query_cohorts_by_steps
+from fleetlens_analytics.cohorts.query import CohortLevel
 from fleetlens_analytics.cohorts.selection import check_dimensions, parse_cohort
-from fleetlens_api.dependencies import LimitsDep, SettingsDep, StoreDep
-from fleetlens_api.pages import heat
-from fleetlens_api.pages.charts import Line, over_time
-from fleetlens_api.pages.filters import Field, WhereDep, dimension_names
-from fleetlens_api.pages.periods import PERIODS, PeriodDep, step_for
+from fleetlens_api.dependencies import SettingsDep, StoreDep
+from fleetlens_api.models.base import DimensionValue
+from fleetlens_api.models.reports import CompareQuery
+from fleetlens_api.pages import heat_map
+from fleetlens_api.pages.charts import Line, metric_points, over_time
+from fleetlens_api.pages.parameters import PERIODS, FormText, PeriodDep, WhereDep, time_step
 from fleetlens_api.pages.rendering import render
-from fleetlens_api.pages.trends import trend
-from fleetlens_api.parameters import DimensionValue
-from fleetlens_core.clock import from_datetime
+from fleetlens_api.services.cohorts import compare_cohorts, metric_names, query_cohorts_by_steps, query_means
+from fleetlens_api.services.parameters import dimension_names
+from fleetlens_core.clock import from_datetime, to_datetime
 
 router = APIRouter()
 
-_MOST_CELLS = 500
-_MOST_LINES = 6  # as many as can be told apart by colour
-_MOST_BANDS = 3
-_FINE_STEPS = 96
-_LINE_STEPS = 24
-_HEAT_STEPS = 14
-_MOST_ZOOM = 20  # keeps the whole period within the steps and points that one query may have
+_MAX_COHORTS = 500
+_MAX_LINES = 6  # as many as a reader can tell apart by colour
+_MAX_LINES_WITH_INTERVALS = 3
+_SEARCH_STEPS = 96  # the resolution at which the time of the first run is found
+_CHART_STEPS = 24
+_HEAT_MAP_STEPS = 14
+_MAX_ZOOM = 20  # zooming further would exceed the number of steps and points that one query may have
 
-_Side = Annotated[list[DimensionValue], Query(min_length=1, max_length=8)]
+_CohortConditions = Annotated[list[DimensionValue], Query(min_length=1, max_length=8)]
 
 
 @router.get("/cohorts")
@@ -39,63 +37,73 @@ def show_cohorts(
     settings: SettingsDep,
     period: PeriodDep,
     where: WhereDep,
-    metric: Field = "",
-    by: Field = "agent",
-    across: Field = "",
+    metric: FormText = "",
+    by: FormText = "agent",
+    across: FormText = "",
 ) -> Response:
+    """The heat map's rows are the values of `by`. Its columns are the values of `across`, or else times."""
     metrics = metric_names(store, settings, period.since, period.until)
     metric, by = metric or metrics[0], by or "agent"
-    names = [by, across] if across not in ("", by) else [by]
-    scope: dict[str, Any] = {"where": parse_cohort(where), "since": period.since, "until": period.until}
+    group_by = [by, across] if across not in ("", by) else [by]
+    selection: dict[str, Any] = {"where": parse_cohort(where), "since": period.since, "until": period.until}
     form: dict[str, Any] = {
         "period": period,
         "where": where,
         "metric": metric,
         "metrics": metrics if metric in metrics else [metric, *metrics],
-        "names": names,
+        "group_by": group_by,
         "dimensions": dimension_names(settings),
     }
-    means = query_means(store, settings, [metric], step=period.step(_FINE_STEPS), **scope)
+    means = query_means(store, settings, [metric], step=period.step(_SEARCH_STEPS), **selection)
     if (overall := means.overall.get(metric)) is None:
-        check_dimensions(names, settings)
+        check_dimensions(group_by, settings)
         return render(request, "cohorts.html", overall=None, **form)
-    # Steps follow the time that has runs, which in a young fleet is far less than the period.
-    first = from_datetime(means.series[metric][0].at)
-    covered = max(period.until - first, PERIODS[period.name] // _MOST_ZOOM)
-    step, wide = step_for(covered, _LINE_STEPS), step_for(covered, _HEAT_STEPS)
-    steps = [step] if len(names) == 2 or wide == step else [step, wide]
-    answers = query_cohorts_by_steps(
-        store, settings, metric, by=names, steps=steps, limit=_MOST_CELLS, charted=heat.MOST_ROWS, **scope
+
+    # Choose time steps for the part of the period that has runs. In a new installation that part is short.
+    first_run = from_datetime(means.series[metric][0].at)
+    length = max(period.until - first_run, PERIODS[period.name] // _MAX_ZOOM)
+    chart_step, column_step = time_step(length, _CHART_STEPS), time_step(length, _HEAT_MAP_STEPS)
+    steps = [chart_step] if len(group_by) == 2 or column_step == chart_step else [chart_step, column_step]
+    results = query_cohorts_by_steps(
+        store,
+        settings,
+        metric,
+        by=group_by,
+        steps=steps,
+        limit=_MAX_COHORTS,
+        charted=heat_map.MAX_ROWS,
+        **selection,
     )
-    found, candidates = answers[0], answers[0].items[: heat.MOST_ROWS]
-    if len(names) == 2:
-        grid = heat.by_two(found.items, overall.value, metric)
+    cohorts = results[0].items
+    if len(group_by) == 2:
+        grid = heat_map.by_two_dimensions(cohorts, overall.value, metric)
     else:
-        grid = heat.by_time(answers[-1].items[: heat.MOST_ROWS], overall.value, metric, wide, period)
+        rows = results[-1].items[: heat_map.MAX_ROWS]
+        grid = heat_map.by_time(rows, overall.value, metric, column_step, period)
     return render(
         request,
         "cohorts.html",
         overall=overall,
-        levels=[(item, heat.shade(item, overall.value, metric)) for item in found.items],
-        truncated=found.truncated,
+        cohorts=[(item, heat_map.shade(item, overall.value, metric)) for item in cohorts],
+        truncated=results[0].truncated,
         grid=grid,
-        chart=over_time(_lines(candidates, overall.value, metric, step), metric),
-        step=step,
-        sides=list(dict.fromkeys(f"{by}={item.cohort[by]}" for item in found.items)),
+        chart=over_time(_lines(cohorts[: heat_map.MAX_ROWS], overall.value, metric, chart_step), metric),
+        step=chart_step,
+        comparable=list(dict.fromkeys(f"{by}={item.cohort[by]}" for item in cohorts)),
         **form,
     )
 
 
 def _lines(items: list[CohortLevel], overall: float, metric: str, step: int) -> list[Line]:
-    """The cohorts that are clearly worse, and then the largest."""
-    chosen = sorted(items, key=lambda item: not heat.shade(item, overall, metric).startswith("worse"))
+    """Return lines for the cohorts that are clearly worse, and then for the largest cohorts."""
+    chosen = sorted(items, key=lambda item: not heat_map.shade(item, overall, metric).startswith("worse"))
     return [
         Line(
             " / ".join(value or "(none)" for value in item.cohort.values()),
-            f"s{place}",
-            trend(item.series, step, intervals=len(items) <= _MOST_BANDS),
+            f"s{index}",
+            metric_points(item.series, step, intervals=len(items) <= _MAX_LINES_WITH_INTERVALS),
         )
-        for place, item in enumerate(sorted(chosen[:_MOST_LINES], key=lambda item: -item.runs))
+        for index, item in enumerate(sorted(chosen[:_MAX_LINES], key=lambda item: -item.runs))
     ]
 
 
@@ -104,20 +112,12 @@ def show_comparison(
     request: Request,
     store: StoreDep,
     settings: SettingsDep,
-    limits: LimitsDep,
     period: PeriodDep,
     where: WhereDep,
-    baseline: _Side,
-    candidate: _Side,
+    baseline: _CohortConditions,
+    candidate: _CohortConditions,
 ) -> Response:
-    question = Question(parse_cohort(baseline), parse_cohort(candidate), settings=settings.cohorts)
-    comparison = compare_stored(
-        store,
-        settings,
-        question,
-        where=parse_cohort(where),
-        since=period.since,
-        until=period.until,
-        limits=limits,
-    )
+    since, until = to_datetime(period.since), to_datetime(period.until)
+    query = CompareQuery(baseline=baseline, candidate=candidate, where=where, since=since, until=until)
+    comparison = compare_cohorts(store, settings, query)
     return render(request, "comparison.html", period=period, where=where, comparison=comparison)

@@ -1,18 +1,21 @@
-"""A finding's evidence as labelled facts. It goes by the names and types of values, so any kind shows."""
+"""Formats a finding's evidence as rows with labels.
+
+The format of a value depends only on its key and its type, so a new detector needs no change here.
+"""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fleetlens_api.models import Finding
+from fleetlens_api.models.findings import Finding
 from fleetlens_api.pages import formats
 
-_MOST_ITEMS = 12
-# Drawn as charts or marked in the waterfall.
+_MAX_ITEMS = 12
+# These keys are drawn as charts or marked in the waterfall instead.
 _SHOWN_ELSEWHERE = ("series", "round_span_ids", "recent_prompts", "filled_by")
-_LEVELS = ("observed", "expected")
-_LABELS = {"effect": "Worse by", "effect_interval": "Its 95% interval"}
+_METRIC_VALUES = ("observed", "expected")
+_LABELS = {"effect": "Worse by", "effect_interval": "Worse by (95% interval)"}
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 _SPAN_ID = re.compile(r"[0-9a-f]{16}")
 
@@ -24,31 +27,32 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Fact:
+class EvidenceRow:
     label: str
     items: list[Item]
 
 
-def facts(finding: Finding) -> list[Fact]:
-    found = []
+def evidence_rows(finding: Finding) -> list[EvidenceRow]:
+    rows = []
     for name, value in finding.evidence.items():
         if name in _SHOWN_ELSEWHERE or value is None or value in ("", [], {}):
             continue
         values = value if isinstance(value, list) else [value]
         items = [
             Item(_text(name, each, finding.metric or ""), _url(name, each, finding))
-            for each in values[:_MOST_ITEMS]
+            for each in values[:_MAX_ITEMS]
         ]
         if name.endswith("_interval"):
             items = [Item(" to ".join(item.text for item in items))]
-        if len(values) > _MOST_ITEMS:
-            items.append(Item(f"and {len(values) - _MOST_ITEMS:,} more"))
+        if len(values) > _MAX_ITEMS:
+            items.append(Item(f"and {len(values) - _MAX_ITEMS:,} more"))
         label = _LABELS.get(name) or formats.words(name.removesuffix("_usd").removesuffix("_seconds"))
-        found.append(Fact(label, items))
-    return found
+        rows.append(EvidenceRow(label, items))
+    return rows
 
 
 def _url(name: str, value: Any, finding: Finding) -> str:
+    """Return a link to the run or span that the value identifies, or an empty string."""
     if isinstance(value, Mapping):
         return next(filter(None, (_url(key, each, finding) for key, each in value.items())), "")
     if isinstance(value, str) and "trace" in name and _TRACE_ID.fullmatch(value):
@@ -65,17 +69,17 @@ def _text(name: str, value: Any, metric: str) -> str:
         case int() | float():
             return _number(name, value, metric)
         case dict():
-            own = str(value.get("metric", metric))
+            inner_metric = str(value.get("metric", metric))
             shown = ((key, each) for key, each in value.items() if each is not None)
-            return ", ".join(f"{key}={_text(key, each, own)}" for key, each in shown)
+            return ", ".join(f"{key}={_text(key, each, inner_metric)}" for key, each in shown)
         case list():
-            return " / ".join(_text(name, each, metric) for each in value[:_MOST_ITEMS])
+            return " / ".join(_text(name, each, metric) for each in value[:_MAX_ITEMS])
     return str(value)
 
 
 def _number(name: str, value: float, metric: str) -> str:
-    if metric and name in _LEVELS:
-        return formats.level(value, metric)
+    if metric and name in _METRIC_VALUES:
+        return formats.metric_value(value, metric)
     if metric and name.startswith("effect"):
         return formats.change(value, metric)
     if name.endswith("_usd"):

@@ -1,4 +1,4 @@
-"""Values as people read them, with their units. What is not known is a dash, never 0."""
+"""Template filters that format values for people, with units. An unknown value is a dash, never 0."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -8,14 +8,15 @@ import msgspec
 from markupsafe import Markup
 
 from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE
-from fleetlens_api.parameters import instant
+from fleetlens_api.services.parameters import to_nanoseconds
 from fleetlens_core.clock import SECOND, to_datetime
-from fleetlens_core.conventions.messages import parsed
+from fleetlens_core.conventions.messages import parse_json
+from fleetlens_core.text import plural
 
 UNKNOWN = "\N{EN DASH}"
 
-_LONGEST_TEXT = 20_000  # characters of one value; the export has the rest
-_METRIC_NAMES = {
+_MAX_TEXT_LENGTH = 20_000  # characters shown of one value; the export has the full text
+_METRIC_LABELS = {
     "cost_usd": "Cost per run",
     "environment_cost_usd": "Environment cost per run",
     LATENCY: "Latency",
@@ -25,12 +26,13 @@ _METRIC_NAMES = {
 
 
 def words(name: str) -> str:
+    """Turn `context_risk` into `Context risk`."""
     text = name.replace("_", " ")
     return text[:1].upper() + text[1:]
 
 
 def prose(text: str) -> Markup:
-    """Fleetlens's own sentences mark code with backquotes."""
+    """Render one of Fleetlens's own sentences, with the text between backquotes as code."""
     parts = enumerate(text.split("`"))
     return Markup("").join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in parts)
 
@@ -43,11 +45,8 @@ def count(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:,.0f}"
 
 
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
-
-
 def compact(value: float | None) -> str:
+    """Format a number with three significant digits, such as `128k`."""
     if value is None:
         return UNKNOWN
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
@@ -91,12 +90,12 @@ def _two_units(large: int, unit: str, small: int, small_unit: str) -> str:
 def when(moment: datetime | int | None) -> Markup:
     if moment is None:
         return Markup(UNKNOWN)
-    at = to_datetime(moment if isinstance(moment, int) else instant(moment))
+    at = to_datetime(moment if isinstance(moment, int) else to_nanoseconds(moment))
     return Markup('<time datetime="{}">{}</time>').format(at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S} UTC")
 
 
 def ago(moment: datetime | int, now: int) -> Markup:
-    at = moment if isinstance(moment, int) else instant(moment)
+    at = moment if isinstance(moment, int) else to_nanoseconds(moment)
     seconds = max(1, (now - at) // SECOND)
     rough = duration(seconds if seconds < 60 else seconds // 60 * 60)
     return Markup('<time datetime="{}">{} ago</time>').format(to_datetime(at).isoformat(), rough)
@@ -105,17 +104,18 @@ def ago(moment: datetime | int, now: int) -> Markup:
 def metric_label(metric: str) -> str:
     if metric.startswith(SCORE):
         return f"Score: {metric.removeprefix(SCORE)}"
-    return _METRIC_NAMES.get(metric, words(metric))
+    return _METRIC_LABELS.get(metric, words(metric))
 
 
 def is_share(metric: str) -> bool:
+    """Return True if the metric is a score or a rate, whose values are from 0 to 1."""
     return metric.startswith(SCORE) or metric.endswith("_rate")
 
 
-def level(value: float | None, metric: str) -> str:
-    """A metric's value in its own unit."""
+def metric_value(value: float | None, metric: str) -> str:
+    """Format a value in the metric's own unit."""
     if is_share(metric):
-        # A level adjusted for the mix of work can fall just outside the scale.
+        # A value that was adjusted for the mix of work can be slightly under 0 or over 1.
         return percent(value if value is None else min(max(0.0, value), 1))
     if metric.endswith("_usd"):
         return usd(value)
@@ -123,7 +123,7 @@ def level(value: float | None, metric: str) -> str:
 
 
 def change(value: float | None, metric: str) -> str:
-    """A difference: points of the scale for a score or a rate, else a share."""
+    """Format a difference: in percentage points for a score or a rate, otherwise as a relative change."""
     if value is None:
         return UNKNOWN
     return f"{value * 100:+.1f} pts" if is_share(metric) else f"{value:+.1%}"
@@ -134,18 +134,18 @@ def cohort(values: Mapping[str, str]) -> str:
 
 
 def readable(value: Any) -> str:
-    """Text as it is and JSON indented, cut to a size that a page can hold."""
-    shown = parsed(value) if isinstance(value, str) else value
+    """Return plain text unchanged and JSON indented. Shorten a value that is too long for a page."""
+    shown = parse_json(value) if isinstance(value, str) else value
     if not isinstance(shown, str):
         try:
             shown = msgspec.json.format(msgspec.json.encode(shown), indent=2).decode()
         except RecursionError:
             shown = value if isinstance(value, str) else "(nested too deeply to show)"
-    rest = len(shown) - _LONGEST_TEXT
-    return f"{shown[:_LONGEST_TEXT]}\n[{rest:,} more characters in the export]" if rest > 0 else str(shown)
+    rest = len(shown) - _MAX_TEXT_LENGTH
+    return f"{shown[:_MAX_TEXT_LENGTH]}\n[{rest:,} more characters in the export]" if rest > 0 else str(shown)
 
 
 FILTERS = (
-    ago, change, cohort, compact, count, counted, duration, known, level, metric_label, percent, prose,
-    readable, usd, when, words,
+    ago, change, cohort, compact, count, duration, known, metric_label, metric_value, percent,
+    plural, prose, readable, usd, when, words,
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""The list of incidents, an incident's page, and what is done from it."""
+"""The list and detail pages for incidents and findings, and the form to act on an incident."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,35 +6,27 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response
 
-from fleetlens_analytics.alerts.deliveries import list_deliveries, silenced
-from fleetlens_analytics.incidents import reads
-from fleetlens_analytics.incidents.silences import active_silences, silenced_until
-from fleetlens_api import models
-from fleetlens_api.dependencies import LimitsDep, SettingsDep, StoreDep
-from fleetlens_api.models.incident import Id, IncidentDetail, Remark
-from fleetlens_api.models.kinds import IncidentKind
-from fleetlens_api.pages.filters import Field
-from fleetlens_api.pages.incident_charts import expected_band, rate_chart, runs_concerned, surroundings
-from fleetlens_api.pages.periods import covering
-from fleetlens_api.pages.rendering import render, see_other
-from fleetlens_api.paging import Cursor
-from fleetlens_api.routes import incidents, silences
-from fleetlens_core.clock import to_datetime
-from fleetlens_core.model.incident import IncidentStatus, Severity, Silence
-from fleetlens_core.model.incident_notification import Notification
-from fleetlens_core.queries import lookup
-from fleetlens_core.store import Store, Values
+from fleetlens_api.dependencies import SettingsDep, StoreDep
+from fleetlens_api.models.base import Cursor, FindingKind, Id, IncidentKind, Text
+from fleetlens_api.models.findings import FindingQuery, FindingSort
+from fleetlens_api.models.incidents import Delivery, IncidentDetail, IncidentQuery, IncidentSilence, Remark
+from fleetlens_api.pages.incident_charts import affected_dimensions, chart_range, cohort_chart, rate_chart
+from fleetlens_api.pages.parameters import FormText, period_covering
+from fleetlens_api.pages.rendering import redirect, render
+from fleetlens_api.services import alerts, incidents
+from fleetlens_api.services.findings import get_finding, list_findings
+from fleetlens_api.services.runs import find_runs
+from fleetlens_core.model.finding import FindingStatus
+from fleetlens_core.model.incident import IncidentStatus, Severity
+from fleetlens_core.model.kinds import FINDING_KINDS, Kind
 
 router = APIRouter()
 
-_PAGE = 50
-_MOST_FINDINGS = 10
-_MOST_DELIVERIES = 20
-_MOST_COUNTED = 10
-_STATUSES = {
-    "open": (IncidentStatus.OPEN, IncidentStatus.ACKNOWLEDGED),
-    "ended": (IncidentStatus.RESOLVED, IncidentStatus.CLOSED),
-}
+_PAGE_SIZE = 50
+_MAX_FINDINGS = 10
+_MAX_DELIVERIES = 20
+_MAX_FLOOD_INCIDENTS = 10
+_STATUS_FILTERS = {"open": incidents.ONGOING, "ended": (IncidentStatus.RESOLVED, IncidentStatus.CLOSED)}
 
 
 class ActionForm(Remark):
@@ -43,7 +35,7 @@ class ActionForm(Remark):
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     """One line of an incident's history."""
 
     at: datetime
@@ -55,123 +47,119 @@ class Entry:
 def show_incidents(
     request: Request,
     store: StoreDep,
-    limits: LimitsDep,
+    settings: SettingsDep,
     status: Literal["", "open", "ended"] = "",
     severity: Severity | Literal[""] = "",
     kind: IncidentKind | Literal[""] = "",
-    agent: Field = "",
+    agent: FormText = "",
     flood_id: Id | None = None,
     cursor: Cursor = None,
 ) -> Response:
-    page = incidents.list_incidents(
-        store,
-        limits,
-        status=_STATUSES.get(status, ()),
-        severity=(severity,) if severity else (),
-        kind=(kind,) if kind else (),
-        agent=(agent,) if agent else (),
+    query = IncidentQuery(
+        status=list(_STATUS_FILTERS.get(status, ())),
+        severity=[severity] if severity else [],
+        kind=[kind] if kind else [],
+        agent=[agent] if agent else [],
         flood_id=flood_id,
-        limit=_PAGE,
+        limit=_PAGE_SIZE,
         cursor=cursor,
     )
-    chosen = {"status": status, "severity": severity, "kind": kind, "agent": agent}
-    choices = {"status": list(_STATUSES), "severity": list(Severity), "kind": list(IncidentKind)}
     return render(
-        request, "incidents.html", page=page, cursor=cursor, chosen=chosen, choices=choices, flood_id=flood_id
+        request,
+        "incidents.html",
+        page=incidents.list_incidents(store, settings, query),
+        cursor=cursor,
+        chosen={"status": status, "severity": severity, "kind": kind, "agent": agent},
+        choices={"status": list(_STATUS_FILTERS), "severity": list(Severity), "kind": list(Kind)},
+        flood_id=flood_id,
     )
 
 
 @router.get("/incidents/{incident_id}")
-def show_incident(
-    request: Request, incident_id: Id, store: StoreDep, settings: SettingsDep, limits: LimitsDep
-) -> Response:
-    view = incidents.find_incident(store, incident_id, limits)
-    incident = incidents.incident_detail(store, view, limits)
-    findings = _findings(store, incident_id, limits)
-    deliveries = list_deliveries(store, incident_id=incident_id, limit=_MOST_DELIVERIES, limits=limits)
-    is_flood = view.incident.is_flood
-    scanned = [each for each in findings if each.evidence.get("series")]
-    scanned.sort(key=lambda each: (each.metric != view.incident.metric, each.status != "active"))
-    controls = next((each.controls for each in (*scanned, *findings) if each.controls), [])
+def show_incident(request: Request, store: StoreDep, settings: SettingsDep, incident_id: Id) -> Response:
+    view = incidents.require_incident(store, settings, incident_id)
+    incident = incidents.incident_detail(store, settings, view)
+    findings = incidents.sample_findings(store, settings, view, _MAX_FINDINGS)
+    charted = [finding for finding in findings if finding.metric_series]
+    charted.sort(key=lambda each: (each.metric != incident.metric, each.status is not FindingStatus.ACTIVE))
+    controls = next((each.controls for each in (*charted, *findings) if each.controls), [])
+    runs = find_runs(store, settings, [*incident.examples, *controls])
+    examples = [runs[trace_id] for trace_id in incident.examples if trace_id in runs]
+    # The page's main button opens the first example, and a trace that was dropped may have no spans left.
+    examples.sort(key=lambda run: run.kept is False)
+    deliveries = alerts.list_deliveries(store, settings, incident_id=incident_id, limit=_MAX_DELIVERIES)
+    in_flood = IncidentQuery(flood_id=incident_id, limit=_MAX_FLOOD_INCIDENTS)
     now = store.clock.now()
-    runs = _runs(store, [*view.incident.examples, *controls], limits)
-    examples = [runs[each] for each in view.incident.examples if each in runs]
     return render(
         request,
         "incident.html",
         incident=incident,
-        period=covering(*surroundings(view.incident, now), now),
-        concerned=runs_concerned(view.incident, settings),
+        period=period_covering(*chart_range(view.incident, now), now),
+        affected=affected_dimensions(view.incident, settings),
         findings=findings,
-        bands=[(finding, expected_band(finding)) for finding in scanned],
-        rate=None if scanned else rate_chart(store, settings, view.incident),
-        # The first is the one to open, and a trace that was not kept may have no spans left.
-        examples=sorted(examples, key=lambda run: run.kept is False),
-        controls=[runs[each] for each in controls if each in runs],
-        history=_history(incident, deliveries),
-        silenced=silenced(store, deliveries, limits),
-        counted=incidents.list_incidents(store, limits, flood_id=incident_id, limit=_MOST_COUNTED)
-        if is_flood
+        cohort_charts=[(finding, cohort_chart(finding)) for finding in charted],
+        rate=None if charted else rate_chart(store, settings, view.incident),
+        examples=examples,
+        controls=[runs[trace_id] for trace_id in controls if trace_id in runs],
+        history=_history(incident, deliveries.items),
+        flood_incidents=incidents.list_incidents(store, settings, in_flood)
+        if view.incident.is_flood
         else None,
-        may_accept=view.incident.standing and bool(reads.standing_levels(store, incident_id, limits)),
-        silences=_own_silences(store, view, limits) if view.silenced_until else [],
+        may_accept=incidents.has_level_to_accept(store, settings, view),
+        silences=alerts.own_silences(store, settings, view) if view.silenced_until else [],
     )
+
+
+def _history(incident: IncidentDetail, deliveries: list[Delivery]) -> list[HistoryEntry]:
+    """The sort is stable, so entries with the same time keep the order below, which puts causes first."""
+    entries = [HistoryEntry(incident.opened_at, "opened")]
+    entries += [HistoryEntry(each.created_at, "action", each) for each in incident.actions]
+    if incident.ended_at and not any(each.created_at == incident.ended_at for each in incident.actions):
+        entries.append(HistoryEntry(incident.ended_at, "ended"))
+    entries += [HistoryEntry(each.created_at, "held_back", each) for each in incident.held_back]
+    entries += [HistoryEntry(each.created_at, "delivery", each) for each in reversed(deliveries)]
+    return sorted(entries, key=lambda entry: entry.at)
 
 
 @router.post("/incidents/{incident_id}")
 def act_on_incident(
-    incident_id: Id,
-    form: Annotated[ActionForm, Form()],
-    store: StoreDep,
-    limits: LimitsDep,
+    store: StoreDep, settings: SettingsDep, incident_id: Id, form: Annotated[ActionForm, Form()]
 ) -> Response:
     match form.action:
         case "acknowledge":
-            incidents.acknowledge_incident(incident_id, store, limits, form)
+            incidents.acknowledge_incident(store, settings, incident_id, form)
         case "close":
-            incidents.close_incident(incident_id, store, limits, form)
-        case "silence":
-            wanted = silences.IncidentSilence(duration=form.duration, author=form.author, note=form.note)
-            silences.silence_incident(incident_id, wanted, store, limits)
-        case "unsilence":
-            own = _own_silences(store, incidents.find_incident(store, incident_id, limits), limits)
-            for number, each in enumerate(own):
-                silences.delete_silence(
-                    each.id, store, limits, Remark(author=form.author) if number else form
-                )
-            if not own:  # it ran out while the note was being written
-                incidents.note_incident(incident_id, form, store, limits)
+            incidents.close_incident(store, settings, incident_id, form)
         case "accept":
-            incidents.accept_incident(incident_id, store, limits, form)
+            incidents.accept_incident(store, settings, incident_id, form)
         case "note":
-            incidents.note_incident(incident_id, form, store, limits)
-    return see_other(f"/incidents/{incident_id}")
+            incidents.note_incident(store, settings, incident_id, form)
+        case "silence":
+            silence = IncidentSilence(duration=form.duration, author=form.author, note=form.note)
+            alerts.silence_incident(store, settings, incident_id, silence)
+        case "unsilence":
+            alerts.unsilence_incident(store, settings, incident_id, form)
+    return redirect(f"/incidents/{incident_id}")
 
 
-def _findings(store: Store, incident_id: str, limits: Values) -> list[models.Finding]:
-    found, _ = reads.incident_findings(store, incident_id, limit=_MOST_FINDINGS, limits=limits)
-    return sorted(map(models.finding_model, found), key=lambda each: each.detected_at, reverse=True)
+@router.get("/findings")
+def show_findings(
+    request: Request,
+    store: StoreDep,
+    settings: SettingsDep,
+    kind: FindingKind | Literal[""] = "",
+    agent: FormText = "",
+    sort: FindingSort = "-detected_at",
+    cursor: Cursor = None,
+) -> Response:
+    kinds = [kind] if kind else []
+    query = FindingQuery(kind=kinds, agent=agent or None, sort=sort, limit=_PAGE_SIZE, cursor=cursor)
+    page = list_findings(store, settings, query)
+    return render(request, "findings.html", page=page, query=query, kind=kind, kinds=FINDING_KINDS)
 
 
-def _history(incident: IncidentDetail, deliveries: list[Notification]) -> list[Entry]:
-    """Entries of the same instant stay in this order, which puts causes first."""
-    entries = [Entry(incident.opened_at, "opened")]
-    entries += [Entry(each.created_at, "action", each) for each in incident.actions]
-    if incident.ended_at and not any(each.created_at == incident.ended_at for each in incident.actions):
-        entries.append(Entry(incident.ended_at, "ended"))
-    entries += [Entry(each.created_at, "held_back", each) for each in incident.held_back]
-    entries += [Entry(to_datetime(each.created_at), "delivery", each) for each in reversed(deliveries)]
-    return sorted(entries, key=lambda entry: entry.at)
-
-
-def _own_silences(store: Store, view: reads.IncidentView, limits: Values) -> list[Silence]:
-    """Those made for this incident or an earlier occurrence. A wider one is not this page's to end."""
-    in_force = active_silences(store, limits=limits)
-    return [each for each in in_force if each.cause and silenced_until(view.incident, [each])]
-
-
-def _runs(store: Store, trace_ids: list[str], limits: Values) -> dict[str, models.Run]:
-    keys = lookup.first_seen(store, trace_ids, limits)
-    verdicts = lookup.verdicts(store, keys, limits)
-    summaries = lookup.summaries(store, keys, limits)
-    return {trace_id: models.run_model(run, verdicts.get(trace_id)) for trace_id, run in summaries.items()}
+@router.get("/findings/{finding_id}")
+def show_finding(request: Request, store: StoreDep, settings: SettingsDep, finding_id: Text) -> Response:
+    finding = get_finding(store, settings, finding_id)
+    chart = cohort_chart(finding) if finding.metric_series else None
+    return render(request, "finding.html", finding=finding, chart=chart)

@@ -1,34 +1,55 @@
-"""Turns a template into a response, with what every page needs."""
+"""Renders templates into responses, and serves the static files that every page loads."""
 
+import hashlib
 from collections.abc import Mapping
+from importlib.resources import files
 from typing import Any
 from urllib.parse import urlencode
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fleetlens_api.errors import STATUS, Code
+from fleetlens_api.error_responses import HTTP_STATUS, MAX_MESSAGE_LENGTH
+from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.pages import formats
-from fleetlens_api.pages.assets import asset_url
-from fleetlens_api.pages.evidence import facts
-from fleetlens_api.pages.periods import PERIODS
+from fleetlens_api.pages.evidence import evidence_rows
+from fleetlens_api.pages.parameters import PERIODS
 from fleetlens_core.settings.access import Scope
 
-_POLICY = (
+router = APIRouter()
+
+_SECURITY_POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self';"
     " form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
-_LONGEST_MESSAGE = 1000
+
+_STATIC_TYPES = {"pages.css": "text/css", "pages.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_STATIC_FILES = {name: (files(__package__) / "static" / name).read_bytes() for name in _STATIC_TYPES}
+_STATIC_VERSION = hashlib.sha256(b"".join(_STATIC_FILES.values())).hexdigest()[:12]
+
+
+@router.get("/static/{name}")
+async def get_asset(name: str, v: str = "") -> Response:
+    if name not in _STATIC_FILES:
+        raise ApiError(Code.NOT_FOUND, "There is no such file.")
+    # During an upgrade, an old replica may be asked for the new version. Its old file must not be cached.
+    caching = "public, max-age=31536000, immutable" if v == _STATIC_VERSION else "no-store"
+    return Response(_STATIC_FILES[name], media_type=_STATIC_TYPES[name], headers={"Cache-Control": caching})
+
+
+def asset_url(name: str) -> str:
+    return f"/static/{name}?v={_STATIC_VERSION}"
 
 
 def link(path: str, /, **query: Any) -> str:
-    """Empty values are left out, and a list repeats its name."""
+    """Build a URL. Parameters with empty values are left out, and a list becomes a repeated parameter."""
     given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
     return f"{path}?{given}" if given else path
 
 
 def pairs(cohort: Mapping[str, str]) -> list[str]:
+    """Write a cohort as `DIMENSION=VALUE` conditions, for the `where` parameter of a link."""
     return [f"{name}={value}" for name, value in cohort.items()]
 
 
@@ -40,13 +61,13 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters |= {each.__name__: each for each in (*formats.FILTERS, facts, pairs)}
+_TEMPLATES.filters |= {each.__name__: each for each in (*formats.FILTERS, evidence_rows, pairs)}
 _TEMPLATES.globals |= {"asset_url": asset_url, "link": link, "periods": list(PERIODS)}
 
 
 def render(request: Request, template: str, *, status: int = 200, **values: Any) -> HTMLResponse:
     def here(**changes: Any) -> str:
-        """This page's address, with some of its parameters changed."""
+        """Return this page's URL, with some of its parameters changed."""
         query = {name: request.query_params.getlist(name) for name in request.query_params}
         return link(request.url.path, **(query | changes))
 
@@ -60,19 +81,21 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
         has_tokens=bool(request.app.state.settings.access.tokens),
         **values,
     )
-    return HTMLResponse(page.encode(errors="replace"), status, {"Content-Security-Policy": _POLICY})
+    return HTMLResponse(page.encode(errors="replace"), status, {"Content-Security-Policy": _SECURITY_POLICY})
 
 
-def see_other(url: str) -> RedirectResponse:
+def redirect(url: str) -> RedirectResponse:
     return RedirectResponse(url, 303)
 
 
 def error_page(request: Request, code: Code, message: str) -> Response | None:
-    """A failure as a page, if it is a browser that asked for one."""
+    """Return the error as a page if a browser asked for a page. Otherwise return None."""
     path = request.scope["path"]
     if "text/html" not in request.headers.get("accept", "") or path.startswith("/api/"):
         return None
     if code is Code.UNAUTHENTICATED:
         query = request.url.query
-        return see_other(link("/sign-in", next=f"{path}?{query}" if query else path))
-    return render(request, "error.html", status=STATUS[code], code=code, message=message[:_LONGEST_MESSAGE])
+        return redirect(link("/sign-in", next=f"{path}?{query}" if query else path))
+    return render(
+        request, "error.html", status=HTTP_STATUS[code], code=code, message=message[:MAX_MESSAGE_LENGTH]
+    )

@@ -1,25 +1,23 @@
-"""A trace's spans in tree order, and the part of them that one page shows."""
+"""The waterfall on the Run page: a trace's spans in tree order, and the choice of which ones to show."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from fleetlens_api.models import Finding
-from fleetlens_api.services.traces import trace_tree
+from fleetlens_analytics.runs.tree import Tree
+from fleetlens_api.models.findings import Finding
+from fleetlens_api.services.traces import SpanTiming
 from fleetlens_core.clock import SECOND, plausible
 from fleetlens_core.model.step import ErrorClass, Step, StepKind
-from fleetlens_core.queries.spans import both_tables
-from fleetlens_core.settings import Settings
-from fleetlens_core.store import Store
 
-PAGE = 300
-"""Rows at once: enough for most runs, and few enough to draw quickly."""
+PAGE_SIZE = 300
+"""The number of rows on a page: enough for most runs, and few enough to draw quickly."""
 
-_LONGEST_NAME = 200
+_ROWS_ABOVE_OPEN_SPAN = 40  # used if the open span is not on the first page
 _STATUS_ERROR = 2
-_OVERVIEW_SLOTS = 200
-_THINNEST = 0.5  # percent of the axis, about a pixel
+_OVERVIEW_SEGMENTS = 200
+_MIN_BAR_WIDTH = 0.5  # percent of the axis, about a pixel
 
 
 @dataclass(slots=True)
@@ -28,20 +26,22 @@ class Row:
     name: str
     started_at: int
     ended_at: int
-    """Both are 0 where the sender's times cannot be believed."""
+    """Both times are 0 if the sender's times are not plausible."""
     failed: bool = False
     missing: bool = False
-    """It stands for a parent that has not arrived."""
+    """True if the row is a placeholder for a parent that has not arrived."""
     depth: int = 0
     kind: str = StepKind.OTHER
     tokens: int | None = None
     has_content: bool = False
     looping: bool = False
     round: str = ""
-    """Set on the first step of each of a loop's rounds."""
+    """A label such as `round 3`, on the first step of each round of a loop."""
     findings: list[str] = field(default_factory=list)
+    """The kinds of the findings that point at this span."""
     left: float = 0
     width: float = 0
+    """The position and width of the bar, in percent of the time axis."""
 
     @property
     def seconds(self) -> float | None:
@@ -52,44 +52,41 @@ class Row:
         return wanted.get(only, self.kind == only) and text.lower() in f"{self.name.lower()} {self.span_id}"
 
 
-def read_rows(
-    store: Store, settings: Settings, trace_id: str, steps: Mapping[str, Step], offsets: Sequence[int]
-) -> list[Row]:
-    """Made from the spans, which outlast their steps. Their content is not read.
+@dataclass(frozen=True)
+class Window:
+    """The rows that one page of the waterfall shows."""
 
-    `offsets` are those of the wrong clocks in the trace. Its bars are then placed as the summary has them.
+    rows: Sequence[Row]
+    first: int
+    """The index of `rows[0]` among all rows."""
+    total: int
+    page_size: int
+    open_span: str
+    """The id of the span to show in the panel. Empty if there are no spans."""
+    overview: list[tuple[int, str]]
+    """For the bar above a waterfall that has several pages: each segment's first row and CSS class."""
+
+
+def build_rows(
+    spans: Sequence[SpanTiming], tree: Tree, steps: Mapping[str, Step], clock_offsets: Sequence[int], now: int
+) -> list[Row]:
+    """Return a row for each span and each missing parent, in tree order.
+
+    `steps` may be empty, because spans are stored for longer than steps. `clock_offsets` are the offsets of
+    any wrong clocks in the trace. The rows then use corrected times, as the run's summary does.
     """
-    columns = "span_id, parent_span_id, name, start_time, end_time, status_code"
-    spans = store.rows(
-        f"SELECT span_id, parent_span_id, leftUTF8(name, {_LONGEST_NAME}), start_time, end_time, status_code"
-        f" FROM {both_tables(columns, 'trace_id = {id:String}')} ORDER BY end_time",
-        {"id": trace_id},
-        settings.queries.limits(),
-    )
-    _, tree = trace_tree(store, settings, trace_id)
-    now = store.clock.now()
     children: dict[str, dict[str, Row]] = defaultdict(dict)
-    absent: dict[str, list[Row]] = defaultdict(list)
-    latest = {span[0]: span for span in spans}
-    for span_id, parent, name, start, end, status in latest.values():
-        step = steps.get(span_id)
-        if offsets and step and start:
-            start, end = step.started_at, step.ended_at
-        elif offsets and start and not plausible(start, now):
-            start, end = start - offsets[0], end - offsets[0]
-        believed = plausible(start, now) and plausible(end, now)
-        row = Row(span_id, name, *((start, max(start, end)) if believed else (0, 0)))
-        row.failed = status == _STATUS_ERROR
-        if step:
-            row.kind, row.tokens = step.kind, step.input_tokens if step.kind is StepKind.LLM else None
-            row.has_content = step.content is not None
-            row.failed = step.error not in (ErrorClass.NONE, ErrorClass.CONTROL_FLOW)
-        # The tree is read later, so it may know of a parent that arrived in between.
-        if span_id in tree.orphans or (span_id in tree.parents and parent not in latest):
-            absent[parent].append(row)
+    orphans_by_parent: dict[str, list[Row]] = defaultdict(list)
+    span_ids = {span.span_id for span in spans}
+    for span in spans:
+        row = _span_row(span, steps.get(span.span_id), clock_offsets, now)
+        # The tree was read after the spans, so it may include a parent that arrived in between.
+        parent_came_later = span.span_id in tree.parents and span.parent_span_id not in span_ids
+        if span.span_id in tree.orphans or parent_came_later:
+            orphans_by_parent[span.parent_span_id].append(row)
         else:
-            children[tree.parents.get(span_id, "")][span_id] = row
-    for parent, orphans in absent.items():
+            children[tree.parents.get(span.span_id, "")][span.span_id] = row
+    for parent, orphans in orphans_by_parent.items():
         key = f"missing-{parent}"
         start = min((row.started_at for row in orphans if row.started_at), default=0)
         children[""][key] = Row(key, parent, start, max(row.ended_at for row in orphans), missing=True)
@@ -97,50 +94,67 @@ def read_rows(
     return list(_in_tree_order(children))
 
 
-def _in_tree_order(children: Mapping[str, Mapping[str, Row]]) -> Iterator[Row]:
-    """Without recursion, since a chain of parents can be as long as the trace."""
+def _span_row(span: SpanTiming, step: Step | None, clock_offsets: Sequence[int], now: int) -> Row:
+    start, end = span.start_time, span.end_time
+    if clock_offsets and step and start:
+        start, end = step.started_at, step.ended_at
+    elif clock_offsets and start and not plausible(start, now):
+        start, end = start - clock_offsets[0], end - clock_offsets[0]
+    if not (plausible(start, now) and plausible(end, now)):
+        start = end = 0
+    row = Row(span.span_id, span.name, start, max(start, end), failed=span.status_code == _STATUS_ERROR)
+    if step:
+        row.kind = step.kind
+        row.tokens = step.input_tokens if step.kind is StepKind.LLM else None
+        row.has_content = step.content is not None
+        row.failed = step.error not in (ErrorClass.NONE, ErrorClass.CONTROL_FLOW)
+    return row
 
-    def under(parent: str) -> list[Row]:
+
+def _in_tree_order(children: Mapping[str, Mapping[str, Row]]) -> Iterator[Row]:
+    """Walk the tree depth first. A chain of parents can be too long for recursion."""
+
+    def children_last_first(parent: str) -> list[Row]:
         siblings = children.get(parent, {}).values()
         return sorted(siblings, key=lambda row: (row.started_at, row.span_id), reverse=True)
 
-    waiting = under("")
-    while waiting:
-        row = waiting.pop()
+    stack = children_last_first("")
+    while stack:
+        row = stack.pop()
         yield row
-        for child in under(row.span_id):
+        for child in children_last_first(row.span_id):
             child.depth = row.depth + 1
-            waiting.append(child)
+            stack.append(child)
 
 
-def place(rows: Sequence[Row], *, whole: bool) -> float:
-    """Set the bars, and give the seconds that their axis covers.
+def position_bars(rows: Sequence[Row], *, whole_trace: bool) -> float:
+    """Set each row's `left` and `width`, and return the length of the time axis in seconds.
 
-    Part of a trace is scaled to its spans that have no children, since a parent may last the whole run.
+    For part of a trace, the axis covers only the spans without children, because a parent may last for the
+    whole run.
     """
     leaves = [row for row, after in pairwise(rows) if after.depth <= row.depth] + list(rows[-1:])
-    timed = [row for row in (rows if whole else leaves) if row.started_at]
+    timed = [row for row in (rows if whole_trace else leaves) if row.started_at]
     start = min((row.started_at for row in timed), default=0)
     length = max((row.ended_at for row in timed), default=0) - start
     for row in (row for row in rows if row.started_at):
         left, right = (
             min(max(100 * (at - start) / (length or 1), 0), 100) for at in (row.started_at, row.ended_at)
         )
-        row.width = max(_THINNEST, round(right - left, 2))
+        row.width = max(_MIN_BAR_WIDTH, round(right - left, 2))
         row.left = round(min(left, 100 - row.width), 2)
     return length / SECOND
 
 
-def mark(rows: Sequence[Row], findings: Sequence[Finding]) -> None:
-    """Note each finding on the step that it names, and a loop's rounds on theirs."""
+def mark_findings(rows: Sequence[Row], findings: Sequence[Finding]) -> None:
+    """Mark the span that each finding points at, and the spans in each round of a loop."""
     by_id = {row.span_id: row for row in rows}
     for finding in findings:
         if finding.span_id in by_id:
             by_id[finding.span_id].findings.append(finding.kind)
-        total = finding.evidence.get("rounds")
-        rounds = finding.evidence.get("round_span_ids", []) if total else []
-        # Of a long loop, the evidence lists the first and the latest rounds in equal numbers.
-        unlisted = (total or 0) - len(rounds)
+        rounds = finding.round_span_ids
+        # For a long loop, the first half of the list has the first rounds and the second half has the last.
+        unlisted = finding.loop_rounds - len(rounds)
         for index, span_ids in enumerate(rounds):
             members = [by_id[span_id] for span_id in span_ids if span_id in by_id]
             for row in members:
@@ -149,25 +163,41 @@ def mark(rows: Sequence[Row], findings: Sequence[Finding]) -> None:
                 members[0].round = f"round {index + 1 + (unlisted if index >= len(rounds) / 2 else 0):,}"
 
 
-def overview(rows: Sequence[Row]) -> list[tuple[int, str]]:
-    """Equal stretches of a long list: each one's first row, and the gravest thing in it."""
-    size = -(-len(rows) // _OVERVIEW_SLOTS)
-    slots = []
+def choose_window(
+    rows: Sequence[Row], findings: Sequence[Finding], span_id: str | None, first: int | None
+) -> Window:
+    """Choose the rows to show and the span to open. If the URL gives only one, derive the other from it."""
+    if first is not None:
+        first = min(first, max(0, len(rows) - 1))
+    candidates = rows if first is None else rows[first : first + PAGE_SIZE]
+    open_span = span_id or _span_to_open(candidates, findings)
+    if first is None:
+        index = next((at for at, row in enumerate(rows) if row.span_id == open_span), 0)
+        first = 0 if index < PAGE_SIZE else index - _ROWS_ABOVE_OPEN_SPAN
+    overview = _overview(rows) if len(rows) > PAGE_SIZE else []
+    return Window(rows[first : first + PAGE_SIZE], first, len(rows), PAGE_SIZE, open_span, overview)
+
+
+def _overview(rows: Sequence[Row]) -> list[tuple[int, str]]:
+    """Split the rows into equal segments, and label each by the most serious thing in it."""
+    size = -(-len(rows) // _OVERVIEW_SEGMENTS)
+    segments = []
     for first in range(0, len(rows), size):
         part = rows[first : first + size]
         flagged = "flagged" if any(row.looping or row.findings for row in part) else ""
-        slots.append((first, "failed" if any(row.failed for row in part) else flagged))
-    return slots
+        segments.append((first, "failed" if any(row.failed for row in part) else flagged))
+    return segments
 
 
-def step_to_read(rows: Sequence[Row], findings: Sequence[Finding]) -> str:
-    """Where the run went wrong, as well as can be told. `findings` come with the most telling first."""
+def _span_to_open(rows: Sequence[Row], findings: Sequence[Finding]) -> str:
+    """Return the span where the run most likely went wrong. `findings` has the most relevant first."""
     spans = [row for row in rows if not row.missing]
     present = {row.span_id for row in spans}
     if named := next((each.span_id for each in findings if each.span_id in present), None):
         return named
-    # A failure spreads up to spans that began earlier, and one that the run got over came earlier too.
+    # Prefer the failed span that started last. Earlier ones are its parents, or errors that the run survived.
     failed = sorted((row for row in spans if row.failed), key=lambda row: (row.started_at, row.depth))
-    # The last model call holds the whole conversation. Of two spans for one call, only one may have it.
+    # Otherwise prefer the last model call, which has the whole conversation. If two spans describe one call,
+    # perhaps only one of them has the content.
     calls = sorted((row for row in spans if row.kind == StepKind.LLM), key=lambda row: row.has_content)
     return next((row.span_id for row in (*failed[-1:], *calls[-1:], *spans[:1])), "")

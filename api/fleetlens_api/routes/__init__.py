@@ -1,1 +1,15 @@
-"""One module per resource. The app includes the `router` of each, and `guard.py` protects them all."""
+"""The JSON API. A route only declares its parameters and calls a service.
+
+A route's function name is its OpenAPI operation id, and its docstring is its description.
+`access.py` checks tokens for every route, so the routes do not.
+
+`runs.py`, `incidents.py` and `reports.py` are served by the api role. `health.py` is served by every role.
+"""
+
+from fastapi import APIRouter
+
+from fleetlens_api.routes import incidents, reports, runs
+
+router = APIRouter(prefix="/api/v1")
+for _module in (runs, incidents, reports):
+    router.include_router(_module.router)

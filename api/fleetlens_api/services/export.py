@@ -1,4 +1,7 @@
-"""Traces as OTLP JSON, one request a line, which `analyze` and the Collector's file receiver read."""
+"""Exports traces as OTLP JSON, with one request on each line.
+
+`fleetlens analyze` and the OpenTelemetry Collector's file receiver both read this format.
+"""
 
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
@@ -8,37 +11,41 @@ from typing import Any
 import msgspec
 from google.protobuf.json_format import MessageToDict
 
-from fleetlens_analytics.incidents.reads import read_incident
 from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.services.traces import readable
-from fleetlens_core.model.score import Score, Source
-from fleetlens_core.queries.spans import StoredSpan, read_spans, to_otlp
+from fleetlens_api.services.incidents import find_incident
+from fleetlens_api.services.traces import require_spans
+from fleetlens_core.conventions import events
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.span import StoredSpan
+from fleetlens_core.model.span_export import to_otlp
+from fleetlens_core.queries.scores import grader_scores
+from fleetlens_core.queries.spans import read_spans
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 _SPANS_PER_LINE = 512  # the SDKs' batch size, so that a line is a request of ordinary size
-_MOST_SCORES = 10_000
+_MAX_SCORES = 10_000
 
 
 def export_trace(store: Store, settings: Settings, trace_id: str) -> Iterator[bytes]:
-    """Refuses at once, and reads only as the lines are taken."""
-    readable(store, settings, trace_id)
+    """Raise an error now if the trace cannot be read. The spans are read later, as the lines are consumed."""
+    require_spans(store, settings, trace_id)
     return _lines(store, settings, [trace_id])
 
 
 def export_examples(store: Store, settings: Settings, incident_id: str) -> Iterator[bytes]:
-    """Those of an incident's examples that can still be read."""
-    view = read_incident(store, incident_id, settings.queries.limits())
+    """Export the incident's example traces, skipping any whose spans are gone."""
+    view = find_incident(store, settings, incident_id)
     if view is None:
         raise ApiError(Code.NOT_FOUND, "There is no such incident.")
-    present = []
+    available = []
     for trace_id in view.incident.examples:
         with suppress(ApiError):
-            readable(store, settings, trace_id)
-            present.append(trace_id)
-    if not present:
+            require_spans(store, settings, trace_id)
+            available.append(trace_id)
+    if not available:
         raise ApiError(Code.NOT_FOUND, "The incident has no example whose spans are still stored.")
-    return _lines(store, settings, present)
+    return _lines(store, settings, available)
 
 
 def _lines(store: Store, settings: Settings, trace_ids: Iterable[str]) -> Iterator[bytes]:
@@ -48,41 +55,34 @@ def _lines(store: Store, settings: Settings, trace_ids: Iterable[str]) -> Iterat
         while spans := read_spans(store, trace_id, after=after, limit=_SPANS_PER_LINE, limits=limits):
             yield msgspec.json.encode(_trace_request(spans)) + b"\n"
             after = spans[-1].span_id
-        # A grader's scores are in no span, and a cohort's examples mean little without them.
-        scores = store.select(
-            Score,
-            "FROM scores WHERE trace_id = {id:String} AND source = {source:String}"
-            f" ORDER BY scored_at DESC LIMIT {_MOST_SCORES}",
-            {"id": trace_id, "source": Source.GRADER.value},
-            limits,
-        )
-        if scores:
+        # A grader's scores are not part of any span, but they show why a cohort's example is bad.
+        if scores := grader_scores(store, trace_id, _MAX_SCORES, limits):
             records = [_score_event(score) for score in scores]
             yield msgspec.json.encode({"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}) + b"\n"
 
 
 def _trace_request(spans: list[StoredSpan]) -> dict[str, Any]:
-    """OTLP JSON is protobuf's JSON, but with enums as numbers and ids in hex."""
+    """Return an export request in OTLP JSON: protobuf's JSON, but with enums as numbers and ids in hex."""
     request = MessageToDict(to_otlp(spans), use_integers_for_enums=True)
     for resource in request["resourceSpans"]:
         for scope in resource["scopeSpans"]:
             for span in scope["spans"]:
-                for holder in (span, *span.get("links", ())):
-                    for key in holder.keys() & {"traceId", "spanId", "parentSpanId"}:
-                        holder[key] = b64decode(holder[key]).hex()
+                for span_or_link in (span, *span.get("links", ())):
+                    for key in span_or_link.keys() & {"traceId", "spanId", "parentSpanId"}:
+                        span_or_link[key] = b64decode(span_or_link[key]).hex()
     return request
 
 
 def _score_event(score: Score) -> dict[str, Any]:
     attributes = {
-        "gen_ai.evaluation.name": score.name,
-        "gen_ai.evaluation.score.value": score.value,
-        "gen_ai.evaluation.score.label": score.label or None,
-        "gen_ai.response.id": score.response_id or None,
+        events.EVALUATION_NAME: score.name,
+        events.EVALUATION_VALUE: score.value,
+        events.EVALUATION_LABEL: score.label or None,
+        events.EVALUATION_RESPONSE_ID: score.response_id or None,
     }
     return {
         "timeUnixNano": str(score.scored_at),
-        "eventName": "gen_ai.evaluation.result",
+        "eventName": events.EVALUATION_EVENT,
         "traceId": score.trace_id,
         "spanId": score.span_id,
         "attributes": [

@@ -1,165 +1,197 @@
-"""A trace's spans, and pinning it."""
+"""Reads a trace's spans, explains why they are gone if they are, and pins traces."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fleetlens_analytics.runs.tree import Tree, build_tree, entry_points
 from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.models import Model
-from fleetlens_api.models.span import MissingParent, TracePage, span_model
-from fleetlens_api.paging import decode_cursor, encode_cursor
-from fleetlens_api.services.standing import Standing, standing
-from fleetlens_core.model.run import State
-from fleetlens_core.model.span import Origin
+from fleetlens_api.models.traces import MissingParent, Pinned, Span, TracePage, span_model
+from fleetlens_api.services.parameters import decode_cursor, encode_cursor
+from fleetlens_core.conventions.transcript import Transcript, transcript
+from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.run import Run, State
+from fleetlens_core.model.span import StoredSpan
 from fleetlens_core.model.step import Step
-from fleetlens_core.model.verdict import Pin
-from fleetlens_core.queries.learned import Learned
-from fleetlens_core.queries.spans import (
-    SPAN_BYTES,
-    StoredSpan,
-    both_tables,
-    ids_that_fit,
-    origin_key,
-    read_origins,
-    select_spans,
-)
+from fleetlens_core.model.verdict import Pin, Verdict
+from fleetlens_core.queries import spans
+from fleetlens_core.queries.learned import read_learned
+from fleetlens_core.queries.notes import is_erased
+from fleetlens_core.queries.pins import publish_pins
+from fleetlens_core.queries.spans import SpanOutline
+from fleetlens_core.queries.spans import SpanTiming as SpanTiming  # for callers of get_timeline
+from fleetlens_core.queries.steps import step_of_span
+from fleetlens_core.queries.summaries import read_summaries
+from fleetlens_core.queries.trace_index import first_seen_times
+from fleetlens_core.queries.verdicts import read_verdicts
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Stream, write_batch
 
-MOST_SPANS = 5000
-"""Nearly every run fits in one page, and a page of spans with content is about 35 MB."""
+MAX_SPANS_PER_PAGE = 5000
+"""Nearly every run fits in one page. A full page of spans with content is about 35 MB."""
 
-_MOST_BYTES = 40 * 2**20  # a page ends sooner if its spans, or the resource that each repeats, are large
-_PARENT_IS_REMOTE = 0x200  # in an OTLP span's flags
-_OF_TRACE = "trace_id = {id:String}"
+_MAX_PAGE_BYTES = 40 * 2**20  # a page ends early if its spans, or the resource repeated in each, are large
+_MAX_NAME_LENGTH = 200
 _DROPPED = "was dropped by sampling, and its spans have left the hot window (sampling.hot_window)"
 
 
-class Pinned(Model):
+@dataclass(frozen=True)
+class TraceStatus:
+    """What Fleetlens knows about a trace, apart from its spans."""
+
     trace_id: str
-    received: bool
-    """Whether Fleetlens has examined any of its spans yet. A pin also holds for a trace that comes later."""
+    summary: Run | None
+    verdict: Verdict | None
+
+    @property
+    def permanently_dropped(self) -> bool:
+        """If True, remaining spans are not served, because a partial trace would look complete."""
+        return self.verdict is not None and self.verdict.final and not self.verdict.kept
+
+    @property
+    def why_no_spans(self) -> str:
+        """The explanation to give if the trace has no spans to read."""
+        if self.verdict is None:
+            reason = "has not arrived, or it has expired"
+        elif self.verdict.kept:
+            reason = "was kept, but its spans have expired (retention.spans)"
+        else:
+            reason = _DROPPED
+        return f"Trace {self.trace_id} {reason}."
 
 
-class _Outlined(NamedTuple):
-    span_id: str
-    parent_span_id: str
-    started_at: int
-    resource: str | None
-    """Its `origin_key`, only where the parent is remote."""
-    inserted_at: int
-    size: int
+@dataclass(frozen=True)
+class SpanDetail:
+    span: Span
+    step: Step | None
+    """None if the step has expired, or the trace has not been analysed yet."""
+    transcript: Transcript
+
+
+def trace_status(store: Store, settings: Settings, trace_id: str) -> TraceStatus:
+    """Refuse an erased trace here, so that late spans are never shown before they too are deleted."""
+    limits = settings.queries.limits()
+    if is_erased(store, trace_id, limits):
+        raise ApiError(Code.NOT_FOUND, f"Trace {trace_id} was erased.")
+    first_seen = first_seen_times(store, [trace_id], limits)
+    summary = read_summaries(store, first_seen, limits).get(trace_id)
+    return TraceStatus(trace_id, summary, read_verdicts(store, first_seen, limits).get(trace_id))
+
+
+def has_readable_spans(store: Store, settings: Settings, trace: TraceStatus) -> bool:
+    return not trace.permanently_dropped and spans.has_spans(store, trace.trace_id, settings.queries.limits())
+
+
+def require_spans(store: Store, settings: Settings, trace_id: str) -> TraceStatus:
+    """Return the trace's status, or raise an error that says why its spans cannot be read."""
+    trace = trace_status(store, settings, trace_id)
+    if not has_readable_spans(store, settings, trace):
+        raise _no_spans_error(trace)
+    return trace
+
+
+def _no_spans_error(trace: TraceStatus) -> ApiError:
+    message = trace.why_no_spans
+    if trace.summary and trace.summary.is_run:
+        message += f" Its summary is at /api/v1/runs/{trace.trace_id}."
+    return ApiError(Code.NOT_FOUND, message)
 
 
 def get_trace(
-    store: Store, settings: Settings, trace_id: str, *, cursor: str | None = None, limit: int = MOST_SPANS
+    store: Store,
+    settings: Settings,
+    trace_id: str,
+    *,
+    cursor: str | None = None,
+    limit: int = MAX_SPANS_PER_PAGE,
 ) -> TracePage:
     after = decode_cursor(cursor, str) if cursor else ""
-    trace = standing(store, settings, trace_id)
-    outline = [] if trace.dropped_for_good else _outline(store, settings, trace_id)
-    if not outline:
-        raise _refusal(trace, trace_id)
-    total, tree = _tree(store, settings, trace_id, outline)
-    rest = sorted({each.span_id: each.size for each in outline if each.span_id > after}.items())
-    ids = ids_that_fit(rest[:limit], _MOST_BYTES)
-    page = _whole_spans(store, settings, trace_id, outline, ids) if ids else []
+    trace = trace_status(store, settings, trace_id)
+    outlines = (
+        [] if trace.permanently_dropped else spans.span_outlines(store, trace_id, settings.queries.limits())
+    )
+    if not outlines:
+        raise _no_spans_error(trace)
+    tree = _span_tree(store, settings, trace_id, outlines)
+    sizes = {outline.span_id: outline.size for outline in outlines}
+    remaining = sorted((span_id, size) for span_id, size in sizes.items() if span_id > after)
+    ids = spans.ids_that_fit(remaining[:limit], _MAX_PAGE_BYTES)
+    page = _read_spans(store, settings, trace_id, outlines, ids) if ids else []
     missing: dict[str, list[str]] = {}
     for span in page:
         if span.span_id in tree.orphans:
             missing.setdefault(span.parent_span_id, []).append(span.span_id)
-    parentless = None if trace.summary is None or trace.summary.state is State.OPEN else True
+    # While the trace is open a missing parent may still arrive, so `orphan` is not known yet.
+    orphan = None if trace.summary is None or trace.summary.state is State.OPEN else True
     return TracePage(
         trace_id=trace_id,
-        total_spans=total,
-        spans=[span_model(s, orphan=parentless if s.span_id in tree.orphans else False) for s in page],
+        total_spans=len(sizes),
+        spans=[span_model(span, orphan=orphan if span.span_id in tree.orphans else False) for span in page],
         missing_parents=[MissingParent(span_id=each, children=missing[each]) for each in sorted(missing)],
-        next=encode_cursor(ids[-1]) if len(rest) > len(ids) else None,
+        next=encode_cursor(ids[-1]) if len(remaining) > len(ids) else None,
     )
 
 
-def readable(store: Store, settings: Settings, trace_id: str) -> Standing:
-    """Refuses, with the reason, a trace whose spans cannot be read."""
-    trace = standing(store, settings, trace_id)
-    stored = f"SELECT 1 FROM {both_tables('span_id', _OF_TRACE)} LIMIT 1"
-    if trace.dropped_for_good or not store.rows(stored, {"id": trace_id}, settings.queries.limits()):
-        raise _refusal(trace, trace_id)
-    return trace
-
-
-def _refusal(trace: Standing, trace_id: str) -> ApiError:
-    """Part of a trace that is dropped for good may still be hot. It would look whole, so it is not served."""
-    if trace.verdict is None:
-        why = "has not arrived, or it has expired"
-    else:
-        why = "was kept, but its spans have expired (retention.spans)" if trace.verdict.kept else _DROPPED
-    remains = f" Its summary is at /api/v1/runs/{trace_id}." if trace.summary and trace.summary.is_run else ""
-    return ApiError(Code.NOT_FOUND, f"Trace {trace_id} {why}.{remains}")
-
-
-def trace_tree(store: Store, settings: Settings, trace_id: str) -> tuple[int, Tree]:
-    """The number of spans and where each hangs. Made from the spans, which outlast their steps."""
-    return _tree(store, settings, trace_id, _outline(store, settings, trace_id))
-
-
-def _outline(store: Store, settings: Settings, trace_id: str) -> list[_Outlined]:
-    """Every stored row of the trace, repeats included, without its content."""
-    columns = "span_id, parent_span_id, flags, start_time, end_time, inserted_at"
-    columns += f", {origin_key('resource')} AS resource_key, {SPAN_BYTES} AS size"
-    rows = store.rows(
-        "SELECT span_id, parent_span_id, start_time,"
-        f" if(bitAnd(flags, {_PARENT_IS_REMOTE}) != 0, toString(resource_key), NULL), inserted_at, size"
-        f" FROM {both_tables(columns, _OF_TRACE)} ORDER BY end_time",
-        {"id": trace_id},
-        settings.queries.limits(),
-    )
-    return [_Outlined(*row) for row in rows]
-
-
-def _whole_spans(
-    store: Store, settings: Settings, trace_id: str, outline: list[_Outlined], ids: list[str]
+def _read_spans(
+    store: Store, settings: Settings, trace_id: str, outlines: list[SpanOutline], ids: list[str]
 ) -> list[StoredSpan]:
-    """Looks first only in the partitions that the outline came from. The sweep may have moved them since."""
-    times, wanted = [each.inserted_at for each in outline], set(ids)
-    values = {"id": trace_id, "first": ids[0], "last": ids[-1], "from": min(times), "to": max(times)}
-    page = f"{_OF_TRACE} AND span_id BETWEEN {{first:String}} AND {{last:String}}"
-    for condition in (f"{page} AND inserted_at BETWEEN {{from:Int64}} AND {{to:Int64}}", page):
-        found = select_spans(store, condition, values, settings.queries.limits())
-        spans = [span for span in found if span.span_id in wanted]
-        if len(spans) == len(wanted):
+    """Search the partitions that the outlines came from. If the sweep has since moved spans, search all."""
+    times, wanted = [outline.inserted_at for outline in outlines], set(ids)
+    limits = settings.queries.limits()
+    for inserted in ((min(times), max(times)), None):
+        found = spans.spans_between(store, trace_id, ids[0], ids[-1], inserted=inserted, limits=limits)
+        page = [span for span in found if span.span_id in wanted]
+        if len(page) == len(wanted):
             break
-    return spans
+    return page
 
 
-def _tree(store: Store, settings: Settings, trace_id: str, outline: list[_Outlined]) -> tuple[int, Tree]:
-    labels: dict[str | None, dict[str, str]] = {}
-    if any(each.resource for each in outline):
-        remote = f"{_OF_TRACE} AND bitAnd(flags, {_PARENT_IS_REMOTE}) != 0"
-        origins = read_origins(store, remote, {"id": trace_id}, settings.queries.limits())
-        labels = {key: _service(origin) for key, origin in origins.items()}
+def get_timeline(store: Store, settings: Settings, trace_id: str) -> tuple[list[SpanTiming], Tree]:
+    """Return the name and times of each span, without its content, and the tree that the spans form.
+
+    The tree is read second, so it may include spans that arrived after the timings were read.
+    """
+    limits = settings.queries.limits()
+    timings = spans.span_timings(store, trace_id, _MAX_NAME_LENGTH, limits)
+    latest = {timing.span_id: timing for timing in timings}
+    outlines = spans.span_outlines(store, trace_id, limits)
+    return list(latest.values()), _span_tree(store, settings, trace_id, outlines)
+
+
+def _span_tree(store: Store, settings: Settings, trace_id: str, outlines: list[SpanOutline]) -> Tree:
+    """Build the tree from spans rather than from stored steps, because spans are stored for longer."""
+    services: dict[str | None, str] = {}
+    if any(outline.resource for outline in outlines):
+        resources = spans.resources_with_remote_parent(store, trace_id, settings.queries.limits())
+        services = {key: str(each.attributes.get("service.name", "")) for key, each in resources.items()}
     steps = {
-        span_id: Step(
+        outline.span_id: Step(
             trace_id=trace_id,
-            span_id=span_id,
-            parent_span_id=parent,
-            started_at=started_at,
-            parent_remote=resource is not None,
-            resource_labels=labels.get(resource, {"service": ""}),
+            span_id=outline.span_id,
+            parent_span_id=outline.parent_span_id,
+            started_at=outline.started_at,
+            parent_remote=outline.resource is not None,
+            resource_labels={"service": services.get(outline.resource, "")},
         )
-        for span_id, parent, started_at, resource, *_ in outline
+        for outline in outlines
     }
-    learned = Learned()
-    if any(step.parent_remote and step.parent_span_id not in steps for step in steps.values()):
-        learned.refresh(store)
-    return len(steps), build_tree(steps, entry_points(settings, learned))
+    # The learned entry points matter only for a span whose remote parent is missing.
+    needs_learned = any(step.parent_remote and step.parent_span_id not in steps for step in steps.values())
+    return build_tree(steps, entry_points(settings, read_learned(store) if needs_learned else Learned()))
 
 
-def _service(resource: Origin) -> dict[str, str]:
-    return {"service": str(resource.attributes.get("service.name", ""))}
+def find_span(store: Store, settings: Settings, trace: TraceStatus, span_id: str) -> SpanDetail | None:
+    limits = settings.queries.limits()
+    span = spans.read_span(store, trace.trace_id, span_id, limits)
+    if span is None:
+        return None
+    step = step_of_span(store, trace.summary, span_id, limits) if trace.summary else None
+    return SpanDetail(
+        span_model(span, orphan=None), step, transcript(span, step.kind if step else None, settings)
+    )
 
 
 def pin_trace(store: Store, settings: Settings, trace_id: str) -> Pinned:
-    trace = standing(store, settings, trace_id)
-    if trace.dropped_for_good:
+    trace = trace_status(store, settings, trace_id)
+    if trace.permanently_dropped:
         raise ApiError(Code.CONFLICT, f"It is too late to pin: trace {trace_id} {_DROPPED}.")
-    write_batch(store, Stream.FINDINGS, "pins", [Pin(trace_id=trace_id)])
+    publish_pins(store, [Pin(trace_id=trace_id)])
     return Pinned(trace_id=trace_id, received=trace.summary is not None)

@@ -53,4 +53,4 @@ def test_small_values_never_read_as_zero_and_units_roll_over():
 
 
 def test_an_adjusted_rate_stays_on_its_scale():
-    assert [formats.level(each, "loop_rate") for each in (-1e-9, -0.0, 1.002)] == ["0%", "0%", "100%"]
+    assert [formats.metric_value(each, "loop_rate") for each in (-1e-9, -0.0, 1.002)] == ["0%", "0%", "100%"]

@@ -1,10 +1,10 @@
 import pytest
 
-from fleetlens_analytics.cohorts.acceptance import accepted_among
 from fleetlens_core.clock import MINUTE, rfc3339
 from fleetlens_core.model.kinds import FINDING_KINDS, Kind
 from fleetlens_core.model.run import Outcome
 from fleetlens_core.model.verdict import Reason, Verdict
+from fleetlens_core.queries.acceptances import accepted_among
 from testkit.api import api_client
 from testkit.traces import START
 from tests.support.incidents import OnCall

@@ -1,7 +1,7 @@
 import pytest
 
-from fleetlens_api.pages import fleet as fleet_page
-from fleetlens_api.pages.pipeline import pipeline_health
+from fleetlens_api.services import cohorts
+from fleetlens_api.services.pipeline import pipeline_health
 from fleetlens_core.clock import MINUTE, SECOND
 from fleetlens_core.model.run import Outcome, State
 from fleetlens_core.store.errors import OverLimitError
@@ -31,7 +31,7 @@ def test_every_page_says_what_to_do_when_there_is_no_data(api):
         "/": "OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318",
         "/incidents": "No incidents yet",
         "/findings": "No findings yet",
-        "/cohorts": "No closed run shows this metric",
+        "/cohorts": "No closed run has this metric",
         "/cohorts/compare?baseline=plan=a&candidate=plan=b": "Inconclusive",
         "/runs": "No runs yet",
         "/coverage": "No runs in this period",
@@ -75,7 +75,7 @@ def test_the_fleet_page_survives_figures_that_pass_the_limits(filled, monkeypatc
     def refuse(*_, **__):
         raise OverLimitError("too slow")
 
-    monkeypatch.setattr(fleet_page, "query_means", refuse)
+    monkeypatch.setattr(cohorts, "query_means", refuse)
     text = visit(filled, "/").text
     assert "No open incidents" in text
     assert "Too many runs to count in time" in text
@@ -84,7 +84,7 @@ def test_the_fleet_page_survives_figures_that_pass_the_limits(filled, monkeypatc
 def test_only_a_clear_difference_is_coloured_and_a_cell_leads_to_its_runs(filled):
     page = visit(filled, "/cohorts", metric="failure_rate", by="plan", across="agent")
     shades = [cell["class"] for tag, cell in page.tags if tag == "td" and cell.get("class")][:3]
-    assert shades == ["worse-3", "better-3", "level"]
+    assert shades == ["worse-3", "better-3", "neutral"]
 
     page = visit(filled, "/cohorts", metric="failure_rate", by="plan")
     runs = visit(filled, next(link for link in page.links if "rare" in link and "since" in link))

@@ -91,7 +91,7 @@ def test_a_damaged_trace_shows_every_span_and_its_text_stays_text(fleet):
 
 
 def test_a_long_trace_comes_in_pages_that_start_at_the_trouble(fleet, monkeypatch):
-    monkeypatch.setattr(waterfall, "PAGE", 50)
+    monkeypatch.setattr(waterfall, "PAGE_SIZE", 50)
     trace = Trace().llm()
     for number in range(120):
         trace.span(f"step {number}", parent=trace.last_id, error="broke" if number == 100 else None)

@@ -1,7 +1,6 @@
 """The Run page assembles a run as the tracker does."""
 
-from fleetlens_analytics.runs.assemble import COPY
-from fleetlens_core.model.note import Note
+from fleetlens_core.model.note import COPY, Note
 from fleetlens_core.store.feeds import Stream, write_batch
 from testkit.api import api_client
 from testkit.traces import Trace

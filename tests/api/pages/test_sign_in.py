@@ -1,6 +1,6 @@
 import pytest
 
-from fleetlens_api.cookie import COOKIE, LIFETIME
+from fleetlens_api.access import COOKIE_LIFETIME, COOKIE_NAME
 from testkit.api import api_client
 from tests.support.pages import AS_BROWSER, visit
 
@@ -25,7 +25,7 @@ def test_a_link_leads_through_signing_in_to_its_page(browser):
     response = sign_in(browser, "read", next=wanted)
     assert response.headers["location"] == "/runs?kind=loop"
     assert {"HttpOnly", "SameSite=lax"} < set(response.headers["set-cookie"].split("; "))
-    assert "read" not in browser.cookies[COOKIE]
+    assert "read" not in browser.cookies[COOKIE_NAME]
     assert "No run matches" in visit(browser, wanted).text
 
     browser.post("/sign-out")
@@ -44,16 +44,16 @@ def test_a_cookie_has_its_tokens_scopes_and_no_use_from_another_origin(browser):
 
 
 def test_a_cookie_holds_on_any_replica_until_it_expires_or_its_token_goes(browser, tmp_path):
-    cookie = sign_in(browser, "read").cookies[COOKIE]
+    cookie = sign_in(browser, "read").cookies[COOKIE_NAME]
 
     def status(value):
         replica = api_client(browser.settings, browser.store)
-        return replica.get("/coverage", headers={"Cookie": f"{COOKIE}={value}"}).status_code
+        return replica.get("/coverage", headers={"Cookie": f"{COOKIE_NAME}={value}"}).status_code
 
     assert (status(cookie), status(f"9{cookie}"), status("read")) == (200, 401, 401)
     (tmp_path / "read").write_text("rotated")
     assert status(cookie) == 401
-    browser.store.clock.move_to(browser.store.clock.now() + LIFETIME)
+    browser.store.clock.move_to(browser.store.clock.now() + COOKIE_LIFETIME)
     assert browser.get("/coverage").status_code == 401
 
 

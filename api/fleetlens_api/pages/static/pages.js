@@ -1,11 +1,13 @@
-// Every page works without this. It adds the theme switch, keys, local times and updates in place.
+// Every page works without this script. It adds the theme switch, keyboard shortcuts, local times,
+// and updates without a reload.
 "use strict";
 
 const root = document.documentElement;
 const byId = (id) => document.getElementById(id);
 
-// A browser may refuse storage. Preferences then last for one page.
-function remembered(name, value) {
+// Read a saved preference, after saving `value` if it is given. If the browser refuses storage,
+// a preference lasts only until the next page.
+function preference(name, value) {
   try {
     if (value !== undefined) localStorage.setItem(name, value);
     return localStorage.getItem(name);
@@ -17,10 +19,10 @@ function remembered(name, value) {
 function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   root.dataset.theme = (root.dataset.theme || system) === "dark" ? "light" : "dark";
-  remembered("theme", root.dataset.theme === system ? "" : root.dataset.theme);
+  preference("theme", root.dataset.theme === system ? "" : root.dataset.theme);
 }
 
-async function fetchPart(url) {
+async function fetchHtml(url) {
   const response = await fetch(url, { redirect: "error" });
   if (!response.ok) throw new Error(`status ${response.status}`);
   return new DOMParser().parseFromString(await response.text(), "text/html");
@@ -36,12 +38,12 @@ async function openSpan(row) {
   row.focus();
   history.replaceState(null, "", row.href);
   try {
-    const part = await fetchPart(byId("rows").dataset.spans + row.dataset.span);
+    const part = await fetchHtml(byId("rows").dataset.spans + row.dataset.span);
     if (row !== openRow()) return;
     byId("panel").replaceChildren(...part.body.childNodes);
     byId("panel").scrollTop = 0;
   } catch {
-    if (row === openRow()) location.assign(row.href); // the whole page will say what is wrong
+    if (row === openRow()) location.assign(row.href); // the full page will show the error
   }
 }
 
@@ -51,13 +53,13 @@ function moveBy(steps) {
   if (row) openSpan(row);
 }
 
-// It waits while the reader is using the page, and says so when it can no longer be trusted.
+// Reload the content, unless the reader is using the page. If the reload fails, mark the page as stale.
 async function refresh() {
   const main = byId("main");
   const busy = () => main.contains(document.activeElement) || !getSelection().isCollapsed || main.dataset.edited;
   if (!document.hidden && !busy()) {
     try {
-      const page = await fetchPart(location.href);
+      const page = await fetchHtml(location.href);
       if (!busy()) {
         for (const tag of ["main", "footer"]) document.querySelector(tag).replaceWith(page.querySelector(tag));
       }
@@ -94,7 +96,7 @@ document.addEventListener("keydown", (event) => {
 
 document.addEventListener("input", (event) => {
   if (byId("main").contains(event.target)) byId("main").dataset.edited = "yes";
-  if (event.target.name === "author") remembered("author", event.target.value);
+  if (event.target.name === "author") preference("author", event.target.value);
 });
 
 document.addEventListener("mouseover", ({ target }) => {
@@ -103,10 +105,10 @@ document.addEventListener("mouseover", ({ target }) => {
 
 document.addEventListener("DOMContentLoaded", () => {
   const author = document.querySelector("input[name=author]");
-  if (author) author.value = remembered("author") ?? "";
+  if (author) author.value = preference("author") ?? "";
   if (openRow()) byId("rows").scrollTop = openRow().offsetTop - byId("rows").clientHeight / 3;
   scheduleRefresh();
 });
 
-// Before the first paint, so that the other theme never flashes.
-root.dataset.theme = remembered("theme") ?? "";
+// Set the theme before the first paint, so that the wrong theme never flashes.
+root.dataset.theme = preference("theme") ?? "";

@@ -1,25 +1,21 @@
-"""What every role answers, for probes and for Prometheus."""
+"""The routes that every role serves, for probes and for Prometheus."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.models import Model
+from fleetlens_api.models.base import Health
 
 router = APIRouter(tags=["health"])
 
 
-class Health(Model):
-    status: str
-
-
-# A coroutine, so that it answers even while slow queries hold every worker thread.
+# This is a coroutine, so that it answers even while slow queries occupy every worker thread.
 @router.get("/healthz")
 async def check_health(request: Request) -> Health:
-    """The process is alive. 503 if a job has died or hung, so that a restart would help.
+    """Check that the process is alive. Returns 503 if a job has died or hung, which a restart would fix.
 
-    This asks nothing of ClickHouse.
+    This check does not query ClickHouse.
     """
     if reason := request.app.state.alive():
         raise ApiError(Code.UNAVAILABLE, reason)
@@ -28,7 +24,7 @@ async def check_health(request: Request) -> Health:
 
 @router.get("/readyz")
 def check_readiness(request: Request) -> Health:
-    """The process can do its roles' work. Otherwise 503, with the reason."""
+    """Check that the process can do the work of its roles. If it cannot, returns 503 with the reason."""
     if reason := request.app.state.ready():
         raise ApiError(Code.UNAVAILABLE, reason)
     return Health(status="ready")
@@ -36,5 +32,5 @@ def check_readiness(request: Request) -> Health:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def get_metrics() -> Response:
-    """This process's metrics, in Prometheus's text format."""
+    """Get the metrics of this process, in the Prometheus text format."""
     return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

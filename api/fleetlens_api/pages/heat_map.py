@@ -1,4 +1,7 @@
-"""A heat map. Only a cell whose interval leaves out the overall level is coloured, so noise stays grey."""
+"""The heat map on the Cohorts page.
+
+A cell is coloured only if its confidence interval excludes the overall mean, so random noise stays grey.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,12 +9,13 @@ from dataclasses import dataclass, field
 from fleetlens_analytics.cohorts.metrics import SCORE
 from fleetlens_analytics.cohorts.query import CohortLevel, Level
 from fleetlens_api.pages.formats import is_share
-from fleetlens_api.pages.periods import Period
+from fleetlens_api.pages.parameters import Period
 from fleetlens_core.clock import DAY, from_datetime, rfc3339, to_datetime
 
-MOST_ROWS = 30
-_MOST_COLUMNS = 14
-# Differences at which the colour deepens: parts of the scale, or for an amount shares of the overall level.
+MAX_ROWS = 30
+_MAX_COLUMNS = 14
+# The colour gets darker at each of these differences from the overall mean. They are absolute for a score or
+# a rate, and relative to the overall mean for an amount such as cost.
 _SHARE_SHADES = (0.05, 0.15)
 _AMOUNT_SHADES = (0.25, 1.0)
 
@@ -22,7 +26,7 @@ class Cell:
     cohort: dict[str, str]
     shade: str
     during: dict[str, str] = field(default_factory=dict)
-    """`since` and `until`, for a cell that covers one step."""
+    """The `since` and `until` parameters for the cell's link, if the cell covers one time step."""
 
 
 @dataclass(frozen=True)
@@ -30,34 +34,39 @@ class HeatMap:
     columns: list[str]
     rows: dict[str, list[Cell | None]]
     partial: bool
-    """Whether smaller cohorts were left out."""
+    """True if some smaller cohorts were left out."""
 
 
 def shade(level: Level, overall: float, metric: str) -> str:
-    """`worse-1` to `worse-3`, `better-1` to `better-3`, or `level`."""
+    """Return the CSS class: `worse-1` to `worse-3`, `better-1` to `better-3`, or `neutral`."""
     if level.low is None or level.high is None or level.low <= overall <= level.high:
-        return "level"
+        return "neutral"
     difference = level.value - overall
     if is_share(metric):
-        depth = sum(abs(difference) >= edge for edge in _SHARE_SHADES)
+        depth = sum(abs(difference) >= threshold for threshold in _SHARE_SHADES)
     else:
-        depth = sum(abs(difference) >= edge * overall for edge in _AMOUNT_SHADES)
-    return f"{'worse' if (difference < 0) == metric.startswith(SCORE) else 'better'}-{depth + 1}"
+        depth = sum(abs(difference) >= threshold * overall for threshold in _AMOUNT_SHADES)
+    higher_is_better = metric.startswith(SCORE)
+    return f"{'worse' if (difference < 0) == higher_is_better else 'better'}-{depth + 1}"
 
 
-def by_two(items: Sequence[CohortLevel], overall: float, metric: str) -> HeatMap:
-    """Items come with the largest first."""
-    cells = {tuple(e.cohort.values()): Cell(e, e.cohort, shade(e, overall, metric)) for e in items}
+def by_two_dimensions(items: Sequence[CohortLevel], overall: float, metric: str) -> HeatMap:
+    """Return a map with one dimension in the rows and the other in the columns. `items` are largest first."""
+    cells = {
+        tuple(item.cohort.values()): Cell(item, item.cohort, shade(item, overall, metric)) for item in items
+    }
     rows, columns = (list(dict.fromkeys(key[side] for key in cells)) for side in (0, 1))
-    shown = sorted(columns[:_MOST_COLUMNS])
+    shown = sorted(columns[:_MAX_COLUMNS])
     return HeatMap(
         columns=shown,
-        rows={row: [cells.get((row, column)) for column in shown] for row in sorted(rows[:MOST_ROWS])},
-        partial=len(rows) > MOST_ROWS or len(columns) > _MOST_COLUMNS,
+        rows={row: [cells.get((row, column)) for column in shown] for row in sorted(rows[:MAX_ROWS])},
+        partial=len(rows) > MAX_ROWS or len(columns) > _MAX_COLUMNS,
     )
 
 
 def by_time(items: Sequence[CohortLevel], overall: float, metric: str, step: int, period: Period) -> HeatMap:
+    """Return a map with a row for each cohort and a column for each time step."""
+
     def during(at: int) -> dict[str, str]:
         return {"since": rfc3339(max(at, period.since)), "until": rfc3339(min(at + step, period.until))}
 
@@ -70,9 +79,9 @@ def by_time(items: Sequence[CohortLevel], overall: float, metric: str, step: int
     }
     times = [at for cells in rows.values() for at in cells]
     steps = range(min(times, default=1), max(times, default=0) + 1, step)
-    form = "%b %d" if step >= DAY else "%b %d %H:%M" if len(steps) * step > DAY else "%H:%M"
+    time_format = "%b %d" if step >= DAY else "%b %d %H:%M" if len(steps) * step > DAY else "%H:%M"
     return HeatMap(
-        columns=[to_datetime(at).strftime(form) for at in steps],
+        columns=[to_datetime(at).strftime(time_format) for at in steps],
         rows={name: [rows[name].get(at) for at in steps] for name in sorted(rows)},
         partial=False,
     )

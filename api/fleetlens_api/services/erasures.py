@@ -1,0 +1,34 @@
+"""Erases the data of a trace, a session or a tenant."""
+
+from fleetlens_analytics.erasure.job import request_erasure, run_round
+from fleetlens_api.errors import ApiError, Code
+from fleetlens_api.models.traces import Erasure, NewErasure
+from fleetlens_core.clock import to_datetime
+from fleetlens_core.model import erasure as stored
+from fleetlens_core.queries.erasures import find_erasure
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+
+
+def erase(store: Store, settings: Settings, wanted: NewErasure) -> Erasure:
+    """Record the request and erase the first traces now. A background job erases any that remain."""
+    ((target, value),) = wanted.model_dump(exclude_none=True).items()
+    erasure = request_erasure(store, stored.Target(target), value)
+    run_round(store, settings, erasure)
+    return _erasure_model(erasure)
+
+
+def get_erasure(store: Store, settings: Settings, erasure_id: str) -> Erasure:
+    if erasure := find_erasure(store, erasure_id, settings.queries.limits()):
+        return _erasure_model(erasure)
+    raise ApiError(Code.NOT_FOUND, "There is no such erasure.")
+
+
+def _erasure_model(erasure: stored.Erasure) -> Erasure:
+    return Erasure(
+        id=erasure.id,
+        target=erasure.target,
+        requested_at=to_datetime(erasure.requested_at),
+        traces=erasure.traces,
+        done_at=None if erasure.done_at is None else to_datetime(erasure.done_at),
+    )

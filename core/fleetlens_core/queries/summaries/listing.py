@@ -1,0 +1,151 @@
+"""Finds the runs on one page of the API's filtered and sorted list of runs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fleetlens_core.clock import DAY, HOUR
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.run import Outcome, State
+from fleetlens_core.queries.listing import Position, Where, nanodollars, rank_expression
+from fleetlens_core.store import Store, Values
+
+_SORT_EXPRESSIONS = {
+    "first_seen": "first_seen",
+    "started_at": "started_at",
+    "duration_seconds": "ended_at - started_at",
+    "cost_usd": nanodollars("cost_usd"),
+    "input_tokens": "input_tokens",
+    "spans": "spans",
+}
+# These are much cheaper to read from their own columns than from the `dimensions` map.
+_DIMENSIONS_WITH_A_COLUMN = ("agent", "service", "model")
+
+_RANGE_GROWTH = 8  # covers 90 days in five statements
+_CANDIDATES_PER_RUN = 3  # allows for old versions of a summary that ClickHouse has not merged away yet
+_MAX_CANDIDATES = 2000  # their keys must fit in one bound parameter
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFilter:
+    """An empty or None field allows any value."""
+
+    started: tuple[int, int] | None
+    """Selects runs that started from the first time up to, but excluding, the second."""
+    dimensions: Mapping[str, Sequence[str]]
+    """The allowed values of each dimension."""
+    session_id: str | None
+    finding_kinds: Sequence[Kind]
+    failing_score: bool | None
+    states: Sequence[State]
+    outcomes: Sequence[Outcome]
+
+
+class _Key(NamedTuple):
+    rank: int
+    trace_id: str
+    first_seen: int
+
+
+def page_of_runs(
+    store: Store, wanted: RunFilter, *, sort: str, after: Position | None, limit: int, limits: Values = None
+) -> tuple[dict[str, int], Position | None]:
+    """Return a page, and the `after` for the next page (None if this page is the last).
+
+    The page maps each trace id to its `first_seen` time, in list order. Only a few small columns are read
+    here. Pass the page to `read_summaries` to get whole rows.
+    """
+    rank = rank_expression(sort, _SORT_EXPRESSIONS)
+    where = _condition(wanted)
+    if wanted.session_id:
+        where = _in_session(store, where, wanted.session_id, limits)
+    where = where.after(rank, "trace_id", after)
+    keys: list[_Key] = []
+    for low, high in _hour_ranges(store, wanted, sort, after, limits):
+        in_range = where.also("hour BETWEEN {low:UInt32} AND {high:UInt32}", low=low, high=high)
+        keys += _first_keys(store, rank, in_range, limit + 1 - len(keys), limits)
+        if len(keys) > limit:
+            break
+    page = {key.trace_id: key.first_seen for key in keys[:limit]}
+    return page, Position(*keys[limit - 1][:2]) if len(keys) > limit else None
+
+
+def _condition(wanted: RunFilter) -> Where:
+    where = Where("is_run")
+    if wanted.started:
+        since, until = wanted.started
+        where = where.also(
+            "started_at >= {since:Int64} AND started_at < {until:Int64}", since=since, until=until
+        )
+    for index, (name, values) in enumerate(wanted.dimensions.items()):
+        if name in _DIMENSIONS_WITH_A_COLUMN:
+            where = where.one_of_before_redaction(name, name, values)
+        else:
+            where = where.dimension("dimensions[{0}]", index, name, values)
+    if wanted.finding_kinds:
+        kinds = [kind.value for kind in wanted.finding_kinds]
+        where = where.also("hasAny(finding_kinds, {kinds:Array(String)})", kinds=kinds)
+    if wanted.failing_score is not None:
+        where = where.also("failing_score" if wanted.failing_score else "NOT failing_score")
+    where = where.one_of("state", "states", wanted.states)
+    return where.one_of("if(state = 'open', 'unknown', outcome)", "outcomes", wanted.outcomes)
+
+
+def _in_session(store: Store, where: Where, session_id: str, limits: Values) -> Where:
+    """Look for the redacted id only if the exact id is not stored, since only the exact id is indexed."""
+    exact = "session_id = {session:String}"
+    if store.rows(f"SELECT 1 FROM summaries WHERE {exact} LIMIT 1", {"session": session_id}, limits):
+        return where.also(exact, session=session_id)
+    return where.one_of_before_redaction("session_id", "sessions", [session_id])
+
+
+def _hour_ranges(
+    store: Store, wanted: RunFilter, sort: str, after: Position | None, limits: Values
+) -> Iterator[tuple[int, int]]:
+    """Yield inclusive ranges of the table's `hour` key to search, in the order of the list.
+
+    A list sorted by `first_seen` follows `hour`, so its ranges start small and grow, and most pages need only
+    the first range. Any other sort has one range for the whole table.
+    """
+    low, high = store.rows("SELECT min(hour), max(hour) FROM summaries", None, limits)[0]
+    if wanted.started:
+        # A span's start time can be at most a day after its arrival, but any time before its arrival.
+        low = max(low, (wanted.started[0] - DAY) // HOUR)
+    if after and sort == "-first_seen":
+        high = min(high, -after.rank // HOUR)
+    elif after and sort == "first_seen":
+        low = max(low, after.rank // HOUR)
+    width = 2 if sort.endswith("first_seen") else high - low + 1
+    while low <= high:
+        if sort.startswith("-"):
+            yield max(low, high - width + 1), high
+            high -= width
+        else:
+            yield low, min(high, low + width - 1)
+            low += width
+        width *= _RANGE_GROWTH
+
+
+def _first_keys(store: Store, rank: str, where: Where, count: int, limits: Values) -> list[_Key]:
+    """Return the keys of the first `count` runs whose current summary meets the condition.
+
+    A query with FINAL reads every column that it needs for every row, while a plain scan filters first.
+    So a plain scan finds candidates, including old versions, and FINAL then checks only those candidates.
+    """
+
+    def select(table: str, condition: Where, limit: int) -> list[_Key]:
+        sql = f"SELECT {rank} AS rank, trace_id, first_seen FROM {table} WHERE {condition.sql}"
+        rows = store.rows(f"{sql} ORDER BY rank, trace_id LIMIT {limit:d}", condition.values, limits)
+        return [_Key(*row) for row in rows]
+
+    candidate_limit = min(count * _CANDIDATES_PER_RUN, _MAX_CANDIDATES)
+    candidates = select("summaries", where, candidate_limit)
+    if not candidates:
+        return []
+    pairs = sorted({(key.first_seen // HOUR, key.trace_id) for key in candidates})
+    is_candidate = where.also("(hour, trace_id) IN {pairs:Array(Tuple(UInt32, String))}", pairs=pairs)
+    confirmed = select("summaries FINAL", is_candidate, count)
+    # If the scan stopped at its limit, the result can be trusted only up to the last candidate.
+    if len(candidates) < candidate_limit or (len(confirmed) == count and confirmed[-1] <= candidates[-1]):
+        return confirmed
+    return select("summaries FINAL", where, count)
