@@ -22,8 +22,8 @@ from fleetlens_core.settings.analytics import (
     LoopSettings,
     ModelSettings,
 )
-from fleetlens_core.settings.clickhouse import ClickHouseSettings, QuerySettings, RetentionSettings
 from fleetlens_core.settings.attributes import AttributeSettings, ScoreSettings
+from fleetlens_core.settings.clickhouse import ClickHouseSettings, QuerySettings, RetentionSettings
 from fleetlens_core.settings.intake import LimitSettings, SpoolSettings
 from fleetlens_core.settings.redaction import RedactionSettings
 from fleetlens_core.settings.sampling import RULE_FIELDS, ForwardingSettings, SamplingSettings
