@@ -32,8 +32,3 @@ class Learned:
     def load(self, texts: dict[tuple[str, str], bytes], now: int) -> None:
         """Replace all values. `texts` holds the JSON of each value, which is decoded on first use."""
         self._texts, self._decoded, self.loaded_at = texts, {}, now
-
-    def refresh(self, store: Any) -> None:  # TEMP-ALIAS
-        from fleetlens_core.queries.learned import refresh_learned
-
-        refresh_learned(store, self)

@@ -7,7 +7,7 @@ import msgspec
 
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model import Row
-from fleetlens_core.model.learned import Learned as Learned  # TEMP-ALIAS (drop "as Learned")
+from fleetlens_core.model.learned import Learned
 from fleetlens_core.store import Store
 
 T = TypeVar("T")

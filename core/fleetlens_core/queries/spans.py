@@ -13,15 +13,11 @@ import pyarrow as pa
 
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.span import Origin, StoredSpan
-from fleetlens_core.model.span_export import to_otlp
 from fleetlens_core.queries.common import OF_TRACES
 from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.errors import StoreError
 
-# TEMP-ALIAS: __all__, origin_key, read_origins, SPAN_BYTES
-__all__ = ["StoredSpan", "both_tables", "read_spans", "select_spans", "to_otlp"]
-
-SPAN_BYTES = "content_bytes + length(resource) + length(scope)"
+_SPAN_BYTES = "content_bytes + length(resource) + length(scope)"
 """The approximate size of a span that is written out with its own copy of its resource and scope."""
 
 _PAGE_BYTES = 16 * 2**20
@@ -71,7 +67,7 @@ def insert_hot_spans(store: Store, rows: pa.Table, batch_id: str) -> None:
 
 
 def has_spans(store: Store, trace_id: str, limits: Values = None) -> bool:
-    sql = f"SELECT 1 FROM {both_tables('span_id', _OF_TRACE)} LIMIT 1"
+    sql = f"SELECT 1 FROM {_both_tables('span_id', _OF_TRACE)} LIMIT 1"
     return bool(store.rows(sql, {"trace_id": trace_id}, limits))
 
 
@@ -88,7 +84,7 @@ def read_spans(
     # Find the page's last id first, so that the content of later pages is never read.
     rest = f"{_OF_TRACE} AND span_id > {{after:String}}"
     values = {"trace_id": trace_id, "after": after, "limit": limit}
-    rows = both_tables(f"span_id, {SPAN_BYTES} AS size", rest)
+    rows = _both_tables(f"span_id, {_SPAN_BYTES} AS size", rest)
     sql = f"SELECT span_id, max(size) FROM {rows} GROUP BY span_id ORDER BY span_id LIMIT {{limit:UInt64}}"
     ids = ids_that_fit(store.rows(sql, values, limits), _PAGE_BYTES)
     if not ids:
@@ -132,11 +128,11 @@ def spans_between(
 def span_outlines(store: Store, trace_id: str, limits: Values = None) -> list[SpanOutline]:
     """Return an outline of every stored row of a trace, with any repeats, sorted by end time."""
     columns = "span_id, parent_span_id, flags, start_time, end_time, inserted_at"
-    columns += f", {origin_key('resource')} AS resource_key, {SPAN_BYTES} AS size"
+    columns += f", {_origin_key('resource')} AS resource_key, {_SPAN_BYTES} AS size"
     rows = store.rows(
         "SELECT span_id, parent_span_id, start_time,"
         f" if({_HAS_REMOTE_PARENT}, toString(resource_key), NULL), inserted_at, size"
-        f" FROM {both_tables(columns, _OF_TRACE)} ORDER BY end_time",
+        f" FROM {_both_tables(columns, _OF_TRACE)} ORDER BY end_time",
         {"trace_id": trace_id},
         limits,
     )
@@ -145,7 +141,7 @@ def span_outlines(store: Store, trace_id: str, limits: Values = None) -> list[Sp
 
 def resources_with_remote_parent(store: Store, trace_id: str, limits: Values = None) -> dict[str, Origin]:
     """Return the resources of the trace's spans that have a remote parent, by `SpanOutline.resource`."""
-    return read_origins(store, f"{_OF_TRACE} AND {_HAS_REMOTE_PARENT}", {"trace_id": trace_id}, limits)
+    return _read_origins(store, f"{_OF_TRACE} AND {_HAS_REMOTE_PARENT}", {"trace_id": trace_id}, limits)
 
 
 def span_timings(
@@ -155,7 +151,7 @@ def span_timings(
     columns = "span_id, parent_span_id, name, start_time, end_time, status_code"
     rows = store.rows(
         f"SELECT span_id, parent_span_id, leftUTF8(name, {max_name_length:d}), start_time, end_time,"
-        f" status_code FROM {both_tables(columns, _OF_TRACE)} ORDER BY end_time",
+        f" status_code FROM {_both_tables(columns, _OF_TRACE)} ORDER BY end_time",
         {"trace_id": trace_id},
         limits,
     )
@@ -165,7 +161,7 @@ def span_timings(
 def list_spans(store: Store, runs: Collection[Run]) -> list[ListedSpan]:
     """List the spans of these traces without reading their content, sorted by trace id and span id."""
     rows = store.rows(
-        f"SELECT * FROM {both_tables(', '.join(ListedSpan._fields), _OF_RUNS)}"
+        f"SELECT * FROM {_both_tables(', '.join(ListedSpan._fields), _OF_RUNS)}"
         " ORDER BY trace_id, span_id LIMIT 1 BY trace_id, span_id",
         _run_values(runs),
     )
@@ -223,25 +219,25 @@ def attribute_values(
     return dict(found)
 
 
-# The functions below take SQL, so they are only for the modules in `queries`.
-
-
-def both_tables(columns: str, condition: str) -> str:
+def _both_tables(columns: str, condition: str) -> str:
     """Return a subquery for the rows of both tables that meet the condition, with any repeats."""
     selects = (f"SELECT {columns} FROM {table} WHERE {condition}" for table in ("hot_spans", "spans"))
     return f"({' UNION ALL '.join(selects)})"
 
 
 def select_spans(store: Store, condition: str, values: Values, limits: Values = None) -> list[StoredSpan]:
-    """Return the spans that meet the condition, without repeats, sorted by trace id and span id."""
+    """Return the spans that meet the condition, without repeats, sorted by trace id and span id.
+
+    The condition is SQL, so this is only for query modules and tests.
+    """
     # Selecting `resource` and `scope` would copy them for every span. So each span first gets a placeholder
     # whose name is a hash of the real value, and a second query reads each distinct value once.
     keys = (
-        f"""concat('{{"name":"', {origin_key(each)}, '"}}') AS {each}""" for each in ("resource", "scope")
+        f"""concat('{{"name":"', {_origin_key(each)}, '"}}') AS {each}""" for each in ("resource", "scope")
     )
-    rows = both_tables(f"* REPLACE ({', '.join(keys)})", condition)
+    rows = _both_tables(f"* REPLACE ({', '.join(keys)})", condition)
     spans = store.select(StoredSpan, f"FROM {rows} {_ONCE_EACH}", values, limits)
-    origins = read_origins(store, condition, values, limits) if spans else {}
+    origins = _read_origins(store, condition, values, limits) if spans else {}
     try:
         for span in spans:
             span.resource, span.scope = origins[span.resource.name], origins[span.scope.name]
@@ -250,16 +246,16 @@ def select_spans(store: Store, condition: str, values: Values, limits: Values = 
     return spans
 
 
-def origin_key(column: str) -> str:
+def _origin_key(column: str) -> str:
     """Return an SQL expression for a short hash of a resource or scope."""
     return f"hex(sipHash128({column}))"
 
 
-def read_origins(store: Store, condition: str, values: Values, limits: Values = None) -> dict[str, Origin]:
+def _read_origins(store: Store, condition: str, values: Values, limits: Values = None) -> dict[str, Origin]:
     """Return the resources and scopes of the spans that meet the condition, by their hash."""
     rows = store.rows(
-        f"SELECT {origin_key('origin')}, origin FROM (SELECT DISTINCT arrayJoin([resource, scope]) AS origin"
-        f" FROM (SELECT DISTINCT resource, scope FROM {both_tables('resource, scope', condition)}))",
+        f"SELECT {_origin_key('origin')}, origin FROM (SELECT DISTINCT arrayJoin([resource, scope]) AS origin"
+        f" FROM (SELECT DISTINCT resource, scope FROM {_both_tables('resource, scope', condition)}))",
         values,
         limits,
     )

@@ -80,9 +80,6 @@ def publish_after_crash(store: Store, stream: Stream, table: str, since: int) ->
             publish(store, batch_id, {stream: rows})
 
 
-publish_stranded = publish_after_crash  # TEMP-ALIAS
-
-
 def publish_lost(store: Store, stream: Stream, since: int) -> None:
     """Publish again the batches inserted after `since` whose manifests were lost to disk damage."""
     batches.insert_missing_manifests(store, stream, since - 2 * LOOKBACK)
@@ -163,9 +160,8 @@ class Feed:
         _READERS.setdefault(store, {})[reader] = stream
         LAG.labels(reader).set_function(self._lag_seconds)
 
-    def poll(self, max_rows: int = 50_000, most_rows: int = 0) -> Batches:
+    def poll(self, max_rows: int = 50_000) -> Batches:
         """Return the oldest uncommitted batches, up to `max_rows` rows. A larger batch comes alone."""
-        max_rows = most_rows or max_rows  # TEMP-ALIAS
         if self._cursor.position < 0:
             self._cursor.position = self._saved_position()
         now = self._store.now()

@@ -18,19 +18,17 @@ from fleetlens_core.queries.spans import read_spans
 from fleetlens_core.settings.sampling import SamplingSettings
 from testkit.traces import START, Trace
 
-pytestmark = pytest.mark.jobs("tracker", "sampler")
-
 TICK = 10 * MINUTE
 HOT_WINDOW = "40m"
 
 
-def make_traces(rng, count, max_turns):
-    """Return runs whose turns take up to 20 minutes each. Their senders lost a few spans."""
+def make_traces(rng):
+    """Return runs of up to three hours. Their senders lost a few spans."""
     traces = []
-    for _ in range(count):
+    for _ in range(40):
         trace = Trace(rng.choice("ab"), at=START + rng.randrange(60) * MINUTE, rng=rng)
         seconds = rng.choice([1, 60, 600])
-        for page in range(rng.randint(1, max_turns)):
+        for page in range(rng.randint(1, 9)):
             trace.llm(rng.randint(500, 900), seconds=seconds).tool(
                 "read", {"page": page}, f"p{page}", seconds=seconds
             )
@@ -94,18 +92,37 @@ def totals(fleet):
     }
 
 
-@pytest.mark.parametrize(
-    ("seed", "rate", "count", "max_turns"),
-    [
-        pytest.param(1, 0.0, 40, 9, marks=pytest.mark.system),
-        pytest.param(2, 0.4, 40, 9, marks=pytest.mark.system),
-    ],
-)
-def test_kept_traces_are_whole_and_totals_depend_on_neither_order_nor_rate(
-    open_fleet, tmp_path, seed, rate, count, max_turns
-):
+def assert_only_kept_traces_are_stored_whole(fleet, traces):
+    assert fleet.store.scalar("SELECT count() FROM hot_spans") == 0
+    kept = {trace_id for (trace_id,) in fleet.store.rows("SELECT trace_id FROM verdicts FINAL WHERE kept")}
+    assert 0 < len(kept) < len(traces)
+    for trace in traces:
+        stored = [span.span_id for span in read_spans(fleet.store, trace.id, limit=100)]
+        assert stored == (sorted(span.span_id.hex() for span in trace.spans) if trace.id in kept else [])
+
+
+@pytest.mark.jobs("tracker", "sampler")
+def test_shuffled_and_repeated_spans_are_counted_once_and_kept_traces_are_whole(open_fleet):
+    fleet = open_fleet(sampling={"baseline_rate": 0, "first_runs": 0, "hot_window": HOT_WINDOW})
+    rng = random.Random(1)
+    traces = [Trace(rng=rng).llm().tool("read").root(error=error) for error in ("boom", None, "boom", None)]
+    requests = 2 * [trace.request([span]) for trace in traces for span in trace.spans]
+    rng.shuffle(requests)
+    fleet.send(*requests[:10])
+    fleet.restart()
+    fleet.send(*requests[10:])
+    fleet.advance(3600)
+
+    assert [(run.spans, run.llm_calls, run.tool_calls) for run in fleet.runs()] == [(3, 1, 1)] * 4
+    assert_only_kept_traces_are_stored_whole(fleet, traces)
+
+
+@pytest.mark.system
+@pytest.mark.jobs("tracker", "links", "baselines", "sampler")
+@pytest.mark.parametrize(("seed", "rate"), [(1, 0.0), (2, 0.4)])
+def test_kept_traces_are_whole_and_totals_depend_on_neither_order_nor_rate(open_fleet, tmp_path, seed, rate):
     rng = random.Random(seed)
-    traces = make_traces(rng, count, max_turns)
+    traces = make_traces(rng)
     orderly = open_fleet(sampling={"baseline_rate": 1})
     orderly.send(*traces)
     orderly.finish()
@@ -113,13 +130,8 @@ def test_kept_traces_are_whole_and_totals_depend_on_neither_order_nor_rate(
     deliver(fleet, traces, rng, tmp_path)
 
     assert totals(fleet) == totals(orderly)
-    assert fleet.store.scalar("SELECT count() FROM hot_spans") == 0
-    kept = {trace_id for (trace_id,) in fleet.store.rows("SELECT trace_id FROM verdicts FINAL WHERE kept")}
-    assert 0 < len(kept) < len(traces)
-    assert any(trace.id in kept and trace.now - trace.started > 60 * MINUTE for trace in traces)
-    for trace in traces:
-        stored = [span.span_id for span in read_spans(fleet.store, trace.id, limit=100)]
-        assert stored == (sorted(span.span_id.hex() for span in trace.spans) if trace.id in kept else [])
+    assert_only_kept_traces_are_stored_whole(fleet, traces)
+    assert any(trace.now - trace.started > 60 * MINUTE and fleet.verdict(trace).kept for trace in traces)
 
 
 @pytest.mark.parametrize("by_session", [False, True])
