@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from fleetlens_core.conventions import genai
 from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS, LABELS
 from scripts.settings_reference import reference
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
+PAGES = [*sorted(PROJECT.glob("*.md")), *sorted((PROJECT / "docs").rglob("*.md"))]
 
 
 def test_the_settings_reference_is_current():
@@ -17,6 +18,7 @@ def test_the_settings_reference_is_current():
 def test_the_dimensions_page_gives_each_ones_attributes_in_order():
     page = (PROJECT / "docs/getting-started/dimensions.md").read_text()
     for name, keys in (BUILT_IN_DIMENSIONS | LABELS).items():
+        keys += genai.CONVENTION.labels.get(name, ())
         row = f"| `{name}` | {', '.join(f'`{key}`' for key in keys)} |"
         assert (row if keys else f"`{name}`") in page
 
@@ -35,6 +37,11 @@ def test_links_lead_to_files_and_headings_that_exist(page):
         assert anchor in anchors(page.parent / (target or page.name))
 
 
-def test_the_readme_lists_every_page():
-    readme = (PROJECT / "README.md").read_text()
-    assert [page.name for page in (PROJECT / "docs").glob("*.md") if f"docs/{page.name}" not in readme] == []
+def test_the_readme_or_the_frameworks_page_links_to_every_page():
+    indexes = PROJECT / "README.md", PROJECT / "docs/getting-started/frameworks/README.md"
+    linked = {
+        (index.parent / target).resolve()
+        for index in indexes
+        for target in re.findall(r"\]\(([^)#]+)", index.read_text())
+    }
+    assert [page for page in PAGES if page not in {*linked, *indexes}] == []

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from fleetlens_analytics.alerts.jobs import Notifier
+from fleetlens_analytics.alerts.notifier import Notifier
 from fleetlens_analytics.baselines.job import Baselines
 from fleetlens_analytics.cohorts.scan.job import CohortScan
 from fleetlens_analytics.detectors.context.session_linker import SessionLinker
@@ -18,11 +18,11 @@ from fleetlens_analytics.detectors.environment.job import EnvironmentFaults
 from fleetlens_analytics.detectors.repeated.job import RepeatedWork
 from fleetlens_analytics.erasure.job import Eraser
 from fleetlens_analytics.health.heartbeat import Heartbeat
-from fleetlens_analytics.health.parts import PartCheck
+from fleetlens_analytics.health.part_check import PartCheck
 from fleetlens_analytics.health.repair import Repair
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.health.watchdog import Watchdog
-from fleetlens_analytics.incidents.jobs import Incidents
+from fleetlens_analytics.incidents.job import Incidents
 from fleetlens_analytics.runs.links import Linker
 from fleetlens_analytics.sampling.forwarding.job import Forwarder
 from fleetlens_analytics.sampling.job import Sampler
@@ -107,7 +107,7 @@ def health_jobs(
         return jobs
     if settings.health.heartbeat_url:
         jobs.append(
-            Heartbeat(settings.health, store.clock, lambda: own_stalls() + reporter.known.other_stalls)
+            Heartbeat(settings.health, store.clock, lambda: own_stalls() + reporter.snapshot.other_stalls)
         )
     part_check = PartCheck(settings, store, lambda: bool(own_stalls()))
     with suppress(StoreError):  # the job's first tick meets the same error, and reports it

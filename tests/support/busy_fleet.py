@@ -8,8 +8,8 @@ import random
 import time
 from contextlib import contextmanager
 
-from fleetlens_analytics.alerts.jobs import Notifier
-from fleetlens_analytics.sampling.forwarding.jobs import Forwarder
+from fleetlens_analytics.alerts.notifier import Notifier
+from fleetlens_analytics.sampling.forwarding.job import Forwarder
 from fleetlens_core.clock import MINUTE, SECOND
 from testkit.api import api_client, every_item
 from testkit.backend import Backend

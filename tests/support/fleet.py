@@ -9,7 +9,9 @@ from fleetlens_core.clock import SECOND
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.score import Source
-from fleetlens_core.queries import lookup
+from fleetlens_core.queries.summaries import read_summaries
+from fleetlens_core.queries.trace_index import first_seen_times
+from fleetlens_core.queries.verdicts import read_verdicts
 from testkit.traces import Trace
 
 
@@ -62,10 +64,10 @@ class Fleet:
         self.simulation.finish()
 
     def run(self, trace):
-        return lookup.summaries(self.store, self._key(trace)).get(getattr(trace, "id", trace))
+        return read_summaries(self.store, self._key(trace)).get(getattr(trace, "id", trace))
 
     def verdict(self, trace):
-        return lookup.verdicts(self.store, self._key(trace)).get(getattr(trace, "id", trace))
+        return read_verdicts(self.store, self._key(trace)).get(getattr(trace, "id", trace))
 
     def runs(self):
         return self.store.select(Run, "FROM runs ORDER BY started_at, trace_id")
@@ -77,4 +79,4 @@ class Fleet:
         return [finding for finding in found if kind in (None, finding.kind)]
 
     def _key(self, trace):
-        return lookup.first_seen(self.store, [getattr(trace, "id", trace)])
+        return first_seen_times(self.store, [getattr(trace, "id", trace)])

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.system
 # Python runs this at start-up. The incidents job then panics, as Polars can, while the flag exists.
 PANICS = """
 import os, polars
-from fleetlens_analytics.incidents.jobs import Incidents
+from fleetlens_analytics.incidents.job import Incidents
 tick = Incidents.tick
 def tick_or_panic(self):
     if os.path.exists(os.environ["PANIC_FLAG"]):

@@ -13,10 +13,10 @@ from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 
 from fleetlens_analytics import pipeline
-from fleetlens_analytics.health import damage
 from fleetlens_analytics.health.repair import Repair
 from fleetlens_core.clock import DAY, HOUR, SimulatedClock
 from fleetlens_core.model.health import Damage
+from fleetlens_core.queries import damage
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.migrations import migrate, migrations, tables
@@ -205,7 +205,7 @@ def test_every_job_route_and_view_runs_on_two_shards(tmp_path, oldest):
 def repair_every_table(fleet):
     """The repair's SQL runs only once damage has been recorded."""
     found = {"file": "part", "partition": str(START // DAY), "rows": 1, "found_at": fleet.clock.now()}
-    damage.record(fleet.store, [Damage(id=each.name, place=each.name, **found) for each in tables()])
+    damage.insert(fleet.store, [Damage(id=each.name, place=each.name, **found) for each in tables()])
     job = Repair(fleet.settings, fleet.store)
     job.tick()
     assert damage.unrepaired(fleet.store) == []

@@ -13,10 +13,10 @@ from fleetlens.runtime.data_dir import locked
 from fleetlens.runtime.reloader import Reloader
 from fleetlens.runtime.runner import Runner, Supervisor
 from fleetlens_analytics import pipeline
-from fleetlens_analytics.alerts.jobs import Notifier
+from fleetlens_analytics.alerts.notifier import Notifier
 from fleetlens_analytics.health import stalls
 from fleetlens_analytics.health.heartbeat import Heartbeat
-from fleetlens_analytics.health.parts import PartCheck
+from fleetlens_analytics.health.part_check import PartCheck
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.health.watchdog import Watchdog
 from fleetlens_analytics.sampling.job import Sampler
