@@ -5,14 +5,15 @@ import time
 
 import msgspec
 
-from fleetlens_analytics.alerts.jobs import Notifier
-from fleetlens_analytics.incidents.jobs import Incidents
-from fleetlens_analytics.incidents.reads import IncidentFilter, list_incidents
+from fleetlens_analytics.alerts.notifier import Notifier
+from fleetlens_analytics.incidents.job import Incidents
+from fleetlens_analytics.incidents.reads import list_incidents
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model.finding import Finding
-from fleetlens_core.model.incident_notification import Notification
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.notification import Notification
 from fleetlens_core.model.run import Run, State
+from fleetlens_core.queries.incidents import IncidentFilter
 from fleetlens_core.store.feeds import Stream, write_batch
 from testkit.traces import Trace
 

@@ -1,24 +1,24 @@
-"""A made-up notification, to show that a destination works."""
+"""Sends a made-up alert, so that a user can check that a destination works."""
 
 import secrets
 
 import msgspec
 
-from fleetlens_analytics.alerts.destination import Destination
-from fleetlens_analytics.alerts.sending import Client, Reply, send
-from fleetlens_analytics.alerts.wording import word
+from fleetlens_analytics.alerts.destinations.base import Destination
+from fleetlens_analytics.alerts.http_client import HttpClient, Reply
+from fleetlens_analytics.alerts.wording import alert_text
 from fleetlens_core.clock import Clock
 from fleetlens_core.model.incident import Impact, Incident, Severity
-from fleetlens_core.model.incident_notification import Announced, Event, Message, Notification
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.notification import AlertLabels, Event, Message, Notification
 
 
 def send_sample(destination: Destination, base_url: str, clock: Clock) -> Reply:
-    """Where the sample opens an alert, a second request resolves it."""
-    events = (Event.TEST, Event.RESOLVED) if destination.keeps_alerts else (Event.TEST,)
-    incident = _incident(clock.now())
-    announced = Announced(severity=incident.severity, agent=incident.agent, environment="")
-    client = Client()
+    """Send the sample. If it opens an alert at the destination, send a second request that resolves it."""
+    events = (Event.TEST, Event.RESOLVED) if destination.keeps_alerts_open else (Event.TEST,)
+    incident = _sample_incident(clock.now())
+    announced = AlertLabels(severity=incident.severity, agent=incident.agent, environment="")
+    client = HttpClient()
     for event in events:
         now = clock.now()
         notification = Notification(
@@ -30,14 +30,14 @@ def send_sample(destination: Destination, base_url: str, clock: Clock) -> Reply:
             message=Message(incident=incident, announced=announced),
             created_at=now,
         )
-        wording = word(msgspec.structs.replace(notification, event=Event.TEST), base_url)
-        reply = send(client, destination, destination.request(notification, wording, now), now)
+        text = alert_text(msgspec.structs.replace(notification, event=Event.TEST), base_url)
+        reply = destination.send(client, notification, text, now)
         if reply.error:
             break
     return reply
 
 
-def _incident(now: int) -> Incident:
+def _sample_incident(now: int) -> Incident:
     return Incident(
         id=secrets.token_hex(16),
         kind=Kind.LOOP,

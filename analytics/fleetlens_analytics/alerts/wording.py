@@ -1,25 +1,35 @@
-"""What a notification says, for every destination."""
+"""Writes the text of an alert. Every type of destination uses the same text."""
 
 import re
 import unicodedata
 from dataclasses import dataclass
 
+from fleetlens_analytics.incidents.floods import plural
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.model.incident import Incident, Resolution
-from fleetlens_core.model.incident_notification import Event, Notification
+from fleetlens_core.model.notification import Event, Notification
 
-_ENDINGS = {
-    Resolution.RECOVERED: ("Resolved", "It has stopped, and healthy runs have been seen since."),
-    Resolution.ACCEPTED: ("Accepted", "An operator accepted the new level."),
-    Resolution.BACKGROUND: ("Background", "It goes on, at a rate that is usual for this agent."),
-    Resolution.WITHDRAWN: ("Withdrawn", "Later evidence undid its findings."),
-    Resolution.LAPSED: ("Lapsed", "It has stopped, but no healthy run has confirmed a recovery."),
-    Resolution.CLOSED: ("Closed", "An operator closed it."),
+_STATE_AND_OUTCOME = {
+    Resolution.RECOVERED: ("Resolved", "The problem has stopped, and healthy runs have been seen since."),
+    Resolution.ACCEPTED: ("Accepted", "An operator accepted the new level as normal."),
+    Resolution.BACKGROUND: (
+        "Usual rate",
+        "The problem continues, but at a rate that is usual for this agent.",
+    ),
+    Resolution.WITHDRAWN: (
+        "Withdrawn",
+        "This was a false alarm: later spans showed that the findings were wrong.",
+    ),
+    Resolution.LAPSED: (
+        "No longer seen",
+        "The problem is no longer seen, but no healthy run has confirmed that it is fixed.",
+    ),
+    Resolution.CLOSED: ("Closed", "An operator closed this incident."),
 }
-_LONGEST_NOTE = 500
-# Receivers pass this text on into chat and e-mail, where these would mention, link or format.
-_LIVE = re.compile(r"[<@]|://|\]\(|(?<=www)\.", re.IGNORECASE)
-_DEFUSED = {
+_MAX_NOTE_LENGTH = 500
+# Alerts are passed on to chat and e-mail, where these characters would become mentions, links or markup.
+_MARKUP = re.compile(r"[<@]|://|\]\(|(?<=www)\.", re.IGNORECASE)
+_REPLACEMENTS = {
     "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
     "@": "(at)",
     "://": "[:]//",
@@ -28,22 +38,24 @@ _DEFUSED = {
 }
 
 
-def inert(text: str, longest: int) -> str:
-    """One line with no mention, link, markup or control character, cut to `longest` characters."""
-    visible = "".join(" " if unicodedata.category(c)[0] == "C" else c for c in text[: longest + 1])
-    line = _LIVE.sub(lambda match: _DEFUSED[match[0]], " ".join(visible.split()))
-    return line if len(line) <= longest >= len(text) else f"{line[: longest - 1]}\N{HORIZONTAL ELLIPSIS}"
+def sanitise(text: str, max_length: int) -> str:
+    """Return the text as one line of limited length, with no mention, link, markup or control character."""
+    visible = "".join(" " if unicodedata.category(c)[0] == "C" else c for c in text[: max_length + 1])
+    line = _MARKUP.sub(lambda match: _REPLACEMENTS[match[0]], " ".join(visible.split()))
+    fits = max(len(line), len(text)) <= max_length
+    return line if fits else f"{line[: max_length - 1]}\N{HORIZONTAL ELLIPSIS}"
 
 
 @dataclass(frozen=True)
-class Wording:
-    """All text here is inert, and the links are made only of the base URL and ids."""
+class AlertText:
+    """Safe to send as it is: text from spans is sanitised, and URLs hold only the base URL and ids."""
 
     state: str
     """Such as "Critical" or "Resolved"."""
     title: str
     summary: str
     facts: dict[str, str]
+    """Short labelled details, such as who is affected and since when."""
     url: str
     example_urls: list[str]
 
@@ -52,32 +64,32 @@ class Wording:
         return f"[{self.state}] {self.title}"
 
 
-def word(notification: Notification, base: str, excerpt: str = "") -> Wording:
+def alert_text(notification: Notification, base_url: str, excerpt: str = "") -> AlertText:
     message = notification.message
     incident = message.incident
-    state, outcome = _state(notification)
+    state, outcome = _state_and_outcome(notification)
     facts = {
         "Outcome": outcome,
-        "Note": inert(message.note, _LONGEST_NOTE),
-        "Affected": inert(_affected(incident), 500),
+        "Note": sanitise(message.note, _MAX_NOTE_LENGTH),
+        "Affected": sanitise(_affected(incident), 500),
         "Since": f"{to_datetime(incident.started_at):%Y-%m-%d %H:%M:%S} UTC",
         "Confidence": "High" if incident.sure else "Low: check the examples before acting",
         "Why this severity": ". ".join(incident.reasons),
-        "Recurrence": f"Occurrence {incident.occurrence}" if incident.previous_id else "",
-        "Note from last time": inert(message.earlier_note, _LONGEST_NOTE),
-        "Example step": inert(excerpt, 1000),
+        "Recurrence": f"This has now happened {incident.occurrence} times" if incident.previous_id else "",
+        "Note from last time": sanitise(message.earlier_note, _MAX_NOTE_LENGTH),
+        "Example step": sanitise(excerpt, 1000),
     }
-    return Wording(
+    return AlertText(
         state=state,
-        title=inert(incident.title, 400),
-        summary=inert(incident.summary, 1000),
-        facts={name: text for name, text in facts.items() if text},
-        url=f"{base}/" if notification.event is Event.TEST else f"{base}/incidents/{incident.id}",
-        example_urls=[f"{base}/runs/{trace_id}" for trace_id in incident.examples],
+        title=sanitise(incident.title, 400),
+        summary=sanitise(incident.summary, 1000),
+        facts={label: text for label, text in facts.items() if text},
+        url=f"{base_url}/" if notification.event is Event.TEST else f"{base_url}/incidents/{incident.id}",
+        example_urls=[f"{base_url}/runs/{trace_id}" for trace_id in incident.examples],
     )
 
 
-def _state(notification: Notification) -> tuple[str, str]:
+def _state_and_outcome(notification: Notification) -> tuple[str, str]:
     incident = notification.message.incident
     match notification.event:
         case Event.OPENED:
@@ -85,11 +97,11 @@ def _state(notification: Notification) -> tuple[str, str]:
         case Event.ESCALATED:
             return f"Now {incident.severity}", ""
         case Event.RESOLVED if incident.is_flood and incident.resolution != Resolution.CLOSED:
-            return "Resolved", "Each of its incidents has ended, or was sent singly."
+            return "Resolved", "Every incident in this summary has ended, or now has an alert of its own."
         case Event.RESOLVED if incident.standing and incident.resolution == Resolution.RECOVERED:
-            return "Resolved", "It is back to what is expected, or was rolled back."
+            return "Resolved", "Things are back to normal, or the change was rolled back."
         case Event.RESOLVED:
-            return _ENDINGS[Resolution(incident.resolution)]
+            return _STATE_AND_OUTCOME[Resolution(incident.resolution)]
     return notification.event.capitalize(), ""
 
 
@@ -98,9 +110,9 @@ def _affected(incident: Incident) -> str:
     who = ", ".join(incident.agents) or "Several agents"
     if incident.is_flood:
         return f"The agents include {who}" if incident.agents else who
-    if incident.provisional and incident.agents != [incident.agent]:
+    if incident.agent_unknown and incident.agents != [incident.agent]:
         who = f"service {incident.service}, which runs {who}"
     if impact.sessions is None:
         return who
-    text = f"{impact.sessions:,} {'session' if impact.sessions == 1 else 'sessions'} of {who}"
+    text = f"{plural(impact.sessions, 'session')} of {who}"
     return f"{text}; ${impact.wasted_usd:,.2f} wasted" if (impact.wasted_usd or 0) >= 0.01 else text

@@ -1,6 +1,12 @@
-"""Fleetlens watching itself.
+"""Detects, repairs and reports faults in Fleetlens itself. These jobs run only in `fleetlens serve`.
 
-`parts` finds damaged data and `repair` rebuilds what it can. `reporter` shares each process's faults through
-the store. `watchdog` sends them to the alert destinations, and `heartbeat` tells an outside service that all
-is well. Those two never wait for ClickHouse, so they work when nothing else does.
+Read the files in this order:
+
+1. `part_check` finds damaged ClickHouse data parts and detaches them. `repair` rebuilds what it can.
+2. `reporter` shares each process's faults with the other processes, through the store. `stalls` has the
+   rules for naming processes and for describing stalled jobs.
+3. `watchdog` sends those faults to the alert destinations.
+4. `heartbeat` tells an outside service that alerts can still be sent.
+
+The watchdog and the heartbeat read only memory, so they keep working while ClickHouse is down.
 """

@@ -1,4 +1,4 @@
-"""Tells an outside service that alerts can flow. That service notices when Fleetlens is down altogether."""
+"""Pings an outside service while Fleetlens can send alerts. The service raises an alarm if pings stop."""
 
 import logging
 from collections.abc import Callable
@@ -6,19 +6,23 @@ from collections.abc import Callable
 import httpx
 from prometheus_client import Counter
 
-from fleetlens_analytics.alerts.sending import Client
+from fleetlens_analytics.alerts.http_client import HttpClient
 from fleetlens_core.clock import Clock
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.health import Stall
-from fleetlens_core.settings.health import HealthSettings
+from fleetlens_core.settings.alerts import HealthSettings
 
 _LOG = logging.getLogger(__name__)
-_HEARTBEATS = Counter("fleetlens_heartbeats", "Heartbeats, by what became of them.", ["result"])
+_HEARTBEATS = Counter("fleetlens_heartbeats", "Heartbeats, by result: sent, failed or withheld.", ["result"])
 _TIMEOUT_SECONDS = 10
 
 
 class Heartbeat:
-    """Its constructor reads the URL, so that a wrong one stops the start."""
+    """Reads the list of stalled jobs from memory, and writes nothing to the store.
+
+    It skips the ping while any stall could stop alerts. The constructor checks the URL, so that a wrong URL
+    stops Fleetlens from starting.
+    """
 
     name = "heartbeat"
 
@@ -26,7 +30,7 @@ class Heartbeat:
         self.interval = settings.heartbeat_every.total_seconds()
         self._clock = clock
         self._stalls = stalls
-        self._client = Client()
+        self._client = HttpClient()
         self._failing = False
         self._just_started = True
         try:
@@ -39,7 +43,7 @@ class Heartbeat:
             raise FleetlensError("health.heartbeat_url must be an http:// or https:// address.")
 
     def tick(self) -> bool:
-        if self._just_started:  # a process that dies soon after each start must not seem well
+        if self._just_started:  # so that a process which crashes soon after every start never pings
             self._just_started = False
             return False
         if any(stall.stops_alerts for stall in self._stalls()):

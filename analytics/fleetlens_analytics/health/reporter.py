@@ -1,41 +1,43 @@
-"""Everything that the watchdog needs from the store, read and written on a thread of its own."""
+"""Shares this process's faults through the store, and reads the faults of the other processes.
+
+The reporter does all of the watchdog's reading and writing. They are separate jobs on separate threads, so
+the watchdog keeps running while a ClickHouse statement hangs.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-import msgspec
 from prometheus_client import Gauge
 
-from fleetlens_analytics.health import damage, stalls
-from fleetlens_analytics.health.damage import DamagedPlace
-from fleetlens_analytics.incidents.silences import active_silences
+from fleetlens_analytics.health import stalls
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
-from fleetlens_core.model.health import Damage, Stall
+from fleetlens_core.model.health import Damage, DamagedPlace, Stall
 from fleetlens_core.model.incident import Silence
-from fleetlens_core.model.incident_notification import Notification
-from fleetlens_core.queries.learned import learn
+from fleetlens_core.model.notification import Notification
+from fleetlens_core.queries import damage, process_health, silences
+from fleetlens_core.queries.learned import learn, learned_value
 from fleetlens_core.roles import Role
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
 from fleetlens_core.store.feeds import TableFeed
 
-_FILES = Gauge("fleetlens_damaged_files", "Parts and spool files set aside in the last day.", ["place"])
-_ROWS = Gauge("fleetlens_damaged_rows", "The rows in those files, where they could be counted.", ["place"])
+_FILES = Gauge("fleetlens_damaged_files", "Damaged parts and spool files found in the last day.", ["place"])
+_ROWS = Gauge("fleetlens_damaged_rows", "Rows in the damaged files that could be counted.", ["place"])
 
 DAMAGE_ALERT_LASTS = HOUR
 """Damage that is found within this time of other damage belongs to the same alert."""
 
-_TOPIC = "own_alerts"
-_LONGEST_INTERVAL = 5.0
-_MOST_UNWRITTEN = 1000
-_LONGEST_GAP_IN_REPORTS = 3
-_NO_ANSWER_AFTER = 30 * SECOND
+_WATCHDOG_TOPIC = "own_alerts"
+_MAX_INTERVAL_SECONDS = 5.0
+_MAX_UNSAVED_DAMAGE = 1000
+_MISSED_REPORTS_IN_OUTAGE = 3  # a longer gap between this job's reads is taken for a ClickHouse outage
+_STORE_HANGS_AFTER = 30 * SECOND
 
 
 @dataclass(frozen=True)
-class Known:
-    """What the store said when it was last read."""
+class Snapshot:
+    """What the reporter last read from the store. It is replaced as a whole, so any thread can read it."""
 
     other_stalls: list[Stall] = field(default_factory=list)
     recent_damage: list[DamagedPlace] = field(default_factory=list)
@@ -43,7 +45,10 @@ class Known:
 
 
 class Reporter:
-    """Writes this process's stalls and spool damage. In analytics it also reads those of the others."""
+    """Writes this process's stalled jobs and spool damage. Holds unsaved damage in memory until it can.
+
+    In the analytics role it also reads a `Snapshot`, and saves and restores the watchdog's notifications.
+    """
 
     name = "reporter"
 
@@ -55,97 +60,105 @@ class Reporter:
         take_spool_damage: Callable[[], Sequence[Damage]] = list,
     ) -> None:
         self._report_every = stalls.report_every(settings)
-        self.interval = min(_LONGEST_INTERVAL, self._report_every / SECOND)
-        self.known = Known()
-        self.alerts: list[Notification] | None = None
-        """The watchdog's notifications. It sets this, and they are saved. None until they have been read."""
-        self._refused = False
-        self._waiting_since: int | None = None
+        self.interval = min(_MAX_INTERVAL_SECONDS, self._report_every / SECOND)
+        self.snapshot = Snapshot()
+        self.watchdog_notifications: list[Notification] | None = None
+        """None until the saved list has been read. After that the watchdog sets it, and this job saves it."""
         self._settings = settings
         self._store = store
         self._own_stalls = own_stalls
         self._take_spool_damage = take_spool_damage
-        self._watches = Role.ANALYTICS in settings.roles
-        self._unwritten: list[Damage] = []
-        self._reported: tuple[int, bool] = 0, False
-        self._listening_since = self._heard_at = 0
-        self._changes = TableFeed(store, "damage", "silences")
-        self._read_at = 0
-        self._saved_alerts: list[Notification] = []
-        self._damaged_places: set[str] = set()
+        self._is_analytics = Role.ANALYTICS in settings.roles
+        self._feed = TableFeed(store, damage.TABLE, silences.TABLE)
+        self._tick_started_at: int | None = None
+        self._last_tick_failed = False
+        self._unsaved_damage: list[Damage] = []
+        self._reported_at, self._reported_stalls = 0, False
+        self._listening_since = self._stalls_read_at = self._damage_read_at = 0
+        self._saved_notifications: list[Notification] = []
+        self._gauge_labels: set[str] = set()
 
     @property
-    def has_read(self) -> bool:
-        return self._read_at > 0
+    def known(self) -> Snapshot:  # TEMP-ALIAS
+        return self.snapshot
+
+    @property
+    def has_snapshot(self) -> bool:
+        return self._damage_read_at > 0
 
     @property
     def store_works(self) -> bool:
-        since = self._waiting_since
-        return not self._refused and (since is None or self._store.clock.now() - since < _NO_ANSWER_AFTER)
+        """False if the last tick failed, or if the current tick has waited too long for ClickHouse."""
+        started_at = self._tick_started_at
+        hangs = started_at is not None and self._store.clock.now() - started_at >= _STORE_HANGS_AFTER
+        return not (self._last_tick_failed or hangs)
 
     def tick(self) -> bool:
-        now = self._waiting_since = self._store.clock.now()
+        now = self._tick_started_at = self._store.clock.now()
         try:
-            self._write(now)
-            if self._watches:
-                self._keep_alerts()
-                self._read(now)
+            self._write_spool_damage(now)
+            self._write_own_stalls(now)
+            if self._is_analytics:
+                self._sync_watchdog_notifications()
+                self._read_other_stalls()
+                self._read_damage_and_silences(now)
         except StoreError:
-            self._refused = True
+            self._last_tick_failed = True
             raise
         finally:
-            self._waiting_since = None
-        self._refused = False
+            self._tick_started_at = None
+        self._last_tick_failed = False
         return False
 
-    def _write(self, now: int) -> None:
-        if len(self._unwritten) < _MOST_UNWRITTEN:
-            self._unwritten += self._take_spool_damage()
-        for each in self._unwritten:  # after a long outage, it would be too old for an alert
-            each.found_at = now
-        damage.record(self._store, self._unwritten)
-        self._unwritten = []
+    def _write_spool_damage(self, now: int) -> None:
+        if len(self._unsaved_damage) < _MAX_UNSAVED_DAMAGE:
+            self._unsaved_damage += self._take_spool_damage()
+        for each in self._unsaved_damage:
+            each.found_at = now  # after a long outage, the real time would be too old to raise an alert
+        damage.insert(self._store, self._unsaved_damage)
+        self._unsaved_damage = []
+
+    def _write_own_stalls(self, now: int) -> None:
         own = self._own_stalls()
-        reported_at, had_stalls = self._reported
-        # An analytics replica reports even when it is well, because its silence is a fault.
-        wanted = own or (self._watches and not self._store.embedded)
-        if bool(own) != had_stalls or (wanted and now - reported_at >= self._report_every):
-            stalls.write(self._store, stalls.process_name(self._settings), own)
-            self._reported = now, bool(own)
+        # An analytics replica reports even when it is healthy, so that the others notice if it disappears.
+        reports_regularly = own or (self._is_analytics and not self._store.embedded)
+        is_due = reports_regularly and now - self._reported_at >= self._report_every
+        if is_due or bool(own) != self._reported_stalls:
+            process_health.insert(self._store, stalls.process_name(self._settings), own)
+            self._reported_at, self._reported_stalls = now, bool(own)
 
-    def _keep_alerts(self) -> None:
-        """So that a restart neither repeats an alert nor leaves it unresolved."""
+    def _sync_watchdog_notifications(self) -> None:
+        """Store the list, so that a restart neither repeats an alert nor leaves one unresolved."""
         key = str(self._settings.analytics.replica)
-        if (alerts := self.alerts) is None:
-            saved = self._store.scalar(
-                "SELECT value FROM learned FINAL WHERE topic = {topic:String} AND key = {key:String}",
-                {"topic": _TOPIC, "key": key},
+        if (current := self.watchdog_notifications) is None:
+            saved = learned_value(self._store, _WATCHDOG_TOPIC, key, list[Notification]) or []
+            self.watchdog_notifications = self._saved_notifications = saved
+        elif current != self._saved_notifications:
+            learn(self._store, _WATCHDOG_TOPIC, {key: current})
+            self._saved_notifications = current
+
+    def _read_other_stalls(self) -> None:
+        now = self._store.now()
+        if now - self._stalls_read_at > _MISSED_REPORTS_IN_OUTAGE * self._report_every:
+            self._listening_since = now  # give the other processes time to report again
+        self._stalls_read_at = now
+        others = stalls.of_other_processes(self._store, self._settings, listening_since=self._listening_since)
+        self.snapshot = replace(self.snapshot, other_stalls=others)
+
+    def _read_damage_and_silences(self, now: int) -> None:
+        if self._feed.poll() or now - self._damage_read_at >= MINUTE:
+            last_day = damage.by_place(self._store, now - DAY)
+            self._update_gauges(last_day)
+            recent = damage.by_place(self._store, now - DAMAGE_ALERT_LASTS) if last_day else []
+            self.snapshot = replace(
+                self.snapshot, recent_damage=recent, silences=silences.active(self._store)
             )
-            self.alerts = self._saved_alerts = msgspec.json.decode(saved or "[]", type=list[Notification])
-        elif alerts != self._saved_alerts:
-            learn(self._store, _TOPIC, {key: alerts})
-            self._saved_alerts = alerts
+            self._feed.commit()
+            self._damage_read_at = now
 
-    def _read(self, now: int) -> None:
-        store, known = self._store, self.known
-        # After a gap in our own reading, as in an outage, the others need time to report again.
-        heard_at = store.now()
-        if heard_at - self._heard_at > _LONGEST_GAP_IN_REPORTS * self._report_every:
-            self._listening_since = heard_at
-        self._heard_at = heard_at
-        others = stalls.of_other_processes(store, self._settings, listening_since=self._listening_since)
-        self.known = Known(others, known.recent_damage, known.silences)
-        if self._changes.poll() or now - self._read_at >= MINUTE:
-            today = damage.damaged_places(store, now - DAY)
-            self._export(today)
-            recent = damage.damaged_places(store, now - DAMAGE_ALERT_LASTS) if today else []
-            self.known = Known(others, recent, active_silences(store))
-            self._changes.commit()
-            self._read_at = now
-
-    def _export(self, places: list[DamagedPlace]) -> None:
+    def _update_gauges(self, places: list[DamagedPlace]) -> None:
         current = {each.place: each for each in places}
-        self._damaged_places |= current.keys()
-        for name in self._damaged_places:
+        self._gauge_labels |= current.keys()
+        for name in self._gauge_labels:
             _FILES.labels(name).set(current[name].files if name in current else 0)
             _ROWS.labels(name).set(current[name].rows if name in current else 0)

@@ -1,26 +1,34 @@
-"""What operators do about an incident.
+"""What operators do about incidents: acknowledge, close, accept, add a note, and silence.
 
-Actions are appended to a table of their own. Readers lay them over the incident, so they show at
-once; the incidents job does the same, and then tells the destinations.
+The API only appends an action, and never writes the incident. Readers apply actions to the stored row,
+so a change shows at once. The incidents job does the same, saves the result and notifies the destinations.
+
+A silence only mutes notifications. A silenced incident is still tracked and shown.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
-from fleetlens_analytics.incidents.claims import stable_id
+import msgspec
+
 from fleetlens_core.clock import MINUTE
-from fleetlens_core.model.incident import Action, ActionKind, Incident, IncidentStatus, Resolution, Silence
-from fleetlens_core.store import Store, Values, in_chunks
+from fleetlens_core.model.incident import (
+    Action,
+    ActionKind,
+    Incident,
+    IncidentStatus,
+    Resolution,
+    Silence,
+    stable_id,
+)
+from fleetlens_core.queries import incident_actions, silences
+from fleetlens_core.store import Store, Values
 
-REPEAT_WITHIN = MINUTE
-"""The same request within this time is a double click or a retry."""
-
-_MOST_ACTIONS = 100
-_MOST_INCIDENTS = 1000
-_STEM = 24
-# For actions of the same instant.
-_USUAL_ORDER = (
+# The same request within this time is taken for a double click or a retry.
+_DUPLICATE_WITHIN = MINUTE
+_ID_PREFIX_LENGTH = 24
+# The order of actions that have the same timestamp.
+_TIE_ORDER = (
     ActionKind.ACKNOWLEDGE,
     ActionKind.SILENCE,
     ActionKind.UNSILENCE,
@@ -30,73 +38,58 @@ _USUAL_ORDER = (
     ActionKind.NOTE,
 )
 
-_Request = TypeVar("_Request", Action, Silence)
 
-
-def latest_alike(
-    store: Store, row_type: type[_Request], table: str, *request: object
-) -> tuple[_Request | None, str]:
-    """Return the latest row that the same request made, and the id for another.
-
-    An id is a hash of the request and a count. Two requests that arrive together, even at different
-    replicas, therefore write the same id, and the table keeps one row.
-    """
-    stem = stable_id(*request)[:_STEM]
-    found = store.select(
-        row_type,
-        f"FROM {table} FINAL WHERE startsWith(id, {{stem:String}}) ORDER BY id DESC LIMIT 1",
-        {"stem": stem},
-    )
-    count = int(found[0].id[_STEM:], 16) + 1 if found else 0
-    return found[0] if found else None, f"{stem}{count:08x}"
-
-
-def act(
+def record_action(
     store: Store, incident_id: str, kind: ActionKind, *, author: str = "", note: str = "", about: str = ""
 ) -> Action:
-    """Record an action, unless it repeats one. `about` tells apart actions on different findings."""
+    """Store an action, unless it is a duplicate. For an action on one finding, `about` is its id."""
     now = store.clock.now()
-    latest, action_id = latest_alike(
-        store, Action, "incident_actions", incident_id, kind, author, note, about
-    )
-    if latest and now - latest.created_at < REPEAT_WITHIN:
-        return latest
+    prefix = _id_prefix(incident_id, kind, author, note, about)
+    previous = incident_actions.last_with_id_prefix(store, prefix)
+    if previous and now - previous.created_at < _DUPLICATE_WITHIN:
+        return previous
     action = Action(
-        id=action_id, incident_id=incident_id, kind=kind, author=author, note=note, created_at=now
+        id=_next_id(prefix, previous),
+        incident_id=incident_id,
+        kind=kind,
+        author=author,
+        note=note,
+        created_at=now,
     )
-    store.insert("incident_actions", [action])
+    incident_actions.insert(store, action)
     return action
 
 
+act = record_action  # TEMP-ALIAS
+
+
 def add_note(store: Store, incident_id: str, history: Iterable[Action], *, author: str, note: str) -> None:
-    """Skip an empty note, and the second half of a double click whose first half ended the incident."""
-    since = store.clock.now() - REPEAT_WITHIN
-    if note and not any((e.author, e.note) == (author, note) and e.created_at > since for e in history):
-        act(store, incident_id, ActionKind.NOTE, author=author, note=note)
+    """Store a note, unless it is empty or the author has just written it with another action.
 
-
-def in_order(actions: Iterable[Action]) -> list[Action]:
-    return sorted(actions, key=lambda each: (each.created_at, _USUAL_ORDER.index(each.kind)))
+    That happens after a double click on "close": the second request finds the incident already closed.
+    """
+    since = store.clock.now() - _DUPLICATE_WITHIN
+    duplicate = any(
+        (each.author, each.note) == (author, note) and each.created_at > since for each in history
+    )
+    if note and not duplicate:
+        record_action(store, incident_id, ActionKind.NOTE, author=author, note=note)
 
 
 def read_actions(store: Store, incident_ids: Iterable[str], limits: Values = None) -> dict[str, list[Action]]:
-    """Each incident's latest actions, oldest first."""
+    """Return each incident's latest actions, oldest first."""
     found: dict[str, list[Action]] = defaultdict(list)
-    for ids in in_chunks(incident_ids):
-        actions = store.select(
-            Action,
-            "FROM incident_actions FINAL WHERE incident_id IN {ids:Array(String)}"
-            f" ORDER BY created_at DESC LIMIT {_MOST_ACTIONS} BY incident_id",
-            {"ids": ids},
-            limits,
-        )
-        for action in in_order(actions):
-            found[action.incident_id].append(action)
+    for action in in_time_order(incident_actions.latest(store, incident_ids, limits)):
+        found[action.incident_id].append(action)
     return dict(found)
 
 
+def in_time_order(actions: Iterable[Action]) -> list[Action]:
+    return sorted(actions, key=lambda action: (action.created_at, _TIE_ORDER.index(action.kind)))
+
+
 def apply_actions(incident: Incident, actions: Sequence[Action]) -> None:
-    """No action changes an incident that has ended."""
+    """Update the incident's status in place. Once the incident has ended, no action changes it."""
     for action in actions:
         if incident.ended_at is not None:
             return
@@ -110,15 +103,94 @@ def apply_actions(incident: Incident, actions: Sequence[Action]) -> None:
             incident.ended_at = action.created_at
 
 
-def lately_acted_on(store: Store, since: int = 0, limits: Values = None) -> dict[str, str]:
-    """The incidents with the latest actions, and the status that those give an open incident."""
-    return dict(
-        store.rows(
-            "SELECT incident_id, multiIf(max(kind = 'close'), 'closed', max(kind = 'accept'), 'resolved',"
-            " 'acknowledged') FROM incident_actions"
-            " WHERE inserted_at >= {since:Int64} AND kind IN ('acknowledge', 'close', 'accept')"
-            f" GROUP BY incident_id ORDER BY max(inserted_at) DESC LIMIT {_MOST_INCIDENTS}",
-            {"since": since},
-            limits,
-        )
+# Silences
+
+
+def add_silence(
+    store: Store,
+    duration: int,
+    *,
+    incident: Incident | None = None,
+    kind: str = "",
+    agent: str = "",
+    environment: str = "",
+    author: str = "",
+    note: str = "",
+) -> Silence:
+    """Silence one incident and its recurrences, or every incident with this kind, agent and environment."""
+    now = store.clock.now()
+    prefix = _id_prefix(incident.id if incident else "", kind, agent, environment, author, note, duration)
+    previous = silences.last_with_id_prefix(store, prefix)
+    # The window is shorter for a short silence, so that a script can renew it with an identical request.
+    duplicate_within = min(_DUPLICATE_WITHIN, duration // 10)
+    if previous and previous.ends_at > now and now - previous.created_at < duplicate_within:
+        return previous
+    silence = Silence(
+        id=_next_id(prefix, previous),
+        incident_id=incident.id if incident else "",
+        cause=incident.cause if incident else "",
+        kind=incident.kind if incident else kind,
+        agent=incident.agent if incident else agent,
+        environment=incident.environment if incident else environment,
+        author=author,
+        note=note,
+        created_at=now,
+        ends_at=now + duration,
     )
+    silences.insert(store, silence)
+    return silence
+
+
+def end_silence(
+    store: Store, silence_id: str, limits: Values = None, *, author: str = "", note: str = ""
+) -> Silence | None:
+    """End a silence now, if it is still active, and return it. Return None if there is no such silence."""
+    silence, now = silences.by_id(store, silence_id, limits), store.clock.now()
+    if silence is None or silence.ends_at <= now:
+        return silence
+    if author or note:
+        action = Action(
+            id=stable_id(silence_id, ActionKind.UNSILENCE),
+            incident_id=silence_id,
+            kind=ActionKind.UNSILENCE,
+            author=author,
+            note=note,
+            created_at=now,
+        )
+        incident_actions.insert(store, action)
+    ended = msgspec.structs.replace(silence, ends_at=now, version=1)
+    silences.insert(store, ended)
+    return ended
+
+
+def silenced_until(incident: Incident, candidates: Iterable[Silence]) -> int | None:
+    """Return when the last silence that covers the incident ends, or None if none covers it."""
+    return max((silence.ends_at for silence in candidates if covers(silence, incident)), default=None)
+
+
+def covers(silence: Silence, incident: Incident) -> bool:
+    # If an incident may belong to several agents, a silence on one of them must not mute it for the others.
+    same_agent = silence.agent in ("", incident.agent) or incident.agents == [silence.agent]
+    if silence.cause:  # the silence was made for one incident
+        same_agent = same_agent or silence.agent == incident.service
+        same_problem = silence.cause == incident.cause and silence.environment == incident.environment
+        return silence.incident_id == incident.id or (same_problem and same_agent)
+    return (
+        same_agent
+        and not (silence.agent and incident.has_several_agents)
+        and silence.kind in ("", incident.kind)
+        and silence.environment in ("", incident.environment)
+    )
+
+
+# The id of an action or a silence is a hash of the request, followed by a counter. If the same request
+# reaches two API replicas at once, both write the same id, and the table keeps one row.
+
+
+def _id_prefix(*request: object) -> str:
+    return stable_id(*request)[:_ID_PREFIX_LENGTH]
+
+
+def _next_id(prefix: str, previous: Action | Silence | None) -> str:
+    counter = int(previous.id.removeprefix(prefix), 16) + 1 if previous else 0
+    return f"{prefix}{counter:08x}"

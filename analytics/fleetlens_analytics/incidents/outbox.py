@@ -1,84 +1,81 @@
-"""What each destination is owed.
+"""Decides which notifications each destination should get, and when.
 
-That is the difference between an incident and the last thing in the outbox about it, and a
-notification's id follows from what it says. So a crash, a repeat or a second copy of the job can
-neither skip a notification nor give it a second id.
+The next notification is worked out by comparing an incident with the last notification that was stored for
+it. A notification's id is a hash of its incident, destination and event. So a crash, a repeated tick or a
+second copy of the job can neither skip a notification nor store it under two ids.
 """
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 
-from fleetlens_analytics.incidents.claims import stable_id
-from fleetlens_analytics.incidents.limits import Limits
+from fleetlens_analytics.incidents.rate_limits import RateLimiter
 from fleetlens_analytics.incidents.reads import earlier_occurrences
-from fleetlens_analytics.incidents.routing import takes
 from fleetlens_core.clock import MINUTE, SECOND
-from fleetlens_core.model.incident import Action, ActionKind, Incident
-from fleetlens_core.model.incident_notification import Announced, Event, Message, Notification
+from fleetlens_core.model.incident import Action, ActionKind, Incident, stable_id
+from fleetlens_core.model.notification import AlertLabels, Event, Message, Notification
+from fleetlens_core.queries import notifications
 from fleetlens_core.settings.alerts import DestinationSettings
-from fleetlens_core.store import Store, in_chunks
+from fleetlens_core.store import Store
 
-# The runs of one burst arrive in several exports. Waiting for them makes the first message the
-# only one, with the right severity.
-_GATHER = 5 * SECOND
-_LONGEST_GATHER = 30 * SECOND  # for a flood that is still growing
-_ESCALATION_WAIT = 5 * MINUTE
-_ACTIONS_BEHIND = {
+# The runs of one burst arrive in several exports. Waiting for all of them gives the first notification the
+# right severity, so that no escalation has to follow it.
+_OPENING_DELAY = 5 * SECOND
+_MAX_OPENING_DELAY = 30 * SECOND  # for a flood summary that is still growing
+_ESCALATION_DELAY = 5 * MINUTE  # counted from the previous notification
+_ACTIONS_THAT_CAUSE = {
     Event.ACKNOWLEDGED: (ActionKind.ACKNOWLEDGE,),
     Event.RESOLVED: (ActionKind.CLOSE, ActionKind.ACCEPT),
 }
 
 
 class Outbox:
-    """Serves one pass. `load`, `offer` each incident, then write `owed`."""
+    """Builds the notifications of one update. Call `load`, `queue` each incident, then store `queued`."""
 
     def __init__(
         self,
         destinations: Mapping[str, DestinationSettings],
         store: Store,
-        limits: Limits,
+        rate_limiter: RateLimiter,
         actions: Mapping[str, Sequence[Action]],
         now: int,
     ) -> None:
+        self.queued: list[Notification] = []
         self._destinations = destinations
         self._store = store
-        self._limits = limits
+        self._rate_limiter = rate_limiter
         self._actions = actions
         self._now = now
-        self._last: dict[tuple[str, str], Notification] = {}
+        self._last: dict[tuple[str, str], Notification] = {}  # by incident id and destination
         self._earlier_notes: dict[str, str] = {}
-        self.owed: list[Notification] = []
 
     def load(self, incident_ids: Iterable[str]) -> None:
-        self._last, self.owed = {}, []
-        for ids in in_chunks(incident_ids if self._destinations else ()):
-            for each in self._store.select(
-                Notification,
-                "FROM notifications FINAL WHERE incident_id IN {ids:Array(String)}"
-                " ORDER BY event = 'resolved' DESC, sequence DESC LIMIT 1 BY incident_id, destination",
-                {"ids": ids},
-            ):
-                self._last[each.incident_id, each.destination] = each
+        """Read the incidents' last notifications, and start with an empty `queued`."""
+        last = notifications.last_for_each_destination(
+            self._store, incident_ids if self._destinations else ()
+        )
+        self._last = {(each.incident_id, each.destination): each for each in last}
+        self.queued = []
 
-    def offer(
-        self, incident: Incident, silenced_until: int, parts: Mapping[str, Incident] | None = None
+    def queue(
+        self, incident: Incident, silenced_until: int, by_destination: Mapping[str, Incident] | None = None
     ) -> list[int]:
-        """Add the notifications that are due, and return when the others will be.
+        """Queue the incident's notifications that are due. Return the times at which others will be due.
 
-        A flood comes with its `parts`: what each destination is to hear of it.
+        For a flood summary, `by_destination` holds the version of it that each destination should get.
         """
-        later = []
-        for name in self._destinations:
-            part = (parts or {}).get(name)
-            if incident.is_flood and not part and incident.ended_at is None:
+        due_times = []
+        for destination in self._destinations:
+            own_version = (by_destination or {}).get(destination)
+            if incident.is_flood and not own_version and incident.ended_at is None:
                 continue
-            if due := self._offer_to(name, part or incident, silenced_until):
-                later.append(due)
-        return later
+            if due := self._queue_for(destination, own_version or incident, silenced_until):
+                due_times.append(due)
+        return due_times
 
-    def _offer_to(self, name: str, incident: Incident, silenced_until: int) -> int | None:
+    def _queue_for(self, destination: str, incident: Incident, silenced_until: int) -> int | None:
         while True:
-            event, due = self._next(incident, name)
+            event, due = self._next_event(incident, destination)
             if event is None:
                 return None
             if event in (Event.OPENED, Event.ESCALATED):
@@ -86,67 +83,108 @@ class Outbox:
             if due > self._now:
                 return due
             if not incident.is_flood:
-                if event is Event.OPENED and not self._limits.admit(incident, name):
+                if event is Event.OPENED and not self._rate_limiter.allow(incident, destination):
                     return None
                 if event is Event.ESCALATED:
-                    self._limits.count_escalation(incident, name)
-            self._add(incident, name, event)
+                    self._rate_limiter.count_escalation(incident, destination)
+            self._add(incident, destination, event)
 
-    def _next(self, incident: Incident, name: str) -> tuple[Event | None, int]:
-        last, now = self._last.get((incident.id, name)), self._now
+    def _next_event(self, incident: Incident, destination: str) -> tuple[Event | None, int]:
+        """Return the event that the destination should get next, if any, and when it is due."""
+        last, now = self._last.get((incident.id, destination)), self._now
         if last and last.event is Event.RESOLVED:
             return None, now
         if incident.ended_at is not None:
             return Event.RESOLVED if last else None, now
         if last is None and incident.is_flood:
-            return Event.OPENED, min(incident.last_seen + _GATHER, incident.opened_at + _LONGEST_GATHER)
+            due = min(incident.last_seen + _OPENING_DELAY, incident.opened_at + _MAX_OPENING_DELAY)
+            return Event.OPENED, due
         if last is None:
-            wanted = incident.active and takes(self._destinations[name], incident)
-            return Event.OPENED if wanted else None, incident.opened_at + _GATHER
+            wanted = incident.active and _is_routed_to(self._destinations[destination], incident)
+            return Event.OPENED if wanted else None, incident.opened_at + _OPENING_DELAY
         if last.event is not Event.ACKNOWLEDGED and any(
             action.kind is ActionKind.ACKNOWLEDGE and action.created_at >= last.created_at
             for action in self._actions.get(incident.id, ())
         ):
             return Event.ACKNOWLEDGED, now
         if incident.active and incident.severity.rank > last.message.announced.severity.rank:
-            # The last message was only a warning because live runs were taken for old ones.
-            turned_live = last.message.incident.late and not incident.late
-            return Event.ESCALATED, now if turned_live else last.created_at + _ESCALATION_WAIT
+            # Do not wait if the last alert was only a warning because live runs looked like a backfill.
+            turned_out_live = last.message.incident.late and not incident.late
+            return Event.ESCALATED, now if turned_out_live else last.created_at + _ESCALATION_DELAY
         return None, now
 
-    def _earlier_note(self, incident: Incident) -> str:
-        if incident.id not in self._earlier_notes:
-            oldest_first = reversed(earlier_occurrences(self._store, incident))
-            self._earlier_notes[incident.id] = _last_note(a for view in oldest_first for a in view.actions)
-        return self._earlier_notes[incident.id]
-
-    def _add(self, incident: Incident, name: str, event: Event) -> None:
-        last = self._last.get((incident.id, name))
-        before = last.message.announced if last else None
-        current = Announced(
-            severity=incident.severity, agent=incident.agent, environment=incident.environment
-        )
-        announced = current if before is None or event is Event.ESCALATED else before
-        kinds = _ACTIONS_BEHIND.get(event, ())
-        once = event in (Event.OPENED, Event.RESOLVED)
+    def _add(self, incident: Incident, destination: str, event: Event) -> None:
+        last = self._last.get((incident.id, destination))
+        labels = old_labels = last.message.announced if last else None
+        if labels is None or event is Event.ESCALATED:
+            labels = AlertLabels(
+                severity=incident.severity, agent=incident.agent, environment=incident.environment
+            )
+        # An incident opens and resolves once, but it can escalate and be acknowledged at each severity.
+        severity_in_id = "" if event in (Event.OPENED, Event.RESOLVED) else labels.severity
+        causes = _ACTIONS_THAT_CAUSE.get(event, ())
         notification = Notification(
-            id=f"msg_{stable_id(incident.id, name, event, '' if once else announced.severity)}",
+            id=f"msg_{stable_id(incident.id, destination, event, severity_in_id)}",
             incident_id=incident.id,
-            destination=name,
+            destination=destination,
             event=event,
             sequence=last.sequence + 1 if last else 1,
             message=Message(
                 incident=copy.deepcopy(incident),
-                announced=announced,
-                replaces=before if event is Event.ESCALATED else None,
-                note=_last_note(each for each in self._actions.get(incident.id, ()) if each.kind in kinds),
+                announced=labels,
+                replaces=old_labels if event is Event.ESCALATED else None,
+                note=_last_note([each for each in self._actions.get(incident.id, ()) if each.kind in causes]),
                 earlier_note=self._earlier_note(incident),
             ),
             created_at=self._now,
         )
-        self._last[incident.id, name] = notification
-        self.owed.append(notification)
+        self._last[incident.id, destination] = notification
+        self.queued.append(notification)
+
+    def _earlier_note(self, incident: Incident) -> str:
+        if incident.id not in self._earlier_notes:
+            oldest_first = reversed(earlier_occurrences(self._store, incident))
+            actions = [action for view in oldest_first for action in view.actions]
+            self._earlier_notes[incident.id] = _last_note(actions)
+        return self._earlier_notes[incident.id]
 
 
-def _last_note(actions: Iterable[Action]) -> str:
-    return next((action.note for action in reversed(list(actions)) if action.note), "")
+def _last_note(actions: Sequence[Action]) -> str:
+    return next((action.note for action in reversed(actions) if action.note), "")
+
+
+# Routing
+
+
+def accepts_kind_and_severity(destination: DestinationSettings, incident: Incident) -> bool:
+    accepts_kind = not destination.kinds or incident.kind in destination.kinds
+    return accepts_kind and incident.severity.rank >= destination.min_severity.rank
+
+
+def agents_needed_for_routing(
+    destinations: Iterable[DestinationSettings], agents: Sequence[str]
+) -> list[str]:
+    """Return, for each destination that filters by agent, the first of `agents` that passes its filter."""
+    first_matches = (
+        next((agent for agent in agents if _any_match([agent], destination.agents)), None)
+        for destination in destinations
+        if destination.agents
+    )
+    return [agent for agent in first_matches if agent]
+
+
+def _is_routed_to(destination: DestinationSettings, incident: Incident) -> bool:
+    """Apply the destination's filters. A cohort that spans agents or environments matches all of them."""
+    spans_agents = not incident.agent and not incident.agents
+    spans_environments = bool(incident.cohort or incident.metric) and not incident.environment
+    return (
+        accepts_kind_and_severity(destination, incident)
+        and (spans_agents or _any_match([incident.agent, *incident.agents], destination.agents))
+        and (spans_environments or _any_match([incident.environment], destination.environments))
+    )
+
+
+def _any_match(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    return not patterns or any(
+        name == pattern or fnmatchcase(name, pattern) for name in names for pattern in patterns
+    )

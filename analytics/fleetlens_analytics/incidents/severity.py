@@ -1,87 +1,109 @@
-"""How grave an incident is, and why. Pure."""
+"""Chooses an incident's severity, and explains the choice in sentences that go into the alert."""
 
-from fleetlens_analytics.incidents.effects import effect_text
-from fleetlens_analytics.incidents.kinds import PROFILES
-from fleetlens_analytics.incidents.members import RECENT, Tally
+from typing import NamedTuple
+
+from fleetlens_analytics.incidents.kinds import INCIDENT_TYPES
 from fleetlens_core.clock import HOUR, MINUTE
-from fleetlens_core.model.incident import Incident, Severity
+from fleetlens_core.model.incident import IMPACT_WINDOW, Incident, Severity
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.queries.incident_findings import FindingTotals
 from fleetlens_core.settings.alerts import AlertSettings, Criticality
 
-# Two bad sessions in three is a test, not an outage.
-_FEWEST_SESSIONS = 10
-# A narrower problem is graded up only for being deep or long, and only if it reaches this share.
+# With fewer affected sessions, their share means little: two bad sessions out of three is somebody's test.
+_MIN_SESSIONS = 10
+# A large effect or a long duration raises the severity only if at least this share of sessions is affected.
 _NOTICEABLE_SHARE = 0.05
-_LONG = HOUR
-_LEVELS = list(Severity)
+_LONG_DURATION = HOUR
+_LARGE_CHANGE_IN_POINTS = 0.10  # for a score or a rate, which run from 0 to 1
+_LARGE_RELATIVE_CHANGE = 0.50  # for tokens, cost or latency, as a share of the expected value
+_SEVERITIES = list(Severity)
 
 
-def duration_text(nanoseconds: int) -> str:
+class _Measure(NamedTuple):
+    text: str
+    raises_severity: bool
+
+
+def choose_severity(
+    incident: Incident, totals: FindingTotals, settings: AlertSettings
+) -> tuple[Severity, list[str]]:
+    """Return the severity and the reasons for it.
+
+    Start from the usual severity of the incident's kind, and go up one level if any measure of impact is
+    high. Then adjust for low confidence, for the agent's criticality, and for findings that arrived late.
+    """
+    measures = _measure_impact(incident, totals, settings)
+    reasons = [measure.text for measure in measures]
+    if totals.informational:
+        return Severity.INFO, [*reasons, "The findings are informational"]
+    if incident.background:
+        return Severity.INFO, [*reasons, "This rate is usual for the agent"]
+    incident_type = INCIDENT_TYPES[incident.kind]
+    rank = incident_type.usual_severity.rank + any(measure.raises_severity for measure in measures)
+    if incident.kind is Kind.PREFIX_BREAK and (totals.recent_usd or 0) >= settings.critical_usd:
+        rank = Severity.CRITICAL.rank
+    if rank > (highest := incident_type.highest_severity).rank:
+        rank = highest.rank
+        reasons.append(f"This kind of incident does not rise above {highest}, however large its impact")
+    if not totals.sure:
+        rank -= 1
+        reasons.append("Lowered because confidence is low")
+    criticalities = {settings.criticality.get(agent, Criticality.NORMAL) for agent in incident.agents}
+    if Criticality.HIGH in criticalities:
+        rank += 1
+        reasons.append("Raised because the agent's criticality is high")
+    elif criticalities == {Criticality.LOW}:
+        rank -= 1
+        reasons.append("Lowered because the agent's criticality is low")
+    if totals.late and rank > Severity.WARNING.rank:
+        rank = Severity.WARNING.rank
+        reasons.append("Limited to warning because the spans were over an hour old when they arrived")
+    return _SEVERITIES[min(max(rank, 0), len(_SEVERITIES) - 1)], reasons
+
+
+def effect_size(metric: str, effect: float) -> float:
+    """Return the effect on a scale that all metrics share, on which 1 is a large effect."""
+    return abs(effect) / (_LARGE_CHANGE_IN_POINTS if _is_in_points(metric) else _LARGE_RELATIVE_CHANGE)
+
+
+def _measure_impact(incident: Incident, totals: FindingTotals, settings: AlertSettings) -> list[_Measure]:
+    if incident.kind is Kind.NO_TRAFFIC:
+        return [_Measure("Either the agent is down, or its spans are not reaching Fleetlens", True)]
+    if incident.kind is Kind.NO_SCORES:
+        return [_Measure("Runs still arrive, but without scores a drop in quality would go unnoticed", False)]
+    measures = []
+    share = incident.impact.session_share
+    enough_sessions = incident.standing or totals.recent_sessions >= _MIN_SESSIONS
+    noticeable = enough_sessions and (share or 0) >= _NOTICEABLE_SHARE
+    if share is not None:
+        text = f"{share:.1%} of sessions affected"
+        if not incident.standing:
+            text += f" ({totals.recent_sessions:,} in {_duration_text(IMPACT_WINDOW)})"
+        widespread = enough_sessions and share >= settings.critical_share
+        # A large cohort may be only slightly worse, so a cohort also needs half of a large effect.
+        measures.append(_Measure(text, widespread and (totals.effect is None or totals.size >= 0.5)))
+    if totals.effect is not None:
+        measures.append(_Measure(_effect_text(totals.metric, totals.effect), noticeable and totals.size >= 1))
+    if totals.metric_count > 1:
+        measures.append(_Measure(f"{totals.metric_count} metrics changed", False))
+    if (duration := totals.last_detected_at - incident.started_at) >= _LONG_DURATION:
+        measures.append(_Measure(f"Ongoing for {_duration_text(duration)}", noticeable))
+    if (usd := totals.recent_usd or 0) >= 0.01:
+        measures.append(_Measure(f"${usd:,.2f} wasted", usd >= settings.critical_usd))
+    return measures or [_Measure(f"Findings so far: {totals.findings:,}", False)]
+
+
+def _is_in_points(metric: str) -> bool:
+    return not metric or metric.startswith("score:") or metric.endswith("_rate")
+
+
+def _effect_text(metric: str, effect: float) -> str:
+    amount = f"{abs(effect) * 100:.1f} points" if _is_in_points(metric) else f"{abs(effect):.0%}"
+    return f"{amount} away from the expected value"
+
+
+def _duration_text(nanoseconds: int) -> str:
     hours, minutes = divmod(max(nanoseconds, 0) // MINUTE, 60)
     if hours >= 48:
         return f"{hours // 24} days"
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
-
-
-def grade(incident: Incident, tally: Tally, settings: AlertSettings) -> tuple[Severity, list[str]]:
-    """One level above the kind's usual for great impact, then adjusted for doubt and criticality."""
-    impact = _impact(incident, tally, settings)
-    reasons = [text for text, _ in impact]
-    if tally.informational:
-        return Severity.INFO, [*reasons, "Its findings are informational"]
-    if incident.background:
-        return Severity.INFO, [*reasons, "This rate is usual for the agent"]
-    profile = PROFILES[incident.kind]
-    rank = profile.usual.rank + any(grave for _, grave in impact)
-    if incident.kind is Kind.PREFIX_BREAK and (tally.recent_usd or 0) >= settings.critical_usd:
-        rank = Severity.CRITICAL.rank  # money is all that this kind costs
-    if rank > profile.highest.rank:
-        rank = profile.highest.rank
-        reasons.append(f"This kind does not rise above {profile.highest} by impact")
-    if not tally.sure:
-        rank -= 1
-        reasons.append("Lowered because confidence is low")
-    rank += _criticality(incident, settings, reasons)
-    if tally.late and rank > Severity.WARNING.rank:
-        rank = Severity.WARNING.rank
-        reasons.append("Held at warning because the evidence was over an hour old when it arrived")
-    return _LEVELS[min(max(rank, 0), len(_LEVELS) - 1)], reasons
-
-
-def _impact(incident: Incident, tally: Tally, settings: AlertSettings) -> list[tuple[str, bool]]:
-    """Each measure in words, and whether it raises the severity."""
-    if incident.kind is Kind.NO_TRAFFIC:
-        return [("Steady traffic has stopped, so no problem can be seen", True)]
-    if incident.kind is Kind.NO_SCORES:
-        return [("Runs continue, but a fall in their quality cannot be seen", False)]
-    found = []
-    share = incident.impact.session_share
-    enough = incident.standing or tally.recent_sessions >= _FEWEST_SESSIONS
-    noticeable = enough and (share or 0) >= _NOTICEABLE_SHARE
-    if share is not None:
-        text = f"{share:.1%} of sessions affected"
-        if not incident.standing:
-            text += f" ({tally.recent_sessions:,} in {duration_text(RECENT)})"
-        # A wide cohort may be only slightly worse, so there the effect decides with the share.
-        wide = enough and share >= settings.critical_share
-        found.append((text, wide and (tally.effect is None or tally.size >= 0.5)))
-    if tally.effect is not None:
-        found.append((effect_text(tally.metric, tally.effect), noticeable and tally.size >= 1))
-    if tally.metrics > 1:
-        found.append((f"{tally.metrics} metrics moved", False))
-    if (lasted := tally.last_at - incident.started_at) >= _LONG:
-        found.append((f"Going on for {duration_text(lasted)}", noticeable))
-    if (usd := tally.recent_usd or 0) >= 0.01:
-        found.append((f"${usd:,.2f} wasted", usd >= settings.critical_usd))
-    return found or [(f"Findings so far: {tally.findings:,}", False)]
-
-
-def _criticality(incident: Incident, settings: AlertSettings, reasons: list[str]) -> int:
-    levels = {settings.criticality.get(agent, Criticality.NORMAL) for agent in incident.agents}
-    if Criticality.HIGH in levels:
-        reasons.append("Raised because the agent's criticality is high")
-        return 1
-    if levels == {Criticality.LOW}:
-        reasons.append("Lowered because the agent's criticality is low")
-        return -1
-    return 0

@@ -1,136 +1,108 @@
-"""How many runs and scores each agent has had, by the time of their arrival."""
+"""Counts how many runs and scores each agent has, in five-minute slots of arrival time."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from fleetlens_analytics.incidents.names import hashed, name_hash
 from fleetlens_core.clock import DAY, MINUTE
-from fleetlens_core.model import Row
+from fleetlens_core.queries import traffic
+from fleetlens_core.queries.summaries.incident_runs import count_traffic
+from fleetlens_core.queries.traffic import SLOT, TrafficCount
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Feed, Stream, batch_floor
+from fleetlens_core.store.feeds import Feed, Stream
 
-SLOT = 5 * MINUTE
-HISTORY = 8 * DAY
-"""A week and a day, so that a weekend can be compared with the last."""
+TRAFFIC_HISTORY = 8 * DAY
+"""A week and a day, so that a weekend can be compared with the previous one."""
 
-_MOST_SERIES = 10_000
-_MOST_RUNS = 2_000_000
-
-# A run counts in each slot in which its spans arrive. A slot is recounted whole while it lasts, and
-# the table keeps the highest count, so repeats and overlapping jobs change nothing. A run that is
-# closed for being idle brings no new score.
-_COUNT = f"""
-    SELECT intDiv(if(score = '', last_seen, inserted_at), {SLOT}) AS slot,
-        dimensions['environment'] AS environment, service, agent, score, uniqExact(trace_id)
-    FROM summaries ARRAY JOIN arrayPushFront(CAST(mapKeys(scores), 'Array(String)'), '') AS score
-    WHERE is_run AND batch_id >= {{first:String}} AND batch_id < {{last:String}}
-        AND (score = '' OR state != 'incomplete' OR inserted_at - first_closed > {MINUTE})
-    GROUP BY slot, environment, service, agent, score ORDER BY slot DESC LIMIT {10 * _MOST_SERIES}
-"""
+_MAX_SERIES = 10_000
+_MAX_COUNTS = 10 * _MAX_SERIES
+_RUNS_PER_TICK = 2_000_000
 
 
 class Series(NamedTuple):
+    """One agent's runs in one environment, or one of the scores on those runs."""
+
     environment: str
     agent: str
     score: str = ""
-    """Empty for the runs themselves."""
-
-
-class _Count(Row, kw_only=True):
-    slot: int
-    environment: str
-    service: str
-    agent: str
-    score: str
-    runs: int
+    """Empty for the series of runs."""
 
 
 class Traffic:
+    """Reads new run summaries and stores the counts. Holds in memory the latest slot of each series."""
+
     def __init__(self, store: Store) -> None:
+        self.last_slot: dict[Series, int] = {}
+        """The latest slot in which each series had any traffic."""
         self._store = store
         self._feed = Feed(store, Stream.RUNS, "traffic")
         self._loaded = False
-        self._slots: dict[tuple[str, Series], int] = {}
-        self._agents: dict[str, set[str]] = {}
-        self.last_slot: dict[Series, int] = {}
-        """The latest slot in which each series had anything."""
-        self._series: dict[str, list[Series]] = {}
+        self._last_slot_by_service: dict[tuple[str, Series], int] = {}
+        self._agents_by_service: dict[str, set[str]] = {}
+        self._series_by_agent: dict[str, list[Series]] = {}
 
     @property
     def behind(self) -> bool:
         return self._feed.behind
 
     def agents_of(self, service: str) -> set[str]:
-        return self._agents.get(service, set())
+        return self._agents_by_service.get(service, set())
 
     def series_of(self, agent: str) -> list[Series]:
-        return self._series.get(agent, [])
+        return self._series_by_agent.get(agent, [])
 
     def count(self, now: int) -> bool:
-        """Record what has arrived since the last call. True if anything has."""
+        """Count the runs that have arrived since the last call. Return True if there were any."""
         if not self._loaded:
-            self._note(self._read_latest(now), now)
+            self._remember(
+                traffic.latest_slots(self._store, (now - TRAFFIC_HISTORY) // SLOT, _MAX_SERIES), now
+            )
             self._loaded = True
-        if manifests := self._feed.poll(_MOST_RUNS):
-            first = (manifests[0].published_at - MINUTE) // SLOT * SLOT
-            bounds = {"first": batch_floor(first), "last": batch_floor(manifests[-1].published_at + SLOT)}
-            counts = [_count(*row) for row in self._store.rows(_COUNT, bounds)]
-            self._store.insert("traffic", counts)
-            self._note(counts, now)
+        if batches := self._feed.poll(_RUNS_PER_TICK):
+            # Whole slots are recounted and the table keeps the highest count, so a repeat changes nothing.
+            since = (batches[0].published_at - MINUTE) // SLOT * SLOT
+            counts = count_traffic(self._store, since, batches[-1].published_at + SLOT, _MAX_COUNTS)
+            traffic.insert(self._store, counts)
+            self._remember(counts, now)
         self._feed.commit()
-        return bool(manifests)
+        return bool(batches)
 
     def histories(self, last_slots: Mapping[Series, int]) -> dict[Series, dict[int, int]]:
-        """Return each series' counts up to its given slot. Empty slots are left out."""
-        rows = self._store.rows(
-            "SELECT environment, agent, score, slot, sum(runs) FROM traffic FINAL"
-            " WHERE slot BETWEEN {first:Int64} AND {last:Int64}"
-            f" AND {hashed('environment', 'agent', 'score')} IN {{series:Array(UInt64)}}"
-            " GROUP BY environment, agent, score, slot",
-            {
-                "series": [name_hash(*series) for series in last_slots],
-                "first": min(last_slots.values()) - HISTORY // SLOT,
-                "last": max(last_slots.values()),
-            },
-        )
+        """Return each series' counts by slot, up to the slot given for it. Empty slots are left out."""
+        length = TRAFFIC_HISTORY // SLOT
+        first, last = min(last_slots.values()) - length, max(last_slots.values())
         found: dict[Series, dict[int, int]] = {series: {} for series in last_slots}
-        for environment, agent, score, slot, runs in rows:
+        for environment, agent, score, slot, runs in traffic.runs_by_slot(
+            self._store, last_slots, first, last
+        ):
             series = Series(environment, agent, score)
-            if series in found and 0 <= last_slots[series] - slot <= HISTORY // SLOT:
+            if series in found and 0 <= last_slots[series] - slot <= length:
                 found[series][slot] = runs
         return found
 
-    def _read_latest(self, now: int) -> list[_Count]:
-        rows = self._store.rows(
-            "SELECT max(slot) AS latest, environment, service, agent, score, 0 FROM traffic"
-            " WHERE slot >= {first:Int64} GROUP BY environment, service, agent, score"
-            f" ORDER BY latest DESC LIMIT {_MOST_SERIES}",
-            {"first": (now - HISTORY) // SLOT},
-        )
-        return [_count(*row) for row in rows]
-
-    def _note(self, counts: Iterable[_Count], now: int) -> None:
+    def _remember(self, counts: Iterable[TrafficCount], now: int) -> None:
+        slots = self._last_slot_by_service
         for count in counts:
             key = count.service, Series(count.environment, count.agent, count.score)
-            self._slots[key] = max(self._slots.get(key, 0), count.slot)
-        latest = sorted(self._slots.items(), key=lambda item: item[1])[-_MOST_SERIES:]
-        self._slots = {key: slot for key, slot in latest if slot * SLOT >= now - HISTORY}
-        self._agents = defaultdict(set)
-        for service, series in self._slots:
+            slots[key] = max(slots.get(key, 0), count.slot)
+        newest = sorted(slots.items(), key=lambda item: item[1])[-_MAX_SERIES:]
+        self._last_slot_by_service = {
+            key: slot for key, slot in newest if slot * SLOT >= now - TRAFFIC_HISTORY
+        }
+
+        self._agents_by_service = defaultdict(set)
+        for service, series in self._last_slot_by_service:
             if series.agent != service:
-                self._agents[service].add(series.agent)
-        # A run that has not named its agent yet is the traffic of its service's only agent. Where
-        # there are several it is nobody's, and where there are none the service is the agent.
+                self._agents_by_service[service].add(series.agent)
+
+        # A run that has not named its agent yet carries its service's name. If the service has one agent, the
+        # run counts for that agent. If it has several, the run is ignored. If it has none, the name stays.
         self.last_slot = {}
-        for (service, series), slot in self._slots.items():
+        for (service, series), slot in self._last_slot_by_service.items():
             agents = self.agents_of(service) if series.agent == service else ()
             if len(agents) <= 1:
                 self.last_slot[series._replace(agent=next(iter(agents), series.agent))] = slot
-        self._series = defaultdict(list)
+
+        self._series_by_agent = defaultdict(list)
         for series in self.last_slot:
-            self._series[series.agent].append(series)
-
-
-def _count(slot: int, environment: str, service: str, agent: str, score: str, runs: int) -> _Count:
-    return _Count(slot=slot, environment=environment, service=service, agent=agent, score=score, runs=runs)
+            self._series_by_agent[series.agent].append(series)

@@ -1,27 +1,32 @@
-"""Faults of Fleetlens itself."""
+"""Faults in Fleetlens itself: stalled jobs and damaged data."""
+
+from dataclasses import dataclass
 
 import msgspec
 
 from fleetlens_core.model import Row
 
 SPOOL = "spool"
-"""The `place` of damage that is in a collector's spool and not in a table."""
+"""The value of `Damage.place` when the damage is in a collector's spool and not in a table."""
 
 
 class Stall(msgspec.Struct, kw_only=True, frozen=True, gc=False):
-    """A job that is not doing its work."""
+    """A job that keeps failing or is stuck."""
 
     process: str
     job: str
+    """Empty if the whole process has stopped reporting."""
     problem: str
-    """Completes "The job ...". It never quotes an error, which could hold users' text."""
+    """Completes the sentence "The job ...". It never quotes an error, which could contain users' text."""
     seconds: float
-    """For how long."""
+    """How long the job has been stalled."""
     stops_alerts: bool
-    """Whether a problem in the fleet could go unreported because of it."""
+    """True if a problem in the fleet could go unreported because of this stall."""
 
 
 class ProcessHealth(Row, kw_only=True):
+    """One process's report of its own stalled jobs."""
+
     json_fields = ("stalls",)
 
     process: str
@@ -29,23 +34,40 @@ class ProcessHealth(Row, kw_only=True):
 
 
 class Damage(Row, kw_only=True):
-    """A part of a table, or a spool file, that was set aside."""
+    """A damaged ClickHouse data part or spool file, which has been taken out of use."""
 
     id: str
     place: str
-    """The table, or `SPOOL`."""
+    """The table's name, or `SPOOL`."""
     file: str
-    """The name of the detached part, or of the file that was kept."""
+    """The name of the detached part or of the spool file."""
     partition: str = ""
     problem: str = ""
     rows: int | None = None
-    """Spans, for a spool file. None if they can no longer be counted."""
+    """The number of rows, or of spans for a spool file. None if they can no longer be counted."""
     found_at: int
     read_until: dict[str, int] = {}
-    """How far each stream had been read before the damage. Manifests lost after that are published again."""
+    """How far each stream had been read before the damage. The repair publishes later batches again."""
     repaired: bool = False
-    """Whether all that can be rebuilt has been."""
+    """True once everything that can be rebuilt has been rebuilt."""
     rebuilt_traces: int = 0
     lost_traces: int = 0
-    """Traces that have no summary and no steps to make one from."""
+    """The number of traces that have no summary, and no steps from which to rebuild it."""
     version: int = 0
+
+
+@dataclass(frozen=True)
+class DamagedPlace:
+    """The total damage to one table, or to all the spools, over some period."""
+
+    place: str
+    files: int
+    uncounted_files: int
+    """The number of files whose rows could not be counted."""
+    rows: int
+    """The number of rows in the other files."""
+    repaired: bool
+    rebuilt_traces: int
+    lost_traces: int
+    first_found: int
+    last_found: int

@@ -1,12 +1,25 @@
 """Incidents, the findings in them, and what operators do about them."""
 
+import hashlib
 from enum import StrEnum
 
 import msgspec
 
+from fleetlens_core.clock import MINUTE
 from fleetlens_core.model import Row
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.kinds import Kind
+
+IMPACT_WINDOW = 15 * MINUTE
+"""An incident's recent impact is measured over this period, which ends at its latest finding."""
+
+MAX_EXAMPLES = 5
+"""The number of example traces that an incident lists."""
+
+
+def stable_id(*parts: object) -> str:
+    """Return an id that depends only on `parts`, so that every process computes the same id."""
+    return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:32]
 
 
 class Severity(StrEnum):
@@ -27,50 +40,60 @@ class IncidentStatus(StrEnum):
 
 
 class Resolution(StrEnum):
-    """Why an incident ended. Only the first says that the problem went away."""
+    """Why an incident ended. Only `recovered` means that the problem was seen to go away."""
 
     RECOVERED = "recovered"
     ACCEPTED = "accepted"
+    """An operator accepted a cohort's new level as normal."""
     BACKGROUND = "background"
+    """The problem continues, at a rate that is usual for the agent."""
     WITHDRAWN = "withdrawn"
+    """Later spans showed that every finding was wrong."""
     LAPSED = "lapsed"
+    """The findings stopped, but no healthy run confirmed a recovery."""
     CLOSED = "closed"
+    """An operator closed the incident."""
 
 
 class Impact(msgspec.Struct, kw_only=True, gc=False):
     findings: int = 0
     sessions: int | None = None
-    """A run with no session counts as one. None for an incident that is not made of runs."""
+    """A run with no session id counts as one session. None if the findings are not about single runs."""
     wasted_usd: float | None = None
     recent_sessions: int | None = None
-    """Affected in the quarter of an hour up to the latest finding."""
+    """The sessions affected within `IMPACT_WINDOW`."""
     session_share: float | None = None
     effect: float | None = None
     incidents: int | None = None
-    """For a flood, how many incidents it stands for. None for any other incident."""
+    """For a flood summary, the number of incidents in it. None for any other incident."""
 
 
 class Incident(Row, kw_only=True):
-    """One occurrence of a problem. Only the incidents job writes it."""
+    """One occurrence of a problem. Only the incidents job writes these rows."""
 
     json_fields = ("impact",)
 
     id: str
     kind: Kind
     cause: str
-    """A hash of the kind with the subject or the cohort, as they were when it opened."""
+    """A hash of the kind, the subject and the cohort, as they were when the incident opened."""
     sequence: int
-    """Counts the incidents of one cause and service, so that any process makes the same id."""
+    """Numbers the incidents of one cause and service. The id is a hash of these three values."""
     subject: str = ""
+    """The tool, model or rule that the findings share."""
     cohort: dict[str, str] = {}
     metric: str = ""
-    """Of those that moved, the one that moved most."""
+    """The cohort metric that changed most."""
     standing: bool = False
-    """Its findings say when they are over. Findings on runs just stop coming."""
+    """True if the findings describe an ongoing condition, such as a cohort's regression or a traffic stop.
+
+    Such a finding is marked as resolved when the condition ends. Findings about single runs are never
+    resolved: they only stop arriving.
+    """
     agent: str = ""
-    """The service, until a run's agent is known. Empty for an incident across agents."""
+    """Holds the service's name until a run names its agent. Empty if the incident spans agents."""
     agents: list[str] = []
-    """Every agent that it concerns or, until one is known, may concern."""
+    """The affected agents. While the agent is unknown, the agents that the service has run."""
     service: str = ""
     environment: str = ""
 
@@ -79,63 +102,73 @@ class Incident(Row, kw_only=True):
     status: IncidentStatus = IncidentStatus.OPEN
     resolution: str = ""
     severity: Severity = Severity.INFO
-    """The highest that it has reached."""
+    """The highest severity that the incident has reached."""
     reasons: list[str] = []
+    """Sentences that explain the severity."""
     impact: Impact = msgspec.field(default_factory=Impact)
     sure: bool = True
+    """True if at least one finding has high confidence."""
     background: bool = False
+    """True if findings arrive at a rate that is usual for the agent."""
     late: bool = False
-    """All of its evidence was already old when it arrived."""
+    """True if every finding was already old when it arrived, as in a backfill."""
     examples: list[str] = []
+    """Trace ids."""
     example_span_id: str = ""
     """The step to read first in the first example."""
 
     occurrence: int = 1
     previous_id: str = ""
+    """The id of the previous occurrence of the same problem."""
     relapses: int = 0
-    """How many occurrences in a row came back within a day."""
+    """How many times in a row the problem came back within a day of ending."""
 
     started_at: int = 0
-    """When the problem began, by the runs' own times. The other times are by Fleetlens's clock."""
+    """When the problem began, by the spans' timestamps. The other times come from Fleetlens's clock."""
     opened_at: int = 0
     last_seen: int = 0
-    """When its evidence last grew, or was found to be over."""
+    """When a finding was last added, got worse, or changed its status."""
     active: bool = True
-    """Whether any of its findings still stands."""
+    """True if at least one finding is active."""
     accepted: bool = False
-    """Whether an operator accepted a cohort's new level, which is no recovery."""
+    """True if an operator accepted a cohort's new level as normal. That does not count as a recovery."""
     ended_at: int | None = None
     version: int = 0
 
     @property
-    def provisional(self) -> bool:
-        """Whether the service stands in for an agent that no run has named yet."""
+    def agent_unknown(self) -> bool:
+        """True if no run has named its agent yet, so that `agent` holds the service's name."""
         return bool(self.service) and self.agent == self.service
+
+    provisional = agent_unknown  # TEMP-ALIAS
 
     @property
     def is_flood(self) -> bool:
-        """Whether it stands for other incidents, which were too many to send singly."""
+        """True if this is a flood summary, which counts incidents that were too many to send one by one."""
         return self.impact.incidents is not None
 
     @property
-    def shared(self) -> bool:
-        """Whether runs that joined under their service have turned out to be other agents'."""
-        return bool(self.service) and not self.provisional and len(self.agents) > 1
+    def has_several_agents(self) -> bool:
+        """True if runs that joined before they named their agent turned out to belong to several agents."""
+        return bool(self.service) and not self.agent_unknown and len(self.agents) > 1
+
+    shared = has_several_agents  # TEMP-ALIAS
 
 
-class Member(Row, kw_only=True):
-    """A finding's part in an incident. Every figure of an incident is computed from these."""
+class IncidentFinding(Row, kw_only=True):
+    """A finding's entry in an incident. All of an incident's figures are computed from these rows."""
 
     incident_id: str
     finding_id: str
     trace_id: str = ""
     span_id: str = ""
     session: int = 0
-    """A hash of the session id, or else of the trace id."""
+    """A hash of the session id, or of the trace id if the run has no session."""
     agent: str = ""
-    """Empty until it is known."""
+    """Empty until the run names its agent."""
     environment: str = ""
     subject: str = ""
+    """For a score that stopped arriving, the score's name."""
     cohort: dict[str, str] = {}
     metric: str = ""
     summary: str = ""
@@ -147,14 +180,19 @@ class Member(Row, kw_only=True):
     wasted_usd: float | None = None
     effect: float | None = None
     size: float = 0
-    """The effect as a multiple of a large one, so that metrics can be compared."""
+    """The effect on a scale that all metrics share, on which 1 is a large effect."""
     session_share: float | None = None
     examples: list[str] = []
     onset: int = 0
     detected_at: int = 0
     joined_at: int = 0
+    """When the finding was added to the incident."""
     seen_at: int = 0
+    """When the finding was added, or last got worse or changed its status."""
     version: int = 0
+
+
+Member = IncidentFinding  # TEMP-ALIAS
 
 
 class ActionKind(StrEnum):
@@ -162,19 +200,19 @@ class ActionKind(StrEnum):
     CLOSE = "close"
     NOTE = "note"
     ACCEPT = "accept"
-    """Every level of the incident was accepted, which ends it."""
+    """The new levels of all the incident's findings were accepted as normal, which ends the incident."""
     ACCEPT_FINDING = "accept_finding"
-    """One finding's level was accepted, and others still stand."""
+    """One finding's new level was accepted, and other findings are still active."""
     SILENCE = "silence"
     UNSILENCE = "unsilence"
 
 
 class Action(Row, kw_only=True):
-    """Only ever appended, so any number of API replicas can write them."""
+    """Something that an operator did. Rows are only appended, so any API replica can write them."""
 
     id: str
     incident_id: str
-    """For the end of a silence, which may cover many incidents, this is the silence's id."""
+    """For `UNSILENCE` this holds the silence's id, because a silence may cover many incidents."""
     kind: ActionKind
     author: str = ""
     note: str = ""
@@ -182,12 +220,12 @@ class Action(Row, kw_only=True):
 
 
 class Silence(Row, kw_only=True):
-    """Holds back the notifications of the incidents that match every field that is not empty."""
+    """Mutes the notifications of matching incidents. An empty field matches any value."""
 
     id: str
     incident_id: str = ""
     cause: str = ""
-    """Set with `incident_id`, so that a recurrence stays silent too."""
+    """Set together with `incident_id`, so that a recurrence of the incident is muted too."""
     kind: str = ""
     agent: str = ""
     environment: str = ""

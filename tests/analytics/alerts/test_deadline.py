@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import httpx
 
-from fleetlens_analytics.alerts.sending import Client
+from fleetlens_analytics.alerts.http_client import HttpClient
 from tests.support.incidents import OnCall, deliver, outbox
 
 
@@ -36,7 +36,7 @@ def test_a_name_lookup_that_hangs_does_not_escape_the_timeout(monkeypatch):
 
     returned, looked_up = threading.Event(), threading.Event()
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    reply = Client().request("GET", httpx.URL("http://localhost:1"), b"", {}, 0.2, 0)
+    reply = HttpClient().request("GET", httpx.URL("http://localhost:1"), b"", {}, 0.2, 0)
     waited = looked_up.is_set()
     returned.set()
 

@@ -8,11 +8,11 @@ from itertools import pairwise
 import pytest
 from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
-from fleetlens_analytics.alerts.deliveries import read_attempts
-from fleetlens_analytics.alerts.jobs import Notifier
-from fleetlens_analytics.incidents.actions import act
+from fleetlens_analytics.alerts.notifier import Notifier
+from fleetlens_analytics.incidents.actions import record_action
 from fleetlens_core.clock import SECOND, SimulatedClock, to_datetime
 from fleetlens_core.model.incident import ActionKind
+from fleetlens_core.queries import delivery_attempts
 from testkit.server import eventually
 from tests.support.incidents import OnCall, deliver, outbox
 from tests.support.receiver import HANG, Receiver
@@ -50,7 +50,7 @@ def test_errors_and_time_outs_are_retried_ever_more_slowly_with_one_id_and_a_val
         Webhook(b"another key").verify(request.body, request.headers)
     waits = [b - a for a, b in pairwise(sent_at(receiver))]
     assert waits == sorted(set(waits))
-    attempts = read_attempts(desk.store, [notification.id])[notification.id]
+    attempts = delivery_attempts.by_notification(desk.store, [notification.id])[notification.id]
     assert [each.status_code for each in attempts] == [500, None, 503, 400, 200]
     assert attempts[1].error == "no reply within 2 s"
 
@@ -72,7 +72,7 @@ def test_a_resolution_never_overtakes_its_opening_and_both_survive_a_restart(ope
     with Receiver(status=500) as receiver:
         desk = OnCall(open_store, webhook(receiver))
         desk.find()
-        act(desk.store, desk.incidents()[0].id, ActionKind.CLOSE)
+        record_action(desk.store, desk.incidents()[0].id, ActionKind.CLOSE)
         desk.advance(1)
         run(desk, 5)
         desk.restart()
@@ -135,7 +135,7 @@ def test_a_refused_connection_is_retried_for_three_days_and_its_url_is_never_sho
         run(desk, 4 * 86400, every=86400)
     failed, delivered = outbox(desk.store)
     assert (failed.state, failed.attempts, delivered.state) == ("failed", 4, "delivered")
-    attempts = read_attempts(desk.store, [failed.id])[failed.id]
+    attempts = delivery_attempts.by_notification(desk.store, [failed.id])[failed.id]
     assert attempts[0].error == "the connection failed: Connection refused"
     assert "Gave up" in caplog.text
     assert "hunter2" not in f"{caplog.text} {attempts} {failed} {desk.settings!r}"
@@ -153,4 +153,4 @@ def test_a_second_notifier_that_fails_later_cannot_undo_a_delivery(open_store):
         slow.tick()
     (notification,) = outbox(desk.store)
     assert notification.state == "delivered"
-    assert len(read_attempts(desk.store, [notification.id])[notification.id]) == 2
+    assert len(delivery_attempts.by_notification(desk.store, [notification.id])[notification.id]) == 2

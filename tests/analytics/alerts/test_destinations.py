@@ -5,9 +5,9 @@ from pydantic import ValidationError
 from standardwebhooks.webhooks import Webhook
 
 from fleetlens_analytics.alerts.destinations import open_destination
-from fleetlens_analytics.alerts.jobs import Notifier
+from fleetlens_analytics.alerts.notifier import Notifier
 from fleetlens_analytics.alerts.sample import send_sample
-from fleetlens_analytics.incidents.actions import act
+from fleetlens_analytics.incidents.actions import record_action
 from fleetlens_core.clock import WallClock
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.incident import ActionKind
@@ -76,7 +76,7 @@ def test_pagerduty_is_triggered_acknowledged_and_resolved_under_one_key(open_sto
     desk.find()
     for kind in ActionKind:
         step(desk)
-        act(desk.store, desk.incidents()[0].id, kind)
+        record_action(desk.store, desk.incidents()[0].id, kind)
     step(desk)
     events = [request.json for request in receiver.requests]
     assert [each["event_action"] for each in events] == ["trigger", "acknowledge", "resolve"]
@@ -102,7 +102,7 @@ def test_alertmanager_is_told_again_with_the_same_labels_until_five_minutes_afte
     desk.restart()
     step(desk)
     step(desk, 60)
-    act(desk.store, desk.incidents()[0].id, ActionKind.CLOSE)
+    record_action(desk.store, desk.incidents()[0].id, ActionKind.CLOSE)
     for _ in range(9):
         step(desk, 60)
     alerts = [request.json[0] for request in receiver.requests]

@@ -6,12 +6,13 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
-from fleetlens_analytics.health.damage import damaged_places
-from fleetlens_analytics.health.parts import PartCheck
-from fleetlens_analytics.health.repair import Repair
+from fleetlens_analytics.health.part_check import PartCheck
+from fleetlens_analytics.health.repair import Repair, describe_damage
 from fleetlens_analytics.health.reporter import Reporter
-from fleetlens_analytics.incidents.reads import IncidentFilter, list_incidents
+from fleetlens_analytics.incidents.reads import list_incidents
 from fleetlens_core.clock import SECOND
+from fleetlens_core.queries.damage import by_place
+from fleetlens_core.queries.incidents import IncidentFilter
 from fleetlens_core.store.errors import StoreError
 from fleetlens_core.store.migrations import tables
 from testkit.api import api_client
@@ -61,7 +62,7 @@ def test_a_fleet_with_sound_parts_reports_no_damage(fleet):
     check = PartCheck(fleet.settings, fleet.store, a_job_is_stalled=lambda: True)
     while check.tick():
         pass
-    assert damaged_places(fleet.store, 0) == []
+    assert by_place(fleet.store, 0) == []
     assert len(fleet.runs()) == 1
 
 
@@ -81,14 +82,14 @@ def test_lost_summaries_are_rebuilt_as_they_were_and_nobody_is_paged_again(fleet
     assert summaries(fleet) == before
     assert all(run.first_closed - run.last_seen < 60 * SECOND for run in fleet.runs())
     assert outbox(fleet.store) == told
-    (place,) = damaged_places(fleet.store, 0)
+    (place,) = by_place(fleet.store, 0)
     assert (place.place, place.repaired, place.rebuilt_traces, place.lost_traces) == (
         "summaries",
         True,
         20,
         0,
     )
-    assert ("unknown number of rows" in place.description) == (how is empty)
+    assert ("unknown number of rows" in describe_damage(place)) == (how is empty)
     assert "Stored data was damaged" in caplog.text
     assert "Rebuilt from steps: 20 traces" in api_client(fleet).get("/").text
     Reporter(fleet.settings, fleet.store, list).tick()
@@ -108,7 +109,7 @@ def test_an_earlier_version_of_a_summary_does_not_pass_for_the_lost_one(fleet):
     restart_and_mend(fleet)
 
     assert summaries(fleet) == before
-    assert damaged_places(fleet.store, 0)[0].rebuilt_traces == 1
+    assert by_place(fleet.store, 0)[0].rebuilt_traces == 1
 
 
 def test_runs_whose_steps_have_expired_are_counted_as_lost(fleet):
@@ -118,7 +119,7 @@ def test_runs_whose_steps_have_expired_are_counted_as_lost(fleet):
     damage(fleet.store, "summaries", empty)
     restart_and_mend(fleet)
 
-    (place,) = damaged_places(fleet.store, 0)
+    (place,) = by_place(fleet.store, 0)
     assert (place.rebuilt_traces, place.lost_traces) == (0, 2)
     assert "Lost, because the steps have expired: 2 traces" in api_client(fleet).get("/").text
 
@@ -166,7 +167,7 @@ def test_spans_whose_steps_were_lost_before_analysis_are_kept(fleet):
     fleet.advance(8 * 3600, every=2 * 3600)
 
     assert [fleet.store.scalar(f"SELECT count() FROM {table}") for table in ("hot_spans", "spans")] == [0, 2]
-    assert "cannot rebuild" in damaged_places(fleet.store, 0)[0].description
+    assert "cannot rebuild" in describe_damage(by_place(fleet.store, 0)[0])
 
 
 def test_damage_to_the_tables_that_the_check_itself_reads_is_set_aside_too(fleet):
@@ -177,7 +178,7 @@ def test_damage_to_the_tables_that_the_check_itself_reads_is_set_aside_too(fleet
         damage(fleet.store, table, flip_bits)
     restart_and_mend(fleet)
 
-    assert [each.place for each in damaged_places(fleet.store, 0)] == ["cursors", "damage", "hot_spans"]
+    assert [each.place for each in by_place(fleet.store, 0)] == ["cursors", "damage", "hot_spans"]
 
 
 def test_a_bit_that_flips_while_fleetlens_runs_is_found_once_a_query_has_met_it(fleet):
@@ -187,12 +188,12 @@ def test_a_bit_that_flips_while_fleetlens_runs_is_found_once_a_query_has_met_it(
     flip_bits(parts_of(fleet.store, "hot_spans")[0])
     with pytest.raises(StoreError):
         fleet.store.rows("SELECT * FROM otel_traces")
-    eventually(lambda: check.tick() or damaged_places(fleet.store, 0), every=0.05)
+    eventually(lambda: check.tick() or by_place(fleet.store, 0), every=0.05)
     while check.tick():
         pass
 
     assert fleet.store.rows("SELECT * FROM otel_traces") == []
-    assert "hot_spans had 1 damaged part, with 2 rows" in damaged_places(fleet.store, 0)[0].description
+    assert "hot_spans had 1 damaged part, with 2 rows" in describe_damage(by_place(fleet.store, 0)[0])
 
 
 def test_a_table_that_is_not_ours_is_neither_detached_nor_reported(fleet):
@@ -203,7 +204,7 @@ def test_a_table_that_is_not_ours_is_neither_detached_nor_reported(fleet):
     restart_and_mend(fleet)
 
     assert parts_of(fleet.store, "theirs")
-    assert damaged_places(fleet.store, 0) == []
+    assert by_place(fleet.store, 0) == []
 
 
 def test_a_trace_that_two_repairs_met_is_counted_once(fleet):
@@ -214,7 +215,7 @@ def test_a_trace_that_two_repairs_met_is_counted_once(fleet):
         restart_and_mend(fleet)
 
     assert len(fleet.runs()) == 2
-    assert damaged_places(fleet.store, 0)[0].rebuilt_traces == 2
+    assert by_place(fleet.store, 0)[0].rebuilt_traces == 2
 
 
 def test_damage_to_a_part_with_the_name_of_an_earlier_one_is_reported_too(fleet):
@@ -228,7 +229,7 @@ def test_damage_to_a_part_with_the_name_of_an_earlier_one_is_reported_too(fleet)
             f"ALTER TABLE hot_spans DROP DETACHED PART '{name}' SETTINGS allow_drop_detached = 1"
         )
 
-    assert damaged_places(fleet.store, 0)[0].files == 2
+    assert by_place(fleet.store, 0)[0].files == 2
 
 
 def test_the_check_at_the_start_does_not_put_off_one_that_an_error_asks_for(fleet):
@@ -242,4 +243,4 @@ def test_the_check_at_the_start_does_not_put_off_one_that_an_error_asks_for(flee
     while check.tick():
         pass
 
-    assert [each.place for each in damaged_places(fleet.store, 0)] == ["hot_spans"]
+    assert [each.place for each in by_place(fleet.store, 0)] == ["hot_spans"]

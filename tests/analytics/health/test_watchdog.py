@@ -1,14 +1,14 @@
 import pytest
 
-from fleetlens_analytics.health import damage, stalls
 from fleetlens_analytics.health.heartbeat import Heartbeat
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.health.watchdog import Watchdog
-from fleetlens_analytics.incidents.silences import add_silence
+from fleetlens_analytics.incidents.actions import add_silence
 from fleetlens_core.clock import MINUTE, SECOND
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.health import Damage, Stall
-from fleetlens_core.settings.health import HealthSettings
+from fleetlens_core.queries import damage, process_health
+from fleetlens_core.settings.alerts import HealthSettings
 from fleetlens_core.store.errors import StoreError
 from testkit.api import api_client
 from tests.support.incidents import deliver
@@ -131,7 +131,7 @@ def test_all_the_damage_of_an_hour_is_one_alert_that_says_how_much(open_process,
 
     def find(name, place, rows):
         now = process.store.clock.now()
-        damage.record(
+        damage.insert(
             process.store, [Damage(id=name, place=place, file=name, rows=rows, found_at=now, repaired=True)]
         )
 
@@ -162,7 +162,7 @@ def test_faults_of_other_processes_are_sent_and_shown_and_a_silent_leader_is_rep
     leader.run(300, second, every=30)
     assert told(receiver) == []
 
-    stalls.write(store, "collector a", [stalled("spool", process="collector a")])
+    process_health.insert(store, "collector a", [stalled("spool", process="collector a")])
     leader.run(60, second, every=30)
     assert "The spool job in collector a has been failing" in api_client(role("api"), store).get("/").text
     leader.run(420, second, every=30)

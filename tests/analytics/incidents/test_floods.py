@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from fleetlens_analytics.incidents.actions import act
+from fleetlens_analytics.incidents.actions import record_action
 from fleetlens_core.clock import DAY
 from fleetlens_core.model.incident import ActionKind
 from testkit.api import api_client, every_item
@@ -212,7 +212,7 @@ def test_a_silence_on_the_environment_of_a_flood_covers_its_summary(desk):
 
 def test_a_closed_summary_is_resolved_and_a_flood_that_goes_on_opens_another(desk):
     flood(desk, 8, "agent")
-    act(desk.store, summaries(messages(desk))[0].id, ActionKind.CLOSE, note="Ids in the names")
+    record_action(desk.store, summaries(messages(desk))[0].id, ActionKind.CLOSE, note="Ids in the names")
     flood(desk, 2, "agent")
     assert [each.impact.incidents for each in summaries(messages(desk))] == [3, 2]
     assert len(messages(desk, "resolved")) == 1

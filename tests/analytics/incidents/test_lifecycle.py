@@ -1,9 +1,8 @@
 import pytest
 
-from fleetlens_analytics.incidents.actions import act
-from fleetlens_analytics.incidents.jobs import Incidents
+from fleetlens_analytics.incidents.actions import add_silence, end_silence, record_action
+from fleetlens_analytics.incidents.job import Incidents
 from fleetlens_analytics.incidents.reads import earlier_occurrences
-from fleetlens_analytics.incidents.silences import add_silence, end_silence
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.incident import ActionKind
@@ -180,7 +179,7 @@ def test_a_cohort_that_is_refined_and_moves_several_metrics_is_one_incident(desk
     second = desk.find(kind="cohort_regression", cohort=refined, metric="tokens", effect=0.3)
     (incident,) = desk.incidents()
     assert incident.title == "support: Regression in score:quality for model=m2, region=eu"
-    assert "2 metrics moved" in incident.reasons
+    assert "2 metrics changed" in incident.reasons
 
     desk.revise(first + second, status=FindingStatus.RESOLVED, evidence={"resolution": "accepted"})
     desk.advance(360)
@@ -220,7 +219,7 @@ def test_a_title_says_nothing_twice(desk):
 
 def test_a_closed_cohort_incident_stays_closed_while_its_finding_is_revised(desk):
     findings = desk.find(kind="cohort_regression", **COHORT)
-    act(desk.store, desk.incidents()[0].id, ActionKind.CLOSE)
+    record_action(desk.store, desk.incidents()[0].id, ActionKind.CLOSE)
     desk.advance(3600)
     desk.revise(findings, effect=0.12, detected_at=desk.clock.now())
     desk.advance(10)
@@ -230,7 +229,7 @@ def test_a_closed_cohort_incident_stays_closed_while_its_finding_is_revised(desk
 def test_a_recurrence_shows_the_earlier_occurrence_and_its_note(desk):
     desk.find()
     in_flight = desk.finding()
-    act(desk.store, desk.incidents()[0].id, ActionKind.CLOSE, note="The model was being weird")
+    record_action(desk.store, desk.incidents()[0].id, ActionKind.CLOSE, note="The model was being weird")
     desk.publish([in_flight])
     assert len(desk.incidents()) == 1
 
@@ -244,7 +243,7 @@ def test_a_recurrence_shows_the_earlier_occurrence_and_its_note(desk):
 
 def test_an_acknowledged_incident_still_escalates(desk):
     desk.find()
-    act(desk.store, desk.incidents()[0].id, ActionKind.ACKNOWLEDGE)
+    record_action(desk.store, desk.incidents()[0].id, ActionKind.ACKNOWLEDGE)
     desk.find(30)
     desk.advance(400, every=200)
     assert desk.told() == ["opened", "acknowledged", "escalated"]
@@ -301,7 +300,7 @@ def test_two_copies_of_the_job_make_the_same_notifications_and_keep_an_operators
         desk.advance(5)
 
     both(desk.find)
-    act(desk.store, desk.incidents()[0].id, ActionKind.ACKNOWLEDGE)
+    record_action(desk.store, desk.incidents()[0].id, ActionKind.ACKNOWLEDGE)
     both(desk.find)
     both(lambda: recover(desk))
     assert desk.told() == ["opened", "acknowledged", "resolved"]

@@ -1,6 +1,6 @@
 import pytest
 
-from fleetlens_analytics.incidents.background import is_usual
+from fleetlens_analytics.incidents.impact import is_usual
 from fleetlens_core.model.finding import Confidence
 from fleetlens_core.model.kinds import FINDING_KINDS
 from tests.support.incidents import UNSENT, OnCall, outbox

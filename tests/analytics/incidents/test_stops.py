@@ -3,7 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from fleetlens_analytics.incidents.steadiness import may_be_first_weekend, telling_stop
+from fleetlens_analytics.incidents.traffic_stops import may_be_first_weekend, stop_threshold
 from fleetlens_core.clock import HOUR as HOUR_NS
 from testkit.traces import Trace
 from tests.support.incidents import OnCall
@@ -12,7 +12,7 @@ HOUR, DAY = 12, 288
 
 
 def stop_after(busy, last, runs=20):
-    return telling_stop({slot: runs for slot in range(last + 1) if busy(slot)}, last, 6 * HOUR)
+    return stop_threshold({slot: runs for slot in range(last + 1) if busy(slot)}, last, 6 * HOUR)
 
 
 def office(slot):
@@ -45,7 +45,7 @@ def test_thin_random_traffic_is_never_taken_for_stopped_in_a_month(rate):
     pauses = [(at, after - at - 1) for at, after in pairwise(slots) if after - at > 3]
     for last, empty in sorted(pauses, key=lambda pause: -pause[1])[:40]:
         history = {slot: int(counts[slot]) for slot in slots if last - 8 * DAY <= slot <= last}
-        assert empty < (telling_stop(history, last, 6 * HOUR) or DAY)
+        assert empty < (stop_threshold(history, last, 6 * HOUR) or DAY)
 
 
 def flow(desk, minutes, **runs):

@@ -1,12 +1,12 @@
-"""PagerDuty's Events API v2. The incident's id is the deduplication key."""
+"""Sends alerts to PagerDuty's Events API v2. All the events of an incident share one deduplication key."""
 
 from typing import Any
 
-from fleetlens_analytics.alerts.destination import Destination, Request, json_request
-from fleetlens_analytics.alerts.wording import Wording, inert
+from fleetlens_analytics.alerts.destinations.base import Destination, Request, json_request
+from fleetlens_analytics.alerts.wording import AlertText, sanitise
 from fleetlens_core.clock import rfc3339
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.model.incident_notification import Event, Notification
+from fleetlens_core.model.notification import Event, Notification
 from fleetlens_core.settings.alerts import DestinationSettings
 
 _KEY_LENGTH = 32
@@ -15,7 +15,7 @@ _ACTIONS = {Event.ACKNOWLEDGED: "acknowledge", Event.RESOLVED: "resolve"}
 
 class PagerDuty(Destination):
     default_url = "https://events.pagerduty.com/v2/enqueue"
-    keeps_alerts = True
+    keeps_alerts_open = True
 
     def __init__(self, settings: DestinationSettings) -> None:
         super().__init__(settings)
@@ -23,7 +23,7 @@ class PagerDuty(Destination):
         if len(self._routing_key) != _KEY_LENGTH:
             raise FleetlensError(f"routing_key must be an integration key of {_KEY_LENGTH} characters")
 
-    def request(self, notification: Notification, wording: Wording, now: int) -> Request:
+    def build_request(self, notification: Notification, text: AlertText, now: int) -> Request:
         incident = notification.message.incident
         event: dict[str, Any] = {
             "routing_key": self._routing_key,
@@ -32,15 +32,15 @@ class PagerDuty(Destination):
         }
         if notification.event not in _ACTIONS:
             event["payload"] = {
-                "summary": wording.headline,
-                "source": inert(incident.agent, 200) or "fleet",
+                "summary": text.headline,
+                "source": sanitise(incident.agent, 200) or "fleet",
                 "severity": incident.severity,
                 "timestamp": rfc3339(incident.started_at),
                 "class": incident.kind,
-                "custom_details": {"What happened": wording.summary, **wording.facts},
+                "custom_details": {"What happened": text.summary, **text.facts},
             }
             event["links"] = [
-                {"href": wording.url, "text": "Open the incident"},
-                *({"href": url, "text": f"Example {n}"} for n, url in enumerate(wording.example_urls, 1)),
+                {"href": text.url, "text": "Open the incident"},
+                *({"href": url, "text": f"Example {n}"} for n, url in enumerate(text.example_urls, 1)),
             ]
         return json_request(event)

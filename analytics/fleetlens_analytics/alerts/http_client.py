@@ -1,4 +1,4 @@
-"""One HTTP request, and what came of it in words that hold no secret."""
+"""Makes one HTTP request, and describes any failure without revealing a secret."""
 
 import asyncio
 import logging
@@ -12,7 +12,6 @@ from importlib.metadata import version
 
 import httpx
 
-from fleetlens_analytics.alerts.destination import Destination, Request
 from fleetlens_core.clock import SECOND, from_datetime
 
 
@@ -20,18 +19,19 @@ from fleetlens_core.clock import SECOND, from_datetime
 class Reply:
     status_code: int | None = None
     error: str = ""
+    """Empty on success."""
     retry_after: int | None = None
-    """Nanoseconds."""
+    """The wait that a Retry-After header asked for, in nanoseconds."""
 
 
-class Client:
-    """Makes a new connection for each request.
+class HttpClient:
+    """Opens a new connection for each request.
 
-    The reply's body is never read: it may be endless, or echo a secret.
+    It never reads a reply's body, because the body could be endless or could echo a secret.
     """
 
     def __init__(self) -> None:
-        # httpx logs each URL at INFO, and a webhook's URL is often its secret.
+        # httpx logs each URL at INFO level, and a webhook's URL is often its secret.
         logging.getLogger("httpx").setLevel(logging.WARNING)
         self._tls = httpx.create_ssl_context()
         self._user_agent = f"fleetlens/{version('fleetlens')}"
@@ -39,9 +39,10 @@ class Client:
     def request(
         self, method: str, url: httpx.URL, body: bytes, headers: Mapping[str, str], timeout: float, now: int
     ) -> Reply:
+        """Block for at most `timeout` seconds. `now` is used when Retry-After gives a date."""
         exchange = self._exchange(method, url, body, headers, timeout)
         try:
-            # asyncio.run would wait, past the timeout, for a name lookup that hangs.
+            # asyncio.run is not used, because it would wait past the timeout for a DNS lookup that hangs.
             with closing(asyncio.new_event_loop()) as loop:
                 try:
                     status, retry_after = loop.run_until_complete(exchange)
@@ -50,18 +51,18 @@ class Client:
         except TimeoutError:
             return Reply(error=f"no reply within {timeout:g} s")
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-            return Reply(error=_explain(error))
+            return Reply(error=_describe_error(error))
         if httpx.codes.is_success(status):
             return Reply(status)
         text = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
         if httpx.codes.is_redirect(status):
-            text += "; redirects are not followed, so set the final URL"
-        return Reply(status, text, _retry_after(retry_after, now))
+            text += "; redirects are not followed, so put the final URL in the settings"
+        return Reply(status, text, _parse_retry_after(retry_after, now))
 
     async def _exchange(
         self, method: str, url: httpx.URL, body: bytes, headers: Mapping[str, str], timeout: float
     ) -> tuple[int, str]:
-        # httpx's own timeouts apply to each read, so a reply that trickles in would escape them.
+        # httpx's own timeouts restart at each read, so they would not stop a reply that arrives byte by byte.
         async with (
             httpx.AsyncClient(
                 headers={"user-agent": self._user_agent}, verify=self._tls, timeout=None
@@ -72,31 +73,27 @@ class Client:
             return response.status_code, response.headers.get("retry-after", "")
 
 
-def send(client: Client, destination: Destination, request: Request, now: int) -> Reply:
-    headers = {"content-type": "application/json", **request.headers}
-    timeout = destination.settings.timeout.total_seconds()
-    return client.request("POST", destination.url, request.body, headers, timeout, now)
-
-
-def _explain(error: Exception) -> str:
-    """Only the operating system's words: the library's may quote the URL."""
+def _describe_error(error: Exception) -> str:
+    """Use only the operating system's description, because httpx's messages may quote the URL."""
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return f"its certificate is not trusted: {cause.verify_message}"
+            return f"the server's certificate is not trusted: {cause.verify_message}"
         if isinstance(cause, OSError) and cause.strerror:
-            # asyncio puts the address in place of the reason.
-            refused = isinstance(cause, ConnectionError) and cause.errno
-            return f"the connection failed: {os.strerror(refused) if refused else cause.strerror}"
+            # For a connection error, asyncio replaces `strerror` with text that gives the address.
+            code = isinstance(cause, ConnectionError) and cause.errno
+            return f"the connection failed: {os.strerror(code) if code else cause.strerror}"
         cause = (
             cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__ or cause.__context__
         )
     return f"the connection failed: {type(error).__name__}"
 
 
-def _retry_after(value: str, now: int) -> int | None:
+def _parse_retry_after(value: str, now: int) -> int | None:
+    """The header gives either a number of seconds or a date."""
     try:
-        wait = int(float(value) * SECOND) if value[:1].isdigit() else None
-        return max(0, from_datetime(parsedate_to_datetime(value)) - now) if wait is None else wait
+        if value[:1].isdigit():
+            return int(float(value) * SECOND)
+        return max(0, from_datetime(parsedate_to_datetime(value)) - now)
     except (ValueError, OverflowError):
         return None

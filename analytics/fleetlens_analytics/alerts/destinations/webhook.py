@@ -1,4 +1,4 @@
-"""Versioned JSON, signed by the Standard Webhooks scheme."""
+"""Posts a versioned JSON payload, signed as the Standard Webhooks specification describes."""
 
 import base64
 import binascii
@@ -8,21 +8,25 @@ from typing import Any
 import msgspec
 from standardwebhooks.webhooks import Webhook as Signer
 
-from fleetlens_analytics.alerts.destination import Destination, Request
-from fleetlens_analytics.alerts.wording import Wording
+from fleetlens_analytics.alerts.destinations.base import Destination, Request
+from fleetlens_analytics.alerts.wording import AlertText
 from fleetlens_core.clock import SECOND, rfc3339, to_datetime
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.model.incident_notification import Notification
+from fleetlens_core.model.notification import Notification
 from fleetlens_core.settings.alerts import DestinationSettings
 
 PAYLOAD_VERSION = 1
-"""Fields may be added within a version. Removing one, or changing its meaning, makes a new version."""
+"""Fields may be added within a version. Removing a field, or changing its meaning, needs a new version."""
 
 _PREFIX = "whsec_"
 
 
-def _keys(secret: str) -> list[bytes]:
-    """Libraries read a secret without the prefix as base64, and people as text: both are signed for."""
+def _signing_keys(secret: str) -> list[bytes]:
+    """Return the keys to sign with.
+
+    A secret without the prefix is ambiguous: libraries decode it as base64, but people expect it to be used
+    as text. Requests are signed with both keys, so that either kind of receiver can verify them.
+    """
     if secret.startswith(_PREFIX):
         with suppress(ValueError):
             text = secret.removeprefix(_PREFIX).rstrip("=")
@@ -38,14 +42,16 @@ def _keys(secret: str) -> list[bytes]:
 
 
 class Webhook(Destination):
-    final_statuses = frozenset[int]()  # the scheme retries everything but 2xx
+    no_retry_statuses = frozenset[int]()  # the specification says to retry every status except 2xx
 
     def __init__(self, settings: DestinationSettings) -> None:
         super().__init__(settings)
-        self._signers = [Signer(key) for key in _keys(settings.secret.read())] if settings.secret else []
+        self._signers = (
+            [Signer(key) for key in _signing_keys(settings.secret.read())] if settings.secret else []
+        )
 
-    def request(self, notification: Notification, wording: Wording, now: int) -> Request:
-        body = msgspec.json.encode(_payload(notification, wording))
+    def build_request(self, notification: Notification, text: AlertText, now: int) -> Request:
+        body = msgspec.json.encode(_payload(notification, text))
         headers = {"webhook-id": notification.id, "webhook-timestamp": str(now // SECOND)}
         if self._signers:
             signatures = (
@@ -55,7 +61,7 @@ class Webhook(Destination):
         return Request(body, headers)
 
 
-def _payload(notification: Notification, wording: Wording) -> dict[str, Any]:
+def _payload(notification: Notification, text: AlertText) -> dict[str, Any]:
     incident = notification.message.incident
     return {
         "version": PAYLOAD_VERSION,
@@ -70,9 +76,9 @@ def _payload(notification: Notification, wording: Wording) -> dict[str, Any]:
             "severity": incident.severity,
             "reasons": incident.reasons,
             "confidence": "high" if incident.sure else "low",
-            "title": wording.title,
-            "summary": wording.summary,
-            "facts": wording.facts,
+            "title": text.title,
+            "summary": text.summary,
+            "facts": text.facts,
             "agent": incident.agent or None,
             "environment": incident.environment or None,
             "subject": incident.subject or None,
@@ -82,10 +88,10 @@ def _payload(notification: Notification, wording: Wording) -> dict[str, Any]:
             "occurrence": incident.occurrence,
             "started_at": rfc3339(incident.started_at),
             "ended_at": None if incident.ended_at is None else rfc3339(incident.ended_at),
-            "url": wording.url,
+            "url": text.url,
             "examples": [
                 {"trace_id": trace_id, "url": url}
-                for trace_id, url in zip(incident.examples, wording.example_urls, strict=True)
+                for trace_id, url in zip(incident.examples, text.example_urls, strict=True)
             ],
         },
     }
