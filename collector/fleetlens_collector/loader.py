@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from fleetlens_collector.decoding import decode_batch, decode_logs
-from fleetlens_collector.derived import Derived
+from fleetlens_collector.derived import DerivedRows
 from fleetlens_collector.normalising import Normaliser
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.redaction import Redactor
@@ -62,9 +62,9 @@ class Loader:
         publish(self._store, batch_id, {Stream.SPANS: steps + len(derived.scores)})
         count_spans(SpanStage.STORED, spans)
 
-    def _derive(self, records: Sequence[Record]) -> Derived:
+    def _derive(self, records: Sequence[Record]) -> DerivedRows:
         """Build the rows. Normalising comes before redaction, so different secrets get different hashes."""
-        derived, normalised_signals = Derived(), []
+        derived, normalised_signals = DerivedRows(), []
         requests = [each for each in records if not each.derived]
         if traces := [each for each in requests if each.signal is Signal.TRACES]:
             frames, columns = decode_batch(traces)
@@ -77,7 +77,7 @@ class Loader:
             derived.scores += self._redactor.scores(normalised.scores)
         for record in records:
             if record.derived:
-                derived.extend(Derived.unpack(record.derived))
+                derived.extend(DerivedRows.unpack(record.derived))
         return derived
 
     def _insert(

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -7,8 +8,9 @@ from prometheus_client import REGISTRY
 from fleetlens_collector.loader import Loader
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.model.score import Score
+from fleetlens_core.model.span_export import to_otlp
 from fleetlens_core.model.step import Step
-from fleetlens_core.queries.spans import read_spans, to_otlp
+from fleetlens_core.queries.spans import read_spans
 from fleetlens_core.store.errors import RefusedError, StoreError
 from testkit.traces import Trace, key_values
 from tests.support.otlp import load, record_of
@@ -77,11 +79,9 @@ def test_huge_names_and_values_are_cut_with_a_marker_and_usage_is_intact(open_st
 
 def test_a_growing_history_takes_little_more_room_than_its_last_copy(open_store):
     settings, store = open_store()
-    trace, history = Trace(), []
+    trace, history, rng = Trace(), [], random.Random(0)
     for _ in range(60):
-        history.append(
-            {"role": "user", "parts": [{"type": "text", "content": trace._rng.randbytes(300).hex()}]}
-        )
+        history.append({"role": "user", "parts": [{"type": "text", "content": rng.randbytes(300).hex()}]})
         trace.llm(attributes={"gen_ai.input.messages": json.dumps(history)})
     load(settings, store, trace.request())
     on_disk = store.scalar(

@@ -18,20 +18,19 @@ _LOG = logging.getLogger(__name__)
 _FAILURES = Counter("fleetlens_job_failures", "Ticks that raised an error.", ["stage"])
 _SUCCEEDED = Gauge("fleetlens_job_success_timestamp_seconds", "When a tick last succeeded.", ["stage"])
 _CPU = Counter("fleetlens_job_cpu_seconds", "CPU time in each job's own thread.", ["stage"])
-MAX_PAUSE_SECONDS = 10.0
-OVERLOADED_AFTER_SECONDS = 10.0
+_STALLED = Gauge("fleetlens_job_stalled", "1 while a job has failed or hung for too long.", ["stage"])
+
+MAX_PAUSE_SECONDS = 10.0  # after a failed tick, or while waiting for an overloaded reader
+OVERLOADED_AFTER_SECONDS = 10.0  # how long a job must have had a backlog
 _REST_PER_SECOND_OF_WORK, _MAX_REST_SECONDS = 20, 4.0
 _SECONDS_BETWEEN_LOGS = 60.0
-
-
-_STALLED = Gauge("fleetlens_job_stalled", "1 while a job has failed or hung for too long.", ["stage"])
 
 # If one of these jobs stops, a problem in the fleet may not be reported.
 _JOBS_NEEDED_FOR_ALERTS = {"spool", "tracker", "cohorts", "incidents", "notifier", "watchdog"}
 # These jobs copy, check or delete whole tables, so one tick may take this long.
 _LONG_TICK_SECONDS = {"sampler": 1800, "erasure": 3600, "part_check": 1800, "repair": 1800}
 _MAX_FIRST_TICK_SECONDS = 600  # a job's first tick may read a lot of history
-_HUNG_AFTER_TIMES_LIMIT = 10
+_HUNG_AFTER_TIMES_LIMIT = 10  # a tick that takes this many times its limit asks for a restart
 
 
 class Runner:
@@ -45,12 +44,10 @@ class Runner:
     is full.
     """
 
-    def __init__(
-        self, job: Job, *, urgent: bool = False, reader: "Runner | None" = None, prompt: bool = False
-    ) -> None:
+    def __init__(self, job: Job, *, urgent: bool = False, reader: "Runner | None" = None) -> None:
         self.name = job.name
         self._job = job
-        self._urgent = urgent or prompt  # TEMP-ALIAS: `prompt`
+        self._urgent = urgent
         self._reader = reader
         self._behind_since: float | None = None
         self._stopping = threading.Event()

@@ -34,7 +34,6 @@ _FORMER_NAMES = {
 # so the whole request is refused.
 _ITEM_DEPTH = 3
 
-
 _Reader = Callable[[object], bytes]
 """Encodes a JSON value as a protobuf field's content. Raises `ValueError` if it cannot read the value."""
 

@@ -27,7 +27,6 @@ REQUESTS: dict[Signal, type[Message]] = {
 _ZERO_TRACE_ID, _ZERO_SPAN_ID = bytes(16), bytes(8)
 _IDS = attrgetter("trace_id", "span_id", "parent_span_id")
 
-
 _ITEM_PATH = (1, 2, 2)  # field numbers of resources, scopes and items; the same for traces and logs
 _MIN_ITEM_BYTES = 2
 _MAX_FIELDS_PER_ITEM = 7  # for an item that has its own resource and scope

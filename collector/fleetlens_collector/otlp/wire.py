@@ -21,7 +21,6 @@ MAX_VALUE_DEPTH = 97
 _ONE_BYTE = [bytes([number]) for number in range(128)]
 _FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 
-
 # Down to this depth (a span's attributes), a message that parses is copied as it is. That is much faster than
 # walking through it in Python.
 _MAX_SHORTCUT_DEPTH = 4

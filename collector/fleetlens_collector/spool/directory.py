@@ -24,7 +24,6 @@ from fleetlens_core.store.feeds import new_batch_id
 SEGMENT_BYTES = 16 * 2**20
 SEGMENT_ITEMS = 20_000
 
-
 # The size of the file with this suffix counts the crashes that happened while its segment was loaded.
 _CRASHES_SUFFIX = ".deaths"
 

@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 
 import httpx
 import pytest
@@ -29,8 +30,12 @@ def traces(tmp_path_factory):
     return path
 
 
-def test_a_regression_is_reported_by_category(traces):
-    done = fleetlens("compare", traces, *SIDES, "prompt_version=v3")
+@pytest.mark.jobs("tracker")
+def test_a_regression_is_reported_by_category(run_command, traces, fleet, monkeypatch):
+    fleet.send(ExportTraceServiceRequest.FromString(traces.read_bytes()))
+    fleet.finish()
+    monkeypatch.setattr("fleetlens.replay.from_files.replay_files", lambda *_: nullcontext(fleet.store))
+    done = run_command("compare", traces, *SIDES, "prompt_version=v3")
     assert done.returncode == 1
     assert "paired on 60 tasks" in done.stdout
     assert "REGRESSION. The candidate is worse: score:solved overall and on [bold]sums." in done.stdout
@@ -39,6 +44,12 @@ def test_a_regression_is_reported_by_category(traces):
 def test_bad_usage_is_not_mistaken_for_a_regression(run_command, traces):
     done = run_command("compare", traces, *SIDES, "v2")
     assert (done.returncode, "is not DIMENSION=VALUE" in done.stderr) == (2, True)
+
+
+@pytest.mark.system
+def test_files_are_compared_without_a_server(traces):
+    done = fleetlens("compare", traces, *SIDES, "prompt_version=v3", "--json")
+    assert (done.returncode, json.loads(done.stdout)["verdict"]) == (1, "regression")
 
 
 @pytest.mark.system

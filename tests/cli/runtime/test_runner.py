@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY
 
 from fleetlens.runtime.runner import Runner, Supervisor
 from fleetlens_core.settings import Settings
-from fleetlens_core.settings.health import HealthSettings
+from fleetlens_core.settings.alerts import HealthSettings
 from testkit.server import eventually
 
 

@@ -4,6 +4,7 @@ import time
 
 import grpc
 import httpx
+import pytest
 import trustme
 from prometheus_client import REGISTRY
 
@@ -12,6 +13,12 @@ from tests.support.requests import rich_request
 
 BODY = rich_request().SerializeToString()
 OLD, NEW = "a1" * 16, "b2" * 16
+CHECK_SECONDS = 0.05
+
+
+@pytest.fixture(autouse=True)
+def frequent_checks(monkeypatch):
+    monkeypatch.setattr("fleetlens_core.watched_files.CHECK_SECONDS", CHECK_SECONDS)
 
 
 def write(path, content):
@@ -34,7 +41,7 @@ def test_a_replaced_token_works_on_both_ports_and_the_old_one_does_not(open_rece
     receivers = open_receivers(access={"tokens": [{"scopes": ["ingest"], "file": f} for f in (other, path)]})
     other.unlink()  # one bad file must not hold up the others
     path.write_text(NEW)
-    eventually(lambda: status(receivers, NEW) == 200, seconds=15)
+    eventually(lambda: status(receivers, NEW) == 200, seconds=15, every=0.05)
     assert (status(receivers, OLD), status(receivers, "other")) == (401, 200)
     assert receivers.method()(BODY, metadata=[("authorization", f"Bearer {NEW}")]) == b""
     refusal = receivers.refusal(BODY, metadata=[("authorization", f"Bearer {OLD}")])
@@ -49,7 +56,7 @@ def test_a_bad_token_file_keeps_the_earlier_token_and_admits_nobody_else(open_re
     receivers = open_receivers(access={"tokens": [{"scopes": ["ingest"], "file": path} for path in paths]})
     for path, content in zip(paths, contents, strict=True):
         write(path, content)
-    time.sleep(1.1)
+    time.sleep(2 * CHECK_SECONDS)
     assert {status(receivers, token) for token in ("", NEW[:3], OLD[:20])} == {401}
     assert {status(receivers, f"{OLD}{number}") for number in range(len(paths))} == {200}
     assert {failed(path) for path in paths} == {1}
@@ -80,10 +87,10 @@ def test_a_renewed_certificate_is_served_once_its_key_is_there_too(open_receiver
         return by_grpc + 1
 
     write(cert_file, second.cert_chain_pems[0].bytes())
-    time.sleep(1.1)
+    time.sleep(2 * CHECK_SECONDS)
     assert ports_that_accept(old, old) == 2
     write(key_file, second.private_key_pem.bytes())
     write(ca_file, new.cert_pem.bytes())
-    eventually(lambda: ports_that_accept(new, new) == 2, seconds=15)
+    eventually(lambda: ports_that_accept(new, new) == 2, seconds=15, every=0.05)
     assert ports_that_accept(new, old) == 0
     assert failed(cert_file) == 0

@@ -1,1 +1,0 @@
-from fleetlens.commands.analyze_report import print_text as print_text  # TEMP-ALIAS

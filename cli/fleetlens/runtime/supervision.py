@@ -1,1 +1,0 @@
-from fleetlens.runtime.runner import Supervisor as Supervisor  # TEMP-ALIAS

@@ -1,1 +1,0 @@
-from fleetlens_collector.receivers.sockets import listen as listen  # TEMP-ALIAS
