@@ -57,6 +57,3 @@ def _to_ipc(table: pa.Table) -> bytes:
 
 def _from_ipc(streams: Sequence[bytes]) -> list[pa.Table]:
     return [pa.ipc.open_stream(stream).read_all() for stream in streams]
-
-
-Derived = DerivedRows  # TEMP-ALIAS
