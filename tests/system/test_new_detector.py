@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetlens_analytics.alerts.jobs import Notifier
+from fleetlens_analytics.alerts.notifier import Notifier
 from fleetlens_core.clock import SimulatedClock
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
