@@ -1,4 +1,4 @@
-"""The incidents job and the notifier alone, fed with findings and runs as their tables hold them."""
+"""Runs the incidents job and the notifier by themselves, on findings and runs that a test makes up."""
 
 import itertools
 import time
@@ -44,6 +44,8 @@ def deliver(notifier):
 
 
 class OnCall:
+    """The two jobs on a simulated clock, and what a person on call would see of their work."""
+
     def __init__(self, open_store, *destinations, clock=None, **alerts):
         self.settings, self.store = open_store(
             clock, alerts={"destinations": list(destinations or [UNSENT]), **alerts}
@@ -69,8 +71,10 @@ class OnCall:
         return Finding(kind=Kind(kind), **{**usual, **fields})
 
     def find(self, count=1, kind="loop", **fields):
-        """Publish findings with their runs, and give the job time to announce them."""
-        findings = [self.finding(kind, **fields) for _ in range(count)]
+        return self.publish_with_runs([self.finding(kind, **fields) for _ in range(count)])
+
+    def publish_with_runs(self, findings):
+        """Store the findings and a run for each, and give the job time to queue its notifications."""
         runs = [self._run(f.trace_id, f.dimensions, finding_kinds=[f.kind]) for f in findings if f.trace_id]
         write_batch(self.store, Stream.RUNS, "summaries", runs)
         self.publish(findings)
@@ -87,6 +91,7 @@ class OnCall:
         self.advance(1)
 
     def healthy(self, count=1, *, agents=("support",), service="shop", environment="", **fields):
+        """Store `count` runs without findings for each agent."""
         runs = [
             self._run(
                 f"{next(_NUMBERS):032x}",
@@ -111,6 +116,7 @@ class OnCall:
         ]
 
     def told(self, destination=None):
+        """Return the event of each queued notification, oldest first."""
         return [each.event for each in outbox(self.store) if destination in (None, each.destination)]
 
     def _run(self, trace_id, dimensions, **fields):

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from fleetlens_analytics.incidents.floods import plural
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.model.incident import Incident, Resolution
 from fleetlens_core.model.notification import Event, Notification
+from fleetlens_core.text import plural
 
 _STATE_AND_OUTCOME = {
     Resolution.RECOVERED: ("Resolved", "The problem has stopped, and healthy runs have been seen since."),

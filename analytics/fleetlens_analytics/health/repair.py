@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from fleetlens_analytics.incidents.floods import plural
 from fleetlens_core.clock import DAY, HOUR, nanoseconds
 from fleetlens_core.model.health import SPOOL, Damage, DamagedPlace
 from fleetlens_core.model.note import REBUILD, Note, Rebuild
@@ -26,6 +25,7 @@ from fleetlens_core.queries.system_tables import is_active_part
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
 from fleetlens_core.store.feeds import Stream, TableFeed, publish_lost
+from fleetlens_core.text import plural
 
 _LOG = logging.getLogger(__name__)
 _TRACES_PER_TICK = 5000  # so that live traces do not wait long behind the ones being rebuilt

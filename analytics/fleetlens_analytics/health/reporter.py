@@ -79,10 +79,6 @@ class Reporter:
         self._gauge_labels: set[str] = set()
 
     @property
-    def known(self) -> Snapshot:  # TEMP-ALIAS
-        return self.snapshot
-
-    @property
     def has_snapshot(self) -> bool:
         return self._damage_read_at > 0
 

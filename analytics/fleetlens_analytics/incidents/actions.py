@@ -60,9 +60,6 @@ def record_action(
     return action
 
 
-act = record_action  # TEMP-ALIAS
-
-
 def add_note(store: Store, incident_id: str, history: Iterable[Action], *, author: str, note: str) -> None:
     """Store a note, unless it is empty or the author has just written it with another action.
 

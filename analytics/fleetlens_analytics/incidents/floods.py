@@ -18,6 +18,7 @@ from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries import incidents
 from fleetlens_core.queries.incidents import FloodTotals
 from fleetlens_core.store import Store
+from fleetlens_core.text import plural
 
 
 class FloodSummaries:
@@ -81,10 +82,6 @@ def _resolution(totals: FloodTotals | None) -> Resolution:
     if totals is None:
         return Resolution.WITHDRAWN
     return Resolution.RECOVERED if totals.recovered == totals.incidents else Resolution.LAPSED
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _apply_totals(flood: Incident, totals: FloodTotals) -> None:

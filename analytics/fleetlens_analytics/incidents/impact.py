@@ -28,7 +28,7 @@ _MAX_LISTED_AGENTS = 20
 
 # A count of sessions is cached for this long per session. Even if 100 new sessions start every second, the
 # cached count is then too low by only a tenth.
-_CACHE_TIME_PER_SESSION = SECOND // 1000
+CACHE_TIME_PER_SESSION = SECOND // 1000
 _MAX_CACHE_TIME = 2 * MINUTE
 
 _BACKGROUND_HISTORY = 7 * DAY
@@ -164,7 +164,7 @@ class _RunCounter:
         counts = {key: _RunCount(*count) for key, count in count_recent(self._store, lookups).items()}
         self._cache = {scope: (valid, count) for scope, (valid, count) in self._cache.items() if now in valid}
         for key, lookup in lookups.items():
-            cache_time = min(counts[key].sessions * _CACHE_TIME_PER_SESSION, _MAX_CACHE_TIME)
+            cache_time = min(counts[key].sessions * CACHE_TIME_PER_SESSION, _MAX_CACHE_TIME)
             if cache_time >= SECOND:
                 self._cache[lookup.scope] = range(lookup.at, now + cache_time), counts[key]
         return counts

@@ -14,12 +14,9 @@ from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.incident import Action, ActionKind, Incident, Silence
 from fleetlens_core.queries import incident_actions, incidents, silences
 from fleetlens_core.queries.findings import findings_by_key
-from fleetlens_core.queries.incident_findings import acceptable_finding_ids, finding_ids_page
-from fleetlens_core.queries.incidents import IncidentFilter as IncidentFilter  # TEMP-ALIAS
-from fleetlens_core.queries.page_decisions import held_back as held_back  # TEMP-ALIAS
+from fleetlens_core.queries.incident_findings import finding_ids_page
+from fleetlens_core.queries.incidents import IncidentFilter
 from fleetlens_core.store import Store, Values
-
-standing_levels = acceptable_finding_ids  # TEMP-ALIAS
 
 _MAX_EARLIER_OCCURRENCES = 20
 _MAX_SILENCES_PER_INCIDENT = 50

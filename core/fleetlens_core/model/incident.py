@@ -140,8 +140,6 @@ class Incident(Row, kw_only=True):
         """True if no run has named its agent yet, so that `agent` holds the service's name."""
         return bool(self.service) and self.agent == self.service
 
-    provisional = agent_unknown  # TEMP-ALIAS
-
     @property
     def is_flood(self) -> bool:
         """True if this is a flood summary, which counts incidents that were too many to send one by one."""
@@ -190,9 +188,6 @@ class IncidentFinding(Row, kw_only=True):
     seen_at: int = 0
     """When the finding was added, or last got worse or changed its status."""
     version: int = 0
-
-
-Member = IncidentFinding  # TEMP-ALIAS
 
 
 class ActionKind(StrEnum):

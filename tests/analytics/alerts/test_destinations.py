@@ -111,6 +111,7 @@ def test_alertmanager_is_told_again_with_the_same_labels_until_five_minutes_afte
     assert [alert["endsAt"] > "2026-01-01T01" for alert in alerts] == [True] * 3 + [False] * 6
 
 
+@pytest.mark.jobs("tracker", "incidents")
 def test_content_goes_only_where_it_is_switched_on_and_never_into_the_outbox(open_fleet, receiver):
     destinations = [
         {"type": "webhook", "url": f"{receiver.url}/{wanted}", "include_content": wanted}

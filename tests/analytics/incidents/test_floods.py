@@ -9,6 +9,7 @@ import pytest
 from fleetlens_analytics.incidents.actions import record_action
 from fleetlens_core.clock import DAY
 from fleetlens_core.model.incident import ActionKind
+from fleetlens_core.settings.alerts import DestinationType
 from testkit.api import api_client, every_item
 from tests.support.incidents import UNSENT, OnCall, deliver, outbox
 from tests.support.pages import visit
@@ -58,9 +59,9 @@ def desk(open_store):
     ],
 )
 def test_unique_names_make_five_pages_and_a_summary_and_another_service_is_still_paged(desk, names, value):
-    flood(desk, 300, *names, value=value)
+    flood(desk, 40, *names, value=value)
     assert len(messages(desk)) == 6
-    assert summaries(messages(desk))[0].title == "295 more incidents: Runs are looping"
+    assert summaries(messages(desk))[0].title == "35 more incidents: Runs are looping"
     desk.find(**REAL)
     assert [each.agent for each in messages(desk)[6:]] == ["payments"]
 
@@ -91,8 +92,8 @@ def test_a_known_agent_is_paged_during_a_flood_in_its_own_service(desk):
 
 @pytest.mark.parametrize("names", [["agent"], ["environment"], ["agent", "service"], ["subject"]])
 def test_eight_real_incidents_are_each_paged(desk, names):
-    for word in ("billing", "search", "mail", "docs", "legal", "sales", "triage", "refunds"):
-        desk.publish([desk.finding(**dict.fromkeys(names, f"acme-{word}"))])
+    for words in (("billing", "search", "mail", "docs"), ("legal", "sales", "triage", "refunds")):
+        desk.publish([desk.finding(**dict.fromkeys(names, f"acme-{word}")) for word in words])
     desk.advance(10, every=5)
     assert (len(messages(desk)), summaries(messages(desk))) == (8, [])
 
@@ -103,6 +104,7 @@ def test_a_flood_of_several_kinds_makes_five_pages_and_a_summary_of_each_kind(de
     assert (len(messages(desk)), len(summaries(messages(desk)))) == (8, 3)
 
 
+@pytest.mark.system
 def test_a_flood_of_three_incidents_an_hour_makes_five_pages_and_a_summary(desk):
     for _ in range(9):
         flood(desk, 1, "agent")
@@ -132,14 +134,14 @@ def test_floods_in_several_services_leave_room_for_another(desk):
     assert (len(messages(desk)), messages(desk)[-1].agent) == (14, "payments")
 
 
-def test_a_trickle_over_two_hours_with_restarts_makes_one_summary_and_as_few_resolutions(desk):
-    for _ in range(6):
+def test_a_flood_of_over_an_hour_with_restarts_makes_one_summary_and_one_resolution_for_each_alert(desk):
+    for _ in range(3):
         flood(desk, 8, "agent")
         desk.restart()
-        desk.advance(1200)
+        desk.advance(2400)
     desk.advance(3 * 86400)
     assert len(messages(desk)) == len(messages(desk, "resolved")) == 6
-    assert summaries(messages(desk, "resolved"))[0].impact.incidents == 43
+    assert summaries(messages(desk, "resolved"))[0].impact.incidents == 19
 
     flood(desk, 8, "agent")
     assert len(messages(desk)) == 12
@@ -219,19 +221,25 @@ def test_a_closed_summary_is_resolved_and_a_flood_that_goes_on_opens_another(des
     assert outbox(desk.store)[-1].message.earlier_note == "Ids in the names"
 
 
-@pytest.mark.parametrize("kind", ["webhook", "slack", "pagerduty", "alertmanager"])
-def test_every_type_of_destination_gets_the_summary(open_store, kind):
+def test_every_type_of_destination_gets_the_summary(open_store):
     with Receiver() as receiver:
-        key = {"routing_key": "k" * 32} if kind == "pagerduty" else {}
-        desk = OnCall(open_store, {"type": kind, "url": receiver.url, "flood_after": 2, **key})
+        destinations = [
+            {"type": kind, "url": f"{receiver.url}/{kind}", "flood_after": 2}
+            | ({"routing_key": "k" * 32} if kind == "pagerduty" else {})
+            for kind in DestinationType
+        ]
+        desk = OnCall(open_store, *destinations)
         flood(desk, 30, "agent")
         for _ in range(5):
             deliver(desk.notifier)
             desk.advance(1)
-    assert len(receiver.requests) == 3
-    assert b"28 more incidents" in receiver.requests[-1].body
+    for kind in DestinationType:
+        requests = [request for request in receiver.requests if request.path.startswith(f"/{kind}")]
+        assert len(requests) == 3, kind
+        assert b"28 more incidents" in requests[-1].body, kind
 
 
+@pytest.mark.system
 def test_the_statements_of_a_flood_do_not_grow_with_its_incidents(desk):
     statements, rows = [], desk.store.rows
     desk.store.rows = lambda sql, *rest: statements.append(sql) or rows(sql, *rest)

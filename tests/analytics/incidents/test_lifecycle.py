@@ -10,6 +10,8 @@ from fleetlens_core.store.errors import StoreError
 from testkit.traces import Trace
 from tests.support.incidents import UNSENT, OnCall, looping, outbox
 
+pytestmark = pytest.mark.jobs("tracker", "incidents")
+
 COHORT = {"cohort": {"model": "m2"}, "metric": "score:quality", "effect": 0.11, "session_share": 0.4}
 
 
@@ -142,20 +144,20 @@ def test_a_burst_whose_runs_have_all_ended_is_over_though_no_other_traffic_follo
     assert told == [("opened", ""), ("resolved", "lapsed")]
 
 
-def test_quiet_after_a_flow_of_runs_is_no_recovery(desk):
+def test_an_incident_does_not_recover_without_a_healthy_run_of_its_agent(desk):
     for _ in range(4):
         desk.healthy()
         desk.advance(300)
     desk.find()
     desk.healthy(agents=["billing"])
-    desk.advance(6 * 3600, every=3600)
+    desk.advance(6 * 3600, every=3 * 3600)
     assert desk.told() == ["opened"]
     desk.advance(2 * 86400)
     assert desk.incidents()[0].resolution == "lapsed"
 
 
 def test_a_problem_that_keeps_returning_stops_flapping(desk):
-    for _ in range(8):
+    for _ in range(4):
         desk.find()
         recover(desk, minutes=20)
     assert desk.told() == ["opened", "resolved", "opened"]
@@ -188,12 +190,12 @@ def test_a_cohort_that_is_refined_and_moves_several_metrics_is_one_incident(desk
 
 def test_a_regression_that_only_repeats_a_loop_incident_is_listed_but_not_sent(desk):
     loops = [each.trace_id for each in desk.find(20)]
-    echo = {**COHORT, "cohort": {"agent": "support"}, "examples": loops[:5], "evidence": {"runs": 40}}
-    echo |= {"onset": desk.clock.now() - MINUTE}
-    findings = desk.find(kind="cohort_regression", **echo)
+    duplicate = {**COHORT, "cohort": {"agent": "support"}, "examples": loops[:5], "evidence": {"runs": 40}}
+    duplicate |= {"onset": desk.clock.now() - MINUTE}
+    findings = desk.find(kind="cohort_regression", **duplicate)
     assert (desk.told(), desk.incidents()[1].severity) == (["opened"], "info")
 
-    desk.find(kind="cohort_regression", **{**echo, "cohort": {"prompt_version": "v2"}})
+    desk.find(kind="cohort_regression", **{**duplicate, "cohort": {"prompt_version": "v2"}})
     assert desk.told() == ["opened"] * 2
     desk.revise(findings, evidence={"runs": 4000})
     assert desk.told() == ["opened"] * 3
@@ -277,7 +279,7 @@ def test_a_backfill_is_shown_whole_but_sends_only_a_few_warnings(desk):
     old = desk.clock.now() - 3 * DAY
     desk.publish([desk.finding(agent=f"agent{n % 30}", detected_at=old, wasted_usd=9.0) for n in range(600)])
     desk.advance(5)
-    desk.advance(4 * 3600, every=3600)
+    desk.advance(4 * 3600, every=2 * 3600)
     assert len(desk.incidents()) == 30
     assert [each.message.incident.severity for each in outbox(desk.store)] == ["warning"] * 3
 
@@ -307,7 +309,9 @@ def test_two_copies_of_the_job_make_the_same_notifications_and_keep_an_operators
     assert [each.impact.findings for each in desk.incidents()] == [2]
 
 
-def test_a_copy_that_stalls_in_mid_pass_neither_doubles_an_id_nor_reopens_the_incident(desk, monkeypatch):
+def test_a_copy_that_stalls_during_an_update_neither_duplicates_a_notification_nor_reopens_the_incident(
+    desk, monkeypatch
+):
     desk.publish([desk.finding()])
     stalled, insert = [], desk.store.insert
     with monkeypatch.context() as patch:

@@ -1,5 +1,3 @@
-import pytest
-
 from fleetlens_analytics.incidents.impact import is_usual
 from fleetlens_core.model.finding import Confidence
 from fleetlens_core.model.kinds import FINDING_KINDS
@@ -11,34 +9,42 @@ def cohort(effect, share, metric="score:quality"):
     return {"kind": "cohort_regression", **fields}
 
 
-@pytest.mark.parametrize(
-    ("bad", "healthy", "fields", "severity", "reason"),
-    [
-        (2, 0, {}, "warning", "100.0% of sessions affected (2 in 15 min)"),
-        (20, 380, {}, "warning", "5.0% of sessions"),
-        (20, 30, {}, "critical", "40.0% of sessions"),
-        (20, 30, {"session_id": "one"}, "warning", "(1 in 15 min)"),
-        (2, 100, {"wasted_usd": 40.0}, "critical", "$80.00 wasted"),
-        (2, 0, {"confidence": Confidence.LOW}, "info", "confidence is low"),
-        (20, 0, {"confidence": Confidence.LOW}, "warning", "confidence is low"),
-        (20, 0, {"informational": True}, "info", "informational"),
-        (20, 0, {"kind": "context_risk"}, "warning", "does not rise above warning"),
-        (1, 0, {"agent": "payments"}, "critical", "criticality is high"),
-        (1, 0, {"agent": "toy"}, "info", "criticality is low"),
-        (1, 0, cohort(0.11, 0.4), "critical", "11.0 points"),
-        (1, 0, cohort(0.17, 0.08), "critical", "17.0 points"),
-        (1, 0, cohort(0.03, 0.9), "warning", "3.0 points"),
-        (1, 0, cohort(0.2, 0.1, "cost_usd"), "warning", "20% away"),
-    ],
-)
-def test_severity_follows_impact_and_says_why(open_store, bad, healthy, fields, severity, reason):
-    desk = OnCall(open_store, criticality={"payments": "high", "toy": "low"})
-    desk.healthy(healthy)
-    desk.find(bad, **fields)
-    (incident,) = desk.incidents()
-    assert incident.severity == severity
-    assert reason in ". ".join(incident.reasons)
-    assert desk.told() == ([] if severity == "info" else ["opened"])
+# Bad runs, healthy runs, the findings' fields, the expected severity, and part of the expected reason.
+CASES = [
+    (2, 0, {}, "warning", "100.0% of sessions affected (2 in 15 min)"),
+    (20, 380, {}, "warning", "5.0% of sessions"),
+    (20, 30, {}, "critical", "40.0% of sessions"),
+    (20, 30, {"session_id": "one"}, "warning", "(1 in 15 min)"),
+    (2, 100, {"wasted_usd": 40.0}, "critical", "$80.00 wasted"),
+    (2, 0, {"confidence": Confidence.LOW}, "info", "confidence is low"),
+    (20, 0, {"confidence": Confidence.LOW}, "warning", "confidence is low"),
+    (20, 0, {"informational": True}, "info", "informational"),
+    (20, 0, {"kind": "context_risk"}, "warning", "does not rise above warning"),
+    (1, 0, {"agent": "payments"}, "critical", "criticality is high"),
+    (1, 0, {"agent": "toy"}, "info", "criticality is low"),
+    (1, 0, cohort(0.11, 0.4), "critical", "11.0 points"),
+    (1, 0, cohort(0.17, 0.08), "critical", "17.0 points"),
+    (1, 0, cohort(0.03, 0.9), "warning", "3.0 points"),
+    (1, 0, cohort(0.2, 0.1, "cost_usd"), "warning", "20% away"),
+]
+
+
+def test_severity_follows_impact_and_says_why(open_store):
+    """Each case has an environment of its own, so that one update can assess them all."""
+    desk = OnCall(open_store, {**UNSENT, "flood_after": 100}, criticality={"payments": "high", "toy": "low"})
+    findings = []
+    for number, (bad, healthy, fields, _, _) in enumerate(CASES):
+        desk.healthy(healthy, environment=str(number))
+        findings += [desk.finding(environment=str(number), **fields) for _ in range(bad)]
+    desk.publish_with_runs(findings)
+
+    incidents = sorted(desk.incidents(), key=lambda incident: int(incident.environment))
+    notified = [notification.incident_id for notification in outbox(desk.store)]
+    for incident, case in zip(incidents, CASES, strict=True):
+        *_, severity, reason = case
+        assert incident.severity == severity, case
+        assert reason in ". ".join(incident.reasons), case
+        assert notified.count(incident.id) == (0 if severity == "info" else 1), case
 
 
 def test_a_noticeable_problem_escalates_after_an_hour(open_store):
@@ -58,11 +64,11 @@ def test_every_kind_of_finding_has_a_title_of_its_own(open_store):
 
 
 def test_a_steady_background_stays_visible_without_paging_and_a_surge_in_it_pages(open_store):
-    desk = OnCall(open_store)
-    for _ in range(24):
+    desk = OnCall(open_store, resolve_after="1h")
+    for _ in range(8):
         desk.healthy(200)
         desk.find(2)
-        desk.advance(600)
+        desk.advance(1800)
     assert desk.told() == ["opened", "resolved"]
     assert outbox(desk.store)[1].message.incident.resolution == "background"
     (shown,) = desk.incidents(statuses=["open"])
@@ -73,7 +79,7 @@ def test_a_steady_background_stays_visible_without_paging_and_a_surge_in_it_page
     assert desk.told() == ["opened", "resolved", "opened"]
 
 
-def test_a_count_between_calm_and_a_surge_keeps_the_incident_where_it_is():
+def test_a_borderline_count_neither_starts_nor_ends_a_background():
     assert is_usual(7, 2.0, was_usual=True)
     assert not is_usual(7, 2.0, was_usual=False)
 
@@ -102,7 +108,7 @@ def test_destinations_are_chosen_by_kind_severity_agent_and_environment(open_sto
 
 
 def test_a_count_of_sessions_from_before_a_surge_raises_no_severity(open_store, monkeypatch):
-    monkeypatch.setattr("fleetlens_analytics.incidents.exposure._STANDING_PER_SESSION", 10**10)
+    monkeypatch.setattr("fleetlens_analytics.incidents.impact.CACHE_TIME_PER_SESSION", 10**10)
     desk = OnCall(open_store)
     desk.healthy(30)
     desk.find(1)

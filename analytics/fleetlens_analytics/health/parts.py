@@ -1,3 +1,0 @@
-# TEMP-ALIAS
-# ruff: noqa
-from fleetlens_analytics.health.part_check import PartCheck as PartCheck

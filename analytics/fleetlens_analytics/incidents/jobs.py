@@ -1,3 +1,0 @@
-# TEMP-ALIAS
-# ruff: noqa
-from fleetlens_analytics.incidents.job import Incidents as Incidents
