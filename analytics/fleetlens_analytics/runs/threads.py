@@ -132,6 +132,7 @@ def _mark_used(drafts: dict[_Draft, None], draft: _Draft) -> None:
 
 
 def _match_in_scope(call: Step, in_scope: dict[_Draft, None]) -> _Draft | None:
+    """Find the thread that the call continues, among the threads under the same agent span."""
     free = [draft for draft in reversed(in_scope) if _can_follow(draft, call)]
     if len(free) == 1 and _same_role(free[0].last, call):
         return free[0]
@@ -185,19 +186,20 @@ def _same_role(last: Step, call: Step) -> bool:
     # If only the response names the model, a failed call may have another model name. Do not compare those.
     if last.model != call.model and is_measured(last) and is_measured(call):
         return False
-    ours, theirs = last.content or _NO_CONTENT, call.content or _NO_CONTENT
-    if ours.system is not None and theirs.system is not None:
-        return ours.system == theirs.system
-    whole = ours.messages and theirs.messages and not (last.dropped_attributes or call.dropped_attributes)
-    return not whole or ours.system == theirs.system
+    earlier, later = last.content or _NO_CONTENT, call.content or _NO_CONTENT
+    if earlier.system is not None and later.system is not None:
+        return earlier.system == later.system
+    whole = earlier.messages and later.messages and not (last.dropped_attributes or call.dropped_attributes)
+    return not whole or earlier.system == later.system
 
 
 def _same_task(last: Step, call: Step) -> bool:
-    ours, theirs = (last.content or _NO_CONTENT).task, (call.content or _NO_CONTENT).task
-    return ours is not None and theirs is not None and ours.fingerprint == theirs.fingerprint
+    earlier, later = (last.content or _NO_CONTENT).task, (call.content or _NO_CONTENT).task
+    return earlier is not None and later is not None and earlier.fingerprint == later.fingerprint
 
 
 def _extends(last: Step, call: Step) -> bool:
+    """Return True if the call's messages start with all the messages of `last`, and add more."""
     earlier, later = history(last), history(call)
     return 0 < len(earlier) < len(later) and later[: len(earlier)] == earlier
 

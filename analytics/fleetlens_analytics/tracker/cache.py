@@ -33,7 +33,9 @@ class Cache:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._traces: OrderedDict[str, tuple[TrackedTrace, int]] = OrderedDict()
+        """Each trace, with its size apart from its steps. The trace that changed longest ago comes first."""
         self._steps: OrderedDict[str, int] = OrderedDict()
+        """The size of each trace's steps, in the same order."""
         self._other_bytes = self._step_bytes = 0
 
     @property

@@ -70,8 +70,10 @@ def test_an_unknown_models_limit_is_learned_from_an_error_and_dropped_when_dispr
 
 def test_one_odd_error_does_not_change_a_known_window(fleet):
     odd = new_trace(fleet).llm(error=TOO_LONG.format(8192))
-    for _ in range(3):
-        learn_from(fleet, odd.llm(error=TOO_LONG.format(8192)))
+    for _ in range(2):  # three revisions of one run
+        fleet.send(odd.llm(error=TOO_LONG.format(8192)))
+        fleet.advance(10)
+    learn_from(fleet, odd.llm(error=TOO_LONG.format(8192)))
     trace = calls(4000, 5500, 7000, trace=new_trace(fleet))
     assert not risk(fleet, trace)
     assert fleet.run(trace).details["context"]["threads"][0]["limit"] == 128_000

@@ -5,7 +5,8 @@ from itertools import product
 
 import pytest
 
-from fleetlens.replay import report
+from fleetlens.commands import analyze_report
+from fleetlens_core.clock import SECOND
 from testkit.api import api_client
 from testkit.traces import START, Trace
 from tests.support.pages import visit
@@ -29,7 +30,7 @@ IDS = {
 
 def coverage_of(settings, store, dimensions):
     write(store, [summary(START, each, gaps=["no_token_counts"]) for each in dimensions])
-    store.clock.move_to(store.clock.now() + 1)
+    store.clock.move_to(store.clock.now() + SECOND)
     client = api_client(settings, store)
     return client.get("/api/v1/coverage").json(), client
 
@@ -71,7 +72,7 @@ def test_the_attribute_that_holds_the_id_is_the_one_named(open_store, attribute)
 
 def test_an_id_in_a_tools_name_is_named_in_the_report_of_analyze(fleet, capsys):
     fleet.send(*(Trace().llm().tool(f"fetch_{IDS['hex'](n)}").tool("search").root() for n in range(25)))
-    report.print_text(fleet.store)
+    analyze_report.print_text(fleet.store)
     printed = " ".join(capsys.readouterr().out.split())
     for shown in ("25 tool names seem to hold an id", "Example: fetch_", "gen_ai.tool.name"):
         assert shown in printed

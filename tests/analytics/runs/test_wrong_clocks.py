@@ -35,8 +35,9 @@ def send_live(fleet, make, *, times=4, every=8):
     for _ in range(times):
         traces = make(fleet.clock.now())
         fleet.send(*traces)
-        fleet.advance(every - 2)
+        fleet.clock.move_to(fleet.clock.now() + (every - 2) * SECOND)
         sent += traces
+    fleet.advance(0)
     return sent
 
 
@@ -144,7 +145,7 @@ def test_other_findings_and_the_scores_on_the_spans_are_dated_by_our_clock_too(f
 
 def test_after_a_restart_the_offset_is_known_at_once_and_open_runs_keep_theirs(fleet):
     (*_, unfinished) = send_live(fleet, lambda now: [looping(now + BEHIND)])
-    fleet.advance(600, every=200)  # longer than the period that a restart reads again
+    fleet.advance(600, every=300)  # longer than the period that a restart reads again
     fleet.restart()
     fleet.advance(3600)
     assert fleet.run(unfinished).state == "incomplete"

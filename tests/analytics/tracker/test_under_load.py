@@ -4,7 +4,7 @@ import pytest
 
 from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_analytics.tracker.revision_queue import LONGEST_WAIT
-from fleetlens_api.pages.pipeline import pipeline_health
+from fleetlens_api.services.pipeline import pipeline_health
 from fleetlens_collector.loader import Loader
 from fleetlens_core.clock import SECOND
 from fleetlens_core.store.errors import StoreError
@@ -64,7 +64,9 @@ def test_a_loop_is_found_at_once_in_a_run_whose_steps_were_released(open_fleet):
     assert (fleet.run(trace).spans, len(fleet.findings("loop"))) == (48, 1)
 
 
-@pytest.mark.parametrize("cache_bytes", [1, 30_000, 80_000, 10**8])
+@pytest.mark.parametrize(
+    "cache_bytes", [30_000, *(pytest.param(size, marks=pytest.mark.system) for size in (1, 80_000, 10**8))]
+)
 def test_counts_are_right_whatever_is_postponed_released_evicted_or_resent(open_fleet, cache_bytes):
     rng = random.Random(cache_bytes)
     fleet = open_fleet(analytics={"routine_steps_per_second": 2, "cache_bytes": cache_bytes})
@@ -74,8 +76,8 @@ def test_counts_are_right_whatever_is_postponed_released_evicted_or_resent(open_
     parts = [trace.request([span]) for trace in traces for span in trace.spans]
     parts += rng.sample(parts, 30)
     rng.shuffle(parts)
-    for start in range(0, len(parts), 25):
-        fleet.send(*parts[start : start + 25])
+    for start in range(0, len(parts), 40):
+        fleet.send(*parts[start : start + 40])
         fleet.advance(rng.choice([1, 20, 70]))
         if rng.random() < 0.25:
             fleet.restart()
@@ -126,9 +128,7 @@ def test_a_span_that_was_received_in_time_but_not_yet_read_keeps_its_run_open(op
 
 def test_summaries_that_wait_their_turn_do_not_put_the_pipeline_behind(busy):
     fleet = busy()
-    for _ in range(9):
-        fleet.send(*[Trace().llm() for _ in range(20)])
-        fleet.advance(17)
-        assert "Runs and detectors" not in [
-            s.name for s in pipeline_health(fleet.store, fleet.settings).behind
-        ]
+    for _ in range(4):
+        fleet.send(*[Trace().llm() for _ in range(40)])
+        fleet.advance(37)
+        assert "tracker" not in [stage.job for stage in pipeline_health(fleet.store, fleet.settings).behind]

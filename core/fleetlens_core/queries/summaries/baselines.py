@@ -8,7 +8,7 @@ from fleetlens_core.clock import HOUR
 from fleetlens_core.model.norm import Norm, Quantiles
 from fleetlens_core.model.run import REMOTE_PARENTS, Spending
 from fleetlens_core.queries.common import IN_BATCHES, SLOW_QUERY
-from fleetlens_core.queries.summaries import SINCE_HOUR
+from fleetlens_core.queries.summaries import LATEST_REVISION, SINCE_HOUR
 from fleetlens_core.store import Store, Values
 
 _MAX_GROUPS = 10_000  # agents or services in one answer
@@ -135,21 +135,21 @@ def work_of_runs(store: Store, recent: RecentRuns) -> list[RunWork]:
         "SELECT agent, cityHash64(trace_id), succeeded, llm_calls, output_tokens, tool_calls FROM ("
         " SELECT agent, trace_id, outcome = 'ok' AND NOT failing_score AS succeeded,"
         f" llm_calls, output_tokens, tool_calls, last_seen FROM {recent.table}"
-        " WHERE is_run AND has_root ORDER BY version DESC LIMIT 1 BY trace_id"
+        f" WHERE is_run AND has_root {LATEST_REVISION}"
         ") ORDER BY last_seen, trace_id",
     )
     return [RunWork(*row) for row in rows]
 
 
 def context_endings(store: Store, recent: RecentRuns) -> list[ContextEnding]:
-    """Return the latest closed revision of each run whose context verdict has an ending."""
+    """Return the latest closed revision of each run whose context verdict has an ending, oldest first."""
     rows = recent.rows(
         store,
         "SELECT trace_id, agent, service, ended_at, measures['context_share'],"
         " JSONExtractFloat(details, 'context', 'compacted_from'),"
-        f" JSONExtractString(details, 'context', 'ending') AS ending FROM {recent.table}"
-        """ WHERE is_run AND state != 'open' AND details LIKE '%"ending":"%' AND ending != ''"""
-        " ORDER BY version DESC, trace_id LIMIT 1 BY trace_id",
+        " JSONExtractString(details, 'context', 'ending') AS ending FROM ("
+        f""" SELECT * FROM {recent.table} WHERE is_run AND state != 'open' AND details LIKE '%"ending":"%'"""
+        f" {LATEST_REVISION}) WHERE ending != '' ORDER BY started_at, trace_id",
     )
     return [ContextEnding(*row) for row in rows]
 
