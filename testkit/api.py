@@ -1,4 +1,4 @@
-"""A client for the API, in process."""
+"""A client that calls the API in the same process."""
 
 from fastapi.testclient import TestClient
 
@@ -7,7 +7,7 @@ from fleetlens_collector.redaction import Redactor
 
 
 def api_client(source, store=None, *, token=None, ready=lambda: None):
-    """`api_client(fleet)` or `api_client(settings, store)`."""
+    """Call as `api_client(fleet)` or `api_client(settings, store)`."""
     settings, store = (source.settings, source.store) if store is None else (source, store)
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     app = create_app(settings, store, ready=ready, redact=Redactor(settings).scores)
@@ -15,7 +15,7 @@ def api_client(source, store=None, *, token=None, ready=lambda: None):
 
 
 def every_item(client, path, **params):
-    """Follow a list's cursors to its end."""
+    """Return the items from every page of a list."""
     items = []
     while True:
         response = client.get(path, params=params)

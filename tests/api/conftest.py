@@ -6,7 +6,7 @@ from testkit.api import api_client
 
 @pytest.fixture
 def api(open_store):
-    """A client over an empty store, which is `api.store`."""
+    """An API client with an empty store. The store is `api.store`."""
     settings, store = open_store(dimensions={"plan": "customer.plan"})
     client = api_client(settings, store)
     client.store = store
@@ -15,7 +15,7 @@ def api(open_store):
 
 @pytest.fixture
 def tokens(tmp_path):
-    """The `access` settings for one token per scope, whose text is the scope's name."""
+    """The `access` settings with one token for each scope. Each token's text is the name of its scope."""
     for scope in Scope:
         (tmp_path / scope).write_text(f"{scope}\n")
     return {"tokens": [{"file": tmp_path / scope, "scopes": [scope]} for scope in Scope]}

@@ -31,7 +31,7 @@ def test_a_query_over_its_limit_says_what_to_do(open_store):
     assert "queries.memory" in response.text
 
 
-def test_a_request_that_gets_no_turn_is_told_to_retry_and_probes_still_answer(open_store):
+def test_a_request_that_waits_too_long_is_told_to_retry_and_probes_still_answer(open_store):
     api = api_client(*open_store(queries={"timeout": "1s"}))
     api.app.state.request_limit = asyncio.Semaphore(1)
     assert [api.get(f"/api/v1/findings/{each}").status_code for each in "ab"] == [404, 404]

@@ -19,7 +19,7 @@ AWKWARD = "it's \\ {x:String}"
 
 @pytest.fixture
 def served(open_store):
-    """An hour in which the awkward region scores 90%, then half an hour of 50% under v2. `us` scores 100%."""
+    """The region AWKWARD scores 90% for an hour, then 50% for half an hour with v2. `us` scores 100%."""
     settings, store = open_store()
     runs = []
     for n in range(1800):
@@ -91,7 +91,7 @@ def test_every_metric_can_be_asked_for(served):
         assert client.get("/api/v1/cohorts", params={"metric": name}).status_code == 200
 
 
-def test_bad_questions_are_refused_with_the_reason(served):
+def test_bad_queries_are_refused_with_the_reason(served):
     for path, query, reason in [
         ("cohorts", {"metric": "speed"}, "not a metric"),
         ("cohorts", {"by": "colour"}, "not a dimension"),
@@ -103,7 +103,7 @@ def test_bad_questions_are_refused_with_the_reason(served):
         assert (response.status_code, reason in response.json()["error"]["message"]) == (422, True)
 
 
-def test_compare_sets_like_against_like_and_names_the_values_when_a_side_is_empty(served):
+def test_compare_matches_similar_runs_and_names_the_values_when_a_side_is_empty(served):
     query = {"baseline": "prompt_version=v1", "candidate": "prompt_version=v2"}
     result = served[2].get("/api/v1/compare", params=query).json()
     assert (result["verdict"], result["stratified_by"]) == ("regression", ["region"])

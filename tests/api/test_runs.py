@@ -17,7 +17,7 @@ def listed(api, **params):
     return [run["trace_id"] for run in every_item(api, RUNS, **params)]
 
 
-def test_what_is_not_known_is_null(api):
+def test_unknown_values_are_null(api):
     put_runs(api.store, run_row(1, state=State.OPEN, outcome=Outcome.FAILED, failure="server"))
     run = api.get(f"{RUNS}/{trace_id(1).upper()}").json()
     unknown = "model tool_calls input_tokens cost_usd outcome failure ended_at kept keep_reason weight"
@@ -25,7 +25,7 @@ def test_what_is_not_known_is_null(api):
     assert (run["state"], run["llm_calls"]) == ("open", 0)
 
 
-def test_a_drop_has_no_reason_or_weight_and_a_keep_has_both(api):
+def test_a_kept_run_has_a_reason_and_a_weight_and_a_dropped_run_has_neither(api):
     put_runs(api.store, run_row(1), run_row(2))
     verdicts = [
         Verdict(trace_id=trace_id(n), first_seen=START, kept=n == 1, reason=Reason.BASELINE, weight=20)
@@ -91,7 +91,7 @@ def test_every_sort_pages_through_current_versions_with_unknown_values_last(api)
         for sign, direction in (("", 1), ("-", -1)):
             values = {run.trace_id: getattr(run, field) for run in runs if run.state is not State.OPEN}
             order = sorted((v is None, direction * (v or 0), each) for each, v in values.items())
-            served = listed(api, sort=sign + field, limit=5, state=["complete", "incomplete"])
+            served = listed(api, sort=sign + field, limit=7, state=["complete", "incomplete"])
             assert served == [each for *_, each in order], sign + field
 
 

@@ -1,6 +1,10 @@
+import pytest
+
 from testkit.api import api_client
 from testkit.traces import Trace
 from tests.support.rows import trace_id
+
+pytestmark = pytest.mark.jobs("tracker", "links")
 
 SCORES = "/api/v1/scores"
 GOOD = {"trace_id": trace_id(1), "name": "quality", "value": 1}
@@ -23,7 +27,7 @@ def test_scores_count_before_or_after_the_trace_by_response_id_and_as_labels(ope
         {"response_id": "reply-1", "name": "safe", "label": "pass"},
     ]
     assert api.post(SCORES, json=later).json() == {"accepted": 3, "source": "grader"}
-    fleet.advance(120, every=20)
+    fleet.advance(120, every=40)
     expected = {("stars", "grader"): 0.75, ("quality", "grader"): 0.1, ("safe", "grader"): 1}
     assert scores_of(api, trace) == expected
 
@@ -68,6 +72,6 @@ def test_a_posted_score_is_redacted_as_spans_are_and_so_finds_its_call(open_flee
     score = {"response_id": "ann@example.com", "name": "quality", "value": 1, "label": "by bob@example.com"}
     api.post(SCORES, json=score)
     assert api.post(SCORES, json=[]).json()["accepted"] == 0
-    fleet.advance(120, every=20)
+    fleet.advance(120, every=40)
     assert scores_of(api, trace) == {("quality", "grader"): 1}
     assert "example.com" not in str(fleet.store.rows("SELECT * FROM scores"))

@@ -8,14 +8,16 @@ from fleetlens_core.queries.spans import read_spans
 from testkit.api import api_client
 from testkit.traces import Trace, key_values
 
+pytestmark = pytest.mark.jobs("tracker")
+
 LARGE = "x y " * 25_000
 SPANS = 1000
 REMOTE_PARENT = 0x300
 
 
-@pytest.fixture(params=["resource", "scope"])
+@pytest.fixture(params=["resource", pytest.param("scope", marks=pytest.mark.system)])
 def shared(request, open_fleet):
-    """One copy for each span would pass the limit on a query's memory."""
+    """One copy for each span would exceed the limit on a query's memory."""
     fleet, trace = open_fleet(queries={"memory": 64 * 2**20}), Trace()
     for _ in range(SPANS - 1):
         trace.llm(seconds=0.001).spans[-1].flags = REMOTE_PARENT

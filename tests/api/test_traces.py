@@ -1,9 +1,13 @@
 import json
 
+import pytest
+
 from fleetlens.replay.files import read_paths
 from fleetlens_collector.record import Record
 from testkit.api import api_client
 from testkit.traces import Trace
+
+pytestmark = pytest.mark.jobs("tracker")
 
 MISSING = "ab" * 8
 
@@ -60,11 +64,12 @@ def test_pages_hold_each_span_once_with_its_attributes_as_sent(fleet):
     assert not any(span["orphan"] is not False for span in spans)
 
 
+@pytest.mark.jobs("tracker", "sampler")
 def test_a_pin_keeps_a_trace_while_it_is_hot_and_is_refused_afterwards(open_fleet):
     fleet = open_fleet(sampling={"baseline_rate": 0})
     api, traces = api_client(fleet), [Trace().llm().root() for _ in range(40)]
     fleet.send(*traces)
-    fleet.advance(120, every=30)
+    fleet.advance(120, every=60)
     listed = api.get("/api/v1/runs").json()["items"]
     dropped_ids = {run["trace_id"] for run in listed if run["kept"] is False}
     pinned, dropped, *_ = [trace for trace in traces if trace.id in dropped_ids]
@@ -73,8 +78,8 @@ def test_a_pin_keeps_a_trace_while_it_is_hot_and_is_refused_afterwards(open_flee
     assert api.post(path(early, "/pin")).json()["received"] is False
     assert api.get(path(dropped)).status_code == 200
     fleet.send(early)
-    fleet.advance(120, every=30)
-    fleet.advance(8 * 3600, every=3600)
+    fleet.advance(120, every=60)
+    fleet.advance(8 * 3600, every=2 * 3600)
     for trace in (pinned, early):
         assert api.get(f"/api/v1/runs/{trace.id}").json()["keep_reason"] == "pinned"
         assert api.get(path(trace)).json()["total_spans"] == 2
@@ -107,12 +112,13 @@ def test_an_export_gives_the_same_spans_and_scores_when_read_again(open_fleet, t
     assert target.run(trace).scores == {"quality": 0.25}
 
 
+@pytest.mark.jobs("tracker", "incidents")
 def test_a_looping_run_says_so_while_open_and_its_incident_exports_it(fleet):
     api, trace = api_client(fleet), Trace()
     for turn in range(10):
         trace.llm(1000 + turn).tool("search", {"q": "returns"}, "nothing found")
     fleet.send(trace)
-    fleet.advance(20, every=5)
+    fleet.advance(20, every=10)
     run = api.get(f"/api/v1/runs/{trace.id}").json()
     assert (run["state"], run["loop"]["looping"], run["context"]["status"]) == ("open", True, "ok")
     (incident,) = api.get("/api/v1/incidents").json()["items"]

@@ -1,4 +1,4 @@
-"""Reading pages without a browser."""
+"""Reads the web pages without a browser."""
 
 from html.parser import HTMLParser
 
@@ -6,7 +6,7 @@ AS_BROWSER = {"Accept": "text/html"}
 
 
 class Page(HTMLParser):
-    """`text` is what a reader sees, and `tags` every element as its name and its attributes."""
+    """`text` is the text that a reader sees. `tags` lists the name and attributes of every element."""
 
     def __init__(self, response):
         super().__init__()
@@ -22,7 +22,7 @@ class Page(HTMLParser):
         self._texts.append(data)
 
     def having(self, name):
-        """The attributes of the elements with this class."""
+        """Return the attributes of each element that has this CSS class."""
         return [attributes for _, attributes in self.tags if name in (attributes.get("class") or "").split()]
 
     @property

@@ -1,18 +1,14 @@
-"""Builders for the rows that analytics writes, for tests of what reads them."""
+"""Builders for the rows that analytics writes, for tests of the code that reads those rows."""
 
 import hashlib
 
 from fleetlens_core.clock import SECOND
-from fleetlens_core.model import Row
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.run import Run, State
+from fleetlens_core.queries.summaries import insert_summaries
+from fleetlens_core.queries.trace_index import index_traces
 from testkit.traces import START
-
-
-class _Indexed(Row, kw_only=True):
-    trace_id: str
-    first_seen: int
 
 
 def trace_id(number):
@@ -40,5 +36,5 @@ def finding_row(number, **fields):
 
 
 def put_runs(store, *runs):
-    store.insert("summaries", runs)
-    store.insert("trace_index", [_Indexed(trace_id=run.trace_id, first_seen=run.first_seen) for run in runs])
+    insert_summaries(store, runs)
+    index_traces(store, {run.trace_id: run.first_seen for run in runs})

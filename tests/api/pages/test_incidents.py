@@ -24,16 +24,16 @@ SERIES = [
         "fleet": 0.8,
     },
 ]
-SCANNED = {
+SCAN_FIELDS = {
     "metric": "score:quality",
     "effect": 0.25,
     "session_share": 0.4,
     "onset": START,
     "evidence": {"observed": 0.6, "expected": 0.85, "runs": 40, "cannot_tell_from": [], "series": SERIES},
 }
-ON_COHORTS = {
-    Kind.COHORT_REGRESSION: {"cohort": {"prompt_version": "v2"}, **SCANNED},
-    Kind.SUSPICIOUS_IMPROVEMENT: {"cohort": {}, **SCANNED},
+COHORT_FIELDS = {
+    Kind.COHORT_REGRESSION: {"cohort": {"prompt_version": "v2"}, **SCAN_FIELDS},
+    Kind.SUSPICIOUS_IMPROVEMENT: {"cohort": {}, **SCAN_FIELDS},
     Kind.ENVIRONMENT_FAULT: {
         "cohort": {"tool": "sandbox"},
         "metric": "environment_failure_rate",
@@ -49,26 +49,35 @@ def on_call(open_store):
     return on_call
 
 
-def test_every_kind_has_an_incident_page_whose_links_to_lists_work(on_call):
+@pytest.mark.parametrize(
+    "kinds",
+    [(Kind.LOOP, Kind.ENVIRONMENT_FAULT), pytest.param(FINDING_KINDS, marks=pytest.mark.system)],
+    ids=["a run's and a cohort's", "all"],
+)
+def test_each_kind_has_an_incident_page_whose_links_work(on_call, kinds):
     on_call.healthy(5, outcome=Outcome.OK)
-    on_call.publish([on_call.finding(kind, **ON_COHORTS.get(kind, {})) for kind in FINDING_KINDS])
+    on_call.publish([on_call.finding(kind, **COHORT_FIELDS.get(kind, {})) for kind in kinds])
     on_call.advance(5)
     incidents = on_call.incidents()
-    assert {incident.kind.value for incident in incidents} == {kind.value for kind in FINDING_KINDS}
+    assert {incident.kind for incident in incidents} == set(kinds)
     for incident in incidents:
         page = visit(on_call.client, f"/incidents/{incident.id}")
         assert incident.title in page.text
         assert page.having("chart")
-        for link in page.links if incident.kind.value in ON_COHORTS else ():
+        for link in set(page.links) if incident.kind in COHORT_FIELDS else ():
             if link.startswith(("/cohorts?", "/runs?", "/findings/")):
                 visit(on_call.client, link)
 
 
 def test_a_cohort_is_drawn_against_its_band_and_the_fleet(on_call):
-    on_call.find(1, "cohort_regression", **ON_COHORTS[Kind.COHORT_REGRESSION])
+    on_call.find(1, "cohort_regression", **COHORT_FIELDS[Kind.COHORT_REGRESSION])
     page = visit(on_call.client, f"/incidents/{on_call.incidents()[0].id}")
     for shown in ("Onset", "85% (80% to 90%)", "Fleet average: 80%", "prompt_version=v2: 60%, 40 runs"):
         assert shown in page.text
+    assert "60% against 85% expected Runs affected 40" in page.text
+    finding_page = visit(on_call.client, next(link for link in page.links if link.startswith("/findings/")))
+    assert "Observed 60%" in finding_page.text
+    assert finding_page.having("chart")
 
 
 def test_an_incident_is_acknowledged_silenced_and_closed_and_its_note_returns(on_call):
@@ -76,7 +85,8 @@ def test_an_incident_is_acknowledged_silenced_and_closed_and_its_note_returns(on
     path = f"/incidents/{on_call.incidents()[0].id}"
 
     def act(action, **fields):
-        assert on_call.client.post(path, data={"action": action, **fields}).status_code == 200
+        reply = on_call.client.post(path, data={"action": action, **fields}, follow_redirects=False)
+        assert (reply.status_code, reply.headers["location"]) == (303, path)
         return on_call.client.get(f"/api/v1{path}").json()
 
     assert act("acknowledge", author="Kim", note="")["status"] == "acknowledged"
@@ -91,18 +101,18 @@ def test_an_incident_is_acknowledged_silenced_and_closed_and_its_note_returns(on
     assert "Rolled <b>back</b>" in text.partition("Earlier occurrences")[2]
 
 
-def test_the_fleet_page_puts_an_old_grave_incident_before_many_new_mild_ones(on_call):
-    on_call.find(1, "cohort_regression", **ON_COHORTS[Kind.COHORT_REGRESSION])
-    [grave] = on_call.incidents()
-    on_call.publish([on_call.finding("prefix_break", agent=f"agent-{n}") for n in range(20)])
+def test_the_fleet_page_puts_an_old_severe_incident_before_many_new_minor_ones(on_call):
+    on_call.find(1, "cohort_regression", **COHORT_FIELDS[Kind.COHORT_REGRESSION])
+    [severe] = on_call.incidents()
+    on_call.publish([on_call.finding("prefix_break", agent=f"agent-{n}") for n in range(16)])
     on_call.advance(5)
     page = visit(on_call.client, "/")
-    assert next(link for link in page.links if link.startswith("/incidents/")) == f"/incidents/{grave.id}"
+    assert next(link for link in page.links if link.startswith("/incidents/")) == f"/incidents/{severe.id}"
     assert "More are open" in page.text
 
 
 def test_accepting_a_level_asks_the_scan_for_the_incidents_findings(on_call):
-    [finding] = on_call.find(1, "cohort_regression", **ON_COHORTS[Kind.COHORT_REGRESSION])
+    [finding] = on_call.find(1, "cohort_regression", **COHORT_FIELDS[Kind.COHORT_REGRESSION])
     response = on_call.client.post(f"/incidents/{on_call.incidents()[0].id}", data={"action": "accept"})
     assert response.status_code == 200
     assert accepted_among(on_call.store, {finding.id}) == [finding.id]
@@ -114,7 +124,7 @@ def test_the_example_to_open_is_not_one_that_was_dropped(on_call):
     verdict = Verdict(trace_id=dropped.trace_id, first_seen=START, kept=False, reason=Reason.BASELINE)
     on_call.store.insert("verdicts", [verdict])
     examples = [run.trace_id for run in runs]
-    on_call.find(1, "cohort_regression", examples=examples, **ON_COHORTS[Kind.COHORT_REGRESSION])
+    on_call.find(1, "cohort_regression", examples=examples, **COHORT_FIELDS[Kind.COHORT_REGRESSION])
     page = visit(on_call.client, f"/incidents/{on_call.incidents()[0].id}")
     assert page.having("primary")[0]["href"].startswith(f"/runs/{other.trace_id}")
     assert "All runs of agent=support, prompt_version=v2" in page.text

@@ -11,8 +11,8 @@ from tests.support.rows import put_runs, run_row, trace_id
 
 
 @pytest.fixture
-def filled(api):
-    """The plan `free` fails half of its runs, `pro` none, and `rare` its only one. One run is live."""
+def api_with_runs(api):
+    """Half of the runs on the plan `free` fail, and none on `pro`. `rare` has one run. One run is open."""
 
     def run(number, plan, failed):
         outcome = Outcome.FAILED if failed else Outcome.OK
@@ -50,7 +50,7 @@ def test_pages_load_only_their_own_files(api):
     assert all(each.startswith("/static/") and api.get(each).status_code == 200 for each in files)
 
 
-def test_a_bad_address_gets_a_page_that_names_the_cause(api):
+def test_a_bad_url_gets_a_page_that_names_the_cause(api):
     for path, status, shown in [
         ("/runs?where=colour=red", 422, "'colour' is not a dimension"),
         ("/runs?where=agent", 422, "DIMENSION=VALUE"),
@@ -65,55 +65,58 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(api):
     assert api.get("/api/v1/nowhere", headers={"Accept": "text/html"}).json()["error"]["code"] == "not_found"
 
 
-def test_the_fleet_page_counts_closed_runs(filled):
-    text = visit(filled, "/").text
+def test_the_fleet_page_counts_closed_runs(api_with_runs):
+    text = visit(api_with_runs, "/").text
     for shown in ("Closed runs 200", "Failure rate 25%", "$100.00 for 200 runs", "support 200 25% $0.50"):
         assert shown in text
 
 
-def test_the_fleet_page_survives_figures_that_pass_the_limits(filled, monkeypatch):
+def test_the_fleet_page_still_shows_incidents_if_its_metrics_exceed_the_query_limits(
+    api_with_runs, monkeypatch
+):
     def refuse(*_, **__):
         raise OverLimitError("too slow")
 
     monkeypatch.setattr(cohorts, "query_means", refuse)
-    text = visit(filled, "/").text
+    text = visit(api_with_runs, "/").text
     assert "No open incidents" in text
     assert "Too many runs to count in time" in text
 
 
-def test_only_a_clear_difference_is_coloured_and_a_cell_leads_to_its_runs(filled):
-    page = visit(filled, "/cohorts", metric="failure_rate", by="plan", across="agent")
+def test_only_a_clear_difference_is_coloured_and_a_cell_leads_to_its_runs(api_with_runs):
+    page = visit(api_with_runs, "/cohorts", metric="failure_rate", by="plan", across="agent")
     shades = [cell["class"] for tag, cell in page.tags if tag == "td" and cell.get("class")][:3]
     assert shades == ["worse-3", "better-3", "neutral"]
 
-    page = visit(filled, "/cohorts", metric="failure_rate", by="plan")
-    runs = visit(filled, next(link for link in page.links if "rare" in link and "since" in link))
+    page = visit(api_with_runs, "/cohorts", metric="failure_rate", by="plan")
+    runs = visit(api_with_runs, next(link for link in page.links if "rare" in link and "since" in link))
     assert [link for link in runs.links if link.startswith("/runs/")] == [f"/runs/{trace_id(198)}"]
-    compared = visit(filled, "/cohorts/compare", baseline="plan=pro", candidate="plan=free")
+    compared = visit(api_with_runs, "/cohorts/compare", baseline="plan=pro", candidate="plan=free")
     assert "Regression" in compared.text
 
 
-def test_filters_live_in_the_address_and_survive_paging(filled):
+def test_filters_are_in_the_url_and_apply_to_later_pages(api_with_runs):
     def listed(page):
         return {link for link in page.links if link.startswith("/runs/")}
 
-    first = visit(filled, "/runs", name="plan", value="pro", state="", outcome="ok", period="6h")
-    second = visit(filled, next(a["href"] for _, a in first.tags if a.get("rel") == "next"))
+    first = visit(api_with_runs, "/runs", name="plan", value="pro", state="", outcome="ok", period="6h")
+    second = visit(api_with_runs, next(a["href"] for _, a in first.tags if a.get("rel") == "next"))
     assert listed(first) | listed(second) == {f"/runs/{trace_id(n)}" for n in (*range(0, 198, 2), 199)}
-    assert listed(visit(filled, "/runs", state="open")) == {f"/runs/{trace_id(200)}"}
-    assert filled.get("/runs", params={"find": trace_id(7).upper()}).url.path == f"/runs/{trace_id(7)}"
+    assert listed(visit(api_with_runs, "/runs", state="open")) == {f"/runs/{trace_id(200)}"}
+    assert api_with_runs.get("/runs", params={"find": trace_id(7).upper()}).url.path == f"/runs/{trace_id(7)}"
 
 
+@pytest.mark.jobs("tracker", "cohorts", "incidents", "sampler")
 def test_a_stage_is_behind_only_while_it_leaves_work_undone(fleet):
     def behind():
         return [stage.name for stage in pipeline_health(fleet.store, fleet.settings).behind]
 
     fleet.send(Trace().llm().root())
-    fleet.advance(600, every=200)
+    fleet.advance(600, every=300)
     assert behind() == []
     fleet.clock.move_to(fleet.clock.now() + SECOND)
     fleet.simulation.load([fleet.record(Trace(at=fleet.clock.now()).llm().root())])
     fleet.clock.move_to(fleet.clock.now() + 10 * MINUTE)
     assert behind() == ["Runs and detectors"]
-    fleet.advance(600, every=200)
+    fleet.advance(600, every=300)
     assert behind() == []

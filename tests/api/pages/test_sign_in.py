@@ -32,7 +32,7 @@ def test_a_link_leads_through_signing_in_to_its_page(browser):
     assert browser.get("/runs").status_code == 401
 
 
-def test_a_cookie_has_its_tokens_scopes_and_no_use_from_another_origin(browser):
+def test_a_cookie_has_the_scopes_of_its_token_and_is_refused_from_another_origin(browser):
     for token in ("wrong", "ingest", "score"):
         assert (sign_in(browser, token).status_code, dict(browser.cookies)) == (401, {})
     sign_in(browser, "read")
@@ -43,7 +43,7 @@ def test_a_cookie_has_its_tokens_scopes_and_no_use_from_another_origin(browser):
     assert sign_in(browser, "admin", {"Origin": "http://other.test"}).status_code == 403
 
 
-def test_a_cookie_holds_on_any_replica_until_it_expires_or_its_token_goes(browser, tmp_path):
+def test_a_cookie_works_on_any_replica_until_it_expires_or_its_token_is_replaced(browser, tmp_path):
     cookie = sign_in(browser, "read").cookies[COOKIE_NAME]
 
     def status(value):

@@ -1,1 +1,0 @@
-from fleetlens_api.services.pipeline import pipeline_health as pipeline_health  # TEMP-ALIAS
