@@ -7,7 +7,7 @@ from statistics import fmean
 from fleetlens_core.model.run import Run, RunScore
 from fleetlens_core.model.score import Score, Source
 from fleetlens_core.settings import Settings
-from fleetlens_core.settings.dialects import ScoreSettings
+from fleetlens_core.settings.attributes import ScoreSettings
 
 _DEFAULT_SCALE = ScoreSettings()
 _LABEL_PASS_MARK = 0.5

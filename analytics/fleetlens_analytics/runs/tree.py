@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fleetlens_core.conventions.registry import WITH_GENERIC_SPAN_NAMES
+from fleetlens_core.conventions.vocabulary import AGENT_SPAN_DECORATION
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings import Settings
@@ -13,11 +14,7 @@ from fleetlens_core.settings import Settings
 ENTRY_POINTS = "entry_points"
 """The learned topic that says, by service, whether the service's callers never export their spans."""
 
-# The text that instrumentations put around an agent's name to make a span name.
-_AROUND_THE_NAME = re.compile(
-    r"^invoke_agent\b ?|\.(a?run|agent|workflow|kickoff|invoke)$"
-    r"|(?s:\.\S.*)?\._execute_core$"  # CrewAI puts the task's name after the role
-)
+_AROUND_THE_NAME = re.compile(AGENT_SPAN_DECORATION)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-from fleetlens_core.settings.attributes import ScoreSettings as ScoreSettings  # TEMP-ALIAS
