@@ -1,12 +1,12 @@
-# docker build --tag fleetlens:0.1.0 .                                   for a ClickHouse server
-# docker build --tag fleetlens:0.1.0-embedded --build-arg EMBEDDED=1 .   also runs by itself
+# docker build --tag fleetlens:0.1.0 .                                   needs a ClickHouse server
+# docker build --tag fleetlens:0.1.0-embedded --build-arg EMBEDDED=1 .   includes the embedded ClickHouse
 
 FROM python:3.11-slim AS build
 ARG EMBEDDED=0
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
 COPY . .
-# Only this stage's result is copied, so what is removed here takes no room. Only chdb needs pandas.
+# The final image copies only /opt/fleetlens, so packages uninstalled here take no space. Only chdb needs pandas.
 RUN python -m venv /opt/fleetlens \
     && /opt/fleetlens/bin/pip install --constraint constraints.txt . \
     && if [ "$EMBEDDED" != 1 ]; then /opt/fleetlens/bin/pip uninstall --yes chdb chdb-core pandas; fi

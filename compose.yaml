@@ -1,5 +1,5 @@
 # Fleetlens, ClickHouse and Grafana on one machine: docker compose up --build
-# There are no tokens and the passwords have defaults, so every port is published on loopback only.
+# There are no tokens and the passwords have defaults, so every port is published on 127.0.0.1 only.
 name: fleetlens
 
 services:
@@ -12,7 +12,7 @@ services:
       FLEETLENS_CLICKHOUSE__URL: http://clickhouse:8123
       FLEETLENS_CLICKHOUSE__USER: fleetlens
       FLEETLENS_CLICKHOUSE__PASSWORD: ${CLICKHOUSE_PASSWORD:-fleetlens}
-      # Refuses other Host names, so that a web page cannot reach these ports through a name of its own.
+      # Other Host names are refused, so a website cannot reach these ports by DNS rebinding.
       FLEETLENS_ACCESS__ALLOWED_HOSTS: '["localhost", "fleetlens", "host.docker.internal"]'
       FLEETLENS_PUBLIC_URL: http://localhost:8420
     command: [serve, --host, 0.0.0.0, --allow-anonymous]
@@ -27,7 +27,7 @@ services:
     image: clickhouse/clickhouse-server:25.8
     entrypoint: [sh, /etc/fleetlens/start.sh, /entrypoint.sh]
     environment:
-      CLICKHOUSE_SKIP_USER_SETUP: "1" # the users are in the files below
+      CLICKHOUSE_SKIP_USER_SETUP: "1" # the files mounted below define the users
       FLEETLENS_CLICKHOUSE__PASSWORD: ${CLICKHOUSE_PASSWORD:-fleetlens}
       GRAFANA_CLICKHOUSE_PASSWORD: ${GRAFANA_CLICKHOUSE_PASSWORD:-grafana}
     volumes:
@@ -50,7 +50,7 @@ services:
     environment:
       CLICKHOUSE_HOST: clickhouse
       GRAFANA_CLICKHOUSE_PASSWORD: ${GRAFANA_CLICKHOUSE_PASSWORD:-grafana}
-      GF_INSTALL_PLUGINS: grafana-clickhouse-datasource 4.20.0 # a later one may need a later Grafana
+      GF_INSTALL_PLUGINS: grafana-clickhouse-datasource 4.20.0 # a newer plugin may need a newer Grafana
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
     ports: ["127.0.0.1:3000:3000"]

@@ -1,4 +1,4 @@
-"""The dashboards as the files that are committed."""
+"""Renders the dashboards as the JSON files that are committed."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ JSON_DIR = Path(__file__).parents[1] / "json"
 
 
 def rendered() -> dict[str, str]:
-    """Each file's text, by name."""
+    """Return each file's text, keyed by file name."""
     boards = [module.dashboard() for module in (fleet, cohorts, context, loops, traces, pipeline)]
     return {
         f"{board.uid}.json".removeprefix("fleetlens-"): json.dumps(board, cls=JSONEncoder, indent=2) + "\n"

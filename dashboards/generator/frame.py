@@ -1,4 +1,4 @@
-"""What every dashboard has around its panels: variables, incident marks and links to the others."""
+"""The parts that all dashboards share: variables, incident annotations and links to the other dashboards."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -24,7 +24,10 @@ def board(
     *,
     filtered: bool = True,
 ) -> model.Dashboard:
-    """Panels fill rows from the left. Without `filtered` there is no agent, model or environment."""
+    """Build a dashboard. Panels fill rows from the left.
+
+    If `filtered` is False, the dashboard has no Agent, Model or Environment variable.
+    """
     dashboard = (
         build.Dashboard(title)
         .uid(f"fleetlens-{name}")
@@ -50,13 +53,13 @@ def board(
 
 
 def _incident_marks(incidents: str) -> build.AnnotationQuery:
-    # A mark's text is rendered as HTML, and titles hold names taken from spans.
+    # Escape the text: Grafana renders it as HTML, and titles contain names taken from spans.
     sql = f"""
         SELECT started_at AS time, greatest(started_at, ifNull(ended_at, $__toTime)) AS timeEnd,
         encodeXMLComponent(concat(title, '. ', summary)) AS text, concat(severity, ',', kind) AS tags
         FROM {incidents}
         AND severity != 'info'
         ORDER BY started_at DESC LIMIT {_MOST_MARKS}"""
-    # The SDK types a target as a query of Grafana's own annotations. Any data source's query is valid.
+    # The SDK's type only covers Grafana's own annotation source, but Grafana accepts any source's query.
     target = cast(Builder[model.AnnotationTarget], Sql(sql))
     return build.AnnotationQuery().name("Incidents").datasource(CLICKHOUSE).icon_color("red").target(target)

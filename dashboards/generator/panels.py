@@ -1,4 +1,4 @@
-"""The kinds of panel, so that every dashboard looks and links alike. Widths are out of 24."""
+"""Panel builders, which give all dashboards the same look and links. A full-width panel has width 24."""
 
 from collections.abc import Mapping
 
@@ -13,10 +13,10 @@ from dashboards.generator.variables import FILTERS
 
 MOST_ROWS = 100
 TRACE_COLUMN = "Trace"
-"""A table's column of this name links to the trace explorer."""
+"""A table column with this name links to the trace explorer."""
 
-_MOST_LINES = 12  # more cannot be told apart
-_MOST_POINTS = 60  # a rate needs many runs in each point
+_MOST_LINES = 12  # more lines are hard to tell apart
+_MOST_POINTS = 60  # few points, because a rate needs many runs in each point
 _UNKNOWN = "\u2013"
 _CARRIED = "".join(f"&${{{name}:queryparam}}" for name in ("datasource", *FILTERS))
 
@@ -64,7 +64,7 @@ def chart(title: str, description: str, unit: str, width: int = 12) -> timeserie
 
 
 def total(figure: Figure, rows: str, width: int = 4) -> stat.Panel:
-    """One figure for the whole time range."""
+    """Build a panel that shows one figure for the whole time range."""
     return (
         number(figure.title, figure.description, figure.unit, width)
         .datasource(CLICKHOUSE)
@@ -75,7 +75,7 @@ def total(figure: Figure, rows: str, width: int = 4) -> stat.Panel:
 def lines(
     figure: Figure, rows: str, *, by: str = "agent", at: str = "started_at", width: int = 12
 ) -> timeseries.Panel:
-    """A figure over time, for the commonest values of `by`."""
+    """Build a chart of a figure over time, with a line for each of the most common values of `by`."""
     sql = f"""
         SELECT time, series, value FROM (
         SELECT *, dense_rank() OVER (ORDER BY size DESC, series) AS place FROM (
@@ -86,7 +86,7 @@ def lines(
         WHERE place <= {_MOST_LINES}
         ORDER BY time, series"""
     return (
-        chart(figure.title, f"{figure.description} At most the {_MOST_LINES} busiest.", figure.unit, width)
+        chart(figure.title, f"{figure.description} Shows the {_MOST_LINES} busiest.", figure.unit, width)
         .datasource(CLICKHOUSE)
         .with_target(Sql(sql, Format.TIMESERIES))
         .display_name("${__field.labels.series}")
@@ -98,7 +98,7 @@ def lines(
 def bars(
     figure: Figure, rows: str, *, by: str = "agent", at: str = "started_at", width: int = 12
 ) -> timeseries.Panel:
-    """As `lines`, for a figure that adds up."""
+    """Like `lines`, but with stacked bars. Use it for a figure that can be summed."""
     return (
         lines(figure, rows, by=by, at=at, width=width)
         .draw_style(style.GraphDrawStyle.BARS)
@@ -118,8 +118,8 @@ def listing(
     width: int = 24,
     height: int = 9,
 ) -> table.Panel:
-    """`columns` maps a heading to its SQL, or to that and a unit. `clauses` follows `FROM`."""
-    panel = table.Panel().title(title).description(f"{description} At most {MOST_ROWS} rows.")
+    """Build a table. `columns` maps a heading to its SQL, or to (SQL, unit). `clauses` follows `FROM`."""
+    panel = table.Panel().title(title).description(f"{description} Shows up to {MOST_ROWS} rows.")
     selected = []
     for heading, column in columns.items():
         sql, unit = (column, None) if isinstance(column, str) else column

@@ -1,4 +1,7 @@
-"""The rows that the time range and the variables select, each as `view WHERE ...`, and figures over runs."""
+"""SQL shared by the dashboards: row selections, and aggregates over runs.
+
+Each selection has the form `view WHERE ...`, and applies the time range and the variables.
+"""
 
 from dataclasses import dataclass
 
@@ -17,8 +20,8 @@ RUNS = f"fleet_runs\nWHERE $__timeFilter(started_at){_FILTERED}"
 CLOSED_RUNS = f"{RUNS}\nAND state != 'open'"
 RUN_FINDINGS = f"fleet_findings\nWHERE $__timeFilter(detected_at){_FILTERED}"
 
-# What spans several agents, models or environments concerns each of them, so no filter hides it. Nor
-# does the time range hide what began earlier and is still going on.
+# A finding or incident that spans several agents, models or environments affects each of them, so filters
+# do not hide it. The time range does not hide one that began earlier and is still going on.
 COHORT_FINDINGS = (
     "fleet_findings\nWHERE metric IS NOT NULL AND trace_id IS NULL"
     "\nAND ifNull(onset, detected_at) <= $__toTime AND (status = 'active' OR detected_at >= $__fromTime)"
@@ -34,7 +37,7 @@ INCIDENTS = (
 
 @dataclass(frozen=True)
 class Figure:
-    """An aggregate that is NULL, never 0 or NaN, where no row shows it."""
+    """A SQL aggregate, with its title and unit. If no row has a value, it gives NULL, never 0 or NaN."""
 
     title: str
     sql: str
@@ -51,7 +54,7 @@ def columns(*figures: Figure) -> dict[str, tuple[str, str]]:
 
 
 def scores() -> QueryVariable:
-    """The variable that `SCORE` reads. The commonest score comes first, and so is the default."""
+    """Build the variable that `SCORE` reads. The most common score comes first, so it is the default."""
     return from_sql(
         "score",
         f"SELECT arrayJoin(mapKeys(quality)) AS value FROM {RUNS}"
@@ -59,7 +62,7 @@ def scores() -> QueryVariable:
     )
 
 
-# Over CLOSED_RUNS, these are defined as the API's cohort metrics are.
+# Over CLOSED_RUNS, these figures have the same definitions as the API's cohort metrics.
 SCORE = Figure(
     "Quality",
     f"avg(if(mapContains(quality, {text_of('score')}), quality[{text_of('score')}], NULL))",
@@ -67,21 +70,27 @@ SCORE = Figure(
     "The mean of the chosen score, over closed runs that have it.",
 )
 FAILURE_RATE = Figure(
-    "Failure rate", "avg(outcome = 'failed')", "percentunit", "Of closed runs whose outcome is known."
+    "Failure rate",
+    "avg(outcome = 'failed')",
+    "percentunit",
+    "The share of closed runs that failed, among those with a known outcome.",
 )
-LOOP_RATE = Figure("Loop rate", share_with("loop"), "percentunit", "Closed runs that looped.")
+LOOP_RATE = Figure("Loop rate", share_with("loop"), "percentunit", "The share of closed runs that looped.")
 EXHAUSTION_RATE = Figure(
-    "Exhaustion rate", share_with("context_exhausted"), "percentunit", "Closed runs that ran out of context."
+    "Exhaustion rate",
+    share_with("context_exhausted"),
+    "percentunit",
+    "The share of closed runs that ran out of context.",
 )
 COST_PER_RUN = Figure(
     "Cost per run",
     "avg(if(has_root, cost_usd, NULL))",
     "currencyUSD",
-    "The mean of closed runs that have a root span and a known price.",
+    "The mean cost of closed runs that have a root span and a known price.",
 )
 LATENCY = Figure(
     "Latency, 95th percentile",
     "quantileTDigest(0.95)(if(has_root, duration_seconds, NULL))",
     "s",
-    "An estimate, from closed runs that have a root span.",
+    "Estimated from closed runs that have a root span.",
 )

@@ -1,4 +1,4 @@
-"""The two data sources, and a ClickHouse query, for which the SDK has no type."""
+"""The two data sources, and a type for ClickHouse queries, which the SDK lacks."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -14,7 +14,7 @@ PROMETHEUS = DataSourceRef(type_val="prometheus", uid="${prometheus}")
 
 
 class Format(IntEnum):
-    """The plugin's numbers."""
+    """The ClickHouse plugin's codes for result formats."""
 
     TIMESERIES = 0
     TABLE = 1
@@ -41,5 +41,5 @@ class Sql(Dataquery, Builder[Dataquery]):
 
 
 def tidy(sql: str) -> str:
-    """Without this source's indentation, since people read the query in Grafana's editor."""
+    """Remove the indentation, because people read the query in Grafana's editor."""
     return "\n".join(line.strip() for line in sql.strip().splitlines())

@@ -1,7 +1,8 @@
-"""Dashboard variables, and the only ways in which their values enter SQL.
+"""Dashboard variables, and the only safe ways to put their values into SQL.
 
-A value may come from a span or from a link, so it is anyone's text. Grafana's quoting formats do not
-escape a backslash, which in ClickHouse would undo the escape of a quote. Percent-encoding leaves neither.
+A value may come from a span or from a link, so it is untrusted. Grafana's quoting formats do not escape
+a backslash, and in ClickHouse a backslash can cancel the escape of a quote. So values are percent-encoded,
+which removes both quotes and backslashes.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from dashboards.generator.sources import CLICKHOUSE, CLICKHOUSE_PLUGIN, tidy
 FILTERS = ("agent", "model", "environment")
 MOST_OPTIONS = 1000
 
-# All is not the list of options, which would leave out runs that do not show the dimension.
+# "All" is a special value. The list of all options would leave out runs with no value for the dimension.
 _ALL = "__all__"
 
 
@@ -31,7 +32,7 @@ def among(variable: str, value: str) -> str:
 
 
 def _option(value: str) -> str:
-    """Grafana joins several values as {a,b}, so those three characters give way to full-width ones."""
+    """Replace `,`, `{` and `}` with full-width characters, because Grafana joins values as {a,b}."""
     sql = f"ifNull({value}, '')"
     for plain, wide in zip(",{}", "\uff0c\uff5b\uff5d", strict=True):
         sql = f"replaceAll({sql}, '{plain}', '{wide}')"
@@ -52,7 +53,7 @@ def clickhouse() -> build.DatasourceVariable:
 
 
 def from_sql(name: str, sql: str) -> build.QueryVariable:
-    """With two columns, the first is the value and the second its label."""
+    """Build a variable from a query. If it has two columns, they are the value and its label."""
     return (
         build.QueryVariable(name)
         .label(name.capitalize())

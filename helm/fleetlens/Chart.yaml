@@ -4,5 +4,5 @@ description: Tail sampling and regression detection for fleets of AI agents, on 
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# For the preStop sleep action, and the pod-index label that numbers the analytics replicas.
+# The chart needs the preStop sleep action, and the pod-index label that numbers the analytics replicas.
 kubeVersion: ">=1.30.0-0"

@@ -1,32 +1,32 @@
-# docs/guides/helm.md explains these. The resources are starting points, not measurements.
+# docs/guides/helm.md explains these values. Resource requests and limits are starting points, not measurements.
 
 image:
   # No image is published. Build one from the Dockerfile, and name it here.
   repository: fleetlens
-  # Empty: the chart's appVersion.
+  # If empty, the chart's appVersion is used.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Fleetlens's own settings file (docs/reference/settings.md), given to every role. It goes into a ConfigMap, so
-# write secrets as {env: NAME} or {file: PATH} and supply them with the three values below.
+# Fleetlens's own settings file (docs/reference/settings.md), shared by every role. It is stored in a ConfigMap, so
+# write secrets as {env: NAME} or {file: PATH}, and supply them with extraEnv, or extraVolumes and extraVolumeMounts.
 settings: {}
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
 auth:
-  # False: anyone who can reach the Services may read, write and erase.
+  # If false, anyone who can reach the Services can read, write and erase data.
   enabled: true
 
-# A Secret of your own in place of the generated one. Its keys: ingest-token, score-token, read-token and
-# admin-token, and for the bundled ClickHouse, clickhouse-password and grafana-password.
+# The name of your own Secret, to use instead of the generated one. It needs the keys ingest-token, score-token,
+# read-token and admin-token. With the bundled ClickHouse it also needs clickhouse-password and grafana-password.
 existingSecret: ""
 
-# Empty: pods use the namespace's default. No token is mounted either way.
+# If empty, pods use the namespace's default service account. The account's token is never mounted.
 serviceAccountName: ""
 
-# For the three roles. On OpenShift, set the three ids to null.
+# For the collector, analytics and API pods. On OpenShift, set runAsUser, runAsGroup and fsGroup to null.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -37,10 +37,11 @@ podSecurityContext:
 
 collector:
   replicas: 2
-  # How long a stopping collector goes on loading its spool. The grace period follows from it.
+  # How long a stopping collector keeps loading its spool into ClickHouse. The pod's grace period is set to fit.
   drainSeconds: 60
+  # The spool is a collector's queue on disk. It holds spans until ClickHouse has stored them.
   spool:
-    # Keep it above settings.spool.max_bytes, which is 4 GiB by default. Fixed once installed.
+    # Keep this above settings.spool.max_bytes (4 GiB by default). It cannot be changed after installation.
     size: 8Gi
     storageClass: null
   service: {type: ClusterIP, annotations: {}}
@@ -55,7 +56,7 @@ collector:
   affinity: {}
 
 analytics:
-  # Change it here, never with kubectl scale: each replica must be told how many there are.
+  # Change this here, never with kubectl scale. Each replica must know the total number of replicas.
   replicas: 1
   resources:
     requests: {cpu: 500m, memory: 1Gi}
@@ -80,20 +81,20 @@ api:
   affinity: {}
 
 clickhouse:
-  # With a url, nothing is bundled.
+  # Set url to use your own ClickHouse. The bundled server is then not installed.
   external:
     url: ""
     user: default
-    # Empty name: no password.
+    # If name is empty, no password is used.
     passwordSecret: {name: "", key: password}
     database: fleetlens
-    # Empty: a single server, or ClickHouse Cloud.
+    # The cluster's name. Leave it empty for a single server or ClickHouse Cloud.
     cluster: ""
-  # One server, with no replica.
+  # The server that the chart installs if external.url is empty. It has no replica.
   bundled:
     image: clickhouse/clickhouse-server:25.8
     storage:
-      # Fixed once installed.
+      # This cannot be changed after installation.
       size: 50Gi
       storageClass: null
     podSecurityContext:
@@ -124,35 +125,35 @@ ingress:
   className: ""
   host: ""
   tlsSecret: ""
-  # Also send /v1/traces and /v1/logs on that host to the collectors, and raise nginx's limit on bodies to
-  # theirs. With settings.access.tls, read "TLS on the collectors" in docs/guides/helm.md first.
+  # Also route /v1/traces and /v1/logs to the collectors, and raise nginx's body limit to match the collectors'.
+  # If you use settings.access.tls, read "TLS on the collectors" in docs/guides/helm.md first.
   otlp: false
   annotations: {}
 
-# Lets a node drain take one collector and one API pod at a time.
+# Lets a node drain evict at most one collector and one API pod at a time.
 disruptionBudgets:
   enabled: false
 
-# Who may connect, as lists of NetworkPolicy peers. The defaults mean this namespace, and [] nobody.
+# Who may connect, as lists of NetworkPolicy peers. The defaults allow this namespace. [] allows nobody.
 networkPolicy:
   enabled: false
   agents: [{podSelector: {}}]
   readers: [{podSelector: {}}]
   prometheus: [{podSelector: {}}]
   grafana: [{podSelector: {}}]
-  # Admitted only to what the Ingress leads to. The default is ingress-nginx in its usual namespace.
+  # May connect only to the Ingress's backends. The default is ingress-nginx in its usual namespace.
   ingressController:
     - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: ingress-nginx}}
       podSelector: {matchLabels: {app.kubernetes.io/name: ingress-nginx}}
 
-# A CronJob that has ClickHouse copy the database to S3 while everything runs. It deletes no backup.
+# A CronJob that backs up the database to S3 without downtime. It never deletes old backups.
 backup:
   enabled: false
   # In UTC.
   schedule: "0 3 * * *"
-  # Such as https://bucket.s3.eu-west-1.amazonaws.com/fleetlens. Each backup is a dated folder under it.
+  # For example https://bucket.s3.eu-west-1.amazonaws.com/fleetlens. Each backup is a dated folder under this URL.
   url: ""
-  # A Secret with the keys access-key-id and secret-access-key. Empty: the server's own credentials.
+  # A Secret with the keys access-key-id and secret-access-key. If empty, ClickHouse uses its own credentials.
   credentialsSecret: ""
   resources:
     requests: {cpu: 50m, memory: 256Mi}
@@ -163,7 +164,7 @@ backup:
   tolerations: []
   affinity: {}
 
-# These two need the Prometheus Operator's resource definitions.
+# serviceMonitor and prometheusRule need the Prometheus Operator's custom resource definitions.
 serviceMonitor:
   enabled: false
   interval: 30s

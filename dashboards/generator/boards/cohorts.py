@@ -45,7 +45,7 @@ def dashboard() -> Dashboard:
         *(lines(figure, CLOSED_RUNS, by=_VALUE) for figure in figures),
         listing(
             "Cohorts by the chosen dimension",
-            "Plain figures of closed runs. Unlike a finding, they do not allow for the mix of traffic.",
+            "Raw figures for closed runs. Unlike findings, they are not adjusted for the mix of traffic.",
             {
                 "Cohort": f"if({_VALUE} = '', '(unknown)', {_VALUE})",
                 "Runs": "count()",
@@ -61,7 +61,7 @@ def dashboard() -> Dashboard:
 def _findings() -> table.Panel:
     return listing(
         "Cohort findings",
-        "Those still active, and those detected in the range. Follow a finding's id to chart it.",
+        "Findings that are still active or were detected in the time range. Click an id to chart it.",
         {
             "Status": "status",
             "Cohort": _COHORT,
@@ -90,7 +90,7 @@ def _band() -> timeseries.Panel:
     panel = (
         chart(
             "The chosen finding against its expected band",
-            "In the metric's own unit, as the scan last measured it. 95% of healthy points fall in the band.",
+            "The latest measurement, in the metric's unit. 95% of healthy points fall in the band.",
             "none",
             width=24,
         )

@@ -16,24 +16,32 @@ _FINDINGS = f"{RUN_FINDINGS}\nAND kind IN ('context_risk', 'context_exhausted')"
 _LARGEST_PART = "nullIf(JSONExtractString(evidence, 'filled_by', 1, 'source'), '')"
 
 _RISK_RATE = Figure(
-    "Risk rate", share_with("context_risk"), "percentunit", "Closed runs that were forecast to run out."
+    "Risk rate",
+    share_with("context_risk"),
+    "percentunit",
+    "The share of closed runs that were forecast to run out of context.",
 )
 _PEAK = Figure(
     "Peak share, 95th percentile",
     "quantileTDigest(0.95)(peak_context_share)",
     "percentunit",
-    "An estimate of how much of the model's input limit a run's fullest prompt uses.",
+    "How much of the model's input limit a run's largest prompt uses. The percentile is an estimate.",
 )
 _COMPACTED = Figure(
-    "Compaction rate", "avg(compactions > 0)", "percentunit", "Closed runs that shortened their history."
+    "Compaction rate",
+    "avg(compactions > 0)",
+    "percentunit",
+    "The share of closed runs that shortened their history.",
 )
 _BLIND = Figure(
     "Share not known",
     "avgOrNull(peak_context_share IS NULL)",
     "percentunit",
-    "Closed runs with no token counts or no known window. They cannot be warned about.",
+    "The share of closed runs with no token counts or no known context limit. They get no warnings.",
 )
-_COUNT = Figure("Context findings", "count()", "short", "Warnings and exhaustions, when they were detected.")
+_COUNT = Figure(
+    "Context findings", "count()", "short", "Context warnings and exhaustions, by time of detection."
+)
 
 
 def dashboard() -> Dashboard:
@@ -47,7 +55,7 @@ def dashboard() -> Dashboard:
         bars(_COUNT, _FINDINGS, by="kind", at="detected_at"),
         listing(
             "Fullest runs",
-            "Open runs that have been warned about come first.",
+            "Open runs with a context warning come first.",
             {
                 TRACE_COLUMN: "trace_id",
                 "State": "state",
@@ -64,7 +72,7 @@ def dashboard() -> Dashboard:
         ),
         listing(
             "What filled the context",
-            "The largest part of the prompt, in runs that were warned about or ran out.",
+            "The largest part of the prompt, in runs that got a warning or ran out of context.",
             {"Agent": "agent", "Largest part": _LARGEST_PART, "Runs": "uniqExact(trace_id)"},
             f'{_FINDINGS}\nGROUP BY agent, "Largest part" ORDER BY "Runs" DESC',
             width=10,

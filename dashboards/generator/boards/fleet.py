@@ -18,9 +18,12 @@ from dashboards.generator.selections import (
 )
 
 _RUNS = Figure("Runs", "count()", "short", "Every run that started, whether or not its spans were kept.")
-_COST = Figure("Cost", "sum(cost_usd)", "currencyUSD", "Of the runs whose price is known.")
+_COST = Figure("Cost", "sum(cost_usd)", "currencyUSD", "The total cost of runs with a known price.")
 _TOKENS = Figure(
-    "Tokens", "sum(input_tokens + output_tokens)", "short", "Input, cached included, and output."
+    "Tokens",
+    "sum(input_tokens + output_tokens)",
+    "short",
+    "Input tokens, including cached tokens, plus output tokens.",
 )
 
 
@@ -28,7 +31,7 @@ def dashboard() -> Dashboard:
     panels = [
         listing(
             "Incidents",
-            "Those going on at some time in the range: open ones first, by severity.",
+            "Incidents that overlap the time range. Open incidents come first, by severity.",
             {
                 "Severity": "severity",
                 "Status": "status",

@@ -7,14 +7,16 @@ from dashboards.generator.selections import CLOSED_RUNS, LOOP_RATE, RUN_FINDINGS
 _LOOPS = f"{RUN_FINDINGS}\nAND kind = 'loop'"
 _PATTERN = "JSONExtractString(evidence, 'pattern')"
 
-_COUNT = Figure("Loops", "count()", "short", "By when they were detected. A run can have several.")
+_COUNT = Figure("Loops", "count()", "short", "Loops, by time of detection. A run can have several.")
 _OPEN = Figure(
     "Open runs that looped",
     "countIf(state = 'open' AND has(finding_kinds, 'loop'))",
     "short",
-    "Of the runs that started in the range. Some may have moved on since.",
+    "Counts runs that started in the time range. Some may have stopped looping since.",
 )
-_COST = Figure("Wasted cost", "sum(wasted_usd)", "currencyUSD", "Model calls after each loop's first round.")
+_COST = Figure(
+    "Wasted cost", "sum(wasted_usd)", "currencyUSD", "Spent on model calls after each loop's first round."
+)
 _TOKENS = Figure(
     "Wasted tokens",
     "sum(JSONExtract(evidence, 'wasted_tokens', 'Nullable(Int64)'))",
@@ -34,7 +36,7 @@ def dashboard() -> Dashboard:
         bars(_COUNT, _LOOPS, by=_PATTERN, at="detected_at"),
         listing(
             "What runs loop on",
-            "The commonest first, each with its latest run.",
+            "The most common loops first, each with its latest run.",
             {
                 "Agent": "agent",
                 "Subject": "subject",

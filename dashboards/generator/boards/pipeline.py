@@ -11,7 +11,7 @@ from dashboards.generator.variables import several
 def dashboard() -> Dashboard:
     variables = [
         build.DatasourceVariable("prometheus").label("Prometheus").type("prometheus"),
-        # All stays the list of Fleetlens's jobs: every program exports process_* metrics.
+        # "All" lists only Fleetlens's jobs, because other programs also export process_* metrics.
         _label("job", "fleetlens_spans_total"),
         _label("instance", 'fleetlens_spans_total{job=~"$job"}').all_value(".*"),
     ]
@@ -22,12 +22,12 @@ def dashboard() -> Dashboard:
 def _now() -> list[stat.Panel]:
     return [
         _stat("Spans received", "Per second.", "short", _rate("fleetlens_spans_total", 'stage="received"')),
-        _stat("Longest lag", "Of any stage.", "s", f"max({_of('fleetlens_lag_seconds')})"),
-        _stat("Spool", "Bytes on collectors' disks.", "bytes", f"sum({_of('fleetlens_spool_bytes')})"),
+        _stat("Longest lag", "The highest lag of any stage.", "s", f"max({_of('fleetlens_lag_seconds')})"),
+        _stat("Spool", "Bytes queued on disk.", "bytes", f"sum({_of('fleetlens_spool_bytes')})"),
         _stat("Open traces", "Waiting for spans.", "short", f"sum({_of('fleetlens_open_traces')})"),
         _stat(
             "Spans refused or set aside",
-            "In the range. A sender may have retried a refused span.",
+            "The total in the time range. A sender may have retried a refused span.",
             "short",
             "sum(increase({}[$__range]))".format(_of("fleetlens_spans_total", 'stage=~"refused|set_aside"')),
         ).decimals(0),
@@ -43,8 +43,8 @@ def _now() -> list[stat.Panel]:
 def _charts() -> list[timeseries.Panel]:
     succeeded = _of("fleetlens_job_success_timestamp_seconds")
     return [
-        _rates("Spans by stage", "Received and stored should agree.", "fleetlens_spans_total", "stage"),
-        _rates("OTLP requests", "By how they were answered.", "fleetlens_otlp_requests_total", "outcome"),
+        _rates("Spans by stage", "Received and stored should match.", "fleetlens_spans_total", "stage"),
+        _rates("OTLP requests", "By response.", "fleetlens_otlp_requests_total", "outcome"),
         _rates("Kept traces", "By reason.", "fleetlens_kept_traces_total", "reason"),
         _chart(
             "Lag",
@@ -60,11 +60,11 @@ def _charts() -> list[timeseries.Panel]:
         ),
         _chart(
             "Time since a job last succeeded",
-            "A line that keeps rising is a job that is stuck or failing.",
+            "A line that keeps rising means that the job is stuck or failing.",
             "s",
             {"{{stage}}": f"max by (stage) (time() - {succeeded})"},
         ),
-        _rates("Job failures", "A failed tick is tried again.", "fleetlens_job_failures_total", "stage"),
+        _rates("Job failures", "Failed work is retried.", "fleetlens_job_failures_total", "stage"),
         _rates(
             "Alert deliveries",
             "Requests to alert destinations.",
@@ -73,7 +73,7 @@ def _charts() -> list[timeseries.Panel]:
         ),
         _chart(
             "Forwarding trouble",
-            "Per second. Failed requests are tried again; rejected spans are not.",
+            "Per second. Failed requests are retried. Rejected spans are not.",
             "short",
             {
                 "{{destination}} failed requests": _rate(
@@ -86,7 +86,7 @@ def _charts() -> list[timeseries.Panel]:
         ),
         _chart(
             "Faults",
-            "Per second. The log says more.",
+            "Per second. See the log for details.",
             "short",
             {
                 "Analysis errors": _rate("fleetlens_analysis_faults_total"),
@@ -103,7 +103,7 @@ def _charts() -> list[timeseries.Panel]:
         ),
         _chart(
             "Memory",
-            "Resident, for each process.",
+            "Resident memory of each process.",
             "bytes",
             {"{{instance}}": f"max by (instance) ({_of('process_resident_memory_bytes')})"},
         ),

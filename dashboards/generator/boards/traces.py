@@ -15,7 +15,7 @@ def dashboard() -> Dashboard:
     panels = [
         listing(
             "Runs",
-            "Those with findings, then those that failed, then the rest, each newest first.",
+            "Runs with findings first, then failed runs, then the rest. Newest first within each group.",
             {
                 TRACE_COLUMN: "trace_id",
                 "Started": "started_at",
@@ -33,7 +33,7 @@ def dashboard() -> Dashboard:
         ),
         listing(
             "Findings on this trace",
-            "Search the trace for the span's id to reach the step.",
+            "To find the step, search the trace below for the span's id.",
             {"Kind": "kind", "Summary": "summary", "Span": "span_id", "Detected": "detected_at"},
             f"fleet_findings WHERE trace_id = {_TRACE_ID}\nORDER BY detected_at",
             height=5,
@@ -42,7 +42,7 @@ def dashboard() -> Dashboard:
     ]
     trace_id = build.TextBoxVariable("trace_id").label("Trace id").default_value("")
     dashboard = board("traces", "Trace explorer", "One trace, span by span.", panels, [trace_id])
-    dashboard.refresh = ""  # a refresh would read the whole trace again under its reader
+    dashboard.refresh = ""  # a refresh would reload the whole trace while someone is reading it
     return dashboard
 
 
@@ -51,7 +51,7 @@ def _tags(attributes: str) -> str:
 
 
 def _waterfall() -> build.Panel:
-    # The panel finds its columns by these names. The time range is left out, so any stored trace opens.
+    # The panel finds its columns by these names. The query ignores the time range, so any trace opens.
     sql = f"""
         SELECT TraceId AS traceID, SpanId AS spanID, ParentSpanId AS parentSpanID,
         ServiceName AS serviceName, SpanName AS operationName, SpanKind AS kind,
@@ -71,8 +71,8 @@ def _waterfall() -> build.Panel:
         .type("traces")
         .title("Trace")
         .description(
-            f"Follow a run's trace id, or paste one above. Shows the first {_MOST_SPANS:,} spans. A trace"
-            " that was not kept has no spans once the hot window has passed."
+            f"Click a run's trace id, or paste one above. Shows the first {_MOST_SPANS:,} spans. If sampling"
+            " did not keep the trace, its spans disappear after sampling.hot_window."
         )
         .datasource(CLICKHOUSE)
         .with_target(Sql(sql, Format.TRACES))

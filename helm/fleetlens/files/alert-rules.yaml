@@ -1,4 +1,5 @@
-# Critical means that spans are being lost, or that nobody would be told of an incident.
+# An alert is critical if spans are being lost, or if an incident would go unreported.
+# docs/guides/operations.md says what to do about each failure.
 groups:
   - name: fleetlens
     rules:
@@ -7,19 +8,19 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Collectors are turning senders away, and senders drop what they cannot retry.
+          summary: Collectors are refusing requests. Senders drop spans when they run out of retries.
       - alert: FleetlensAnalyticsMissing
         expr: '(count(fleetlens_job_failures_total{SCOPE, stage="tracker"}) or vector(0)) < REPLICAS'
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: An analytics replica is not running, so its share of the runs is not being watched.
+          summary: An analytics replica is not running, so its share of the runs is not being analysed.
       - alert: FleetlensSpoolNotLoading
         expr: 'fleetlens_lag_seconds{SCOPE, stage="spool"} > 300'
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: '{{ $labels.pod }} holds spans that are not reaching ClickHouse.'
+          summary: '{{ $labels.pod }} has spans queued on disk that are not reaching ClickHouse.'
       - alert: FleetlensDown
         expr: 'up{SCOPE} == 0'
         for: 10m
@@ -37,13 +38,13 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: 'The {{ $labels.stage }} job in {{ $labels.pod }} has stopped doing its work.'
+          summary: 'The {{ $labels.stage }} job in {{ $labels.pod }} has been failing or stuck for too long.'
       - alert: FleetlensDataDamaged
         expr: 'max by (place) (fleetlens_damaged_files{SCOPE}) > 0'
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: 'Damaged data in {{ $labels.place }} was set aside. The front page says how much.'
+          summary: 'Damaged data in {{ $labels.place }} was set aside. The Fleetlens front page shows how much.'
       - alert: FleetlensBehind
         expr: 'fleetlens_lag_seconds{SCOPE, stage!~"spool|sweep"} > 300'
         for: 10m
@@ -55,7 +56,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Hot spans are not expiring, so ClickHouse's disk is filling.
+          summary: Old spans are not being removed from hot_spans, so ClickHouse's disk is filling.
       - alert: FleetlensSpansSetAside
         expr: 'fleetlens_spool_bytes{SCOPE, state="set_aside"} > 0'
         for: 5m
@@ -67,4 +68,4 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.pod }} cannot use the renewed {{ $labels.file }}, and keeps the earlier one.'
+          summary: '{{ $labels.pod }} cannot use the new {{ $labels.file }}, and still uses the old token or certificate.'

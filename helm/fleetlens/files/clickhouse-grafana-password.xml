@@ -1,10 +1,10 @@
-<!-- Replaces the password in grafana-user.xml with its hash, in the chart and in compose.yaml.
-     Mount it only beside that file, and under a name that sorts after it. -->
+<!-- Replaces the password in grafana-user.xml with its hash. The chart and compose.yaml use this file.
+     Mount it only together with grafana-user.xml, under a name that sorts later. -->
 <clickhouse>
     <users>
         <fleetlens_grafana>
             <password remove="remove"/>
-            <!-- clickhouse-start.sh sets it. -->
+            <!-- clickhouse-start.sh sets this variable. -->
             <password_sha256_hex from_env="GRAFANA_CLICKHOUSE_PASSWORD_SHA256"/>
         </fleetlens_grafana>
     </users>

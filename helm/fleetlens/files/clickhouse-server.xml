@@ -1,4 +1,4 @@
-<!-- For /etc/clickhouse-server/config.d, in the chart and in compose.yaml. -->
+<!-- The chart and compose.yaml mount this file in /etc/clickhouse-server/config.d. -->
 <clickhouse>
     <listen_host>::</listen_host>
     <listen_host>0.0.0.0</listen_host>
@@ -15,7 +15,7 @@
         <console>true</console>
     </logger>
 
-    <!-- Left alone, the system logs grow for ever. Two are kept, briefly. -->
+    <!-- By default the system logs grow without limit. Keep two of them for three days, and turn off the rest. -->
     <query_log>
         <ttl>event_date + INTERVAL 3 DAY DELETE</ttl>
     </query_log>

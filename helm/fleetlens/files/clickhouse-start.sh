@@ -1,6 +1,6 @@
 #!/bin/sh
-# Runs its arguments with the hashes of the users' passwords in the environment, in the chart and in
-# compose.yaml. ClickHouse parses a from_env value as XML, so a password with & or < would stop it.
+# Exports the hashes of the users' passwords, then runs the given command. The chart and compose.yaml use it.
+# ClickHouse parses a from_env value as XML, so it would not start with a plain password that contains & or <.
 set -eu
 
 digest() {

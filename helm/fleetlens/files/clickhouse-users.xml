@@ -1,16 +1,16 @@
-<!-- For /etc/clickhouse-server/users.d, in the chart and in compose.yaml. -->
+<!-- The chart and compose.yaml mount this file in /etc/clickhouse-server/users.d. -->
 <clickhouse>
     <profiles>
         <fleetlens>
-            <!-- The jobs poll every second or two, which would fill query_log. -->
+            <!-- Log only slow queries. Fleetlens polls every second or two, which would fill query_log. -->
             <log_queries_min_query_duration_ms>1000</log_queries_min_query_duration_ms>
         </fleetlens>
     </profiles>
     <users>
-        <!-- It has no password. -->
+        <!-- Remove the default user, because it has no password. -->
         <default remove="remove"/>
         <fleetlens>
-            <!-- clickhouse-start.sh sets it. -->
+            <!-- clickhouse-start.sh sets this variable. -->
             <password_sha256_hex from_env="FLEETLENS_CLICKHOUSE_PASSWORD_SHA256"/>
             <profile>fleetlens</profile>
             <networks>

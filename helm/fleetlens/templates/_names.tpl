@@ -1,4 +1,4 @@
-{{/* At most 40 characters, which leaves room for a component and for the suffixes of a StatefulSet. */}}
+{{/* The base name has at most 40 characters, to leave room for a component's name and a StatefulSet's suffixes. */}}
 {{- define "fleetlens.name" -}}
 {{- $name := contains "fleetlens" .Release.Name | ternary .Release.Name (printf "%s-fleetlens" .Release.Name) | replace "." "-" -}}
 {{- if gt (len $name) 40 -}}
@@ -23,7 +23,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end -}}
 
-{{/* Takes (list $ component), and ends inside the labels, so that more may follow. */}}
+{{/* Takes (list $ component). The output ends with the labels, so the caller can add more labels. */}}
 {{- define "fleetlens.metadata" -}}
 {{- $ := first . -}}
 namespace: {{ $.Release.Namespace | quote }}

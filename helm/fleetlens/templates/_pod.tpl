@@ -13,7 +13,7 @@ metadata:
   annotations:
     {{- merge (dict "checksum/settings" .checksum) (.values.podAnnotations | default dict) | toYaml | nindent 4 }}
 spec:
-  # A Service called fleetlens-api would add FLEETLENS_API_PORT, which is no setting and so an error.
+  # Service links would add variables such as FLEETLENS_API_PORT, which Fleetlens rejects as unknown settings.
   enableServiceLinks: false
   automountServiceAccountToken: false
   {{- with .root.Values.serviceAccountName }}
@@ -30,7 +30,7 @@ spec:
   {{- end }}
 {{- end -}}
 
-{{/* What the containers of the roles, the migration and the backup share. Takes (list $ role). */}}
+{{/* Fields shared by the role, migration and backup containers. Takes (list $ role). */}}
 {{- define "fleetlens.container" -}}
 {{- $ := first . -}}
 {{- $role := last . -}}
@@ -40,7 +40,7 @@ imagePullPolicy: {{ $.Values.image.pullPolicy }}
 {{ include "fleetlens.containerSecurity" $ }}
 resources: {{- toYaml (get $.Values $role).resources | nindent 2 }}
 volumeMounts:
-  # The whole directory, because a file mounted by subPath never sees a change.
+  # Mount the whole directory, because a file mounted with subPath is never updated.
   - {name: settings, mountPath: /etc/fleetlens, readOnly: true}
   - {name: tmp, mountPath: /tmp}
   {{- if and $.Values.auth.enabled (ne $role "backup") }}
@@ -85,7 +85,7 @@ env:
 {{- $pause := 5 -}}
 {{- $checksum := include "fleetlens.settingsChecksum" $ -}}
 {{ include "fleetlens.podBasics" (dict "root" $ "component" $role "values" (get $.Values $role) "checksum" $checksum "security" $.Values.podSecurityContext) }}
-  # The pause, the drain, and time for a last insert and the exit.
+  # The preStop sleep, plus the time to drain, plus 15 s for a last insert and the exit.
   terminationGracePeriodSeconds: {{ add $pause (ternary $.Values.collector.drainSeconds 20 $collects | int) 15 }}
   topologySpreadConstraints:
     - maxSkew: 1
@@ -94,8 +94,8 @@ env:
       labelSelector:
         matchLabels: {{- include "fleetlens.selector" . | nindent 10 }}
   {{- if not $collects }}
-  # Not a hook, which on a first install would run before the bundled ClickHouse exists. Collectors have
-  # none, because they must start while ClickHouse is down.
+  # This is not a Helm hook, because on a first install a hook would run before the bundled ClickHouse exists.
+  # Collectors do not migrate, because they must be able to start while ClickHouse is down.
   initContainers:
     - name: migrate
       args: [migrate, --config, /etc/fleetlens/fleetlens.yaml, --wait, "600"]
@@ -116,7 +116,7 @@ env:
         periodSeconds: 2
         timeoutSeconds: 2
         failureThreshold: 90
-      # It fails when a job has died or hung, which a restart mends. It passes while ClickHouse is down.
+      # This probe fails when a job has died or hung, which a restart fixes. It passes while ClickHouse is down.
       livenessProbe:
         httpGet: {path: /healthz, port: http}
         timeoutSeconds: 10
@@ -126,7 +126,7 @@ env:
         periodSeconds: 5
         timeoutSeconds: 5
       lifecycle:
-        # Requests go on arriving until every node has dropped the pod from its Service.
+        # Keep serving briefly: requests still arrive until every node has removed the pod from its Service.
         preStop: {sleep: {seconds: {{ $pause }}}}
   {{- include "fleetlens.volumes" . | nindent 2 }}
 {{- end -}}
@@ -138,7 +138,7 @@ volumes:
   - {name: settings, configMap: {name: {{ include "fleetlens.name" $ }}}}
   - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
   {{- if and $.Values.auth.enabled (ne (last .) "backup") }}
-  # Files, because a process never sees a change to its variables.
+  # Tokens are files, because a running process never sees a change to its environment variables.
   - name: fleetlens-tokens
     secret:
       secretName: {{ include "fleetlens.secret" $ | quote }}
@@ -152,7 +152,7 @@ volumes:
   {{- end }}
 {{- end -}}
 
-{{/* Takes (list name storage). It has no labels: a StatefulSet's claims can never be changed. */}}
+{{/* Takes (list name storage). The claim has no labels, because a StatefulSet's claims cannot be changed. */}}
 {{- define "fleetlens.claim" -}}
 {{- $storage := last . -}}
 persistentVolumeClaimRetentionPolicy: {whenScaled: Retain, whenDeleted: Retain}

@@ -1,4 +1,4 @@
-{{/* Where ClickHouse is, as the `clickhouse` section of the settings. */}}
+{{/* The `clickhouse` section of the settings file. */}}
 {{- define "fleetlens.clickhouse" -}}
 {{- $external := .Values.clickhouse.external -}}
 {{- if $external.url -}}
@@ -15,7 +15,7 @@ database: fleetlens
 {{- end -}}
 {{- end -}}
 
-{{/* The settings file: the user's settings over the chart's. */}}
+{{/* The settings file: the chart's defaults, overridden by the user's settings. */}}
 {{- define "fleetlens.settings" -}}
 {{- $own := dict "host" "0.0.0.0" "data_dir" "/var/lib/fleetlens" "clickhouse" (include "fleetlens.clickhouse" . | fromYaml) "access" dict -}}
 {{- if .Values.ingress.enabled -}}
@@ -31,7 +31,7 @@ database: fleetlens
 {{- else -}}
 {{- $_ := set $settings.access "allow_anonymous" true -}}
 {{- with $settings.access.allowed_hosts -}}
-{{- /* The list turns the Host check on, which must not shut out the chart's own names. */ -}}
+{{- /* Setting allowed_hosts turns on the Host check, so add the chart's own host names to the list. */ -}}
 {{- $hosts := . -}}
 {{- range list "collector" "api" -}}
 {{- $hosts = append $hosts (printf "%s-%s.%s" (include "fleetlens.name" $) . $.Release.Namespace) -}}
@@ -45,7 +45,7 @@ database: fleetlens
 {{- toYaml $settings -}}
 {{- end -}}
 
-{{/* settings.limits.request_bytes in whole MiB, rounded up. It reads MB as MiB, which errs upwards. */}}
+{{/* settings.limits.request_bytes in whole MiB, rounded up. MB is read as MiB, so the result is never too small. */}}
 {{- define "fleetlens.requestMebibytes" -}}
 {{- $given := (.Values.settings.limits).request_bytes | default "64MiB" -}}
 {{- $text := kindIs "string" $given | ternary (toString $given) (toString (int64 $given)) | lower -}}
@@ -53,7 +53,7 @@ database: fleetlens
 {{- divf (mulf (regexFind "[0-9.]+" $text) $unit) 1048576 | ceil | int -}}
 {{- end -}}
 
-{{/* Changes when the pods must restart. Analytics reloads the sampling keys left out here. */}}
+{{/* A change in this checksum restarts the pods. It omits the sampling keys that analytics reloads by itself. */}}
 {{- define "fleetlens.settingsChecksum" -}}
 {{- $settings := include "fleetlens.settings" . | fromYaml -}}
 {{- $fixed := omit ($settings.sampling | default dict) "rules" "baseline_rate" "by_session" "cap_per_minute" "first_runs" -}}

@@ -1,6 +1,6 @@
 {{- $name := printf "%s-analytics" (include "fleetlens.name" .) }}
 {{- $role := list . "analytics" }}
-# A StatefulSet only for the pods' numbers. Their state is in ClickHouse.
+# This is a StatefulSet only so that the pods are numbered. Their state is in ClickHouse.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -21,7 +21,7 @@ metadata:
   {{- include "fleetlens.metadata" $role | nindent 2 }}
 spec:
   clusterIP: None
-  # Only metrics are read through it, and those of an unready pod say what is wrong.
+  # This Service is only for scraping. It includes unready pods, because their metrics show what is wrong.
   publishNotReadyAddresses: true
   selector: {{- include "fleetlens.selector" $role | nindent 4 }}
   ports:

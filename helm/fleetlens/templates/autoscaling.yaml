@@ -15,7 +15,7 @@ spec:
     - type: Resource
       resource: {name: cpu, target: {type: Utilization, averageUtilization: {{ $autoscaling.cpuPercent }}}}
   {{- if eq $role "collector" }}
-  # While ClickHouse is down collectors use little CPU, and one that is removed then cannot drain.
+  # Scale down slowly. While ClickHouse is down, collectors use little CPU but cannot empty their spools.
   behavior:
     scaleDown:
       stabilizationWindowSeconds: 1800

@@ -31,7 +31,7 @@ spec:
       containers:
         - name: clickhouse
           image: {{ quote $bundled.image }}
-          # Not the image's entry point, which writes to /etc/clickhouse-server.
+          # Skip the image's entry point, because it writes to /etc/clickhouse-server, which is read-only here.
           command: [sh, /etc/fleetlens/start.sh, clickhouse-server, --config-file=/etc/clickhouse-server/config.xml]
           workingDir: /var/lib/clickhouse
           env:

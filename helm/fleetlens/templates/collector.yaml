@@ -38,7 +38,7 @@ metadata:
   {{- include "fleetlens.metadata" $role | nindent 2 }}
 spec:
   clusterIP: None
-  # Only metrics are read through it, and those of an unready pod say what is wrong.
+  # This Service is only for scraping. It includes unready pods, because their metrics show what is wrong.
   publishNotReadyAddresses: true
   selector: {{- include "fleetlens.selector" $role | nindent 4 }}
   ports:

@@ -1,8 +1,8 @@
 {{- if .Values.grafana.enabled }}
-{{- /* files/dashboards is a link, which a checkout without links turns into a text file. */ -}}
+{{- /* files/dashboards is a symbolic link. A checkout without link support turns it into a text file. */ -}}
 {{- $dashboards := .Files.Glob "files/dashboards/*.json" }}
 {{- if not $dashboards }}
-{{- fail "files/dashboards holds no dashboards. Use a whole checkout with its symbolic links, or set grafana.enabled=false." }}
+{{- fail "files/dashboards contains no dashboards. Use a full checkout that keeps symbolic links, or set grafana.enabled=false." }}
 {{- end }}
 {{- range $path, $_ := $dashboards }}
 ---

@@ -1,6 +1,6 @@
 {{- if .Values.ingress.enabled }}
 {{- $name := include "fleetlens.name" . }}
-{{- $host := required "ingress.host is needed when ingress.enabled is true." .Values.ingress.host }}
+{{- $host := required "ingress.host is required when ingress.enabled is true." .Values.ingress.host }}
 {{- $annotations := deepCopy (.Values.ingress.annotations | default dict) }}
 {{- if .Values.ingress.otlp }}
 {{- /* Both nginx controllers answer 413 above 1 MiB by default, and an SDK then drops the spans. */}}

@@ -24,7 +24,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     {{- range $rules }}
-    {{- /* A rule with no peers would admit everyone. */}}
+    {{- /* Skip a rule with no peers, because Kubernetes would read it as allowing everyone. */}}
     {{- if .from }}
     - from: {{- toYaml .from | nindent 8 }}
       ports:

@@ -1,4 +1,4 @@
-{{- /* One file, so that the data source gets the same new password as the Secret. */ -}}
+{{- /* Both Secrets are in one file, so that the data source gets the same generated password as the main Secret. */ -}}
 {{- $name := include "fleetlens.name" . }}
 {{- $grafanaPassword := "$GRAFANA_CLICKHOUSE_PASSWORD" }}
 {{- if not .Values.existingSecret }}
@@ -13,7 +13,7 @@ metadata:
   name: {{ $name }}
   {{- include "fleetlens.metadata" (list . "secrets") | nindent 2 }}
   annotations:
-    # It outlives the release, as the volumes do, so agents' tokens still work after a reinstall.
+    # Like the volumes, this Secret survives an uninstall, so agents' tokens still work after a reinstall.
     helm.sh/resource-policy: keep
 data: {{- toYaml $data | nindent 2 }}
 {{- end }}
