@@ -1,10 +1,10 @@
-"""The share of failed runs that Fleetlens and the Collector's `tail_sampling` each keep whole.
+"""Measures the share of failed runs that Fleetlens and the Collector's `tail_sampling` each keep whole.
 
     python -m benchmarks.tail_sampling [--seed N]
 
-Every sampler gets the same spans at the same moments of real time, for about four minutes. Each is run
-three times over: left alone, stopped with SIGTERM, and killed. The sender retries until it is
-acknowledged, so a span that is missing was lost or dropped by the sampler.
+Every sampler gets the same spans at the same moments of real time, for about four minutes. Each runs
+three times: with no restart, with a SIGTERM and with a SIGKILL. The sender retries until it is
+acknowledged, so any missing span was lost or dropped by the sampler.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from testkit.otelcol import Otelcol, free_ports
 from testkit.server import Server
 from testkit.traces import Trace
 
-# Seconds. Only their order against each sampler's waits matters, so real runs' hours become a minute.
+# In seconds. Only their size relative to each sampler's wait matters, so hours are shortened to a minute.
 STARTS, SHORT, LONG, LATE, RESTART_AT = (0, 60), (2, 10), (40, 70), (35, 45), 45
 STEP = 4
 LONG_WAIT = 80  # longer than any run
@@ -38,14 +38,14 @@ ERRORS = {"name": "errors", "type": "status_code", "status_code": {"status_codes
 BASELINE = {"name": "baseline", "type": "probabilistic", "probabilistic": {"sampling_percentage": 5}}
 HAS_ROOT = {"name": "root", "type": "ottl_condition", "ottl_condition": {"span": ["IsRootSpan()"]}}
 NO_ROOT = {"name": "no-root", "type": "not", "not": {"not_sub_policy": HAS_ROOT}}
-# Drops are not cached: that would also drop an error that comes after the decision.
+# Decisions to drop are not cached, because that would also drop an error that arrives later.
 TUNED = {"policies": [ERRORS, NO_ROOT, BASELINE], "decision_cache": {"sampled_cache_size": 100_000}}
 COLLECTORS = {
     "tail_sampling, defaults": {"policies": [ERRORS, BASELINE]},
     "tail_sampling, long wait": {**TUNED, "decision_wait": f"{LONG_WAIT}s"},
     "tail_sampling, early keep": {**TUNED, "decision_wait": f"{SHORT[1] + 2}s"},
 }
-# The default of 30 minutes is shortened with the runs. Everything else is at its default.
+# The default of 30 minutes is shortened to match the runs. Everything else is at its default.
 FLEETLENS = {"idle_timeout": "45s"}
 
 
@@ -67,15 +67,15 @@ def make_run(kind, rng, epoch):
             trace.llm(1000 + 100 * step, seconds=seconds / steps)
     error = "upstream failed" if kind in ("short", "long", "late error") else None
     trace.llm(3000, seconds=seconds / steps, error=error)
-    # A worker's exporter has stalled, and the root, from another process, knows of no error.
+    # Late error: a worker's exporter has stalled. The root span, from another process, shows no error.
     delays = {trace.spans[-1].span_id: rng.uniform(*LATE)} if kind == "late error" else {}
-    if kind != "no root":  # there the process has died, and said nothing
+    if kind != "no root":  # in a "no root" run, the process died without reporting an error
         trace.root(error=None if delays else error)
     return Run(kind, trace, delays)
 
 
 def schedule(runs, epoch):
-    """One request a second, with the spans that are due by then."""
+    """Return one request for each second, with the spans that are due by then."""
     due = defaultdict(list)
     for run in runs:
         for span in run.trace.spans:

@@ -1,7 +1,7 @@
 """Records the stored formats in tests/samples/released, which later versions are tested against.
 
-Run `python -m scripts.record_release NAME` when a release is made, and never to quiet a failing test:
-users' stores keep the old form.
+Run `python -m scripts.record_release NAME` when a release is made, but never to fix a failing test:
+users' stores still hold the old format.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ _TARGETS = (
 
 
 def fingerprints(version: int) -> list[str]:
-    """A line for each of a migration's changes, in order."""
+    """Return one line for each change in a migration, in order: the version, the name and a hash."""
     return [f"{version} {_name(change)} {_fingerprint(change)}" for change in migrations().get(version, ())]
 
 
@@ -46,7 +46,7 @@ def _fingerprint(change: Change) -> str:
 
 
 def _stripped_spool() -> bytes:
-    """Without content a spool holds finished rows, so it depends on the tables' columns too."""
+    """Return a spool file with no content. It holds table rows, so its format depends on the columns too."""
     settings, clock = Settings.model_validate({"redaction": {"store_content": False}}), WallClock()
     requests = read_paths(sorted(SPOOLED.glob("*.pb")), settings.limits, warn=print, progress=lambda *_: None)
     records = [

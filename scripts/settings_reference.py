@@ -28,7 +28,7 @@ _SIZE_UNITS = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10, "B": 1}
 
 
 def _sections(annotation: Any, suffix: str = "") -> Iterator[tuple[str, type[BaseModel]]]:
-    """The models inside a type, each with what its path gains on the way."""
+    """Yield each settings model nested in a type, with the suffix for its path, such as `[]` for a list."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield suffix, annotation
     for argument in get_args(annotation):

@@ -1,1 +1,1 @@
-"""Speed, memory and storage, beside the Collector and the floor: `make bench`."""
+"""Measures speed, memory and storage against the Collector and a minimal pipeline: `make bench`."""

@@ -1,4 +1,4 @@
-"""Prints one line of JSON for each measurement. Give it an idle machine with 16 GB of memory."""
+"""Prints one line of JSON for each measurement. Needs an idle machine with 16 GB of memory."""
 
 import argparse
 import json
@@ -27,7 +27,7 @@ def receivers(workload, wire, made):
 
 
 def main_case():
-    """Flat out beside the floor and the Collector, then at half the rate that this reached."""
+    """Measure the floor, the Collector and `serve` at full speed, then `serve` at half its top rate."""
     for workload in WORKLOADS:
         made, wire = list(requests(workload)), Wire()
         size = sum(len(each.body) for each in made) / sum(each.spans for each in made)
@@ -42,7 +42,7 @@ def main_case():
 
 
 def wires():
-    """Small requests, gRPC and gzip. They change only the receiving, so `serve` is run on just one wire."""
+    """Measure small requests, gRPC and gzip. Only receiving differs, so `serve` runs on plain HTTP only."""
     plain, packed = Wire(), Wire(grpc=True, gzip=True)
     for workload in WORKLOADS:
         for size, each in {
@@ -57,7 +57,7 @@ def wires():
 
 
 def many_open():
-    """Every run takes all its steps, and none ends."""
+    """Measure memory with many open runs. Each run sends all its steps, but no root span."""
     for content in (False, True):
         workload = Workload(content, open_runs=_MANY, runs=_MANY, steps=4, roots=False)
         made, wire = list(requests(workload)), Wire()

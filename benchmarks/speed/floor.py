@@ -1,5 +1,6 @@
-"""The floor: decode to Arrow, pick nine attributes, insert into the embedded engine, and merge once.
+"""The floor: a minimal pipeline, whose CPU cost Fleetlens is compared with.
 
+It decodes to Arrow, picks nine attributes, inserts into the embedded engine, and merges once.
 It has no network, no spool, no sync, no redaction and no analysis.
 """
 
@@ -57,7 +58,7 @@ def measure(requests):
 
 
 def _batches(requests):
-    """As large as the spool's."""
+    """Yield batches of request bodies, as large as the spool's batches."""
     bodies, size, spans = [], 0, 0
     for request in requests:
         bodies.append(request.body)

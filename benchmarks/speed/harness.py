@@ -21,7 +21,7 @@ _MARKER = "marker"
 
 @contextmanager
 def serving(**settings):
-    """A `serve` that has been through one trace, so that it has loaded all its code."""
+    """Start `serve` and send it one trace, so that all its code is loaded before measuring."""
     settings["sampling"] = {"settle": f"{SETTLE_SECONDS}s", **settings.get("sampling", {})}
     with tempfile.TemporaryDirectory() as directory:
         server = Server(Path(directory), settings)
@@ -32,7 +32,7 @@ def serving(**settings):
 
 
 def _log_findings(settings):
-    """The table of findings keeps only the latest version of each, and the first is the one to time."""
+    """Log every version of each finding. We time the first version, but `findings` keeps only the latest."""
     with closing(Store(settings, WallClock())) as store:
         migrate(store, settings)
         store.command(
@@ -42,9 +42,9 @@ def _log_findings(settings):
 
 
 def pass_through(server):
-    """Traces close in order, so once a last one has its verdict, so has each that ended before.
+    """Send a marker trace and wait for its verdict. Return the time when it was stored and summarised.
 
-    Gives the moment at which it was stored and summarised.
+    Traces close in order, so by then every trace that ended earlier has a verdict too.
     """
     marker = Trace(_MARKER, service=_MARKER, at=time.time_ns(), rng=random.Random())
     marker.llm().root(error="kept for certain")
@@ -62,7 +62,7 @@ def _accepts(server, trace):
 
 
 def metric(server, name):
-    """By stage or state."""
+    """Return a metric's values, keyed by its first label, such as the stage or state."""
     families = text_string_to_metric_families(server.api.get("/metrics").text)
     samples = (sample for family in families for sample in family.samples if sample.name == name)
     return {next(iter(sample.labels.values()), ""): sample.value for sample in samples}
@@ -78,7 +78,7 @@ def wait_until_written(server):
 
 
 def check_counts(store, spans):
-    """Every acknowledged span is counted once in its run, and is stored unless its trace was dropped."""
+    """Check that each acknowledged span is counted once, and is stored unless its trace was dropped."""
     ours = f"trace_id NOT IN (SELECT trace_id FROM runs WHERE service = '{_MARKER}')"
     dropped = f"FROM verdicts FINAL WHERE final AND NOT kept AND {ours}"
     tables = " UNION ALL ".join(f"SELECT trace_id, span_id FROM {table}" for table in ("hot_spans", "spans"))

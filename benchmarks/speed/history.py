@@ -1,9 +1,9 @@
-"""Whether a round of the analytics jobs costs more with ten times the history.
+"""Measures whether a round of the analytics jobs costs more with ten times the history.
 
-The same spans and scores go through every job on the simulated clock, after a day with few runs and after a
-day with ten times as many. A day is the longest time that a job reads more than once a day. The rounds cover
-over an hour, so that all periodic work falls among them except the sweep and the daily recall of dimension
-values. CPU is the process's, with ClickHouse's threads and merges, and leaves out loading the spans.
+Every job processes the same spans and scores on the simulated clock: once after a day with few runs, and
+once after a day with ten times as many. One day is enough, because jobs read further back only once a day.
+The rounds cover over an hour, so they include all periodic work except the sweep and the daily reload of
+dimension values. The CPU time includes ClickHouse's threads and merges, but not loading the spans.
 """
 
 import json
@@ -23,9 +23,9 @@ from fleetlens_core.store.feeds import TRACKER, Feed, Stream, write_batch
 HISTORIES = (50_000, 500_000)
 _ROUND = MINUTE
 _ROUNDS = 62
-_WARMING_ROUNDS = 3  # in which the jobs restore what they hold in memory
-_NEW_RUNS = 400  # a round; each takes two rounds to arrive, and closes in the next
-_LATE_SCORES = 10  # a round, for runs from anywhere in the history
+_WARMING_ROUNDS = 3  # not timed as rounds, because the jobs are restoring their state
+_NEW_RUNS = 400  # per round. A run arrives over two rounds, and closes in the next.
+_LATE_SCORES = 10  # per round, for runs from anywhere in the history
 
 
 def _fill(past, settings):
@@ -33,7 +33,7 @@ def _fill(past, settings):
     for stretch in past.stretches():
         past.add_runs(*stretch)
         past.add_steps(*stretch)
-    # As after a restart, the jobs have a saved place, and restore from what came before it.
+    # Simulate a restart: each job has a saved feed position, and restores its state from earlier rows.
     for reader in (TRACKER, "cohorts", "environment_faults", "sampler"):
         Feed(past.store, Stream.RUNS, reader).start_now_if_new()
     while past.store.scalar("SELECT count() FROM system.merges"):
@@ -52,7 +52,7 @@ class _Timed:
 
 
 def _new_run(rng, now):
-    """Like those of the past. A fleet that had changed would measure the examination of its changes."""
+    """Make a run like the earlier runs. Different runs would add the cost of investigating a change."""
     return made_up_run(rng.randrange(MODEL_RUNS), rng, now - MINUTE, size=0.5 + rng.random())
 
 

@@ -1,4 +1,4 @@
-"""Varied runs of a made-up fleet, as OTLP."""
+"""Builds varied runs of a synthetic fleet, as OTLP."""
 
 import random
 
@@ -13,9 +13,11 @@ _TOOLS = ("search", "read", "lookup_order", "run_tests")
 
 
 def made_up_run(model_number, ids, at, size=1.0):
-    """About 8 spans. 4% of runs fail, 1% loop, 80% are scored and 10% have a caller that exports nothing.
+    """Build a run of about 8 spans.
 
-    The number decides all but the ids, which the generator `ids` draws. `size` scales the tokens.
+    4% of runs fail, 1% loop, 80% are scored, and 10% have a parent span that is never exported.
+    `model_number` decides everything but the ids, which come from the random generator `ids`.
+    `size` scales the token counts.
     """
     rng = random.Random(model_number)
     [agent] = rng.choices(AGENTS, [1 / rank for rank in range(1, len(AGENTS) + 1)])

@@ -1,7 +1,7 @@
-"""Fills an embedded store with a long past.
+"""Fills an embedded store with a long history of runs.
 
-A few thousand made-up runs go through the real pipeline. Their rows in every table are the models that
-ClickHouse then copies, under new ids and times.
+A few thousand synthetic runs go through the real pipeline. Their rows become templates, called "models"
+here, which ClickHouse copies with new ids and times.
 """
 
 import random
@@ -34,7 +34,7 @@ _TRACE_ID = "lower(hex(sipHash128(toUInt64({}))))"
 
 @contextmanager
 def opened(directory):
-    # Without `first_runs` the models would be kept far more often than the runs of a settled fleet.
+    # Turn `first_runs` off, or the templates would be kept far more often than an established fleet's runs.
     settings = Settings(data_dir=directory, sampling={"entry_points": SERVICES, "first_runs": 0})
     with closing(Store(settings, SimulatedClock(_MODELLED_AT))) as store:
         migrate(store, settings)
@@ -43,7 +43,7 @@ def opened(directory):
 
 @dataclass(frozen=True)
 class Past:
-    """Runs are numbered in order of arrival, which is at a steady rate until `NOW`."""
+    """A history of runs that arrive at a steady rate until `NOW`, numbered in order of arrival."""
 
     store: Store
     runs: int
@@ -54,7 +54,7 @@ class Past:
         return self.store.scalar(sql, {"numbers": numbers})
 
     def number_at(self, instant):
-        """The first run to arrive at or after this time."""
+        """Return the number of the first run to arrive at or after this time."""
         return max(0, min(self.runs, self.runs - (NOW - instant) // (self.length // self.runs)))
 
     def make_models(self, settings):
@@ -78,13 +78,13 @@ class Past:
         store.clock.move_to(NOW)
 
     def stretches(self):
-        """Times whose rows share a part. As merges leave them, the newer are the smaller."""
+        """Return the time range of each ClickHouse part. Newer ranges are shorter, as after real merges."""
         ages = [0, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR, 3 * HOUR, *range(6 * HOUR, self.length, 6 * HOUR)]
         ends = [NOW - age for age in (*ages, self.length)][::-1]
         return list(pairwise(ends))
 
     def add_runs(self, since, until, superseded=0.0):
-        """`superseded` is the share of runs whose revision as an open run is not merged away yet."""
+        """Insert runs. `superseded` is the share that still have an older, unmerged row as an open run."""
         scaled = {name: f"toInt64(m.{name} * size)" for name in ("input_tokens", "output_tokens")}
         summary = {
             **scaled,
@@ -122,7 +122,7 @@ class Past:
         self._copy("steps", since, until, times | {"session_id": "session", "response_id": response})
 
     def add_spans(self, since, until):
-        """All of them within the hot window, and before it those of kept traces."""
+        """Insert all spans within the hot window, and only the spans of kept traces before it."""
         times = {name: f"m.{name} + shift" for name in ("start_time", "end_time")}
         if since >= NOW - HOT_WINDOW:
             self._copy("hot_spans", since, until, times)

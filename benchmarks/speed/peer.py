@@ -1,4 +1,4 @@
-"""The OpenTelemetry Collector as the receiver: `tail_sampling` in memory, then a compressed file."""
+"""Measures the OpenTelemetry Collector: `tail_sampling` in memory, then a compressed file."""
 
 import tempfile
 import time
@@ -18,7 +18,7 @@ _QUIET_SECONDS = 3
 
 
 def measure(requests, wire, *, keep=100, hold=False):
-    """`keep` is the percentage sampled. With `hold` it decides nothing until it is stopped."""
+    """`keep` is the percentage of traces kept. With `hold`, the Collector decides nothing until it stops."""
     ports = free_ports(2)
     receiver = SimpleNamespace(grpc_url=f"127.0.0.1:{ports[0]}", http_url=f"127.0.0.1:{ports[1]}")
     with tempfile.TemporaryDirectory() as directory:
@@ -37,7 +37,7 @@ def measure(requests, wire, *, keep=100, hold=False):
         assert written.total() == spans, f"{spans} spans were acknowledged and {written.total()} written"
     else:
         sent = _by_trace(request.body for request in requests)
-        assert all(sent[trace_id] == count for trace_id, count in written.items()), "a trace was cut"
+        assert all(sent[trace_id] == count for trace_id, count in written.items()), "a trace lost spans"
         assert 0.7 < len(written) / len(sent) * 100 / keep < 1.3, f"{len(written)} of {len(sent)} were kept"
     return figures
 

@@ -1,7 +1,7 @@
-"""How long the API and the pages take over 10 million runs in a week, with the embedded store.
+"""Times the API and the pages on an embedded store that holds 10 million runs from one week.
 
 Requests go through the whole app in this process, one at a time, with the files in the page cache. Merges
-are stopped, so that superseded revisions stay in the table. Answers are checked against plain SQL.
+are stopped, so that old versions of rows stay in the table. Answers are checked against plain SQL.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def fill(past, settings):
 
 
 class Questions:
-    """Each method gives a request's path and parameters, and a check of its answer."""
+    """Each public method returns a request's path and parameters, and a check of its answer."""
 
     def __init__(self, past, client):
         self._past, self._store, self._client = past, past.store, client
@@ -174,11 +174,11 @@ class Questions:
 
 
 def _milliseconds(store, client, question):
-    """The first request is not timed."""
+    """Return the median and p95 time of a request. The first request is a warm-up, and is not counted."""
     taken = []
     for _ in range(_REQUESTS + 1):
         path, parameters, check = question()
-        # Or a repeated filter would skip the rows that it did not match the time before.
+        # Otherwise a repeated filter would skip the rows that it did not match last time.
         store.command("SYSTEM DROP QUERY CONDITION CACHE")
         began = time.perf_counter()
         answer = client.get(path, params=parameters)
@@ -213,7 +213,7 @@ def measure(directory=None, only=""):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, help="keep the store here, and use it again")
-    parser.add_argument("--only", default="", help="the requests whose names hold this")
+    parser.add_argument("--data-dir", type=Path, help="keep the store here, and reuse it on later runs")
+    parser.add_argument("--only", default="", help="run only the requests whose names contain this text")
     arguments = parser.parse_args()
     print(json.dumps(measure(arguments.data_dir, arguments.only)))

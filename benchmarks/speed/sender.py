@@ -1,4 +1,4 @@
-"""Sends requests on a schedule or flat out, and retries refusals as an exporter does."""
+"""Sends requests on a schedule or at full speed, and retries refusals as an exporter does."""
 
 import gzip
 import http.client
@@ -29,12 +29,12 @@ class Wire:
 class Sent:
     spans: int = 0
     bytes: int = 0
-    """Acknowledged, before compression."""
+    """Bytes acknowledged, before compression."""
     refusals: int = 0
     waits: list[float] = field(default_factory=list)
     """Seconds from when each request was due until its acknowledgement."""
     planted: dict[tuple[str, int], int] = field(default_factory=dict)
-    """When each planted span was due, in nanoseconds."""
+    """When each span in `Request.planted` was due to be sent, in nanoseconds."""
 
 
 class _Http:
@@ -71,7 +71,7 @@ class _Grpc:
 
 
 def send(receiver, requests, wire, spans_per_second=None):
-    """`receiver` has `grpc_url` and `http_url`. With no rate, a request is due once a connection is free."""
+    """`receiver` has `grpc_url` and `http_url`. Without a rate, requests are sent at full speed."""
     address = (receiver.grpc_url if wire.grpc else receiver.http_url).removeprefix("http://")
     sent, lock, requests = Sent(), threading.Lock(), iter(requests)
     began, taken = time.time(), 0

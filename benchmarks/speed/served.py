@@ -1,4 +1,4 @@
-"""Fleetlens as the receiver: all of `serve`, or the collector role alone."""
+"""Measures Fleetlens: all of `serve`, or the collector role alone."""
 
 import tempfile
 import time
@@ -29,7 +29,10 @@ _IDLE_SECONDS = 60
 
 
 def whole(requests, wire, spans_per_second=None, *, open_runs=0, then=lambda server, sent: {}):
-    """`open_runs` is how many never get their root. `then` may add figures from the stopped server."""
+    """Measure all of `serve`.
+
+    `open_runs` is how many runs never get a root span. `then` may add figures from the stopped server.
+    """
     with serving() as server:
         jobs = metric(server, "fleetlens_job_cpu_seconds_total")
         usage, began = Usage(server.process), time.monotonic()
@@ -37,7 +40,7 @@ def whole(requests, wire, spans_per_second=None, *, open_runs=0, then=lambda ser
         seconds = pass_through(server) - began
         wait_until_written(server)
         figures = {"CPU µs a span": usage.micros_per(sent.spans), "peak MB": usage.peak_megabytes()}
-        figures["of which in jobs' own threads"] = {
+        figures["CPU µs a span, by job thread"] = {
             job: round((used - jobs.get(job, 0)) / sent.spans * 1e6, 1)
             for job, used in metric(server, "fleetlens_job_cpu_seconds_total").items()
             if used - jobs.get(job, 0) > usage.cpu_seconds() / 100
@@ -53,7 +56,10 @@ def whole(requests, wire, spans_per_second=None, *, open_runs=0, then=lambda ser
 
 
 def _delays(store, sent):
-    """A finding is dated by the end of its proving span, which tells when that span was sent."""
+    """Measure the delays. A finding's `detected_at` is the end time of the span that triggered it.
+
+    That time identifies the span, and so tells when it was sent.
+    """
     found = store.rows(
         "SELECT trace_id, argMin(detected_at, inserted_at), min(inserted_at) FROM findings_log"
         " WHERE kind IN ('loop', 'context_risk') GROUP BY trace_id"
@@ -69,7 +75,7 @@ def _delays(store, sent):
 
 
 def collector_role(requests, wire):
-    """ClickHouse is another process, and its CPU is not counted."""
+    """Measure the collector role. ClickHouse is a separate process, and its CPU is not counted."""
     with tempfile.TemporaryDirectory() as directory, front(Path(directory, "engine")) as url:
         settings = {"clickhouse": {"url": url}}
         with Server(Path(directory), settings, arguments=["--role", "collector"]) as server:

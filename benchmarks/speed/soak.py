@@ -1,4 +1,4 @@
-"""Offers `serve` twice its top rate for twenty minutes: `python -m benchmarks.speed.soak`.
+"""Sends `serve` twice its top rate for twenty minutes: `python -m benchmarks.speed.soak`.
 
 A refused request is sent again after a second, so the sender falls behind its schedule.
 """
@@ -17,7 +17,7 @@ from benchmarks.speed.usage import Usage
 from benchmarks.speed.workloads import Workload, requests
 
 _SPOOL = "256MiB"  # the default would only take longer to fill
-_HOT_WINDOW = "2m"  # so that a sweep falls within the soak
+_HOT_WINDOW = "2m"  # so that a sweep happens during the test
 _SAMPLE_SECONDS = 5
 _STRETCHES = 10
 
@@ -41,13 +41,13 @@ def measure(content, top_rate, minutes):
             "requests refused": sent.refusals,
             "CPU µs a span": usage.micros_per(sent.spans),
             "peak MB": usage.peak_megabytes(),
-            "spans swept away": round(harness.metric(server, "fleetlens_spans_total")["expired"]),
+            "spans deleted by the sweep": round(harness.metric(server, "fleetlens_spans_total")["expired"]),
             "failed ticks": sum(harness.metric(server, "fleetlens_job_failures_total").values()),
         }
         with harness.stopped_store(server) as store:
             harness.check_counts(store, sent.spans)
     assert sent.refusals, "The rate was too low to show back-pressure."
-    return figures | {f"most in each tenth: {k}": _highs(v) for k, v in watching.result().items()}
+    return figures | {f"peak in each tenth of the test: {k}": _highs(v) for k, v in watching.result().items()}
 
 
 def _watch(server, usage, over):
@@ -63,7 +63,7 @@ def _watch(server, usage, over):
 
 
 def _most_parts(server):
-    """From the folders' names, as only one process can open the store. Merged-away parts do not count."""
+    """Return the most active parts in any table. Reads folder names, as `serve` has the store locked."""
     most = 0
     for table in (server.data_dir / "clickhouse" / "store").glob("*/*"):
         names = (part.name.split("_") for part in table.iterdir())

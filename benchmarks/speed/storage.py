@@ -1,4 +1,4 @@
-"""What stays on disk once the hot window has passed, at the default sampling."""
+"""Measures what stays on disk after the hot window, with default sampling."""
 
 import time
 from contextlib import closing
@@ -14,14 +14,14 @@ _FOR_LONG = ("spans", "summaries", "trace_index", "verdicts", "scores", "notes",
 
 
 def after_sweep(server, sent):
-    """Moves a stopped server's store past the hot window, on a simulated clock."""
+    """Advance a stopped server's store past the hot window on a simulated clock, and measure its size."""
     settings, clock = Settings(data_dir=server.data_dir), SimulatedClock(time.time_ns())
     with closing(Store(settings, clock)) as store:
         simulation = Simulation(settings, store)
         simulation.finish()
         simulation.jobs[:] = [job for job in simulation.jobs if job.name in (TRACKER, Sampler.name)]
         began = time.process_time()
-        for table in ("hot_spans", "steps"):  # six hours leave time for their merges
+        for table in ("hot_spans", "steps"):  # in real use, these merge during the six-hour hot window
             store.command(f"OPTIMIZE TABLE {table} FINAL")
         hot = _bytes(store, "hot_spans")
         simulation.run_at(clock.now() + nanoseconds(settings.sampling.hot_window) + HOUR)
@@ -37,8 +37,8 @@ def after_sweep(server, sent):
     return {
         "later CPU µs a span, in merges and the sweep": round(used / sent.spans * 1e6, 1),
         "% of spans kept": round(100 * kept / sent.spans, 1),
-        "% of bytes received that is stored for long": round(100 * for_long / sent.bytes, 2),
-        "the same with steps": round(100 * (for_long + sizes["steps"]) / sent.bytes, 2),
+        "% of bytes received that is stored long-term": round(100 * for_long / sent.bytes, 2),
+        "% stored long-term, including steps": round(100 * (for_long + sizes["steps"]) / sent.bytes, 2),
         "bytes a hot span, a kept span, a step, a run": [
             round(hot / sent.spans),
             round(sizes["spans"] / kept),

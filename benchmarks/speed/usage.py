@@ -1,4 +1,4 @@
-"""What a process has used, from outside it. Linux only."""
+"""Measures another process's CPU and memory use. Linux only."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import psutil
 
 
 class Usage:
-    """CPU counts from when this is made."""
+    """CPU time is counted from when this object is created."""
 
     def __init__(self, process):
         self._process = psutil.Process(process.pid)

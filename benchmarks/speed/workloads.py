@@ -1,7 +1,7 @@
-"""Requests from many runs that are open at once.
+"""Builds OTLP requests from many runs that are open at once.
 
 Spans are written straight to protobuf's wire format, so that a sender can make them faster than a
-receiver takes them.
+receiver accepts them.
 """
 
 import itertools
@@ -27,9 +27,9 @@ class Workload:
     content: bool
     open_runs: int = 1000
     steps: int = 20
-    """In each run, besides its root."""
+    """Spans in each run, not counting the root."""
     runs: int | None = None
-    """A run that ends is replaced until this many have begun. None: for ever."""
+    """The total number of runs. A new run replaces each run that ends. None means no limit."""
     roots: bool = True
     spans_per_request: int = 512
 
@@ -43,11 +43,11 @@ class Request:
     body: bytes
     spans: int
     planted: list[tuple[str, int]] = field(default_factory=list)
-    """The trace id and the end of each span whose run should get a finding."""
+    """The trace id and end time of each span in a planted run: a run built to trigger a finding."""
 
 
 def requests(workload, seed=0):
-    """Every open run takes a step before any takes its next. Their starts are staggered."""
+    """Yield requests. The open runs take turns to send one span each, and start at different times."""
     rng = random.Random(seed)
     resource = {"service.name": "shop", "service.version": "1.0", "cloud.region": "eu-central"}
     resource = _field(1, b"".join(_field(1, each.SerializeToString()) for each in key_values(resource)))
@@ -77,7 +77,7 @@ def _interleaved(workload, rng):
 
 
 class _Run:
-    """Calls and tools in turn. A planted run loops if it has content, and else fills its window."""
+    """Alternates model and tool calls. A planted run loops if it has content, or else fills its context."""
 
     def __init__(self, workload, rng):
         self._workload, self._rng = workload, rng
@@ -162,9 +162,9 @@ class _Run:
 
 @cache
 def _corpus():
-    """Words with Zipf's frequencies, a fifth of them numbers, names, paths or ends of sentences.
+    """Return text with Zipf word frequencies. A fifth of the words are numbers, names, paths or end in ".".
 
-    It is cut at random, so that no two runs share a text.
+    Runs take random slices of it, so that no two runs share a text.
     """
     rng = random.Random(0)
     shapes = [*["{0}"] * 20, "{0}.", "{1},", "{2}", "{0}_{0}()", "src/{0}.py:{2}"]
