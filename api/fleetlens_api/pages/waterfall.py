@@ -15,7 +15,7 @@ PAGE_SIZE = 300
 """The number of rows on a page: enough for most runs, and few enough to draw quickly."""
 
 _ROWS_ABOVE_OPEN_SPAN = 40  # used if the open span is not on the first page
-_STATUS_ERROR = 2
+_STATUS_ERROR = 2  # OTLP's STATUS_CODE_ERROR
 _OVERVIEW_SEGMENTS = 200
 _MIN_BAR_WIDTH = 0.5  # percent of the axis, about a pixel
 
@@ -48,6 +48,7 @@ class Row:
         return (self.ended_at - self.started_at) / SECOND if self.started_at and not self.missing else None
 
     def matches(self, text: str, only: str) -> bool:
+        """Apply the waterfall's filter form. `only` is empty, `failed`, `flagged` or a kind of step."""
         wanted = {"": True, "failed": self.failed, "flagged": self.looping or bool(self.findings)}
         return wanted.get(only, self.kind == only) and text.lower() in f"{self.name.lower()} {self.span_id}"
 

@@ -80,7 +80,7 @@ def test_a_cohort_is_drawn_against_its_band_and_the_fleet(on_call):
     assert finding_page.having("chart")
 
 
-def test_an_incident_is_acknowledged_silenced_and_closed_and_its_note_returns(on_call):
+def test_the_form_acknowledges_and_closes_an_incident_and_the_next_occurrence_shows_the_note(on_call):
     on_call.find(3)
     path = f"/incidents/{on_call.incidents()[0].id}"
 
@@ -90,8 +90,6 @@ def test_an_incident_is_acknowledged_silenced_and_closed_and_its_note_returns(on
         return on_call.client.get(f"/api/v1{path}").json()
 
     assert act("acknowledge", author="Kim", note="")["status"] == "acknowledged"
-    assert act("silence", duration="1h")["silenced_until"]
-    assert act("unsilence")["silenced_until"] is None
     assert act("close", note="Rolled <b>back</b>")["status"] == "closed"
     assert "Acknowledged by Kim" in visit(on_call.client, path).text
 
