@@ -13,6 +13,7 @@ from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.notification import Notification
 from fleetlens_core.model.run import Run, State
+from fleetlens_core.queries.findings import publish_findings
 from fleetlens_core.queries.incidents import IncidentFilter
 from fleetlens_core.store.feeds import Stream, write_batch
 from testkit.traces import Trace
@@ -87,7 +88,7 @@ class OnCall:
         return revised
 
     def publish(self, findings):
-        write_batch(self.store, Stream.FINDINGS, "findings", findings)
+        publish_findings(self.store, findings)
         self.advance(1)
 
     def healthy(self, count=1, *, agents=("support",), service="shop", environment="", **fields):

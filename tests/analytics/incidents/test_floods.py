@@ -104,12 +104,12 @@ def test_a_flood_of_several_kinds_makes_five_pages_and_a_summary_of_each_kind(de
     assert (len(messages(desk)), len(summaries(messages(desk)))) == (8, 3)
 
 
-@pytest.mark.system
-def test_a_flood_of_three_incidents_an_hour_makes_five_pages_and_a_summary(desk):
-    for _ in range(9):
-        flood(desk, 1, "agent")
-        desk.advance(1200)
-    assert (len(messages(desk)), len(summaries(messages(desk)))) == (6, 1)
+def test_a_slow_flood_is_limited_too_because_new_names_with_ids_are_counted_over_a_day(open_store):
+    desk = OnCall(open_store, {**UNSENT, "flood_after": 1})
+    flood(desk, 1, "agent")
+    desk.advance(7200)
+    flood(desk, 1, "agent")
+    assert [each.is_flood for each in messages(desk)] == [False, True]
 
 
 def test_unique_cohort_values_make_five_pages_and_a_summary(desk):

@@ -73,8 +73,8 @@ def count_recent(store: Store, lookups: Mapping[str, Lookup]) -> dict[str, tuple
     columns = (
         f"uniqExactIf(trace_id, {recent}), uniqExactIf(if(session_id = '', trace_id, session_id), {recent})"
     )
-    counts = _aggregate(store, columns, lookups, {})
-    return {incident_id: tuple(counts.get(incident_id, (0, 0))) for incident_id in lookups}
+    found = _aggregate(store, columns, lookups, {})
+    return dict.fromkeys(lookups, (0, 0)) | {key: (runs, sessions) for key, (runs, sessions) in found.items()}
 
 
 def with_healthy_run(store: Store, kind: Kind, lookups: Mapping[str, Lookup]) -> set[str]:
