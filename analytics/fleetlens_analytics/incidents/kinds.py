@@ -20,7 +20,7 @@ INCIDENT_TYPES: dict[Kind, IncidentType] = {each.kind: each for each in (*DETECT
 def title(incident: Incident, agents: int) -> str:
     """Return the full title. `agents` is the number affected, which may be more than the incident lists."""
     who = incident.agent or "Fleet"
-    if incident.shared:
+    if incident.has_several_agents:
         who += f" and {agents - 1:,} more"
     if incident.environment:
         who += f" ({incident.environment})"

@@ -172,7 +172,7 @@ class Server:
         if self._collector:
             return None if self._collector.ready() else "The spool is full, or the receivers have stopped."
         try:
-            self.store.scalar("SELECT 1", limits={"max_execution_time": 2})
+            self.store.ping()
         except StoreError:
             return "ClickHouse does not answer."
         return None

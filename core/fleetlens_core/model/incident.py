@@ -150,8 +150,6 @@ class Incident(Row, kw_only=True):
         """True if runs that joined before they named their agent turned out to belong to several agents."""
         return bool(self.service) and not self.agent_unknown and len(self.agents) > 1
 
-    shared = has_several_agents  # TEMP-ALIAS
-
 
 class IncidentFinding(Row, kw_only=True):
     """A finding's entry in an incident. All of an incident's figures are computed from these rows."""

@@ -59,6 +59,10 @@ class Store:
     def close(self) -> None:
         self._connections.close()
 
+    def ping(self) -> None:
+        """Raise `StoreError` unless ClickHouse answers within two seconds."""
+        self.scalar("SELECT 1", limits={"max_execution_time": 2})
+
     def now(self) -> int:
         """Return the time by the clock that sets `inserted_at`."""
         if self.embedded or self.clock.simulated:

@@ -1,2 +1,0 @@
-# TEMP-ALIAS
-from fleetlens_core.settings.alerts import HealthSettings as HealthSettings
