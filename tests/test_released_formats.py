@@ -68,6 +68,7 @@ def is_new(kind, kinds):
     return isinstance(kind, str) and kind not in kinds
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in RELEASED.glob(f"*/{released.RECORD}")))
 def test_a_data_directory_that_a_release_wrote_opens_whole_and_its_work_goes_on(name):
     record = released.read_record(RELEASED / name)

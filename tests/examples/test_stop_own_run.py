@@ -3,11 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from testkit.server import Server
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "stop_own_run.py"
 
 
+@pytest.mark.system
 def test_a_harness_stops_its_own_looping_run(tmp_path):
     with Server(tmp_path) as server:
         command = [sys.executable, EXAMPLE, "--api", server.url, "--otlp", server.http_url]
