@@ -16,8 +16,9 @@ _MAX_ARRIVED_SHARE = 0.01
 class EntryPoints(Learner):
     """Only closed traces count, because the caller of an open trace may not have finished yet."""
 
+    name = "entry_points"
     window = 6 * HOUR
-    min_wait = 5 * MINUTE
+    min_wait = max_wait = 5 * MINUTE  # until it is learned, every trace of the service looks incomplete
 
     def learn(self, recent: RecentRuns) -> int:
         traces = count_traces(self.store, recent)

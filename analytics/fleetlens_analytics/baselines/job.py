@@ -1,6 +1,5 @@
 """The job that runs the learners, and decides when each one learns again."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 
 from fleetlens_analytics.baselines.entry_points import EntryPoints
@@ -9,25 +8,24 @@ from fleetlens_analytics.baselines.model_limits import ModelLimits
 from fleetlens_analytics.baselines.norms import Norms
 from fleetlens_analytics.baselines.overflow_history import Overflows
 from fleetlens_analytics.baselines.visible_work import VisibleWork
-from fleetlens_core.clock import HOUR, SECOND
+from fleetlens_core.clock import SECOND
 from fleetlens_core.queries.summaries.baselines import RecentRuns
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Feed, Manifest, Stream
+from fleetlens_core.store.feeds import Feed, Stream
 
-LEARNERS: list[type[Learner]] = [Norms, EntryPoints, VisibleWork, Overflows, ModelLimits]
+# The learners with a window take the longest, so they come last.
+LEARNERS: list[type[Learner]] = [VisibleWork, Overflows, ModelLimits, EntryPoints, Norms]
 
-WAIT_PER_RUN = SECOND // 100
+_WAIT_PER_RUN = SECOND // 100
 """The wait before a window is read again, for each run in it. Reading a run is thousands of times faster."""
-_MAX_WAIT = HOUR
 _GROWTH_TO_RELEARN = 0.1
-_MAX_PENDING_BATCHES = 1000  # two full polls. A learner that keeps failing skips the oldest batches.
 
 
 class Baselines:
-    """Reads the feed of run summaries, and runs the learners, which write to the `learned` table.
+    """Reads run summaries, and runs the learners, which write to the `learned` table.
 
-    In memory it holds the batches that each learner has not handled yet, and the learners' own caches.
+    In memory it holds only counters and the learners' own caches.
     """
 
     name = "baselines"
@@ -36,28 +34,16 @@ class Baselines:
     def __init__(
         self, settings: Settings, store: Store, learners: Sequence[Callable[[Store], Learner]] = LEARNERS
     ) -> None:
-        self._clock = store.clock
-        # After an upgrade, continue where the earlier job "context" stopped, and do not read the history.
-        self._feed = Feed(store, Stream.RUNS, self.name, renamed_from="context")
         self._schedules = [_Schedule(make(store)) for make in learners]
 
     def tick(self) -> bool:
-        """If a learner raises, run the others and then raise its error. It tries again at the next tick."""
-        batches = self._feed.poll()
-        errors = []
+        """Run the learners that are due. If one has failed and not yet recovered, then raise its error."""
         for schedule in self._schedules:
-            schedule.add(batches)
-            try:
-                schedule.learn_if_due(self._clock.now())
-            except Exception as error:
-                error.add_note(f"The learner {type(schedule.learner).__name__} failed.")
-                errors.append(error)
-        # A restart must deliver again the batches that a learner failed on.
-        unhandled = [schedule.pending[0].published_at for schedule in self._schedules if schedule.pending]
-        self._feed.commit(durable_until=min(unhandled, default=None))
-        if errors:
-            raise errors[0]
-        return self._feed.behind
+            schedule.learn_if_due()
+        for schedule in self._schedules:
+            if schedule.error:
+                raise schedule.error
+        return any(schedule.feed.behind for schedule in self._schedules)
 
 
 class _Schedule:
@@ -66,26 +52,43 @@ class _Schedule:
     A learner is due when the new summaries are over a tenth of its window, so a new fleet has baselines
     within seconds. Fewer summaries wait, and the wait is longer for a larger window, which keeps the cost
     per run constant. A learner without a window is due as soon as there is a new summary.
+
+    Each learner has its own feed, so one that fails loses no batch and holds back no other learner.
     """
 
     def __init__(self, learner: Learner) -> None:
-        self.learner = learner
-        self.pending: deque[Manifest] = deque(maxlen=_MAX_PENDING_BATCHES)
-        """The batches that the learner has yet to read. A learner with a window does not need them."""
+        # After an upgrade, continue where the earlier job "context" stopped, and do not read the history.
+        self.feed = Feed(learner.store, Stream.RUNS, f"baselines:{learner.name}", renamed_from="context")
+        self.error: Exception | None = None
+        self._learner = learner
+        self._clock = learner.store.clock
         self._new_summaries = 0
         self._window_size = 0
         self._learned_at = 0
+        self._retry_at = 0
 
-    def add(self, batches: Sequence[Manifest]) -> None:
-        self._new_summaries += sum(batch.rows for batch in batches)
-        if not self.learner.window:
-            self.pending.extend(batches)
+    def learn_if_due(self) -> None:
+        now, learner = self._clock.now(), self._learner
+        if now < self._retry_at:
+            return
+        batches = self.feed.poll()
+        new_summaries = self._new_summaries + sum(batch.rows for batch in batches)
+        if self._is_due(new_summaries, now):
+            recent = RecentRuns(since=now - learner.window) if learner.window else RecentRuns(batches.ids)
+            try:
+                self._window_size = learner.learn(recent)
+            except Exception as error:
+                error.add_note(f"The learner {learner.name} failed.")
+                # Pause for as long as the attempt took, so that a query that times out starves no learner.
+                failed_at = self._clock.now()
+                self.error, self._retry_at = error, failed_at + (failed_at - now)
+                return
+            new_summaries, self._learned_at = 0, now
+        self._new_summaries, self.error = new_summaries, None
+        self.feed.commit()
 
-    def learn_if_due(self, now: int) -> None:
-        wait = min(max(self._window_size * WAIT_PER_RUN, self.learner.min_wait), _MAX_WAIT)
-        has_grown = self._new_summaries > _GROWTH_TO_RELEARN * self._window_size
-        if has_grown or (self._new_summaries and now - self._learned_at > wait):
-            batch_ids = [batch.batch_id for batch in self.pending]
-            self._window_size = self.learner.learn(RecentRuns(batch_ids, max(0, now - self.learner.window)))
-            self._new_summaries, self._learned_at = 0, now
-            self.pending.clear()
+    def _is_due(self, new_summaries: int, now: int) -> bool:
+        learner = self._learner
+        wait = min(max(self._window_size * _WAIT_PER_RUN, learner.min_wait), learner.max_wait)
+        has_grown = new_summaries > _GROWTH_TO_RELEARN * self._window_size
+        return has_grown or (new_summaries > 0 and now - self._learned_at > wait)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from fleetlens_core.clock import MINUTE
+from fleetlens_core.clock import HOUR, MINUTE
 from fleetlens_core.queries.summaries.baselines import RecentRuns
 from fleetlens_core.store import Store
 
@@ -10,11 +10,14 @@ from fleetlens_core.store import Store
 class Learner(ABC):
     """Reads run summaries, and saves what it learns under its own topic in the `learned` table."""
 
+    name: str
+    """Names the learner's position in the feed of summaries, and its lag metric."""
     window = 0
     """With 0, `learn` gets only the summaries that are new. Otherwise it gets all the summaries of this many
     recent nanoseconds, and the job calls it less often, so that it stays cheap."""
     min_wait = 15 * MINUTE
-    """For a learner with a window: how long a small number of new runs waits before `learn` is called."""
+    max_wait = HOUR
+    """For a learner with a window: the range of time for which a few new runs wait before `learn` runs."""
 
     def __init__(self, store: Store) -> None:
         self.store = store

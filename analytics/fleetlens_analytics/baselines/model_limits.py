@@ -34,6 +34,8 @@ class StatedLimit(msgspec.Struct, kw_only=True):
 class ModelLimits(Learner):
     """Saves a model's limit only when an error states one, or when a larger prompt disproves one."""
 
+    name = "model_limits"
+
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._saved: dict[str, StatedLimit] | None = None

@@ -13,6 +13,7 @@ _MAX_OPEN_SHARE = 0.2
 
 
 class Norms(Learner):
+    name = "norms"
     window = DAY
 
     def learn(self, recent: RecentRuns) -> int:

@@ -76,6 +76,8 @@ def compaction_is_due(share: float, compacts_at: float | None) -> bool:
 
 
 class Overflows(Learner):
+    name = "overflows"
+
     def learn(self, recent: RecentRuns) -> int:
         new: dict[str, list[PastRun]] = defaultdict(list)
         for run in context_endings(self.store, recent):

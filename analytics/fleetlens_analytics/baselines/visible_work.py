@@ -28,6 +28,8 @@ class VisibleWork(Learner):
     It holds each agent's latest successful runs by id, so that a new revision replaces the earlier one.
     """
 
+    name = "visible_work"
+
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._runs: dict[str, dict[int, tuple[bool, bool]]] = {}

@@ -15,6 +15,7 @@ class Counting(Learner):
 
     def __init__(self, store, *, window=0, claimed_size=None, broken=False):
         super().__init__(store)
+        self.name = f"{window} {broken}"
         self.window, self.claimed_size, self.broken = window, claimed_size, broken
         self.counts = []
 
@@ -81,6 +82,24 @@ def test_a_learner_that_raises_stops_no_other_and_catches_up_later(open_store, r
     failing.broken = False
     (job_with(settings, store, failing) if restart else job).tick()
     assert failing.counts == [5]
+
+
+def test_a_learner_that_times_out_pauses_while_the_others_go_on(open_store):
+    settings, store = open_store()
+
+    class TimingOut(Counting):
+        def learn(self, recent):
+            self.counts.append(None)
+            store.clock.move_to(store.clock.now() + 5 * MINUTE)
+            raise TimeoutError
+
+    slow, healthy = TimingOut(store, window=DAY), Counting(store)
+    job = job_with(settings, store, healthy, slow)
+    for minutes in (0, 6, 7, 11):
+        add_runs(store, 1, START + minutes * MINUTE)
+        with pytest.raises(TimeoutError):
+            job.tick()
+    assert (len(slow.counts), healthy.counts) == (2, [1, 1, 1, 1])
 
 
 def test_after_an_upgrade_the_job_continues_where_the_released_job_stopped(open_store):

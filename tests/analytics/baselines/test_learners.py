@@ -12,6 +12,7 @@ from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.norm import NORMS, Norm
 from fleetlens_core.model.run import REMOTE_PARENTS, State
 from fleetlens_core.queries.learned import learned_value
+from fleetlens_core.queries.summaries.baselines import RecentRuns
 from testkit.traces import START
 from tests.support.summaries import summary, write
 
@@ -63,6 +64,13 @@ def test_an_entry_point_is_learned_over_several_ticks_and_a_late_parent_undoes_t
 
     lesson.add([replace(first[0], version=2, details={REMOTE_PARENTS: {"shop": True}})], minute=26)
     assert lesson.learned(ENTRY_POINTS, "shop", bool) is False
+
+
+@pytest.mark.parametrize("learner", [Norms, EntryPoints])
+def test_a_learner_reports_its_windows_size_so_that_it_is_not_run_for_every_new_run(open_store, learner):
+    _, store = open_store()
+    write(store, [summary(START) for _ in range(40)])
+    assert learner(store).learn(RecentRuns(since=START)) == 40
 
 
 def test_revisions_of_one_trace_do_not_count_as_many_arrived_parents(learning):
