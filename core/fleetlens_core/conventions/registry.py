@@ -73,12 +73,14 @@ def message_prefixes(conventions: Iterable[Convention]) -> tuple[str, ...]:
 
 
 def attributes_without_content(settings: Settings) -> set[str]:
-    """Return the attributes that are known to hold no content. A final `*` matches any ending."""
-    conventions = active_conventions(settings)
+    """Return the attributes that are known to hold no content. A final `*` matches any ending.
+
+    Nothing is known about the attributes in the user's `attributes` settings, so they are not included.
+    """
     return {
         *_GENERAL_SAFE_ATTRIBUTES,
-        *_names_ids_and_counts(conventions),
-        *(key for convention in conventions for key in convention.safe_attributes),
+        *_names_ids_and_counts(CONVENTIONS),
+        *(key for convention in CONVENTIONS for key in convention.safe_attributes),
         *(key for keys in label_attributes(settings).values() for key in keys),
     }
 
@@ -100,5 +102,4 @@ def _names_ids_and_counts(conventions: Sequence[Convention]) -> set[str]:
         else:
             keys.update(each for each in attributes if isinstance(each, str))
     prefixes = message_prefixes(conventions)
-    # These names are matched exactly when spans are read, so a final `*` must not become a wildcard.
-    return {key for key in keys - unsafe if not key.startswith(prefixes) and not key.endswith("*")}
+    return {key for key in keys - unsafe if not key.startswith(prefixes)}

@@ -46,13 +46,6 @@ def test_attributes_that_may_hold_content_are_not_kept(key):
     assert not is_kept(key)
 
 
-def test_a_users_own_counts_are_kept_but_not_their_content():
-    own = {"kinds": {"my.type": {"call": "llm"}}, "input_tokens": "my.tokens", "input": "my.prompt"}
-    assert [is_kept(key, **own) for key in ("my.type", "my.tokens", "my.prompt")] == [True, True, False]
-
-
-def test_a_users_settings_cannot_keep_content_by_accident():
-    assert not is_kept("my.query", kinds={"my.query": {"*": "tool"}})
-    assert not is_kept("my.query", kinds={"my.query": {"ping": "tool"}}, arguments="my.query")
-    assert not is_kept("input.value", agent="input.value")
-    assert not is_kept("my.prompt", model="my.*")
+def test_a_users_own_attributes_are_not_kept_because_they_may_hold_content():
+    own = {"kinds": {"my.query": {"ping": "tool"}}, "agent": "input.value", "model": "my.*"}
+    assert not any(is_kept(key, **own) for key in ("my.query", "input.value", "my.prompt"))
