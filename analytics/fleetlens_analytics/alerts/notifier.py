@@ -1,6 +1,7 @@
 """The job that delivers each queued notification at least once."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,8 +19,9 @@ from fleetlens_core.model.notification import DeliveryAttempt, DeliveryState, Ev
 from fleetlens_core.queries import delivery_attempts, incidents, notifications, silences
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, Values
-from fleetlens_core.store.errors import StoreError
 from fleetlens_core.store.feeds import TableFeed
+
+_LOG = logging.getLogger(__name__)
 
 # One read returns only part of a long backlog, so the table is read again even if it has not changed.
 _REREAD_EVERY = MINUTE
@@ -128,7 +130,8 @@ class Notifier:
         incident = notification.message.incident
         try:
             content = excerpt(self._store, incident, self._settings) if include_content else ""
-        except StoreError:  # send the alert without its excerpt
+        except Exception as error:  # whatever is wrong with the span, the alert must still go out
+            _LOG.warning("Sending an alert without its excerpt: %r", error)
             content = ""
         return alert_text(notification, base_url(self._settings), content)
 

@@ -128,6 +128,20 @@ def test_content_goes_only_where_it_is_switched_on_and_never_into_the_outbox(ope
     assert "refund policy" not in str(outbox(fleet.store))
 
 
+@pytest.mark.jobs("tracker", "incidents")
+def test_an_alert_is_sent_even_if_its_excerpt_cannot_be_made(open_fleet, receiver, monkeypatch):
+    def fail(*_):
+        raise RecursionError
+
+    monkeypatch.setattr("fleetlens_analytics.alerts.notifier.excerpt", fail)
+    destination = {"type": "webhook", "url": receiver.url, "include_content": True}
+    fleet = open_fleet(alerts={"destinations": [destination]})
+    fleet.send(looping(fleet.clock.now()))
+    fleet.advance(6)
+    deliver(Notifier(fleet.settings, fleet.store))
+    assert [b"looping" in each.body for each in receiver.requests] == [True]
+
+
 @pytest.mark.parametrize(
     ("secret", "keys"),
     [
