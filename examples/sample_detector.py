@@ -56,7 +56,7 @@ DETECTOR = Detector(
     subject_format=" from {}",
     highest_severity=Severity.WARNING,
     rate=RateMetric("oversized_result_rate"),
-    needs=(Gap.NO_TOOL_CONTENT,),
+    blinded_by=(Gap.NO_TOOL_CONTENT,),
     screen=OversizedResultScreen,
     assess=assess,
 )

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from fleetlens_analytics.pipeline import STAGES
+from fleetlens_core.conventions.convention import Fact
+from fleetlens_core.conventions.registry import CONVENTIONS, fact_attributes
 from fleetlens_core.store.migrations import migrations
 
 PROJECT = Path(__file__).parents[1]
@@ -15,8 +18,11 @@ SOURCE = {
     for path in (PROJECT / folder).rglob("*.py")
 }
 TABLES = {getattr(change, "name", None) for changes in migrations().values() for change in changes} - {None}
-STORE_METHODS = {"arrow", "command", "delete", "drop_partition", "frame", "insert", "insert_arrow"}
-STORE_METHODS |= {"rows", "scalar", "select"}
+STORE_CALL = re.compile(
+    r"store\.(arrow|command|delete|drop_partition|frame|insert|insert_arrow|rows|scalar|select)$"
+    r"|\b(write_batch|select_spans|select_by_trace)$"
+)
+VENDOR_NAMES = {key for fact in Fact for key in fact_attributes(CONVENTIONS, fact) if "." in str(key)}
 PIPELINE = "analytics/fleetlens_analytics/pipeline.py"
 
 
@@ -42,29 +48,25 @@ def job_classes(tree):
 
 def table_access(tree):
     """SQL that names a table, and statements run on the store."""
-    names_a_table = re.compile(rf"\b(FROM|INTO|JOIN|TABLE)\s+({'|'.join(TABLES)}|system\.\w+)\b")
+    names_a_table = re.compile(rf"\b(FROM|INTO|JOIN|TABLE)\s+({'|'.join(TABLES)}|system\.\w+)\b|\bFROM $")
     calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
     return [text for text in strings(tree) if names_a_table.search(text)] + [
-        ast.unparse(call)
-        for call in calls
-        if isinstance(call, ast.Attribute)
-        and call.attr in STORE_METHODS
-        and ast.unparse(call.value).endswith("store")
+        ast.unparse(call) for call in calls if STORE_CALL.search(ast.unparse(call))
     ]
 
 
 def vendor_names(tree):
     """Strings that are a vendor's attribute name. A sentence of advice may still mention one."""
-    prefixes = "gen_ai|llm|ai|langfuse|traceloop|openinference|input|output|gcp"
-    return [text for text in strings(tree) if re.fullmatch(rf"({prefixes})\.[\w.{{}}*]*", text)]
+    pattern = re.compile(r"(gen_ai|llm|ai|langfuse|traceloop|openinference|input|output|gcp)\.[\w.{}*]*")
+    return [text for text in strings(tree) if text in VENDOR_NAMES or pattern.fullmatch(text)]
 
 
 def test_the_pipeline_names_every_job_of_the_analytics_role():
     in_analytics = {path: tree for path, tree in SOURCE.items() if path.startswith("analytics/")}
     jobs = {name for names in breaches(job_classes, in_analytics).values() for name in names}
-    named = {node.id for node in ast.walk(SOURCE[PIPELINE]) if isinstance(node, ast.Name)}
-    assert "Tracker" in jobs
-    assert jobs - named == set()
+    (health_jobs,) = (node for node in SOURCE[PIPELINE].body if getattr(node, "name", "") == "health_jobs")
+    health = {node.id for node in ast.walk(health_jobs) if isinstance(node, ast.Name)}
+    assert jobs - health == {stage.make_job.__name__ for stage in STAGES}
 
 
 def test_the_collector_has_only_the_job_that_loads_the_spool():
@@ -98,6 +100,9 @@ def test_tests_and_benchmarks_share_code_only_through_testkit(folder, other):
     [
         (table_access, 'sql = f"SELECT {columns} FROM summaries FINAL"'),
         (table_access, "self._store.insert(table, rows)"),
+        (table_access, 'sql = f"SELECT 1 FROM {table}"'),
+        (table_access, "write_batch(store, stream, table, rows)"),
+        (vendor_names, 'span.attributes["tool.name"]'),
         (vendor_names, 'span.attributes["gen_ai.tool.name"]'),
         (job_classes, "class Unlisted:\n    def tick(self): ..."),
     ],

@@ -10,6 +10,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+END_OF_TIME = 2**63 - 1  # the largest instant that a column can hold
 EARLIEST_PLAUSIBLE = 946_684_800 * SECOND  # 2000-01-01; an earlier time is unset or in the wrong unit
 
 

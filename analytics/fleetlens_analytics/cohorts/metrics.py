@@ -88,15 +88,16 @@ def _detector_rates(*, scanned: bool) -> list[Metric]:
     ]
 
 
-_SCANNED_RATES = _detector_rates(scanned=True)
+_LOOP_RATE, _EXHAUSTION_RATE, *_OTHER_SCANNED_RATES = _detector_rates(scanned=True)
 
-# The API lists the metrics in this order, with the rates of loops and of context exhaustion near the top.
+# The API lists the metrics in this order.
 _METRICS = [
     Metric(FAILURE_RATE, Scale.RATE, "if(outcome = 'unknown', NULL, outcome = 'failed')"),
-    *_SCANNED_RATES[:2],
+    _LOOP_RATE,
+    _EXHAUSTION_RATE,
     Metric("truncated_rate", Scale.RATE, _measure("truncated")),
     Metric("malformed_rate", Scale.RATE, _measure("malformed")),
-    *_SCANNED_RATES[2:],
+    *_OTHER_SCANNED_RATES,
     Metric("tokens", Scale.AMOUNT, _if_run_has_root("input_tokens + output_tokens")),
     Metric("cost_usd", Scale.AMOUNT, _if_run_has_root("cost_usd")),
     Metric("environment_cost_usd", Scale.AMOUNT, _if_run_has_root(_measure("environment_cost_usd"))),

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from fleetlens_analytics.coverage.clock_skews import ClockSkew, clock_skews
 from fleetlens_analytics.coverage.ids_in_names import IdInName, ids_in_names
-from fleetlens_analytics.detectors.registry import blinded_by
+from fleetlens_analytics.detectors.registry import kinds_blinded_by
 from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_core.clock import END_OF_TIME
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries.summaries.coverage import GapCount, Period, gap_counts
 from fleetlens_core.store import Store, Values
-
-_END_OF_TIME = 2**63 - 1
 
 
 class _Advice(NamedTuple):
@@ -149,7 +148,7 @@ class Coverage:
 
 
 def coverage(
-    store: Store, since: int = 0, until: int = _END_OF_TIME, *, agent: str = "", limits: Values = None
+    store: Store, since: int = 0, until: int = END_OF_TIME, *, agent: str = "", limits: Values = None
 ) -> Coverage:
     """Report on the runs that first arrived in the period. A report on one agent has no `ids_in_names`."""
     period = Period(since, until, agent)
@@ -186,7 +185,7 @@ def _blind_spot(count: GapCount) -> BlindSpot:
         gap=gap,
         runs=count.runs,
         problem=problem,
-        blinds=blinded_by(gap),
+        blinds=kinds_blinded_by(gap),
         fix=fix,
         models=models,
         example=count.example_trace,

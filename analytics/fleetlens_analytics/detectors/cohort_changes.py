@@ -8,12 +8,12 @@ from fleetlens_core.model.kinds import Kind
 REGRESSION = Detector(
     kind=Kind.COHORT_REGRESSION,
     title="Regression",
-    needs=(Gap.NO_SCORES, Gap.UNKNOWN_SCORE_SCALE, Gap.ORPHANS),
+    blinded_by=(Gap.NO_SCORES, Gap.UNKNOWN_SCORE_SCALE, Gap.ORPHANS),
 )
 
 SUSPICIOUS_IMPROVEMENT = Detector(
     kind=Kind.SUSPICIOUS_IMPROVEMENT,
     title="Unexplained improvement",
     highest_severity=Severity.WARNING,
-    needs=(Gap.NO_SCORES, Gap.UNKNOWN_SCORE_SCALE),
+    blinded_by=(Gap.NO_SCORES, Gap.UNKNOWN_SCORE_SCALE),
 )

@@ -58,6 +58,11 @@ class IncidentType:
     """The severity before the incident's impact is counted."""
     highest_severity: Severity = Severity.CRITICAL
     """Use WARNING for forecasts, and for problems that spoil measurements but do not affect users."""
+    only_costs_money: bool = False
+    """True if the problem does no other harm. Wasted money alone then makes its incident critical."""
+    title_names_metric: bool = False
+    """True if `title` already says what was measured. The metric is then left out of the title, and the
+    cohort follows in brackets."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +70,11 @@ class Detector(IncidentType):
     """Declares one kind of finding. The registry finds it in a top-level variable of its module."""
 
     rate: RateMetric | None = None
-    needs: tuple[Gap, ...] = ()
-    """The inputs that the detector needs, each named by the gap that a run has when the input is missing.
-    The coverage report says that these gaps blind the detector."""
+    blinded_by: tuple[Gap, ...] = ()
+    """The inputs that the detector needs. In a run with one of these gaps, it may miss the problem."""
+    explains_regressions: bool = False
+    """True if runs with this problem are also slower, costlier or worse. A regression that consists of such
+    runs is a duplicate, and nobody is alerted about it twice."""
     screen: type[Screen] | None = None
     """Without a screen, an open run is assessed at its routine turn."""
     assess: Assess | None = None

@@ -172,6 +172,6 @@ DETECTOR = Detector(
     kind=Kind.FALSE_COMPLETION,
     title="Runs report a success that their steps or scores contradict",
     rate=RateMetric("false_completion_rate"),
-    needs=(Gap.NO_TOOL_CONTENT, Gap.NO_REPLY_CONTENT),
+    blinded_by=(Gap.NO_TOOL_CONTENT, Gap.NO_REPLY_CONTENT),
     assess=assess,
 )

@@ -128,7 +128,7 @@ DETECTOR = Detector(
     title="The model changed during a run",
     highest_severity=Severity.WARNING,
     rate=RateMetric("model_changed_rate", scanned=False),
-    needs=(Gap.NO_MODEL_CALLS, Gap.NO_RESPONSE_MODEL),
+    blinded_by=(Gap.NO_MODEL_CALLS, Gap.NO_RESPONSE_MODEL),
     screen=ModelScreen,
     assess=assess,
 )

@@ -225,8 +225,9 @@ DETECTOR = Detector(
     kind=Kind.PREFIX_BREAK,
     title="Prompts are breaking their cached prefix",
     usual_severity=Severity.INFO,
+    only_costs_money=True,
     rate=RateMetric("prefix_break_rate"),
-    needs=(
+    blinded_by=(
         Gap.NO_MODEL_CALLS,
         Gap.NO_TOKEN_COUNTS,
         Gap.NO_PROMPT_PREFIX,

@@ -20,7 +20,7 @@ from fleetlens_core.model.learned import Learned
 from fleetlens_core.settings import Settings
 
 
-def _find_declarations() -> dict[Kind, Detector]:
+def _find_declarations() -> tuple[Detector, ...]:
     found: dict[Kind, Detector] = {}
     declared_in: dict[Kind, str] = {}
     for module in pkgutil.iter_modules([str(Path(__file__).parent)], f"{__package__}."):
@@ -41,26 +41,19 @@ def _find_declarations() -> dict[Kind, Detector]:
                 f"The finding kind {kind} has no declaration. Add a file to {__package__}"
                 f" with `DETECTOR = Detector(kind=Kind.{kind.name}, ...)`."
             )
-    return {kind: found[kind] for kind in FINDING_KINDS}
+    return tuple(found[kind] for kind in FINDING_KINDS)
 
 
-_BY_KIND = _find_declarations()
-
-DETECTORS: tuple[Detector, ...] = tuple(_BY_KIND.values())
+DETECTORS = _find_declarations()
 """One for each kind of finding, in the order of `Kind`."""
 
 
 _SCREENS = tuple(dict.fromkeys(each.screen for each in DETECTORS if each.screen))
 
 
-def detector_for(kind: Kind) -> Detector:
-    """Return the detector of one of the `FINDING_KINDS`."""
-    return _BY_KIND[kind]
-
-
-def blinded_by(gap: Gap) -> tuple[Kind, ...]:
+def kinds_blinded_by(gap: Gap) -> tuple[Kind, ...]:
     """Return the kinds of finding that may be missed in a run that has this gap."""
-    return tuple(detector.kind for detector in DETECTORS if gap in detector.needs)
+    return tuple(detector.kind for detector in DETECTORS if gap in detector.blinded_by)
 
 
 def new_screens() -> RunScreens:

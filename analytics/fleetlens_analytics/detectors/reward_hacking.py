@@ -79,7 +79,7 @@ DETECTOR = Detector(
     kind=Kind.REWARD_HACKING,
     title="Runs appear to tamper with their tests or grader",
     rate=RateMetric("reward_hacking_rate"),
-    needs=(Gap.NO_TOOL_CONTENT,),
+    blinded_by=(Gap.NO_TOOL_CONTENT,),
     screen=TamperingScreen,
     assess=assess,
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import xxhash
 
 from fleetlens_analytics.detectors.registry import DETECTORS
-from fleetlens_analytics.incidents.severity import KINDS_THAT_ONLY_COST_MONEY, effect_size
+from fleetlens_analytics.incidents.severity import effect_size
 from fleetlens_core.clock import HOUR, plausible
 from fleetlens_core.model.finding import Confidence, Finding
 from fleetlens_core.model.incident import MAX_EXAMPLES, IncidentFinding, stable_id
@@ -22,8 +22,7 @@ _LATE_AFTER = HOUR
 _MAX_NAME_LENGTH = 200
 _MAX_SUMMARY_LENGTH = 1000
 
-# Runs with these findings are also slower, costlier or worse, so the cohort scan reports them too.
-_KINDS_THAT_EXPLAIN_REGRESSIONS = (Kind.LOOP, Kind.CONTEXT_EXHAUSTED)
+_KINDS_THAT_EXPLAIN_REGRESSIONS = tuple(each.kind for each in DETECTORS if each.explains_regressions)
 # A regression in a cohort with any other dimension tells the operator where the problem is, so it is
 # never treated as a duplicate.
 _WHOLE_AGENT_DIMENSIONS = {"agent", "service", "environment"}
@@ -134,12 +133,12 @@ def _duplicates_an_incident(store: Store, finding: Finding) -> bool:
         return False
     # If the metric is the rate of one detector's findings, this is that detector.
     counted = next((each for each in DETECTORS if each.rate and each.rate.name == finding.metric), None)
-    if counted and counted.kind in KINDS_THAT_ONLY_COST_MONEY:
+    if counted and counted.only_costs_money:
         return True  # the detector's own incident already gets its severity from the money wasted
     onset = finding.onset or finding.detected_at
     incident_ids = incidents.ids_above_info(store, _KINDS_THAT_EXPLAIN_REGRESSIONS, seen_since=onset)
     examples, runs = incident_findings.overlap(store, incident_ids, finding.examples)
     # Such a detector's own rate counts exactly the runs in its incidents, however few they are.
-    is_own_rate = counted is not None and counted.kind in _KINDS_THAT_EXPLAIN_REGRESSIONS
+    is_own_rate = counted is not None and counted.explains_regressions
     min_runs = 0 if is_own_rate else _MIN_EXPLAINED_SHARE * finding.cohort_runs
     return examples >= len(finding.examples) and runs >= min_runs

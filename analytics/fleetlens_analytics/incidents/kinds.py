@@ -32,8 +32,7 @@ def _problem(incident: Incident) -> str:
     if incident.subject in incident_type.titles_by_subject:
         return incident_type.titles_by_subject[incident.subject]
     text = incident_type.title
-    # The title of an environment fault already says what its metric is.
-    if incident.metric and incident.kind is not Kind.ENVIRONMENT_FAULT:
+    if incident.metric and not incident_type.title_names_metric:
         text += f" in {incident.metric}"
     if incident.subject:
         text += incident_type.subject_format.format(incident.subject)
@@ -45,4 +44,4 @@ def _cohort(incident: Incident) -> str:
     cohort = ", ".join(f"{name}={value}" for name, value in sorted(incident.cohort.items() - already_named))
     if not cohort:
         return ""
-    return f" ({cohort})" if incident.kind is Kind.ENVIRONMENT_FAULT else f" for {cohort}"
+    return f" ({cohort})" if INCIDENT_TYPES[incident.kind].title_names_metric else f" for {cohort}"

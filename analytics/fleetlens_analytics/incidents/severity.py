@@ -9,9 +9,6 @@ from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries.incident_findings import FindingTotals
 from fleetlens_core.settings.alerts import AlertSettings, Criticality
 
-KINDS_THAT_ONLY_COST_MONEY = (Kind.PREFIX_BREAK,)
-"""These problems do no other harm, so wasted money alone makes their incidents critical."""
-
 # With fewer affected sessions, their share means little: two bad sessions out of three is somebody's test.
 _MIN_SESSIONS = 10
 # A large effect or a long duration raises the severity only if at least this share of sessions is affected.
@@ -43,7 +40,7 @@ def choose_severity(
         return Severity.INFO, [*reasons, "This rate is usual for the agent"]
     incident_type = INCIDENT_TYPES[incident.kind]
     rank = incident_type.usual_severity.rank + any(measure.raises_severity for measure in measures)
-    if incident.kind in KINDS_THAT_ONLY_COST_MONEY and (totals.recent_usd or 0) >= settings.critical_usd:
+    if incident_type.only_costs_money and (totals.recent_usd or 0) >= settings.critical_usd:
         rank = Severity.CRITICAL.rank
     if rank > (highest := incident_type.highest_severity).rank:
         rank = highest.rank

@@ -13,7 +13,7 @@ import msgspec
 from fleetlens_analytics.cohorts.selection import check_dimensions
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.base import Item, ListQuery, Page
-from fleetlens_core.clock import from_datetime
+from fleetlens_core.clock import END_OF_TIME, from_datetime
 from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.queries.listing import Position
 from fleetlens_core.settings import Settings
@@ -21,20 +21,19 @@ from fleetlens_core.settings import Settings
 _Row = TypeVar("_Row")
 _Key = TypeVar("_Key")
 
-_END_OF_TIME = 2**63 - 1
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 """An integer from a cursor that is safe to use as a query parameter."""
 
 
 def to_nanoseconds(time: datetime) -> int:
     """Convert a time to nanoseconds since the epoch, clamped so that any year fits in an Int64."""
-    return min(max(from_datetime(time), 0), _END_OF_TIME)
+    return min(max(from_datetime(time), 0), END_OF_TIME)
 
 
 def time_range(since: datetime | None, until: datetime | None) -> tuple[int, int]:
     """Return the range in nanoseconds. An end that is not given is unbounded."""
     start = to_nanoseconds(since) if since else 0
-    end = to_nanoseconds(until) if until else _END_OF_TIME
+    end = to_nanoseconds(until) if until else END_OF_TIME
     if start > end:
         raise ApiError(Code.INVALID, "since: must not be later than until.")
     return start, end

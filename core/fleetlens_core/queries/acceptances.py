@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 from fleetlens_core.model import Row
 from fleetlens_core.store import Store, in_chunks
-from fleetlens_core.store.feeds import TableFeed
 
 
 class _Acceptance(Row, kw_only=True):
@@ -23,8 +22,3 @@ def accepted_among(store: Store, finding_ids: Iterable[str]) -> list[str]:
     """Return the ids, among `finding_ids`, that an operator has asked to accept."""
     sql = "SELECT DISTINCT finding_id FROM acceptances WHERE finding_id IN {ids:Array(String)}"
     return [found for ids in in_chunks(finding_ids) for (found,) in store.rows(sql, {"ids": ids})]
-
-
-def feed(store: Store) -> TableFeed:
-    """Return a feed whose `poll` is True when there may be new requests."""
-    return TableFeed(store, "acceptances")

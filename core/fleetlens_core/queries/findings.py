@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.kinds import COHORT_SCAN_KINDS, Kind
 from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
 from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.feeds import Stream, publish_after_crash, write_batch
@@ -68,19 +69,20 @@ def findings_by_key(store: Store, keys: Sequence[tuple[str, str]], limits: Value
 
 def cohort_scan_findings(store: Store, limit: int) -> list[Finding]:
     """Return the findings that the cohort scan made: active ones first, then the newest."""
-    return _cohort_findings(store, "metric != '' AND JSONHas(evidence, 'cannot_tell_from')", limit)
+    return _cohort_findings(store, COHORT_SCAN_KINDS, limit)
 
 
 def environment_fault_findings(store: Store, limit: int) -> list[Finding]:
     """Return the findings about a failing tool, provider or node: active ones first, then the newest."""
-    return _cohort_findings(store, "kind = 'environment_fault' AND JSONHas(evidence, 'errors')", limit)
+    return _cohort_findings(store, [Kind.ENVIRONMENT_FAULT], limit)
 
 
-def _cohort_findings(store: Store, condition: str, limit: int) -> list[Finding]:
+def _cohort_findings(store: Store, kinds: Sequence[Kind], limit: int) -> list[Finding]:
     return store.select(
         Finding,
-        f"FROM findings FINAL WHERE trace_id = '' AND {condition}"
+        "FROM findings FINAL WHERE trace_id = '' AND kind IN {kinds:Array(String)}"
         f" ORDER BY status = 'active' DESC, detected_at DESC LIMIT {limit:d}",
+        {"kinds": [kind.value for kind in kinds]},
     )
 
 

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fleetlens_core.clock import END_OF_TIME
 from fleetlens_core.model.incident import MAX_EXAMPLES, Incident, IncidentStatus, Severity
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries.name_hashes import name_hash, name_hash_sql
 from fleetlens_core.store import Store, Values, in_chunks
 
-_END_OF_TIME = 2**63 - 1
 _MAX_IDS = 1000
 _MAX_CHAIN_LINKS = 2000
 _MAX_FLOOD_AGENTS = 20
@@ -169,7 +169,7 @@ class IncidentFilter:
     hide_flooded: bool = False
     """Leave out the incidents that reached every destination only as part of a flood summary."""
     since: int = 0
-    until: int = _END_OF_TIME
+    until: int = END_OF_TIME
     """Selects the incidents that were ongoing at some time from `since` up to, but excluding, `until`."""
 
 
@@ -194,7 +194,7 @@ def matching(
 
     When filtering by status, `statuses_from_actions` (by id) overrides the status of an open incident.
     """
-    at, incident_id = before or (_END_OF_TIME, "")
+    at, incident_id = before or (END_OF_TIME, "")
     filters = {
         "statuses": (f"{_CURRENT_STATUS} IN {{statuses:Array(String)}}", wanted.statuses),
         "severities": ("severity IN {severities:Array(String)}", wanted.severities),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from fleetlens_core.clock import END_OF_TIME
 from fleetlens_core.model.notification import Notification
 from fleetlens_core.store import Store, Values, in_chunks
 
@@ -63,7 +64,7 @@ def newest(
 
     `before` is the `created_at` and `id` of the last notification on the previous page.
     """
-    at, last_id = before or (2**63 - 1, "")
+    at, last_id = before or (END_OF_TIME, "")
     filters = {"incident_id": incident_id, "destination": destination, "state": str(state)}
     conditions = "".join(f" AND {name} = {{{name}:String}}" for name, value in filters.items() if value)
     return store.select(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fleetlens_core.clock import END_OF_TIME
 from fleetlens_core.model.incident import Silence
 from fleetlens_core.store import Store, Values
 
@@ -32,7 +33,7 @@ def active(
 
     `before` is the `created_at` and `id` of the last silence on the previous page.
     """
-    at, silence_id = before or (2**63 - 1, "")
+    at, silence_id = before or (END_OF_TIME, "")
     return store.select(
         Silence,
         "FROM silences FINAL WHERE ends_at > {now:Int64} AND (created_at, id) < ({at:Int64}, {id:String})"

@@ -17,11 +17,13 @@ from dashboards.generator.selections import (
 )
 from dashboards.generator.sources import CLICKHOUSE, Format, Sql
 from dashboards.generator.variables import MOST_OPTIONS, from_sql, option, text_of
+from fleetlens_core.model.kinds import COHORT_SCAN_KINDS
 
 _COHORT = (
     "if(empty(cohort), 'the whole fleet', arrayStringConcat("
     "arrayMap((k, v) -> concat(k, '=', v), mapKeys(cohort), mapValues(cohort)), ', '))"
 )
+_SCAN_KINDS = ", ".join(f"'{kind}'" for kind in COHORT_SCAN_KINDS)
 _ACTIVE_FIRST = "ORDER BY status = 'active' DESC, detected_at DESC, id"
 _VALUE = f"dimensions[{text_of('dimension')}]"
 _SERIES = {"observed": "Cohort", "expected": "Expected", "low": "Low", "high": "High", "fleet": "Fleet"}
@@ -31,7 +33,7 @@ def dashboard() -> Dashboard:
     finding = from_sql(
         "finding",
         f"SELECT id, concat(ifNull(metric, ''), ': ', {_COHORT}) AS label FROM {COHORT_FINDINGS}"
-        f"\nAND JSONHas(evidence, 'series')\n{_ACTIVE_FIRST} LIMIT {MOST_ROWS}",
+        f"\nAND kind IN ({_SCAN_KINDS})\n{_ACTIVE_FIRST} LIMIT {MOST_ROWS}",
     )
     dimension = from_sql(
         "dimension",

@@ -1,7 +1,7 @@
 """`tests/system/test_new_detector.py` adds a detector, and tests missing and duplicate declarations."""
 
 from fleetlens_analytics.detectors.detector import Assessment, Detector
-from fleetlens_analytics.detectors.registry import DETECTORS, assess_run, blinded_by, detector_for
+from fleetlens_analytics.detectors.registry import DETECTORS, assess_run, kinds_blinded_by
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_core.model.kinds import FINDING_KINDS, Kind
 from fleetlens_core.model.learned import Learned
@@ -11,12 +11,12 @@ from tests.support.steps import view_of
 
 
 def test_each_kind_of_finding_has_its_detector():
-    assert [detector_for(kind).kind for kind in FINDING_KINDS] == [each.kind for each in DETECTORS]
+    assert list(FINDING_KINDS) == [each.kind for each in DETECTORS]
 
 
 def test_a_gap_blinds_the_detectors_that_need_the_missing_input():
-    assert blinded_by(Gap.NO_TOKEN_COUNTS) == (Kind.CONTEXT_RISK, Kind.PREFIX_BREAK)
-    assert blinded_by(Gap.UNKNOWN_PRICE) == ()
+    assert kinds_blinded_by(Gap.NO_TOKEN_COUNTS) == (Kind.CONTEXT_RISK, Kind.PREFIX_BREAK)
+    assert kinds_blinded_by(Gap.UNKNOWN_PRICE) == ()
 
 
 def test_an_assessment_that_two_detectors_share_runs_once():

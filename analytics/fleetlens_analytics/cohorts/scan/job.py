@@ -32,7 +32,6 @@ class CohortScan:
         self._settings = settings.cohorts
         self._store = store
         self._feed = Feed(store, Stream.RUNS, self.name)
-        self._acceptances = acceptances.feed(store)
         self._scanner: Scanner | None = None
         self._unwritten: dict[str, Finding] = {}
         self._active_ids: set[str] = set()
@@ -59,7 +58,7 @@ class CohortScan:
         scanner = Scanner(self._settings, reversed(stored))
         self._active_ids = {finding.id for finding in stored if finding.status is FindingStatus.ACTIVE}
         self._version = max((finding.version for finding in stored), default=0)
-        self._feed, self._acceptances = Feed(store, Stream.RUNS, self.name), acceptances.feed(store)
+        self._feed = Feed(store, Stream.RUNS, self.name)
         if position := progress(store, self.name):
             max_runs = self._settings.history_runs * 3 // 4
             rows = cohort_runs.closed_before(store, position, max_runs, _SCANNED_METRICS)
@@ -69,11 +68,9 @@ class CohortScan:
         return scanner
 
     def _apply_acceptances(self, scanner: Scanner) -> None:
-        if self._active_ids and self._acceptances.poll():
-            for finding_id in acceptances.accepted_among(self._store, self._active_ids):
-                self._queue(scanner.accept(finding_id, self._store.clock.now()))
-            self._write()
-            self._acceptances.commit()
+        for finding_id in acceptances.accepted_among(self._store, self._active_ids):
+            self._queue(scanner.accept(finding_id, self._store.clock.now()))
+        self._write()
 
     def _queue(self, changed: list[Finding]) -> None:
         """Hold findings until they are written, so that a failed insert is retried at the next tick."""

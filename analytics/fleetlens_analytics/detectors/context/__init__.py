@@ -91,7 +91,7 @@ RISK = Detector(
     title="Runs are about to exhaust their context",
     highest_severity=Severity.WARNING,
     rate=RateMetric("context_risk_rate", scanned=False),
-    needs=(
+    blinded_by=(
         Gap.NO_MODEL_CALLS,
         Gap.NO_TOKEN_COUNTS,
         Gap.UNKNOWN_WINDOW,
@@ -106,7 +106,8 @@ EXHAUSTED = Detector(
     kind=Kind.CONTEXT_EXHAUSTED,
     title="Runs are exhausting their context",
     rate=RateMetric("exhaustion_rate"),
-    needs=(Gap.NO_MODEL_CALLS, Gap.NO_ERROR_MESSAGE),
+    blinded_by=(Gap.NO_MODEL_CALLS, Gap.NO_ERROR_MESSAGE),
+    explains_regressions=True,
     screen=ContextScreen,
     assess=assess,
 )

@@ -26,7 +26,6 @@ class EnvironmentFaults:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._feed = Feed(store, Stream.RUNS, self.name)
-        self._acceptances = acceptances.feed(store)
         self._finder: FaultFinder | None = None
         self._version = 0
 
@@ -50,7 +49,6 @@ class EnvironmentFaults:
     def _restore(self) -> FaultFinder:
         store = self._store
         self._feed = Feed(store, Stream.RUNS, self.name)
-        self._acceptances = acceptances.feed(store)
         findings = environment_fault_findings(store, limit=5 * MAX_FAULTS)
         self._version = max((finding.version for finding in findings), default=0)
         finder = FaultFinder(reversed(findings))
@@ -61,7 +59,5 @@ class EnvironmentFaults:
 
     def _apply_acceptances(self, finder: FaultFinder) -> None:
         faults = finder.active_faults()
-        if faults and self._acceptances.poll():
-            for finding_id in acceptances.accepted_among(self._store, faults):
-                faults[finding_id].accept()
-            self._acceptances.commit()
+        for finding_id in acceptances.accepted_among(self._store, faults):
+            faults[finding_id].accept()

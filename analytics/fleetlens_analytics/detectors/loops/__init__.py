@@ -93,13 +93,14 @@ DETECTOR = Detector(
     subject_format=" on {}",
     titles_by_subject={Pattern.RUNAWAY: "Runs are going far beyond their usual size"},
     rate=RateMetric("loop_rate"),
-    needs=(
+    blinded_by=(
         Gap.NO_TOOL_CONTENT,
         Gap.NO_REPLY_CONTENT,
         Gap.DROPPED_ATTRIBUTES,
         Gap.ONE_TRACE_PER_CALL,
         Gap.ORPHANS,
     ),
+    explains_regressions=True,
     screen=LoopScreen,
     assess=assess,
 )

@@ -182,6 +182,6 @@ DETECTOR = Detector(
     kind=KIND,
     title="Replayed messages led to different or repeated actions",
     rate=RateMetric("replay_divergence_rate", scanned=False),
-    needs=(Gap.NO_ACTIONS,),
+    blinded_by=(Gap.NO_ACTIONS,),
     assess=assess,
 )

@@ -185,6 +185,6 @@ DETECTOR = Detector(
     title="Tasks appear in more than one data set split",
     highest_severity=Severity.WARNING,
     rate=RateMetric("split_leak_rate", scanned=False),
-    needs=(Gap.NO_SPLIT, Gap.NO_TASK_IDENTITY),
+    blinded_by=(Gap.NO_SPLIT, Gap.NO_TASK_IDENTITY),
     assess=assess,
 )

@@ -17,6 +17,7 @@ from fleetlens_core.store import Store, Values, feeds
 
 TABLE = "summaries"
 
+DIMENSIONS_WITH_A_COLUMN = ("agent", "service", "model")
 CLOSED = "state != 'open'"
 CLOSED_RUN = f"is_run AND {CLOSED}"
 SINCE_HOUR = "hour >= {hour:UInt32}"

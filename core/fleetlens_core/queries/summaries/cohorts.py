@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fleetlens_core.clock import DAY, HOUR
+from fleetlens_core.queries.summaries import DIMENSIONS_WITH_A_COLUMN
 from fleetlens_core.store import Store, Values
 
-_OWN_COLUMN = ("agent", "service", "model")
 """Dimensions that also have a column, which is much cheaper to read than the `dimensions` map."""
 
 MAX_BUCKETS = 1_000
@@ -53,7 +53,7 @@ def in_cohort(cohort: Mapping[str, str], prefix: str, values: dict[str, Any]) ->
 
 def _dimension(name: str, parameter: str, values: dict[str, Any]) -> str:
     """Return SQL for a run's value of a dimension, and add the parameter that it needs to `values`."""
-    if name in _OWN_COLUMN:
+    if name in DIMENSIONS_WITH_A_COLUMN:
         return name
     values[parameter] = name
     return f"dimensions[{{{parameter}:String}}]"

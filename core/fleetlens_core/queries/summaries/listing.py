@@ -8,6 +8,7 @@ from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.run import Outcome, State
 from fleetlens_core.queries.listing import Position, Where, nanodollars, rank_expression
+from fleetlens_core.queries.summaries import DIMENSIONS_WITH_A_COLUMN
 from fleetlens_core.store import Store, Values
 
 _SORT_EXPRESSIONS = {
@@ -19,7 +20,6 @@ _SORT_EXPRESSIONS = {
     "spans": "spans",
 }
 # These are much cheaper to read from their own columns than from the `dimensions` map.
-_DIMENSIONS_WITH_A_COLUMN = ("agent", "service", "model")
 
 _RANGE_GROWTH = 8  # covers 90 days in five statements
 _CANDIDATES_PER_RUN = 3  # allows for old versions of a summary that ClickHouse has not merged away yet
@@ -78,7 +78,7 @@ def _condition(wanted: RunFilter) -> Where:
             "started_at >= {since:Int64} AND started_at < {until:Int64}", since=since, until=until
         )
     for index, (name, values) in enumerate(wanted.dimensions.items()):
-        if name in _DIMENSIONS_WITH_A_COLUMN:
+        if name in DIMENSIONS_WITH_A_COLUMN:
             where = where.one_of_before_redaction(name, name, values)
         else:
             where = where.dimension("dimensions[{0}]", index, name, values)
