@@ -11,7 +11,7 @@ import msgspec
 
 from fleetlens_analytics.baselines.overflow_history import OVERFLOW_HISTORY, OverflowHistory, PastRun
 from fleetlens_analytics.detectors.context import assess
-from fleetlens_analytics.detectors.context.verdict import ContextVerdict
+from fleetlens_analytics.detectors.context.status import ContextStatus
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.learned import Learned
@@ -128,7 +128,7 @@ def _past_runs(runs: Sequence[CutRun], settings: Settings) -> list[tuple[str, Pa
     for number, run in enumerate(runs):
         view = datasets.view(run.trace, run.trace.steps, settings)
         assessment = assess(view, settings, Learned())
-        if view.calls and (ending := msgspec.convert(assessment.details["context"], ContextVerdict).ending):
+        if view.calls and (ending := msgspec.convert(assessment.details["context"], ContextStatus).ending):
             share = assessment.measures["context_share"]
             found.append((view.run.agent, PastRun(number, view.run.ended_at, share, ending)))
     return found

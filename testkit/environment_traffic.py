@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping
 
 from fleetlens_core.clock import EARLIEST_PLAUSIBLE, SECOND
-from fleetlens_core.model.blame import Blame, BlockingError, Trial
+from fleetlens_core.model.blame import Blame, BlockingError, EnvironmentRun
 
 _TOOLS = ("search", "sandbox", "fetch")
 _PROVIDERS = ("openai", "anthropic")
@@ -19,14 +19,14 @@ class Traffic:
 
     def runs(
         self, count: int, faults: Mapping[tuple[str, str], float] | None = None, *, scattered: bool = False
-    ) -> list[Trial]:
+    ) -> list[EnvironmentRun]:
         """Return the next runs. `faults` gives the failure rate of each faulty node, tool or provider.
 
         With `scattered`, the background failures name no tool or provider.
         """
         return [self._run(faults or {}, scattered) for _ in range(count)]
 
-    def _run(self, faults: Mapping[tuple[str, str], float], scattered: bool) -> Trial:
+    def _run(self, faults: Mapping[tuple[str, str], float], scattered: bool) -> EnvironmentRun:
         rng = self._rng
         self._count += 1
         node, tool, provider = f"n{rng.randrange(4)}", rng.choice(_TOOLS), rng.choice(_PROVIDERS)
@@ -44,7 +44,7 @@ class Traffic:
             ),
         )
         blocked_by = next((blocked_by for risk, blocked_by in risks if rng.random() < risk), None)
-        return Trial(
+        return EnvironmentRun(
             trace_id=f"{self._count:032x}",
             agent=f"a{rng.randrange(self._agents)}",
             node=node,

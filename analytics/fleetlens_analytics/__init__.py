@@ -1,4 +1,18 @@
 """From steps to alerts: runs, detectors, statistics, incidents and notifiers.
 
-Internal: the supported interfaces are the command, the settings, the routes and the views.
+Start with `pipeline.py`, which lists every job. Then follow the data in this order:
+
+1. `tracker/` reads new steps, and decides when each trace is summarised again.
+2. `runs/` turns one trace's steps into its summary.
+3. `detectors/` finds problems, such as loops, and describes each in a finding. The detectors compare runs
+   with what `baselines/` has learned from earlier runs.
+4. `cohorts/` compares groups of runs, and finds those that have changed. It uses `statistics/`.
+5. `incidents/` groups findings into incidents, and queues notifications.
+6. `alerts/` sends the notifications.
+7. `sampling/` decides which traces are kept, and forwards them.
+
+The other packages can be read in any order. `coverage/` reports what the spans do not show, `erasure/`
+deletes traces on request, and `health/` watches Fleetlens itself.
+
+This package is internal. The supported interfaces are the command, the settings, the routes and the views.
 """

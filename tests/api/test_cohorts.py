@@ -4,7 +4,7 @@ from fleetlens_analytics.cohorts.query import (
     Mean,
     metric_names,
     query_cohorts,
-    query_cohorts_by_steps,
+    query_cohorts_by_time_steps,
     query_means,
 )
 from fleetlens_analytics.cohorts.scan.job import CohortScan
@@ -62,7 +62,9 @@ def test_a_session_counts_once_in_the_total_and_once_in_each_step_that_it_touche
     settings, store, _ = served
     scope = {"by": ["region"], "where": None, "since": START, "until": START + 90 * MINUTE, "limit": 5}
     steps = [9 * SECOND, 30 * MINUTE]
-    fine, coarse = query_cohorts_by_steps(store, settings, "tokens", steps=steps, charted=1, **scope)
+    fine, coarse = query_cohorts_by_time_steps(
+        store, settings, "tokens", time_steps=steps, charted=1, **scope
+    )
     assert [fine.items[0].sessions, *(point.sessions for point in coarse.items[0].series)] == [
         300,
         100,

@@ -95,9 +95,9 @@ class DeliveryQueue:
         if self.busy or self._results or self._disabled or now < self._paused_until:
             return
         per_second = self.destination.requests_per_second
-        if batch := [(each, text_for(each)) for each in self._due(now)[:per_second]]:
-            self._paused_until = now + SECOND * len(batch) // per_second
-            self._thread = threading.Thread(target=self._send, args=(batch,), name=self._name, daemon=True)
+        if to_send := [(each, text_for(each)) for each in self._due(now)[:per_second]]:
+            self._paused_until = now + SECOND * len(to_send) // per_second
+            self._thread = threading.Thread(target=self._send, args=(to_send,), name=self._name, daemon=True)
             self._thread.start()
 
     def take_results(self) -> list[tuple[Notification, DeliveryAttempt]]:
@@ -138,9 +138,9 @@ class DeliveryQueue:
         ]
         return sorted(ready, key=lambda each: each.attempts) + resends
 
-    def _send(self, batch: Sequence[tuple[Notification, AlertText]]) -> None:
+    def _send(self, to_send: Sequence[tuple[Notification, AlertText]]) -> None:
         """Send in order, on the queue's thread, and stop at the first failure."""
-        for notification, text in batch:
+        for notification, text in to_send:
             now = self._clock.now()
             try:
                 self._client = self._client or HttpClient()

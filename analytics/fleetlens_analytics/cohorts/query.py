@@ -74,13 +74,21 @@ def query_cohorts(
     """Return a metric for each cohort of the dimensions in `by`. If `by` is empty, all runs form one item."""
     if step:
         limit = min(limit, _MAX_POINTS // ((until - since) // step + 2))
-    steps = [step] if step else []
-    return query_cohorts_by_steps(
-        store, settings, metric_name, by=by, where=where, since=since, until=until, steps=steps, limit=limit
+    time_steps = [step] if step else []
+    return query_cohorts_by_time_steps(
+        store,
+        settings,
+        metric_name,
+        by=by,
+        where=where,
+        since=since,
+        until=until,
+        time_steps=time_steps,
+        limit=limit,
     )[0]
 
 
-def query_cohorts_by_steps(
+def query_cohorts_by_time_steps(
     store: Store,
     settings: Settings,
     metric_name: str,
@@ -89,17 +97,17 @@ def query_cohorts_by_steps(
     where: Mapping[str, str] | None,
     since: int,
     until: int,
-    steps: Sequence[int],
+    time_steps: Sequence[int],
     limit: int,
     charted: int | None = None,
 ) -> list[Cohorts]:
-    """Return what `query_cohorts` would for each of `steps`, but read the runs only once.
+    """Return what `query_cohorts` would for each of `time_steps`, but read the runs only once.
 
     If `charted` is given, only that many of the largest cohorts get a series.
     """
     metric, by = metric_named(metric_name), list(dict.fromkeys(by))
     check_dimensions([*by, *(where or {})], settings)
-    if any((until - since) / step > MAX_BUCKETS for step in steps):
+    if any((until - since) / step > MAX_BUCKETS for step in time_steps):
         raise FleetlensError(
             f"That is more than {MAX_BUCKETS} steps. Ask for a longer step or a shorter time range."
         )
@@ -109,16 +117,16 @@ def query_cohorts_by_steps(
         metric.number,
         metric.parameters,
         by=by,
-        steps=steps,
+        time_steps=time_steps,
         quantiles=not metric.bounded,
         limit=limit,
         limits=_grouping_limits(settings),
     )
     answers = []
-    for position in range(len(steps) or 1):
+    for position in range(len(time_steps) or 1):
         items = []
         for rank, cohort in enumerate(largest):
-            buckets = cohort.series[position] if steps and (charted is None or rank < charted) else []
+            buckets = cohort.series[position] if time_steps and (charted is None or rank < charted) else []
             items.append(
                 CohortLevel(
                     cohort=dict(zip(by, cohort.dimension_values, strict=True)),
@@ -163,7 +171,7 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class StepMean(Mean):
+class TimeStepMean(Mean):
     at: datetime
     """The start of the time step."""
 
@@ -173,7 +181,7 @@ class Means:
     """Means by metric name. A metric is left out wherever no run has a value for it."""
 
     overall: dict[str, Mean]
-    series: dict[str, list[StepMean]]
+    series: dict[str, list[TimeStepMean]]
     agents: dict[str, dict[str, Mean]]
     """Keyed by agent and then by metric. The agent with the most runs comes first."""
     sessions: int | None
@@ -208,10 +216,10 @@ def query_means(
         count_sessions=sessions,
         limits=_grouping_limits(settings),
     )
-    series: dict[str, list[StepMean]] = {}
+    series: dict[str, list[TimeStepMean]] = {}
     for at, bucket in totals.by_bucket:
         for name, mean in _means(names, bucket).items():
-            series.setdefault(name, []).append(StepMean(mean.runs, mean.value, to_datetime(at)))
+            series.setdefault(name, []).append(TimeStepMean(mean.runs, mean.value, to_datetime(at)))
     by_metric = [[bucket[position] for _, bucket in totals.by_bucket] for position in range(len(names))]
     overall = [(sum(runs for runs, _ in pairs), sum(total for _, total in pairs)) for pairs in by_metric]
     return Means(

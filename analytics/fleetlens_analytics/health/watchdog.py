@@ -1,7 +1,7 @@
 """Sends alerts about Fleetlens's own faults to the alert destinations.
 
 These alerts bypass the incidents job, the outbox and the notifier, because any of those may be broken.
-All stalled jobs share one alert, and so does all damage, so that an outage pages people only once.
+All stalled jobs share one alert, and so does all damage, so that an outage alerts people only once.
 """
 
 import dataclasses
@@ -125,7 +125,7 @@ class Watchdog:
         found = [*self._own_stalls(), *others] if is_sender else []
         if not found:
             self._stalled_since = None
-            if now - self._last_stalled_at >= self._stalled_after:  # wait, so that a flapping job pages once
+            if now - self._last_stalled_at >= self._stalled_after:  # wait, so that a flapping job alerts once
                 self._resolve(Kind.PIPELINE_FAULT, Resolution.RECOVERED, now)
             return
         self._stalled_since, self._last_stalled_at = self._stalled_since or now, now
@@ -223,7 +223,7 @@ class Watchdog:
         )
 
     def _text(self, notification: Notification) -> AlertText:
-        """Keep only the facts that apply. Link to the front page, because these alerts have no page."""
+        """Keep only the facts that apply. Link to the front page, because these alerts have no web page."""
         text = alert_text(notification, self._base_url)
         facts = {label: text.facts[label] for label in ("Since", "Why this severity")}
         if notification.event is Event.RESOLVED:

@@ -1,6 +1,8 @@
-"""Flood summaries. A summary is one incident that counts the rate-limited incidents of one kind.
+"""Flood summaries. A flood summary is one incident that counts the rate-limited incidents of one kind.
 
-A summary's figures are recounted from the stored rate limit decisions. Each destination gets a version that
+It has nothing to do with a trace's summary. In the code, a `flood` is the `Incident` that holds one.
+
+Its figures are recounted from the stored rate limit decisions. Each destination gets a version that
 counts only the incidents that were held back from that destination, so its routing filters still apply.
 """
 
@@ -25,13 +27,13 @@ class FloodSummaries:
     """Opens, recounts and resolves the flood summaries during one update."""
 
     def __init__(self, store: Store, loaded: Iterable[Incident], resolve_after: int, now: int) -> None:
-        self.summaries = {flood.id: flood for flood in loaded}
+        self.by_id = {flood.id: flood for flood in loaded}
         self._store = store
         self._resolve_after = resolve_after
         self._now = now
         self._current_ids: dict[Kind, str] = {}
 
-    def summary_id_for(self, incident: Incident) -> str:
+    def flood_id_for(self, incident: Incident) -> str:
         """Return the id of the summary that should count the incident. A new summary is stored at once."""
         if incident.kind not in self._current_ids:
             self._current_ids[incident.kind] = self._find_or_open(incident.kind).id
@@ -69,12 +71,12 @@ class FloodSummaries:
             apply_actions(latest, read_actions(self._store, [latest.id]).get(latest.id, ()))
             # A summary can stay open for days. A flood that starts after a pause needs a new alert.
             if latest.ended_at is None and now - latest.last_seen < RATE_LIMIT_WINDOW:
-                return self.summaries.setdefault(latest.id, latest)
+                return self.by_id.setdefault(latest.id, latest)
             flood.sequence = flood.occurrence = latest.sequence + 1
             flood.id, flood.previous_id = stable_id(cause, flood.sequence), latest.id
             flood.relapses = latest.relapses + 1 if now - latest.last_seen < DAY else 0
         incidents.insert(self._store, [flood])
-        self.summaries[flood.id] = flood
+        self.by_id[flood.id] = flood
         return flood
 
 

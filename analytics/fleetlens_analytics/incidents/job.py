@@ -18,11 +18,11 @@ from fleetlens_analytics.incidents.traffic_stops import TrafficStops
 from fleetlens_core.clock import HOUR, MINUTE, nanoseconds
 from fleetlens_core.model.incident import Incident, Silence
 from fleetlens_core.queries import (
+    alert_decisions,
     incident_actions,
     incident_findings,
     incidents,
     notifications,
-    page_decisions,
     silences,
 )
 from fleetlens_core.settings import Settings
@@ -139,15 +139,15 @@ class Incidents:
         grouped = grouping.incidents.values()
         active_silences = silences.active(store) if self._destinations and (grouped or loaded) else []
         floods = FloodSummaries(store, [each for each in loaded if each.is_flood], self._resolve_after, now)
-        rate_limiter = RateLimiter(self._destinations, store, grouped, floods.summary_id_for, now)
+        rate_limiter = RateLimiter(self._destinations, store, grouped, floods.flood_id_for, now)
         outbox = Outbox(self._destinations, store, rate_limiter, actions, now)
         self._notify_and_resolve(grouped, outbox, active_silences, follow_up, now)
-        page_decisions.insert(store, rate_limiter.decisions)
+        alert_decisions.insert(store, rate_limiter.decisions)
         self._save(grouped, as_loaded, outbox)
 
         # 5. Do the same for flood summaries. They come last because they count the rows that were just saved.
         self._update_floods(floods, outbox, active_silences, follow_up)
-        self._save(floods.summaries.values(), as_loaded, outbox)
+        self._save(floods.by_id.values(), as_loaded, outbox)
         return follow_up
 
     def _load(self, ids: set[str], findings: Sequence[IncomingFinding]) -> list[Incident]:
@@ -190,8 +190,8 @@ class Incidents:
     def _update_floods(
         self, floods: FloodSummaries, outbox: Outbox, active_silences: list[Silence], follow_up: _FollowUp
     ) -> None:
-        outbox.load(floods.summaries)
-        for flood in floods.summaries.values():
+        outbox.load(floods.by_id)
+        for flood in floods.by_id.values():
             by_destination = floods.recount(flood)
             muted_until = silenced_until(flood, active_silences) or 0
             follow_up.schedule(*outbox.queue(flood, muted_until, by_destination))

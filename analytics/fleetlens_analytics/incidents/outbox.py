@@ -47,7 +47,7 @@ class Outbox:
         self._actions = actions
         self._now = now
         self._last: dict[tuple[str, str], Notification] = {}  # by incident id and destination
-        self._earlier_notes: dict[str, str] = {}
+        self._earlier_notes: dict[str, str] = {}  # what operators wrote on earlier occurrences, by incident
 
     def load(self, incident_ids: Iterable[str]) -> None:
         """Read the incidents' last notifications, and start with an empty `queued`."""

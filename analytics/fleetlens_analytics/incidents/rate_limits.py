@@ -16,6 +16,10 @@ An incident that is sent counts against all of its limits. An incident that is h
 the narrowest limit that was full. That limit then stays full for as long as the flood lasts, and the wider
 limits keep room for other services.
 
+For example, with N = 5, take 300 incidents in one service, for the agents `worker-1` to `worker-300`. Five
+are sent. The other 295 count only against the first limit, so the service has used 5 of its 10. An incident
+for the agent `planner` in the same service is therefore still sent.
+
 Usage is counted from the stored decisions, so the limits survive a restart.
 """
 
@@ -27,8 +31,8 @@ from functools import cached_property
 from fleetlens_analytics.incidents.traffic import TRAFFIC_HISTORY
 from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.incident import Incident, Severity, stable_id
-from fleetlens_core.model.notification import PageDecision
-from fleetlens_core.queries import page_decisions
+from fleetlens_core.model.notification import AlertDecision
+from fleetlens_core.queries import alert_decisions
 from fleetlens_core.queries.traffic import names_with_runs
 from fleetlens_core.settings.alerts import DestinationSettings
 from fleetlens_core.store import Store
@@ -56,14 +60,14 @@ class RateLimiter:
         destinations: Mapping[str, DestinationSettings],
         store: Store,
         incidents: Collection[Incident],
-        flood_summary_id: Callable[[Incident], str],
+        flood_id_for: Callable[[Incident], str],
         now: int,
     ) -> None:
-        self.decisions: list[PageDecision] = []
+        self.decisions: list[AlertDecision] = []
         self._destinations = destinations
         self._store = store
         self._incidents = incidents
-        self._flood_summary_id = flood_summary_id
+        self._flood_id_for = flood_id_for
         self._now = now
 
     def allow(self, incident: Incident, destination: str) -> bool:
@@ -80,8 +84,13 @@ class RateLimiter:
         if not full:
             self._record(incident, destination, list(limits), sent=True)
             return True
-        # A late incident has no flood summary. If it kept its limit full, a backfill would stay hidden.
-        self._record(incident, destination, [] if incident.late else full[:1], sent=False)
+        # An incident that is held back counts against the narrowest full limit, which keeps that limit full
+        # while the flood lasts. People still hear of the incident, through the flood summary.
+        # A late incident (from a backfill or a replay) is in no flood summary, so it counts against nothing.
+        # Its limit then has room again after an hour. Otherwise a backfill that lasts all day would send
+        # three alerts at its start, and nothing after that.
+        counts_against = [] if incident.late else full[:1]
+        self._record(incident, destination, counts_against, sent=False)
         return False
 
     def count_escalation(self, incident: Incident, destination: str) -> None:
@@ -102,6 +111,7 @@ class RateLimiter:
         service_key = stable_id("service", group, service)
         limits = {_key_without_ids(incident, known=all(known)): size, service_key: 2 * size}
         if self._used(destination, service_key, incident):
+            # "further pages" means further alerts. The text is part of a stored key.
             return {**limits, stable_id("further pages", group): 2 * size - 1}
         if not service_is_known:
             # This leaves room for two services that have nothing in common with the flood.
@@ -118,11 +128,11 @@ class RateLimiter:
         self._usage.update((destination, key, incident.severity) for key in keys)
         self._last_decisions[incident.id, destination] = incident.severity, incident.late, sent
         self.decisions.append(
-            PageDecision(
+            AlertDecision(
                 incident_id=incident.id,
                 destination=destination,
                 sent=sent,
-                flood_id="" if sent or incident.late else self._flood_summary_id(incident),
+                flood_id="" if sent or incident.late else self._flood_id_for(incident),
                 severity=incident.severity,
                 late=incident.late,
                 limits=keys,
@@ -134,12 +144,12 @@ class RateLimiter:
     @cached_property
     def _last_decisions(self) -> dict[tuple[str, str], tuple[str, bool, bool]]:
         """(severity, late, sent), by incident id and destination."""
-        rows = page_decisions.for_incidents(self._store, (incident.id for incident in self._incidents))
+        rows = alert_decisions.for_incidents(self._store, (incident.id for incident in self._incidents))
         return {(key, name): (severity, late, sent) for key, name, severity, late, sent in rows}
 
     @cached_property
     def _usage(self) -> Counter[tuple[str, str, str]]:
-        return page_decisions.limit_usage(self._store, self._now - RATE_LIMIT_WINDOW, self._now - DAY)
+        return alert_decisions.limit_usage(self._store, self._now - RATE_LIMIT_WINDOW, self._now - DAY)
 
     @cached_property
     def _known_names(self) -> set[str]:
@@ -158,7 +168,7 @@ def _key_without_ids(incident: Incident, *, known: bool) -> str:
     names = [_words_without_ids(name) for name in _names(incident)]
     if not known and any("*" in words for words in names):
         # New names with ids are counted over a day, so that even a slow flood reaches the limit.
-        return page_decisions.DAILY_PREFIX + stable_id(names)
+        return alert_decisions.DAILY_PREFIX + stable_id(names)
     details = [incident.subject, *(text for pair in sorted(incident.cohort.items()) for text in pair)]
     return stable_id("alike", known, names, [_words_without_ids(text) for text in details])
 

@@ -23,9 +23,10 @@ from fleetlens_core.store import Store
 # When every finding is resolved or withdrawn, wait this long in case one becomes active again.
 _WAIT_FOR_REACTIVATION = 5 * MINUTE
 _MAX_DOUBLINGS = 4
-# A background rate is shown as one incident a day. This also bounds the number of findings to recount.
+# Findings at an agent's usual (background) rate never stop, so their incident is ended after a day and a new
+# one opens. This also bounds the number of findings to recount.
 _BACKGROUND_INCIDENT_LASTS = DAY
-# Longer than the pause between nightly batches, so that the next batch can show whether the problem is gone.
+# Longer than the pause between nightly jobs, so that the next night's runs show whether the problem is gone.
 _LAPSE_AFTER = 2 * DAY
 
 
@@ -82,7 +83,7 @@ class Resolver:
             elif now >= self.lapses_at(incident):
                 mark_resolved(incident, Resolution.LAPSED, now)
 
-        # After a one-off batch of runs there may never be a healthy run. Stop waiting once the batch is done.
+        # After a one-off burst of runs there may never be a healthy run. Stop waiting once the burst is over.
         bursts = [each for each in quiet if each.ended_at is None and self._stops.was_a_burst(each)]
         done = self._passing(
             with_all_runs_complete, ((each, each.opened_at - IMPACT_WINDOW) for each in bursts)

@@ -19,8 +19,9 @@ _SLACK = SECOND // 100  # how much the timestamps of two instrumentations in one
 _MAX_STREAM_DELAY = 2 * SECOND  # from creating a lazy stream to sending its request, including client set-up
 _MAX_COMPARED = 16  # keeps the work linear for many identical parallel calls
 _MAX_PASSED_UP = 1000  # keeps the work linear for deeply nested wrapper spans
-_PREPARATION_SHARE = 0.05  # a span this much shorter than the quickest real call never reached a provider
+_PREPARATION_SHARE = 0.05  # a span under this share of the quickest real call never reached a provider
 
+# Identifies the instrumentation that recorded a span.
 _recorder = attrgetter("instrumentation", "dialect")
 
 

@@ -31,7 +31,9 @@ _TOPIC = "clock_offsets"
 # Long enough for several exports from an SDK, and shorter than the 30 s after which a run closes by default.
 _MIN_OBSERVATION = 20 * SECOND
 _MIN_ARRIVALS = 3
-_MAX_DRIFT = 0.2  # of the time observed, so a replay at over 1.2 times its own speed is a backfill
+# A steady offset changes by at most this share of the time observed, such as 12 s in a minute. So a replay at
+# over 1.2 times its original speed counts as a backfill.
+_MAX_DRIFT = 0.2
 _DELAYED_SHARE = 0.2  # this share of a clock's arrivals may be delayed by retries, and is ignored
 _STEADY_SHARE = 0.6  # this share of arrivals must be steady, because a few scattered ones agree by chance
 _CLOCKS_APART = 2 * TOLERANCE
@@ -133,11 +135,14 @@ class ClockDetector:
 def _steady(arrivals: list[Arrival]) -> list[int]:
     """Return the offsets that stayed the same while these arrivals came in."""
     arrivals = sorted(arrivals)
-    gaps = [at for at, (a, b) in enumerate(pairwise(arrivals), 1) if b.offset - a.offset > _CLOCKS_APART]
-    if not arrivals or len(gaps) >= _MAX_CLOCKS:
+    # Arrivals sort by offset. Split them into one group for each possible clock, wherever the offset jumps.
+    jumps = [at for at, (a, b) in enumerate(pairwise(arrivals), 1) if b.offset - a.offset > _CLOCKS_APART]
+    if not arrivals or len(jumps) >= _MAX_CLOCKS:
         return []
-    groups = [arrivals[first:end] for first, end in pairwise([0, *gaps, len(arrivals)])]
-    # A group whose offsets reach almost to zero is the older part of large exports from a correct clock.
+    groups = [arrivals[first:end] for first, end in pairwise([0, *jumps, len(arrivals)])]
+    # Ignore a group whose highest offset is at most 4 minutes behind, because a correct clock can cause it.
+    # Suppose that a sender exports its spans every 10 minutes. Their offsets are from -10 to 0 minutes. Those
+    # within `TOLERANCE` of 0 never get here, which leaves a group from -10 to about -2 minutes.
     groups = [group for group in groups if not -_CLOCKS_APART <= group[-1].offset < 0]
     steady = [group for group in groups if _is_steady(group)]
     if sum(map(len, steady)) < _STEADY_SHARE * sum(map(len, groups)):

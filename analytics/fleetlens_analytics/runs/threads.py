@@ -83,7 +83,7 @@ def history(call: Step) -> tuple[int, ...]:
 
 
 @dataclass(eq=False)
-class _Draft:
+class _OpenThread:
     """A thread that calls are still being added to."""
 
     calls: list[Step]
@@ -100,80 +100,80 @@ def threads(view: RunView) -> list[Thread]:
 
 
 def _threads(view: RunView) -> list[Thread]:
-    drafts: list[_Draft] = []
+    open_threads: list[_OpenThread] = []
     # Dictionaries serve as sets in order of last use.
-    by_scope: dict[str, dict[_Draft, None]] = defaultdict(dict)
-    recent: dict[_Draft, None] = {}
+    by_scope: dict[str, dict[_OpenThread, None]] = defaultdict(dict)
+    recent: dict[_OpenThread, None] = {}
     for call in view.calls:
         in_scope = by_scope[view.scopes.get(call.span_id, "")]
-        draft = _match_in_scope(call, in_scope) or _match_in_other_scopes(call, recent, in_scope)
-        if draft is None:
-            draft = _Draft([], call)
-            drafts.append(draft)
-        elif _follows_side_call(draft, call):
-            side_call = _Draft([draft.last], draft.calls.pop())
-            drafts.append(side_call)
+        thread = _match_in_scope(call, in_scope) or _match_in_other_scopes(call, recent, in_scope)
+        if thread is None:
+            thread = _OpenThread([], call)
+            open_threads.append(thread)
+        elif _follows_side_call(thread, call):
+            side_call = _OpenThread([thread.last], thread.calls.pop())
+            open_threads.append(side_call)
             _mark_used(in_scope, side_call)
-        draft.calls.append(call)
+        thread.calls.append(call)
         if is_measured(call):
-            draft.last = call
-        if len(drafts) > 1 or draft not in in_scope:
-            _mark_used(in_scope, draft)
-            _mark_used(recent, draft)
-    drafts.sort(key=lambda draft: draft.calls[0].started_at)
-    return [Thread(draft.calls) for draft in drafts]
+            thread.last = call
+        if len(open_threads) > 1 or thread not in in_scope:
+            _mark_used(in_scope, thread)
+            _mark_used(recent, thread)
+    open_threads.sort(key=lambda thread: thread.calls[0].started_at)
+    return [Thread(thread.calls) for thread in open_threads]
 
 
-def _mark_used(drafts: dict[_Draft, None], draft: _Draft) -> None:
-    drafts.pop(draft, None)
-    drafts[draft] = None
-    if len(drafts) > _MAX_CANDIDATES:
-        del drafts[next(iter(drafts))]
+def _mark_used(open_threads: dict[_OpenThread, None], thread: _OpenThread) -> None:
+    open_threads.pop(thread, None)
+    open_threads[thread] = None
+    if len(open_threads) > _MAX_CANDIDATES:
+        del open_threads[next(iter(open_threads))]
 
 
-def _match_in_scope(call: Step, in_scope: dict[_Draft, None]) -> _Draft | None:
+def _match_in_scope(call: Step, in_scope: dict[_OpenThread, None]) -> _OpenThread | None:
     """Find the thread that the call continues, among the threads under the same agent span."""
-    free = [draft for draft in reversed(in_scope) if _can_follow(draft, call)]
+    free = [thread for thread in reversed(in_scope) if _can_follow(thread, call)]
     if len(free) == 1 and _same_role(free[0].last, call):
         return free[0]
-    alike = [draft for draft in free if _same_role(draft.last, call)]
+    alike = [thread for thread in free if _same_role(thread.last, call)]
     # A conversation whose system prompt was rewritten still gains two messages: a reply and its answer. A
     # separate critic that is shown the task and the reply has only one more message.
-    rewritten = [draft for draft in free if len(history(call)) > len(history(draft.last)) + 1]
-    for draft in (*alike, *rewritten):
-        if _extends(draft.last, call):
-            return draft
-    alike = [draft for draft in alike if _same_task(draft.last, call)] or alike
+    rewritten = [thread for thread in free if len(history(call)) > len(history(thread.last)) + 1]
+    for thread in (*alike, *rewritten):
+        if _extends(thread.last, call):
+            return thread
+    alike = [thread for thread in alike if _same_task(thread.last, call)] or alike
     size = call.input_tokens or 0
-    grown = [draft for draft in alike if size and (draft.last.input_tokens or 0) <= size]
+    grown = [thread for thread in alike if size and (thread.last.input_tokens or 0) <= size]
     if grown:
-        return max(grown, key=lambda draft: draft.last.input_tokens or 0)
+        return max(grown, key=lambda thread: thread.last.input_tokens or 0)
     return alike[0] if alike else None
 
 
 def _match_in_other_scopes(
-    call: Step, recent: dict[_Draft, None], in_scope: dict[_Draft, None]
-) -> _Draft | None:
+    call: Step, recent: dict[_OpenThread, None], in_scope: dict[_OpenThread, None]
+) -> _OpenThread | None:
     """Find the thread of an agent that is invoked again with its history, or whose ancestors are missing."""
-    free = [draft for draft in reversed(recent) if draft not in in_scope and _can_follow(draft, call)]
-    alike = [draft for draft in free if _same_role(draft.last, call)]
-    for draft in alike:
-        if _extends(draft.last, call):
-            return draft
-    for draft in alike:
-        last = draft.last
+    free = [thread for thread in reversed(recent) if thread not in in_scope and _can_follow(thread, call)]
+    alike = [thread for thread in free if _same_role(thread.last, call)]
+    for thread in alike:
+        if _extends(thread.last, call):
+            return thread
+    for thread in alike:
+        last = thread.last
         if history(last) and history(call) and not call.dropped_attributes:
             continue
         named = call.agent and call.agent == last.agent and call.session_id and last.session_id
         grew = not is_measured(call) or (call.input_tokens or 0) > (last.input_tokens or 0)
         if grew and (named or _same_task(last, call)):
-            return draft
+            return thread
     return None
 
 
-def _can_follow(draft: _Draft, call: Step) -> bool:
+def _can_follow(thread: _OpenThread, call: Step) -> bool:
     """Return True if the call starts after the thread's last call, and agent and session do not differ."""
-    last = draft.calls[-1]
+    last = thread.calls[-1]
     return (
         last.ended_at <= call.started_at + _CLOCK_SLACK
         and (last.agent == call.agent or not last.agent or not call.agent)
@@ -204,18 +204,20 @@ def _extends(last: Step, call: Step) -> bool:
     return 0 < len(earlier) < len(later) and later[: len(earlier)] == earlier
 
 
-def _follows_side_call(draft: _Draft, call: Step) -> bool:
+def _follows_side_call(thread: _OpenThread, call: Step) -> bool:
     """Return True if the thread's last call was a side call, such as a guardrail or a request for a title.
 
     After a side call, the conversation continues from where it was before that call.
     """
-    if len(draft.calls) < 2 or draft.last is not draft.calls[-1] or not is_measured(call):
+    if len(thread.calls) < 2 or thread.last is not thread.calls[-1] or not is_measured(call):
         return False
-    before, side_call = draft.calls[-2:]
+    before, side_call = thread.calls[-2:]
     if side_call.compacted or side_call.finish_reason == "tool_calls":
         return False
     if _extends(before, side_call) or _extends(side_call, call):
         return False
+    # Without messages to compare, look for a dip in prompt size that is undone at once, such as 9,000 tokens,
+    # then 400, then 9,300. After a real compaction, the prompt would stay small.
     level, size = before.input_tokens or 0, call.input_tokens or 0
     dip = level - (side_call.input_tokens or 0)
     return _extends(before, call) or (was_cut(level, level - dip) and level <= size < level + dip)

@@ -6,6 +6,9 @@ divided by that chance. So a kept trace is never dropped later, and weights stay
 verdict is revised.
 
 As in OpenTelemetry, a chance is written as a rejection threshold: lower is better, and 0 always keeps.
+
+For example, a trace has a chance of 5% from the baseline rate, and is dropped. Then a failing score arrives
+and gives it a chance of 50%. If the same random value passes this threshold, it is kept with a weight of 2.
 """
 
 import hashlib
@@ -23,10 +26,18 @@ from fleetlens_core.model.verdict import Reason, Verdict
 from fleetlens_core.settings.sampling import SamplingSettings
 from fleetlens_core.tracestate import chance_of, randomness, sent_threshold, threshold_for
 
-# During a rollout two samplers run at once, and the row with the highest version wins. So the high bits of a
-# version rank the verdicts: any keep beats any drop, and after that a final verdict wins. Rows from an
-# earlier release use bit 61 for a keep and bit 62 for a final verdict. A new keep must beat both of those,
-# and a new final drop must lose to both.
+# During a rollout two samplers run at once, and both may write a verdict for the same trace. The row with the
+# highest `version` wins, so the bits of a version are laid out to make the right verdict win:
+#
+#     bit 63       the trace is kept
+#     bit 62       the verdict is final (set only by an earlier release)
+#     bit 61       the trace is kept (set only by an earlier release)
+#     bit 60       the verdict is final
+#     bits 0-59    how many times the verdict has been revised, counted from 1
+#
+# So a keep beats a drop, even a final one. Between two keeps or two drops, a final verdict wins, and then the
+# later revision. The two bits in use lie on either side of the earlier release's bits. A new keep therefore
+# beats every old row, and a new final drop loses to an old keep and to an old final verdict.
 FINAL_RANK = 1 << 60
 _KEPT_RANK = 1 << 63
 _PRIORITY = {reason: position for position, reason in enumerate(Reason)}
@@ -75,7 +86,7 @@ class Decider:
     def _best_chance(
         self, run: Run, earlier: Verdict | None, requested: Collection[Reason], attributes: Attributes
     ) -> _Chance | None:
-        """A pin comes first, then the user's rules, then the built-in reasons and the baseline rate."""
+        """A pin comes first, then the user's rules, then the built-in reasons and `baseline_rate`."""
         if Reason.PINNED in requested:
             return _Chance(0, Reason.PINNED)
         closed = run.state is not State.OPEN

@@ -18,7 +18,7 @@ _EFFECT_VARIANCE = 0.15
 
 
 def bernoulli_divergence(observed: Floats | float, expected: Floats | float) -> Floats:
-    """Return the Kullback-Leibler divergence of two rates: the evidence per trial that the rate differs."""
+    """Return the Kullback-Leibler divergence of two rates: the evidence per sample that the rate differs."""
     rel_entr = scipy.special.rel_entr
     divergence: Floats = rel_entr(observed, expected) + rel_entr(1 - observed, 1 - expected)
     return divergence

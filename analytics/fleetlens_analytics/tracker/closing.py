@@ -36,7 +36,10 @@ class IdleTimer:
 
 
 class Deadlines:
-    """The open traces' closing deadlines, in a heap. Postponing one, the usual change, needs no push."""
+    """The open traces' closing deadlines, in a heap.
+
+    Most changes postpone a deadline. They leave the heap alone, and `due` corrects the entry when it pops it.
+    """
 
     def __init__(self) -> None:
         self._deadlines: dict[str, int] = {}

@@ -1,8 +1,9 @@
 """The queue of traces that have changed since their summary was last written.
 
-A revision takes time for every step of its trace, so revising at every change would cost the square of a
-run's length. A trace that is closing, or for which a screen fired, has priority and is revised at once. The
-other traces share a budget of steps per second, oldest change first. Only a busy fleet uses up the budget.
+A revision processes every step of its trace. If a run of 1,000 steps were revised after each new step, about
+500,000 steps would be processed in all. So only a trace that is closing, or for which a screen fired, has
+priority and is revised at once. The other traces share a budget of steps per second, oldest change first.
+Only a busy fleet uses up the budget.
 """
 
 from collections import OrderedDict

@@ -35,7 +35,7 @@ class Finding(Model, EvidenceProperties):
     """`active` or `resolved`. A withdrawn finding is never shown."""
     confidence: Confidence
     informational: bool
-    """If true, the finding is shown but nobody is paged."""
+    """If true, the finding is shown but nobody is alerted."""
     subject: str | None
     """The tool, model or rule that the finding is about."""
     wasted_usd: float | None

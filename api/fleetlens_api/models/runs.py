@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from fleetlens_analytics.detectors.context.verdict import Status
+from fleetlens_analytics.detectors.context.status import Status
 from fleetlens_analytics.detectors.context.windows import WindowSource
 from fleetlens_api.models.base import FindingKind, ListQuery, Model, Repeatable, SpanId, TraceId
 from fleetlens_core.clock import SECOND, to_datetime

@@ -72,7 +72,7 @@ class Chart:
 
 
 def metric_points(
-    series: Sequence[query.StepMean | query.Point], step: int, *, intervals: bool = False
+    series: Sequence[query.TimeStepMean | query.Point], step: int, *, intervals: bool = False
 ) -> list[Point]:
     """Convert a metric's series to points, with a gap wherever a time step has no runs."""
     points: list[Point] = []
@@ -85,7 +85,7 @@ def metric_points(
     return points
 
 
-def run_count_points(series: Sequence[query.StepMean], step: int, until: int) -> list[Point]:
+def run_count_points(series: Sequence[query.TimeStepMean], step: int, until: int) -> list[Point]:
     """Return the number of runs in each time step, starting at the first step that has runs.
 
     The last step is left out if it is not over, because its partial count would look like a drop.
@@ -117,7 +117,7 @@ def over_calls(lines: Sequence[Line], marks: Sequence[tuple[int, str]]) -> Chart
     """Return a chart of tokens whose x values are the numbers of model calls."""
 
     def ticks(start: int, end: int) -> list[tuple[int, str]]:
-        step = math.ceil(_round_step((end - start) / _X_TICKS or 1))
+        step = math.ceil(_round_tick_spacing((end - start) / _X_TICKS or 1))
         return [(call, f"{call:,}") for call in range(-(-start // step) * step, end + 1, step)]
 
     return _chart(lines, "tokens", marks, ticks, "Call {:,}".format, "Model call", from_zero=True)
@@ -157,7 +157,7 @@ def _chart(
     )
 
 
-def _round_step(rough: float) -> float:
+def _round_tick_spacing(rough: float) -> float:
     """Round up to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(rough))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
@@ -166,7 +166,7 @@ def _round_step(rough: float) -> float:
 def _y_tick_values(low: float, high: float, is_share: bool) -> list[float]:
     """Return at least two evenly spaced round values that together span `low` to `high`."""
     min_range = max(abs(high) / 10, 0.01 if is_share else 0) or 1
-    step = _round_step(max(high - low, min_range) / _Y_TICKS)
+    step = _round_tick_spacing(max(high - low, min_range) / _Y_TICKS)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     if first == last:
         first, last = (first - 1, last) if first > 0 else (first, last + 1)

@@ -13,7 +13,12 @@ from fleetlens_api.pages import heat_map
 from fleetlens_api.pages.charts import Line, metric_points, over_time
 from fleetlens_api.pages.parameters import PERIODS, FormText, PeriodDep, WhereDep, time_step
 from fleetlens_api.pages.rendering import render
-from fleetlens_api.services.cohorts import compare_cohorts, metric_names, query_cohorts_by_steps, query_means
+from fleetlens_api.services.cohorts import (
+    compare_cohorts,
+    metric_names,
+    query_cohorts_by_time_steps,
+    query_means,
+)
 from fleetlens_api.services.parameters import dimension_names
 from fleetlens_core.clock import from_datetime, to_datetime
 
@@ -22,9 +27,9 @@ router = APIRouter()
 _MAX_COHORTS = 500
 _MAX_LINES = 6  # as many as a reader can tell apart by colour
 _MAX_LINES_WITH_INTERVALS = 3
-_SEARCH_STEPS = 96  # the resolution at which the time of the first run is found
-_CHART_STEPS = 24
-_HEAT_MAP_STEPS = 14
+_SEARCH_TIME_STEPS = 96  # the resolution at which the time of the first run is found
+_CHART_TIME_STEPS = 24
+_HEAT_MAP_TIME_STEPS = 14
 _MAX_ZOOM = 20  # zooming further would exceed the number of steps and points that one query may have
 
 _CohortConditions = Annotated[list[DimensionValue], Query(min_length=1, max_length=8)]
@@ -54,7 +59,7 @@ def show_cohorts(
         "group_by": group_by,
         "dimensions": dimension_names(settings),
     }
-    means = query_means(store, settings, [metric], step=period.step(_SEARCH_STEPS), **selection)
+    means = query_means(store, settings, [metric], step=period.step(_SEARCH_TIME_STEPS), **selection)
     if (overall := means.overall.get(metric)) is None:
         check_dimensions(group_by, settings)
         return render(request, "cohorts.html", overall=None, **form)
@@ -62,14 +67,15 @@ def show_cohorts(
     # Choose time steps for the part of the period that has runs. In a new installation that part is short.
     first_run = from_datetime(means.series[metric][0].at)
     length = max(period.until - first_run, PERIODS[period.name] // _MAX_ZOOM)
-    chart_step, column_step = time_step(length, _CHART_STEPS), time_step(length, _HEAT_MAP_STEPS)
-    steps = [chart_step] if len(group_by) == 2 or column_step == chart_step else [chart_step, column_step]
-    results = query_cohorts_by_steps(
+    chart_step, column_step = time_step(length, _CHART_TIME_STEPS), time_step(length, _HEAT_MAP_TIME_STEPS)
+    one_is_enough = len(group_by) == 2 or column_step == chart_step
+    time_steps = [chart_step] if one_is_enough else [chart_step, column_step]
+    results = query_cohorts_by_time_steps(
         store,
         settings,
         metric,
         by=group_by,
-        steps=steps,
+        time_steps=time_steps,
         limit=_MAX_COHORTS,
         charted=heat_map.MAX_ROWS,
         **selection,

@@ -6,8 +6,8 @@ Each chart shows one thread's prompt sizes against the model's input limit, with
 from dataclasses import dataclass
 from typing import Any
 
+from fleetlens_analytics.detectors.context.status import Status
 from fleetlens_analytics.detectors.context.usage import Series, filled_by, thread_series
-from fleetlens_analytics.detectors.context.verdict import Status
 from fleetlens_analytics.runs.threads import Thread, threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_api.models.findings import Finding

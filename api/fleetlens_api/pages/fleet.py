@@ -35,7 +35,7 @@ router = APIRouter()
 
 _MAX_INCIDENTS = 15
 _MAX_AGENTS = 25
-_CHART_STEPS = 96
+_CHART_TIME_STEPS = 96
 _HEADLINE_METRICS = (FAILURE_RATE, "cost_usd", "loop_rate", "exhaustion_rate")
 
 
@@ -108,7 +108,7 @@ def _fleet_metrics(store: Store, settings: Settings, period: Period) -> FleetMet
     # If the runs have any scores, the first name is the most common score.
     first = cohorts.metric_names(store, settings, period.since, period.until)[0]
     metrics = [first, *_HEADLINE_METRICS] if first.startswith(SCORE) else list(_HEADLINE_METRICS)
-    columns, step = [*metrics, LATENCY], period.step(_CHART_STEPS)
+    columns, step = [*metrics, LATENCY], period.step(_CHART_TIME_STEPS)
     means = cohorts.query_means(
         store,
         settings,

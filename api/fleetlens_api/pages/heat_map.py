@@ -78,10 +78,10 @@ def by_time(items: Sequence[CohortLevel], overall: float, metric: str, step: int
         for item in items
     }
     times = [at for cells in rows.values() for at in cells]
-    steps = range(min(times, default=1), max(times, default=0) + 1, step)
-    time_format = "%b %d" if step >= DAY else "%b %d %H:%M" if len(steps) * step > DAY else "%H:%M"
+    starts = range(min(times, default=1), max(times, default=0) + 1, step)
+    time_format = "%b %d" if step >= DAY else "%b %d %H:%M" if len(starts) * step > DAY else "%H:%M"
     return HeatMap(
-        columns=[to_datetime(at).strftime(time_format) for at in steps],
-        rows={name: [rows[name].get(at) for at in steps] for name in sorted(rows)},
+        columns=[to_datetime(at).strftime(time_format) for at in starts],
+        rows={name: [rows[name].get(at) for at in starts] for name in sorted(rows)},
         partial=False,
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from fleetlens_analytics.cohorts.metrics import rate_metric_name
-from fleetlens_analytics.cohorts.query import StepMean
+from fleetlens_analytics.cohorts.query import TimeStepMean
 from fleetlens_api.models.findings import Finding
 from fleetlens_api.pages import formats
 from fleetlens_api.pages.charts import (
@@ -25,7 +25,7 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.text import plural
 
-_CHART_STEPS = 48
+_CHART_TIME_STEPS = 48
 _LONGEST_RANGE = 30 * DAY
 
 
@@ -71,10 +71,10 @@ def affected_dimensions(incident: Incident, settings: Settings) -> dict[str, str
 def rate_chart(store: Store, settings: Settings, incident: Incident) -> RateChart | None:
     """Chart the share of runs that have this kind of problem. If the kind has no rate, count the runs."""
     since, until = chart_range(incident, store.clock.now())
-    step, affected = time_step(until - since, _CHART_STEPS), affected_dimensions(incident, settings)
+    step, affected = time_step(until - since, _CHART_TIME_STEPS), affected_dimensions(incident, settings)
     label = formats.cohort(affected)
 
-    def series(metric: str, where: dict[str, str]) -> list[list[StepMean]]:
+    def series(metric: str, where: dict[str, str]) -> list[list[TimeStepMean]]:
         """Return a list with the metric's series, or an empty list if no run has the metric."""
         means = query_means(store, settings, [metric], where=where, since=since, until=until, step=step)
         return list(means.series.values())

@@ -199,7 +199,7 @@ def _findings_by_relevance(
 ) -> list[Finding]:
     """Return the run's findings, with those that match the incident first.
 
-    After that, findings that can page someone come before informational ones, what happened comes before
+    After that, findings that can cause an alert come before informational ones, what happened comes before
     forecasts, and earlier findings come before later ones.
     """
     query = FindingQuery(trace_id=trace_id, sort="detected_at", limit=_MAX_FINDINGS)

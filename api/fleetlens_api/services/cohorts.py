@@ -7,7 +7,7 @@ from fleetlens_analytics.cohorts.query import (
     Cohorts,
     metric_names,
     query_cohorts,
-    query_cohorts_by_steps,
+    query_cohorts_by_time_steps,
     query_means,
 )
 from fleetlens_analytics.cohorts.selection import parse_cohort
@@ -18,7 +18,7 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 # The last three feed the pages' charts. They already have the form of a service, so they need no wrapper.
-__all__ = ["compare_cohorts", "list_cohorts", "metric_names", "query_cohorts_by_steps", "query_means"]
+__all__ = ["compare_cohorts", "list_cohorts", "metric_names", "query_cohorts_by_time_steps", "query_means"]
 
 
 def list_cohorts(store: Store, settings: Settings, query: CohortQuery) -> Cohorts:

@@ -23,7 +23,7 @@ from fleetlens_api.services.parameters import (
 )
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.model.incident import ActionKind, IncidentStatus, Resolution, Severity
-from fleetlens_core.queries import page_decisions
+from fleetlens_core.queries import alert_decisions
 from fleetlens_core.queries.acceptances import request_acceptance
 from fleetlens_core.queries.incident_findings import acceptable_finding_ids
 from fleetlens_core.queries.incidents import IncidentFilter
@@ -56,7 +56,7 @@ def incident_detail(store: Store, settings: Settings, view: IncidentView) -> Inc
             flood_id=decision.flood_id or None,
             created_at=to_datetime(decision.created_at),
         )
-        for decision in page_decisions.held_back(store, view.incident.id, limits)
+        for decision in alert_decisions.held_back(store, view.incident.id, limits)
     ]
     return IncidentDetail(**dict(incident_model(view)), held_back=held_back, earlier=earlier)
 

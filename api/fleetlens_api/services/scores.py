@@ -62,9 +62,9 @@ def _why_invalid(score: Score, settings: Settings, now: int) -> str | None:
             f"{score.value:g} is outside the scale of {score.name!r}, {scale.min:g} to {scale.max:g}."
             " For another scale, set min and max under that name in the `scores` setting"
         )
-    trial_run = Run(trace_id=score.trace_id)
-    apply_scores(trial_run, [score], settings)
-    if trial_run.scores:
+    scratch_run = Run(trace_id=score.trace_id)
+    apply_scores(scratch_run, [score], settings)
+    if scratch_run.scores:
         return None
     return (
         f"it is not known whether {score.label!r} is good or bad. Send a value with it,"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # The demo's runs take only seconds, so it waits less for late spans than the defaults do.
 _SHORT_WAITS = {"settle": timedelta(seconds=4), "idle_timeout": timedelta(seconds=20)}
-_BACKFILL_STEP = 5 * MINUTE
+_BACKFILL_CHUNK = 5 * MINUTE
 
 
 def demo(
@@ -84,7 +84,7 @@ def _run(settings: "Settings", deadline: float) -> None:
         with closing(Fleet(address(settings, settings.otlp_http_port), start, Random())) as fleet:
             while not stopping.is_set() and time.monotonic() < deadline:
                 now = time.time_ns()
-                sent_until = min(now, sent_until + _BACKFILL_STEP)
+                sent_until = min(now, sent_until + _BACKFILL_CHUNK)
                 fleet.run_until(sent_until)
                 if sent_until == now:
                     report.print_new_findings()

@@ -16,7 +16,7 @@ _BUSY = (
 )
 _IS_BUSY = f"(?:{_BUSY.replace(' ', '|')}|in (?:progress|queue|flight)|submitted|started|accepted|not ready)"
 _NO = "(?:false|no)"
-_VERDICT = (
+_JUDGEMENT = (
     "verdict decision result grade assessment evaluation review judgement judgment score rating answer "
     "recommendation ruling"
 )
@@ -104,7 +104,7 @@ _SHORT_ENDED = Phrases(
 _REJECTED = Phrases(
     ("approved approve accepted accept acceptable passed pass passes correct valid satisfied", _NO),
     (
-        _VERDICT,
+        _JUDGEMENT,
         "(?:is |was )?(?:fail|failed|reject|rejected|revise|retry|redo|incorrect|wrong|unsatisfactory|"
         "insufficient|poor|not (?:correct|accepted|approved|acceptable))",
     ),
@@ -121,7 +121,7 @@ _REJECTED = Phrases(
     not_after="no",
     not_before="false",
 )
-# From a model, "ready: false" and the like are a verdict. From a tool, they mean an error or a pending job.
+# From a model, "ready: false" and the like are a judgement. From a tool, they mean an error or a pending job.
 _GOOD_ENOUGH = "ok good ready done success sufficient satisfactory complete criteria requirements publishable"
 _MODEL_REJECTS = Phrases(
     (_GOOD_ENOUGH, "false"), ("status outcome", "(?:fail|failed|retry)"), ("verdict grade", "(?:no|not)")
@@ -130,11 +130,11 @@ _MODEL_APPROVES = Phrases(
     (_GOOD_ENOUGH, "true"), ("status outcome", "pass(?:ed)?"), ("verdict", "(?:yes|ok)")
 )
 _STARTS_REJECTED = re.compile(rb" (?:reject|rejected|revise|fail|incorrect|wrong|not (?:correct|accepted)) ")
-# A word in capitals at the very end of a reply is a verdict, and not part of a sentence.
+# A word in capitals at the very end of a reply is a judgement, and not part of a sentence.
 _LAST_LABEL = re.compile(r"\b(?:(REJECT(?:ED)?|REVISE|FAIL)|APPROVED?|ACCEPT(?:ED)?|PASS)\W{0,4}$")
 _APPROVED = Phrases(
     ("approved approve accepted acceptable passed pass correct valid satisfied", "(?:true|yes)"),
-    (_VERDICT, "(?:is |was )?(?:pass|passed|accept|accepted|approve|approved|correct)"),
+    (_JUDGEMENT, "(?:is |was )?(?:pass|passed|accept|accepted|approve|approved|correct)"),
     ("status", "approved"),
     ("i", "approve"),
     ("lgtm", ""),
@@ -246,8 +246,8 @@ def result_marks(passage: Passage) -> Iterator[Mark]:
         yield Mark.ERROR
     elif _PENDING.found_in(passage):
         yield Mark.PENDING
-    elif verdict := _verdict(passage):
-        yield verdict
+    elif judgement := _judgement(passage):
+        yield judgement
         yield from _progress_marks(passage)
     elif short and _SHORT_ERROR.found_in(passage):
         yield Mark.ERROR
@@ -261,21 +261,21 @@ def result_marks(passage: Passage) -> Iterator[Mark]:
 
 def reply_marks(passage: Passage) -> Iterator[Mark]:
     """Yield the marks of a message from a model or a user."""
-    verdict = _verdict(passage)
-    if verdict is None and (label := _LAST_LABEL.search(passage.text[-20:])):
-        verdict = Mark.REJECTED if label[1] else Mark.APPROVED
-    elif verdict is None and _MODEL_REJECTS.found_in(passage):
-        verdict = Mark.REJECTED
-    elif verdict is None and _MODEL_APPROVES.found_in(passage):
-        verdict = Mark.APPROVED
-    if verdict:
-        yield verdict
+    judgement = _judgement(passage)
+    if judgement is None and (label := _LAST_LABEL.search(passage.text[-20:])):
+        judgement = Mark.REJECTED if label[1] else Mark.APPROVED
+    elif judgement is None and _MODEL_REJECTS.found_in(passage):
+        judgement = Mark.REJECTED
+    elif judgement is None and _MODEL_APPROVES.found_in(passage):
+        judgement = Mark.APPROVED
+    if judgement:
+        yield judgement
     critique = _REVIEWS.found_in(passage) or (
         _ABOUT_WORK.found_in(passage) and _FINDS_FAULT.found_in(passage)
     )
     if critique:
         yield Mark.CRITIQUE
-    if critique or verdict:
+    if critique or judgement:
         yield from _progress_marks(passage)
     if _HANDS_OFF.found_in(passage):
         yield Mark.HANDS_OFF
@@ -299,7 +299,7 @@ def stated_score(passage: Passage) -> float | None:
     return float(found[0]) if len(found) == 1 else None
 
 
-def _verdict(passage: Passage) -> Mark | None:
+def _judgement(passage: Passage) -> Mark | None:
     if _REJECTED.found_in(passage) or _STARTS_REJECTED.match(passage.line):
         return Mark.REJECTED
     if _APPROVED.found_in(passage) or _STARTS_APPROVED.match(passage.line):

@@ -1,4 +1,7 @@
-"""Removes secrets, and optionally all content, before anything is stored or forwarded.
+"""Removes secrets, and optionally all content, before anything is written to ClickHouse or forwarded.
+
+By default this happens after the spool, so the spool's files hold the requests unredacted. So do the files
+that are set aside. Only when `redaction.store_content` is false does redaction happen before the spool.
 
 `scrubber.py` finds and replaces sensitive text. `spans.py` applies it to whole spans, and `steps.py` to steps
 and scores. `no_content.py` runs before both when `redaction.store_content` is false.

@@ -85,6 +85,7 @@ class SpoolJob:
         self._new_file_is_next = False
         batch = self._batches[0]
         if batch.parts:
+            # Replace the next part with its two halves, or with nothing if it is done.
             batch.parts[-1:] = reversed(self._load_part(batch, batch.parts[-1]))
         if batch.parts:
             self._batches.rotate(-1)

@@ -54,8 +54,8 @@ class Blame(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     reason: str = ""
 
 
-class Trial(Row, kw_only=True, gc=False):
-    """A closed run, seen as a pass-or-fail trial of each part of the environment that it used."""
+class EnvironmentRun(Row, kw_only=True, gc=False):
+    """A closed run, reduced to the parts of the environment that it used and whether they failed it."""
 
     json_fields = ("blame",)
 

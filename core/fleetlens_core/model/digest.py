@@ -1,4 +1,4 @@
-"""A digest is a small summary of a text. Detectors work on digests, so they do not need the content."""
+"""A digest is what is kept of a text. Detectors work on digests, so they do not need the content."""
 
 from enum import StrEnum
 
@@ -36,7 +36,7 @@ class Mark(StrEnum):
     APPROVED = "approved"
     REJECTED = "rejected"
     CRITIQUE = "critique"
-    """The text reads like a review, with or without a verdict."""
+    """The text reads like a review, whether or not it approves or rejects."""
     AGAIN = "again"
     """The reviewer says that the same objection was raised before."""
     BETTER = "better"

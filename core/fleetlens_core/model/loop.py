@@ -21,7 +21,7 @@ class Pattern(StrEnum):
     """Far more calls, tokens or cost than the agent's runs usually have."""
 
 
-class LoopVerdict(msgspec.Struct, kw_only=True):
+class LoopStatus(msgspec.Struct, kw_only=True):
     """A run's latest loop. It is stored in `details["loop"]`, which is absent until the run has looped."""
 
     looping: bool = False

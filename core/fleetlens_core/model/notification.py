@@ -67,7 +67,7 @@ class Notification(Row, kw_only=True):
     version: int = 0
 
 
-class PageDecision(Row, kw_only=True):
+class AlertDecision(Row, kw_only=True):
     """Records whether an incident was sent to a destination, or held back by a rate limit.
 
     A later decision about the same incident and destination replaces this one.

@@ -44,7 +44,12 @@ class RunScore(msgspec.Struct, kw_only=True, gc=False):
 
 
 class Run(Row, kw_only=True):
-    """Every trace has a summary, but only traces with `is_run` are analysed and shown as runs."""
+    """The summary of one trace: a row of the `summaries` table.
+
+    Despite the class's name, every trace has one, even a trace of plain HTTP or database spans. `is_run` says
+    whether the trace is a run, which means that it has a GenAI span. Only runs are analysed and shown in the
+    list of runs. The other traces need a summary so that they can be sampled and stored.
+    """
 
     json_fields = ("score_details", "details")
 
@@ -103,7 +108,8 @@ class Run(Row, kw_only=True):
     last_batch: str = ""
     """The range of batch ids that holds the trace's steps."""
     version: int = 0
-    """Grows with the number of steps, scores and notes seen, so a replica that has seen fewer cannot win."""
+    """The row with the highest version is the current summary. The version grows with the number of steps,
+    scores and notes seen, so a replica that has seen fewer cannot overwrite a more complete summary."""
     batch_id: str = ""
 
 

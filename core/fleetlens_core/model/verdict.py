@@ -20,10 +20,15 @@ class Reason(StrEnum):
     LATENCY_OUTLIER = "latency_outlier"
     NEW_VALUE = "new_value"
     BASELINE = "baseline"
+    """The random sample of all traces, at `sampling.baseline_rate`. It does not use the learned baselines."""
 
 
 class Verdict(Row, kw_only=True):
-    """Whether a trace is kept, and why. An open trace has no verdict, unless it is pinned or was reopened."""
+    """Whether a trace is kept, and why.
+
+    A trace usually gets its first verdict when it closes. An open trace can have one if a pin or a finding
+    asked to keep it, or if it had closed and was then reopened by a late span.
+    """
 
     trace_id: str
     first_seen: int

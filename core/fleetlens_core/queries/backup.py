@@ -10,7 +10,7 @@ ORDERED_PARTS = (
     # apply to the next incident with that cause.
     ("cursors", "incident_actions", "silences", "acceptances"),
     ("batches", "incidents", "verdicts", "learned"),
-    ("notifications", "page_decisions", "incident_findings", "summaries"),
+    ("notifications", "alert_decisions", "incident_findings", "summaries"),
     ("findings", "trace_index", "scores"),
     ("hot_spans",),
 )

@@ -176,9 +176,9 @@ class IncidentFilter:
 _CURRENT_STATUS = """multiIf(ended_at IS NOT NULL, toString(status), id IN {closed:Array(String)}, 'closed',
     id IN {resolved:Array(String)}, 'resolved', id IN {acknowledged:Array(String)}, 'acknowledged',
     toString(status))"""
-_IN_FLOOD = "id IN (SELECT incident_id FROM page_decisions FINAL WHERE flood_id IN {floods:Array(String)})"
+_IN_FLOOD = "id IN (SELECT incident_id FROM alert_decisions FINAL WHERE flood_id IN {floods:Array(String)})"
 _NOT_FLOODED = """id NOT IN (
-    SELECT incident_id FROM page_decisions FINAL GROUP BY incident_id HAVING min(flood_id != ''))"""
+    SELECT incident_id FROM alert_decisions FINAL GROUP BY incident_id HAVING min(flood_id != ''))"""
 
 
 def matching(
@@ -249,7 +249,7 @@ class FloodTotals(NamedTuple):
     last_held_at: int
 
 
-_HELD_BACK = "FROM page_decisions FINAL WHERE flood_id = {id:String}"
+_HELD_BACK = "FROM alert_decisions FINAL WHERE flood_id = {id:String}"
 # Each decision counts twice: under its destination's name, and under '' for the overall totals.
 _FLOOD_TOTALS = f"""
     SELECT name, count(), countIf(ended_at IS NULL), countIf(resolution = 'recovered'),

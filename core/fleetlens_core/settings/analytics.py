@@ -24,8 +24,11 @@ class AnalyticsSettings(Section):
     problem. The default uses about 5% of a core. Above this rate those summaries lag, by two minutes at
     most. Findings and closed runs are not delayed."""
     correct_clocks: bool = True
-    """If a sender's clock is wrong by a steady amount, date its runs by Fleetlens's clock, so that they
-    count as live traffic. Turn this off to replay old traces at their original speed and keep their dates."""
+    """If a sender's clock is over 2 minutes ahead, or 30 minutes or more behind, date its runs by Fleetlens's
+    clock, so that they count as live traffic. The error must first stay steady over at least three exports
+    and 20 seconds, unless the times are impossible. Smaller errors are not corrected, because a slow queue
+    looks like a clock that is behind. Turn this off to replay old traces at their original speed and keep
+    their dates."""
 
     @model_validator(mode="after")
     def _check_replica(self) -> Self:

@@ -33,7 +33,7 @@ def test_with_nothing_learned_an_open_run_gets_a_warning_before_its_root_arrives
     assert (run.state, run.details["context"]["status"]) == ("open", "at_risk")
 
 
-def test_an_agent_that_routinely_compacts_in_time_pages_only_when_it_fails_to(open_fleet):
+def test_an_agent_that_routinely_compacts_in_time_alerts_only_when_it_fails_to(open_fleet):
     fleet = open_fleet(models=SMALL)
     rising = (30_000, 45_000, 60_000, 75_000)
     learn_from(fleet, *(calls(*rising, 10_000, trace=new_trace(fleet)).root() for _ in range(3)))

@@ -77,7 +77,7 @@ def test_a_fleet_with_sound_parts_reports_no_damage(fleet):
 
 
 @pytest.mark.parametrize("how", BOTH_KINDS_OF_DAMAGE)
-def test_lost_summaries_are_rebuilt_as_they_were_and_nobody_is_paged_again(fleet, how, caplog):
+def test_lost_summaries_are_rebuilt_as_they_were_and_nobody_is_alerted_again(fleet, how, caplog):
     traces = [Trace().llm().tool("search").root(scores={"good": 1}) for _ in range(19)]
     fleet.send(*traces, looping(fleet.clock.now()).root())
     fleet.advance(10)
@@ -136,7 +136,7 @@ def test_runs_whose_steps_have_expired_are_counted_as_lost(fleet):
 
 
 @pytest.mark.parametrize("how", BOTH_KINDS_OF_DAMAGE)
-def test_work_whose_manifests_were_lost_is_done_and_pages(fleet, how):
+def test_work_whose_manifests_were_lost_is_done_and_alerts(fleet, how):
     fleet.send(Trace().llm().root())
     fleet.simulation.load([fleet.record(looping(fleet.clock.now()))])
     damage(fleet.store, "batches", how)

@@ -58,7 +58,7 @@ def told(receiver):
     return [(each.json["type"], each.json["data"]["severity"]) for each in receiver.accepted]
 
 
-def test_many_stalled_jobs_page_once_even_when_the_store_fails_and_resolve_once(open_process, receiver):
+def test_many_stalled_jobs_alert_once_even_when_the_store_fails_and_resolve_once(open_process, receiver):
     process = open_process({"agents": ["support"]})
     process.run(20)
     process.store.command("RENAME TABLE process_health TO away")
@@ -80,7 +80,7 @@ def test_many_stalled_jobs_page_once_even_when_the_store_fails_and_resolve_once(
     assert told(receiver) == [("incident.opened", "critical"), ("incident.resolved", "critical")]
 
 
-def test_a_stall_of_a_moment_pages_nobody(open_process, receiver):
+def test_a_stall_of_a_moment_alerts_nobody(open_process, receiver):
     process = open_process()
     process.stalls = [stalled("tracker")]
     process.run(3, every=1)

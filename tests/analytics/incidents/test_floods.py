@@ -58,7 +58,7 @@ def desk(open_store):
         (["agent", "service", "subject", "environment"], lambda _: an_id()),
     ],
 )
-def test_unique_names_make_five_pages_and_a_summary_and_another_service_is_still_paged(desk, names, value):
+def test_unique_names_make_five_alerts_and_a_summary_and_another_service_is_still_alerted(desk, names, value):
     flood(desk, 40, *names, value=value)
     assert len(messages(desk)) == 6
     assert summaries(messages(desk))[0].title == "35 more incidents: Runs are looping"
@@ -75,14 +75,14 @@ def test_unique_names_make_five_pages_and_a_summary_and_another_service_is_still
         (["agent"], lambda _: f"worker-{an_id()}", {"service": "shop"}),
     ],
 )
-def test_a_new_agent_that_differs_from_a_flood_is_paged(desk, names, value, real):
+def test_a_new_agent_that_differs_from_a_flood_is_alerted(desk, names, value, real):
     flood(desk, 40, *names, value=value)
     desk.find(agent="payments", **real)
     assert len(messages(desk)) <= 10
     assert messages(desk)[-1].agent == "payments"
 
 
-def test_a_known_agent_is_paged_during_a_flood_in_its_own_service(desk):
+def test_a_known_agent_is_alerted_during_a_flood_in_its_own_service(desk):
     desk.healthy(agents=["checkout"])
     desk.advance(7200, every=3600)
     flood(desk, 40, "agent", value=lambda _: a_word())
@@ -91,14 +91,14 @@ def test_a_known_agent_is_paged_during_a_flood_in_its_own_service(desk):
 
 
 @pytest.mark.parametrize("names", [["agent"], ["environment"], ["agent", "service"], ["subject"]])
-def test_eight_real_incidents_are_each_paged(desk, names):
+def test_eight_real_incidents_are_each_alerted(desk, names):
     for words in (("billing", "search", "mail", "docs"), ("legal", "sales", "triage", "refunds")):
         desk.publish([desk.finding(**dict.fromkeys(names, f"acme-{word}")) for word in words])
     desk.advance(10, every=5)
     assert (len(messages(desk)), summaries(messages(desk))) == (8, [])
 
 
-def test_a_flood_of_several_kinds_makes_five_pages_and_a_summary_of_each_kind(desk):
+def test_a_flood_of_several_kinds_makes_five_alerts_and_a_summary_of_each_kind(desk):
     for kind in ("loop", "context_exhausted", "false_completion"):
         flood(desk, 20, "agent", kind=kind, subject=kind)
     assert (len(messages(desk)), len(summaries(messages(desk)))) == (8, 3)
@@ -112,13 +112,13 @@ def test_a_slow_flood_is_limited_too_because_new_names_with_ids_are_counted_over
     assert [each.is_flood for each in messages(desk)] == [False, True]
 
 
-def test_unique_cohort_values_make_five_pages_and_a_summary(desk):
+def test_unique_cohort_values_make_five_alerts_and_a_summary(desk):
     regression = {"kind": "cohort_regression", "metric": "score:quality", "effect": 0.03}
     flood(desk, 40, "cohort", value=lambda _: {"tenant": an_id()}, **regression)
     assert (len(messages(desk)), len(summaries(messages(desk)))) == (6, 1)
 
 
-def test_names_with_nothing_in_common_make_ten_pages_and_a_known_service_is_still_paged(desk):
+def test_names_with_nothing_in_common_make_ten_alerts_and_a_known_service_is_still_alerted(desk):
     desk.healthy(agents=["payments"], service="billing")
     desk.advance(7200, every=3600)
     flood(desk, 100, "agent", "service", "subject", value=lambda _: a_word())

@@ -59,7 +59,7 @@ def desk(open_store):
     return OnCall(open_store, steady_for="30m")
 
 
-def test_steady_traffic_that_stops_pages_once_and_resolves_when_it_is_back(desk):
+def test_steady_traffic_that_stops_alerts_once_and_resolves_when_it_is_back(desk):
     steady_traffic(desk, 40)
     desk.advance(1200, every=300)
     (incident,) = desk.incidents()

@@ -70,7 +70,7 @@ def test_live_runs_and_their_findings_are_dated_by_our_clock(fleet, offset):
 
 
 @with_incidents
-def test_live_loops_from_a_wrong_clock_are_paged_as_critical(fleet):
+def test_live_loops_from_a_wrong_clock_are_alerted_as_critical(fleet):
     sent = send_live(fleet, lambda now: loops(now + BEHIND, 10))
 
     assert len(fleet.findings("loop")) == len(sent)

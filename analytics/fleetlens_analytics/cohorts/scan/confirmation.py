@@ -1,6 +1,6 @@
 """The full test, which runs after an alarm from the screen.
 
-It has three steps. `locate` finds the cohort and the onset. `measure` computes the evidence with a predictor
+It has three parts. `locate` finds the cohort and the onset. `measure` computes the evidence with a predictor
 that has not seen the affected runs. `decide` checks that the evidence and the effect are large enough.
 
 Method: a Shiryaev-Roberts statistic, which is the likelihood ratio summed over all possible onsets. It
@@ -25,13 +25,12 @@ from fleetlens_analytics.statistics.sequential import onset_profile
 from fleetlens_core.clock import HOUR, MINUTE
 
 _MIN_SESSIONS = 8
-_PROMISING_SHARE = (
-    0.45  # with less than this share of the threshold, fitting another predictor is wasted work
-)
-_VISIBLE_SHARE = (
-    0.7  # the screen's predictor may have learned part of a change, and show only this share of it
-)
-_DRIFT_PRIOR_RUNS = 800  # an hour's drift is halved if it was measured on this many runs
+# With less evidence than this share of the threshold, fitting another predictor is wasted work.
+_PROMISING_SHARE = 0.45
+# The screen's predictor may have learned part of a change, and so show only this share of it.
+_VISIBLE_SHARE = 0.7
+# An hour's drift is scaled by runs / (runs + this), because a mean of few runs is mostly noise.
+_DRIFT_PRIOR_RUNS = 800
 _MAX_SEARCH_RUNS = 20_000  # the cohort is clear long before this
 _RELEASE_ONSET_BONUS = 5.0  # nats by which another onset must beat the first run of a release
 _STANDS_OUT_ERRORS = 2.5  # standard errors by which a cohort must differ from the other runs of the same time
@@ -69,7 +68,7 @@ class Unconfirmed:
 
     missing_evidence: float
     """In nats. It is infinite if more evidence would not help."""
-    suspect: tuple[dict[str, str], int] | None = None
+    likely_change: tuple[dict[str, str], int] | None = None
     """The cohort and onset of a likely change, which the screen's predictor must not learn as normal."""
 
 
@@ -177,8 +176,8 @@ class FullTest:
         effect = self._direction * shift.excess
         if change.evidence < change.threshold or shift.effective_sessions < _MIN_SESSIONS:
             likely = change.evidence > _PROMISING_SHARE * change.threshold and effect > 2 * min_effect
-            suspect = self._snapshot.history.decode_cohort(attribution.cohort), onset.at
-            return Unconfirmed(max(change.threshold - change.evidence, 0), suspect if likely else None)
+            likely_change = self._snapshot.history.decode_cohort(attribution.cohort), onset.at
+            return Unconfirmed(max(change.threshold - change.evidence, 0), likely_change if likely else None)
         stands_out = self._stands_out(change)
         if not stands_out:
             min_effect = self._min_effect_without_control()
@@ -264,7 +263,10 @@ class FullTest:
 
 
 def _hourly_drift(snapshot: Snapshot, expected: Floats, others: Mask) -> Floats:
-    """Return, for each run, the mean excess of the `others` in its hour, shrunk and then capped."""
+    """Return, for each run, how far the rest of the fleet drifted in the run's hour.
+
+    That is the mean excess of the `others`, scaled down if they are few, and limited to the minimum effect.
+    """
     hours = np.cumsum(np.diff(snapshot.started // HOUR, prepend=0) > 0)
     totals = np.bincount(hours, (snapshot.values - expected) * others)
     means = totals / (np.bincount(hours, others) + _DRIFT_PRIOR_RUNS)

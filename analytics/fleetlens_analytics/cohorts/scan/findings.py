@@ -86,7 +86,7 @@ def to_finding(
     return Finding(
         id=earlier.id if earlier else finding_id(kind, metric.name, *map(str, cohort.items()), change.onset),
         kind=kind,
-        summary=_summary(metric, cohort, change, evidence, session_share),
+        summary=_describe(metric, cohort, change, evidence, session_share),
         detected_at=earlier.detected_at if earlier else snapshot.now,
         evidence=evidence,
         informational=change.direction == BETTER,
@@ -119,7 +119,7 @@ def _cohort_name(snapshot: Snapshot, change: Change) -> dict[str, str]:
     return next(({name: shared[name]} for name in _FLEET_NAME_DIMENSIONS if name in shared), {})
 
 
-def _summary(
+def _describe(
     metric: Metric, cohort: dict[str, str], change: Change, evidence: dict[str, Any], session_share: float
 ) -> str:
     levels = evidence["observed"], evidence["expected"]
@@ -199,18 +199,20 @@ def _series(measurement: Measurement) -> list[dict[str, Any]]:
     minutes = (int(snapshot.started[-1]) - onset) / MINUTE + 1
     # Each point covers this share of the time since the onset. A small cohort gets fewer, fuller points.
     share = max(2 / _CHART_POINTS, min(_RUNS_PER_POINT / measurement.shift.runs, 1 / 4))
-    step = MINUTE * math.ceil(minutes * share)
-    points_after = math.ceil(minutes * MINUTE / step)
+    time_step = MINUTE * math.ceil(minutes * share)
+    points_after = math.ceil(minutes * MINUTE / time_step)
     points_before = max(points_after, _CHART_POINTS // 4)
     origin = onset // MINUTE * MINUTE
-    edges = np.searchsorted(snapshot.started, origin + step * np.arange(-points_before, points_after + 2))
+    edges = np.searchsorted(
+        snapshot.started, origin + time_step * np.arange(-points_before, points_after + 2)
+    )
     inside, points = members(snapshot.codes, measurement.change.attribution.cohort), []
     for position, (first, last) in enumerate(itertools.pairwise(edges), start=-points_before):
         if first == last:
             continue
         rows = first + np.flatnonzero(inside[first:last])
         fleet = _rounded(snapshot.metric.natural(snapshot.values[first:last].mean()))
-        at = rfc3339(origin + position * step)
+        at = rfc3339(origin + position * time_step)
         points.append({"at": at, "runs": len(rows), **_point_levels(measurement, rows), "fleet": fleet})
     return points
 

@@ -29,7 +29,9 @@ _MAX_ACTIVE_FINDINGS = 25  # an operator cannot act on more, and each one needs 
 # evidence than the full test will find.
 _SCREEN_SLACK = 6.0
 _MIN_SCREEN_THRESHOLD = 5.0  # releases always get this one
-_RAISE_AFTER_FINDING = 2.0  # the sums still include the runs that the new finding explains
+# After a finding, the sums still include the runs that it explains. Without this rise in the thresholds, the
+# same runs would raise another alarm at once.
+_RAISE_AFTER_FINDING = 2.0
 
 # These bound the memory of one call to the screen.
 _MAX_SCREEN_SUMS = 400_000  # checks times cohorts
@@ -39,7 +41,7 @@ _MAX_SCREEN_ROWS = 20_000
 _FAILED_TESTS_BEFORE_PAUSE = 6
 _FAILED_TESTS_DECAY = 30 * MINUTE
 _MAX_PAUSE = 20 * MINUTE
-_MAX_SUSPECTS = 4
+_MAX_LIKELY_CHANGES = 4
 
 AlsoMoved = Callable[[Measurement], list[dict[str, Any]]]
 
@@ -56,6 +58,8 @@ class _Fit:
 
 
 class MetricScanner:
+    """Holds one metric's predictor, screens and findings. The scanner passes it new runs with `advance`."""
+
     def __init__(
         self, history: History, metric: Metric, settings: CohortSettings, also_moved: AlsoMoved
     ) -> None:
@@ -67,7 +71,7 @@ class MetricScanner:
         self._fit: _Fit | None = None
         self._screens: dict[int, Screen] = {}
         """One screen for each direction."""
-        self._suspects: deque[tuple[dict[str, str], int, int]] = deque(maxlen=_MAX_SUSPECTS)
+        self._likely_changes: deque[tuple[dict[str, str], int, int]] = deque(maxlen=_MAX_LIKELY_CHANGES)
         """The cohort, onset and test time of recent changes that were likely but not confirmed."""
         self._runs_until_refit = 2 * MIN_TRAINING_RUNS
         self._failed_tests = 0.0
@@ -116,15 +120,15 @@ class MetricScanner:
         if self.metric.bounded and not (
             self._follow_ups or (history.metrics[self.metric.name].values > 0).any()
         ):
-            self._runs_until_refit -= len(
-                rows
-            )  # most rates stay at zero, and need no predictor until they rise
+            # Most rates stay at zero, and need no predictor until they rise.
+            self._runs_until_refit -= len(rows)
             return
         done = 0
         while done < len(rows):
             has_new_dimension = self._fit and self._fit.dimension_count != len(history.dimensions)
             if self._runs_until_refit <= 0 or has_new_dimension:
                 self._refit(int(check_times[done - 1]) if done else last_check)
+            # Find the chunk's last row: the first one at which a refit or a follow-up is due.
             last = done + min(self._runs_until_refit, _MAX_SCREEN_ROWS) - 1
             if self._fit:
                 refit_row = self._fit.new_values.first_row_needing_refit(history.codes[rows[done : last + 1]])
@@ -150,8 +154,10 @@ class MetricScanner:
         snapshot = self._snapshot(now, settled_only=False)
         self._runs_until_refit = max(int(_REFIT_GROWTH * len(snapshot)), MIN_TRAINING_RUNS)
         releases, training = find_releases(snapshot, include_uncertain=True), np.ones(len(snapshot), bool)
-        # Leave out a likely change until it is twice as old as at its test, or it would be learned as normal.
-        for cohort, onset, tested_at in self._suspects:
+        # Do not train on a change that is likely but not yet confirmed. The predictor would learn it as
+        # normal, and the screen would stop seeing it. Give it as long again to be confirmed: a change that
+        # began at 10:00 and was tested at 10:20 is left out of every refit until 10:40.
+        for cohort, onset, tested_at in self._likely_changes:
             if now - tested_at < tested_at - onset:
                 inside = members(snapshot.codes, self._history.encode_cohort(cohort))
                 training &= ~(inside & (snapshot.started >= onset))
@@ -181,6 +187,7 @@ class MetricScanner:
         fit, history = self._fit, self._history
         if fit is None:
             return len(rows)
+        # There is one check for each minute that has rows: minutes [7, 7, 9, 12] give checks [0, 0, 1, 2].
         checks: Ints = np.cumsum(np.diff(minutes, prepend=minutes[0]) > 0, dtype=np.int64)
         count = int(np.searchsorted(checks, max(_MAX_SCREEN_SUMS // len(fit.index), 1)))
         rows, checks = rows[:count], checks[:count]
@@ -194,14 +201,11 @@ class MetricScanner:
         first_unpaused = int(np.searchsorted(check_times[:count], self._paused_until))
         for direction, screen in self._screens.items():
             # An improvement in a release is not suspicious.
-            counted = self._outside_findings(codes, started, direction) & ~(
-                in_release & (direction == BETTER)
-            )
+            ignored = in_release & (direction == BETTER)
+            counted = self._outside_findings(codes, started, direction) & ~ignored
             weights = counted / predictor.inflation
-            excess, variance = (
-                direction * (values - expected) * weights,
-                predictor.variance(expected) * weights,
-            )
+            excess = direction * (values - expected) * weights
+            variance = predictor.variance(expected) * weights
             alarm = screen.find_alarm(
                 Residuals(checks, cohorts, excess, variance), int(checks[min(first_unpaused, count - 1)])
             )
@@ -244,14 +248,15 @@ class MetricScanner:
         an earlier refit ends the alarms.
         """
         self._screens[direction].raise_thresholds(min(max(0.6 * result.missing_evidence, 0.7), 8))
-        # A test counts for more if further evidence would not have helped.
+        # A failed test counts as 1 towards a pause. If further evidence would not have helped, it counts as 2
+        # for a bounded metric, such as a rate, and as 6 for any other metric.
         weight = 1 if math.isfinite(result.missing_evidence) else 2 if self.metric.bounded else 6
         decay = math.exp((self._last_failed_at - now) / _FAILED_TESTS_DECAY)
         self._failed_tests, self._last_failed_at = self._failed_tests * decay + weight, now
         pause = max(self._failed_tests - _FAILED_TESTS_BEFORE_PAUSE, 0) * MINUTE / 2
         self._paused_until = now + int(min(pause, _MAX_PAUSE))
-        if result.suspect:
-            self._suspects.append((*result.suspect, now))
+        if result.likely_change:
+            self._likely_changes.append((*result.likely_change, now))
         else:
             self._runs_until_refit = int(self._runs_until_refit * 0.8)
 

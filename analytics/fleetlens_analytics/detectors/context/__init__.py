@@ -1,7 +1,7 @@
 """The `context_risk` and `context_exhausted` detectors, which compare each thread with its model's window.
 
 A thread is the model calls that share one growing conversation. Read `windows` (the size of a window),
-`forecast` (when a thread will fill it), `exhaustion` (whether it did), then `findings` and `verdict` (what is
+`forecast` (when a thread will fill it), `exhaustion` (whether it did), then `findings` and `status` (what is
 reported) and `screen`. `sessions` and `session_linker` follow a thread across traces. `usage` and `quality`
 provide figures for the API and the pages.
 """
@@ -19,7 +19,7 @@ from fleetlens_analytics.detectors.context.findings import exhausted_finding, ri
 from fleetlens_analytics.detectors.context.forecast import ThreadState, follow_thread
 from fleetlens_analytics.detectors.context.screen import ContextScreen
 from fleetlens_analytics.detectors.context.sessions import carried_prompts
-from fleetlens_analytics.detectors.context.verdict import verdict
+from fleetlens_analytics.detectors.context.status import context_status
 from fleetlens_analytics.detectors.context.windows import model_of
 from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
 from fleetlens_analytics.runs.gaps import Gap
@@ -45,16 +45,16 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     exhaustions = [
         exhaustion_of(state, errors, is_last=state.thread.calls[-1] is view.calls[-1]) for state in states
     ]
-    live = verdict(states, exhaustions)
+    status = context_status(states, exhaustions)
     measures: dict[str, float] = {}
     if any(state.last for state in states):
-        measures["compactions"] = live.compactions
+        measures["compactions"] = status.compactions
     if shares := [state.peak_share for state in states if state.peak_share is not None]:
         measures["context_share"] = round(max(shares), 4)
     return Assessment(
         findings=_findings(view.run.trace_id, states, exhaustions),
         measures=measures,
-        details={"context": msgspec.to_builtins(live)},
+        details={"context": msgspec.to_builtins(status)},
         gaps=_gaps(states, exhaustions),
     )
 

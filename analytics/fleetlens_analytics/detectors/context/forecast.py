@@ -21,10 +21,10 @@ CHARS_PER_TOKEN = 3.5
 # Each call counts this much as the call after it, so the average covers about the last ten calls.
 _DECAY = 0.9
 # A single increase of more than `_OUTLIER_SHARE` of the limit is probably one large document, which says
-# little about later growth. It counts as `_LARGE_STEP_SHARE`, or as the largest earlier increase if that is
-# more.
+# little about later growth. It counts as `_LARGE_INCREASE_SHARE`, or as the largest earlier increase if that
+# is more.
 _OUTLIER_SHARE = 0.2
-_LARGE_STEP_SHARE = 0.05
+_LARGE_INCREASE_SHARE = 0.05
 _MAX_RESIDUALS = 5
 
 
@@ -54,6 +54,7 @@ class GrowthEstimator:
         self._result_chars = 0
         self._weighted_growth = self._weight = 0.0
         self._largest_growth = 0
+        # The most tokens that tool results can add, once the agent has been seen to truncate them.
         self._truncates_at: int | None = None
         # Growth that replies and tool spans do not explain, such as user messages or untraced tool results.
         self._residuals: deque[int] = deque(maxlen=_MAX_RESIDUALS)
@@ -69,36 +70,41 @@ class GrowthEstimator:
         self._result_chars += chars
 
     def forecast(self, limit: int) -> Forecast:
-        unsent = self._unsent()
-        step = (self._reply or 0) + unsent
-        if self._residuals:
-            step = max(0, step + sorted(self._residuals)[(len(self._residuals) - 1) // 2])
-        elif self._weight:
-            step = max(step, round(self._weighted_growth / self._weight))
-        growth = (self._weighted_growth * _DECAY + self._without_outlier(step, limit)) / (
-            self._weight * _DECAY + 1
-        )
-        return Forecast(limit, self._size + step, unsent, growth)
+        """The next prompt is the last prompt, plus its reply, the new tool results and the median residual.
 
-    def _add_growth(self, step: int, limit: int) -> None:
-        counted, unsent = self._without_outlier(step, limit), self._unsent()
-        if unsent > limit * _LARGE_STEP_SHARE and 0 <= step < unsent / 2:
-            self._truncates_at = max(step, self._largest_growth)  # the agent truncates large tool results
-        elif self._reply is not None and counted == step:
-            self._residuals.append(step - self._reply - unsent)
+        For example, 50,000 + 300 + 2,000 + 100 = 52,400 tokens. While there are no residuals, the increase is
+        taken to be at least the average so far.
+        """
+        unsent = self._unsent()
+        increase = (self._reply or 0) + unsent
+        if self._residuals:
+            increase = max(0, increase + sorted(self._residuals)[(len(self._residuals) - 1) // 2])
+        elif self._weight:
+            increase = max(increase, round(self._weighted_growth / self._weight))
+        counted = self._without_outlier(increase, limit)
+        growth = (self._weighted_growth * _DECAY + counted) / (self._weight * _DECAY + 1)
+        return Forecast(limit, self._size + increase, unsent, growth)
+
+    def _add_growth(self, increase: int, limit: int) -> None:
+        counted, unsent = self._without_outlier(increase, limit), self._unsent()
+        if unsent > limit * _LARGE_INCREASE_SHARE and 0 <= increase < unsent / 2:
+            # The prompt grew by less than half of a large tool result, so the agent truncates such results.
+            self._truncates_at = max(increase, self._largest_growth)
+        elif self._reply is not None and counted == increase:
+            self._residuals.append(increase - self._reply - unsent)
         if self._truncates_at is not None:
-            self._truncates_at = max(self._truncates_at, step)
+            self._truncates_at = max(self._truncates_at, increase)
         self._weighted_growth = self._weighted_growth * _DECAY + counted
         self._weight = self._weight * _DECAY + 1
-        self._largest_growth = max(self._largest_growth, step)
+        self._largest_growth = max(self._largest_growth, increase)
 
     def _unsent(self) -> int:
         tokens = round(self._result_chars / CHARS_PER_TOKEN)
         return tokens if self._truncates_at is None else min(tokens, self._truncates_at)
 
-    def _without_outlier(self, step: int, limit: int) -> float:
-        is_outlier = step > limit * _OUTLIER_SHARE and step > 2 * self._largest_growth
-        return max(self._largest_growth, limit * _LARGE_STEP_SHARE) if is_outlier else step
+    def _without_outlier(self, increase: int, limit: int) -> float:
+        is_outlier = increase > limit * _OUTLIER_SHARE and increase > 2 * self._largest_growth
+        return max(self._largest_growth, limit * _LARGE_INCREASE_SHARE) if is_outlier else increase
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import msgspec
 from fleetlens_analytics.detectors.environment.blame import ENVIRONMENT_FAILURE_RATE
 from fleetlens_analytics.detectors.environment.rates import MILD, log_ratio, raised
 from fleetlens_core.clock import MINUTE, from_datetime, rfc3339, to_datetime
-from fleetlens_core.model.blame import AGENT, NODE, Suspect, Trial
+from fleetlens_core.model.blame import AGENT, NODE, EnvironmentRun, Suspect
 from fleetlens_core.model.finding import Finding, FindingStatus, finding_id
 from fleetlens_core.model.kinds import Kind
 
@@ -60,15 +60,15 @@ class Fault:
         self._recovery = 0.0
 
     @classmethod
-    def from_trials(
-        cls, suspect: Suspect, trials: Sequence[Trial], usual: float, fleet_runs: int, at: int
+    def from_runs(
+        cls, suspect: Suspect, runs: Sequence[EnvironmentRun], usual: float, fleet_runs: int, at: int
     ) -> Self:
-        """Start a fault. `trials` are the affected agents' runs since the rise began, by end time."""
-        outcomes = [(trial, trial.outcomes().get(suspect)) for trial in trials]
+        """Start a fault. `runs` are the affected agents' runs since the rise began, by end time."""
+        outcomes = [(run, run.outcomes().get(suspect)) for run in runs]
         first = next(place for place, (_, failed) in enumerate(outcomes) if failed)
-        onset = trials[first].at
+        onset = runs[first].at
         used = sum(failed is not None for _, failed in outcomes)
-        healthy = [(failed is not None, trial) for trial, failed in outcomes if not trial.blame.blocked_by]
+        healthy = [(failed is not None, run) for run, failed in outcomes if not run.blame.blocked_by]
         fault = cls(
             Finding(
                 id=finding_id(Kind.ENVIRONMENT_FAULT, *suspect, onset),
@@ -77,15 +77,15 @@ class Fault:
                 detected_at=at,
                 evidence={"expected": round(usual, 4), "as_of": rfc3339(onset)},
                 onset=onset,
-                dimensions=trials[first].failure_dimensions,
+                dimensions=runs[first].failure_dimensions,
                 cohort={suspect.kind: suspect.name},
                 metric=ENVIRONMENT_FAILURE_RATE,
                 session_share=round(used / fleet_runs, 4),
-                controls=[trial.trace_id for _, trial in sorted(healthy, key=lambda h: h[0])[:_MAX_EXAMPLES]],
+                controls=[run.trace_id for _, run in sorted(healthy, key=lambda h: h[0])[:_MAX_EXAMPLES]],
             )
         )
-        for trial, failed in outcomes[first:]:
-            fault._count(trial, failed)
+        for run, failed in outcomes[first:]:
+            fault._count(run, failed)
         return fault
 
     @property
@@ -103,24 +103,24 @@ class Fault:
     def accept(self) -> None:
         self._evidence.resolution = ACCEPTED
 
-    def add(self, trial: Trial, failed: bool | None) -> None:
+    def add(self, run: EnvironmentRun, failed: bool | None) -> None:
         """Count a run, and end the fault if there is enough evidence.
 
         `failed` is None if the run did not use the suspect. Only agents that the fault has affected can show
         a recovery, because other agents may never use the broken part.
         """
-        if not failed and trial.agent not in self.agents:
+        if not failed and run.agent not in self.agents:
             return
-        if trial.at < self.onset or (failed is None and trial.at <= self.last_failure):
+        if run.at < self.onset or (failed is None and run.at <= self.last_failure):
             return
-        self._count(trial, failed)
+        self._count(run, failed)
         if failed is None:
             self._runs_elsewhere += 1
             missed = self._runs_elsewhere * self._evidence.runs / self._evidence.agent_runs
-            if missed >= _MISSED_RUNS and trial.at - self._last_use >= _UNUSED_FOR:
-                self.end("unused", trial.at)
-        elif trial.at >= (self._recovering_since if self._recovery else self.last_failure):
-            self._test_recovery(failed, trial.at)
+            if missed >= _MISSED_RUNS and run.at - self._last_use >= _UNUSED_FOR:
+                self.end("unused", run.at)
+        elif run.at >= (self._recovering_since if self._recovery else self.last_failure):
+            self._test_recovery(failed, run.at)
 
     def end(self, resolution: str, at: int) -> None:
         self.ended_at = at
@@ -143,19 +143,19 @@ class Fault:
         evidence.as_of = rfc3339(self.last_failure + 999)
         return msgspec.structs.replace(
             self._finding,
-            summary=self._summary(),
+            summary=self._describe(),
             evidence={"observed": round(self.rate, 4), **msgspec.to_builtins(evidence)},
             status=FindingStatus.RESOLVED if evidence.resolution else FindingStatus.ACTIVE,
             effect=round(max(self.rate - evidence.expected, 0), 4),
         )
 
-    def _count(self, trial: Trial, failed: bool | None) -> None:
+    def _count(self, run: EnvironmentRun, failed: bool | None) -> None:
         """Successful runs are added only when a failure follows, so a recovery does not lower the rate."""
         self._agent_runs += 1
         if failed is None:
             return
-        self._last_use, self._runs_elsewhere = max(self._last_use, trial.at), 0
-        blocked_by = trial.blame.blocked_by
+        self._last_use, self._runs_elsewhere = max(self._last_use, run.at), 0
+        blocked_by = run.blame.blocked_by
         if not failed or blocked_by is None:
             self._clean_runs += 1
             return
@@ -164,31 +164,31 @@ class Fault:
         evidence.agent_runs += self._agent_runs
         evidence.failures += 1
         self._clean_runs = self._agent_runs = 0
-        self.last_failure = max(self.last_failure, trial.at)
+        self.last_failure = max(self.last_failure, run.at)
         blamed = blocked_by.suspect()
         error = (
             f"{blocked_by.error} in {blamed.name}" if blamed and blamed != self.suspect else blocked_by.error
         )
         if error in evidence.errors or len(evidence.errors) < _MAX_NAMES:
             evidence.errors = {**evidence.errors, error: evidence.errors.get(error, 0) + 1}
-        if trial.agent not in evidence.agents and len(evidence.agents) < _MAX_NAMES:
-            evidence.agents = [*evidence.agents, trial.agent]
+        if run.agent not in evidence.agents and len(evidence.agents) < _MAX_NAMES:
+            evidence.agents = [*evidence.agents, run.agent]
         if len(finding.examples) < _MAX_EXAMPLES:
-            finding.examples = [*finding.examples, trial.trace_id]
-        finding.dimensions = dict(finding.dimensions.items() & trial.failure_dimensions.items())
+            finding.examples = [*finding.examples, run.trace_id]
+        finding.dimensions = dict(finding.dimensions.items() & run.failure_dimensions.items())
 
     def _test_recovery(self, failed: bool, at: int) -> None:
         """Run a CUSUM in the other direction: the usual rate against a fault that has only become milder."""
         usual = self._evidence.expected
         if not self._recovery:
             self._recovering_since = at
-        step = log_ratio(failed, usual, max(raised(usual, MILD), _STILL_BAD * self.rate))
+        gain = log_ratio(failed, usual, max(raised(usual, MILD), _STILL_BAD * self.rate))
         # The sum is capped, so that the next burst of failures resets it quickly.
-        self._recovery = min(max(0, self._recovery + step), _RECOVERY_EVIDENCE)
+        self._recovery = min(max(0, self._recovery + gain), _RECOVERY_EVIDENCE)
         if self._recovery == _RECOVERY_EVIDENCE and at - self._recovering_since >= _MIN_RECOVERY_TIME:
             self.end("recovered", at)
 
-    def _summary(self) -> str:
+    def _describe(self) -> str:
         evidence, (kind, name) = self._evidence, self.suspect
         what = f"The environment of {name}" if kind == AGENT else f"{kind.capitalize()} {name}"
         whose = f" of {evidence.agents[0]}" if len(evidence.agents) == 1 and kind != AGENT else ""

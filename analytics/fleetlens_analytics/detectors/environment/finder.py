@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from fleetlens_analytics.detectors.environment.fault import Fault
 from fleetlens_analytics.detectors.environment.rates import AgentHistory, RiseTest
 from fleetlens_analytics.statistics.sequential import bernoulli_divergence
-from fleetlens_core.model.blame import AGENT, NODE, Suspect, Trial
+from fleetlens_core.model.blame import AGENT, NODE, EnvironmentRun, Suspect
 from fleetlens_core.model.finding import Finding
 
 MAX_FAULTS = 200
@@ -55,49 +55,49 @@ class FaultFinder:
         """Return the faults that have not ended and have not been accepted, by finding id."""
         return {fault.id: fault for fault in self._faults.values() if not fault.accepted}
 
-    def observe(self, trials: Iterable[Trial]) -> None:
-        for trial in trials:
-            if self._is_new(trial):
-                self._observe(trial)
+    def observe(self, runs: Iterable[EnvironmentRun]) -> None:
+        for run in runs:
+            if self._is_new(run):
+                self._observe(run)
 
     def changed_findings(self) -> list[Finding]:
         """Return the findings that need to be written. Each change is returned only once."""
         faults, self._ended = [*self._ended, *self._faults.values()], []
         return [finding for fault in faults if (finding := fault.changed_finding())]
 
-    def _is_new(self, trial: Trial) -> bool:
+    def _is_new(self, run: EnvironmentRun) -> bool:
         """A run counts once, and once more if a late span or score shows that the environment failed it."""
-        blocked, before = trial.blame.blocked_by is not None, self._seen.get(trial.trace_id)
+        blocked, before = run.blame.blocked_by is not None, self._seen.get(run.trace_id)
         if before is not None and before >= blocked:
             return False
-        self._seen[trial.trace_id] = blocked
+        self._seen[run.trace_id] = blocked
         if len(self._seen) > _MAX_SEEN_RUNS:
             self._seen.popitem(last=False)
         return True
 
-    def _observe(self, trial: Trial) -> None:
-        outcomes = trial.outcomes()
-        if self._fault_periods and self._was_counted(trial, outcomes):
+    def _observe(self, run: EnvironmentRun) -> None:
+        outcomes = run.outcomes()
+        if self._fault_periods and self._was_counted(run, outcomes):
             return
         known_faults = [self._faults[suspect] for suspect in outcomes if suspect in self._faults]
         for fault in list(self._faults.values()):
-            fault.add(trial, outcomes.get(fault.suspect))
+            fault.add(run, outcomes.get(fault.suspect))
             if fault.ended_at is not None:
                 self._close_fault(fault)
-        history = self._history_of(trial.agent)
-        if trial.blame.blocked_by and history.is_retry(trial):
+        history = self._history_of(run.agent)
+        if run.blame.blocked_by and history.is_retry(run):
             return
-        history.recent.append(trial)
+        history.recent.append(run)
         for fault in known_faults:
-            if fault.accepted and trial.agent in fault.agents:
-                self._test(fault.suspect, trial, outcomes[fault.suspect], min(fault.rate, _MAX_ACCEPTED_RATE))
+            if fault.accepted and run.agent in fault.agents:
+                self._test(fault.suspect, run, outcomes[fault.suspect], min(fault.rate, _MAX_ACCEPTED_RATE))
         # A run that a known fault explains is not evidence against other suspects, and is left out of the
         # usual rates.
         if any(_explains(fault.suspect, outcomes) for fault in known_faults):
             return
         for suspect, failed in outcomes.items():
             needs_test = (failed or suspect in self._rises) and suspect not in self._faults
-            if needs_test and self._test(suspect, trial, failed, history.usual_rate(suspect)):
+            if needs_test and self._test(suspect, run, failed, history.usual_rate(suspect)):
                 return
         self._tests += 2 * len(outcomes)
         history.add(outcomes)
@@ -110,15 +110,15 @@ class FaultFinder:
         self._histories.move_to_end(agent)
         return self._histories[agent]
 
-    def _test(self, suspect: Suspect, trial: Trial, failed: bool, usual: float) -> bool:
+    def _test(self, suspect: Suspect, run: EnvironmentRun, failed: bool, usual: float) -> bool:
         """Add the run to the suspect's test. Return True if that opened a fault."""
         rise = self._rises.pop(suspect, None) or RiseTest()
         if suspect.kind != NODE:
-            usual = rise.usual.setdefault(trial.agent, usual)
-        rise.add(failed, usual, trial.at)
+            usual = rise.usual.setdefault(run.agent, usual)
+        rise.add(failed, usual, run.at)
         threshold = math.log(_FALSE_ALARM_ODDS * self._tests)
         overdue = rise.evidence >= _OVERDUE * threshold
-        if failed and rise.evidence >= threshold and self._open_fault(suspect, rise, trial, overdue):
+        if failed and rise.evidence >= threshold and self._open_fault(suspect, rise, run, overdue):
             return True
         if rise.evidence and not overdue:
             self._rises[suspect] = rise
@@ -126,26 +126,24 @@ class FaultFinder:
                 del self._rises[next(iter(self._rises))]
         return False
 
-    def _open_fault(self, alarmed: Suspect, rise: RiseTest, last: Trial, overdue: bool) -> bool:
+    def _open_fault(self, alarmed: Suspect, rise: RiseTest, last: EnvironmentRun, overdue: bool) -> bool:
         """Choose the culprit for an alarm and open its fault. Return False if there is no culprit yet."""
         others = [suspect for suspect in self._faults if suspect != alarmed]
         period = [t for history in self._histories.values() for t in history.recent if t.at >= rise.onset]
-        trials = _runs_of_affected_agents(
-            alarmed, [trial for trial in period if not _explained(trial, others)]
-        )
-        trials.sort(key=lambda trial: trial.at)
-        nodes = {t.node for agent in {trial.agent for trial in trials} for t in self._histories[agent].recent}
-        culprit = _choose_culprit(alarmed, trials, several_nodes=len(nodes) > 1, overdue=overdue)
+        runs = _runs_of_affected_agents(alarmed, [run for run in period if not _explained(run, others)])
+        runs.sort(key=lambda run: run.at)
+        nodes = {each.node for agent in {run.agent for run in runs} for each in self._histories[agent].recent}
+        culprit = _choose_culprit(alarmed, runs, several_nodes=len(nodes) > 1, overdue=overdue)
         if culprit is None or len(self._faults) >= MAX_FAULTS:
             return False
-        failures = [trial for trial in trials if trial.outcomes().get(culprit)]
+        failures = [run for run in runs if run.outcomes().get(culprit)]
         agent = failures[-1].agent
         usual = self._rises.get(culprit, rise if culprit == alarmed else RiseTest()).usual.get(agent)
         if worsened := self._faults.get(culprit):
             worsened.end("worsened", failures[0].at - 1)
             self._close_fault(worsened)
         usual = usual or self._histories[agent].usual_rate(culprit)
-        self._faults[culprit] = Fault.from_trials(culprit, trials, usual, len(period), last.at)
+        self._faults[culprit] = Fault.from_runs(culprit, runs, usual, len(period), last.at)
         for failure in failures:
             for suspect, failed in failure.outcomes().items():
                 if failed:
@@ -163,9 +161,9 @@ class FaultFinder:
         if len(self._fault_periods) > _MAX_SUSPECTS:
             del self._fault_periods[next(iter(self._fault_periods))]
 
-    def _was_counted(self, trial: Trial, outcomes: dict[Suspect, bool]) -> bool:
+    def _was_counted(self, run: EnvironmentRun, outcomes: dict[Suspect, bool]) -> bool:
         return any(
-            start <= trial.at <= end
+            start <= run.at <= end
             for suspect, failed in outcomes.items()
             if failed or suspect.kind == NODE or suspect in self._faults
             for start, end in self._fault_periods.get(suspect, ())
@@ -177,41 +175,39 @@ def _explains(suspect: Suspect, outcomes: dict[Suspect, bool]) -> bool:
     return suspect in outcomes and (outcomes[suspect] or suspect.kind == NODE)
 
 
-def _explained(trial: Trial, faults: list[Suspect]) -> bool:
-    outcomes = trial.outcomes() if faults else {}
+def _explained(run: EnvironmentRun, faults: list[Suspect]) -> bool:
+    outcomes = run.outcomes() if faults else {}
     return any(_explains(suspect, outcomes) for suspect in faults)
 
 
-def _runs_of_affected_agents(suspect: Suspect, trials: Sequence[Trial]) -> list[Trial]:
+def _runs_of_affected_agents(suspect: Suspect, runs: Sequence[EnvironmentRun]) -> list[EnvironmentRun]:
     """Leave out the agents that the suspect rarely fails. Their healthy runs say nothing about the fault."""
-    hit = Counter(trial.agent for trial in trials if trial.blame.blocked_by and trial.outcomes().get(suspect))
+    hit = Counter(run.agent for run in runs if run.blame.blocked_by and run.outcomes().get(suspect))
     least = _AFFECTED_SHARE * max(hit.values(), default=1)
-    return [trial for trial in trials if hit[trial.agent] >= least]
+    return [run for run in runs if hit[run.agent] >= least]
 
 
 def _choose_culprit(
-    alarmed: Suspect, trials: Sequence[Trial], *, several_nodes: bool, overdue: bool
+    alarmed: Suspect, runs: Sequence[EnvironmentRun], *, several_nodes: bool, overdue: bool
 ) -> Suspect | None:
     """Return the suspect to report, or None to wait for more runs or for another suspect's alarm.
 
-    `trials` are the affected agents' runs since the rise began.
+    `runs` are the affected agents' runs since the rise began.
     """
-    errors = [
-        trial.blame.blocked_by for trial in trials if trial.blame.blocked_by and trial.outcomes().get(alarmed)
-    ]
+    errors = [run.blame.blocked_by for run in runs if run.blame.blocked_by and run.outcomes().get(alarmed)]
     if not errors:
         return None
     [(blamed, count)] = Counter(error.suspect() for error in errors).most_common(1)
     if blamed and count >= _DOMINANT_SHARE * len(errors):
-        trials = [trial for trial in trials if blamed in trial.outcomes()]
+        runs = [run for run in runs if blamed in run.outcomes()]
     else:
         blamed = None
-    node, evidence = _worst_node(trials)
+    node, evidence = _worst_node(runs)
     if evidence >= (_MODERATE if overdue and alarmed.kind != NODE else _STRONG):
         return Suspect(NODE, node)
     if alarmed.kind == NODE:
         return None
-    spread = evidence < _WEAK and len({trial.node for trial in trials if trial.blame.blocked_by}) > 1
+    spread = evidence < _WEAK and len({run.node for run in runs if run.blame.blocked_by}) > 1
     if several_nodes and not spread and not overdue:
         return None
     # When a tool or provider fails, its agent's alarm can come first, because it also counts background
@@ -221,18 +217,19 @@ def _choose_culprit(
     return blamed or alarmed
 
 
-def _worst_node(trials: Sequence[Trial]) -> tuple[str, float]:
+def _worst_node(runs: Sequence[EnvironmentRun]) -> tuple[str, float]:
     """Return the node that fails most, and the log likelihood ratio that it has its own failure rate."""
-    runs = Counter(trial.node for trial in trials if trial.node)
-    failures = Counter(trial.node for trial in trials if trial.node and trial.blame.blocked_by)
-    total, failed = runs.total(), failures.total()
+    runs_by_node = Counter(run.node for run in runs if run.node)
+    failures = Counter(run.node for run in runs if run.node and run.blame.blocked_by)
+    total, failed = runs_by_node.total(), failures.total()
     worst, most = "", 0.0
     for node, own_failures in failures.items():
-        own, rest = runs[node], total - runs[node]
+        own, rest = runs_by_node[node], total - runs_by_node[node]
         if rest and own_failures / own > failed / total:
             evidence = float(
                 own * bernoulli_divergence(own_failures / own, failed / total)
                 + rest * bernoulli_divergence((failed - own_failures) / rest, failed / total)
             )
-            worst, most = max((worst, most), (node, evidence - math.log(len(runs))), key=lambda pair: pair[1])
+            evidence -= math.log(len(runs_by_node))  # the more nodes, the likelier that one looks bad by luck
+            worst, most = max((worst, most), (node, evidence), key=lambda pair: pair[1])
     return worst, most

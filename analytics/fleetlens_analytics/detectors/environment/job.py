@@ -7,7 +7,7 @@ from fleetlens_core.queries.findings import (
     publish_findings,
     publish_findings_after_crash,
 )
-from fleetlens_core.queries.summaries.trials import recent_trials, trials_in_batches
+from fleetlens_core.queries.summaries.environment_runs import recent_runs, runs_in_batches
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Feed, Stream, progress
@@ -33,9 +33,9 @@ class EnvironmentFaults:
         store = self._store
         finder = self._finder or self._restore()
         batches = self._feed.poll()
-        trials = trials_in_batches(store, batches.ids) if batches else []
+        runs = runs_in_batches(store, batches.ids) if batches else []
         self._finder = None  # if anything below fails, the next tick rebuilds the finder
-        finder.observe(trials)
+        finder.observe(runs)
         self._apply_acceptances(finder)
         if findings := finder.changed_findings():
             self._version = max(self._version + 1, store.clock.now())
@@ -54,7 +54,7 @@ class EnvironmentFaults:
         finder = FaultFinder(reversed(findings))
         if position := progress(store, self.name):
             publish_findings_after_crash(store, position)
-            finder.observe(recent_trials(store, closed_by=position))
+            finder.observe(recent_runs(store, closed_by=position))
         return finder
 
     def _apply_acceptances(self, finder: FaultFinder) -> None:

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from fleetlens_core.clock import MINUTE
-from fleetlens_core.model.blame import AGENT, NODE, Suspect, Trial
+from fleetlens_core.model.blame import AGENT, NODE, EnvironmentRun, Suspect
 
 MILD, SEVERE = 4, 30
 """The two sizes of rise that are tested for, as odds ratios."""
@@ -33,13 +33,13 @@ class AgentHistory:
     """One agent's recent runs, and how often each suspect has failed them."""
 
     def __init__(self, agent: str) -> None:
-        self.recent: deque[Trial] = deque(maxlen=_RECENT_RUNS)
+        self.recent: deque[EnvironmentRun] = deque(maxlen=_RECENT_RUNS)
         self._agent = Suspect(AGENT, agent)
         self._runs: dict[Suspect, float] = {}
         self._failures: dict[Suspect, float] = {}
         self._failed_sessions: dict[str, int] = {}
 
-    def is_retry(self, failure: Trial) -> bool:
+    def is_retry(self, failure: EnvironmentRun) -> bool:
         """Record a failure, and return True if its session failed a moment ago. Retries count only once."""
         if not failure.session_id:
             return False

@@ -24,7 +24,7 @@ from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.loop import LoopVerdict, Pattern
+from fleetlens_core.model.loop import LoopStatus, Pattern
 from fleetlens_core.model.norm import NORMS, Norm
 from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step
@@ -66,7 +66,7 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
         findings[0].detected_at = min(findings[0].detected_at, runaway.detected_by.ended_at)
     ongoing = [any(loop.ongoing for loop in group) for group in groups]
     latest = max(range(len(groups)), key=lambda at: (ongoing[at], at))
-    verdict = LoopVerdict(
+    status = LoopStatus(
         looping=ongoing[latest],
         pattern=groups[latest][0].pattern,
         subject=findings[latest].subject,
@@ -74,7 +74,7 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
         confidence=findings[latest].confidence,
         finding_id=findings[latest].id,
     )
-    return Assessment(findings=findings, details={"loop": msgspec.to_builtins(verdict)})
+    return Assessment(findings=findings, details={"loop": msgspec.to_builtins(status)})
 
 
 def _may_show_pattern(view: RunView, steps: list[Step], norm: Norm | None, rules: LoopSettings) -> bool:

@@ -21,8 +21,8 @@ class Loop:
     pattern: Pattern
     subject: str
     """Never use an agent's name here, because an open run may not know it yet."""
-    summary: str
-    """The finding's summary, with `{rounds}` in place of the number of rounds."""
+    sentence: str
+    """The text for `Finding.summary`, with `{rounds}` in place of the number of rounds."""
     rounds: list[list[Step]]
     """The steps of each round. The first round counts as useful work, and the rest as waste."""
     detected_by: Step
@@ -51,7 +51,10 @@ def group_matches(loops: list[Loop]) -> list[list[Loop]]:
 
 
 def loop_finding(view: RunView, matches: list[Loop], ordinal: int) -> Finding:
-    """The id uses the loop's position in the run, as late spans can change its first step and pattern."""
+    """Return one finding for a group of matches. `ordinal` is 0 for the run's first loop, and so on.
+
+    The finding's id is made from `ordinal`, because late spans can change a loop's first step and pattern.
+    """
     loop = matches[0]
     rounds = list(loop.rounds)
     wasted = {call.span_id: call for call in _wasted_calls(loop)}
@@ -78,7 +81,7 @@ def loop_finding(view: RunView, matches: list[Loop], ordinal: int) -> Finding:
     return Finding(
         id=finding_id(Kind.LOOP, view.run.trace_id, ordinal),
         kind=Kind.LOOP,
-        summary=loop.summary.replace("{rounds}", str(len(rounds))) + ".",
+        summary=loop.sentence.replace("{rounds}", str(len(rounds))) + ".",
         detected_at=_known_at(view, loop),
         confidence=loop.confidence,
         onset=first.started_at,

@@ -103,7 +103,7 @@ def _loop_in_chain(
             yield Loop(
                 pattern=Pattern.HANDOFF,
                 subject="handoffs",
-                summary="Agents handed the task back and forth {rounds} times with no work in between",
+                sentence="Agents handed the task back and forth {rounds} times with no work in between",
                 rounds=rounds,
                 detected_by=step,
                 lane=lane,

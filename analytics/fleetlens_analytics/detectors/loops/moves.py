@@ -20,7 +20,7 @@ from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind
 _NO_CONTENT = Content()
 _OUTAGES = (ErrorClass.RATE_LIMIT, ErrorClass.SERVER, ErrorClass.TIMEOUT)
 _IDS_AND_TIMES = re.compile(r"\b(?=[a-z_-]{0,40}\d)[\w:.+-]{8,}", re.IGNORECASE)
-_MIN_REPLY_CHARS = 40  # a shorter reply may be a label, which many items of a batch can share
+_MIN_REPLY_CHARS = 40  # a shorter reply may be a label, which many separate items can share
 
 
 def split_into_lanes(view: RunView, steps: list[Step]) -> list[list[Step]]:
@@ -32,7 +32,7 @@ def split_into_lanes(view: RunView, steps: list[Step]) -> list[list[Step]]:
         # A scope without a model call is not an agent. It is a graph node whose span has not arrived.
         scopes[scope if scope in with_model_calls else ""].append(step)
     found: list[list[Step]] = []
-    busy: list[tuple[int, int]] = []
+    busy: list[tuple[int, int]] = []  # a heap of (the time until which the lane is in use, its index)
     free: list[int] = []
     for scope, members in scopes.items():
         while busy and busy[0][0] <= members[0].started_at:
@@ -86,6 +86,7 @@ def content(step: Step) -> Content:
 
 
 def moves_in(view: RunView, lane: list[Step]) -> Iterator[Move]:
+    """Yield a move for each tool call in the lane, and for each reply that continues a conversation."""
     seen_prompts: set[int] = set()
     task = turn = busy_until = 0
     call: Step | None = None
@@ -136,8 +137,8 @@ def _tool_move(step: Step, turn: int, task: int) -> Move:
     if result is None and step.error not in NO_FAULT:
         outcome = (step.error_type, _IDS_AND_TIMES.sub("", step.error_message[:500]))
     action = arguments.fingerprint if arguments else None
-    # Ignore arguments such as `request_id` or `timestamp`, unless the call was acknowledged. They may then
-    # identify an item of a batch.
+    # Ignore arguments such as `request_id` or `timestamp`, so that a retry equals the first try. But keep
+    # them if the call was acknowledged or approved, because only they may tell separate items apart.
     if arguments and arguments.loose is not None and Mark.OK not in marks and Mark.APPROVED not in marks:
         action = arguments.loose
     return Move(

@@ -1,8 +1,14 @@
-"""The loop rule for reflexion: attempt, verdict and retry, without getting closer to an approval.
+"""The loop rule for reflexion: attempt, review and retry, without getting closer to an approval.
 
-The verdict can come from a model, a tool or a score. When work is converging, each revision keeps most of the
-previous draft and gets a new objection. So a revision is a *stall* if it returns to an earlier attempt,
-starts again from nothing, gets the same objection again, or does not raise the score.
+A *review* is the answer to an attempt. It comes from a *judge*, which is a model, a tool or a score. A review
+that clearly approves, rejects or gives a score is a *judgement*. Other reviews only comment on the work.
+
+When work is converging, each revision keeps most of the previous draft and gets a new objection. So a
+revision is a *stall* if it returns to an earlier attempt, starts again from nothing, gets the same objection
+again, or does not raise the score.
+
+The rule must not mistake *separate items* for revisions. An agent that writes 20 product descriptions, and
+has each one reviewed, also alternates between work and review.
 """
 
 from bisect import bisect_left
@@ -23,16 +29,18 @@ from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.analytics import LoopSettings
 
-_VERDICTS = frozenset((Mark.REJECTED, Mark.APPROVED))
+_APPROVED_OR_REJECTED = frozenset((Mark.REJECTED, Mark.APPROVED))
 # These five thresholds are shares of the words that two texts have in common.
 _REVISED = 0.5  # an edit that keeps two thirds of a text gives this similarity
 _SHORT_REVISED = _REVISED / 2  # one edit can change half the words of a slogan or a query
 _QUOTED = 0.2  # unrelated texts on the same subject have about half of this
 _SAME_OBJECTION = 0.85  # two different objections written from one template have less
-_RELATED = 0.03  # rewrites share at least the names in their subject, but items of a batch may not
+_RELATED = 0.03  # rewrites share at least the names in their subject, but separate items may not
 
-_MIN_REASON_CHARS = 60  # a shorter verdict has no room for a reason
-_UNRELATED_EXTRA = 2  # extra revisions for unrelated drafts: a batch rarely has seven rejections in a row
+_MIN_REASON_CHARS = 60  # a shorter review has no room for a reason
+# Drafts with almost no words in common may be separate items, so they need this many more revisions. By
+# default that makes seven rejections in a row, which separate items rarely get.
+_UNRELATED_EXTRA = 2
 _MIN_SCORE_RISE = 0.01  # as a share of the best score so far; a smaller rise is the judge's noise
 
 
@@ -41,7 +49,7 @@ class Attempt:
     steps: list[Step]
     """The step that produced the work, then the step that judged it."""
     work: Digest
-    verdict: Digest
+    review: Digest
     edits: int = 0
     """The number of distinct edits made so far. Two attempts are the same if this and `work` match."""
 
@@ -62,15 +70,15 @@ def attempt_series(
         earlier = judged[judge]
         if earlier and attempt.steps[-1].started_at < earlier[-1].steps[-1].ended_at:
             continue  # these are alternatives judged in parallel, not retries
-        if earlier and (Mark.APPROVED in earlier[-1].verdict.marks or not _same_task(earlier[-1], attempt)):
+        if earlier and (Mark.APPROVED in earlier[-1].review.marks or not _same_task(earlier[-1], attempt)):
             yield judged.pop(judge)
         judged[judge].append(attempt)
     yield from judged.values()
 
 
-def is_verdict(text: Digest) -> bool:
+def is_judgement(text: Digest) -> bool:
     """Return True if the text approves, rejects or gives a score."""
-    return text.score is not None or not _VERDICTS.isdisjoint(text.marks)
+    return text.score is not None or not _APPROVED_OR_REJECTED.isdisjoint(text.marks)
 
 
 def _judged_by_tools(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
@@ -80,9 +88,9 @@ def _judged_by_tools(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
         arguments, result = content(step).arguments, content(step).result
         if step.kind is not StepKind.TOOL:
             call = step
-        elif arguments and result and is_verdict(result):
+        elif arguments and result and is_judgement(result):
             steps = [call, step] if call else [step]
-            yield step.tool, Attempt(steps=steps, work=arguments, verdict=result, edits=len(edits))
+            yield step.tool, Attempt(steps=steps, work=arguments, review=result, edits=len(edits))
         elif arguments and Mark.EDITS in arguments.marks:
             edits.add(arguments.fingerprint)
 
@@ -95,7 +103,7 @@ def _judged_by_models(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
         reply = content(step).output
         before_tool = at + 1 < len(lane) and lane[at + 1].kind is StepKind.TOOL
         uses_tool = content(step).requests or (before_tool and step.finish_reason != "stop")
-        if reply is None or (uses_tool and not is_verdict(reply)):
+        if reply is None or (uses_tool and not is_judgement(reply)):
             continue
         role = _role(step)
         if draft and draft[0].ended_at <= step.started_at:
@@ -107,14 +115,14 @@ def _judged_by_models(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
                 reviews = adjacent and Mark.CRITIQUE in reply.marks and Mark.CRITIQUE not in work.marks
             else:
                 reviews = role in critics or (Mark.CRITIQUE in reply.marks and role not in writers)
-            if reviews or is_verdict(reply):
+            if reviews or is_judgement(reply):
                 writers.add(_role(writer))
                 critics.add(role)
-                yield ("model", role), Attempt(steps=[writer, step], work=work, verdict=reply)
+                yield ("model", role), Attempt(steps=[writer, step], work=work, review=reply)
                 draft = None
                 continue
-        # A verdict whose draft is missing must not be mistaken for the next draft.
-        if (role in writers or role not in critics) and _VERDICTS.isdisjoint(reply.marks):
+        # A review whose draft is missing must not be mistaken for the next draft.
+        if (role in writers or role not in critics) and _APPROVED_OR_REJECTED.isdisjoint(reply.marks):
             draft = step, reply
 
 
@@ -142,8 +150,8 @@ def _judged_by_scores(
             marks = [Mark.REJECTED] if score.failing else []
             if not score.failing and (score.quality == 1 or not revised):
                 marks = [Mark.APPROVED]
-            verdict = Digest(fingerprint=0, chars=0, marks=tuple(marks), score=score.quality)
-            yield ("score", score.name), Attempt(steps=[step], work=reply, verdict=verdict)
+            review = Digest(fingerprint=0, chars=0, marks=tuple(marks), score=score.quality)
+            yield ("score", score.name), Attempt(steps=[step], work=reply, review=review)
 
 
 def _role(call: Step) -> Hashable:
@@ -152,16 +160,16 @@ def _role(call: Step) -> Hashable:
 
 
 def _same_task(earlier: Attempt, later: Attempt) -> bool:
-    """Return True if `later` retries the same task, and is not the next item of a batch.
+    """Return True if `later` retries the same task, and is not a separate item.
 
-    A retry has the same first message, or a first message that quotes the earlier work or its verdict.
+    A retry has the same first message, or a first message that quotes the earlier work or its review.
     """
     before, after = content(earlier.steps[0]).task, content(later.steps[0]).task
     if before is None or after is None or before.fingerprint == after.fingerprint:
         return True
     return any(
         similarity(after, shown) >= max(_QUOTED, similarity(before, shown) + _QUOTED / 2)
-        for shown in (earlier.verdict, earlier.work)
+        for shown in (earlier.review, earlier.work)
     )
 
 
@@ -177,7 +185,7 @@ def find_reflexion_loops(
 ) -> Iterator[Loop]:
     for attempts in series:
         # An approval shows that the revisions were converging after all.
-        if len(attempts) > 1 and Mark.APPROVED not in attempts[-1].verdict.marks:
+        if len(attempts) > 1 and Mark.APPROVED not in attempts[-1].review.marks:
             yield from _loops_in_series(attempts, lane, settings)
 
 
@@ -189,7 +197,7 @@ def _loops_in_series(attempts: list[Attempt], lane: list[Step], settings: LoopSe
     for at, attempt in enumerate(attempts):
         key = (attempt.work.fingerprint, attempt.edits)
         tried[key] += 1
-        score = attempt.verdict.score
+        score = attempt.review.score
         rose = score is not None and (best is None or score > best * (1 + _MIN_SCORE_RISE))
         best = score if rose else best
         stall = _stall(attempts[at - 1], attempt, recurs=tried[key] > 1) if at and not rose else None
@@ -211,40 +219,59 @@ def _loops_in_series(attempts: list[Attempt], lane: list[Step], settings: LoopSe
 
 def _stall(before: Attempt, attempt: Attempt, *, recurs: bool) -> Stall | None:
     """Return why this attempt shows no progress since the one before, or None if it may show progress."""
-    marks = attempt.verdict.marks
+    marks = attempt.review.marks
     if recurs and (Mark.REJECTED in marks or attempt.steps[-1].kind is StepKind.LLM):
         return Stall.RECURS
-    kept = similarity(before.work, attempt.work)
+    work_similarity = similarity(before.work, attempt.work)
     is_draft = min(before.work.chars, attempt.work.chars) >= PARAGRAPH
-    if attempt.verdict.score is not None:
-        # `_is_enough_evidence` decides, over several rounds, whether these are revisions or a batch.
+    if attempt.review.score is not None:
+        # `_is_enough_evidence` decides, over several rounds, whether these are revisions or separate items.
         revised = is_draft or attempt.edits > before.edits
         return Stall.SCORE if revised or Mark.REJECTED in marks else None
-    verdict_similarity = similarity(before.verdict, attempt.verdict)
+    review_similarity = similarity(before.review, attempt.review)
     better = Mark.BETTER in marks and Mark.AGAIN not in marks
-    if attempt.edits > before.edits or (is_draft and kept >= _REVISED):
-        # A verdict without a reason has no objection, so it cannot show that careful edits are failing.
-        repeated = verdict_similarity >= _SAME_OBJECTION and attempt.verdict.chars >= _MIN_REASON_CHARS
+    if attempt.edits > before.edits or (is_draft and work_similarity >= _REVISED):
+        # The work was edited, not rewritten. That is a stall only if the objection stays the same. A bare
+        # "Rejected" is the same every time but states no objection, so the review must be long enough.
+        repeated = review_similarity >= _SAME_OBJECTION and attempt.review.chars >= _MIN_REASON_CHARS
         return Stall.OBJECTION if (repeated or Mark.AGAIN in marks) and Mark.BETTER not in marks else None
-    if (
-        not is_verdict(attempt.verdict)
-        and verdict_similarity >= _REVISED
-        and attempt.verdict.chars > before.verdict.chars
-    ):
-        return None  # the "verdict" grows by edits, so it is really the draft: the roles are swapped
-    if better and (Mark.BETTER in before.verdict.marks or not is_draft):
-        return None  # praise counts only when it comes twice in a row, or is for a short text
+    if _roles_look_swapped(before, attempt, review_similarity):
+        return None
+    if better and (Mark.BETTER in before.review.marks or not is_draft):
+        # The judge says that the work has improved. For a long draft that was rewritten, this counts as
+        # progress only if the judge also said so the time before.
+        return None
     if is_draft:
         return Stall.REWRITTEN
-    if verdict_similarity >= _SAME_OBJECTION or Mark.AGAIN in marks:
+    if review_similarity >= _SAME_OBJECTION or Mark.AGAIN in marks:
         return Stall.OBJECTION
-    return Stall.REWRITTEN if kept < _SHORT_REVISED and _is_rejected_with_reasons(attempt) else None
+    starts_over = work_similarity < _SHORT_REVISED
+    return Stall.REWRITTEN if starts_over and _is_rejected_with_reasons(attempt) else None
+
+
+def _roles_look_swapped(before: Attempt, attempt: Attempt, review_similarity: float) -> bool:
+    """Return True if the texts that were taken for reviews seem to be the drafts.
+
+    When two models take turns and a draft sounds critical, `_judged_by_models` can take the writer for the
+    judge. The critic's comments then look like work that starts over each time, which would be a false stall.
+    The sign of this mistake is a "review" that behaves like an improving draft: it gives no judgement, keeps
+    most of the previous one's words, and is longer.
+    """
+    return (
+        not is_judgement(attempt.review)
+        and review_similarity >= _REVISED
+        and attempt.review.chars > before.review.chars
+    )
 
 
 def _is_enough_evidence(
     attempts: list[Attempt], at: int, stalls: list[Stall], tries: int, settings: LoopSettings
 ) -> bool:
-    if min(tries, len(stalls) + 1) >= settings.repeats - 1 and Mark.REJECTED in attempts[at].verdict.marks:
+    """Return True if the stalls in a row that end with `attempts[at]` make a loop.
+
+    `tries` is how often the work of that attempt has been submitted, unchanged, in the whole series.
+    """
+    if min(tries, len(stalls) + 1) >= settings.repeats - 1 and Mark.REJECTED in attempts[at].review.marks:
         return True
     # Returning to a failed attempt is the strongest evidence, so it needs one revision fewer.
     recurs = Stall.RECURS in stalls[-settings.revisions :]
@@ -252,42 +279,42 @@ def _is_enough_evidence(
     if len(stalls) < needed:
         return False
     recent = attempts[at - needed : at + 1]
-    critical = sum(is_verdict(each.verdict) or Mark.CRITIQUE in each.verdict.marks for each in recent)
-    # In a debate each side criticises the other, and neither gives verdicts. A draft that discusses a claim
-    # or a new version can also sound critical.
+    critical = sum(is_judgement(each.review) or Mark.CRITIQUE in each.review.marks for each in recent)
+    # In a debate each side criticises the other, and neither gives a judgement. A draft that discusses a
+    # claim or a new version can also sound critical.
     critical_drafts = sum(Mark.CRITIQUE in each.work.marks for each in recent)
-    debating = 2 * critical_drafts > len(recent) and not any(is_verdict(each.verdict) for each in recent)
+    debating = 2 * critical_drafts > len(recent) and not any(is_judgement(each.review) for each in recent)
     if 2 * critical <= len(recent) or debating:
         return False
     if recurs:
         return True
     alike = sum(similarity(recent[each].work, recent[each + 1].work) for each in range(needed)) / needed
-    if alike >= (_REVISED if _may_be_a_batch(recent[-1]) else _RELATED):
+    if alike >= (_REVISED if _may_be_separate_item(recent[-1]) else _RELATED):
         return True
     longer = needed + _UNRELATED_EXTRA
     return len(stalls) >= longer and all(map(_is_rejected_with_reasons, attempts[at - longer : at + 1]))
 
 
 def _is_rejected_with_reasons(attempt: Attempt) -> bool:
-    return Mark.REJECTED in attempt.verdict.marks and attempt.verdict.chars >= _MIN_REASON_CHARS
+    return Mark.REJECTED in attempt.review.marks and attempt.review.chars >= _MIN_REASON_CHARS
 
 
-def _may_be_a_batch(attempt: Attempt) -> bool:
-    """The items of a batch also get verdicts and scores, but they are not rejected with reasons."""
+def _may_be_separate_item(attempt: Attempt) -> bool:
+    """Separate items also get reviews and scores, but they are not rejected with reasons."""
     if attempt.steps[-1].kind is StepKind.TOOL:
         return not _is_rejected_with_reasons(attempt)
-    return attempt.verdict.chars < _MIN_REASON_CHARS and Mark.REJECTED not in attempt.verdict.marks
+    return attempt.review.chars < _MIN_REASON_CHARS and Mark.REJECTED not in attempt.review.marks
 
 
 def _loop(attempts: list[Attempt], stalls: list[Stall], lane: list[Step]) -> Loop:
     reason = Stall.RECURS if Stall.RECURS in stalls else Counter(stalls).most_common(1)[0][0]
     judge = attempts[-1].steps[-1]
-    explicit = any(is_verdict(each.verdict) for each in attempts)
-    scores = [each.verdict.score for each in attempts if each.verdict.score is not None]
+    explicit = any(is_judgement(each.review) for each in attempts)
+    scores = [each.review.score for each in attempts if each.review.score is not None]
     return Loop(
         pattern=Pattern.REFLEXION,
         subject=judge.tool if judge.kind is StepKind.TOOL else "revisions",
-        summary=f"{{rounds}} attempts have not converged: {reason}",
+        sentence=f"{{rounds}} attempts have not converged: {reason}",
         rounds=[each.steps for each in attempts],
         detected_by=judge,
         lane=lane,

@@ -1,7 +1,8 @@
 """The loop rules for repeated moves: repeats, cycles, endless polling and the same error again and again.
 
 A repeat or a cycle is a stretch of moves in which the agent tries nothing new and learns nothing new. The
-moves can come in any order. A stretch of n moves, of which d are distinct, has n / d rounds.
+moves can come in any order. A stretch of n moves, of which d are distinct, has n / d rounds. For example,
+A B A B B A has 6 / 2 = 3 rounds.
 """
 
 import re
@@ -78,6 +79,7 @@ def _first_loop(
         rounds = (at + 1 - first) / len(distinct)
         if rounds < (settings.repeats if len(distinct) == 1 else settings.repeats - 1):
             continue
+        # Leave out occasional moves: those repeated less than half as often as the latest move.
         cycle = [move for each, move in distinct.items() if 2 * counts[each] >= counts[key]]
         polling = _is_polling(cycle)
         if polling and rounds <= settings.poll_budget:
@@ -86,7 +88,7 @@ def _first_loop(
         loop = _repeat_loop(moves, first, at, over, cycle, lane)
         if polling:
             loop.pattern = Pattern.POLLING
-            loop.summary = (
+            loop.sentence = (
                 f"{loop.subject} was polled {{rounds}} times with no change, which is over the limit"
             )
         return loop, over
@@ -123,20 +125,21 @@ def _is_pending(move: Move) -> bool:
 def _repeat_loop(
     moves: list[Move], first: int, at: int, end: int, cycle: list[Move], lane: list[Step]
 ) -> Loop:
+    """The loop is `moves[first:end]`, and `moves[at]` is the move at which there was enough evidence."""
     size = len(cycle)
     keys = {move.key for move in cycle}
     steps = [move.step for move in moves[first:end] if move.key in keys]
     subject = " + ".join(sorted({move.name or "reply" for move in cycle}))
     if size > 1:
-        summary = f"A cycle of {size} steps ({subject}) ran {{rounds}} times with the same results"
+        sentence = f"A cycle of {size} steps ({subject}) ran {{rounds}} times with the same results"
     elif cycle[0].name:
-        summary = f"{subject} was called {{rounds}} times with the same arguments and the same result"
+        sentence = f"{subject} was called {{rounds}} times with the same arguments and the same result"
     else:
-        summary = "The model gave the same reply {rounds} times"
+        sentence = "The model gave the same reply {rounds} times"
     return Loop(
         pattern=Pattern.CYCLE if size > 1 else Pattern.REPEAT,
         subject=subject,
-        summary=summary,
+        sentence=sentence,
         rounds=[steps[each : each + size] for each in range(0, len(steps) - size + 1, size)],
         detected_by=moves[at].step,
         lane=lane,
@@ -204,7 +207,7 @@ def _error_loop(streak: list[Move], needed: int, lane: list[Step], *, ongoing: b
     return Loop(
         pattern=Pattern.SAME_ERROR,
         subject=streak[0].name,
-        summary=f"{streak[0].name} failed {{rounds}} times in a row with the same error",
+        sentence=f"{streak[0].name} failed {{rounds}} times in a row with the same error",
         rounds=[[move.step] for move in streak],
         detected_by=streak[needed - 1].step,
         lane=lane,

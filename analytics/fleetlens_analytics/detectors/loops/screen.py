@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from fleetlens_analytics.detectors.loops.handoffs import is_handoff_tool
-from fleetlens_analytics.detectors.loops.reflexion import is_verdict
+from fleetlens_analytics.detectors.loops.reflexion import is_judgement
 from fleetlens_analytics.detectors.screens import (
     AGENT_STEP,
     LLM_STEP,
@@ -46,7 +46,7 @@ class LoopScreen(Screen):
     tokens: int = 0
     errors: int = 0
     handoffs: int = 0
-    tool_verdicts: int = 0
+    tool_judgements: int = 0
     review_bits: int = 0
     """One bit for each recent reply, which is set if the reply was a review."""
     fingerprints: "array[int]" = msgspec.field(default_factory=lambda: array("q"))
@@ -89,11 +89,11 @@ class LoopScreen(Screen):
             fired = self._repeats(reply.fingerprint, limits)
             if reply.marks and Mark.HANDS_OFF in reply.marks:
                 fired |= self._count_handoff(limits)
-            gives_verdict = is_verdict(reply)
-            if gives_verdict or not content.requests:
-                is_review = gives_verdict or Mark.CRITIQUE in reply.marks
+            gives_judgement = is_judgement(reply)
+            if gives_judgement or not content.requests:
+                is_review = gives_judgement or Mark.CRITIQUE in reply.marks
                 self.review_bits = (self.review_bits << 1 | is_review) % 2**_RECENT_REPLIES
-                fired |= self.review_bits.bit_count() >= limits.reviews - gives_verdict
+                fired |= self.review_bits.bit_count() >= limits.reviews - gives_judgement
         for request in content.requests:
             if is_handoff_tool(request.tool):
                 fired |= self._count_handoff(limits)
@@ -108,9 +108,9 @@ class LoopScreen(Screen):
             fired = self._repeats(hash((action, result.fingerprint)) if result and action else action, limits)
         if result and not _FAILURE_MARKS.isdisjoint(result.marks):
             fired |= self._repeats(result.fingerprint, limits)
-        if result and is_verdict(result):
-            self.tool_verdicts += 1
-            fired |= self.tool_verdicts > 1
+        if result and is_judgement(result):
+            self.tool_judgements += 1
+            fired |= self.tool_judgements > 1
         return fired
 
     def _add_agent(self, agent: str) -> None:

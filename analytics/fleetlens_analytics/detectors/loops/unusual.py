@@ -49,7 +49,7 @@ def find_repeated_structure(
             yield Loop(
                 pattern=Pattern.STRUCTURE,
                 subject=subject,
-                summary=f"{subject} ran for {{rounds}} rounds, {why}; there is no content to compare",
+                sentence=f"{subject} ran for {{rounds}} rounds, {why}; there is no content to compare",
                 rounds=[
                     [move.step for move in tools[at : at + size]] for at in range(start, end - size + 1, size)
                 ],
@@ -119,7 +119,7 @@ def find_runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSet
                     Loop(
                         pattern=Pattern.RUNAWAY,
                         subject="runaway",
-                        summary=f"The run has used {total:,.{places}f} {unit}; "
+                        sentence=f"The run has used {total:,.{places}f} {unit}; "
                         f"99% of this agent's runs use at most {usual.p99:,.{places}f}",
                         rounds=[calls[:ordinary], *([each] for each in calls[ordinary:])],
                         detected_by=call,

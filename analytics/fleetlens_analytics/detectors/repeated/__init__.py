@@ -1,6 +1,6 @@
 """The detectors for work that is done twice: `split_leak` and `replay_divergence`.
 
-A single trace cannot show either problem, so they work in three steps. The assessment stores a few facts in
+A single trace cannot show either problem, so they work in three stages. The assessment stores a few facts in
 the run's details. `job` compares those with other runs and sends the run a note. The next assessment turns
 the note into a finding. `input_index` finds near-duplicate inputs for `split_leak`.
 """

@@ -27,7 +27,7 @@ _MAX_SPLITS = 200
 _MAX_REPORTED = 100_000
 _MAX_UNCONFIRMED = 200
 _RECHECKS = 20  # times to recheck a match of inputs, as new inputs may show that it is only a template
-_SUMMARIES = {
+_SENTENCES = {
     "task_id": "The task {task} is in both {splits}.",
     "task_id_only": "The task id {task} is in both {splits}, but with different inputs."
     " The id may be a row number.",
@@ -61,7 +61,7 @@ def _finding(view: RunView, leak: dict[str, Any]) -> Finding:
     return Finding(
         id=finding_id(KIND, run.trace_id),
         kind=KIND,
-        summary=_SUMMARIES[leak["match"]].format(task=task, splits=splits),
+        summary=_SENTENCES[leak["match"]].format(task=task, splits=splits),
         detected_at=run.ended_at,
         evidence={**leak, "split": run.labels[SPLIT_LABEL], "task_id": task, "heuristic": heuristic},
         confidence=Confidence.HIGH if leak["match"] in ("task_id", "same_input") else Confidence.LOW,

@@ -90,7 +90,7 @@ class CohortSums(NamedTuple):
     dimension_values: list[str]
     total: Sums
     series: list[list[tuple[int, Sums]]]
-    """For each of the requested `steps`, the start time and the sums of each bucket that has runs."""
+    """For each of the requested `time_steps`, the start time and the sums of each bucket that has runs."""
 
 
 def sums_by_cohort(
@@ -100,26 +100,26 @@ def sums_by_cohort(
     metric_values: Mapping[str, str],
     *,
     by: Sequence[str],
-    steps: Sequence[int],
+    time_steps: Sequence[int],
     quantiles: bool,
     limit: int,
     limits: Values,
 ) -> tuple[list[CohortSums], bool]:
     """Return the `limit` cohorts with the most runs, largest first, and whether there are more.
 
-    `metric_values` holds the parameters of `metric`. `steps` are bucket lengths in nanoseconds.
+    `metric_values` holds the parameters of `metric`. `time_steps` are bucket lengths in nanoseconds.
 
     Most of the work is grouping the runs by cohort, time bucket and session. A single 64-bit key makes that
     several times cheaper than three keys. So each cohort is a hash, and each bucket is a numbered slot.
-    Every run counts in slot 0, which is the whole time range, and in one slot for each of `steps`.
+    Every run counts in slot 0, which is the whole time range, and in one slot for each of `time_steps`.
     """
     values: dict[str, Any] = {**metric_values, "limit": limit + 1}
     condition = selection.condition(values)
     keys = [_dimension(name, f"by{position}", values) for position, name in enumerate(by)]
-    first_slots = [1 + position * _SLOTS_PER_SERIES for position in range(len(steps))]
+    first_slots = [1 + position * _SLOTS_PER_SERIES for position in range(len(time_steps))]
     slots = (
         f"toUInt16(intDiv(started_at, {step:d}) - {selection.since // step - first:d})"
-        for step, first in zip(steps, first_slots, strict=True)
+        for step, first in zip(time_steps, first_slots, strict=True)
     )
     collected, percentiles = ("groupArray(x)", "quantilesArray(0.5, 0.95)(xs)") if quantiles else ("0", "[]")
     rows = store.rows(
@@ -156,7 +156,7 @@ def sums_by_cohort(
                 for slot, *sums in buckets
                 if first <= slot < first + _SLOTS_PER_SERIES
             ]
-            for step, first in zip(steps, first_slots, strict=True)
+            for step, first in zip(time_steps, first_slots, strict=True)
         ]
         cohorts.append(CohortSums(names[cohort], Sums(*total[1:]), series))
     cohorts.sort(key=lambda cohort: (-cohort.total.n, cohort.dimension_values))

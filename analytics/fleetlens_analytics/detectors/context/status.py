@@ -23,7 +23,7 @@ class Status(StrEnum):
     OK = "ok"
 
 
-class ThreadVerdict(msgspec.Struct, kw_only=True):
+class ThreadStatus(msgspec.Struct, kw_only=True):
     status: Status
     agent: str
     model: str
@@ -46,7 +46,7 @@ class ThreadVerdict(msgspec.Struct, kw_only=True):
     """The limit given in the provider's error message."""
 
 
-class ContextVerdict(msgspec.Struct, kw_only=True):
+class ContextStatus(msgspec.Struct, kw_only=True):
     status: Status
     """The current status of the worst thread. Earlier problems are recorded as findings."""
     calls_left: int | None
@@ -55,17 +55,17 @@ class ContextVerdict(msgspec.Struct, kw_only=True):
     compacted_from: float | None
     """The highest share of its limit at which a thread that was at risk was compacted in time."""
     thread_count: int
-    threads: list[ThreadVerdict]
+    threads: list[ThreadStatus]
     """A few of the threads, sorted by worst status and then by largest prompt."""
     ending: Ending | None
     """The outcome so far, if any thread was ever forecast to fill its window."""
 
 
-def verdict(states: list[ThreadState], exhaustions: list[Exhaustion | None]) -> ContextVerdict:
-    found = [_thread_verdict(state, each) for state, each in zip(states, exhaustions, strict=True)]
+def context_status(states: list[ThreadState], exhaustions: list[Exhaustion | None]) -> ContextStatus:
+    found = [_thread_status(state, each) for state, each in zip(states, exhaustions, strict=True)]
     order = list(Status)
     found.sort(key=lambda thread: (order.index(thread.status), -(thread.peak_tokens or 0)))
-    return ContextVerdict(
+    return ContextStatus(
         status=found[0].status,
         calls_left=min((t.calls_left for t in found if t.calls_left is not None), default=None),
         compactions=sum(state.compactions for state in states),
@@ -76,7 +76,7 @@ def verdict(states: list[ThreadState], exhaustions: list[Exhaustion | None]) -> 
     )
 
 
-def _thread_verdict(state: ThreadState, exhaustion: Exhaustion | None) -> ThreadVerdict:
+def _thread_status(state: ThreadState, exhaustion: Exhaustion | None) -> ThreadStatus:
     last, forecast = state.last or state.thread.calls[-1], state.forecast
     prompts = [call.input_tokens or 0 for call in state.thread.measured]
     window = state.windows[model_of(last)]
@@ -84,7 +84,7 @@ def _thread_verdict(state: ThreadState, exhaustion: Exhaustion | None) -> Thread
     calls_left = forecast.calls_left if forecast else None
     if exhaustion and not exhaustion.recovered:
         status, calls_left = Status.EXHAUSTED, 0
-    return ThreadVerdict(
+    return ThreadStatus(
         status=status,
         agent=state.thread.agent,
         model=model_of(last),

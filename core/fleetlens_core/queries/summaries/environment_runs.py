@@ -1,9 +1,9 @@
-"""Closed runs as `Trial` rows, for the job that finds faults in the environment."""
+"""Closed runs as `EnvironmentRun` rows, for the job that finds faults in the environment."""
 
 from collections.abc import Sequence
 
 from fleetlens_core.clock import DAY, HOUR
-from fleetlens_core.model.blame import DETAILS, Trial
+from fleetlens_core.model.blame import DETAILS, EnvironmentRun
 from fleetlens_core.queries.summaries import CLOSED_RUN, SINCE_HOUR, latest_in_batches, newest_hour
 from fleetlens_core.store import Store
 
@@ -19,16 +19,16 @@ _COLUMNS = f"""
 """
 
 
-def trials_in_batches(store: Store, batch_ids: Sequence[str]) -> list[Trial]:
+def runs_in_batches(store: Store, batch_ids: Sequence[str]) -> list[EnvironmentRun]:
     """Return the closed runs in these batches, in order of end time."""
     clauses = f"FROM {latest_in_batches(_COLUMNS, CLOSED_RUN)} ORDER BY at, trace_id"
-    return store.select(Trial, clauses, {"ids": list(batch_ids)})
+    return store.select(EnvironmentRun, clauses, {"ids": list(batch_ids)})
 
 
-def recent_trials(store: Store, closed_by: int) -> list[Trial]:
+def recent_runs(store: Store, closed_by: int) -> list[EnvironmentRun]:
     """Return each agent's latest runs from the last day that has any data, in order of end time."""
     return store.select(
-        Trial,
+        EnvironmentRun,
         f"FROM (SELECT {_COLUMNS} FROM runs WHERE {CLOSED_RUN} AND {SINCE_HOUR}"
         " AND first_closed <= {closed_by:Int64}"
         f" ORDER BY at DESC LIMIT {_MAX_RECENT_PER_AGENT} BY agent LIMIT {_MAX_RECENT})"

@@ -1,4 +1,4 @@
-"""Which incidents each destination was sent singly, and which were held back by a limit."""
+"""Which incidents each destination was sent one by one, and which were held back by a limit."""
 
 from fleetlens_core.store.migrations.m0008_views import _INCIDENTS, _view
 from fleetlens_core.store.migrations.schema import Change, Table
@@ -8,7 +8,7 @@ _NO_SUMMARY = "JSONExtract(t.impact, 'incidents', 'Nullable(UInt64)') IS NULL"
 
 CHANGES: list[Change] = [
     Table(
-        name="page_decisions",
+        name="alert_decisions",
         columns="""
             incident_id String,
             destination LowCardinality(String),
