@@ -42,7 +42,7 @@ def test_two_hundred_looping_runs_make_one_notification_with_default_settings(tm
         assert len(items(server, "incidents")) == len(items(server, "deliveries")) == 1
 
 
-def test_three_hundred_agent_names_make_five_pages_and_a_summary_and_another_service_is_paged(tmp_path):
+def test_three_hundred_agent_names_make_five_alerts_and_a_summary_and_another_service_gets_its_own(tmp_path):
     with Receiver() as receiver, Server(tmp_path, {"alerts": alerts(receiver)}) as server:
         traces = [looping(time.time_ns(), agent=f"worker-{n:04x}").root() for n in range(300)]
         server.send(b"".join(trace.request().SerializeToString() for trace in traces))

@@ -50,7 +50,7 @@ def parts(server, table):
 @pytest.mark.parametrize(
     ("table", "how"), [("summaries", flip_bits), ("summaries", empty), ("batches", flip_bits)]
 )
-def test_after_damage_runs_come_back_loops_still_page_and_everyone_is_told(tmp_path, table, how):
+def test_after_damage_runs_come_back_loops_still_alert_and_everyone_is_told(tmp_path, table, how):
     traces = [Trace(at=time.time_ns()).llm().root() for _ in range(20)]
     with Receiver() as receiver, Server(tmp_path, settings(receiver)) as server:
         for trace in traces:
@@ -77,7 +77,7 @@ def test_after_damage_runs_come_back_loops_still_page_and_everyone_is_told(tmp_p
         assert not alerts(receiver, "pipeline_fault")
 
 
-def test_a_panicking_job_fails_the_probe_stops_the_heartbeat_and_pages(tmp_path):
+def test_a_panicking_job_fails_the_probe_stops_the_heartbeat_and_alerts(tmp_path):
     flag = tmp_path / "panic"
     (tmp_path / "sitecustomize.py").write_text(PANICS)
     path = os.pathsep.join([str(tmp_path), *sys.path])

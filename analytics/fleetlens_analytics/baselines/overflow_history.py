@@ -70,7 +70,7 @@ class OverflowHistory(msgspec.Struct):
         return len(endings) >= _RUNS_TO_TRUST_FINISHING and others <= _TOLERATED_FAILURES * len(endings)
 
 
-def compaction_is_due(share: float, compacts_at: float | None) -> bool:
+def compaction_still_expected(share: float, compacts_at: float | None) -> bool:
     """Return True if a thread has not yet passed the share at which its agent compacts."""
     return compacts_at is not None and share <= compacts_at + _TRIGGER_SLACK
 

@@ -26,8 +26,8 @@ from fleetlens_core.store import Store, in_chunks
 
 _MAX_LISTED_AGENTS = 20
 
-# A count of sessions is cached for this long per session. Even if 100 new sessions start every second, the
-# cached count is then too low by only a tenth.
+# A larger count is cached for longer: a count of 5,000 sessions is reused for 5 seconds. Even if 100 new
+# sessions start every second, the cached count is then too low by only a tenth.
 CACHE_TIME_PER_SESSION = SECOND // 1000
 _MAX_CACHE_TIME = 2 * MINUTE
 

@@ -2,15 +2,16 @@
 
 The usual cause of a flood is an id in a name, such as the agent `worker-7f3a`, which opens an incident for
 every run. The limits must stop that flood and still let a real incident elsewhere through. So an incident
-has to fit within several limits, from narrow to wide. With N as the destination's `flood_after`:
+has to fit within several limits, from narrow to wide. These are the alerts allowed in an hour, with N as
+the destination's `flood_after`:
 
-    incidents whose names differ only in ids                          N
-    incidents of one service                                          2N
-    then, if the service has already had an incident:
-        second and later incidents of all services together           2N - 1
-    or, for the service's first incident:
-        new services with a similar name, or with the same cause      2N - 2
-        all services                                                  2N
+    incidents whose names differ only in ids                               N
+    incidents of one service                                               2N
+    first incidents of new services with similar names or the same cause   2N - 2
+    each service's first incident of the hour, added up over all services  2N
+    each service's further incidents, added up over all services           2N - 1
+
+Known names, new names in a known service, and new services each have their own set of these limits.
 
 An incident that is sent counts against all of its limits. An incident that is held back counts only against
 the narrowest limit that was full. That limit then stays full for as long as the flood lasts, and the wider

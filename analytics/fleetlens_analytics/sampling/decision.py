@@ -36,8 +36,8 @@ from fleetlens_core.tracestate import chance_of, randomness, sent_threshold, thr
 #     bits 0-59    how many times the verdict has been revised, counted from 1
 #
 # So a keep beats a drop, even a final one. Between two keeps or two drops, a final verdict wins, and then the
-# later revision. The two bits in use lie on either side of the earlier release's bits. A new keep therefore
-# beats every old row, and a new final drop loses to an old keep and to an old final verdict.
+# later revision. A keep from this release beats every row from an earlier release. A final drop from this
+# release loses to an earlier release's row if that is kept or final.
 FINAL_RANK = 1 << 60
 _KEPT_RANK = 1 << 63
 _PRIORITY = {reason: position for position, reason in enumerate(Reason)}

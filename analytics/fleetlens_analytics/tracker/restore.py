@@ -45,7 +45,8 @@ def restore(store: Store, trace_ids: Sequence[str], now: int) -> dict[str, Track
         trace = traces[run.trace_id]
         trace.summary = run
         trace.steps_expired = len(trace.spans) < run.spans
-        # If there are more spans than the summary counts, a slow batch has arrived within its batch range.
+        # Extra spans mean that a slow insert landed between the summary's first and last batch. Treat them
+        # as just arrived, so that the trace reopens.
         trace.last_seen = now if len(trace.spans) > run.spans else run.last_seen
 
     for score in scores_of_traces(store, trace_ids):

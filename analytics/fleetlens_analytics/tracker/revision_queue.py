@@ -1,9 +1,9 @@
 """The queue of traces that have changed since their summary was last written.
 
 A revision processes every step of its trace. If a run of 1,000 steps were revised after each new step, about
-500,000 steps would be processed in all. So only a trace that is closing, or for which a screen fired, has
-priority and is revised at once. The other traces share a budget of steps per second, oldest change first.
-Only a busy fleet uses up the budget.
+500,000 steps would be processed in all. So a trace has priority, and is revised at once, only when it may
+have something new to report. Mostly that is when it closes or a screen fires; `job.py` has the other cases.
+The other traces share a budget of steps per second, oldest change first. Only a busy fleet uses it up.
 """
 
 from collections import OrderedDict

@@ -102,7 +102,11 @@ def read_until(store: Store) -> dict[str, int]:
 
 
 def _progress(cursors: Iterable[Cursor], reader: str) -> int:
-    """The number of replicas may have changed. Each number counts once all its replicas have a cursor."""
+    """Return the position that all of a reader's replicas have reached.
+
+    The number of replicas may have changed, so the cursors are grouped by the replica count that they were
+    saved with. A group that lacks a cursor is ignored. The result is the furthest group's slowest cursor.
+    """
     positions: dict[int, list[int]] = defaultdict(list)
     for cursor in cursors:
         if cursor.reader == reader:

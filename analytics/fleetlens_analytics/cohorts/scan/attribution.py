@@ -208,6 +208,8 @@ class CohortSearch:
     def _rough_scores(self, rows: Mask) -> Floats:
         """Return every cohort's evidence in `rows`, by a quadratic approximation, minus its penalty."""
         excess = np.maximum(self._sum_by_cohort(self._excess * rows), 0)
+        # A third of the excess is the term that Bernstein's inequality adds for bounded values. Without it,
+        # a few failures in a small cohort would score too high.
         variance = self._sum_by_cohort(self._variance * rows) + self._bounded * excess / 3
         scores: Floats = excess**2 / (2 * self._noise * variance + 1e-9) - self._penalties
         return scores

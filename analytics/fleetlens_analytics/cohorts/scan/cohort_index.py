@@ -16,7 +16,9 @@ FLEET = 1
 
 MIN_COHORT_RUNS = 8
 _MAX_VALUES = 1_000  # for each dimension
-_MAX_PAIRS = 30_000  # divided between the pairs of dimensions, each of which gets at least a quarter
+# The limit on cohorts of two values. Up to four pairs of dimensions share it equally. If there are more
+# pairs, each still gets a quarter of it, so the total can be higher.
+_MAX_PAIRS = 30_000
 # If two dimensions have at most this many combinations, all of them get a number, even those without runs.
 # A new value's pairs are then screened from their first runs.
 _FEW_COMBINATIONS = 100

@@ -46,7 +46,8 @@ class Onset:
     peak_evidence: float
     """The evidence for a change that began at this time, if the predictions were exact."""
     log_width: float
-    """The log of the number of minutes that are about as likely. Adding it sums the evidence over onsets."""
+    """The log of how many start minutes fit about as well as this one. Add it to the evidence for this
+    minute to get the evidence for a change at any of them."""
     is_release_start: bool = False
 
 
@@ -181,6 +182,7 @@ class FullTest:
         stands_out = self._stands_out(change)
         if not stands_out:
             min_effect = self._min_effect_without_control()
+        # The effect must exceed the minimum by two standard errors, or by three if it does not stand out.
         if effect - (2 if stands_out else 3) * shift.error >= min_effect:
             return change
         # More runs will shrink the error. That helps only if the effect is well above the minimum.

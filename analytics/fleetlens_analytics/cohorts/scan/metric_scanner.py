@@ -247,6 +247,7 @@ class MetricScanner:
         A small drift makes the screen raise one alarm after another. Pauses limit the cost of the tests, and
         an earlier refit ends the alarms.
         """
+        # Wait for 60% of the evidence that the test lacked, but for at least 0.7 and at most 8 nats.
         self._screens[direction].raise_thresholds(min(max(0.6 * result.missing_evidence, 0.7), 8))
         # A failed test counts as 1 towards a pause. If further evidence would not have helped, it counts as 2
         # for a bounded metric, such as a rate, and as 6 for any other metric.

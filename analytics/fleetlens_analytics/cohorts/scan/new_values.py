@@ -19,8 +19,10 @@ from fleetlens_core.clock import DAY
 
 # When a value counts as new.
 _MIN_EARLIER_RUNS = 150  # a value that appears earlier in its agent's runs was probably always there
-_MIN_EVIDENCE_OF_NEW = 11  # nats against an old value having all of its sessions so late by chance
-_RECENT_SHARE = 0.2  # of the agent's runs
+# A value is certainly new if an old value would have all its sessions so late with a chance under e ** -11.
+_MIN_EVIDENCE_OF_NEW = 11
+# A value may be new if it first appears in this last share of its agent's runs.
+_RECENT_SHARE = 0.2
 
 # When a value stops being a release, and is predicted from its own past instead.
 _MAX_RELEASE_RUNS = 4_000  # enough to have shown a loss of 4 percentage points

@@ -77,7 +77,7 @@ class Predictor:
         self.correlation = correlation
         """The correlation between the prediction errors of two runs in the same session."""
         self.inflation = inflation
-        """The same factor for a sum of many runs. It includes both the dispersion and the correlation."""
+        """Like `dispersion`, but for a sum of many runs, so it also includes the correlation."""
 
     @staticmethod
     def can_fit(snapshot: Snapshot, training: Mask, releases: list[Release]) -> bool:

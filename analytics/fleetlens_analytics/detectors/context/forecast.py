@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from fleetlens_analytics.baselines.overflow_history import OverflowHistory, compaction_is_due
+from fleetlens_analytics.baselines.overflow_history import OverflowHistory, compaction_still_expected
 from fleetlens_analytics.detectors.context.windows import Window, model_of, window_for
 from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, was_cut
 from fleetlens_core.model.learned import Learned
@@ -18,7 +18,7 @@ from fleetlens_core.settings import Settings
 
 # Prose has about four characters a token; code, logs and JSON have about three.
 CHARS_PER_TOKEN = 3.5
-# Each call counts this much as the call after it, so the average covers about the last ten calls.
+# Each call has 0.9 times the weight of the next, so the average covers about the last ten calls.
 _DECAY = 0.9
 # A single increase of more than `_OUTLIER_SHARE` of the limit is probably one large document, which says
 # little about later growth. It counts as `_LARGE_INCREASE_SHARE`, or as the largest earlier increase if that
@@ -243,7 +243,7 @@ class _ThreadFollower:
         if forecast.calls_left and self._history.finishes_from(share):
             return
         state.at_risk = True
-        if compaction_is_due(share, self._compacts_at):
+        if compaction_still_expected(share, self._compacts_at):
             state.informational_warning = state.informational_warning or RiskWarning(
                 step, call, forecast, window
             )

@@ -30,7 +30,7 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.settings.analytics import LoopSettings
 
 _APPROVED_OR_REJECTED = frozenset((Mark.REJECTED, Mark.APPROVED))
-# These five thresholds are shares of the words that two texts have in common.
+# These five thresholds are Jaccard indexes: the words in both texts, divided by the words in either.
 _REVISED = 0.5  # an edit that keeps two thirds of a text gives this similarity
 _SHORT_REVISED = _REVISED / 2  # one edit can change half the words of a slogan or a query
 _QUOTED = 0.2  # unrelated texts on the same subject have about half of this
