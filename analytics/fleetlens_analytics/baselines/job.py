@@ -20,6 +20,8 @@ LEARNERS: list[type[Learner]] = [VisibleWork, Overflows, ModelLimits, EntryPoint
 _WAIT_PER_RUN = SECOND // 100
 """The wait before a window is read again, for each run in it. Reading a run is thousands of times faster."""
 _GROWTH_TO_RELEARN = 0.1
+_REST_PER_SECOND_OF_WORK = 10
+"""However large a window is, reading it again takes at most about a tenth of the time."""
 
 
 class Baselines:
@@ -65,6 +67,7 @@ class _Schedule:
         self._new_summaries = 0
         self._window_size = 0
         self._learned_at = 0
+        self._took = 0
         self._retry_at = 0
 
     def learn_if_due(self) -> None:
@@ -83,12 +86,14 @@ class _Schedule:
                 failed_at = self._clock.now()
                 self.error, self._retry_at = error, failed_at + (failed_at - now)
                 return
-            new_summaries, self._learned_at = 0, now
+            new_summaries, self._learned_at = 0, self._clock.now()
+            self._took = self._learned_at - now
         self._new_summaries, self.error = new_summaries, None
         self.feed.commit()
 
     def _is_due(self, new_summaries: int, now: int) -> bool:
         learner = self._learner
         wait = min(max(self._window_size * _WAIT_PER_RUN, learner.min_wait), learner.max_wait)
+        wait = max(wait, self._took * _REST_PER_SECOND_OF_WORK)
         has_grown = new_summaries > _GROWTH_TO_RELEARN * self._window_size
         return has_grown or (new_summaries > 0 and now - self._learned_at > wait)

@@ -154,7 +154,8 @@ class Runner:
             if self._failures == 1 or time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOGS:
                 self._logged_at = time.monotonic()
                 expected = isinstance(error, FleetlensError)
-                _LOG.warning("%s will try again: %s", name, error, exc_info=not expected)
+                reason = " ".join([str(error), *getattr(error, "__notes__", ())])
+                _LOG.warning("%s will try again: %s", name, reason, exc_info=not expected)
             return False
         finally:
             self._tick_began, self._tick_ended = None, time.monotonic()

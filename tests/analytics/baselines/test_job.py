@@ -84,6 +84,22 @@ def test_a_learner_that_raises_stops_no_other_and_catches_up_later(open_store, r
     assert failing.counts == [5]
 
 
+def test_a_slow_window_is_not_read_again_until_ten_times_as_long_has_passed(open_store):
+    settings, store = open_store()
+
+    class Slow(Counting):
+        def learn(self, recent):
+            store.clock.move_to(store.clock.now() + 10 * MINUTE)
+            return super().learn(recent)
+
+    learner = Slow(store, window=DAY, claimed_size=10**8)
+    job = job_with(settings, store, learner)
+    for minutes in (0, 11, 109, 111):
+        add_runs(store, 1, START + minutes * MINUTE)
+        job.tick()
+    assert learner.counts == [1, 4]
+
+
 def test_a_learner_that_times_out_pauses_while_the_others_go_on(open_store):
     settings, store = open_store()
 

@@ -18,6 +18,7 @@ from fleetlens_core.store import Store, Values, feeds
 TABLE = "summaries"
 
 DIMENSIONS_WITH_A_COLUMN = ("agent", "service", "model")
+"""These are much cheaper to read from their own columns than from the `dimensions` map."""
 CLOSED = "state != 'open'"
 CLOSED_RUN = f"is_run AND {CLOSED}"
 SINCE_HOUR = "hour >= {hour:UInt32}"

@@ -142,7 +142,7 @@ def work_of_runs(store: Store, recent: RecentRuns) -> list[RunWork]:
 
 
 def context_endings(store: Store, recent: RecentRuns) -> list[ContextEnding]:
-    """Return the latest closed revision of each run whose context verdict has an ending, oldest first."""
+    """Return the latest closed revision of each run whose context status has an ending, oldest first."""
     rows = recent.rows(
         store,
         "SELECT trace_id, agent, service, ended_at, measures['context_share'],"
@@ -155,7 +155,7 @@ def context_endings(store: Store, recent: RecentRuns) -> list[ContextEnding]:
 
 
 def prompts_by_model(store: Store, recent: RecentRuns) -> list[ModelPrompts]:
-    """Return what the threads in the runs' context verdicts show about each model's limit."""
+    """Return what the threads in the runs' context statuses show about each model's limit."""
     rows = recent.rows(
         store,
         "SELECT thread.1 AS thread_model, max(thread.2), arrayMap(error -> (error.2, error.4),"

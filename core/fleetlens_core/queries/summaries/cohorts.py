@@ -12,8 +12,6 @@ from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.queries.summaries import DIMENSIONS_WITH_A_COLUMN
 from fleetlens_core.store import Store, Values
 
-"""Dimensions that also have a column, which is much cheaper to read than the `dimensions` map."""
-
 MAX_BUCKETS = 1_000
 """The maximum number of time buckets in one series."""
 

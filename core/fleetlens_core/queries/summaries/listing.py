@@ -19,7 +19,6 @@ _SORT_EXPRESSIONS = {
     "input_tokens": "input_tokens",
     "spans": "spans",
 }
-# These are much cheaper to read from their own columns than from the `dimensions` map.
 
 _RANGE_GROWTH = 8  # covers 90 days in five statements
 _CANDIDATES_PER_RUN = 3  # allows for old versions of a summary that ClickHouse has not merged away yet
