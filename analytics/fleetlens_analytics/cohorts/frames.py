@@ -21,7 +21,15 @@ KNOWN = "known:"
 
 MAX_SCANNED_SCORES = 24
 
-_RELEASE_DIMENSIONS = ("model", "response_model", "provider", "commit", "checkpoint", "node")
+_RELEASE_DIMENSIONS = (
+    "model",
+    "response_model",
+    "provider",
+    "commit",
+    "checkpoint",
+    "node",
+    "prompt_variant",
+)
 _MAX_SESSION_SHARE = 0.05
 _MAX_SESSION_RUNS = 500
 

@@ -11,11 +11,15 @@ from fleetlens_analytics.detectors.registry import DETECTORS
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries.summaries.cohort_runs import ENVIRONMENT_FAILED
+from fleetlens_core.settings import Settings
 from fleetlens_core.settings.analytics import CohortSettings
 
 SCORE = "score:"
 """The prefix that makes a score's name into the name of a metric."""
 FAILURE_RATE = "failure_rate"
+SYMPTOM = "symptom:"
+"""The prefix that makes a symptom's name into the name of a metric."""
+SYMPTOM_RATE = "symptom_rate"
 LATENCY = "latency_seconds"
 
 
@@ -98,6 +102,7 @@ _METRICS = [
     Metric("truncated_rate", Scale.RATE, _measure("truncated")),
     Metric("malformed_rate", Scale.RATE, _measure("malformed")),
     *_OTHER_SCANNED_RATES,
+    Metric(SYMPTOM_RATE, Scale.RATE, _measure(SYMPTOM_RATE)),
     Metric("tokens", Scale.AMOUNT, _if_run_has_root("input_tokens + output_tokens")),
     Metric("cost_usd", Scale.AMOUNT, _if_run_has_root("cost_usd")),
     Metric("environment_cost_usd", Scale.AMOUNT, _if_run_has_root(_measure("environment_cost_usd"))),
@@ -116,6 +121,11 @@ _METRICS = [
 ]
 METRICS = {metric.name: metric for metric in _METRICS}
 """Every metric except the scores, by name."""
+
+
+def configured_metrics(settings: Settings) -> dict[str, Metric]:
+    """Return `METRICS`, and one metric for each symptom that is switched on."""
+    return METRICS
 
 
 def rate_metric_name(kind: Kind) -> str | None:

@@ -36,6 +36,8 @@ class DigestedContent(NamedTuple):
     """The provider's id, if the output was a whole response that has one."""
     malformed: bool | None = None
     """Whether structured output failed to parse. None if the reply had no structured output."""
+    system_message: Any = None
+    """A model call's system message, not yet parsed. `parse_message` reads it."""
 
 
 class _Outline(NamedTuple):
@@ -50,7 +52,7 @@ class _Outline(NamedTuple):
     """(call id, tool or "", characters) for each tool result that the message holds."""
 
 
-class _Cache(Generic[T]):
+class Cache(Generic[T]):
     """A cache with two generations. When the recent one is full, the older one is dropped.
 
     The keys are hashes, so that the cache holds no content.
@@ -77,8 +79,8 @@ class ContentReader:
 
     def __init__(self, settings: Settings) -> None:
         self._digester = Digester(settings)
-        self._outlines: _Cache[_Outline] = _Cache()
-        self._digests: _Cache[Digest | None] = _Cache()
+        self._outlines: Cache[_Outline] = Cache()
+        self._digests: Cache[Digest | None] = Cache()
 
     def read(self, texts: Texts) -> DigestedContent:
         if texts.kind == StepKind.TOOL:
@@ -92,13 +94,18 @@ class ContentReader:
             content.output = self._digest_text(_reply(texts, envelopes.final_reply(output)).text)
             return DigestedContent(content)
         reply = _reply(texts, output)
+        system_message = None
         if items:
+            if _is_recorded(texts.system) and self._outline(items[0]).role != "system":
+                items = [("role", "system", "content", texts.system), *items]  # a FlatMessage
             self._add_input(content, items, texts, has_reply=bool(reply.text or reply.requests))
+            system_message = items[0] if content.system is not None else None
         answers = [as_text(each.arguments) for each in reply.requests if each.tool in ANSWER_TOOLS]
         content.output = self._digest_text(answers[0] if answers else reply.text)
         calls = (each for each in reply.requests if each.tool not in ANSWER_TOOLS)
         content.requests = tuple(map(self._digest_request, calls))
-        return DigestedContent(content, envelopes.response_id(output), _malformed(reply, texts.output_type))
+        malformed = _malformed(reply, texts.output_type)
+        return DigestedContent(content, envelopes.response_id(output), malformed, system_message)
 
     def _tool_content(self, texts: Texts) -> Content:
         arguments = texts.arguments or _event_content(texts.sent) or texts.input
@@ -112,10 +119,7 @@ class ContentReader:
     def _add_input(self, content: Content, items: Sequence[Any], texts: Texts, *, has_reply: bool) -> None:
         """Fill in the fields of `content` that describe a model call's input messages."""
         cached = self._outlines.recent.get  # a shortcut, as this runs for every message of every call
-        outlines = [cached(_cache_key(item)) or self._outline(item) for item in items]
-        if _is_recorded(texts.system) and outlines[0].role != "system":
-            items = [("role", "system", "content", texts.system), *items]  # a FlatMessage
-            outlines.insert(0, self._outline(items[0]))
+        outlines = [cached(cache_key(item)) or self._outline(item) for item in items]
         roles = [outline.role for outline in outlines]
         content.filled = _chars_by_source(outlines, texts)
         # A limit on the attribute count drops flattened messages, which would look like an edited prompt.
@@ -130,14 +134,12 @@ class ContentReader:
         latest = [at for at in range(first_new, len(roles)) if roles[at] != "tool_definitions"]
         if latest and roles[latest[-1]] == "user":
             content.prompt = self._digest_message(items[latest[-1]])
-        returns = [
-            each for at in latest if outlines[at].results for each in _parse_message(items[at]).returns
-        ]
+        returns = [each for at in latest if outlines[at].results for each in parse_message(items[at]).returns]
         # If this span's reply was not recorded, the previous span's may be missing too. Then the history is
         # the only record of the tool calls that the previous reply requested.
         requests = {}
         if returns and first_new and not has_reply:
-            requests = {each.call_id: each for each in _parse_message(items[first_new - 1]).requests}
+            requests = {each.call_id: each for each in parse_message(items[first_new - 1]).requests}
         content.returns = tuple(self._digest_return(each, requests.get(each.call_id)) for each in returns)
 
     def _digest_return(self, returned: ReturnedResult, request: RequestedCall | None) -> ToolReturn:
@@ -150,7 +152,7 @@ class ContentReader:
         return digested
 
     def _outline(self, item: Any) -> _Outline:
-        return self._outlines.get(_cache_key(item), _outline_message, item)
+        return self._outlines.get(cache_key(item), _outline_message, item)
 
     def _digest_request(self, request: RequestedCall) -> ToolRequest:
         call_id, tool = request.call_id[:MAX_NAME_CHARS], request.tool[:MAX_NAME_CHARS]
@@ -161,7 +163,7 @@ class ContentReader:
     def _digest_message(self, item: Any) -> Digest | None:
         if not item:
             return None
-        return self._digests.get(_cache_key(item), lambda: self._digest_text(_parse_message(item).text))
+        return self._digests.get(cache_key(item), lambda: self._digest_text(parse_message(item).text))
 
     def _digest_text(self, text: str) -> Digest | None:
         return self._digester.text(text) if _is_recorded(text) else None
@@ -170,15 +172,13 @@ class ContentReader:
         value = envelopes.unwrap_arguments(value)
         if envelopes.is_withheld(value):
             return None
-        return self._digests.get(
-            ("arguments", tool, _cache_key(value)), self._digester.arguments, value, tool
-        )
+        return self._digests.get(("arguments", tool, cache_key(value)), self._digester.arguments, value, tool)
 
     def _digest_result(self, value: Any) -> Digest | None:
         value = envelopes.unwrap_result(value)
         if envelopes.is_withheld(value):
             return None
-        return self._digests.get(("result", _cache_key(value)), self._digester.result, value)
+        return self._digests.get(("result", cache_key(value)), self._digester.result, value)
 
 
 def _is_recorded(text: str | None) -> TypeGuard[str]:
@@ -197,13 +197,13 @@ def _input_items(texts: Texts) -> list[Any]:
     return whole if not texts.sent or (whole and not isinstance(whole[0], str)) else texts.sent
 
 
-def _cache_key(item: Any) -> int:
+def cache_key(item: Any) -> int:
     if isinstance(item, msgspec.Raw):
         return xxh3_64_intdigest(item)
     return hash(item) if isinstance(item, tuple | str) else xxh3_64_intdigest(msgspec.json.encode(item))
 
 
-def _parse_message(item: Any, default_role: str = "user") -> Message:
+def parse_message(item: Any, default_role: str = "user") -> Message:
     """Parse a message that is given as raw JSON, as a `FlatMessage` or as decoded JSON."""
     if isinstance(item, msgspec.Raw):
         item = msgspec.json.decode(item)
@@ -217,7 +217,7 @@ def _event_content(events: Sequence[Any]) -> Any:
 
 
 def _outline_message(item: Any) -> _Outline:
-    message = _parse_message(item)
+    message = parse_message(item)
     arguments = [as_text(request.arguments) for request in message.requests]
     results = [as_text(each.result) for each in message.returns]
     tools = tuple((each.call_id[:MAX_NAME_CHARS], each.tool[:MAX_NAME_CHARS]) for each in message.requests)
@@ -252,7 +252,7 @@ def _chars_by_source(outlines: Sequence[_Outline], texts: Texts) -> dict[str, in
 def _reply(texts: Texts, output: Any) -> Message:
     """Merge the reply's messages into one, with the last text and all the tool calls."""
     items = texts.received or envelopes.reply_items(output)
-    messages = [_parse_message(item, "assistant") for item in items]
+    messages = [parse_message(item, "assistant") for item in items]
     reply = Message("assistant", next((each.text for each in reversed(messages) if each.text), ""))
     reply.requests = [request for each in messages for request in each.requests]
     if (requests := read_requests(texts.tool_requests)) is not None:

@@ -175,7 +175,7 @@ class Normaliser:
         ids: list[str | None] = [None] * spans.height
         malformed: list[bool | None] = [None] * spans.height
         for row, each in gathered.items():
-            content, ids[row], malformed[row] = self._digest(each)
+            content, ids[row], malformed[row], _ = self._digest(each)
             contents[row] = _encoded(content)
         return spans.with_columns(
             content=pl.Series(contents, dtype=pl.String),

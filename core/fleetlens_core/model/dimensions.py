@@ -15,6 +15,7 @@ BUILT_IN_DIMENSIONS: dict[str, tuple[str, ...]] = {
     "provider": (),
     "prompt_name": (),
     "prompt_version": (),
+    "prompt_variant": (),  # no attribute holds this: Fleetlens works it out from the prompts
     "region": ("cloud.region",),
     "tenant": ("tenant.id",),
     "task_category": ("task.category",),

@@ -63,6 +63,8 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """The last message of the input, if it is from the user."""
     system: int | None = None
     """The fingerprint of the system prompt."""
+    instructions: int | None = None
+    """The id of the exact system prompt and tool definitions, from which the prompt variant is worked out."""
     messages: tuple[int, ...] = ()
     """Exact hashes of the input messages, system prompt first, so that prefixes can be compared."""
     filled: dict[str, int] = {}

@@ -25,9 +25,12 @@ from fleetlens_core.settings.analytics import (
 from fleetlens_core.settings.attributes import AttributeSettings, ScoreSettings
 from fleetlens_core.settings.clickhouse import ClickHouseSettings, QuerySettings, RetentionSettings
 from fleetlens_core.settings.intake import LimitSettings, SpoolSettings
+from fleetlens_core.settings.judges import JudgeSettings
 from fleetlens_core.settings.redaction import RedactionSettings
 from fleetlens_core.settings.sampling import RULE_FIELDS, ForwardingSettings, SamplingSettings
 from fleetlens_core.settings.section import Identifier, Section
+from fleetlens_core.settings.symptoms import SymptomSettings
+from fleetlens_core.settings.variants import VariantSettings
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 
@@ -67,6 +70,10 @@ class Settings(Section):
     loops: LoopSettings = LoopSettings()
     context: ContextSettings = ContextSettings()
     cohorts: CohortSettings = CohortSettings()
+    symptoms: SymptomSettings = SymptomSettings()
+    prompt_variants: VariantSettings = VariantSettings()
+    judges: list[JudgeSettings] = []
+    """Models that score a sample of runs. With none, no content leaves the machine for judging."""
     checks: CheckSettings = CheckSettings()
     alerts: AlertSettings = AlertSettings()
     health: HealthSettings = HealthSettings()

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fleetlens_analytics.cohorts.frames import DIMENSION, KNOWN, MAX_SCANNED_SCORES, to_badness
-from fleetlens_analytics.cohorts.metrics import METRICS, SCORE
+from fleetlens_analytics.cohorts.metrics import METRICS, SCORE, SYMPTOM
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
 
@@ -207,7 +207,11 @@ class History:
         """Add a column for each metric that has its first value in `runs`."""
         for name in runs.columns:
             scores = sum(metric.startswith(SCORE) for metric in self.metrics)
-            wanted = name in METRICS or (name.startswith(SCORE) and scores < MAX_SCANNED_SCORES)
+            wanted = (
+                name in METRICS
+                or name.startswith(SYMPTOM)
+                or (name.startswith(SCORE) and scores < MAX_SCANNED_SCORES)
+            )
             if wanted and name not in self.metrics and runs[name].null_count() < len(runs):
                 unknown = np.full(len(self), np.nan, np.float32)
                 self.metrics[name] = MetricColumn(unknown, unknown.copy())

@@ -3,7 +3,7 @@
 import polars as pl
 
 from fleetlens_analytics.cohorts.frames import DIMENSION, KNOWN, map_columns, metric_columns, score_columns
-from fleetlens_analytics.cohorts.metrics import METRICS
+from fleetlens_analytics.cohorts.metrics import configured_metrics
 from fleetlens_analytics.cohorts.scan.scanner import Scanner
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.queries import acceptances
@@ -14,7 +14,6 @@ from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Feed, Stream, progress
 
 _MAX_RESTORED_FINDINGS = 5_000
-_SCANNED_METRICS = {name: metric.sql for name, metric in METRICS.items() if metric.scanned}
 
 
 class CohortScan:
@@ -31,6 +30,9 @@ class CohortScan:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings.cohorts
         self._store = store
+        self._metrics = {
+            name: each.sql for name, each in configured_metrics(settings).items() if each.scanned
+        }
         self._feed = Feed(store, Stream.RUNS, self.name)
         self._scanner: Scanner | None = None
         self._unwritten: dict[str, Finding] = {}
@@ -41,7 +43,7 @@ class CohortScan:
         store = self._store
         scanner = self._scanner or self._restore()
         if batches := self._feed.poll():
-            rows = cohort_runs.in_batches(store, batches.ids, _SCANNED_METRICS)
+            rows = cohort_runs.in_batches(store, batches.ids, self._metrics)
             if not rows.is_empty():
                 runs = _to_frame(rows)
                 self._scanner = None  # if `observe` fails, the next tick rebuilds the scanner
@@ -61,7 +63,7 @@ class CohortScan:
         self._feed = Feed(store, Stream.RUNS, self.name)
         if position := progress(store, self.name):
             max_runs = self._settings.history_runs * 3 // 4
-            rows = cohort_runs.closed_before(store, position, max_runs, _SCANNED_METRICS)
+            rows = cohort_runs.closed_before(store, position, max_runs, self._metrics)
             if not rows.is_empty():
                 self._queue(scanner.restore(_to_frame(rows), store.now()))
         self._scanner = scanner
