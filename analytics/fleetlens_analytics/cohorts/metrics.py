@@ -1,6 +1,7 @@
 """The metrics that can be measured for a cohort, each with the SQL expression that reads it from a run."""
 
 import math
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -10,6 +11,8 @@ from fleetlens_analytics.detectors.environment.blame import (
 from fleetlens_analytics.detectors.registry import DETECTORS
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.symptom import SYMPTOM as SYMPTOM
+from fleetlens_core.model.symptom import SYMPTOM_RATE as SYMPTOM_RATE
 from fleetlens_core.queries.summaries.cohort_runs import ENVIRONMENT_FAILED
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.analytics import CohortSettings
@@ -17,10 +20,9 @@ from fleetlens_core.settings.analytics import CohortSettings
 SCORE = "score:"
 """The prefix that makes a score's name into the name of a metric."""
 FAILURE_RATE = "failure_rate"
-SYMPTOM = "symptom:"
-"""The prefix that makes a symptom's name into the name of a metric."""
-SYMPTOM_RATE = "symptom_rate"
 LATENCY = "latency_seconds"
+
+_SYMPTOM_METRIC = re.compile(SYMPTOM + "[A-Za-z_][A-Za-z0-9_]*")  # safe to write into SQL
 
 
 class Scale(StrEnum):
@@ -120,12 +122,13 @@ _METRICS = [
     *_detector_rates(scanned=False),
 ]
 METRICS = {metric.name: metric for metric in _METRICS}
-"""Every metric except the scores, by name."""
+"""Every metric except the scores and the single symptoms, by name."""
 
 
 def configured_metrics(settings: Settings) -> dict[str, Metric]:
     """Return `METRICS`, and one metric for each symptom that is switched on."""
-    return METRICS
+    names = (SYMPTOM + name for name in settings.symptoms.names)
+    return METRICS | {name: metric_named(name) for name in names}
 
 
 def rate_metric_name(kind: Kind) -> str | None:
@@ -138,8 +141,10 @@ def metric_named(name: str) -> Metric:
         return Metric(
             name, Scale.SCORE, "if(mapContains(scores, {score:String}), scores[{score:String}], NULL)"
         )
+    if _SYMPTOM_METRIC.fullmatch(name):
+        return Metric(name, Scale.RATE, _measure(name))
     if name not in METRICS:
         raise FleetlensError(
-            f"{name[:80]!r} is not a metric. Use score:<name> or one of {', '.join(METRICS)}."
+            f"{name[:80]!r} is not a metric. Use score:<name>, symptom:<name> or one of {', '.join(METRICS)}."
         )
     return METRICS[name]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleetlens_analytics.cohorts.metrics import FAILURE_RATE, SCORE
+from fleetlens_analytics.cohorts.metrics import FAILURE_RATE, SCORE, SYMPTOM_RATE
 from fleetlens_analytics.cohorts.scan.cohort_index import TOO_SMALL, CohortIndex
 from fleetlens_analytics.cohorts.scan.history import ABSENT, History
 from fleetlens_analytics.cohorts.scan.snapshot import BETTER, WORSE
@@ -15,7 +15,8 @@ from fleetlens_core.clock import DAY, MINUTE, nanoseconds
 from fleetlens_core.settings.analytics import CohortSettings
 
 # How the allowed false alarms are divided. Other metrics have a weight of 1. Scores and the failure rate get
-# more, which lowers their thresholds, because people most want to hear about them early.
+# more, which lowers their thresholds, because people most want to hear about them early. The symptom rate
+# weighs as much as a score, because it stands in for one.
 _SCORE_WEIGHT = 12
 _FAILURE_WEIGHT = 4
 _RELEASES_SHARE = 0.2
@@ -39,6 +40,8 @@ def directions(metric: str) -> tuple[int, ...]:
 def _weight(metric: str, direction: int) -> int:
     if metric.startswith(SCORE):
         return _SCORE_WEIGHT if direction == WORSE else 1
+    if metric == SYMPTOM_RATE:
+        return _SCORE_WEIGHT
     return _FAILURE_WEIGHT if metric == FAILURE_RATE else 1
 
 
