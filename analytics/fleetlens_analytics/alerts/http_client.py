@@ -22,15 +22,20 @@ class Reply:
     """Empty on success."""
     retry_after: int | None = None
     """The wait that a Retry-After header asked for, in nanoseconds."""
+    timed_out: bool = False
+    body: bytes | None = b""
+    """The body of a successful reply, if it was asked for. None if it was too large."""
 
 
 class HttpClient:
     """Opens a new connection for each request.
 
-    It never reads a reply's body, because the body could be endless or could echo a secret.
+    A reply's body could be endless or could echo a secret. So it is read only after a success, and only if
+    `max_body_bytes` is given.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_body_bytes: int = 0) -> None:
+        self._max_body_bytes = max_body_bytes
         # httpx logs each URL at INFO level, and a webhook's URL is often its secret.
         logging.getLogger("httpx").setLevel(logging.WARNING)
         self._tls = httpx.create_ssl_context()
@@ -45,15 +50,15 @@ class HttpClient:
             # asyncio.run is not used, because it would wait past the timeout for a DNS lookup that hangs.
             with closing(asyncio.new_event_loop()) as loop:
                 try:
-                    status, retry_after = loop.run_until_complete(exchange)
+                    status, retry_after, received = loop.run_until_complete(exchange)
                 finally:
                     loop.run_until_complete(loop.shutdown_asyncgens())
         except TimeoutError:
-            return Reply(error=f"no reply within {timeout:g} s")
+            return Reply(error=f"no reply within {timeout:g} s", timed_out=True)
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
             return Reply(error=_describe_error(error))
         if httpx.codes.is_success(status):
-            return Reply(status)
+            return Reply(status, body=received)
         text = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
         if httpx.codes.is_redirect(status):
             text += "; redirects are not followed, so put the final URL in the settings"
@@ -61,7 +66,7 @@ class HttpClient:
 
     async def _exchange(
         self, method: str, url: httpx.URL, body: bytes, headers: Mapping[str, str], timeout: float
-    ) -> tuple[int, str]:
+    ) -> tuple[int, str, bytes | None]:
         # httpx's own timeouts restart at each read, so they would not stop a reply that arrives byte by byte.
         async with (
             httpx.AsyncClient(
@@ -70,7 +75,17 @@ class HttpClient:
             asyncio.timeout(timeout),
             http.stream(method, url, content=body, headers=headers) as response,
         ):
-            return response.status_code, response.headers.get("retry-after", "")
+            received = await self._read(response) if self._max_body_bytes and response.is_success else b""
+            return response.status_code, response.headers.get("retry-after", ""), received
+
+    async def _read(self, response: httpx.Response) -> bytes | None:
+        """Return the body as it was sent. It is not decompressed, so its size stays bounded."""
+        body = bytearray()
+        async for chunk in response.aiter_raw():
+            body += chunk
+            if len(body) > self._max_body_bytes:
+                return None
+        return bytes(body)
 
 
 def _describe_error(error: Exception) -> str:

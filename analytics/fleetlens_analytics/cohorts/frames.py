@@ -6,6 +6,7 @@ The frame has one row for each run, and these columns. Null means unknown.
 - `dimension:<name>` for each dimension.
 - One column for each metric, named after the metric and in its own units.
 - `known:<metric>` for each score: when the score was given, which may be long after the run ended.
+- `weight:<metric>` for each judge's score: how many runs the judged run stands for (see `judged.py`).
 """
 
 import numpy as np
@@ -18,6 +19,7 @@ from fleetlens_core.settings.analytics import CohortSettings
 
 DIMENSION = "dimension:"
 KNOWN = "known:"
+WEIGHT = "weight:"
 
 MAX_SCANNED_SCORES = 24
 

@@ -1,15 +1,16 @@
 """Works out a run's current scores from all the scores that were sent for it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from fleetlens_core.model.run import Run, RunScore
-from fleetlens_core.model.score import Score, Source
+from fleetlens_core.model.score import JUDGE_CHANCE, JUDGE_GRADER, Score, Source
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.attributes import ScoreSettings
 
 _DEFAULT_SCALE = ScoreSettings()
+_PRECEDENCE = (Source.AGENT, Source.GRADER, Source.JUDGE)
 _LABEL_PASS_MARK = 0.5
 # These labels say directly how well the run did.
 _LABEL_QUALITY = {
@@ -28,14 +29,23 @@ def apply_scores(run: Run, scores: Sequence[Score], settings: Settings) -> None:
     groups: dict[tuple[str, Source], list[Score]] = defaultdict(list)
     for score in scores:
         groups[score.name, score.source].append(score)
-    run.score_details = [
-        _combined(_current(groups[key]), settings.scores.get(key[0], _DEFAULT_SCALE))
-        for key in sorted(groups)
-    ]
-    ranked = sorted(run.score_details, key=lambda detail: detail.source is Source.GRADER)
-    deciding = {detail.name: detail for detail in ranked}
-    run.scores = {name: detail.quality for name, detail in deciding.items() if detail.quality is not None}
-    run.failing_score = any(detail.failing for detail in deciding.values())
+    run.score_details = []
+    for name, source in sorted(groups):
+        current, scale = _current(groups[name, source]), settings.scores.get(name, _DEFAULT_SCALE)
+        if source is Source.JUDGE:
+            scale = _DEFAULT_SCALE  # a judge's "yes" is always 1, and always good
+            run.measures[JUDGE_CHANCE + name] = current[-1].chance or 1.0
+            run.measures[JUDGE_GRADER + name] = float(current[-1].grader)
+        run.score_details.append(_combined(current, scale))
+    deciding = deciding_scores(run.score_details)
+    run.scores = {each.name: each.quality for each in deciding if each.quality is not None}
+    run.failing_score = any(each.failing for each in deciding)
+
+
+def deciding_scores(details: Iterable[RunScore]) -> list[RunScore]:
+    """Return one score for each name: a judge's, or else a grader's, or else the agent's own."""
+    ranked = sorted(details, key=lambda detail: _PRECEDENCE.index(detail.source))
+    return list({detail.name: detail for detail in ranked}.values())
 
 
 def _current(scores: list[Score]) -> list[Score]:
@@ -66,6 +76,8 @@ def _combined(scores: list[Score], scale: ScoreSettings) -> RunScore:
         quality=fmean(quality for quality, _ in rated) if rated else None,
         failing=any(failing for _, failing in rated),
         scored_at=scores[-1].scored_at,
+        reason=scores[-1].reason,
+        chance=scores[-1].chance,
     )
 
 

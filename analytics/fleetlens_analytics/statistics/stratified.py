@@ -57,35 +57,39 @@ class Difference:
 
 
 def difference(
-    values: Floats, second: Mask, strata: Ints, clusters: Ints, bounded: bool
+    values: Floats, second: Mask, strata: Ints, clusters: Ints, bounded: bool, weights: Floats | None = None
 ) -> Difference | None:
     """Return the second side minus the first, or None if no stratum has rows of both sides.
 
-    `second` marks the rows of the second side. `strata` and `clusters` may hold any labels.
+    `second` marks the rows of the second side. `strata` and `clusters` may hold any labels. `weights` says
+    how many rows each row stands for, if the rows are a sample that was drawn with unequal chances.
     """
+    weights = np.ones(len(values)) if weights is None else weights
     strata = np.unique(strata, return_inverse=True)[1]
     sizes = np.bincount(strata)[strata]
-    share = np.bincount(strata, second)[strata] / sizes
-    centred = values - np.bincount(strata, values)[strata] / sizes
-    matched = (share > 0) & (share < 1)
+    totals, on_second = np.bincount(strata, weights)[strata], np.bincount(strata, second)[strata]
+    share = np.bincount(strata, weights * second)[strata] / totals
+    centred = values - np.bincount(strata, weights * values)[strata] / totals
+    matched = (on_second > 0) & (on_second < sizes)
     if not matched.any():
         return None
     values, second, centred = values[matched], second[matched], centred[matched]
     strata, sizes = strata[matched], sizes[matched]
     clusters, side = np.unique(clusters[matched], return_inverse=True)[1], second - share[matched]
-    weight = float(side @ side)
-    estimate = float(side @ centred) / weight
+    influence = weights[matched] * side
+    weight = float(influence @ side)
+    estimate = float(influence @ centred) / weight
     # Where a stratum has several clusters, subtracting its mean shrinks their residuals. Correct for that.
     example = np.zeros(strata.max() + 1, clusters.dtype)
     example[strata] = clusters
     has_several_clusters = np.bincount(strata, clusters != example[strata])[strata] > 0
     correction = np.where(has_several_clusters, sizes / (sizes - 1), 1)
-    scores = np.bincount(clusters, side * (centred - estimate * side) * np.sqrt(correction))
+    scores = np.bincount(clusters, influence * (centred - estimate * side) * np.sqrt(correction))
     # The variance of a small side is unreliable, so the pooled variance of both sides is the minimum.
     pooled = np.bincount(strata, centred**2)[strata] / (sizes - 1)
-    unseen = _UNSEEN_EVENTS * (float(np.abs(side) @ side**2) / weight) ** 2 if bounded else 0
-    variance = max(float(scores @ scores), float((side**2 * pooled) @ has_several_clusters), unseen)
-    first = float(-(side * values) @ ~second) / weight
-    leverage = np.bincount(clusters, side**2)
+    unseen = _UNSEEN_EVENTS * (float(np.abs(influence) @ (influence * side)) / weight) ** 2 if bounded else 0
+    variance = max(float(scores @ scores), float((influence**2 * pooled) @ has_several_clusters), unseen)
+    first = float(-(influence * values) @ ~second) / weight
+    leverage = np.bincount(clusters, influence * side)
     rows = int((~second).sum()), int(second.sum())
     return Difference(first, first + estimate, rows, weight, variance, float(leverage @ leverage))

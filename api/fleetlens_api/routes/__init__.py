@@ -3,13 +3,13 @@
 A route's function name is its OpenAPI operation id, and its docstring is its description.
 `access.py` checks tokens for every route, so the routes do not.
 
-`runs.py`, `incidents.py` and `reports.py` are served by the api role. `health.py` is served by every role.
+`health.py` is served by every role. The other modules are served by the api role.
 """
 
 from fastapi import APIRouter
 
-from fleetlens_api.routes import incidents, reports, runs
+from fleetlens_api.routes import incidents, judges, reports, runs
 
 router = APIRouter(prefix="/api/v1")
-for _module in (runs, incidents, reports):
+for _module in (runs, incidents, reports, judges):
     router.include_router(_module.router)

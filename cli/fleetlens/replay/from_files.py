@@ -15,7 +15,11 @@ from fleetlens import terminal
 from fleetlens.replay.files import read_paths
 from fleetlens.replay.simulation import Simulation
 from fleetlens.replay.timeline import Timeline
-from fleetlens_core.clock import SimulatedClock, nanoseconds
+from fleetlens_analytics.cohorts.scan.job import CohortScan
+from fleetlens_analytics.judges.files import FileJudges, FileSample
+from fleetlens_analytics.sampling.job import Sampler
+from fleetlens_collector.redaction import Redactor
+from fleetlens_core.clock import MINUTE, SimulatedClock, nanoseconds
 from fleetlens_core.queries.steps import agents_in_batch
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.analytics import AnalyticsSettings
@@ -23,12 +27,19 @@ from fleetlens_core.settings.clickhouse import ClickHouseSettings
 from fleetlens_core.store import Store
 from fleetlens_core.store.migrations import migrate
 
+# The judges draw once, from all the runs. Until then the sampler must delete no spans. The scan waits too, so
+# that it meets each score together with its run.
+_AFTER_JUDGES = (CohortScan, Sampler)
+
 
 @contextmanager
-def replay_files(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
+def replay_files(
+    paths: Sequence[Path], settings: Settings, sample: FileSample | None = None
+) -> Iterator[Store]:
     """Yield a store in which every trace in the files has been analysed and closed.
 
-    The store is deleted afterwards. A ClickHouse server in the settings is never used.
+    The store is deleted afterwards. A ClickHouse server in the settings is never used. If judges are
+    configured, they score runs from `sample`, which by default is all the runs.
     """
     with ExitStack() as stack:
         sys.meta_path.insert(0, hide_pandas := _HidePandas())
@@ -60,6 +71,10 @@ def replay_files(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
             store = stack.enter_context(closing(Store(settings, clock, temporary=True)))
             migrate(store, settings)
             simulation = Simulation(settings, store)
+            judges = FileJudges(settings, store, Redactor(settings).scores)
+            all_jobs = simulation.jobs
+            if settings.judges:
+                simulation.jobs = [job for job in all_jobs if not isinstance(job, _AFTER_JUDGES)]
             known_agents: set[str] = set()
             for records in chain([first] if first else [], batches):
                 clock.move_to(records[0].received_at)
@@ -73,6 +88,16 @@ def replay_files(paths: Sequence[Path], settings: Settings) -> Iterator[Store]:
                 simulation.run_at(records[0].received_at + nanoseconds(settings.sampling.settle))
                 bar.advance(analysing, sum(record.items for record in records))
             simulation.finish()
+            if settings.judges:
+                judging = bar.add_task("Judging", total=None)
+                judges.judge(
+                    sample or FileSample(),
+                    clock,
+                    lambda done, total: bar.update(judging, completed=done, total=total),
+                )
+                simulation.run_at(clock.now() + MINUTE)  # the tracker adds the scores to the runs
+                simulation.jobs = all_jobs
+                simulation.finish()
         yield store
 
 

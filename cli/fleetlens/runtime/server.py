@@ -19,6 +19,7 @@ from fleetlens_analytics.health.heartbeat import Heartbeat
 from fleetlens_analytics.health.part_check import PartCheck
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.health.watchdog import Watchdog
+from fleetlens_analytics.judges.job import Judges
 from fleetlens_analytics.sampling.job import Sampler
 from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_api.app import create_app
@@ -132,6 +133,8 @@ class Server:
         for job in list(jobs):
             if isinstance(job, Tracker) and self._collector:
                 job.spool_age = self._collector.spool_age
+            if isinstance(job, Judges):
+                job.redact = Redactor(settings).scores
             if isinstance(job, Sampler) and self._config:
                 jobs.append(Reloader(self._config, job.reconfigure))
         return jobs

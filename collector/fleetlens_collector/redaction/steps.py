@@ -49,9 +49,12 @@ class StepRedactor:
 
     def scores(self, scores: Sequence[Score]) -> list[Score]:
         new = self._replacements([getattr(score, field) for score in scores for field in _SCORE_TEXTS])
+        reasons = self._redact_text(pa.array([score.reason for score in scores], pa.string())).to_pylist()
         return [
-            msgspec.structs.replace(score, **{field: new[getattr(score, field)] for field in _SCORE_TEXTS})
-            for score in scores
+            msgspec.structs.replace(
+                score, reason=reason, **{field: new[getattr(score, field)] for field in _SCORE_TEXTS}
+            )
+            for score, reason in zip(scores, reasons, strict=True)
         ]
 
     def _redact_text(self, texts: pa.Array) -> pa.Array:

@@ -4,12 +4,17 @@ from enum import StrEnum
 
 from fleetlens_core.model import Row
 
+JUDGE_CHANCE = "judge_chance:"
+JUDGE_GRADER = "judge_grader:"
+"""These prefixes and a judge's name make the keys in `Run.measures` of its score's `chance` and `grader`."""
+
 
 class Source(StrEnum):
-    """Who sent a score: the agent, along with its spans, or a grader, whose token has the `score` scope."""
+    """Who gave a score: the agent, a grader whose token has the `score` scope, or a configured judge."""
 
     AGENT = "agent"
     GRADER = "grader"
+    JUDGE = "judge"
 
 
 class Score(Row, kw_only=True):
@@ -23,4 +28,10 @@ class Score(Row, kw_only=True):
     source: Source = Source.AGENT
     scored_at: int = 0
     """The sender's time, or the arrival time. A later score corrects an earlier one."""
+    reason: str = ""
+    """A judge's reason. This field and the next two are only for a judge's score."""
+    chance: float | None = None
+    """The run's chance of being chosen for the judge."""
+    grader: int = 0
+    """The id of the judge's model and question: `JudgeSettings.grader`."""
     batch_id: str = ""

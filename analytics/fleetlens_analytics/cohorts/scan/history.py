@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from fleetlens_analytics.cohorts.frames import DIMENSION, KNOWN, MAX_SCANNED_SCORES, to_badness
+from fleetlens_analytics.cohorts.frames import DIMENSION, KNOWN, MAX_SCANNED_SCORES, WEIGHT, to_badness
 from fleetlens_analytics.cohorts.metrics import METRICS, SCORE, SYMPTOM
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
@@ -21,6 +21,7 @@ ABSENT = 0
 _AGE_BANDS = np.array([15 * MINUTE, 2 * HOUR, 12 * HOUR, 3 * DAY, 30 * DAY])
 _SHRINK_TO_SHARE = 0.75
 _BEFORE_ONSETS_SHARE = 0.25  # of the capacity is reserved for the runs just before active findings began
+_JUDGED_SHARE = 0.15  # of the capacity is reserved for the newest judged runs
 
 Cohort = dict[int, int]
 """Maps columns of `codes` to the codes that the cohort's runs have. An empty cohort is the whole fleet."""
@@ -67,6 +68,8 @@ class History:
         self._code_by_value: list[dict[str, int]] = [{"": ABSENT}]
         """These two have one entry for each dimension."""
         self.metrics: dict[str, MetricColumn] = {}
+        self.judged_metrics: set[str] = set()
+        """The metrics that a judge gives, to a steered sample of the runs."""
 
     def __len__(self) -> int:
         return len(self.started)
@@ -81,6 +84,7 @@ class History:
         self.sessions[rows] = sessions.to_series().to_numpy()
         self.started[rows], self.codes[rows] = started, codes
         self._add_metric_columns(runs)
+        self.judged_metrics |= {name for name in self.metrics if WEIGHT + name in runs}
         is_new: dict[str, Mask] = {}
         known_at = ended.copy()
         for name, column in self.metrics.items():
@@ -116,7 +120,8 @@ class History:
         """Drop runs if there are too many. Return True if so, because rows and codes have then changed.
 
         Whole sessions are dropped at random, whatever their outcomes, so the rest stay unbiased. The last
-        runs before each of `onsets` are kept, because an active finding is measured against them.
+        runs before each of `onsets` are kept, because an active finding is measured against them. So are
+        the newest judged runs. In a busy fleet they are so few that a random sample would have almost none.
         """
         if len(self) <= self._capacity:
             return False
@@ -125,6 +130,10 @@ class History:
             before = np.flatnonzero(self.started < onset)
             quota = int(self._capacity * _BEFORE_ONSETS_SHARE / len(onsets))
             keep[before[np.argsort(-self.started[before])[:quota]]] = True
+        scored = [~np.isnan(self.metrics[name].values) for name in self.judged_metrics & self.metrics.keys()]
+        if scored:
+            judged = np.flatnonzero(np.any(scored, axis=0))
+            keep[judged[np.argsort(-self.started[judged])[: int(self._capacity * _JUDGED_SHARE)]]] = True
         bands = np.where(keep, -1, np.searchsorted(_AGE_BANDS, now - self.started))
         sizes = np.bincount(bands[~keep], minlength=len(_AGE_BANDS) + 1)
         remaining = int(self._capacity * _SHRINK_TO_SHARE) - int(keep.sum())

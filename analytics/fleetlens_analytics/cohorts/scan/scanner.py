@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fleetlens_analytics.cohorts.metrics import metric_named
+from fleetlens_analytics.cohorts.metrics import SCORE, metric_named
 from fleetlens_analytics.cohorts.scan.findings import Measurement, effect_fields
 from fleetlens_analytics.cohorts.scan.history import Arrivals, History
 from fleetlens_analytics.cohorts.scan.metric_scanner import MetricScanner
@@ -14,19 +14,24 @@ from fleetlens_analytics.cohorts.scan.snapshot import Resolution, TrackedFinding
 from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.settings.analytics import CohortSettings
+from fleetlens_core.settings.judges import JudgeSettings
 
 _REPLAYED_SHARE = 0.25  # after a restart, the newest runs are screened again to rebuild the screen's sums
 _ALSO_MOVED_ERRORS = 4.0  # standard errors by which another metric must move to be mentioned in a finding
 _ALSO_MOVED_MAX_RUNS = 3_000
 _MAX_RESOLVED_PER_METRIC = 200
+_GRADER = "grader"  # the key in a finding's evidence, if its metric is a judge's score
 
 
 class Scanner:
     """Holds the history of runs, and one `MetricScanner` for each metric."""
 
-    def __init__(self, settings: CohortSettings, findings: Iterable[Finding] = ()) -> None:
+    def __init__(
+        self, settings: CohortSettings, findings: Iterable[Finding] = (), judges: Iterable[JudgeSettings] = ()
+    ) -> None:
         """`findings` are the findings of earlier scans of this fleet, oldest first."""
         self._settings = settings
+        self._graders = {SCORE + judge.name: judge.grader for judge in judges}
         self._history = History(settings.history_runs)
         self._scanners: dict[str, MetricScanner] = {}
         self._last_check = 0
@@ -74,6 +79,25 @@ class Scanner:
                     scanner.clear_screens()
         return self._take_changed()
 
+    def end_findings_of_other_graders(self, now: int) -> list[Finding]:
+        """Resolve the findings that a judge gave before its model or question changed, or it was removed.
+
+        The scan no longer gets that grader's scores, so it could never see these findings recover.
+        """
+        for name, scanner in list(self._scanners.items()):
+            grader = self._graders.get(name)
+            if all(each.finding.evidence.get(_GRADER) == grader for each in scanner.tracked):
+                continue
+            del self._scanners[name]
+            replacement = self._scanner_for(name)
+            for tracked in scanner.tracked:
+                if tracked.finding.evidence.get(_GRADER) == grader:
+                    replacement.track(tracked)
+                elif tracked.active:
+                    tracked.resolve(Resolution.GRADER_CHANGED, now, now)
+                    replacement.changed.add(tracked)
+        return self._take_changed()
+
     def _advance(self, arrivals: Arrivals, now: int) -> None:
         minutes = arrivals.known_at // MINUTE
         # A value is checked at the end of its minute, but never before the last check or after `now`.
@@ -96,6 +120,10 @@ class Scanner:
         changed = [tracked.finding for scanner in self._scanners.values() for tracked in scanner.changed]
         for scanner in self._scanners.values():
             scanner.changed.clear()
+        for finding in changed:
+            resolution = finding.evidence.get("resolution")
+            if finding.metric in self._graders and resolution != Resolution.GRADER_CHANGED:
+                finding.evidence[_GRADER] = self._graders[finding.metric]
         return sorted(changed, key=lambda finding: (finding.detected_at, finding.id))
 
     def _forget_resolved(self) -> None:

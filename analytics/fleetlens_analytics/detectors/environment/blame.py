@@ -9,11 +9,13 @@ from fleetlens_analytics.baselines.visible_work import SHOWS_WORK, worked
 from fleetlens_analytics.detectors.detector import Assessment
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.merging import failed
+from fleetlens_analytics.runs.scores import deciding_scores
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.blame import DETAILS, Blame, BlockingError, Cause
 from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.run import Outcome, Run
+from fleetlens_core.model.run import Outcome, Run, RunScore
+from fleetlens_core.model.score import Source
 from fleetlens_core.model.step import ErrorClass, Step, StepKind
 from fleetlens_core.settings import Settings
 
@@ -42,16 +44,19 @@ _DESCRIPTIONS = {
 
 def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     run = view.run
-    has_failed = run.outcome is Outcome.FAILED or run.failing_score
+    # Only a steered sample has a judge's score, and the blame decides which runs the statistics leave out.
+    scores = deciding_scores(each for each in run.score_details if each.source is not Source.JUDGE)
+    has_failed = run.outcome is Outcome.FAILED or any(score.failing for score in scores)
+    qualities = [score.quality for score in scores if score.quality is not None]
     step_errors = _environment_errors(view)
     blame = Blame(
         tools=sorted({tool.tool for tool in view.tools if tool.tool})[:_MAX_NAMES],
         providers=sorted({call.provider for call in view.calls if call.provider})[:_MAX_NAMES],
     )
-    if has_failed or not run.scores:
+    if has_failed or not qualities:
         blame.blocked_by = (
             _blocking_error(view, step_errors) if step_errors else None
-        ) or _scored_zero_without_work(run, learned)
+        ) or _scored_zero_without_work(run, scores, learned)
     found = Assessment()
     if has_failed:
         blame.cause, blame.reason = _cause(view, blame.blocked_by, step_errors)
@@ -140,9 +145,9 @@ def _unrecovered_step(
     return errors[0] if len(errors) >= tries else None
 
 
-def _scored_zero_without_work(run: Run, learned: Learned) -> BlockingError | None:
+def _scored_zero_without_work(run: Run, scores: list[RunScore], learned: Learned) -> BlockingError | None:
     """This counts only if the agent's other runs show their work. Some harnesses trace only the score."""
-    zero = run.failing_score and min(run.scores.values(), default=1) == 0
+    zero = any(score.failing for score in scores) and any(score.quality == 0 for score in scores)
     if zero and run.has_root and not worked(run) and run.failure != ErrorClass.CONTEXT_LENGTH:
         return BlockingError(error="no_work") if learned.get(SHOWS_WORK, run.agent, bool) else None
     return None

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from fleetlens_core.clock import DAY, HOUR
+from fleetlens_core.model.score import JUDGE_CHANCE, JUDGE_GRADER
 from fleetlens_core.queries.common import IN_BATCHES
 from fleetlens_core.queries.summaries import CLOSED_RUN, newest_hour
 from fleetlens_core.queries.summaries.cohorts import Selection, in_cohort
@@ -23,9 +24,19 @@ MODEL_CHANGED = "measures['model_changed'] = 1"
 _RESTORED_DAYS = 30
 # To take a random sample, each run is hashed to one of this many buckets and the lowest buckets are read.
 _HASH_BUCKETS = 1 << 20
+# Two lists that run parallel to `score_names`. They are NULL where no judge gave the score.
+_JUDGE_COLUMNS = ", ".join(
+    f"arrayMap(n -> if(mapContains(measures, '{key}' || n), to{kind}(measures['{key}' || n]), NULL),"
+    f" score_names) AS {name}"
+    for name, key, kind in (
+        ("score_graders", JUDGE_GRADER, "UInt32"),
+        ("score_chances", JUDGE_CHANCE, "Float64"),
+    )
+)
+_IS_JUDGED = f"arrayExists(key -> startsWith(key, '{JUDGE_CHANCE}'), mapKeys(measures))"
 
 
-def _map_as_lists(stem: str) -> str:
+def map_as_lists(stem: str) -> str:
     return (
         f"CAST(mapKeys({stem}s), 'Array(String)') AS {stem}_names,"
         f" CAST(mapValues({stem}s), 'Array(String)') AS {stem}_values"
@@ -41,9 +52,9 @@ def _scan_columns(metrics: Mapping[str, str]) -> str:
     )
     return f"""
         trace_id, session_id, version, started_at, ended_at, first_closed, last_seen, inserted_at,
-        {_map_as_lists("dimension")},
+        {map_as_lists("dimension")},
         CAST(if({excluded}, [], mapKeys(scores)), 'Array(String)') AS score_names,
-        if({excluded}, [], mapValues(scores)) AS score_values,
+        if({excluded}, [], mapValues(scores)) AS score_values, {_JUDGE_COLUMNS},
         arrayMax(JSONExtract(score_details, 'Array(Tuple(scored_at Int64))').1) AS scored_at,
         {", ".join(metric_columns)}
     """
@@ -61,6 +72,7 @@ def closed_before(store: Store, instant: int, max_runs: int, metrics: Mapping[st
     """Return the runs that closed by `instant`, or a random sample of about `max_runs` of them.
 
     The runs are split into age bands, which get equal shares of `max_runs`. Whole sessions are sampled.
+    Judged runs are few and were paid for, so the newest of them are returned as well.
     """
     newest = newest_hour(store)
     band = "roundDown(greatest(toInt64({newest:UInt32}) - hour, 0), [0, 2, 12, 72])"
@@ -80,10 +92,14 @@ def closed_before(store: Store, instant: int, max_runs: int, metrics: Mapping[st
         f"halfMD5(if(session_id = '', trace_id, concat(session_id, toString(hour)))) % {_HASH_BUCKETS}"
         f" < {{shares:Array(UInt32)}}[indexOf({{bands:Array(Int64)}}, {band})]"
     )
-    return store.frame(
-        f"SELECT {_scan_columns(metrics)} FROM runs WHERE {where} AND {sampled} LIMIT {{limit:UInt64}}",
-        {**values, "bands": bands, "shares": shares, "limit": 2 * max_runs},
-    )
+    select = f"SELECT {_scan_columns(metrics)} FROM runs WHERE {where}"
+    values |= {"bands": bands, "shares": shares}
+    runs = store.frame(f"{select} AND {sampled} LIMIT {2 * max_runs:d}", values)
+    if sum(size for _, size in sizes) <= max_runs:
+        return runs
+    newest_judged = f"{_IS_JUDGED} ORDER BY hour DESC LIMIT {max_runs // 5:d}"
+    judged = store.frame(f"{select} AND NOT ({sampled}) AND {newest_judged}", values)
+    return runs if judged.is_empty() else pl.concat([runs, judged])
 
 
 class ComparedRuns(NamedTuple):
@@ -128,8 +144,9 @@ def of_two_cohorts(
     rows = store.frame(
         f"""SELECT trace_id, session_id, toBool({second}) AS candidate,
             toBool({ENVIRONMENT_FAILED}) AS environment_failure,
-            {_map_as_lists("dimension")}, {_map_as_lists("label")},
+            {map_as_lists("dimension")}, {map_as_lists("label")},
             CAST(mapKeys(scores), 'Array(String)') AS score_names, mapValues(scores) AS score_values,
+            {_JUDGE_COLUMNS},
             {", ".join(f"toFloat64({sql}) AS `{METRIC}{name}`" for name, sql in metrics.items())}
         FROM runs WHERE {selected} AND {usable}
             AND halfMD5({unit}) % {_HASH_BUCKETS} < {{shares:Array(UInt32)}}[1 + {second}]

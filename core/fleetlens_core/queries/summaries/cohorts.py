@@ -2,6 +2,10 @@
 
 A `metric` argument is an SQL expression that gives a Float64 for one run, or NaN if the run has no value.
 The expressions come from `fleetlens_analytics.cohorts.metrics`, never from a request.
+
+A judge scores a steered sample. So each of its scores is weighted by one over the run's chance of being
+judged, and only the scores of one grader count. The sums are then scaled so that the weights add up to the
+number of runs, which lets callers treat them as plain sums.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,6 +13,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fleetlens_core.clock import DAY, HOUR
+from fleetlens_core.model.score import JUDGE_CHANCE, JUDGE_GRADER
+from fleetlens_core.queries.judge_calls import grader_of_period
 from fleetlens_core.queries.summaries import DIMENSIONS_WITH_A_COLUMN
 from fleetlens_core.store import Store, Values
 
@@ -71,13 +77,26 @@ def score_names(store: Store, selection: Selection, limits: Values) -> list[str]
     return [name for (name,) in rows]
 
 
+def _weight(
+    store: Store, selection: Selection, metric: str, values: Mapping[str, Any], limits: Values
+) -> str:
+    """Return SQL for the weight of a run's value. It is 0 for a value that must be left out."""
+    if "{score:String}" not in metric:
+        return "1"
+    grader = grader_of_period(store, values["score"], selection.since, selection.until, limits)
+    if grader is None:
+        return "1"
+    chance, own = (f"measures['{key}' || {{score:String}}]" for key in (JUDGE_CHANCE, JUDGE_GRADER))
+    return f"if({chance} > 0 AND {own} = {grader:d}, 1 / {chance}, 0)"
+
+
 class Sums(NamedTuple):
     """Sums over sessions, where `n` is the number of runs in a session and `s` is the sum of their values."""
 
     sessions: int
     n: int
     s: float
-    nn: int
+    nn: float
     ns: float
     ss: float
     quantiles: Sequence[float]
@@ -120,19 +139,22 @@ def sums_by_cohort(
         for step, first in zip(time_steps, first_slots, strict=True)
     )
     collected, percentiles = ("groupArray(x)", "quantilesArray(0.5, 0.95)(xs)") if quantiles else ("0", "[]")
+    weight = _weight(store, selection, metric, values, limits)
     rows = store.rows(
         f"""
         SELECT cohort, arraySort(each -> each.1, groupArray(sums)) FROM (
-            SELECT cohort, sum(n) AS runs,
-                (slot, count(), runs, sum(s), sum(n * n), sum(n * s), sum(s * s), {percentiles}) AS sums
+            SELECT cohort, sum(session_runs) AS runs, runs / sum(n) AS k, (
+                slot, count(), runs, k * sum(s), k * k * sum(n * n), k * k * sum(n * s), k * k * sum(s * s),
+                {percentiles}
+            ) AS sums
             FROM (
-                SELECT any(of_run) AS cohort, any(each_slot) AS slot, count() AS n, sum(x) AS s,
-                    {collected} AS xs
+                SELECT any(of_run) AS cohort, any(each_slot) AS slot, count() AS session_runs,
+                    {"session_runs" if weight == "1" else "sum(w)"} AS n, sum(w * x) AS s, {collected} AS xs
                 FROM (
-                    SELECT {_hash(keys)} AS of_run, {metric} AS x,
+                    SELECT {_hash(keys)} AS of_run, {metric} AS x, {weight} AS w,
                         [{", ".join(["0", *slots])}] AS slots,
                         cityHash64(of_run, if(session_id = '', trace_id, session_id)) AS session
-                    FROM runs WHERE {condition} AND isFinite(x)
+                    FROM runs WHERE {condition} AND isFinite(x) AND w > 0
                 )
                 ARRAY JOIN slots AS each_slot
                 GROUP BY session + each_slot
@@ -198,6 +220,7 @@ class MetricTotals(NamedTuple):
     by_agent: dict[str, Totals]
     """The agent with the most runs comes first."""
     sessions: int
+    overall: Totals
 
 
 def metric_totals(
@@ -213,8 +236,15 @@ def metric_totals(
 ) -> MetricTotals:
     """Total several metrics in one scan, by time bucket and for the `agents` busiest agents."""
     values: dict[str, Any] = {**metric_values, "step": step, "agents": agents}
-    columns = ", ".join(f"{metric} AS x{n}" for n, metric in enumerate(metrics))
-    sums = ", ".join(f"(countIf(isFinite(x{n})), sumIf(x{n}, isFinite(x{n})))" for n in range(len(metrics)))
+    columns = ", ".join(
+        f"{metric} AS x{n}, {_weight(store, selection, metric, values, limits)} AS w{n},"
+        f" isFinite(x{n}) AND w{n} > 0 AS has{n}"
+        for n, metric in enumerate(metrics)
+    )
+    sums = ", ".join(
+        f"(countIf(has{n}), toFloat64(sumIf(w{n}, has{n})), sumIf(w{n} * x{n}, has{n}))"
+        for n in range(len(metrics))
+    )
     session = "cityHash64(if(session_id = '', trace_id, session_id))" if count_sessions else "0"
     [(buckets, busiest, sessions)] = store.rows(
         f"""
@@ -233,8 +263,15 @@ def metric_totals(
         values,
         limits,
     )
+    overall = [[sum(each[n][part] for _, each in buckets) for part in range(3)] for n in range(len(metrics))]
     return MetricTotals(
-        [(bucket * step, totals) for bucket, totals in buckets],
-        {agent: totals for _, agent, totals in busiest},
+        [(bucket * step, _scaled(totals)) for bucket, totals in buckets],
+        {agent: _scaled(totals) for _, agent, totals in busiest},
         sessions,
+        _scaled(overall),
     )
+
+
+def _scaled(weighted: Sequence[Sequence[Any]]) -> Totals:
+    """Convert each metric's runs, sum of weights and weighted sum."""
+    return [(runs, total * (runs / weight) if runs else 0.0) for runs, weight, total in weighted]

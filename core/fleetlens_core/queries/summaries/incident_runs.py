@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.incident import IMPACT_WINDOW, Incident
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.score import JUDGE_CHANCE
 from fleetlens_core.queries.name_hashes import name_hash, name_hash_sql
 from fleetlens_core.queries.traffic import SLOT, TrafficCount, counts_from
 from fleetlens_core.store import Store
@@ -22,7 +23,8 @@ def count_traffic(store: Store, since: int, until: int, limit: int) -> list[Traf
     """Count runs and scores by slot, in the summaries written during the period.
 
     A run counts in every slot in which its spans arrived. A summary that was written only because the run
-    timed out does not count as the arrival of a score.
+    timed out does not count as the arrival of a score. A judge's scores are not counted, because steering
+    moves them from one agent to another.
     """
     rows = store.rows(
         f"""
@@ -30,6 +32,7 @@ def count_traffic(store: Store, since: int, until: int, limit: int) -> list[Traf
             dimensions['environment'] AS environment, service, agent, score, uniqExact(trace_id)
         FROM summaries ARRAY JOIN arrayPushFront(CAST(mapKeys(scores), 'Array(String)'), '') AS score
         WHERE is_run AND batch_id >= {{first:String}} AND batch_id < {{end:String}}
+            AND NOT mapContains(measures, '{JUDGE_CHANCE}' || score)
             AND (score = '' OR state != 'incomplete' OR inserted_at - first_closed > {MINUTE})
         GROUP BY slot, environment, service, agent, score ORDER BY slot DESC LIMIT {limit:d}
         """,
