@@ -41,7 +41,8 @@ _ADVICE = {
         _CAPTURE,
     ),
     Gap.NO_REPLY_CONTENT: _Advice(
-        "The model's replies are not recorded, so Fleetlens cannot see critiques or claims of success.",
+        "The model's replies are not recorded, so Fleetlens cannot see symptoms such as refusals,"
+        " critiques or claims of success.",
         _CAPTURE,
     ),
     Gap.UNKNOWN_WINDOW: _Advice(
@@ -65,8 +66,9 @@ _ADVICE = {
         "Set models.<name>.input_price and output_price.",
     ),
     Gap.NO_SCORES: _Advice(
-        "No run has a score, so cohorts are compared on failures, loops, tokens and time, but not quality.",
-        "Send gen_ai.evaluation.result events, or POST /api/v1/scores. A sample of runs is enough.",
+        "No run has a score, so wrong answers that look fine are not seen.",
+        "Send gen_ai.evaluation.result events, POST /api/v1/scores, or let a model score runs with the"
+        " setting judges. The fewer runs are scored, the larger a loss must be before it is found.",
         min_share=1,
     ),
     Gap.UNKNOWN_SCORE_SCALE: _Advice(
@@ -84,7 +86,8 @@ _ADVICE = {
     ),
     Gap.ORPHANS: _Advice(
         "Many finished runs have spans whose parent never arrived. Likely causes are head sampling,"
-        " a full export queue, or processes that exit without flushing.",
+        " a full export queue, or processes that exit without flushing."
+        " Symptoms are unknown unless the final reply arrived.",
         "Set OTEL_TRACES_SAMPLER=always_on in every service, and shut the tracer provider down on exit."
         " If a caller exports no spans, list the service that it calls in sampling.entry_points.",
         min_share=0.2,

@@ -36,7 +36,8 @@ class CompareQuery(Model):
     where: list[DimensionValue] = Field(default=[], max_length=8)
     """Conditions that apply to both the baseline and the candidate."""
     metric: list[Text] = Field(default=[], max_length=20)
-    """The metrics that decide the verdict. The default is all scores and `failure_rate`."""
+    """The metrics that decide the verdict. The default is all scores and `failure_rate`, and also
+    `symptom_rate` unless both sides have the same score."""
     margin: float = Field(default=MARGIN, ge=0.001, le=1)
     """To pass, the data must rule out an overall loss of this size. 0.1 means 10 percentage points of a score
     or a rate, or 10% more tokens, cost or latency."""
@@ -138,12 +139,37 @@ class BlindSpot(Model):
     """The trace id of one of these runs."""
 
 
+class Power(Model):
+    """The smallest loss in one metric that the cohort scan would find for one agent."""
+
+    metric: str
+    """`score:<name>` or `symptom_rate`."""
+    runs: int
+    """How many of the agent's closed runs in the time range have a value for the metric."""
+    runs_a_day: float | None
+    """The average rate of those runs. Null until the agent has had 200 runs."""
+    runs_per_session: float | None
+    """How many of them a typical run's session has. Runs of one session are alike, so they count for less."""
+    level: float | None
+    """The metric's mean."""
+    in_an_hour: float | None
+    in_a_day: float | None
+    """`in_an_hour` and `in_a_day` are the smallest fall in the score, or rise in the symptom rate, that would
+    be found in that time. 0.1 means 10 percentage points in the affected runs. Null if none would be."""
+    reason: str | None
+    """Why `in_an_hour` or `in_a_day` is null."""
+    fix: str | None
+    """What would help, if a loss of 10 points would not be found in a day."""
+
+
 class AgentCoverage(Model):
     agent: str
     """Agents whose names contain an id are listed together, under the pattern given in `ids_in_names`."""
     runs: int
     blind_spots: list[BlindSpot]
     """The most common come first."""
+    power: list[Power]
+    """One item for each of the agent's scores, and then one for `symptom_rate`."""
 
 
 class IdInName(Model):
@@ -182,6 +208,8 @@ class ClockSkew(Model):
 class Coverage(Model):
     items: list[AgentCoverage]
     """The 1,000 agents with the most runs, sorted by name."""
+    power_assumptions: str
+    """What the figures in each item's `power` assume."""
     ids_in_names: list[IdInName]
     """At most one item for each attribute. Empty if the request names an `agent`."""
     clock_skews: list[ClockSkew]

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from datetime import datetime
 
 from fleetlens_analytics.baselines import budgets
+from fleetlens_analytics.coverage.power import ASSUMPTIONS, scan_power
 from fleetlens_analytics.coverage.report import coverage
 from fleetlens_analytics.detectors.context.quality import BANDS, Band, falls_from, interval
 from fleetlens_api.models.reports import (
@@ -20,6 +21,7 @@ from fleetlens_api.models.reports import (
 from fleetlens_api.services.parameters import time_range
 from fleetlens_core.clock import DAY, to_datetime
 from fleetlens_core.queries.summaries.context_quality import QualityTotals, quality_by_context_share
+from fleetlens_core.queries.summaries.coverage import Period
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
@@ -86,9 +88,15 @@ def get_coverage(
     store: Store, settings: Settings, since: datetime | None, until: datetime | None, agent: str | None = None
 ) -> Coverage:
     start, end = _recent_range(store, since, until, default_length=DAY)
-    report = coverage(store, start, end, agent=agent or "", limits=settings.queries.limits())
+    limits = settings.queries.limits()
+    report = coverage(store, start, end, agent=agent or "", limits=limits)
+    power = scan_power(store, settings, Period(start, end), [each.agent for each in report.agents], limits)
     return Coverage(
-        items=[AgentCoverage.model_validate(asdict(each)) for each in report.agents],
+        items=[
+            AgentCoverage.model_validate(asdict(each) | {"power": list(map(asdict, power[each.agent]))})
+            for each in report.agents
+        ],
+        power_assumptions=ASSUMPTIONS,
         ids_in_names=[IdInName.model_validate(each, from_attributes=True) for each in report.ids_in_names],
         clock_skews=[
             ClockSkew.model_validate(asdict(each) | {"last_seen": to_datetime(each.last_seen)})

@@ -52,5 +52,7 @@ def test_each_agent_is_told_its_own_blind_spots_and_the_fix(fleet):
     assert (window["blinds"], window["fix"]) == (["context_risk"], "Set models.mine.context_window.")
     assert spots["dropped"]["dropped_attributes"]["example"] == dropped.id
     only = client.get("/api/v1/coverage", params={"agent": "whole"}).json()
-    assert only["items"] == [{"agent": "whole", "runs": 2, "blind_spots": []}]
+    assert [(each["agent"], each["runs"], each["blind_spots"]) for each in only["items"]] == [
+        ("whole", 2, [])
+    ]
     assert client.get("/api/v1/coverage", params={"since": "2027-01-01T00:00:00Z"}).json()["items"] == []

@@ -12,6 +12,7 @@ Read in this order:
 4. `screen.py`: the cheap check of every cohort.
 5. `confirmation.py`: the full test. It uses `attribution.py` to choose the cohort.
 6. `findings.py` and `follow_up.py`: writing a finding, updating it and resolving it.
+7. `power.py`: predicts the smallest loss that all this would find, for the coverage report.
 
 Words used throughout:
 

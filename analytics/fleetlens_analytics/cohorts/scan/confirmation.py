@@ -24,7 +24,7 @@ from fleetlens_analytics.statistics import Floats, Mask
 from fleetlens_analytics.statistics.sequential import onset_profile
 from fleetlens_core.clock import HOUR, MINUTE
 
-_MIN_SESSIONS = 8
+MIN_SESSIONS = 8
 # With less evidence than this share of the threshold, fitting another predictor is wasted work.
 _PROMISING_SHARE = 0.45
 # The screen's predictor may have learned part of a change, and so show only this share of it.
@@ -33,10 +33,10 @@ _VISIBLE_SHARE = 0.7
 _DRIFT_PRIOR_RUNS = 800
 _MAX_SEARCH_RUNS = 20_000  # the cohort is clear long before this
 _RELEASE_ONSET_BONUS = 5.0  # nats by which another onset must beat the first run of a release
-_STANDS_OUT_ERRORS = 2.5  # standard errors by which a cohort must differ from the other runs of the same time
+STANDS_OUT_ERRORS = 2.5  # standard errors by which a cohort must differ from the other runs of the same time
 # A change that does not stand out from other runs of the same time may be a daily cycle that has not been
 # learned yet. It must be this many times the minimum effect. Latency needs more, as it varies most with load.
-_NO_CONTROL_FACTOR = 2
+NO_CONTROL_FACTOR = 2
 _NO_CONTROL_LATENCY_FACTOR = 3
 
 
@@ -175,7 +175,7 @@ class FullTest:
             return Unconfirmed(self._thresholds.for_any_onset)
         shift, min_effect = change.shift, self._snapshot.min_effect
         effect = self._direction * shift.excess
-        if change.evidence < change.threshold or shift.effective_sessions < _MIN_SESSIONS:
+        if change.evidence < change.threshold or shift.effective_sessions < MIN_SESSIONS:
             likely = change.evidence > _PROMISING_SHARE * change.threshold and effect > 2 * min_effect
             likely_change = self._snapshot.history.decode_cohort(attribution.cohort), onset.at
             return Unconfirmed(max(change.threshold - change.evidence, 0), likely_change if likely else None)
@@ -207,18 +207,18 @@ class FullTest:
         )
 
     def _min_effect_without_control(self) -> float:
-        factor = _NO_CONTROL_LATENCY_FACTOR if self._snapshot.metric.name == LATENCY else _NO_CONTROL_FACTOR
+        factor = _NO_CONTROL_LATENCY_FACTOR if self._snapshot.metric.name == LATENCY else NO_CONTROL_FACTOR
         return factor * self._snapshot.min_effect
 
     def _stands_out(self, change: Change) -> bool:
         """Return True if the cohort has changed clearly more than the other runs of the same time."""
         snapshot, predictor, shift = self._snapshot, change.predictor, change.shift
         other_rows = predictor.training & (snapshot.started >= change.onset)
-        if other_rows.sum() < max(shift.runs / 20, 3 * _MIN_SESSIONS):
+        if other_rows.sum() < max(shift.runs / 20, 3 * MIN_SESSIONS):
             return False
         others = measure_shift(snapshot, other_rows, predictor.expected, predictor, 0)
         effect, others_effect = self._direction * shift.excess, self._direction * others.excess
-        min_gap = max(_STANDS_OUT_ERRORS * math.hypot(shift.error, others.error), snapshot.min_effect)
+        min_gap = max(STANDS_OUT_ERRORS * math.hypot(shift.error, others.error), snapshot.min_effect)
         # Discount the part of the effect that the other runs clearly share. Evidence grows with its square.
         own_share = 1 - max(others_effect - others.error, 0) / effect
         return bool(
@@ -257,11 +257,9 @@ class FullTest:
 
     def _release_threshold(self) -> float:
         snapshot = self._snapshot
-        values = sum(
-            int(np.count_nonzero(np.bincount(snapshot.codes[:, column]))) - 1
-            for column in snapshot.release_columns
+        return self._thresholds.for_release(
+            snapshot.release_values(), snapshot.now - int(snapshot.started[0])
         )
-        return self._thresholds.for_release(values, snapshot.now - int(snapshot.started[0]))
 
 
 def _hourly_drift(snapshot: Snapshot, expected: Floats, others: Mask) -> Floats:

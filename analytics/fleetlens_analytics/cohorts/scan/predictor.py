@@ -27,9 +27,9 @@ MIN_TRAINING_RUNS = 100
 _VALUE_PRIOR = 1.5**2
 _PAIR_PRIOR = 0.25**2
 # Even a healthy fleet drifts over a few hours: by about 1.5 percentage points, or by 10% of an amount.
-_DRIFT_PRIOR = 0.1**2
-_DRIFT_TIME = 4 * HOUR
-_PERIOD_BEFORE_ONSET = 2 * HOUR
+DRIFT_PRIOR = 0.1**2
+DRIFT_TIME = 4 * HOUR
+PERIOD_BEFORE_ONSET = 2 * HOUR
 
 _MIN_DISPERSION = 0.02
 _NEGLIGIBLE_COHORTS_PER_RUN = 0.02  # with fewer cohorts than this, overfitting is ignored
@@ -55,7 +55,7 @@ class Predictor:
         """
         self.releases = releases
         self._period_starts = np.array(
-            [] if onset is None else [onset - _PERIOD_BEFORE_ONSET, onset], np.int64
+            [] if onset is None else [onset - PERIOD_BEFORE_ONSET, onset], np.int64
         )
         codes, self.in_release = with_previous_values(snapshot.codes, snapshot.rows, releases)
         self.training = training = training & ~snapshot.abnormal & ~self.in_release
@@ -132,8 +132,8 @@ class Predictor:
         prior = np.where(self._index.definitions[:, 2] < 0, _VALUE_PRIOR, _PAIR_PRIOR)
         prior[TOO_SMALL], prior[FLEET] = 0, 4 * _VALUE_PRIOR
         if onset is not None:
-            drift_since_onset = _DRIFT_PRIOR * min((snapshot.now - onset) / _DRIFT_TIME, 1)
-            prior = np.append(prior, [_DRIFT_PRIOR, drift_since_onset])
+            drift_since_onset = DRIFT_PRIOR * min((snapshot.now - onset) / DRIFT_TIME, 1)
+            prior = np.append(prior, [DRIFT_PRIOR, drift_since_onset])
         used = counts > 0
         moments = counts[used], sums[used], squares[used]
         broad = self._index.broad_groupings + len(self._period_starts)
