@@ -39,7 +39,8 @@ def compare(
     metric: Annotated[
         list[str] | None,
         typer.Option(
-            help="A metric that decides the result. May be repeated.", show_default="scores and failure_rate"
+            help="A metric that decides the result. May be repeated.",
+            show_default="failure_rate, and the scores or else symptom_rate",
         ),
     ] = None,
     margin: Annotated[
@@ -65,7 +66,7 @@ def compare(
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:
-    """Check a release against a baseline. Exits with 1 if it is worse, or 3 if there is too little data."""
+    """Check a release against a baseline. Exits with 1 if it is worse, or 3 if the data cannot tell."""
     settings = options.settings(config)
     if paths and url:
         raise FleetlensError("Give files or --url, not both.")
@@ -83,10 +84,13 @@ def compare(
         raise FleetlensError("--since must not be later than --until.")
     if paths:
         from fleetlens.replay.from_files import replay_files
+        from fleetlens_analytics.judges.files import FileSample, describe_usage
+        from fleetlens_core.queries.summaries.cohorts import Selection
 
         check_question(question, scope, settings)
-        with replay_files(paths, settings) as store:
+        with replay_files(paths, settings, FileSample(Selection(start, end, scope), sides)) as store:
             result = compare_stored(store, settings, question, where=scope, since=start, until=end)
+            result.warnings += describe_usage(store, settings)
     else:
         selection = {
             "baseline": baseline,

@@ -17,7 +17,8 @@ def print_comparison(result: Comparison) -> None:
         cohort = ", ".join(f"{name}={value}" for name, value in side.cohort.items())
         failures = side.environment_failures
         failed = f", {failures:,} failed because of their environment" if failures else ""
-        _print_line(f"{role}  {cohort}  ({side.runs:,} runs{failed})")
+        scored = f", {side.scored_runs:,} scored" if side.scored_runs not in (None, 0, side.runs) else ""
+        _print_line(f"{role}  {cohort}  ({side.runs:,} runs{scored}{failed})")
     methods = []
     if result.paired_tasks:
         methods.append(f"paired on {result.paired_tasks:,} tasks")

@@ -7,6 +7,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from testkit.server import Server, eventually, fleetlens
 from testkit.traces import Trace
+from tests.support import shared
 
 SIDES = ["--baseline", "prompt_version=v1", "--candidate"]
 
@@ -41,9 +42,24 @@ def test_a_regression_is_reported_by_category(run_command, traces, fleet, monkey
     assert "REGRESSION. The candidate is worse: score:solved overall and on [bold]sums." in done.stdout
 
 
+def test_a_misspelt_symptom_is_bad_usage(run_command, traces):
+    done = run_command("compare", traces, *SIDES, "prompt_version=v2", "--metric", "symptom:refusals")
+    assert (done.returncode, "refusal, gave_up" in " ".join(done.stderr.split())) == (2, True)
+
+
 def test_bad_usage_is_not_mistaken_for_a_regression(run_command, traces):
     done = run_command("compare", traces, *SIDES, "v2")
     assert (done.returncode, "is not DIMENSION=VALUE" in done.stderr) == (2, True)
+
+
+@pytest.mark.system
+@shared.needs_data
+def test_an_unscored_release_that_refuses_everything_fails_the_gate():
+    done = fleetlens(
+        "compare", shared.DATA / "fleets" / "gate_refusals.jsonl.gz", *SIDES, "prompt_version=v2"
+    )
+    assert (done.returncode, "(symptom:refusal)" in done.stdout) == (1, True)
+    assert " better" not in done.stdout
 
 
 @pytest.mark.system

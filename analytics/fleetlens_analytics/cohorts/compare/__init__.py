@@ -5,7 +5,8 @@ This is the release gate behind `fleetlens compare` and `GET /api/v1/compare`. R
 - `report.py`: the result.
 - `runs.py`: the entry point, which reads both sides' runs from the store.
 - `strata.py`: groups similar runs, so that like is compared with like.
-- `gate.py`: tests each metric and gives the verdict.
+- `gate.py`: chooses the gating metrics, and tests each metric.
+- `verdict.py`: gives the verdict, and says what it does not cover.
 
 Two words of the public interface have a meaning of their own here. The *baseline* is the cohort to compare
 with, not something learned from earlier runs. The *verdict* is the gate's result, not the sampler's decision.

@@ -21,12 +21,15 @@ from fleetlens_analytics.cohorts.compare.report import (
     Side,
 )
 from fleetlens_analytics.cohorts.compare.strata import CANDIDATE, CATEGORY, TASK, other_differences, stratify
-from fleetlens_analytics.cohorts.frames import to_badness
+from fleetlens_analytics.cohorts.compare.verdict import ERRORS_IN_MARGIN, set_verdict, worst_case_runs
+from fleetlens_analytics.cohorts.frames import WEIGHT, to_badness
 from fleetlens_analytics.cohorts.metrics import (
     ENVIRONMENT_FAILURE_RATE,
     FAILURE_RATE,
     METRICS,
     SCORE,
+    SYMPTOM,
+    SYMPTOM_RATE,
     Metric,
     Scale,
     metric_named,
@@ -36,14 +39,13 @@ from fleetlens_core.settings.analytics import CohortSettings
 
 ENVIRONMENT_FAILURE = "environment_failure"
 LEVEL = 0.05
-"""The significance level of a whole comparison. It is divided evenly between the gating metrics."""
+"""The significance level of a whole comparison. It is divided evenly between the gating metrics that vary."""
 MARGIN = 0.1
 """The default loss that a pass rules out. It needs about 250 runs a side, a usual evaluation set."""
 
 _MAX_CATEGORIES = 50
 _MIN_CATEGORY_RUNS = 5
-# If the margin is this many standard errors, two equal sides pass four times in five.
-_ERRORS_IN_MARGIN = 1.645 + 0.84
+_INCOMPLETE_RATE = "incomplete_rate"
 # If one of these labels differs, the two sides were scored in different ways.
 _SCORING_LABELS = {"grader_version": "grader", "dataset_hash": "data set", "dataset_split": "data set split"}
 
@@ -55,7 +57,7 @@ class Question:
     baseline: Mapping[str, str]
     candidate: Mapping[str, str]
     gates: Sequence[str] = ()
-    """The gating metrics, which decide the verdict. If empty, they are the scores and the failure rate."""
+    """The gating metrics, which decide the verdict. If empty, `_default_gates` chooses them."""
     margin: float = MARGIN
     settings: CohortSettings = field(default_factory=CohortSettings)
 
@@ -69,12 +71,10 @@ def compare(runs: pl.DataFrame, question: Question, warnings: Sequence[str] = ()
     `LEVEL`.
     """
     runs = runs.with_columns(pl.lit("").alias(column) for column in (CATEGORY, TASK) if column not in runs)
-    with_values = [
-        c for c in runs.columns if (c.startswith(SCORE) or c in METRICS) and runs[c].null_count() < len(runs)
-    ]
-    gates = list(question.gates) or [
-        name for name in with_values if name.startswith(SCORE) or name == FAILURE_RATE
-    ]
+    metrics = [name for name in runs.columns if name.startswith((SCORE, SYMPTOM)) or name in METRICS]
+    with_values = [name for name in metrics if runs[name].null_count() < len(runs)]
+    with_values.sort(key=lambda name: not name.startswith((SCORE, SYMPTOM, SYMPTOM_RATE)))
+    gates = list(question.gates) or _default_gates(runs, with_values)
     runs = runs.with_columns(pl.lit(None, pl.Float64).alias(name) for name in gates if name not in runs)
     sides = [
         _side(runs, cohort, is_candidate)
@@ -99,10 +99,13 @@ def compare(runs: pl.DataFrame, question: Question, warnings: Sequence[str] = ()
         strata = stratify(runs, compared, question.settings)
         result.paired_tasks, result.stratified_by = strata.paired_tasks, strata.dimensions
         others = [name for name in with_values if name.startswith(SCORE) or runs[name].sum()]
+        # A metric with one value in all runs cannot be called worse, so it needs no share of the level.
+        tests = sum(runs[name].drop_nulls().n_unique() > 1 for name in set(gates))
         result.metrics = [
-            _MetricTest(metric_named(name), question, len(gates), name in gates).run(strata.runs)
+            _MetricTest(metric_named(name), question, tests, name in gates).run(strata.runs)
             for name in dict.fromkeys([*gates, *others])
         ]
+        result.candidate_failures = _candidate_failures(strata.runs, gates, question)
         result.also_differs = other_differences(runs, compared)
         result.warnings += [
             f"The {_SCORING_LABELS[other.name]} differs between the sides,"
@@ -110,55 +113,48 @@ def compare(runs: pl.DataFrame, question: Question, warnings: Sequence[str] = ()
             for other in result.also_differs
             if other.name in _SCORING_LABELS
         ]
-    _set_verdict(result)
+    set_verdict(result, runs)
     return result
 
 
 def _side(runs: pl.DataFrame, cohort: Mapping[str, str], candidate: bool) -> Side:
     own = runs.filter(pl.col(CANDIDATE) == candidate)
-    return Side(cohort=dict(cohort), runs=len(own), environment_failures=int(own[ENVIRONMENT_FAILURE].sum()))
+    scores = own.select(pl.col(f"^{SCORE}.*$").is_not_null())
+    return Side(
+        cohort=dict(cohort),
+        runs=len(own),
+        environment_failures=int(own[ENVIRONMENT_FAILURE].sum()),
+        scored_runs=int(scores.to_numpy().any(axis=1).sum()),
+    )
 
 
-def _set_verdict(result: Comparison) -> None:
-    """Fill in the overall verdict and summary from the verdicts of the gating metrics."""
-    gates = [metric for metric in result.metrics if metric.gates]
-    worse = [metric for metric in gates if metric.verdict is GateVerdict.REGRESSION]
-    unsure = [metric for metric in gates if metric.verdict is GateVerdict.INCONCLUSIVE]
-    if worse:
-        result.verdict = GateVerdict.REGRESSION
-        result.summary = f"The candidate is worse: {'; '.join(_where_worse(metric) for metric in worse)}."
-    elif gates and not unsure:
-        result.verdict = GateVerdict.PASS
-        result.summary = f"No regression found; an overall loss of {result.margin:.0%} or more is ruled out."
-    else:
-        result.runs_needed = max(
-            (m.runs_needed or 0 for m in unsure), default=_worst_case_runs(result.margin)
-        )
-        if not (result.baseline.runs and result.candidate.runs):
-            reason = f"no closed run matches the {'candidate' if result.baseline.runs else 'baseline'}"
-        elif not gates:
-            reason = "the runs have no score and no outcome"
-        elif lacking := [metric.metric for metric in unsure if metric.overall is None]:
-            reason = f"the sides have no similar runs with a value for {', '.join(lacking)}"
-        else:
-            reason = (
-                f"a loss of {result.margin:.0%} in {', '.join(m.metric for m in unsure)} cannot be ruled out"
-            )
-        result.summary = f"Too little data: {reason}. Each side needs about {result.runs_needed:,} runs."
+def _default_gates(runs: pl.DataFrame, with_values: Sequence[str]) -> list[str]:
+    """Return the scores and the failure rate. Unless both sides have the same score, symptoms stand in."""
+    gates = [name for name in with_values if name.startswith(SCORE) or name == FAILURE_RATE]
+    sides_with = (runs[CANDIDATE].filter(runs[name].is_not_null()) for name in gates if name != FAILURE_RATE)
+    return gates if any(sides.n_unique() == 2 for sides in sides_with) else [SYMPTOM_RATE, *gates]
 
 
-def _where_worse(metric: MetricComparison) -> str:
-    overall = metric.overall and metric.overall.direction is Direction.WORSE
-    categories = [each.category for each in metric.categories if each.direction is Direction.WORSE]
-    places = ["overall"] if overall else []
-    if categories:
-        places.append(f"on {', '.join(categories)}")
-    return f"{metric.metric} {' and '.join(places)}"
+def _candidate_failures(runs: pl.DataFrame, gates: Sequence[str], question: Question) -> Estimate | None:
+    """Compare the runs that failed unseen by the gating metrics. Return None unless the candidate has more.
 
+    Those metrics describe only the runs that survived, and the cause of a time-out may be the candidate.
+    """
 
-def _worst_case_runs(margin: float) -> int:
-    """Return the runs that each side needs if runs are independent and half of them fail (the most noise)."""
-    return math.ceil(_ERRORS_IN_MARGIN**2 / 2 / margin**2)
+    def is_set(name: str) -> pl.Expr:
+        return pl.col(name).fill_null(0) == 1 if name in runs else pl.lit(False)
+
+    # Every run that ends has a value for a symptom, but a failure need not be one.
+    symptoms = SYMPTOM, SYMPTOM_RATE
+    counted = [is_set(name) if name.startswith(symptoms) else pl.col(name).is_not_null() for name in gates]
+    no_outcome = pl.col(FAILURE_RATE).is_null() if FAILURE_RATE in runs else pl.lit(True)
+    unseen = (is_set(FAILURE_RATE) | (is_set(_INCOMPLETE_RATE) & no_outcome)) & ~pl.any_horizontal(counted)
+    lost = pl.when(ENVIRONMENT_FAILURE).then(ENVIRONMENT_FAILURE_RATE not in gates).otherwise(unseen)
+    runs = runs.with_columns(
+        lost.cast(pl.Float64).alias(ENVIRONMENT_FAILURE_RATE), pl.lit("").alias(CATEGORY)
+    )
+    found = _MetricTest(metric_named(ENVIRONMENT_FAILURE_RATE), question, 1, False).run(runs).overall
+    return found if found and found.direction is Direction.WORSE else None
 
 
 class _MetricTest:
@@ -169,6 +165,7 @@ class _MetricTest:
         self._metric, self._gating, self._level = metric, gating, LEVEL / max(gate_count, 1)
         self._margin = question.margin if metric.bounded else math.log1p(question.margin)
         self._min_effect = min(metric.least_effect(question.settings), self._margin)
+        self._limit = 1 if metric.bounded else 20  # the largest difference in badness that is shown
 
     def run(self, runs: pl.DataFrame) -> MetricComparison:
         name = self._metric.name
@@ -180,6 +177,7 @@ class _MetricTest:
             "work",
             "cluster",
             value=to_badness(name, runs[name]),
+            weight=pl.col(WEIGHT + name).fill_null(1) if WEIGHT + name in runs else pl.lit(1.0),
         )
         runs = runs.filter(pl.col("value").is_not_nan())
         # With environment failures included, use the coarser strata. If the node were part of the stratum,
@@ -197,12 +195,14 @@ class _MetricTest:
             for category, part in sorted(by_category.items())
         ]
         with_failures = self._difference(all_runs) if len(all_runs) > len(runs) else None
+        bound = whole.estimate + whole.half_width(LEVEL) if whole else math.inf
         verdict = GateVerdict.INCONCLUSIVE
         if any(each and each.direction is Direction.WORSE for each in (overall, *categories)):
             verdict = GateVerdict.REGRESSION
-        elif whole and whole.estimate + whole.half_width(LEVEL) < self._margin:
+        elif bound < self._margin:
             verdict = GateVerdict.PASS
-        raw = dict(runs.group_by(CANDIDATE).agg(pl.col("value").mean()).iter_rows())
+        mean = pl.col("value").dot("weight") / pl.col("weight").sum()
+        raw = dict(runs.group_by(CANDIDATE).agg(mean).iter_rows())
         return MetricComparison(
             metric=name,
             gates=self._gating,
@@ -213,15 +213,16 @@ class _MetricTest:
             raw_candidate=self._metric.natural(raw[True]) if True in raw else None,
             categories=categories,
             runs_needed=self._runs_needed(whole) if verdict is GateVerdict.INCONCLUSIVE else None,
+            possible_loss=self._metric.effect(max(bound, 0)) if bound < self._limit else None,
         )
 
     def _difference(self, runs: pl.DataFrame) -> Difference | None:
         if runs.is_empty():
             return None
-        values, second, strata, clusters = (
-            runs[c].to_numpy() for c in ("value", CANDIDATE, "stratum", "cluster")
+        values, second, strata, clusters, weights = (
+            runs[c].to_numpy() for c in ("value", CANDIDATE, "stratum", "cluster", "weight")
         )
-        return difference(values, second, strata, clusters, self._metric.bounded)
+        return difference(values, second, strata, clusters, self._metric.bounded, weights)
 
     def _estimate(self, found: Difference, level: float) -> Estimate:
         """Convert a difference to the metric's own units, and decide whether it is significant at `level`."""
@@ -230,7 +231,7 @@ class _MetricTest:
         if min(p_value, 1 - p_value) <= level and abs(found.estimate) >= self._min_effect:
             direction = Direction.WORSE if found.estimate > 0 else Direction.BETTER
         change = -found.estimate if metric.scale is Scale.SCORE else found.estimate
-        limit = 1 if metric.bounded else 20
+        limit = self._limit
         ends = [metric.effect(float(np.clip(change + side * half_width, -limit, limit))) for side in (-1, 1)]
         return Estimate(
             baseline=metric.natural(found.first),
@@ -251,8 +252,8 @@ class _MetricTest:
         The variance of very few runs is unreliable, so then the worst case is used.
         """
         if found is None or min(found.rows) < 20:
-            return _worst_case_runs(self._margin)
+            return worst_case_runs(self._margin)
         runs_per_side = 2 / (1 / found.rows[0] + 1 / found.rows[1])
         return math.ceil(
-            max(runs_per_side * (_ERRORS_IN_MARGIN * found.error / self._margin) ** 2, 1.5 * min(found.rows))
+            max(runs_per_side * (ERRORS_IN_MARGIN * found.error / self._margin) ** 2, 1.5 * min(found.rows))
         )

@@ -21,7 +21,9 @@ class Side(Answer):
     cohort: dict[str, str]
     runs: int
     environment_failures: int
-    """How many of `runs` failed because of a tool, node or provider. The verdict ignores them."""
+    """How many of `runs` failed because of a tool, node or provider. They are left out of the metrics."""
+    scored_runs: int | None = None
+    """How many of `runs` have a score."""
 
 
 class Estimate(Answer):
@@ -41,7 +43,8 @@ class Estimate(Answer):
     """The one-sided p-value for the candidate being worse, before the correction for multiple tests."""
     direction: Direction
     """`worse` or `better` only if the difference is significant after that correction and is large enough
-    to matter."""
+    to matter. A fall in tokens, cost or latency is not `better` if the candidate may be doing less of its
+    work."""
 
 
 class CategoryEstimate(Estimate):
@@ -61,7 +64,10 @@ class MetricComparison(Answer):
     """`raw_baseline` and `raw_candidate` are each side's plain mean, not adjusted for the mix of work."""
     categories: list[CategoryEstimate]
     runs_needed: int | None
-    """If the verdict is inconclusive, about how many runs each side needs for a clear verdict."""
+    """If the verdict is inconclusive, about how many runs with a value for this metric each side needs."""
+    possible_loss: float | None = None
+    """The largest overall loss that is not ruled out: a one-sided 95% bound, in the unit of `difference`.
+    Null if no loss is ruled out."""
 
 
 class OtherDifference(Answer):
@@ -85,6 +91,13 @@ class Comparison(Answer):
     paired_tasks: int
     stratified_by: list[str]
     runs_needed: int | None
+    """The largest `runs_needed` of the gating metrics. For a score, it counts scored runs. Null if more runs
+    would not help."""
     metrics: list[MetricComparison]
+    candidate_failures: Estimate | None = None
+    """The share of runs that failed or never finished and that no gating metric counts, if the candidate has
+    significantly more of them. The verdict is then not a pass."""
+    not_measured: list[str] = []
+    """Sentences that say which kinds of loss the comparison could not have seen."""
     also_differs: list[OtherDifference]
     warnings: list[str]

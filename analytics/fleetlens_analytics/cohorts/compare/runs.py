@@ -8,7 +8,8 @@ from fleetlens_analytics.cohorts.compare.gate import ENVIRONMENT_FAILURE, Questi
 from fleetlens_analytics.cohorts.compare.report import Comparison
 from fleetlens_analytics.cohorts.compare.strata import CANDIDATE, LABEL
 from fleetlens_analytics.cohorts.frames import DIMENSION, map_columns, metric_columns, score_columns
-from fleetlens_analytics.cohorts.metrics import METRICS, metric_named
+from fleetlens_analytics.cohorts.judged import of_shared_graders, weight_columns
+from fleetlens_analytics.cohorts.metrics import SYMPTOM, configured_metrics, metric_named
 from fleetlens_analytics.cohorts.selection import LATEST, check_dimensions
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.queries.summaries import cohort_runs
@@ -27,6 +28,9 @@ def check_question(question: Question, where: Mapping[str, str], settings: Setti
     check_dimensions([*question.baseline, *question.candidate, *where], settings)
     for name in question.gates:
         metric_named(name)
+        if name.startswith(SYMPTOM) and name not in configured_metrics(settings):
+            names = ", ".join(settings.symptoms.names) or "none"
+            raise FleetlensError(f"{name[:80]!r} is not a symptom that is switched on. Those are: {names}.")
     if question.baseline == question.candidate:
         raise FleetlensError("The baseline and the candidate are the same cohort.")
 
@@ -50,11 +54,11 @@ def compare_stored(
         selection,
         question.baseline,
         question.candidate,
-        {name: metric.sql for name, metric in METRICS.items()},
+        {name: metric.sql for name, metric in configured_metrics(settings).items()},
         max_runs=max_runs,
         limits=limits,
     )
-    warnings = []
+    rows, warnings = of_shared_graders(runs.rows, CANDIDATE)
     if runs.on_both_sides:
         warnings.append(f"{runs.on_both_sides:,} runs match both sides and are left out.")
     if runs.model_changed:
@@ -64,7 +68,7 @@ def compare_stored(
     for size, cohort in zip(runs.sizes, (question.baseline, question.candidate), strict=True):
         if not size:
             warnings += [_suggest_values(store, selection, dimension, limits) for dimension in cohort]
-    return compare(_to_frame(runs.rows), question, list(dict.fromkeys(warnings)))
+    return compare(_to_frame(rows), question, list(dict.fromkeys(warnings)))
 
 
 def _suggest_values(store: Store, selection: Selection, dimension: str, limits: Values) -> str:
@@ -86,5 +90,6 @@ def _to_frame(rows: pl.DataFrame) -> pl.DataFrame:
         ENVIRONMENT_FAILURE,
         *(column.fill_null("") for column in texts),
         *score_columns(rows),
+        *weight_columns(rows),
         *metric_columns(rows),
     )

@@ -35,6 +35,8 @@ _MIN_TASK_CLUSTERS = 10
 _MIN_DISTANCE = 0.2
 _PER_RUN_LABELS = (TASK, LABEL + "message_id")
 _SHOWN_VALUES = 3
+_VARIANT = "prompt_variant"
+_PROMPT_TAGS = ("prompt_version", "prompt_name")
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ def stratify(runs: pl.DataFrame, compared: Collection[str], settings: CohortSett
     columns = [
         c for c in runs.columns if c.startswith(DIMENSION) and c not in base and runs[c].n_unique() > 1
     ]
-    columns = [c for c in columns if c.removeprefix(DIMENSION) not in compared]
+    # A variant is worked out from the prompt, so it may be the very change that is compared, under any tag.
+    same_change = {_VARIANT, *(_PROMPT_TAGS if _VARIANT in compared else ())}
+    columns = [c for c in columns if c.removeprefix(DIMENSION) not in {*compared, *same_change}]
     columns.sort(key=lambda column: (-_distance(runs, column), column))
     is_paired = (pl.col(TASK) != "") & has_both_sides.over([*base, TASK])
     paired, unpaired = runs.filter(is_paired), runs.filter(~is_paired)
@@ -82,14 +86,19 @@ def stratify(runs: pl.DataFrame, compared: Collection[str], settings: CohortSett
 def other_differences(runs: pl.DataFrame, compared: Collection[str]) -> list[OtherDifference]:
     """Return the dimensions and labels, apart from those in `compared`, in which the sides differ."""
     found = []
+    expected = {*compared, *(_VARIANT for tag in _PROMPT_TAGS if tag in compared)}
     for column in sorted(runs.columns):
         name = column.partition(":")[2]
-        if not column.startswith((DIMENSION, LABEL)) or column in _PER_RUN_LABELS or name in compared:
+        if not column.startswith((DIMENSION, LABEL)) or column in _PER_RUN_LABELS or name in expected:
             continue
-        sides = [runs.filter(pl.col(CANDIDATE) == side)[column] for side in (False, True)]
+        # An agent's first runs have no variant, because its prompt has not been learned yet.
+        known = runs.filter(pl.col(column) != "") if name == _VARIANT else runs
+        sides = [known.filter(pl.col(CANDIDATE) == side)[column] for side in (False, True)]
+        if not all(map(len, sides)):
+            continue
         # Small sides differ by chance, especially in a column with many values.
-        chance = (runs[column].n_unique() * sum(1 / len(side) for side in sides)) ** 0.5 / 2
-        distance = _distance(runs, column)
+        chance = (known[column].n_unique() * sum(1 / len(side) for side in sides)) ** 0.5 / 2
+        distance = _distance(known, column)
         if column.startswith(LABEL):
             differs = set(sides[0]) != set(sides[1]) or distance > _MIN_DISTANCE + chance
         else:

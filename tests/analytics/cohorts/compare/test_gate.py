@@ -23,6 +23,15 @@ def side(candidate, runs, chance, *, category="all", seed=0, **columns):
     return pl.DataFrame(known | columns)
 
 
+def unscored(candidate, symptom_rate, *, tokens=1000):
+    runs = side(candidate, 300, symptom_rate, failure_rate=0.0, tokens=np.linspace(0.5, 1.5, 300) * tokens)
+    return runs.rename({SCORE: "symptom_rate"}).with_columns(pl.col("symptom_rate").alias("symptom:refusal"))
+
+
+def gating(metric):
+    return Question(QUESTION.baseline, QUESTION.candidate, [metric])
+
+
 def compared(*sides, question=QUESTION):
     return compare(pl.concat(sides, how="diagonal"), question)
 
@@ -126,11 +135,108 @@ def test_many_runs_under_a_few_ids_are_enough_data(shared_ids, chance, verdict):
     assert compared(*sides).verdict == verdict
 
 
-def test_environment_failures_do_not_gate_but_are_shown():
-    broken = side(True, 300, 0, category="all", environment_failure=True)
-    result = compared(side(False, 1000, 0.8), side(True, 1000, 0.8), broken)
-    assert (result.verdict, result.candidate.environment_failures) == ("pass", 300)
+@pytest.mark.parametrize(
+    "failure",
+    [{"environment_failure": True, "failure_rate": 1.0}, {"incomplete_rate": 1.0}],
+    ids=["time-outs", "no root span"],
+)
+def test_failures_that_the_metrics_leave_out_prevent_a_pass_if_only_the_candidate_has_them(failure):
+    healthy = [side(c, 460, 0.8, failure_rate=0.0) for c in (False, True)]
+    baseline, candidate = (side(c, 40, 0, **failure).drop(SCORE) for c in (False, True))
+    result = compared(*healthy, candidate)
+    assert (result.verdict, result.runs_needed) == ("inconclusive", None)
+    assert result.candidate_failures.candidate == pytest.approx(0.08)
+    assert result.summary.startswith("8.0% of the candidate's runs failed or never finished")
+    assert compared(*healthy, baseline, candidate).verdict == compared(*healthy, baseline).verdict == "pass"
+
+
+def test_environment_failures_are_a_regression_only_if_they_are_asked_to_gate():
+    healthy = (side(c, 1000, 0.8, environment_failure_rate=0.0) for c in (False, True))
+    sides = *healthy, side(True, 300, 0, environment_failure=True, environment_failure_rate=1.0)
+    result = compared(*sides)
+    assert (result.verdict, result.candidate.environment_failures) == ("inconclusive", 300)
     assert result.metrics[0].with_environment_failures.direction == "worse"
+    assert compared(*sides, question=gating("environment_failure_rate")).verdict == "regression"
+
+
+def test_symptoms_gate_without_scores_and_a_cheap_refusal_is_not_better():
+    result = compared(unscored(False, 0.05, tokens=2000), unscored(True, 0.9, tokens=500))
+    by_name = {each.metric: each for each in result.metrics}
+    assert (result.verdict, by_name["symptom_rate"].gates) == ("regression", True)
+    assert (by_name["symptom:refusal"].gates, by_name["symptom:refusal"].overall.direction) == (
+        False,
+        "worse",
+    )
+    assert by_name["tokens"].overall.direction == "unclear"
+    assert "not called better" in result.warnings[0]
+
+
+def test_a_pass_on_symptoms_says_what_it_could_not_see_and_what_loss_remains_possible():
+    result = compared(unscored(False, 0.05, tokens=2000), unscored(True, 0.05, tokens=500))
+    symptoms, tokens = result.metrics[0], result.metrics[-1]
+    assert (result.verdict, tokens.overall.direction) == ("pass", "better")
+    assert symptoms.overall.difference < symptoms.possible_loss < symptoms.overall.high
+    assert f"up to {symptoms.possible_loss * 100:.1f} points in symptom_rate" in result.summary
+    [unseen] = result.not_measured
+    assert unseen.startswith("No run has a score")
+    assert unseen in result.summary
+
+
+@pytest.mark.parametrize(("symptom_rate", "verdict"), [(0.05, "inconclusive"), (0.5, "regression")])
+def test_with_scores_on_one_side_symptoms_can_fail_a_candidate_but_not_pass_it(symptom_rate, verdict):
+    result = compared(
+        unscored(False, 0.05).with_columns(pl.lit(1.0).alias(SCORE)), unscored(True, symptom_rate)
+    )
+    assert (result.verdict, "The candidate has no scores" in result.summary) == (verdict, True)
+
+
+def test_scores_on_both_sides_decide_but_a_rise_in_symptoms_is_mentioned():
+    sides = unscored(False, 0.05), unscored(True, 0.5)
+    result = compared(*(each.with_columns(pl.lit(1.0).alias(SCORE)) for each in sides))
+    assert (result.verdict, result.not_measured) == ("pass", [])
+    assert "worse in symptom_rate, which does not decide" in result.summary
+
+
+def test_without_scores_or_symptoms_only_a_gate_on_failures_alone_can_pass():
+    sides = [unscored(c, 0).drop("symptom_rate", "symptom:refusal") for c in (False, True)]
+    result = compared(*sides)
+    assert (result.verdict, "--metric failure_rate" in result.summary) == ("inconclusive", True)
+    result = compared(*sides, question=gating("failure_rate"))
+    assert (result.verdict, len(result.not_measured)) == ("pass", 2)
+
+
+def test_runs_needed_counts_scored_runs():
+    scored = [side(c, 40, 0.7, failure_rate=0.0) for c in (False, True)]
+    result = compared(*scored, *(side(c, 1960, 0, failure_rate=0.0).drop(SCORE) for c in (False, True)))
+    assert (result.runs_needed, result.candidate.scored_runs) == (compared(*scored).runs_needed, 40)
+    assert f"about {result.runs_needed} scored runs; the baseline has 40" in result.summary
+    assert f"about {50 * result.runs_needed:,} runs a side" in result.summary
+
+
+def test_a_new_prompt_variant_on_part_of_the_candidate_is_not_matched_away():
+    old, new = {"dimension:prompt_variant": "a"}, {"dimension:prompt_variant": "b"}
+    result = compared(side(False, 1000, 0.8, **old), side(True, 400, 0.8, **old), side(True, 600, 0.5, **new))
+    assert (result.verdict, result.stratified_by, result.also_differs) == ("regression", [], [])
+
+
+def test_variants_are_compared_across_the_tag_that_changed_with_them():
+    old, new = {"dimension:prompt_version": "v1"}, {"dimension:prompt_version": "v2"}
+    sides = side(False, 800, 0.9, **old), side(False, 200, 0.6, **new), side(True, 1000, 0.6, **new)
+    result = compared(*sides, question=Question({"prompt_variant": "a"}, {"prompt_variant": "b"}))
+    assert (result.verdict, [other.name for other in result.also_differs]) == (
+        "regression",
+        ["prompt_version"],
+    )
+
+
+def test_a_judges_scores_are_weighted_by_the_chance_of_being_judged():
+    def judged(candidate, runs, chance, weight):
+        return side(candidate, runs, chance, **{f"weight:{SCORE}": float(weight)})
+
+    # Both sides have 1,000 good and 1,000 bad runs, but the candidate's bad ones were judged more often.
+    baseline = judged(False, 500, 1, 2), judged(False, 500, 0, 2)
+    [metric] = compared(*baseline, judged(True, 250, 1, 4), judged(True, 1000, 0, 1)).metrics
+    assert (metric.raw_candidate, metric.overall.difference) == pytest.approx((0.5, 0))
 
 
 def test_the_failures_of_a_node_that_only_one_side_used_are_shown():
@@ -138,7 +244,7 @@ def test_the_failures_of_a_node_that_only_one_side_used_are_shown():
     bad = {"dimension:node": "bad", "environment_failure_rate": 1.0, "environment_failure": True}
     result = compared(side(False, 1000, 0.8, **good), side(True, 700, 0.8, **good), side(True, 300, 0, **bad))
     score, rate = result.metrics
-    assert (result.verdict, score.with_environment_failures.direction) == ("pass", "worse")
+    assert (result.verdict, score.with_environment_failures.direction) == ("inconclusive", "worse")
     assert rate.overall.candidate == pytest.approx(0.3)
 
 
@@ -146,7 +252,7 @@ def test_cost_gates_only_when_asked_to():
     spread = np.exp(np.random.default_rng(0).normal(size=1000))
     sides = side(False, 1000, 0.8, cost_usd=spread), side(True, 1000, 0.8, cost_usd=2 * spread)
     assert compared(*sides).verdict == "pass"
-    result = compared(*sides, question=Question(QUESTION.baseline, QUESTION.candidate, ["cost_usd"]))
+    result = compared(*sides, question=gating("cost_usd"))
     assert (result.verdict, result.metrics[0].overall.difference) == ("regression", pytest.approx(1))
 
 
