@@ -22,6 +22,7 @@ class _Packed(msgspec.Struct):
     spans: list[bytes]
     steps: list[bytes]
     scores: list[Score]
+    prompts: list[bytes] = []
 
 
 @dataclass
@@ -29,15 +30,18 @@ class DerivedRows:
     spans: list[pa.Table] = field(default_factory=list)
     steps: list[pa.Table] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
+    prompts: list[pa.Table] = field(default_factory=list)
 
     def extend(self, other: Self) -> None:
         self.spans += other.spans
         self.steps += other.steps
         self.scores += other.scores
+        self.prompts += other.prompts
 
     def pack(self) -> bytes:
         """Serialise the rows. They are not compressed, so that anyone can check the spool with `grep`."""
-        packed = _Packed(list(map(_to_ipc, self.spans)), list(map(_to_ipc, self.steps)), self.scores)
+        spans, steps, prompts = (list(map(_to_ipc, each)) for each in (self.spans, self.steps, self.prompts))
+        packed = _Packed(spans, steps, self.scores, prompts)
         return _VERSION + msgspec.msgpack.encode(packed)
 
     @classmethod
@@ -45,7 +49,7 @@ class DerivedRows:
         if not data.startswith(_VERSION):
             raise RefusedError(f"The spool holds rows in format {data[0]}, from a newer Fleetlens.")
         packed = msgspec.msgpack.decode(memoryview(data)[1:], type=_Packed)
-        return cls(_from_ipc(packed.spans), _from_ipc(packed.steps), packed.scores)
+        return cls(_from_ipc(packed.spans), _from_ipc(packed.steps), packed.scores, _from_ipc(packed.prompts))
 
 
 def _to_ipc(table: pa.Table) -> bytes:

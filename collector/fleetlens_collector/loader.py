@@ -11,6 +11,7 @@ from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.redaction import Redactor
 from fleetlens_collector.spool.parts import Part
 from fleetlens_core.metrics import SpanStage, count_spans
+from fleetlens_core.queries.prompts import insert_prompts
 from fleetlens_core.queries.scores import insert_scores
 from fleetlens_core.queries.spans import insert_hot_spans
 from fleetlens_core.queries.steps import insert_steps
@@ -20,7 +21,7 @@ from fleetlens_core.store.feeds import Stream, publish
 
 
 class Loader:
-    """Turns records into rows of `steps`, `scores` and `hot_spans`. It keeps nothing between batches."""
+    """Turns records into rows of `steps`, `scores`, `prompts` and `hot_spans`. It keeps no state."""
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
@@ -58,6 +59,7 @@ class Loader:
         # without a step could be deleted before it was analysed.
         steps = self._insert(insert_steps, derived.steps, batch_id)
         insert_scores(self._store, derived.scores, batch_id)
+        self._insert(insert_prompts, derived.prompts, batch_id)
         spans = self._insert(insert_hot_spans, derived.spans, batch_id)
         publish(self._store, batch_id, {Stream.SPANS: steps + len(derived.scores)})
         count_spans(SpanStage.STORED, spans)
@@ -75,6 +77,8 @@ class Loader:
         for normalised in normalised_signals:
             derived.steps.append(self._redactor.steps(normalised.steps))
             derived.scores += self._redactor.scores(normalised.scores)
+            if normalised.prompts.num_rows:
+                derived.prompts.append(self._redactor.prompts(normalised.prompts))
         for record in records:
             if record.derived:
                 derived.extend(DerivedRows.unpack(record.derived))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from fleetlens_analytics.alerts.delivery_queue import GIVE_UP_AFTER, open_queues
-from fleetlens_analytics.alerts.excerpt import excerpt
+from fleetlens_analytics.alerts.excerpt import excerpt, prompt_diff
 from fleetlens_analytics.alerts.links import base_url
 from fleetlens_analytics.alerts.wording import AlertText, alert_text
 from fleetlens_analytics.incidents.actions import apply_actions, read_actions, silenced_until
@@ -130,10 +130,11 @@ class Notifier:
         incident = notification.message.incident
         try:
             content = excerpt(self._store, incident, self._settings) if include_content else ""
+            diff = prompt_diff(self._store, incident) if include_content else ""
         except Exception as error:  # whatever is wrong with the span, the alert must still go out
             _LOG.warning("Sending an alert without its excerpt: %r", error)
-            content = ""
-        return alert_text(notification, base_url(self._settings), content)
+            content = diff = ""
+        return alert_text(notification, base_url(self._settings), content, diff)
 
 
 class Silenced(NamedTuple):

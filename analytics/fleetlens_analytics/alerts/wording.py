@@ -64,7 +64,9 @@ class AlertText:
         return f"[{self.state}] {self.title}"
 
 
-def alert_text(notification: Notification, base_url: str, excerpt: str = "") -> AlertText:
+def alert_text(
+    notification: Notification, base_url: str, excerpt: str = "", prompt_diff: str = ""
+) -> AlertText:
     message = notification.message
     incident = message.incident
     state, outcome = _state_and_outcome(notification)
@@ -77,6 +79,7 @@ def alert_text(notification: Notification, base_url: str, excerpt: str = "") -> 
         "Why this severity": ". ".join(incident.reasons),
         "Recurrence": f"This has now happened {incident.occurrence} times" if incident.previous_id else "",
         "Note from last time": sanitise(message.earlier_note, _MAX_NOTE_LENGTH),
+        "Prompt change": sanitise(prompt_diff, 1000),
         "Example step": sanitise(excerpt, 1000),
     }
     return AlertText(

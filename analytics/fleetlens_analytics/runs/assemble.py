@@ -10,6 +10,7 @@ from fleetlens_analytics.runs.identity import identify
 from fleetlens_analytics.runs.merging import distinct_spans, failed
 from fleetlens_analytics.runs.outcome import outcome, with_provider_error
 from fleetlens_analytics.runs.prices import add_environment_cost, cost
+from fleetlens_analytics.runs.prompts import add_prompt_variant
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.tools import distinct_tools
 from fleetlens_analytics.runs.tree import Ancestry, ancestries, build_tree, entry_points
@@ -53,6 +54,7 @@ def assemble(
         run.gaps = span_gaps(view)
         add_environment_cost(view, settings)
     identify(run, spans, ancestry, view.calls)
+    add_prompt_variant(view)
     run.outcome, failure = outcome(spans, tree, view.calls, view.tools)
     run.failure = failure.value
     return view

@@ -15,7 +15,7 @@ from fleetlens_analytics.tracker.closing import Deadlines, IdleTimer
 from fleetlens_analytics.tracker.restore import KnownTraces, apply_rebuild_notes, reload_steps, restore
 from fleetlens_analytics.tracker.revision_queue import RevisionQueue
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.note import COPY, Note
+from fleetlens_core.model.note import COPY, VARIANT, Note
 from fleetlens_core.model.run import Run, State
 from fleetlens_core.model.score import Score
 from fleetlens_core.queries.findings import insert_findings, publish_findings_after_crash
@@ -173,7 +173,7 @@ class Tracker:
         apply_rebuild_notes(self._store, traces, notes)
         for note in notes:
             traces[note.trace_id].add_note(note)
-            if note.kind != COPY:
+            if note.kind not in (COPY, VARIANT):
                 self._queue.prioritize(traces[note.trace_id])
 
     def _enqueue(

@@ -1,4 +1,4 @@
-"""The Cohorts page, and the page that compares two cohorts."""
+"""The Cohorts page, the page that compares two cohorts, and the list of prompt variants."""
 
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from fleetlens_api.pages import heat_map
 from fleetlens_api.pages.charts import Line, metric_points, over_time
 from fleetlens_api.pages.parameters import PERIODS, FormText, PeriodDep, WhereDep, time_step
 from fleetlens_api.pages.rendering import render
+from fleetlens_api.services import prompts
 from fleetlens_api.services.cohorts import (
     compare_cohorts,
     metric_names,
@@ -33,6 +34,13 @@ _HEAT_MAP_TIME_STEPS = 14
 _MAX_ZOOM = 20  # zooming further would exceed the number of steps and points that one query may have
 
 _CohortConditions = Annotated[list[DimensionValue], Query(min_length=1, max_length=8)]
+
+
+@router.get("/prompts")
+def show_prompts(request: Request, store: StoreDep, settings: SettingsDep, agent: FormText = "") -> Response:
+    agents = prompts.list_agents(store, settings)
+    variants = prompts.list_variants(store, settings, agent or next(iter(agents), ""))
+    return render(request, "prompts.html", agents=agents, variants=variants)
 
 
 @router.get("/cohorts")

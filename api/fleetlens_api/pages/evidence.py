@@ -12,8 +12,8 @@ from fleetlens_api.models.findings import Finding
 from fleetlens_api.pages import formats
 
 _MAX_ITEMS = 12
-# These keys are drawn as charts or marked in the waterfall instead.
-_SHOWN_ELSEWHERE = ("series", "round_span_ids", "recent_prompts", "filled_by")
+# These keys are shown as charts, as diffs or in the waterfall instead.
+_SHOWN_ELSEWHERE = ("series", "round_span_ids", "recent_prompts", "filled_by", "prompt_change")
 _METRIC_VALUES = ("observed", "expected")
 _LABELS = {"effect": "Worse by", "effect_interval": "Worse by (95% interval)"}
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")

@@ -8,6 +8,7 @@ from fleetlens_analytics.cohorts.compare.report import Comparison
 from fleetlens_analytics.cohorts.query import Cohorts
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.models.base import Since, Text, Until
+from fleetlens_api.models.prompts import PromptVariants
 from fleetlens_api.models.reports import (
     Budget,
     CohortQuery,
@@ -16,7 +17,7 @@ from fleetlens_api.models.reports import (
     ContextQualityQuery,
     Coverage,
 )
-from fleetlens_api.services import cohorts, reports
+from fleetlens_api.services import cohorts, prompts, reports
 
 router = APIRouter()
 
@@ -36,6 +37,12 @@ def compare_cohorts(
 ) -> Comparison:
     """Test whether the candidate is worse than the baseline on the same work, overall and by category."""
     return cohorts.compare_cohorts(store, settings, query)
+
+
+@router.get("/prompt-variants", tags=["cohorts"])
+def list_prompt_variants(store: StoreDep, settings: SettingsDep, agent: Text) -> PromptVariants:
+    """List an agent's prompt variants, each with its redacted templates and what changed in it."""
+    return prompts.list_variants(store, settings, agent)
 
 
 @router.get("/budgets", tags=["budgets"])

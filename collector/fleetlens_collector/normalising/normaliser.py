@@ -22,6 +22,7 @@ from fleetlens_collector.normalising.attributes import (
 )
 from fleetlens_collector.normalising.content import ContentReader, DigestedContent
 from fleetlens_collector.normalising.errors import with_errors
+from fleetlens_collector.normalising.prompts import Prompts
 from fleetlens_collector.normalising.step_columns import (
     MAX_MESSAGE_CHARS,
     MAX_NAME_CHARS,
@@ -88,6 +89,8 @@ class Normalised:
     steps: pa.Table
     """One column for each field of `Step` except `batch_id`."""
     scores: list[Score]
+    prompts: pa.Table
+    """The distinct prompts that the steps name in `Content.instructions`."""
 
 
 class Normaliser:
@@ -109,12 +112,16 @@ class Normaliser:
         )
         self._event_picker = AttributePicker(_FROM_EVENTS)
         self._reader = ContentReader(settings)
+        self._keeps_prompts = settings.prompt_variants.enabled
 
     def spans(self, frames: SpanFrames) -> Normalised:
         """Return one step for each span, in the same order, and the scores that the spans carry."""
+        prompts = Prompts()
         if not frames.spans.height:
-            return Normalised(_SCHEMA.empty_table(), [])
-        spans = self._with_content(with_errors(with_step_columns(self._pick_columns(frames))), frames)
+            return Normalised(_SCHEMA.empty_table(), [], prompts.table())
+        spans = self._with_content(
+            with_errors(with_step_columns(self._pick_columns(frames))), frames, prompts
+        )
         picked_labels = {name: spans[f"label {name}"] for name in self._labels}
         steps = (
             _scalar_columns(spans)
@@ -126,7 +133,7 @@ class Normaliser:
             )
         )
         found = [*scores.from_span_events(spans, frames), *scores.from_attributes(spans, self._score_columns)]
-        return Normalised(steps.select(_SCHEMA.names).cast(_SCHEMA), found)
+        return Normalised(steps.select(_SCHEMA.names).cast(_SCHEMA), found, prompts.table())
 
     def logs(self, events: Sequence[LogEvent]) -> Normalised:
         """Return the scores, and one step of kind LOG for each span that the events add content to."""
@@ -137,9 +144,9 @@ class Normaliser:
                 found += scores.from_event(event)
             elif event.name in CONTENT_EVENTS and event.trace_id and event.span_id:
                 by_span[event.trace_id, event.span_id].append(event)
-        rows = []
+        rows, prompts = [], Prompts()
         for (trace_id, span_id), span_events in by_span.items():
-            digested = self._digest(logged_texts(span_events))
+            digested = self._digest(logged_texts(span_events), trace_id, prompts)
             times = [e.time if plausible(e.time, e.received_at) else e.received_at for e in span_events]
             if content := _encoded(digested.content):
                 step = Step(
@@ -147,7 +154,7 @@ class Normaliser:
                 )
                 step.started_at, step.ended_at = min(times), max(times)
                 rows.append({**msgspec.structs.asdict(step), "content": content})
-        return Normalised(pa.Table.from_pylist(rows, _SCHEMA), found)
+        return Normalised(pa.Table.from_pylist(rows, _SCHEMA), found, prompts.table())
 
     def _pick_columns(self, frames: SpanFrames) -> pl.DataFrame:
         """Add a text column to the spans for each fact, label, score attribute and event field."""
@@ -167,15 +174,16 @@ class Normaliser:
         picked = frames.spans.hstack(self._picker.pick(pl.concat([attributes, details]), rows))
         return picked.hstack(self._event_picker.pick(named, rows))
 
-    def _with_content(self, spans: pl.DataFrame, frames: SpanFrames) -> pl.DataFrame:
+    def _with_content(self, spans: pl.DataFrame, frames: SpanFrames, prompts: Prompts) -> pl.DataFrame:
         gathered = span_texts(spans, frames, self._conventions)
         if not gathered:
             return spans.with_columns(content=pl.lit(""))
         contents = [""] * spans.height
         ids: list[str | None] = [None] * spans.height
         malformed: list[bool | None] = [None] * spans.height
+        trace_ids = spans["trace_id"].to_list()
         for row, each in gathered.items():
-            content, ids[row], malformed[row], _ = self._digest(each)
+            content, ids[row], malformed[row], _ = self._digest(each, trace_ids[row], prompts)
             contents[row] = _encoded(content)
         return spans.with_columns(
             content=pl.Series(contents, dtype=pl.String),
@@ -183,12 +191,15 @@ class Normaliser:
             malformed=pl.coalesce("malformed", pl.Series(malformed, dtype=pl.Boolean)),
         )
 
-    def _digest(self, texts: Texts) -> DigestedContent:
+    def _digest(self, texts: Texts, trace_id: str, prompts: Prompts) -> DigestedContent:
+        digested = DigestedContent(_NO_CONTENT)
         try:
-            return self._reader.read(texts)
+            digested = self._reader.read(texts)
+            if self._keeps_prompts and texts.kind == StepKind.LLM:
+                prompts.add(trace_id, texts, digested)
         except Exception:  # bad content must not cost this span its counts, or fail the rest of the batch
             UNREADABLE.inc()
-            return DigestedContent(_NO_CONTENT)
+        return digested
 
 
 def _scalar_columns(spans: pl.DataFrame) -> pl.DataFrame:

@@ -44,6 +44,8 @@ class Texts:
     sent: list[Any] = field(default_factory=list)
     received: list[Any] = field(default_factory=list)
     """Input messages and replies that arrived one by one. They take priority over `input` and `output`."""
+    tools: list[Any] = field(default_factory=list)
+    """Tool definitions that arrived one by one."""
 
 
 def span_texts(
@@ -57,9 +59,11 @@ def span_texts(
     flattened = frames.attributes.filter(
         pl.col("key").str.contains_any(prefixes) & pl.col("row").is_in(calls.implode())
     )
+    tools: dict[int, list[Any]] = {}
     for convention in conventions if flattened.height else ():
         sent |= _flat_messages(flattened, convention.input_prefix)
         received |= _flat_messages(flattened, convention.output_prefix)
+        tools |= _flat_messages(flattened, convention.tools_prefix)
     with_messages = pl.Series([*sent, *received], dtype=pl.UInt32).implode()
     with_content = readable.filter(
         pl.any_horizontal(pl.col(CONTENT_FACTS).is_not_null()) | pl.col("row").is_in(with_messages)
@@ -69,6 +73,8 @@ def span_texts(
         texts[row].sent = messages
     for row, messages in received.items():
         texts[row].received = messages
+    for row in tools.keys() & texts.keys():
+        texts[row].tools = tools[row]
     return texts
 
 

@@ -4,7 +4,8 @@ By default this happens after the spool, so the spool's files hold the requests 
 that are set aside. Only when `redaction.store_content` is false does redaction happen before the spool.
 
 `scrubber.py` finds and replaces sensitive text. `spans.py` applies it to whole spans, and `steps.py` to steps
-and scores. `no_content.py` runs before both when `redaction.store_content` is false.
+and scores. `no_content.py` runs before both when `redaction.store_content` is false. `prompts.py` prepares
+the prompts from which variants are learned.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from fleetlens_collector.decoding.columns import SpanColumns
 from fleetlens_collector.redaction.no_content import ContentStripper
+from fleetlens_collector.redaction.prompts import PromptRedactor
 from fleetlens_collector.redaction.scrubber import Scrubber
 from fleetlens_collector.redaction.spans import SpanRedactor
 from fleetlens_collector.redaction.steps import StepRedactor
@@ -27,6 +29,7 @@ class Redactor:
         scrubber = Scrubber(settings.redaction)
         self._spans = SpanRedactor(settings, scrubber)
         self._steps = StepRedactor(scrubber)
+        self._prompts = PromptRedactor(scrubber, store_content=settings.redaction.store_content)
         self._stripper = None if settings.redaction.store_content else ContentStripper(settings)
 
     def spans(self, columns: SpanColumns) -> SpanColumns:
@@ -34,6 +37,9 @@ class Redactor:
 
     def steps(self, steps: pa.Table) -> pa.Table:
         return self._steps.steps(self._stripper.steps(steps) if self._stripper else steps)
+
+    def prompts(self, prompts: pa.Table) -> pa.Table:
+        return self._prompts.prompts(prompts)
 
     def scores(self, scores: Sequence[Score]) -> list[Score]:
         return self._steps.scores(scores)

@@ -66,10 +66,9 @@ def label_attributes(settings: Settings) -> dict[str, tuple[str, ...]]:
 
 
 def message_prefixes(conventions: Iterable[Convention]) -> tuple[str, ...]:
-    """Return the prefixes of the attributes that hold flattened input or output messages."""
-    return tuple(
-        prefix for each in conventions for prefix in (each.input_prefix, each.output_prefix) if prefix
-    )
+    """Return the prefixes of the attributes that hold flattened messages or tool definitions."""
+    prefixes = ((each.input_prefix, each.output_prefix, each.tools_prefix) for each in conventions)
+    return tuple(prefix for own in prefixes for prefix in own if prefix)
 
 
 def attributes_without_content(settings: Settings) -> set[str]:

@@ -10,6 +10,8 @@ COPY = "copy"
 """The kind of note that marks a span as a copy of a call in another trace. Its key is the span's id."""
 ERASED = "erased"
 """The kind of note that makes analytics forget a trace, and ignore it from then on."""
+VARIANT = "variant"
+"""The kind of note that gives a run its prompt variant. Its value is a `RunPrompts`."""
 REBUILD = "rebuild"
 """The kind of note that only asks for a new summary, because stored data about the trace was damaged."""
 

@@ -19,11 +19,13 @@ from fleetlens_analytics.cohorts.scan.cohort_index import (
 )
 from fleetlens_analytics.cohorts.scan.history import ABSENT, Cohort, members
 from fleetlens_analytics.cohorts.scan.new_values import Release, matching_releases
+from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES
 from fleetlens_analytics.cohorts.scan.snapshot import BETTER, Snapshot
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 
 _MAX_CANDIDATES = 16
 _MAX_ALTERNATIVES = 6
+_SAME_RUNS_SHARE = 0.8  # a variant can lack its first few runs, so it rarely equals a tag's cohort exactly
 
 # These four are in nats.
 _PAIR_PENALTY = 1.5  # a second dimension has to improve the explanation
@@ -74,6 +76,8 @@ class CohortSearch:
         self._codes = snapshot.codes[rows]
         distinct, self._group = distinct_rows(self._codes)
         varying = [c for c in snapshot.columns if (snapshot.codes[:, c] != snapshot.codes[0, c]).any()]
+        varying = [c for c in varying if snapshot.history.dimensions[c] != ROLES]
+        self._variant_column, self._tag_columns = snapshot.variant_column, snapshot.tag_columns
         self._index = CohortIndex(distinct, np.bincount(self._group), varying)
         self._cohorts_of_group = self._index.numbers_for(distinct)
         self._runs = self._sum_by_cohort(np.ones(len(self._values)))
@@ -96,7 +100,7 @@ class CohortSearch:
             scores[number] += self._drift_evidence(~self._members(number))
             scores[number] += _TIE_MARGIN * (self._index.cohort(number) == current)
         best = max(scores, key=scores.__getitem__)
-        best = self._widen(self._narrow(best, scores), candidates)
+        best = self._prefer_tag(self._widen(self._narrow(best, scores), candidates), scores)
         ties = [
             number
             for number in evidence
@@ -169,6 +173,18 @@ class CohortSearch:
                 error = np.sqrt(self._noise * self._variance[rest].sum()) / rest.sum()
                 if rise > max(_AFFECTED_ERRORS * error, self._min_effect, self._mean_excess(inside) / 4):
                     return parent
+        return best
+
+    def _prefer_tag(self, best: int, scores: dict[int, float]) -> int:
+        """If `best` names a prompt variant, return a cohort of the user's own tags with about the same runs."""
+        if self._variant_column not in self._index.cohort(best):
+            return best
+        inside = self._members(best)
+        for number in sorted(scores, key=lambda each: -scores[each]):
+            columns, other = self._index.cohort(number).keys(), self._members(number)
+            is_tag = self._variant_column not in columns and not columns.isdisjoint(self._tag_columns)
+            if is_tag and (inside & other).sum() >= _SAME_RUNS_SHARE * (inside | other).sum():
+                return number
         return best
 
     def _evidence(self, inside: Mask) -> float:

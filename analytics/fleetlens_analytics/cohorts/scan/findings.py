@@ -11,17 +11,23 @@ from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE, Metric
 from fleetlens_analytics.cohorts.scan.confirmation import Change
 from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, members
 from fleetlens_analytics.cohorts.scan.predictor import Shift
+from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES
 from fleetlens_analytics.cohorts.scan.snapshot import BETTER, WORSE, Snapshot
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_analytics.statistics.intervals import Z95
 from fleetlens_core.clock import MINUTE, rfc3339, to_datetime
 from fleetlens_core.model.finding import Finding, finding_id
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.prompt import PROMPT_CHANGE
+from fleetlens_core.model.symptom import SYMPTOM, SYMPTOM_RATE, counted_by, description
 
 _MAX_EXAMPLES = 5
 _EXAMPLES_FROM_LATEST = 200  # the spans of the latest runs are the most likely to be still stored
 _CONTROLS_FROM_LATEST = 2_000
 _MAX_REPLACED_VALUES = 5
+# A finding shows a prompt's diff if a variant has this share of its runs, but had under this share before.
+_VARIANT_SHARE, _EARLIER_VARIANT_SHARE = 0.7, 0.2
+_RUNS_BEFORE_PROMPT_CHANGE = 500
 _CHART_POINTS = 48
 _RUNS_PER_POINT = 25
 _FLEET_NAME_DIMENSIONS = ("agent", "service", "environment")
@@ -77,6 +83,8 @@ def to_finding(
         "series": _series(measurement),
         "as_of": rfc3339(snapshot.now),
     }
+    if prompt_change := _prompt_change(snapshot, change.onset, rows):
+        evidence[PROMPT_CHANGE] = prompt_change
     if earlier and earlier.cohort == cohort:
         examples, controls = earlier.examples, earlier.controls
     else:
@@ -126,6 +134,10 @@ def _describe(
     if metric.bounded:
         is_score = metric.name.startswith(SCORE)
         words = f"{metric.name.removeprefix(SCORE)} score" if is_score else metric.name.replace("_", " ")
+        if metric.name == SYMPTOM_RATE:
+            words = "share of runs with a symptom"
+        elif metric.name.startswith(SYMPTOM):
+            words = f"share of runs in which {description(metric.name.removeprefix(SYMPTOM))}"
         subject, size = f"The {words}", f"{abs(evidence['effect']) * 100:.1f} points"
         observed, expected = (f"{level:.1%}" for level in levels)
     else:
@@ -143,14 +155,44 @@ def _describe(
         f" The change began at {to_datetime(change.onset):%Y-%m-%d %H:%M} UTC"
         f" and affects {session_share:.0%} of sessions."
         + (" No new model, prompt or version explains it." if change.direction == BETTER else "")
+        + ("" if metric.name.startswith(SYMPTOM) else _risen_symptoms(evidence["also_moved"]))
     )
+
+
+def _risen_symptoms(also_moved: list[dict[str, Any]]) -> str:
+    """Return a sentence that names the two symptoms that rose most in the same runs, or "" if none did."""
+    rose = [each for each in also_moved if each["metric"].startswith(SYMPTOM) and each["effect"] > 0]
+    names = [counted_by(each["metric"]) for each in sorted(rose, key=lambda each: -each["effect"])[:2]]
+    return f" These runs have more {' and more '.join(names)}." if names else ""
+
+
+def _prompt_change(snapshot: Snapshot, onset: int, rows: Mask) -> dict[str, Any] | None:
+    """If these runs share a variant that their agent hardly had before, return it and the earlier variants.
+
+    The job replaces this with the diff, because the templates are in the store.
+    """
+    if (column := snapshot.variant_column) is None:
+        return None
+    agent = np.bincount(snapshot.codes[rows, AGENT]).argmax()
+    known = (snapshot.codes[:, AGENT] == agent) & (snapshot.codes[:, column] != ABSENT)
+    since = np.bincount(snapshot.codes[known & rows, column], minlength=1)
+    earlier = snapshot.codes[known & (snapshot.started < onset), column][-_RUNS_BEFORE_PROMPT_CHANGE:]
+    before, variant = np.bincount(earlier, minlength=len(since)), int(since.argmax())
+    if since[variant] <= _VARIANT_SHARE * since.sum() or before[variant] > _EARLIER_VARIANT_SHARE * len(
+        earlier
+    ):
+        return None
+    names = snapshot.history.value_by_code
+    others = [names[column][code] for code in np.argsort(-before) if before[code] and code != variant]
+    return {"agent": names[AGENT][agent], "variant": names[column][variant], "earlier": others}
 
 
 def _shared_values(snapshot: Snapshot, rows: Mask) -> dict[str, str]:
     """Return the dimension values that all of these runs have."""
     codes = snapshot.codes[rows]
     same = np.flatnonzero((codes == codes[0]).all(axis=0) & (codes[0] != ABSENT))
-    return snapshot.history.decode_cohort({int(column): int(codes[0, column]) for column in same})
+    shared = snapshot.history.decode_cohort({int(column): int(codes[0, column]) for column in same})
+    return {name: value for name, value in shared.items() if name != ROLES}
 
 
 def _replaced_values(snapshot: Snapshot, change: Change, rows: Mask) -> dict[str, list[str]]:

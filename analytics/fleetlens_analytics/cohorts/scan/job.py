@@ -3,12 +3,15 @@
 import polars as pl
 
 from fleetlens_analytics.cohorts.frames import DIMENSION, KNOWN, map_columns, metric_columns, score_columns
+from fleetlens_analytics.cohorts.judged import of_current_graders, weight_columns
 from fleetlens_analytics.cohorts.metrics import configured_metrics
+from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, UNANSWERED, WaitingRuns
 from fleetlens_analytics.cohorts.scan.scanner import Scanner
+from fleetlens_analytics.variants.changes import add_prompt_change
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.queries import acceptances
 from fleetlens_core.queries.findings import cohort_scan_findings, publish_findings
-from fleetlens_core.queries.summaries import cohort_runs
+from fleetlens_core.queries.summaries import cohort_runs, prompt_runs
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Feed, Stream, progress
@@ -29,10 +32,14 @@ class CohortScan:
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings.cohorts
+        self._judges = settings.judges
+        self._shows_prompts = settings.redaction.store_content
         self._store = store
         self._metrics = {
             name: each.sql for name, each in configured_metrics(settings).items() if each.scanned
         }
+        self._metrics |= {UNANSWERED: prompt_runs.UNANSWERED, ROLES: prompt_runs.ROLES}
+        self._waiting = WaitingRuns()
         self._feed = Feed(store, Stream.RUNS, self.name)
         self._scanner: Scanner | None = None
         self._unwritten: dict[str, Finding] = {}
@@ -42,12 +49,13 @@ class CohortScan:
     def tick(self) -> bool:
         store = self._store
         scanner = self._scanner or self._restore()
+        new = None
         if batches := self._feed.poll():
             rows = cohort_runs.in_batches(store, batches.ids, self._metrics)
-            if not rows.is_empty():
-                runs = _to_frame(rows)
-                self._scanner = None  # if `observe` fails, the next tick rebuilds the scanner
-                self._queue(scanner.observe(runs, store.now()))
+            new = None if rows.is_empty() else _to_frame(of_current_graders(rows, self._judges))
+        if not (runs := self._waiting.pass_on(new, store.clock.now())).is_empty():
+            self._scanner = None  # if `observe` fails, the next tick rebuilds the scanner
+            self._queue(scanner.observe(runs, store.now()))
         self._scanner = scanner
         self._write()
         self._feed.commit()
@@ -57,15 +65,17 @@ class CohortScan:
     def _restore(self) -> Scanner:
         store = self._store
         stored = cohort_scan_findings(store, _MAX_RESTORED_FINDINGS)
-        scanner = Scanner(self._settings, reversed(stored))
+        scanner = Scanner(self._settings, reversed(stored), self._judges)
         self._active_ids = {finding.id for finding in stored if finding.status is FindingStatus.ACTIVE}
         self._version = max((finding.version for finding in stored), default=0)
+        self._queue(scanner.end_findings_of_other_graders(store.now()))
         self._feed = Feed(store, Stream.RUNS, self.name)
         if position := progress(store, self.name):
             max_runs = self._settings.history_runs * 3 // 4
             rows = cohort_runs.closed_before(store, position, max_runs, self._metrics)
             if not rows.is_empty():
-                self._queue(scanner.restore(_to_frame(rows), store.now()))
+                runs = _to_frame(of_current_graders(rows, self._judges))
+                self._queue(scanner.restore(runs.drop(UNANSWERED), store.now()))
         self._scanner = scanner
         return scanner
 
@@ -88,6 +98,7 @@ class CohortScan:
             return
         self._version = max(self._version + 1, self._store.clock.now())
         for finding in self._unwritten.values():
+            add_prompt_change(self._store, finding, with_text=self._shows_prompts)
             finding.version = self._version
         publish_findings(self._store, list(self._unwritten.values()))
         self._unwritten = {}
@@ -101,7 +112,7 @@ def _to_frame(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(pl.col("started_at", "ended_at", "scored_at") - ahead)
     scores = score_columns(rows)
     scored_at = pl.min_horizontal("scored_at", "inserted_at")
-    return rows.select(
+    runs = rows.select(
         "trace_id",
         "session_id",
         pl.min_horizontal("started_at", "ended_at").alias("started_at"),
@@ -109,5 +120,9 @@ def _to_frame(rows: pl.DataFrame) -> pl.DataFrame:
         *metric_columns(rows),
         *map_columns(rows, "dimension", DIMENSION),
         *scores,
+        *weight_columns(rows),
         *(scored_at.alias(KNOWN + score.name) for score in scores),
     )
+    if not runs[ROLES].is_not_null().any():
+        return runs.drop(ROLES)
+    return runs.with_columns(pl.col(ROLES).cast(pl.String)).rename({ROLES: DIMENSION + ROLES})

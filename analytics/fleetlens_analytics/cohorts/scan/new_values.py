@@ -14,6 +14,11 @@ import numpy as np
 from fleetlens_analytics.cohorts.scan.cohort_index import MIN_COHORT_RUNS
 from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, Cohort
 from fleetlens_analytics.cohorts.scan.snapshot import Snapshot
+from fleetlens_analytics.cohorts.scan.steered import (
+    MIN_JUDGED_RUNS,
+    REFIT_JUDGED_RUNS,
+    certainly_new_in_all_runs,
+)
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_core.clock import DAY
 
@@ -71,7 +76,7 @@ def find_releases(
     """
     releases: list[Release] = []
     agents = snapshot.codes[:, AGENT]
-    for agent in np.flatnonzero(np.bincount(agents) > _MIN_EARLIER_RUNS).tolist():
+    for agent in np.flatnonzero(np.bincount(agents) > _min_runs(snapshot)).tolist():
         rows = np.flatnonzero(agents == agent)
         for column in snapshot.release_columns:
             finding_code = (finding_cohort or {}).get(column)
@@ -103,6 +108,14 @@ def with_previous_values(codes: Ints, history_rows: Ints, releases: Sequence[Rel
     return result, changed
 
 
+def _is_judged(snapshot: Snapshot) -> bool:
+    return snapshot.metric.name in snapshot.history.judged_metrics
+
+
+def _min_runs(snapshot: Snapshot) -> int:
+    return MIN_JUDGED_RUNS if _is_judged(snapshot) else _MIN_EARLIER_RUNS
+
+
 def _releases_of_agent(
     snapshot: Snapshot, rows: Ints, column: int, finding_code: int | None, include_uncertain: bool
 ) -> list[Release]:
@@ -113,7 +126,11 @@ def _releases_of_agent(
     np.minimum.at(first, values, np.arange(len(rows)))
     appeared_late = (first >= _MIN_EARLIER_RUNS) & (runs >= MIN_COHORT_RUNS)
     appeared_late[ABSENT] = False
-    if appeared_late.any():
+    if _is_judged(snapshot):
+        agent, limits = int(snapshot.codes[rows[0], AGENT]), (_MIN_EARLIER_RUNS, _MIN_EVIDENCE_OF_NEW)
+        is_new = certainly_new_in_all_runs(snapshot.history, snapshot.metric.name, agent, column, *limits)
+        appeared_late = is_new[: len(runs)] & (runs > 0)
+    elif appeared_late.any():
         # For an old value, the chance that all sessions fall so late is share_since ** sessions.
         share_since = 1 - np.minimum(first, len(rows) - 1) / len(rows)
         session_and_value = (snapshot.sessions[rows] * len(runs) + values)[appeared_late[values]]
@@ -136,7 +153,7 @@ def _releases_of_agent(
     releases = []
     for code in sorted(np.flatnonzero(is_release).tolist(), key=lambda code: -runs[code])[:_MAX_RELEASES]:
         before = established[established < first[code]][-_EARLIER_RUNS_USED:]
-        if len(before) >= _MIN_EARLIER_RUNS // 2:
+        if len(before) >= _min_runs(snapshot) // 2:
             # Take evenly spaced quantiles of the weights, which is a weighted sample without randomness.
             weights = np.cumsum(_traffic_lost(values[before], values[first[code] : last[code] + 1]))
             drawn = before[np.searchsorted(weights, (np.arange(_STAND_INS) + 0.5) / _STAND_INS * weights[-1])]
@@ -168,6 +185,7 @@ class NewValueCounter:
         )
         self._counts: Counter[int] = Counter()
         self._runs = 0
+        self._refit_runs = REFIT_JUDGED_RUNS if _is_judged(snapshot) else _REFIT_RUNS
 
     def first_row_needing_refit(self, codes: Ints) -> int | None:
         """Return the first row at which a new value becomes common enough to matter. Nothing is recorded."""
@@ -176,7 +194,8 @@ class NewValueCounter:
         counts: Counter[int] = Counter()
         for row, value in zip(rows.tolist(), hashes[rows, columns].tolist(), strict=True):
             counts[value] += 1
-            if counts[value] + self._counts[value] >= max(_REFIT_RUNS, _REFIT_SHARE * (self._runs + row)):
+            needed = max(self._refit_runs, _REFIT_SHARE * (self._runs + row))
+            if counts[value] + self._counts[value] >= needed:
                 return int(row)
         return None
 

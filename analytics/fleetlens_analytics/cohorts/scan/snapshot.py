@@ -11,11 +11,13 @@ import numpy as np
 
 from fleetlens_analytics.cohorts.frames import is_release_dimension, max_session_runs
 from fleetlens_analytics.cohorts.metrics import Metric
-from fleetlens_analytics.cohorts.scan.history import AGENT, History, members
+from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, History, members
+from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, adds_nothing
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_core.clock import SECOND, from_datetime, rfc3339
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.prompt import PROMPT_VARIANT
 from fleetlens_core.settings.analytics import CohortSettings
 
 WORSE = 1
@@ -24,7 +26,8 @@ BETTER = -1
 # If two dimensions select the same runs, a finding names the one that is listed first. Others come last.
 _PREFERRED_DIMENSIONS = (
     *("agent", "prompt_version", "model", "agent_version", "checkpoint", "service_version", "commit"),
-    *("response_model", "provider", "prompt_name", "service", "region", "node", "tenant", "task_category"),
+    *("response_model", "provider", "prompt_name", PROMPT_VARIANT),
+    *("service", "region", "node", "tenant", "task_category"),
 )
 
 
@@ -32,6 +35,7 @@ class Resolution(StrEnum):
     RECOVERED = "recovered"
     ROLLED_BACK = "rolled_back"
     ACCEPTED = "accepted"
+    GRADER_CHANGED = "grader_changed"
 
 
 @dataclass(eq=False)
@@ -105,8 +109,17 @@ class Snapshot:
         self.values: Floats = column.values[self.rows].astype(np.float64)
         self.delays: Floats = column.delays[self.rows]
         names = history.dimensions
-        self.columns = sorted(range(len(names)), key=lambda column: _preference(names[column]))
-        """The columns of `codes`, in the order in which a finding prefers to name them."""
+        findings = list(findings)
+        self.tag_columns = [
+            column
+            for column, name in enumerate(names)
+            if is_release_dimension(name, settings) and name not in (PROMPT_VARIANT, "node")
+        ]
+        """The release dimensions that the user's spans state."""
+        self.variant_column = names.index(PROMPT_VARIANT) if PROMPT_VARIANT in names else None
+        unused = self._unused_columns(findings)
+        self.columns = sorted(set(range(len(names))) - unused, key=lambda c: (_preference(names[c]), c))
+        """The columns of `codes` that predict a run, in the order in which a finding prefers to name them."""
         self.release_columns = [c for c in self.columns if is_release_dimension(names[c], settings)]
         self.abnormal: Mask = np.zeros(len(self), bool)
         """Runs that no predictor may learn from.
@@ -129,6 +142,25 @@ class Snapshot:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def _unused_columns(self, findings: list[TrackedFinding]) -> set[int]:
+        """Leave the variants out if they say nothing new. The scan then works exactly as without them."""
+        names, column = self.history.dimensions, self.variant_column
+        roles = {names.index(ROLES)} if ROLES in names else set()
+        if column is None:
+            return roles
+        named = any(each.active and PROMPT_VARIANT in each.finding.cohort for each in findings)
+        if not named and adds_nothing(self.codes, column, self.tag_columns):
+            return {column, *roles}
+        # Known roles with no variant mean that an optional prompt has two versions in use.
+        without_variant = self.codes[self.codes[:, column] == ABSENT]
+        return {each for each in roles if (without_variant[:, each] == ABSENT).all()}
+
+    def release_values(self) -> int:
+        """Return how many releases the runs show. A variant that came with a tag is not a second one."""
+        counts = {c: int(np.count_nonzero(np.bincount(self.codes[:, c]))) - 1 for c in self.release_columns}
+        variants = 0 if self.variant_column is None else counts.pop(self.variant_column, 0)
+        return max(sum(counts.values()), variants)
 
     @cached_property
     def sessions(self) -> Ints:

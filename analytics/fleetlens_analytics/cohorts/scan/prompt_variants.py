@@ -1,0 +1,64 @@
+"""What the scan does differently for `prompt_variant`, the one dimension that Fleetlens works out itself."""
+
+import numpy as np
+import polars as pl
+
+from fleetlens_analytics.cohorts.scan.cohort_index import distinct_rows
+from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT
+from fleetlens_analytics.statistics import Ints
+from fleetlens_core.clock import MINUTE
+
+ROLES = "prompt roles"
+"""A dimension that only the scan has: which of the agent's prompts ran. No finding names it.
+
+If a critic runs only on hard tasks, so does its new version. Those runs must be compared with earlier runs
+that had the critic too.
+"""
+UNANSWERED = "prompts unanswered"
+"""The column that is 1 for a run whose prompts the variants job has not seen yet."""
+
+_MAX_WAIT = 2 * MINUTE
+_MAX_WAITING_RUNS = 100_000
+
+
+class WaitingRuns:
+    """Holds closed runs back until the variants job has seen their prompts, for two minutes at most.
+
+    The job normally answers before a run closes. In a backfill it does not, and the scan would blame the
+    whole agent before it knew the variants. Later runs wait too, because the scan reads runs in order of time.
+    """
+
+    def __init__(self) -> None:
+        self._runs = pl.DataFrame()
+
+    def pass_on(self, new: pl.DataFrame | None, now: int) -> pl.DataFrame:
+        """Add a frame of runs, which may be revisions of waiting runs. Return those that need not wait."""
+        runs = self._runs
+        if new is not None:
+            runs = pl.concat([runs, new.with_columns(waiting_since=pl.lit(now))], how="diagonal_relaxed")
+            runs = runs.unique("trace_id", keep="last", maintain_order=True)
+        if runs.is_empty():
+            return runs
+        due = runs.filter(pl.col(UNANSWERED) == 1, pl.col("waiting_since") > now - _MAX_WAIT)
+        if due.is_empty() or len(runs) > _MAX_WAITING_RUNS:
+            self._runs = pl.DataFrame()
+            return runs.drop(UNANSWERED, "waiting_since")
+        waits = pl.col("ended_at") >= due["ended_at"].min()
+        self._runs = runs.filter(waits)
+        return runs.filter(~waits).drop(UNANSWERED, "waiting_since")
+
+
+def adds_nothing(codes: Ints, column: int, tags: list[int]) -> bool:
+    """Return True if each agent has one variant, or if one of the user's tags splits the runs as they do."""
+    known = codes[:, [AGENT, column, *tags]][codes[:, column] != ABSENT]
+    if not len(known):
+        return True
+    distinct = distinct_rows(known)[0]
+
+    def groups(*columns: int) -> int:
+        return len(np.unique(distinct[:, [0, *columns]], axis=0))
+
+    variants = groups(1)
+    return variants == groups() or any(
+        groups(tag) == groups(1, tag) == variants for tag in range(2, distinct.shape[1])
+    )

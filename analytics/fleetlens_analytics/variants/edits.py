@@ -1,0 +1,85 @@
+"""Finds how prompts differ from a template, and makes the template of an edited prompt."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from itertools import accumulate
+
+from fleetlens_analytics.variants.first_template import ALTERNATIVE_CHARS
+from fleetlens_analytics.variants.samples import Edit, Sample
+from fleetlens_analytics.variants.templates import gaps, learn, slot_values, tokens
+from fleetlens_core.model.prompt import SLOT
+
+_MAX_TEXTS_TO_LEARN = 24
+_MAX_KNOWN_VALUES = 100
+_NAME = re.compile(r"(?:[A-ZÀ-Þ][\w.'&-]* ?){1,4}")
+
+
+def texts_of(group: Sequence[Sample]) -> list[str]:
+    return [each.text for each in group[:_MAX_TEXTS_TO_LEARN]]
+
+
+def difference(template: str, text: str) -> tuple[frozenset[int], Edit | None]:
+    """Return the numbers of the template's sentences that the text changes, and the edit if it is clear."""
+    old, new = tokens(template), tokens(text)
+    sentence_at = [0, *accumulate(token in ("\n", ".", "。") for token in old)]
+    places, edits, clear = set(), [], True
+    for (start, new_start), (end, new_end) in gaps([old, new]):
+        removed = "".join(old[start:end])
+        if removed.strip(" ") != SLOT:
+            places.add(sentence_at[start])
+            edits.append((start, end, "".join(new[new_start:new_end])))
+            clear &= SLOT not in removed
+    return frozenset(places), tuple(edits) if edits and clear else None
+
+
+def edited(template: str, group: Sequence[Sample], earlier: Sequence[Sample]) -> str:
+    """Return the group's template. A slot stays a slot, even if these few samples agree on its value."""
+    texts, edits = texts_of(group), {each.edit for each in group}
+    if len(edits) == 1 and (edit := edits.pop()):
+        parts = tokens(template)
+        for start, end, text in reversed(edit):
+            parts[start:end] = [text]
+        new = "".join(parts)
+    else:
+        new = _with_old_slots(template, learn(texts), earlier)
+    return learn([new, *texts]) if any(slot_values(new, each) is None for each in texts) else new
+
+
+def _with_old_slots(old: str, new: str, earlier: Sequence[Sample]) -> str:
+    """Put a slot back where `new` has only a value for it, or has one of its known values beside an edit."""
+    before, after = tokens(old), tokens(new)
+    seen = Counter(value.strip() for each in earlier for value in slot_values(old, each.text) or ())
+    values = [value for value, count in seen.most_common(_MAX_KNOWN_VALUES) if value and count > 1]
+    parts = []
+    for kind, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
+        removed, added = "".join(before[start:end]), "".join(after[new_start:new_end])
+        if removed.strip(" ") == SLOT and SLOT not in added:
+            added = removed
+        elif kind != "equal" and SLOT in before[max(start - 1, 0) : end + 1]:
+            for value in sorted(values, key=len, reverse=True):
+                added = (
+                    added if value in removed else re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", SLOT, added)
+                )
+        parts.append(added)
+    return re.sub(f"{SLOT}+", SLOT, "".join(parts))
+
+
+def differences(one: str, other: str) -> list[tuple[str, str]]:
+    """Return the two texts of each place in which two templates differ."""
+    first, second = tokens(one), tokens(other)
+    return [
+        ("".join(first[start:end]).strip(), "".join(second[other_start:other_end]).strip())
+        for (start, other_start), (end, other_end) in gaps([first, second])
+    ]
+
+
+def differs_by_a_name(one: str, other: str) -> bool:
+    return all(_NAME.fullmatch(side) for sides in differences(one, other) for side in sides)
+
+
+def is_reworded(one: str, other: str) -> bool:
+    """Return True if constant text is replaced by other constant text, too long to be a slot's value."""
+    pairs = [sides for sides in differences(one, other) if SLOT not in "".join(sides)]
+    return sum(min(map(len, sides)) for sides in pairs) >= ALTERNATIVE_CHARS

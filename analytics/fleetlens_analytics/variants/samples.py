@@ -1,0 +1,84 @@
+"""A run and its prompts as the learner holds them, and the test that tells a change from a rare value."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleetlens_core.model.prompt import RunPrompts, Template
+
+SHARED_SESSIONS = 4
+"""Text enters a template only if this many sessions have it, so that it is not one user's data."""
+
+Edit = tuple[tuple[int, int, str], ...]
+"""Ranges of a template's tokens, each with the text that replaces it."""
+
+
+@dataclass(eq=False)
+class Sample:
+    """One prompt of one run."""
+
+    text: str
+    session: Hashable
+    clock: int
+    """The agent's count of sessions when the run was seen."""
+    trace_id: str
+    tags: tuple[str, ...]
+    """The user's own names for the release, such as `prompt_version`."""
+    tenant: str
+    template: Template | None = None
+    """The template that the text fits."""
+    nearest: Template | None = None
+    """If it fits none: the template that it most resembles, if any."""
+    place: Hashable = None
+    edit: Edit | None = None
+    """Where it differs from `nearest`, and how. `edit` is None if a slot's value is mixed into the edit."""
+
+
+class Learned(NamedTuple):
+    """A template's text, and the samples that it was learned from."""
+
+    text: str
+    samples: list[Sample]
+
+
+@dataclass(eq=False)
+class HeldRun:
+    trace_id: str
+    started_at: int
+    answer: RunPrompts
+    """The latest answer that was written for the run."""
+    samples: list[Sample] = field(default_factory=list)
+    decided_with: list[Template | None] = field(default_factory=list)
+    """The samples' templates when the answer was worked out."""
+
+    @property
+    def chars(self) -> int:
+        return sum(len(sample.text) for sample in self.samples)
+
+
+def one_per_session(samples: Iterable[Sample]) -> list[Sample]:
+    """Return each session's first sample. A long session repeats its user's data, so it counts once."""
+    first: dict[Hashable, Sample] = {}
+    for sample in samples:
+        first.setdefault(sample.session, sample)
+    return list(first.values())
+
+
+def evidence_of_change(group: Sequence[Sample], since: int, now: int) -> float:
+    """Return the evidence, in nats, that a group of sessions is new, and not a rare kind that was always there.
+
+    `since` and `now` are counts of sessions. If the kind had a steady rate, its sessions would be spread at
+    random between the two. The result is -log of the chance that all would then be as late as these are.
+    The first one defines "late", so it is not counted.
+    """
+    first = min(sample.clock for sample in group)
+    others, earlier = len(group) - 1, max(first - since, 0)
+    late = max(now - first, others)
+    return sum(math.log((earlier + late - n) / (late - n)) for n in range(others))
+
+
+def only_new_tenants(group: Iterable[Sample], earlier: Iterable[Sample]) -> bool:
+    """Return True if the group's tenants never had the earlier prompt. The difference is then their data."""
+    tenants, known = {each.tenant for each in group}, {each.tenant for each in earlier}
+    return bool(known) and "" not in tenants | known and tenants.isdisjoint(known)

@@ -1,0 +1,56 @@
+"""The `prompts` table, with each batch's distinct prompts, and `prompt_variants`, with a row for each agent."""
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+
+from fleetlens_core.clock import HOUR
+from fleetlens_core.model.prompt import AgentVariants
+from fleetlens_core.store import Store, Values, in_chunks
+
+_PROMPTS_PER_QUERY = 500
+_MAX_AGENTS = 20_000
+
+
+def insert_prompts(store: Store, rows: pa.Table, batch_id: str) -> None:
+    """Insert rows that already have a `batch_id` column. A repeat of the same batch is skipped."""
+    store.insert_arrow("prompts", rows, batch_id)
+
+
+def prompt_texts(store: Store, ids: Iterable[int], first_batch: str, last_batch: str) -> dict[int, str]:
+    """Return the texts that a range of batches holds for these ids. Dropped and erased ones are missing."""
+    sql = (
+        "SELECT id, text FROM prompts WHERE batch_id BETWEEN {first:String} AND {last:String}"
+        " AND id IN {ids:Array(UInt64)} LIMIT 1 BY id"
+    )
+    return {
+        prompt_id: text
+        for chunk in in_chunks(ids, _PROMPTS_PER_QUERY)
+        for prompt_id, text in store.rows(sql, {"first": first_batch, "last": last_batch, "ids": chunk})
+    }
+
+
+def drop_prompts_before(store: Store, instant: int) -> None:
+    """Drop each hour of prompts that ended before `instant`."""
+    sql = f"SELECT DISTINCT intDiv(inserted_at, {HOUR}) FROM prompts WHERE inserted_at < {{before:Int64}}"
+    for (hour,) in store.rows(sql, {"before": instant // HOUR * HOUR}):
+        store.drop_partition("prompts", hour)
+
+
+def save_variants(store: Store, agents: Sequence[AgentVariants]) -> None:
+    store.insert("prompt_variants", agents)
+
+
+def all_variants(store: Store) -> list[AgentVariants]:
+    clauses = f"FROM prompt_variants FINAL WHERE templates != '[]' ORDER BY version DESC LIMIT {_MAX_AGENTS}"
+    return store.select(AgentVariants, clauses)
+
+
+def agents_with_variants(store: Store, limit: int, limits: Values = None) -> list[str]:
+    sql = f"SELECT DISTINCT agent FROM prompt_variants ORDER BY agent LIMIT {limit:d}"
+    return [agent for (agent,) in store.rows(sql, None, limits)]
+
+
+def variants_of_agent(store: Store, agent: str, limits: Values = None) -> AgentVariants | None:
+    clauses = "FROM prompt_variants FINAL WHERE agent = {agent:String}"
+    return next(iter(store.select(AgentVariants, clauses, {"agent": agent}, limits)), None)

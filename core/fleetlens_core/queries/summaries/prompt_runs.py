@@ -1,0 +1,51 @@
+"""The runs whose prompts the variants job reads."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from fleetlens_core.clock import HOUR
+from fleetlens_core.model import Row
+from fleetlens_core.model.prompt import PROMPTS, RunPrompts
+from fleetlens_core.queries.common import IN_BATCHES
+from fleetlens_core.queries.summaries import CLOSED, LATEST_REVISION, SINCE_HOUR
+from fleetlens_core.store import Store
+
+HAS_PROMPTS = f"JSONHas(details, '{PROMPTS}')"
+UNANSWERED = f"{HAS_PROMPTS} AND NOT JSONExtractBool(details, '{PROMPTS}', 'answered')"
+"""True for a run whose prompts the variants job has not seen yet."""
+ROLES = f"nullIf(JSONExtractUInt(details, '{PROMPTS}', 'roles'), 0)"
+
+# Until the root span arrives, the run's agent and session may not be known.
+_READY = f"is_run AND (has_root OR {CLOSED}) AND {HAS_PROMPTS}"
+
+
+class _Details(msgspec.Struct):
+    prompts: RunPrompts
+
+
+class PromptRun(Row, kw_only=True):
+    json_fields = ("details",)
+
+    trace_id: str
+    agent: str
+    session_id: str
+    dimensions: dict[str, str]
+    started_at: int
+    first_batch: str
+    last_batch: str
+    details: _Details
+
+
+def unanswered_in_batches(store: Store, batch_ids: Sequence[str]) -> list[PromptRun]:
+    clauses = f"FROM summaries WHERE {IN_BATCHES} AND {_READY} AND {UNANSWERED} {LATEST_REVISION}"
+    return store.select(PromptRun, clauses, {"ids": list(batch_ids)})
+
+
+def latest_answered(store: Store, since: int, limit_each: int, limit: int) -> list[PromptRun]:
+    """Return the latest runs that the job has seen, up to `limit_each` for each agent."""
+    clauses = (
+        f"FROM runs WHERE {SINCE_HOUR} AND {_READY} AND NOT ({UNANSWERED})"
+        f" ORDER BY started_at DESC LIMIT {limit_each:d} BY agent LIMIT {limit:d}"
+    )
+    return store.select(PromptRun, clauses, {"hour": since // HOUR})
