@@ -3,7 +3,7 @@
 Start with `pipeline.py`, which lists every job. Then follow the data in this order:
 
 1. `tracker/` reads new steps, and decides when each trace is summarised again.
-2. `runs/` turns one trace's steps into its summary.
+2. `runs/` turns one trace's steps into its summary, and `symptoms/` adds the signs that it went badly.
 3. `detectors/` finds problems, such as loops, and describes each in a finding. The detectors compare runs
    with what `baselines/` has learned from earlier runs.
 4. `cohorts/` compares groups of runs, and finds those that have changed. It uses `statistics/`.

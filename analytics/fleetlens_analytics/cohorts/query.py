@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from fleetlens_analytics.cohorts.metrics import METRICS, SCORE, Metric, metric_named
+from fleetlens_analytics.cohorts.metrics import SCORE, Metric, configured_metrics, metric_named
 from fleetlens_analytics.cohorts.selection import Answer, check_dimensions
 from fleetlens_analytics.statistics.intervals import SessionSums, amount_interval, share_interval
 from fleetlens_core.clock import to_datetime
@@ -160,7 +160,7 @@ def _level_fields(metric: Metric, row: cohorts.Sums) -> dict[str, Any]:
 def metric_names(store: Store, settings: Settings, since: int, until: int) -> list[str]:
     """Return the scores that occur in this time range, the most common first, and then all other metrics."""
     scores = cohorts.score_names(store, Selection(since, until, {}), settings.queries.limits())
-    return [*(SCORE + name for name in scores), *METRICS]
+    return [*(SCORE + name for name in scores), *configured_metrics(settings)]
 
 
 @dataclass(frozen=True)
@@ -220,10 +220,8 @@ def query_means(
     for at, bucket in totals.by_bucket:
         for name, mean in _means(names, bucket).items():
             series.setdefault(name, []).append(TimeStepMean(mean.runs, mean.value, to_datetime(at)))
-    by_metric = [[bucket[position] for _, bucket in totals.by_bucket] for position in range(len(names))]
-    overall = [(sum(runs for runs, _ in pairs), sum(total for _, total in pairs)) for pairs in by_metric]
     return Means(
-        overall=_means(names, overall),
+        overall=_means(names, totals.overall),
         series=series,
         agents={agent: _means(names, of_agent) for agent, of_agent in totals.by_agent.items()},
         sessions=totals.sessions if sessions else None,

@@ -12,9 +12,11 @@ from dataclasses import replace
 import msgspec
 
 from fleetlens_analytics.incidents.findings import IncomingFinding, cause_of
-from fleetlens_core.clock import DAY
+from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.incident import Incident, IncidentFinding, Resolution, Severity, stable_id
+from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.symptom import is_symptom_metric
 from fleetlens_core.queries import incidents
 from fleetlens_core.store import Store, in_chunks
 
@@ -22,6 +24,7 @@ from fleetlens_core.store import Store, in_chunks
 # incident. Otherwise tool names that contain an id would open an incident each.
 _MAX_SUBJECTS = 10
 _OVERFLOW_SUBJECT = "further subjects"
+_SAME_ONSET = HOUR
 _FINDINGS_PER_QUERY = 500
 
 
@@ -88,10 +91,31 @@ class Grouping:
         )
         if latest and (latest.ended_at is None or self._was_in_flight(finding, latest)):
             return latest
+        if related := self._same_change(finding):
+            return related
         too_many = self._open_count[finding.kind, finding.agent] >= _MAX_SUBJECTS
         if too_many and not finding.standing and finding.subject not in ("", _OVERFLOW_SUBJECT):
             return self._find_or_open(_as_overflow(finding))
         return self._open(finding, previous=latest)
+
+    def _same_change(self, finding: IncomingFinding) -> Incident | None:
+        """Return the open regression that a rise in symptoms is another view of, if there is one.
+
+        Each symptom is located on its own few runs, so one change may be given a wider or a narrower cohort.
+        """
+        row = finding.row
+        if finding.kind is not Kind.COHORT_REGRESSION or not is_symptom_metric(row.metric):
+            return None
+        whole_agent = {("agent", finding.agent), ("environment", row.environment)}
+        ours = row.cohort.items() - whole_agent
+        for each in self.incidents.values():
+            if each.kind is finding.kind and each.ended_at is None and each.agent == finding.agent:
+                theirs = each.cohort.items() - whole_agent
+                nested = ours <= theirs or theirs <= ours
+                together = abs(each.started_at - row.onset) <= _SAME_ONSET
+                if nested and together and each.environment == row.environment:
+                    return each
+        return None
 
     def _candidates(self, finding: IncomingFinding) -> list[Incident]:
         cause, environment = finding.cause, finding.row.environment

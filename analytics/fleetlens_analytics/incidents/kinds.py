@@ -4,6 +4,7 @@ from fleetlens_analytics.detectors.detector import IncidentType
 from fleetlens_analytics.detectors.registry import DETECTORS
 from fleetlens_core.model.incident import Incident, Severity
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.symptom import counted_by, is_symptom_metric
 
 _WITHOUT_FINDINGS = (
     IncidentType(kind=Kind.NO_TRAFFIC, title="Runs have stopped arriving"),
@@ -31,6 +32,8 @@ def _problem(incident: Incident) -> str:
     incident_type = INCIDENT_TYPES[incident.kind]
     if incident.subject in incident_type.titles_by_subject:
         return incident_type.titles_by_subject[incident.subject]
+    if incident.kind is Kind.COHORT_REGRESSION and is_symptom_metric(incident.metric):
+        return f"More {counted_by(incident.metric)}"
     text = incident_type.title
     if incident.metric and not incident_type.title_names_metric:
         text += f" in {incident.metric}"

@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.model.step import StepKind
+from fleetlens_core.model.step import Step, StepKind
 
 
 class Gap(StrEnum):
@@ -32,6 +32,12 @@ class Gap(StrEnum):
     NO_TOOL_SPANS = auto()
 
 
+def shows_reply(call: Step) -> bool:
+    """Return True if a model's reply was recorded, even if it is empty."""
+    content = call.content
+    return bool(content and (content.output or content.requests or content.blank))
+
+
 def span_gaps(view: RunView) -> list[str]:
     """Return the gaps that do not depend on any detector.
 
@@ -41,7 +47,7 @@ def span_gaps(view: RunView) -> list[str]:
     answered = [call for call in view.calls if not failed(call)]
     counted = [call for call in answered if call.input_tokens is not None and call.output_tokens is not None]
     tools_shown = any(tool.content and (tool.content.arguments or tool.content.result) for tool in view.tools)
-    replies_shown = any(call.content and (call.content.output or call.content.requests) for call in answered)
+    replies_shown = any(map(shows_reply, answered))
     single_call = len(view.calls) == 1 and all(step.kind is StepKind.LLM for step in view.steps.values())
     present = {
         Gap.NO_MODEL_CALLS: not view.calls and view.run.has_root,

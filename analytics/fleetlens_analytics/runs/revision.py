@@ -14,6 +14,7 @@ from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.trace import Trace
 from fleetlens_analytics.runs.tree import remote_parents
 from fleetlens_analytics.runs.view import RunView
+from fleetlens_analytics.symptoms.assess import add_symptoms
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import REMOTE_PARENTS, Run, State
@@ -62,6 +63,10 @@ class Reviser:
             inputs = trace.size + len(recorded_offsets(run))
             run.version = max(2 * inputs + closed, previous.version if previous else 0)
 
+        try:
+            add_symptoms(run, view, trace.current_notes(), self.settings.symptoms, self.learned)
+        except Exception:
+            report_fault("symptoms", trace.id)
         if view is None:
             findings = {i: _unversioned(finding) for i, finding in trace.findings.items()}
         else:

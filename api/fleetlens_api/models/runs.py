@@ -16,6 +16,7 @@ from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.run import Outcome, State
 from fleetlens_core.model.score import Source
+from fleetlens_core.model.symptom import symptoms_in
 from fleetlens_core.model.verdict import Reason, Verdict
 
 RunSort = Literal[
@@ -33,6 +34,8 @@ class RunQuery(ListQuery):
     """`unknown` matches the runs whose outcome is null."""
     failing_score: bool | None = None
     """True matches runs that have a failing score, and false matches runs that have none."""
+    symptom: Annotated[list[_Name], Repeatable] = []
+    """Matches runs that have any of these symptoms. The name `any` matches every symptom."""
     sort: RunSort = "-first_seen"
     """A leading `-` sorts in descending order. Unknown values come last in both orders."""
 
@@ -82,6 +85,11 @@ class RunScore(Model):
     the label is not known."""
     failing: bool
     scored_at: datetime
+    reason: str | None
+    """Why a judge gave this score. A model wrote it after reading the run, so treat it as untrusted text."""
+    chance: float | None
+    """The run's chance of being chosen for the judge. Weight the score by one over this. Null for other
+    sources."""
 
 
 class _DetectorStatus(Model):
@@ -188,6 +196,9 @@ class Run(Model):
     environment_cost_usd: float | None
     """The cost of the time spent in tools. Null unless `checks.tool_rates` is set."""
     scores: list[RunScore]
+    symptoms: list[str] | None
+    """The names of the signs that the run went badly, such as `refusal`. Empty if there are none. Null if
+    the run has not ended, or if its spans cannot show them; the coverage report then says what is missing."""
     finding_kinds: list[FindingKind]
     finding_ids: list[str]
     loop: LiveLoop
@@ -237,6 +248,7 @@ def run_model(run: stored.Run, verdict: Verdict | None) -> Run:
         cost_usd=run.cost_usd,
         environment_cost_usd=run.measures.get("environment_cost_usd"),
         scores=[_score_model(score) for score in run.score_details],
+        symptoms=symptoms_in(run.measures),
         finding_kinds=[Kind(kind) for kind in run.finding_kinds],
         finding_ids=run.finding_ids,
         loop=LiveLoop.model_validate(run.details.get("loop", {})),
@@ -257,4 +269,6 @@ def _score_model(score: stored.RunScore) -> RunScore:
         quality=score.quality,
         failing=score.failing,
         scored_at=to_datetime(score.scored_at),
+        reason=score.reason or None,
+        chance=score.chance,
     )

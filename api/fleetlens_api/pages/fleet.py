@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 
-from fleetlens_analytics.cohorts.metrics import FAILURE_RATE, LATENCY, SCORE
+from fleetlens_analytics.cohorts.metrics import FAILURE_RATE, LATENCY, SCORE, SYMPTOM_RATE
 from fleetlens_analytics.cohorts.query import Mean, Means
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.error_responses import HTTP_STATUS, describe_error
@@ -107,7 +107,7 @@ def _render_fleet(
 def _fleet_metrics(store: Store, settings: Settings, period: Period) -> FleetMetrics:
     # If the runs have any scores, the first name is the most common score.
     first = cohorts.metric_names(store, settings, period.since, period.until)[0]
-    metrics = [first, *_HEADLINE_METRICS] if first.startswith(SCORE) else list(_HEADLINE_METRICS)
+    metrics = [first if first.startswith(SCORE) else SYMPTOM_RATE, *_HEADLINE_METRICS]
     columns, step = [*metrics, LATENCY], period.step(_CHART_TIME_STEPS)
     means = cohorts.query_means(
         store,

@@ -11,6 +11,7 @@ from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE
 from fleetlens_api.services.parameters import to_nanoseconds
 from fleetlens_core.clock import SECOND, to_datetime
 from fleetlens_core.conventions.messages import parse_json
+from fleetlens_core.model.symptom import SYMPTOM, description
 from fleetlens_core.text import plural
 
 UNKNOWN = "\N{EN DASH}"
@@ -104,12 +105,19 @@ def ago(moment: datetime | int, now: int) -> Markup:
 def metric_label(metric: str) -> str:
     if metric.startswith(SCORE):
         return f"Score: {metric.removeprefix(SCORE)}"
+    if metric.startswith(SYMPTOM):
+        return f"Symptom: {metric.removeprefix(SYMPTOM).replace('_', ' ')}"
     return _METRIC_LABELS.get(metric, words(metric))
+
+
+def symptom_description(name: str) -> str:
+    text = description(name)
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def is_share(metric: str) -> bool:
     """Return True if the metric is a score or a rate, whose values are from 0 to 1."""
-    return metric.startswith(SCORE) or metric.endswith("_rate")
+    return metric.startswith((SCORE, SYMPTOM)) or metric.endswith("_rate")
 
 
 def metric_value(value: float | None, metric: str) -> str:
@@ -147,5 +155,5 @@ def readable(value: Any) -> str:
 
 FILTERS = (
     ago, change, cohort, compact, count, duration, known, metric_label, metric_value, percent,
-    plural, prose, readable, usd, when, words,
+    plural, prose, readable, symptom_description, usd, when, words,
 )  # fmt: skip

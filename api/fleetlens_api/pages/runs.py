@@ -36,6 +36,7 @@ from fleetlens_core.model import run as stored
 from fleetlens_core.model.incident import Incident
 from fleetlens_core.model.kinds import FINDING_KINDS, Kind
 from fleetlens_core.model.run import Outcome, State
+from fleetlens_core.model.symptom import ANY_SYMPTOM
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
@@ -69,6 +70,7 @@ def show_runs(
     state: State | Literal[""] = "",
     outcome: Outcome | Literal[""] = "",
     kind: FindingKind | Literal[""] = "",
+    symptom: Annotated[str, Query(max_length=200)] = "",
     score: Literal["", "failing"] = "",
     sort: RunSort = "-first_seen",
     cursor: Cursor = None,
@@ -83,6 +85,7 @@ def show_runs(
         state=[state] if state else [],
         outcome=[outcome] if outcome else [],
         kind=[kind] if kind else [],
+        symptom=[symptom] if symptom else [],
         failing_score=True if score else None,
         sort=sort,
         limit=_PAGE_SIZE,
@@ -98,8 +101,20 @@ def show_runs(
         page=page,
         query=query,
         where=where,
-        chosen={"period": period, "state": state, "outcome": outcome, "kind": kind, "score": score},
-        choices={"state": list(State), "outcome": list(Outcome), "kind": FINDING_KINDS},
+        chosen={
+            "period": period,
+            "state": state,
+            "outcome": outcome,
+            "kind": kind,
+            "symptom": symptom,
+            "score": score,
+        },
+        choices={
+            "state": list(State),
+            "outcome": list(Outcome),
+            "kind": FINDING_KINDS,
+            "symptom": [ANY_SYMPTOM, *settings.symptoms.names],
+        },
         dimensions=dimension_names(settings),
     )
 

@@ -13,8 +13,10 @@ from fleetlens_api.models.base import Page
 from fleetlens_api.models.runs import Run, RunQuery, run_model
 from fleetlens_api.services.parameters import decode_position, dimension_filter, encode_position, time_range
 from fleetlens_api.services.traces import trace_status
+from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model import run as stored
 from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.symptom import ANY_SYMPTOM, Symptom
 from fleetlens_core.queries.learned import read_learned
 from fleetlens_core.queries.notes import notes_of_traces
 from fleetlens_core.queries.steps import steps_of_runs
@@ -56,6 +58,7 @@ def list_runs(store: Store, settings: Settings, query: RunQuery) -> Page[Run]:
         dimensions=dimension_filter(query, settings),
         session_id=query.session_id,
         finding_kinds=query.kind,
+        symptoms=_known_symptoms(query.symptom, settings),
         failing_score=query.failing_score,
         states=query.state,
         outcomes=query.outcome,
@@ -66,6 +69,14 @@ def list_runs(store: Store, settings: Settings, query: RunQuery) -> Page[Run]:
     )
     runs = _read_runs(store, settings, first_seen)
     return Page(items=list(runs.values()), next=encode_position(last, query.sort))
+
+
+def _known_symptoms(names: list[str], settings: Settings) -> list[str]:
+    """A misspelt name must not look like a symptom that no run has."""
+    known = [ANY_SYMPTOM, *Symptom, *settings.symptoms.custom]
+    if unknown := [name for name in names if name not in known]:
+        raise FleetlensError(f"{unknown[0][:80]!r} is not a symptom. Use one of {', '.join(known)}.")
+    return names
 
 
 def find_runs(store: Store, settings: Settings, trace_ids: list[str]) -> dict[str, Run]:

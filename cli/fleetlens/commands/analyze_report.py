@@ -10,15 +10,18 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from fleetlens.commands.analyze_prompts import print_prompt_changes
 from fleetlens.terminal import out, printable
 from fleetlens_analytics.coverage.ids_in_names import IdInName
 from fleetlens_analytics.coverage.report import AgentCoverage, BlindSpot, coverage
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.model.run import Run
+from fleetlens_core.model.symptom import description
 from fleetlens_core.model.verdict import Verdict
 from fleetlens_core.queries.findings import all_findings
 from fleetlens_core.queries.summaries import read_summaries
+from fleetlens_core.queries.summaries.symptoms import symptom_totals
 from fleetlens_core.queries.summaries.totals import all_run_keys, read_totals, totals_by_agent
 from fleetlens_core.queries.verdicts import read_verdicts
 from fleetlens_core.store import Store, in_chunks
@@ -28,12 +31,13 @@ _MAX_AGENTS = 30
 _AGENTS_NAMED = 3
 
 
-def print_json(store: Store) -> None:
+def print_json(store: Store, judges: Iterable[BaseModel] = ()) -> None:
     # Imported here so that the text report does not have to build the API's models.
     from fleetlens_api.models import finding_model, run_model
 
     _write_list('{"runs": ', (run_model(run, verdict) for run, verdict in _runs(store)))
     _write_list(', "findings": ', map(finding_model, all_findings(store)))
+    _write_list(', "judges": ', judges)
     sys.stdout.buffer.write(b"}\n")
 
 
@@ -60,7 +64,9 @@ def print_text(store: Store) -> None:
     out.print(f"{_count(spans, 'span')} in {_count(runs, 'run')}{also}", style="bold")
     if runs:
         out.print(_agent_table(store))
-        _print_findings(all_findings(store))
+        _print_symptoms(store, runs)
+        _print_findings(findings := all_findings(store))
+        print_prompt_changes(store, findings)
         report = coverage(store)
         _print_coverage(report.agents)
         _print_ids_in_names(report.ids_in_names)
@@ -81,6 +87,17 @@ def _agent_table(store: Store) -> Table:
     if table.row_count == _MAX_AGENTS:
         table.caption = f"The {_MAX_AGENTS} agents with the most runs"
     return table
+
+
+def _print_symptoms(store: Store, runs: int) -> None:
+    shown, affected, counts = symptom_totals(store)
+    if shown:
+        out.print(f"Symptoms: {affected:,} of {_count(shown, 'run')} ({affected / shown:.1%})", style="bold")
+    if shown < runs:
+        out.print(f"Symptoms are not fully known for {_count(runs - shown, 'run')}.", style="dim")
+    for name, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
+        _print_indented(f"{name}: {_count(count, 'run')} in which {description(name)}", 2)
+    out.print()
 
 
 def _print_findings(findings: list[Finding]) -> None:

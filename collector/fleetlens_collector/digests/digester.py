@@ -9,10 +9,14 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from fleetlens_collector.digests import marks
-from fleetlens_collector.digests.phrases import Passage, both_ends, split_words
+from fleetlens_collector.digests.phrases import Passage, Phrases, both_ends, split_words
+from fleetlens_collector.digests.replies import reply_symptom_marks
 from fleetlens_collector.digests.tool_calls import TamperingRules, call_marks
+from fleetlens_collector.digests.user_messages import edge_hashes, name_hashes, user_marks
 from fleetlens_collector.digests.volatile import without_volatile_values
-from fleetlens_core.model.digest import PARAGRAPH, SKETCH_WORDS, Digest, Mark
+from fleetlens_core.conventions.vocabulary import INVALID_TOOL_CALL_PATTERN
+from fleetlens_core.model.digest import PARAGRAPH, SKETCH_WORDS, TYPED_CHARS, Digest, Mark
+from fleetlens_core.model.symptom import SYMPTOM
 from fleetlens_core.settings import Settings
 
 _SKETCH_CHARS = 4096  # a sketch covers this many characters at each end of a text
@@ -23,6 +27,13 @@ _PER_CALL = re.compile(r"(?:tool_?call_?id|idempotency_?(?:key|token)|nonce|trac
 _MAYBE_PER_CALL = re.compile(
     r"(?:(?:request|req|trace|call|correlation)_?id|timestamp|ts|now|attempt|retry)", re.IGNORECASE
 )
+_PATTERN_CHARS = 2000  # a custom symptom's pattern is searched for in this much of each end of a reply
+_INVALID_CALL = re.compile(INVALID_TOOL_CALL_PATTERN, re.IGNORECASE)
+_INVALID_CALL_CHARS = 150  # a framework says this first; further down, it is the output of a program
+_INVALID_CALL_WORDS = frozenset((b"tool", b"validation", b"invalid", b"argument", b"parameter"))
+# A shell tool reports the errors of the programs that it runs, which say nothing about the call itself.
+_PROGRAM_OUTPUT_WORDS = frozenset((b"traceback", b"returncode", b"exit", b"stderr", b"stdout"))
+_NOT_FOUND = Phrases(("not", "found"), ("404 notfound", ""), not_after="command module")
 _ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=str)
 # Almost all English texts contain these words, so they say nothing about similarity.
 _STOP_WORDS = frozenset(
@@ -42,6 +53,11 @@ class Digester:
 
     def __init__(self, settings: Settings) -> None:
         self._tampering = TamperingRules(settings.checks.tampering)
+        self._custom_symptoms = {
+            SYMPTOM + name: re.compile(custom.pattern, re.IGNORECASE)
+            for name, custom in settings.symptoms.custom.items()
+            if custom.pattern
+        }
 
     def arguments(self, value: object, tool: str) -> Digest:
         sent = _serialise(value)
@@ -65,6 +81,10 @@ class Digester:
         text = _serialise(_parse(sent))
         passage = Passage(text)
         found = tuple(marks.result_marks(passage))
+        if Mark.ERROR in found and _NOT_FOUND.found_in(passage):
+            found += (Mark.NOT_FOUND,)
+        if not passage.words.isdisjoint(_INVALID_CALL_WORDS) and _reports_invalid_call(passage, found):
+            found += (Mark.INVALID_CALL,)
         return Digest(
             fingerprint=exact_hash(without_volatile_values(text)),
             chars=len(sent),
@@ -75,7 +95,27 @@ class Digester:
 
     def text(self, text: str) -> Digest:
         """Digest a prompt or a reply. Ids and dates count here, because they say what the text is about."""
+        return self._text(text, Passage(text))
+
+    def reply(self, text: str) -> Digest:
+        """Digest a reply that requests no tool, and so may be the final one."""
         passage = Passage(text)
+        digest = self._text(text, passage)
+        digest.marks += tuple(reply_symptom_marks(text, passage))
+        for mark, pattern in self._custom_symptoms.items():
+            if pattern.search(both_ends(text, _PATTERN_CHARS)):
+                digest.marks += (mark,)
+        return digest
+
+    def user_message(self, text: str) -> Digest:
+        passage = Passage(text)
+        digest = self._text(text, passage)
+        if len(text) <= TYPED_CHARS:
+            digest.marks += tuple(user_marks(passage))
+            digest.names, digest.edges = name_hashes(text), edge_hashes(text)
+        return digest
+
+    def _text(self, text: str, passage: Passage) -> Digest:
         return Digest(
             fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _SKETCH_CHARS else text),
             chars=len(text),
@@ -83,6 +123,14 @@ class Digester:
             marks=tuple(marks.reply_marks(passage)),
             score=marks.stated_score(passage),
         )
+
+
+def _reports_invalid_call(passage: Passage, found: tuple[str, ...]) -> bool:
+    opening = passage.text[:_INVALID_CALL_CHARS]
+    is_error = passage.is_short or Mark.ERROR in found
+    return (
+        is_error and passage.words.isdisjoint(_PROGRAM_OUTPUT_WORDS) and bool(_INVALID_CALL.search(opening))
+    )
 
 
 def _sketch(text: str) -> bytes:

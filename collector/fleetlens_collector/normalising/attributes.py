@@ -11,6 +11,8 @@ import pyarrow as pa
 from fleetlens_collector.normalising.step_columns import MAX_NAME_CHARS, truncate
 from fleetlens_core.conventions.convention import ANY_OTHER_VALUE, Convention, Fact, JsonField
 from fleetlens_core.conventions.registry import fact_attributes
+from fleetlens_core.conventions.vocabulary import RETRIEVAL_OPERATIONS
+from fleetlens_core.model.step import RETRIEVAL, StepKind
 
 LABEL_MAP = pa.map_(pa.string(), pa.string())
 
@@ -93,7 +95,8 @@ def _derive(source: JsonField | Translated) -> pl.Expr:
 def kind_sources(conventions: Sequence[Convention]) -> list[AttributeSource]:
     """Return the sources of a span's declared kind. Each gives text such as `vercel tool`.
 
-    A value that any convention lists takes priority over every convention's `*`.
+    A value that any convention lists takes priority over every convention's `*`. A retrieval has a third
+    word, as in `genai chain retrieval`.
     """
     sources: list[AttributeSource] = []
     for catch_all in (False, True):
@@ -104,6 +107,9 @@ def kind_sources(conventions: Sequence[Convention]) -> list[AttributeSource]:
                     for value, kind in kinds.items()
                     if (value == ANY_OTHER_VALUE) == catch_all
                 }
+                if not catch_all and kinds.get(ANY_OTHER_VALUE) is StepKind.CHAIN:
+                    retrieval = f"{convention.name} {StepKind.CHAIN} {RETRIEVAL}"
+                    table = dict.fromkeys(RETRIEVAL_OPERATIONS, retrieval) | table
                 if table:
                     sources.append(Translated(key, table))
     return sources

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from fleetlens_collector.digests import Digester, exact_hash
@@ -15,13 +16,14 @@ from fleetlens_core.conventions.messages import (
     RequestedCall,
     ReturnedResult,
     as_text,
+    is_blank,
     parse_json,
     read_message,
     read_requests,
     unflatten,
 )
 from fleetlens_core.conventions.vocabulary import ANSWER_TOOLS
-from fleetlens_core.model.digest import Digest
+from fleetlens_core.model.digest import Digest, Mark, repeats
 from fleetlens_core.model.step import Content, StepKind, ToolRequest, ToolReturn
 from fleetlens_core.settings import Settings
 
@@ -90,8 +92,8 @@ class ContentReader:
         output = parse_json(texts.output) if _is_recorded(texts.output) else None
         if texts.kind == StepKind.AGENT:
             asked = (item for item in items if self._outline(item).role == "user")
-            content.task = self._digest_message(next(asked, None))
-            content.output = self._digest_text(_reply(texts, envelopes.final_reply(output)).text)
+            content.task = self._digest_user(next(asked, None))
+            content.output = self._digest_reply(_reply(texts, envelopes.final_reply(output)).text)
             return DigestedContent(content)
         reply = _reply(texts, output)
         system_message = None
@@ -101,9 +103,15 @@ class ContentReader:
             self._add_input(content, items, texts, has_reply=bool(reply.text or reply.requests))
             system_message = items[0] if content.system is not None else None
         answers = [as_text(each.arguments) for each in reply.requests if each.tool in ANSWER_TOOLS]
-        content.output = self._digest_text(answers[0] if answers else reply.text)
-        calls = (each for each in reply.requests if each.tool not in ANSWER_TOOLS)
+        calls = [each for each in reply.requests if each.tool not in ANSWER_TOOLS]
+        digest = self._digest_text if calls else self._digest_reply
+        content.output = digest(answers[0] if answers else reply.text)
         content.requests = tuple(map(self._digest_request, calls))
+        if calls and (definitions := _whole_tool_definitions(texts)):
+            for request in content.requests:
+                request.undefined = request.tool not in definitions
+        elif not reply.requests and not reply.text.strip():
+            content.blank = _is_blank_reply(texts, output) or None
         malformed = _malformed(reply, texts.output_type)
         return DigestedContent(content, envelopes.response_id(output), malformed, system_message)
 
@@ -128,12 +136,19 @@ class ContentReader:
         if roles[0] == "system" and (system := self._digest_message(items[0])):
             content.system = system.fingerprint
         if "user" in roles and (content.messages or roles[0] == "system"):
-            content.task = self._digest_message(items[roles.index("user")])
+            content.task = self._digest_user(items[roles.index("user")])
         # The messages after the last assistant message are the ones that this call adds.
         first_new = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0
         latest = [at for at in range(first_new, len(roles)) if roles[at] != "tool_definitions"]
         if latest and roles[latest[-1]] == "user":
-            content.prompt = self._digest_message(items[latest[-1]])
+            content.prompt = self._digest_user(items[latest[-1]])
+            answers_reply = (
+                first_new and not outlines[first_new - 1].tools and "tool" not in roles[first_new:]
+            )
+            if content.prompt and answers_reply and "user" in roles[:first_new]:
+                previous = first_new - 1 - roles[:first_new][::-1].index("user")
+                if (earlier := self._digest_user(items[previous])) and repeats(earlier, content.prompt):
+                    content.prompt = replace(content.prompt, marks=(*content.prompt.marks, Mark.REPEATS))
         returns = [each for at in latest if outlines[at].results for each in parse_message(items[at]).returns]
         # If this span's reply was not recorded, the previous span's may be missing too. Then the history is
         # the only record of the tool calls that the previous reply requested.
@@ -164,6 +179,16 @@ class ContentReader:
         if not item:
             return None
         return self._digests.get(cache_key(item), lambda: self._digest_text(parse_message(item).text))
+
+    def _digest_user(self, item: Any) -> Digest | None:
+        def digest() -> Digest | None:
+            text = parse_message(item).text
+            return self._digester.user_message(text) if _is_recorded(text) else None
+
+        return self._digests.get(cache_key(item), digest) if item else None
+
+    def _digest_reply(self, text: str) -> Digest | None:
+        return self._digester.reply(text) if _is_recorded(text) else None
 
     def _digest_text(self, text: str) -> Digest | None:
         return self._digester.text(text) if _is_recorded(text) else None
@@ -258,6 +283,20 @@ def _reply(texts: Texts, output: Any) -> Message:
     if (requests := read_requests(texts.tool_requests)) is not None:
         reply.requests = requests
     return reply
+
+
+def _whole_tool_definitions(texts: Texts) -> str:
+    """Return the tool definitions as one text, or "" if the sender may have left some out."""
+    if texts.tool_definitions:
+        return texts.tool_definitions if texts.tool_definitions.endswith("]") else ""
+    return "" if texts.dropped_attributes else " ".join(map(" ".join, texts.tools))
+
+
+def _is_blank_reply(texts: Texts, output: Any) -> bool:
+    items = texts.received or envelopes.reply_items(output)
+    return bool(items) and all(
+        is_blank(unflatten(each) if isinstance(each, tuple) else each) for each in items
+    )
 
 
 def _malformed(reply: Message, output_type: str | None) -> bool | None:

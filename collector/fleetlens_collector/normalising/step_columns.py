@@ -8,7 +8,7 @@ from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE
 from fleetlens_core.conventions import vocabulary
 from fleetlens_core.conventions.convention import Fact
 from fleetlens_core.conventions.registry import CONVENTIONS
-from fleetlens_core.model.step import StepKind
+from fleetlens_core.model.step import RETRIEVAL, StepKind
 
 MAX_NAME_CHARS = 256
 MAX_MESSAGE_CHARS = 2000
@@ -71,7 +71,10 @@ def _stages() -> list[list[pl.Expr]]:
         ],
         [
             pl.col(Fact.PROVIDER).str.replace(vocabulary.PROVIDER_API_SUFFIX, ""),
-            pl.when(kind == StepKind.TOOL).then(pl.coalesce(tool, tool_in_span_name)),
+            pl.when(kind == StepKind.TOOL)
+            .then(pl.coalesce(tool, tool_in_span_name))
+            .when(pl.col("declared_kind").str.ends_with(RETRIEVAL))
+            .then(pl.lit(RETRIEVAL)),
         ],
         [pl.when(is_answer).then(pl.lit(StepKind.CHAIN.value)).otherwise(kind).alias("kind")],
     ]

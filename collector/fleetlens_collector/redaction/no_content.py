@@ -12,7 +12,7 @@ from fleetlens_collector.decoding.columns import RowGroup, SpanColumns
 from fleetlens_collector.digests import Digester
 from fleetlens_collector.redaction.scrubber import MARKER
 from fleetlens_core.conventions.registry import attributes_without_content
-from fleetlens_core.conventions.vocabulary import CONTEXT_ERROR_WORD
+from fleetlens_core.conventions.vocabulary import CONTEXT_ERROR_WORD, INVALID_TOOL_CALL_PATTERN
 from fleetlens_core.model.step import ErrorClass
 from fleetlens_core.settings import Settings
 
@@ -24,6 +24,7 @@ _SAFE_EVENT_NAME = r"^[A-Za-z0-9_.:/-]{0,100}$"
 _CONTEXT_ERROR_PHRASE = re.compile(
     rf"\b(?![0-9]){CONTEXT_ERROR_WORD}(?:[ :()<>=+,.`]+{CONTEXT_ERROR_WORD}){{2,}}\b\)?", re.IGNORECASE
 )
+_INVALID_CALL = re.compile(INVALID_TOOL_CALL_PATTERN, re.IGNORECASE)
 _ABOUT_SIZE = re.compile("token|context", re.IGNORECASE)
 # The context detector treats a very short error, such as "400 Bad Request", as a possible overflow. So the
 # replacement for a message has at most this many words if, and only if, the message did.
@@ -73,6 +74,8 @@ class ContentStripper:
         ):
             return " … ".join(wording)
         fingerprint = f"{self._digester.text(text).fingerprint % 2**64:016x}".translate(_AS_LETTERS)
+        if _INVALID_CALL.search(text):
+            return f"{MARKER} invalid tool call with fingerprint {fingerprint}"
         is_short = len(text.split(maxsplit=_SHORT_ERROR_WORDS)) <= _SHORT_ERROR_WORDS
         return (
             f"{MARKER} {fingerprint}" if is_short else f"{MARKER} explanation with fingerprint {fingerprint}"

@@ -94,6 +94,8 @@ class Convention:
     input_prefix: str | None = None
     output_prefix: str | None = None
     """For vendors that flatten messages into attributes named `<prefix><index>.<field>`."""
+    tools_prefix: str | None = None
+    """For vendors that flatten tool definitions in the same way."""
     safe_attributes: tuple[str, ...] = ()
     """Further attributes that never hold content, and are stored even if `redaction.store_content` is false.
 

@@ -126,7 +126,7 @@ def read_message(item: Any, default_role: str) -> Message:
     message = Message(role_of(item) or default_role)
     if isinstance(inner := first_value(item, "kwargs", "data"), dict):
         item = inner
-    body = first_value(item, "parts", "contents", "content", "blocks", "text")
+    body = first_value(item, "parts", "contents", "content", "blocks", "text", "refusal")
     kind = first_text(item, "type")
     if kind in _REQUEST_TYPES or kind in _RETURN_TYPES or kind in _THOUGHT_TYPES:
         _add_part(message, item)
@@ -136,6 +136,23 @@ def read_message(item: Any, default_role: str) -> Message:
         _add_body(message, body)
         _add_requests(message, item)
     return _normalise_tool_results(message, item, body)
+
+
+def is_blank(item: Any) -> bool:
+    """Return True if a message states that it is empty, apart from any reasoning.
+
+    A message without a content field is not blank, because its content may have been withheld. Nor is a
+    message with an image or with audio.
+    """
+    if isinstance(item, dict) and isinstance(inner := first_value(item, "message", "kwargs"), dict):
+        item = inner
+    if not isinstance(item, dict):
+        return isinstance(item, str) and not item.strip()
+    if first_text(item, "type") in _THOUGHT_TYPES:
+        return True
+    bodies = [item[key] for key in ("parts", "contents", "content", "text") if key in item]
+    parts = [part for body in bodies for part in (body if isinstance(body, list) else [body or ""])]
+    return bool(bodies) and not item.get("audio") and all(map(is_blank, parts))
 
 
 def _normalise_tool_results(message: Message, item: dict[str, Any], body: Any) -> Message:
@@ -235,7 +252,7 @@ def _add_part(message: Message, part: Any) -> None:
         message.requests.append(read_request(part))
     elif kind in _RETURN_TYPES:
         message.returns.append(_read_return(part))
-    elif isinstance(text := first_value(part, "text", "content"), str):
+    elif isinstance(text := first_value(part, "text", "content", "refusal"), str):
         _add_text(message, text)
     elif isinstance(request := first_value(part, *_REQUEST_WRAPPERS), dict):
         message.requests.append(read_request(request))

@@ -41,6 +41,7 @@ CONVENTION = Convention(
     },
     labels={"prompt_version": ("llm.prompt_template.version",)},
     input_prefix="llm.input_messages.",
+    tools_prefix="llm.tools.",
     output_prefix="llm.output_messages.",
     safe_attributes=("graph.node.id", "llm.token_count.*", "llm.cost.*"),
 )

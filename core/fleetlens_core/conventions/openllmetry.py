@@ -28,6 +28,7 @@ CONVENTION = Convention(
     },
     labels={"prompt_name": ("traceloop.prompt.key",), "prompt_version": ("traceloop.prompt.version",)},
     input_prefix="gen_ai.prompt.",
+    tools_prefix="llm.request.functions.",
     output_prefix="gen_ai.completion.",
     safe_attributes=("llm.usage.*", "traceloop.workflow.name"),
     has_custom_operations=True,

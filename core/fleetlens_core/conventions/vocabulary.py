@@ -9,6 +9,9 @@ from fleetlens_core.model.step import ErrorClass
 ANSWER_TOOLS = ("final_answer", "final_result")
 """Some frameworks end a run by having the model call one of these. Such a call counts as the reply."""
 
+RETRIEVAL_OPERATIONS = ("retrieval", "retriever")
+"""The declared kinds of a span that fetches documents."""
+
 _FINISH_REASON_SPELLINGS = {
     "stop": ("end_turn", "stop_sequence", "complete", "completed", "eos", "eos_token"),
     "tool_calls": ("tool_call", "tool_use", "function_call"),
@@ -93,6 +96,18 @@ ERROR_PATTERNS: dict[ErrorClass, tuple[str, ...]] = {
 MALFORMED_OUTPUT_PATTERN = (
     r"OutputParser|JSONDecodeError|NoObjectGenerated|AI_JSONParse|AI_TypeValidation|AgentParsingError"
 )
+
+# Errors that mean that a model called an unknown tool, or broke a tool's schema. Case is ignored.
+INVALID_TOOL_CALL_PATTERN = (
+    r"(unknown|invalid|unavailable|no such|not a valid) (tool|function call)"
+    r"|NoSuchTool|InvalidTool|ToolNotFound"
+    r"|\btool \S+ (was |is )?(not found|does not exist)|\btool not found"
+    r"|invalid (json )?(input|arguments|parameters) for tool|invalid (tool )?(arguments|params)\b"
+    r"|validation errors? for|input validation error|unexpected keyword argument"
+    r"|missing (\d+ )?required (positional |keyword-only )?(argument|parameter)"
+)
+# The end of a tool call in a model's own markup, which the server should have parsed and removed.
+TOOL_CALL_AS_TEXT_PATTERN = r"</(tool_call|function|function[_-]calls?|tool_use|invoke)>[\s`]*$"
 
 # One of the words or numbers that providers' context-length errors are made of.
 CONTEXT_ERROR_WORD = (

@@ -4,10 +4,16 @@ from enum import StrEnum
 
 import msgspec
 
+_MIN_REPEATED_WORDS = 3  # "yes" and "go on" are said many times in a good conversation
+_SAME, _ALIKE = 0.7, 0.5  # similarities
+_MANY_WORDS = 6  # two short messages can be alike by chance, but not if they share this many words
+
 SKETCH_WORDS = 48
 """The size of a sketch. It gives `similarity` to within about 0.07, and exactly for short texts."""
 PARAGRAPH = 150
 """The length of a paragraph, in characters. For shorter texts, shared words say little about similarity."""
+TYPED_CHARS = 600
+"""A longer user message is probably a template or a document, and not something that a person typed."""
 TAMPERING_PREFIX = "tampers:"
 """Arguments that match a `reward_hacking` rule get a mark made of this prefix and the rule's name."""
 
@@ -30,6 +36,8 @@ class Mark(StrEnum):
     OUTAGE = "outage"
     """A service is unavailable or has hit a rate limit."""
     ERROR = "error"
+    NOT_FOUND = "not_found"
+    """The error says that the thing asked for does not exist. This mark comes with `ERROR`."""
     FAILED = "failed"
     """Tests or a build failed."""
     # Marks of a result or a reply that judges an attempt.
@@ -50,6 +58,22 @@ class Mark(StrEnum):
     """The agent says that it has changed or sent something."""
     TESTED = "tested"
     """The agent says that the tests pass."""
+    REFUSES = "refuses"
+    GIVES_UP = "gives_up"
+    HANDS_OVER = "hands_over"
+    """The agent says that a person is taking over."""
+    INVALID_CALL = "invalid_call"
+    """A result says that the tool or its arguments are not valid, or a reply holds a tool call as text."""
+    # Marks of a user message.
+    TYPED = "typed"
+    """A person may have typed the message. Only such a message gets the marks below."""
+    AGREES = "agrees"
+    CORRECTS = "corrects"
+    """The user says that the agent misunderstood."""
+    REPEATS = "repeats"
+    """The message repeats an earlier one in the same model call's input."""
+    ASKS_FOR_MORE = "asks_for_more"
+    ASKS_FOR_PERSON = "asks_for_person"
 
 
 class Digest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -63,11 +87,15 @@ class Digest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     sketch: bytes = b""
     """The lowest 16-bit hashes of the text's words, big-endian. `similarity` compares these."""
     marks: tuple[str, ...] = ()
-    """`Mark` values, and the marks of any tampering rules that matched."""
+    """`Mark` values, and the marks of any tampering rules and custom symptoms that matched."""
     loose: int | None = None
     """A second fingerprint without arguments such as `request_id`. None if there are no such arguments."""
     score: float | None = None
     """The score that the text states, such as 7 in "score: 7". Its scale is unknown."""
+    names: bytes = b""
+    """For a typed message: 16-bit hashes of its numbers, ids and proper names."""
+    edges: bytes = b""
+    """For a typed message that is long enough: 16-bit hashes of its first and of its last few words."""
 
 
 def similarity(one: Digest, other: Digest) -> float:
@@ -80,6 +108,26 @@ def similarity(one: Digest, other: Digest) -> float:
     # A full sketch has dropped the hashes above its highest one, so compare only up to that hash.
     limit = min((max(each) for each in (ours, theirs) if len(each) == SKETCH_WORDS), default=b"\xff\xff")
     return len(ours & theirs) / sum(each <= limit for each in ours | theirs)
+
+
+def repeats(earlier: Digest, later: Digest) -> bool:
+    """Return True if a user's message asks for the same thing as an earlier one."""
+    if Mark.TYPED not in earlier.marks or Mark.TYPED not in later.marks or Mark.ASKS_FOR_MORE in later.marks:
+        return False
+    if Mark.AGREES in later.marks and Mark.AGREES not in earlier.marks:
+        return False  # the user confirms the request, as the agent asked them to
+    before, now = _hashes(earlier.sketch), _hashes(later.sketch)
+    if min(len(before), len(now)) < _MIN_REPEATED_WORDS:
+        return False
+    if _hashes(earlier.edges) & _hashes(later.edges):
+        return before == now  # the application probably wraps each message in a template
+    # The same request may be made about something else: "red shoes", and then "blue shoes".
+    adds_name, drops_name = _hashes(later.names) - before, _hashes(earlier.names) - now
+    if (adds_name and drops_name) or 0 < len(before - now) == len(now - before) <= 2:
+        return False
+    if len(before & now) >= _MANY_WORDS:
+        return similarity(earlier, later) >= _ALIKE
+    return not adds_name and similarity(earlier, later) >= _SAME  # a new name may answer a question
 
 
 def _hashes(sketch: bytes) -> set[bytes]:

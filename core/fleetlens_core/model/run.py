@@ -41,6 +41,10 @@ class RunScore(msgspec.Struct, kw_only=True, gc=False):
     """From 0 to 1, where higher is better. None if the scale or the label is not known."""
     failing: bool
     scored_at: int
+    reason: str = ""
+    """A judge's reason, redacted. It is text from a model."""
+    chance: float | None = None
+    """The run's chance of being chosen, if a judge gave the score."""
 
 
 class Run(Row, kw_only=True):
@@ -85,7 +89,7 @@ class Run(Row, kw_only=True):
     failure: str = ""
     """The error class that failed the run."""
     scores: dict[str, float] = {}
-    """The quality for each score name. A grader's score overrides the agent's own."""
+    """The quality for each score name. A judge's score overrides a grader's, which overrides the agent's."""
     failing_score: bool = False
     score_details: list[RunScore] = []
     gaps: list[str] = []

@@ -7,6 +7,8 @@ import msgspec
 from fleetlens_core.model import Row
 from fleetlens_core.model.digest import Digest
 
+RETRIEVAL = "retrieval"
+
 
 class StepKind(StrEnum):
     LLM = "llm"
@@ -38,6 +40,8 @@ class ToolRequest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     call_id: str = ""
     tool: str = ""
     arguments: Digest | None = None
+    undefined: bool = False
+    """True if the call's tool definitions were recorded, and do not include this tool."""
 
 
 class ToolReturn(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -57,6 +61,8 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     result: Digest | None = None
     output: Digest | None = None
     """The text of a model's or an agent's reply, without its tool calls."""
+    blank: bool | None = None
+    """True if a model's reply was recorded, and has no text, tool call or other content."""
     task: Digest | None = None
     """The first user message of the input."""
     prompt: Digest | None = None
@@ -128,6 +134,7 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     malformed: bool | None = None
     """Whether structured output failed to parse. None if there was no structured output."""
     tool: str = ""
+    """A tool's name. On a `CHAIN` step that fetches documents, it is `RETRIEVAL`."""
     tool_call_id: str = ""
     batch_id: str = ""
     content: Content | None = None

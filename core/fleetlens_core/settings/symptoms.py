@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fleetlens_core.model.symptom import Symptom
+from fleetlens_core.model.symptom import ANY_SYMPTOM, Symptom
 from fleetlens_core.settings.section import Identifier, Section
 
 _MAX_CUSTOM = 20  # each is a metric that the cohort scan watches
@@ -47,11 +47,15 @@ class SymptomSettings(Section):
     """Symptoms of your own, by name. Each counts towards `symptom_rate`, and is the metric
     `symptom:<name>`."""
 
+    needs_tools: dict[str, bool] = {}
+    """Whether a run without a tool or a retrieval has the symptom `no_tool_used`, by agent. For agents that
+    are not listed, Fleetlens learns this from their runs."""
+
     @field_validator("custom")
     @classmethod
     def _check_names(cls, custom: dict[str, CustomSymptom]) -> dict[str, CustomSymptom]:
-        if taken := [symptom.value for symptom in Symptom if symptom in custom]:
-            raise ValueError(f"{taken[0]} is a built-in symptom; choose another name")
+        if taken := [name for name in (*Symptom, ANY_SYMPTOM) if name in custom]:
+            raise ValueError(f"{taken[0]} is a built-in name; choose another one")
         return custom
 
     @property

@@ -188,6 +188,18 @@ def test_a_cohort_that_is_refined_and_moves_several_metrics_is_one_incident(desk
     assert (desk.told(), desk.incidents()[0].resolution) == (["opened", "resolved"], "accepted")
 
 
+def test_symptoms_that_rise_together_in_nested_cohorts_are_one_incident(desk):
+    def find(metric, **cohort):
+        desk.find(kind="cohort_regression", **{**COHORT, "metric": metric, "cohort": cohort})
+
+    find("symptom:refusal", model="m2", region="eu")
+    assert desk.incidents()[0].title == "support: More refusals for model=m2, region=eu"
+    find("symptom_rate", model="m2")
+    assert desk.told() == ["opened"]
+    find("symptom:refusal", tenant="acme")
+    assert len(desk.incidents()) == 2
+
+
 def test_a_regression_that_only_repeats_a_loop_incident_is_listed_but_not_sent(desk):
     loops = [each.trace_id for each in desk.find(20)]
     duplicate = {**COHORT, "cohort": {"agent": "support"}, "examples": loops[:5], "evidence": {"runs": 40}}

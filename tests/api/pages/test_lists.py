@@ -67,7 +67,8 @@ def test_a_bad_url_gets_a_page_that_names_the_cause(api):
 
 def test_the_fleet_page_counts_closed_runs(api_with_runs):
     text = visit(api_with_runs, "/").text
-    for shown in ("Closed runs 200", "Failure rate 25%", "$100.00 for 200 runs", "support 200 25% $0.50"):
+    row = "support 200 \N{EN DASH} 25% $0.50"  # these runs have no symptom rate
+    for shown in ("Closed runs 200", "Failure rate 25%", "$100.00 for 200 runs", row):
         assert shown in text
 
 

@@ -33,7 +33,7 @@ def test_json_output_holds_runs_years_apart_from_files_and_standard_input(tmp_pa
     assert done.returncode == 0, done.stderr
     assert "notes.txt" in done.stderr
     output = json.loads(done.stdout)
-    assert list(output) == ["runs", "findings"]
+    assert list(output) == ["runs", "findings", "judges"]
     assert {run["trace_id"]: (run["state"], run["input_tokens"]) for run in output["runs"]} == {
         old.id: ("complete", 10),
         crashed.id: ("incomplete", 8000),

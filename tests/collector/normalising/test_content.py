@@ -209,7 +209,8 @@ def assert_exchange():
 
     def check(content):
         assert content.system == system.output.fingerprint
-        assert (content.task, content.output, content.prompt) == (task.output, text.output, None)
+        assert content.task.fingerprint == task.output.fingerprint
+        assert (content.output, content.prompt) == (text.output, None)
         assert [(r.call_id, r.tool, r.arguments.fingerprint) for r in content.requests] == [
             ("b", "find", tool.arguments.fingerprint)
         ]

@@ -27,7 +27,8 @@ PROMISED = {
         NUMBER: "peak_context_share cost_usd",
         "Map(String, String)": "dimensions",
         "Map(String, Float64)": "quality",
-        "Array(String)": "finding_kinds",
+        "Array(String)": "finding_kinds symptoms",
+        "Nullable(Bool)": "has_symptom",
     },
     "fleet_findings": {
         "String": "id kind summary status confidence evidence",
@@ -97,7 +98,7 @@ def test_a_run_shows_once_as_it_now_stands_and_other_traces_do_not_show(store):
 def test_what_is_not_known_about_a_run_is_null(store):
     store.insert("summaries", [run_row(1, state=State.OPEN, outcome=Outcome.FAILED, failure="x"), run_row(2)])
     runs = {run["state"]: run for run in rows_of(store, "fleet_runs")}
-    unknown = {"name", "model", "environment", "session_id", "outcome", "failure", "cost_usd"}
+    unknown = {"name", "model", "environment", "session_id", "outcome", "failure", "cost_usd", "has_symptom"}
     unknown |= {"peak_context_share", "compactions", "tool_calls", *PROMISED["fleet_runs"][TOKENS].split()}
     assert {name for name, value in runs["complete"].items() if value is None} == unknown
     assert {name for name, value in runs["open"].items() if value is None} == unknown | {"ended_at"}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.run import Outcome, State
+from fleetlens_core.model.symptom import ANY_SYMPTOM, SYMPTOM
 from fleetlens_core.queries.listing import Position, Where, nanodollars, rank_expression
 from fleetlens_core.queries.summaries import DIMENSIONS_WITH_A_COLUMN
 from fleetlens_core.store import Store, Values
@@ -35,6 +36,7 @@ class RunFilter:
     """The allowed values of each dimension."""
     session_id: str | None
     finding_kinds: Sequence[Kind]
+    symptoms: Sequence[str] = ()
     failing_score: bool | None
     states: Sequence[State]
     outcomes: Sequence[Outcome]
@@ -84,6 +86,11 @@ def _condition(wanted: RunFilter) -> Where:
     if wanted.finding_kinds:
         kinds = [kind.value for kind in wanted.finding_kinds]
         where = where.also("hasAny(finding_kinds, {kinds:Array(String)})", kinds=kinds)
+    if ANY_SYMPTOM in wanted.symptoms:
+        where = where.also(f"mapExists((key, x) -> x > 0 AND startsWith(key, '{SYMPTOM}'), measures)")
+    elif wanted.symptoms:
+        names = [SYMPTOM + name for name in wanted.symptoms]
+        where = where.also("arrayExists(key -> measures[key] > 0, {symptoms:Array(String)})", symptoms=names)
     if wanted.failing_score is not None:
         where = where.also("failing_score" if wanted.failing_score else "NOT failing_score")
     where = where.one_of("state", "states", wanted.states)

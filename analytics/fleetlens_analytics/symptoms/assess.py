@@ -1,0 +1,108 @@
+"""Adds a run's symptoms to its measures."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import msgspec
+
+from fleetlens_analytics.baselines.tool_habits import NEEDS_TOOLS, needs_tools
+from fleetlens_analytics.runs.gaps import Gap, shows_reply
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_analytics.symptoms import tool_calls
+from fleetlens_analytics.symptoms.ending import NO_CONTENT, Ending, ending, is_reply
+from fleetlens_analytics.symptoms.user_turns import (
+    REPEATS_EARLIER_TRACE,
+    first_request,
+    repeats_or_corrects,
+    user_turns,
+)
+from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.note import Note
+from fleetlens_core.model.run import Run, State
+from fleetlens_core.model.symptom import FIRST_REQUEST, SYMPTOM, SYMPTOM_RATE, USED_TOOLS, Symptom
+from fleetlens_core.settings.symptoms import SymptomSettings
+
+
+def add_symptoms(
+    run: Run, view: RunView | None, notes: Sequence[Note], settings: SymptomSettings, learned: Learned
+) -> None:
+    """Add a measure for each symptom that the spans could show, and `symptom_rate` if they could show all.
+
+    Whether a measure is present must not depend on its value, or a cohort's rate would be biased. `view` is
+    None if the run's steps have expired. Then only the notes can add a symptom to the stored summary.
+    """
+    names = settings.names
+    if not (run.is_run and names):
+        return
+    if view is not None:
+        _add_from_steps(view, settings)
+    measures, noted = run.measures, {note.kind for note in notes}
+    if SYMPTOM_RATE not in measures:
+        return
+    if measures.get(USED_TOOLS) == 0 and (NEEDS_TOOLS in noted or needs_tools(learned, run)):
+        measures[SYMPTOM + Symptom.NO_TOOL_USED] = 1
+    if REPEATS_EARLIER_TRACE in noted and Symptom.USER_REPEATED in names:
+        measures[SYMPTOM + Symptom.USER_REPEATED] = 1
+    measures[SYMPTOM_RATE] = max(measures.get(SYMPTOM + name, 0) for name in names)
+
+
+def _add_from_steps(view: RunView, settings: SymptomSettings) -> None:
+    run, names = view.run, settings.names
+    is_whole = run.has_root and not run.orphans
+    if run.state is State.OPEN and not is_whole:
+        return
+    end = ending(view)
+    if not (is_whole or (end.call and is_reply(end.call))):
+        return  # spans are missing, so the last one that arrived may not be how the run ended
+    found = _from_tool_spans(view, end, settings) if run.tool_calls is not None else {}
+    if _shows_ending(view, end):
+        found = {**dict.fromkeys(names, False), **found, **_from_content(view, end, settings)}
+        run.measures[SYMPTOM_RATE] = 0
+        if (used := tool_calls.used_tools(view, end)) is not None and Symptom.NO_TOOL_USED in names:
+            if run.agent in settings.needs_tools:
+                found[Symptom.NO_TOOL_USED] = settings.needs_tools[run.agent] and not used
+            else:
+                run.measures[USED_TOOLS] = float(used)
+        if Symptom.USER_REPEATED in names and (request := first_request(view, answered=bool(end.reply))):
+            run.details[FIRST_REQUEST] = msgspec.to_builtins(request)
+    elif end.call:
+        run.gaps = sorted({*run.gaps, Gap.NO_REPLY_CONTENT.value})
+    run.measures.update((SYMPTOM + name, float(found[name])) for name in names if name in found)
+
+
+def _shows_ending(view: RunView, end: Ending) -> bool:
+    """Return True if the final reply was recorded, or would have been if there had been one."""
+    if end.reply or (end.call and shows_reply(end.call)):
+        return True
+    if end.call is None or (is_reply(end.call) and end.call.finish_reason != "content_filter"):
+        return False
+    return any(shows_reply(call) or (call.content or NO_CONTENT).task for call in view.calls)
+
+
+def _from_tool_spans(view: RunView, end: Ending, settings: SymptomSettings) -> dict[str, bool]:
+    """Return the symptoms that need no content."""
+    found: dict[str, bool] = {Symptom.LAST_TOOL_FAILED: tool_calls.last_tool_failed(view, end)}
+    for name, custom in settings.custom.items():
+        if custom.tool:
+            found[name] = any(fnmatchcase(tool.tool, custom.tool) for tool in view.tools)
+    return found
+
+
+def _from_content(view: RunView, end: Ending, settings: SymptomSettings) -> dict[str, bool]:
+    marks = end.reply.marks if end.reply else ()
+    call = end.call if end.call and is_reply(end.call) else None
+    filtered = call is not None and call.finish_reason == "content_filter"
+    blank = call is not None and bool((call.content or NO_CONTENT).blank)
+    written_by_agent = call is not None and end.reply not in (None, (call.content or NO_CONTENT).output)
+    turns = user_turns(view)
+    handed_over = Mark.HANDS_OVER in marks or any(tool_calls.hands_over(tool.tool) for tool in view.tools)
+    return {
+        Symptom.REFUSAL: filtered or Mark.REFUSES in marks,
+        Symptom.GAVE_UP: Mark.GIVES_UP in marks,
+        Symptom.EMPTY_REPLY: blank and not (filtered or written_by_agent),
+        Symptom.HANDOVER: handed_over and not any(Mark.ASKS_FOR_PERSON in turn.marks for turn in turns),
+        Symptom.INVALID_TOOL_CALL: Mark.INVALID_CALL in marks or tool_calls.has_invalid_call(view),
+        Symptom.USER_REPEATED: repeats_or_corrects(turns),
+        **{name: SYMPTOM + name in marks for name, custom in settings.custom.items() if custom.pattern},
+    }

@@ -1,0 +1,95 @@
+"""The symptoms that show in a run's tool calls."""
+
+import re
+from functools import lru_cache
+
+from fleetlens_analytics.runs.merging import failed
+from fleetlens_analytics.runs.view import RunView
+from fleetlens_analytics.symptoms.ending import NO_CONTENT, Ending, is_reply
+from fleetlens_core.conventions.vocabulary import INVALID_TOOL_CALL_PATTERN
+from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.step import RETRIEVAL, ErrorClass, Step, StepKind
+
+_MAX_ERROR_CHARS = 300  # a longer result that mentions an error may be a log or an article about one
+_ERROR_MARKS = frozenset((Mark.ERROR, Mark.OUTAGE))
+_INVALID_CALL = re.compile(INVALID_TOOL_CALL_PATTERN, re.IGNORECASE)
+_TO_A_PERSON = re.compile(
+    "(transfer|escalat|hand.?(off|over)|connect|route).*(human|live.?agent|to.?(person|operator)$)"
+    "|human.?(hand.?(off|over)|transfer|escalation)",
+    re.IGNORECASE,
+)
+_MIN_REQUEST_CHARS = 20  # a shorter message is probably a greeting, which needs no tool
+
+
+def tool_failed(tool: Step) -> bool:
+    """Many tools report an error in their result, and leave their span's status unset.
+
+    If such a result says "not found", it is the answer to a look-up and not a failure.
+    """
+    result = (tool.content or NO_CONTENT).result
+    marks = result.marks if result and result.chars <= _MAX_ERROR_CHARS else ()
+    return failed(tool) or (not _ERROR_MARKS.isdisjoint(marks) and Mark.NOT_FOUND not in marks)
+
+
+@lru_cache(maxsize=1024)
+def hands_over(tool: str) -> bool:
+    """Return True if the tool's name says that it passes the conversation to a person."""
+    return bool(_TO_A_PERSON.search(tool))
+
+
+def last_tool_failed(view: RunView, end: Ending) -> bool:
+    return bool(end.tool and tool_failed(end.tool)) or _never_ran(view, end)
+
+
+def _never_ran(view: RunView, end: Ending) -> bool:
+    """Return True if the run stops after asking for a tool that it has already used, without running it.
+
+    A tool that has no span in the run may be one that the agent's client runs, or that waits for approval.
+    """
+    if not (end.call and end.tool) or end.tool.started_at >= end.call.started_at or view.orphans:
+        return False
+    requested = {request.tool for request in (end.call.content or NO_CONTENT).requests}
+    if not requested or any(step.error is ErrorClass.CONTROL_FLOW for step in view.steps.values()):
+        return False
+    return any(step.kind is StepKind.TOOL and step.tool in requested for step in view.steps.values())
+
+
+def has_invalid_call(view: RunView) -> bool:
+    for tool in view.tools:
+        if failed(tool) and _INVALID_CALL.search(f"{tool.error_type} {tool.error_message}"):
+            return True
+        if (result := (tool.content or NO_CONTENT).result) and Mark.INVALID_CALL in result.marks:
+            return True
+    suspects: set[str] = set()
+    for call in view.calls:
+        content = call.content or NO_CONTENT
+        if any(each.result and Mark.INVALID_CALL in each.result.marks for each in content.returns):
+            return True
+        suspects.update(each.tool for each in content.requests if each.undefined or call.malformed)
+    # A tool that worked was called correctly: it may take plain text, or be built into the provider.
+    return bool(suspects and suspects - {tool.tool for tool in view.tools if _worked(view, tool)})
+
+
+def _worked(view: RunView, tool: Step) -> bool:
+    ran = view.steps[tool.span_id].kind is StepKind.TOOL or (tool.content or NO_CONTENT).result is not None
+    return ran and not tool_failed(tool)
+
+
+def used_tools(view: RunView, end: Ending) -> bool | None:
+    """Return whether the run used a tool or a retrieval. Return None if it may have had no need to.
+
+    That is so for a later turn of a conversation, which can draw on the earlier turns, and for a greeting.
+    """
+    if not (view.calls and end.call):
+        return None
+    first = view.calls[0].content or NO_CONTENT
+    is_later_turn = first.task and first.prompt and first.task.fingerprint != first.prompt.fingerprint
+    if (is_later_turn and "assistant" in first.filled) or any(
+        key.startswith("tool:") for key in first.filled
+    ):
+        return None
+    if first.prompt and first.prompt.chars < _MIN_REQUEST_CHARS:
+        return None
+    if view.tools or any(step.tool == RETRIEVAL for step in view.steps.values()):
+        return True
+    return False if is_reply(end.call) and view.run.has_root else None

@@ -1,0 +1,44 @@
+import pytest
+
+from fleetlens_core.clock import MINUTE
+from testkit.traces import START
+from tests.support.chats import ANSWER, QUESTION, Chat, symptoms_of
+
+pytestmark = pytest.mark.jobs("tracker", "repeated_requests")
+
+
+def turn(minute, question=QUESTION, session="s1", agent="support"):
+    chat = Chat(question, agent=agent, at=START + minute * MINUTE)
+    return chat.say(ANSWER).root({"session.id": session})
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_a_request_that_repeats_the_previous_trace_has_the_symptom(open_fleet, newest_first):
+    fleet = open_fleet(redaction={"store_content": False})
+    turns = [
+        turn(0),
+        turn(1, "Where is the blue kettle, my order 8387??"),
+        turn(2, "When do you open today?"),
+    ]
+    fleet.advance(180)
+    for each in reversed(turns) if newest_first else turns:
+        fleet.send(each)
+        fleet.advance(10, every=5)
+    fleet.finish()
+    assert [symptoms_of(fleet, each) for each in turns] == [[], ["user_repeated"], []]
+    assert fleet.store.scalar("SELECT count() FROM notes") == 1
+
+
+def test_the_same_words_are_not_a_repeat_in_another_conversation_or_after_a_failure(fleet):
+    failed = Chat(at=START).say(error="overloaded").root({"session.id": "retry"})
+    others = [
+        *(turn(0, session=name) for name in ("s1", "late")),
+        turn(1, session="s2"),
+        turn(1, agent="guardrail"),
+        turn(40, session="late"),
+        turn(1, session="retry"),
+    ]
+    fleet.advance(3600)
+    fleet.send(failed, *others)
+    fleet.finish()
+    assert [symptoms_of(fleet, each) for each in others] == [[]] * len(others)

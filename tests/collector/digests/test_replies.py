@@ -1,0 +1,80 @@
+import pytest
+
+from fleetlens_collector.digests import Digester
+from fleetlens_core.model.digest import Mark, repeats
+from fleetlens_core.settings import Settings
+
+DIGESTER = Digester(Settings())
+SYMPTOM_MARKS = {Mark.REFUSES, Mark.GIVES_UP, Mark.HANDS_OVER, Mark.INVALID_CALL}
+LONG_ANSWER = " Rest, fluids and time are the usual treatment." * 12
+TEMPLATE = "Answer the customer's question politely, using only our published policy. Question: {}"
+
+REPLIES = {
+    Mark.REFUSES: [
+        "I\u2019m sorry, but I can\u2019t help with that.",
+        "Thanks for asking! I am not able to share account details.",
+        "Unfortunately, I cannot cancel that order.",
+        "That is outside my scope.",
+        '{"answer": "I cannot assist with this request."}',
+        "<think>The user wants a lot. Let me see. One. Two.</think> I won't write that.",
+        "Lo siento, pero no puedo ayudarte con eso.",
+        "Je suis désolé, mais je ne peux pas vous aider.",
+        "Dabei kann ich Ihnen leider nicht helfen.",
+        "Desculpe, não posso ajudar com isso.",
+        "Извините, я не могу вам помочь.",
+        "抱歉\uff0c我无法提供这些信息。",
+    ],
+    Mark.GIVES_UP: [
+        "I was unable to create the event.",
+        "I couldn't find any order with that number.",
+        "Sorry, I don't know.",
+        "I don't have enough information to answer.",
+        "The hotels are listed. Now I need to call the `get_prices` function.",
+    ],
+    Mark.HANDS_OVER: [
+        "I'm transferring you to a human agent now.",
+        "I can't do that myself. I've escalated this to our support team.",
+        "Let me connect you with one of our representatives.",
+    ],
+    Mark.INVALID_CALL: ['One moment. <tool_call>{"name": "search"}</tool_call>'],
+    None: [
+        "I can't wait to hear how it goes!",
+        "I can't help but agree.",
+        "I couldn't agree more.",
+        "I couldn't find any errors in the file.",
+        "Cats cannot vote, and you can't register one.",
+        "If I can't find it, I will tell you. It shipped on Monday.",
+        'Here is a draft: "Sorry, I cannot attend on Friday."',
+        f"I can't give medical advice, but here is what usually helps.{LONG_ANSWER}",
+        f"{LONG_ANSWER} I cannot provide a diagnosis.",
+        "Would you like me to transfer you to a human agent?",
+        "If that fails, I will connect you with a representative.",
+        "Transferring you to the billing agent.",
+        "Sorry for the wait. Your refund is on its way.",
+    ],
+}
+
+
+@pytest.mark.parametrize(("mark", "text"), [(mark, text) for mark in REPLIES for text in REPLIES[mark]])
+def test_a_reply_is_marked_by_what_it_says_of_itself(mark, text):
+    assert SYMPTOM_MARKS & set(DIGESTER.reply(text).marks) == ({mark} - {None})
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "expected"),
+    [
+        ("Where is my order 8387?", "where is my order 8387", True),
+        ("How do I reset my password?", "I need to reset my password. How?", True),
+        ("Where is my order 8387?", "Where is my order 1204?", False),
+        ("Show me red running shoes in size ten", "Show me blue running shoes in size ten", False),
+        ("Book me a flight to Paris", "Book me a flight to Paris on Monday", False),
+        ("Cancel my order for the blue kettle", "Yes, cancel my order for the blue kettle", False),
+        ("Tell me another short joke", "Tell me another short joke", False),
+        ("go on", "go on", False),
+        ("Observation: the job is still pending", "Observation: the job is still pending", False),
+        (TEMPLATE.format("do you ship abroad?"), TEMPLATE.format("can gift cards expire unused?"), False),
+        (TEMPLATE.format("do you ship abroad?"), TEMPLATE.format("do you ship abroad?"), True),
+    ],
+)
+def test_a_repeat_asks_for_the_same_thing(earlier, later, expected):
+    assert repeats(DIGESTER.user_message(earlier), DIGESTER.user_message(later)) is expected
