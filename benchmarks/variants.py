@@ -7,8 +7,8 @@ replays the good arm's conversations at 300 runs an hour, under a made-up system
 hours, 40% of sessions get an edited prompt and the bad arm's conversations. With `--harmless` they get the
 edited prompt and the good arm's conversations. Models, versions and task ids are removed.
 
-The real pipeline runs on a simulated clock, and gets each minute's spans at the end of that minute. Odd trials
-keep the data's four agents, and even ones have a single agent. Every third arm is kept for `--tuning`.
+The real pipeline runs on a simulated clock, and gets each minute's spans at the end of that minute. Odd
+trials keep the data's four agents, and even ones have a single agent. Every third arm is kept for `--tuning`.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cache
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -75,10 +76,14 @@ def read_arms() -> tuple[dict[str, Arm], dict[str, float]]:
     return arms, {arm: statistics.fmean(each) for arm, each in outcomes.items()}
 
 
+@cache
+def as_protobuf(line: bytes) -> bytes:
+    return parse_request(Signal.TRACES, line, json=True, limits=Settings().limits).payload
+
+
 def replayed(line: bytes, at: int, session: str, prompt: str, agent: str, rng: random.Random) -> Record:
     """Return a recorded run as a new trace that starts at `at`. An `agent` replaces the recorded name."""
-    parsed = parse_request(Signal.TRACES, line, json=True, limits=Settings().limits)
-    request = ExportTraceServiceRequest.FromString(parsed.payload)
+    request = ExportTraceServiceRequest.FromString(as_protobuf(line))
     spans = request.resource_spans[0].scope_spans[0].spans
     trace_id, shift = rng.randbytes(16), at - spans[0].start_time_unix_nano
     for span in spans:
@@ -118,7 +123,7 @@ def traffic(good: Arm, bad: Arm, edit: str, agent: str, rng: random.Random) -> I
 
 
 def watch(records: list[Record], settings: Settings, wanted: str) -> tuple[int | None, list[Finding]]:
-    """Return the minutes until a symptom's finding named a variant and showed `wanted`, and all regressions."""
+    """Return the minutes until a finding named a variant and showed `wanted`, and all regressions."""
     with closing(Store(settings, clock := SimulatedClock(BEGINS), temporary=True)) as store:
         migrate(store, settings)
         simulation, done = Simulation(settings, store), 0
@@ -163,9 +168,10 @@ def main() -> None:
             records = list(traffic(arms[good], arms[bad], edit, agent, rng))
             minutes, found = watch(records, settings, EDITS[edit][2])
             others = [f"{each.metric} {each.cohort}" for each in found if minutes is None]
+            agents, result = "1 agent" if agent else "4 agents", f"{minutes} min" if minutes else "not named"
             print(
                 f"{trial}: {good} ({success[good]:.0%}) to {bad} ({success[bad]:.0%}), edit: {edit},"
-                f" {'1 agent' if agent else '4 agents'}: {'not named' if minutes is None else f'{minutes} min'}",
+                f" {agents}: {result}",
                 *others,
                 flush=True,
             )

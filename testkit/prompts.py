@@ -3,9 +3,9 @@
 import random
 from itertools import accumulate
 
-_COMMON = "the of and to a in is that for it as with be on not you are or this by from at an can will".split()
-_SYLLABLES = "ba ce di fo gu ha je ki lo mu na pe ri so tu va".split()
-_WORDS = _COMMON + [a + b + c for a in _SYLLABLES for b in _SYLLABLES for c in _SYLLABLES]
+_COMMON = "the of and to a in is that for it as with be on not you are or this by from at an can will"
+_SYLLABLES = [a + b for a, b in zip("bcdfghjklmnprstv", "aeiouaeiouaeioua", strict=True)]
+_WORDS = _COMMON.split() + [a + b + c for a in _SYLLABLES for b in _SYLLABLES for c in _SYLLABLES]
 _ZIPF = list(accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 
 TENANTS = ("Acme", "Globex", "Initech Labs", "Umbrella", "Hooli")

@@ -12,7 +12,7 @@ from fleetlens_core.model.prompt import AgentVariants, Template, Variant
 from fleetlens_core.settings.variants import VariantSettings
 
 _ID_DIGITS = 8
-_MAX_ROLES = 20
+_SPARE_TEMPLATES, _TEMPLATES_PER_VARIANT = 40, 2
 _IDLE_BEFORE_FORGOTTEN = DAY
 # Once this many runs in a row have shown one version of an optional prompt, the others count as out of use.
 _RUNS_TO_TAKE_OVER = 20
@@ -36,7 +36,8 @@ class Catalogue:
         templates = self.known.templates
         if not self.has_room():
             return None
-        if old is None and len({each.role for each in templates}) >= _MAX_ROLES + len(self.known.variants):
+        # A variant can have a template for each role, so the limit on variants does not limit the templates.
+        if len(templates) >= _SPARE_TEMPLATES + _TEMPLATES_PER_VARIANT * len(self.known.variants):
             return None
         edit = xxh3_64_hexdigest(repr(differences(old.text, text)).encode()) if old else ""
         taken = {each.id for each in templates}

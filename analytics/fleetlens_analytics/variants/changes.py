@@ -1,10 +1,9 @@
 """Says how one variant's prompts differ from another's, and adds that to a finding."""
 
 from difflib import SequenceMatcher
-from os.path import commonprefix
 from typing import Any
 
-from fleetlens_analytics.variants.templates import SENTENCE_BREAK
+from fleetlens_analytics.variants.templates import SENTENCE_BREAK, shared_length
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.prompt import PROMPT_CHANGE, AgentVariants, Template, Variant, readable
 from fleetlens_core.queries.prompts import variants_of_agent
@@ -76,7 +75,7 @@ def _sentences(template: Template | None) -> list[str]:
 def _edit(removed: str, added: str) -> dict[str, str]:
     """Shorten a long edit, starting just before the first difference."""
     is_long = max(len(removed), len(added)) > _MAX_EDIT_CHARS
-    start = max(len(commonprefix([removed, added])) - _CONTEXT_CHARS, 0) if is_long else 0
+    start = max(shared_length([removed, added]) - _CONTEXT_CHARS, 0) if is_long else 0
     end = start + _MAX_EDIT_CHARS
     return {
         side: "…" * (start > 0) + text[start:end] + "…" * (len(text) > end)

@@ -5,14 +5,13 @@ sessions suddenly share the start or the end of the slot's value, and the value 
 popular new name or passage is shared too, but it replaces other text, and so the value does not grow.
 """
 
-import os
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from statistics import fmean, pvariance
 from typing import NamedTuple
 
 from fleetlens_analytics.variants.samples import Learned, Sample, evidence_of_change, only_new_tenants
-from fleetlens_analytics.variants.templates import SENTENCE_BREAK, slot_values, tokens
+from fleetlens_analytics.variants.templates import SENTENCE_BREAK, shared_length, slot_values, tokens
 from fleetlens_core.model.prompt import SLOT
 
 _WINDOW_SESSIONS = 500
@@ -116,8 +115,8 @@ def _edges(values: Sequence[str]) -> Iterator[_Edge]:
 def _shared_edge(values: Sequence[str], at_start: bool) -> str:
     """Return the tokens that all values begin or end with. Of several sentences, keep the whole ones."""
     step = 1 if at_start else -1
-    common = os.path.commonprefix([tokens(value)[::step] for value in values])
-    shared = "".join(common[::step])
+    inwards = [tokens(value)[::step] for value in values]
+    shared = "".join(inwards[0][: shared_length(inwards)][::step])
     if breaks := [each for each in SENTENCE_BREAK.finditer(shared) if 1 < each.end() < len(shared) - 1]:
         shared = shared[: breaks[-1].end()] if at_start else shared[breaks[0].start() :]
     elif at_start and all(value[len(shared) :].startswith(" ") for value in values):

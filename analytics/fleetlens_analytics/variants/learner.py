@@ -36,6 +36,7 @@ _SAME_PLACE_SESSIONS = 8
 _NEW_EVIDENCE = 7.0
 _OLD_EVIDENCE = 1.5
 _SESSIONS_TO_GIVE_UP = 16  # with evidence between the two after so many sessions, the prompt is not new
+_YOUNG_SESSIONS = 100
 _WEAK_TEMPLATE_CHARS = 40
 _MIN_RESEMBLANCE = 0.3
 
@@ -206,7 +207,10 @@ class Learner:
         earlier = self._edges_of(old).samples
         tags = {each.tags for each in group}
         is_tagged = bool(earlier) and tags.isdisjoint(each.tags for each in earlier)
-        if not (is_new or is_tagged or evidence < _OLD_EVIDENCE or len(group) >= _SESSIONS_TO_GIVE_UP):
+        # A young template still has slots to find. An old one should not gain a slot from a few trials.
+        enough = len(group) >= _SAME_PLACE_SESSIONS or self._known.sessions - old.born < _YOUNG_SESSIONS
+        is_old = (enough and evidence < _OLD_EVIDENCE) or len(group) >= _SESSIONS_TO_GIVE_UP
+        if not (is_new or is_tagged or is_old):
             return
         text = edited(old.text, group, earlier)
         wider = learn([old.text, *texts_of(group)])

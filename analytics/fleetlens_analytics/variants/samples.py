@@ -10,6 +10,8 @@ from fleetlens_core.model.prompt import RunPrompts, Template
 SHARED_SESSIONS = 4
 """Text enters a template only if this many sessions have it, so that it is not one user's data."""
 
+_MAX_EARLY_TRIALS = 3
+
 Edit = tuple[tuple[int, int, str], ...]
 """Ranges of a template's tokens, each with the text that replaces it."""
 
@@ -66,16 +68,22 @@ def one_per_session(samples: Iterable[Sample]) -> list[Sample]:
 
 
 def evidence_of_change(group: Sequence[Sample], since: int, now: int) -> float:
-    """Return the evidence, in nats, that a group of sessions is new, and not a rare kind that was always there.
+    """Return the evidence, in nats, that a group of sessions is new, and not a rare but old kind.
 
-    `since` and `now` are counts of sessions. If the kind had a steady rate, its sessions would be spread at
+    The group is in order. `since` and `now` count sessions. At a steady rate, the group would be spread at
     random between the two. The result is -log of the chance that all would then be as late as these are.
     The first one defines "late", so it is not counted.
+
+    Someone may try a prompt long before it is rolled out. So up to three early sessions may be ignored, at
+    the price of the number of ways to choose them.
     """
-    first = min(sample.clock for sample in group)
-    others, earlier = len(group) - 1, max(first - since, 0)
-    late = max(now - first, others)
-    return sum(math.log((earlier + late - n) / (late - n)) for n in range(others))
+    best = 0.0
+    for ignored in range(min(_MAX_EARLY_TRIALS, len(group) - 1) + 1):
+        first, others = group[ignored].clock, len(group) - ignored - 1
+        earlier, late = max(first - since, 0), max(now - first, others)
+        ways = math.comb(earlier + late, others), math.comb(late, others), math.comb(len(group), ignored)
+        best = max(best, math.log(ways[0]) - math.log(ways[1]) - math.log(ways[2]) - (ignored > 0))
+    return best
 
 
 def only_new_tenants(group: Iterable[Sample], earlier: Iterable[Sample]) -> bool:

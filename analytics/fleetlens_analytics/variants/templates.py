@@ -70,8 +70,8 @@ def gaps(texts: Sequence[Tokens]) -> list[Gap]:
 
 def _gaps(texts: Sequence[Tokens], starts: list[int], ends: list[int], depth: int) -> Iterator[Gap]:
     parts = [text[start:end] for text, start, end in zip(texts, starts, ends, strict=True)]
-    head = _shared_length(parts)
-    tail = _shared_length([part[head:][::-1] for part in parts])
+    head = shared_length(parts)
+    tail = shared_length([part[head:][::-1] for part in parts])
     parts = [part[head : len(part) - tail] for part in parts]
     if not any(parts):
         return
@@ -89,7 +89,8 @@ def _gaps(texts: Sequence[Tokens], starts: list[int], ends: list[int], depth: in
     yield from _gaps(texts, after, ends, depth + 1)
 
 
-def _shared_length(parts: Sequence[Tokens]) -> int:
+def shared_length(parts: Sequence[Tokens]) -> int:
+    """Return how many items all the parts begin with."""
     differing = (at for at, column in enumerate(zip(*parts, strict=False)) if len(set(column)) > 1)
     return next(differing, min(map(len, parts)))
 

@@ -1,4 +1,4 @@
-"""Collects the distinct prompts of a batch. A prompt is a model call's system message and tool definitions."""
+"""Collects a batch's distinct prompts. A prompt is a model call's system message and tool definitions."""
 
 from collections.abc import Iterator
 from itertools import takewhile

@@ -1,4 +1,4 @@
-"""Prepares prompts for storage: removes secrets, masks dates and ids, and hashes the text if it may not stay."""
+"""Prepares prompts for storage: removes secrets, masks dates and ids, and hashes text that may not stay."""
 
 import re
 

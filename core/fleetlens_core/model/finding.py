@@ -62,7 +62,10 @@ class EvidenceProperties:
 
 
 class Finding(Row, EvidenceProperties, kw_only=True):
-    """A row of the findings table. `summary` and `evidence` hold names and numbers, never prompt content."""
+    """A row of the findings table.
+
+    `summary` and `evidence` hold names and numbers. The only content is the diff in `evidence.prompt_change`.
+    """
 
     json_fields = ("evidence",)
 

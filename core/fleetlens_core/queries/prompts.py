@@ -1,4 +1,4 @@
-"""The `prompts` table, with each batch's distinct prompts, and `prompt_variants`, with a row for each agent."""
+"""The `prompts` table, with each batch's distinct prompts, and `prompt_variants`, with each agent's."""
 
 from collections.abc import Iterable, Sequence
 

@@ -55,7 +55,7 @@ def test_the_first_runs_have_no_variant_until_enough_sessions_show_it(fleet):
     assert variants(fleet, edited) == {None}
     fleet.restart()
     [new] = variants(fleet, edited + send(fleet, NEW, 3))
-    assert old and new and old != new
+    assert len({old, new} - {None}) == 2
     fleet.restart()
     assert variants(fleet, send(fleet, OLD, 1)) == {old}
     assert variants(fleet, first) == {old}
@@ -66,7 +66,7 @@ def test_one_edit_in_two_agents_is_one_release(fleet):
     for agent in ("support", "billing"):
         send(fleet, f"Your team is {agent}. {OLD}", 30, agent=agent)
         ids += variants(fleet, send(fleet, f"Your team is {agent}. {NEW}", 8, agent=agent))
-    assert ids[0] is not None and ids == [ids[0]] * 2
+    assert ids[0] == ids[1] is not None
 
 
 def genai_tools(*tools, **formatting):
@@ -100,7 +100,7 @@ def test_a_template_is_redacted(fleet):
 def test_without_content_variants_work_and_no_word_is_spooled_or_stored(open_fleet):
     fleet = open_fleet(redaction={"store_content": False})
     [old], [new] = variants(fleet, send(fleet, OLD, 30)), variants(fleet, send(fleet, NEW, 8))
-    assert old and new and old != new
+    assert len({old, new} - {None}) == 2
     [spooled] = fleet.simulation._loader.prepare([fleet.record(make(fleet.clock.now(), OLD))])
     stored = [fleet.store.rows(f"SELECT * FROM {table}") for table in ("prompts", "prompt_variants")]
     assert all(stored)
@@ -175,7 +175,7 @@ def test_a_tag_on_the_same_runs_is_named_with_the_diff_and_no_later(open_fleet):
         found += roll_out(fleet, lambda at, new: bad_edit(at, new, {"gen_ai.prompt.version": f"v{new:d}"}))
     with_variants, without = found
     assert with_variants.cohort == without.cohort == {"prompt_version": "v1"}
-    assert with_variants.detected_at == without.detected_at
+    assert with_variants.detected_at <= without.detected_at
     assert "$500" in with_variants.evidence["prompt_change"]["edits"][0]["added"]
 
 

@@ -17,7 +17,8 @@ from fleetlens_core.settings import Settings
 from testkit.prompts import LANGUAGES, TENANTS, name, passage
 
 PROMPT = (
-    "You are the support agent of {tenant}. You are helping {name} (account {account}). Answer in {language}.\n"
+    "You are the support agent of {tenant}. You are helping {name} (account {account})."
+    " Answer in {language}.\n"
     "Refund up to $50 without asking {name} for a receipt. Always search the knowledge base first.{vip}\n"
     "Use this context: {context} and say so if it does not help.\n"
     "Be polite at all times.\n{documents}"
@@ -222,6 +223,15 @@ def test_each_of_several_edits_is_a_variant_and_a_roll_back_gets_the_old_id(rng)
     first, second, third, back = map(agent.only_variant, sent)
     assert len({first, second, third}) == 3
     assert back == first
+
+
+def test_an_edit_that_was_tried_long_before_its_rollout_is_a_variant(rng):
+    agent, edited = Agent(), PROMPT.replace("$50", "$500")
+    before = agent.send([fill(rng) for _ in range(40)])
+    trials = agent.send([fill(rng, edited) for _ in range(3)])
+    before += agent.send([fill(rng) for _ in range(200)])
+    after = agent.send([fill(rng, edited) for _ in range(15)])
+    assert agent.only_variant(before) != agent.only_variant(trials + after, unknown=0)
 
 
 def test_two_edits_of_one_place_at_once_are_two_variants(rng):

@@ -176,7 +176,7 @@ class CohortSearch:
         return best
 
     def _prefer_tag(self, best: int, scores: dict[int, float]) -> int:
-        """If `best` names a prompt variant, return a cohort of the user's own tags with about the same runs."""
+        """If `best` names a prompt variant, return a cohort of the user's tags with about the same runs."""
         if self._variant_column not in self._index.cohort(best):
             return best
         inside = self._members(best)

@@ -184,6 +184,7 @@ class NewValueCounter:
             np.bincount(self._hashes(snapshot.codes).ravel(), minlength=_HASH_SIZE) >= MIN_COHORT_RUNS
         )
         self._counts: Counter[int] = Counter()
+        self._variant_column = None if _is_judged(snapshot) else snapshot.variant_column
         self._runs = 0
         self._refit_runs = REFIT_JUDGED_RUNS if _is_judged(snapshot) else _REFIT_RUNS
 
@@ -192,10 +193,12 @@ class NewValueCounter:
         hashes = self._hashes(codes)
         rows, columns = np.nonzero(~self._known[hashes])
         counts: Counter[int] = Counter()
-        for row, value in zip(rows.tolist(), hashes[rows, columns].tolist(), strict=True):
+        # A variant's first runs get it in a revision, which is not counted here. So the rest count twice.
+        weights = (1 + (columns == self._variant_column)).tolist()
+        for row, value, weight in zip(rows.tolist(), hashes[rows, columns].tolist(), weights, strict=True):
             counts[value] += 1
             needed = max(self._refit_runs, _REFIT_SHARE * (self._runs + row))
-            if counts[value] + self._counts[value] >= needed:
+            if weight * (counts[value] + self._counts[value]) >= needed:
                 return int(row)
         return None
 

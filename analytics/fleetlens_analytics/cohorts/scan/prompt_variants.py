@@ -25,7 +25,7 @@ class WaitingRuns:
     """Holds closed runs back until the variants job has seen their prompts, for two minutes at most.
 
     The job normally answers before a run closes. In a backfill it does not, and the scan would blame the
-    whole agent before it knew the variants. Later runs wait too, because the scan reads runs in order of time.
+    whole agent before it knew the variants. Later runs wait too, so that the runs stay in order of time.
     """
 
     def __init__(self) -> None:
