@@ -73,7 +73,7 @@ def scan_power(
     sessions = session_totals(store, period, values, max_session_runs(fleet.runs), limits) if values else {}
     powers: dict[str, list[Power]] = {agent: [] for agent in agents}
     for agent, metric in sorted(totals):
-        if metric:
+        if metric and agent in powers:
             own, all_runs = totals[agent, metric], totals[agent, ""]
             traffic = _traffic(metric, own, all_runs, sessions.get((agent, metric)), fleet, capacity)
             rules = _rules(metric, fleet, length + look_back, settings.cohorts)

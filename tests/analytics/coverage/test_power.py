@@ -53,6 +53,13 @@ def test_runs_of_one_session_count_for_less_but_a_constant_session_id_does_not(o
     assert chat.in_a_day > 1.7 * alone.in_a_day == 1.7 * constant.in_a_day
 
 
+def test_a_sample_of_a_busy_agents_sessions_keeps_them_whole(open_store, monkeypatch):
+    monkeypatch.setattr("fleetlens_core.queries.summaries.power._SAMPLED_VALUES", 1000)
+    settings, store = open_store()
+    score, _ = powers(store, settings, traffic("caf\xe9's", 2000, session_runs=5))["caf\xe9's"]
+    assert (score.runs, score.runs_per_session) == (2000, 5)
+
+
 def test_the_scans_settings_change_the_figure(open_store):
     settings, store = open_store()
     usual = powers(store, settings, traffic("support", 1000))["support"][0].in_a_day

@@ -50,7 +50,9 @@ def set_verdict(result: Comparison, runs: pl.DataFrame) -> None:
         )
     if unsure and not worse:
         sentences += _explain_too_little_data(result, unsure, runs)
-    if not worse and (losses := [_loss(metric) for metric in gates if metric.possible_loss]):
+    # The bounds leave out the candidate's own failures, so they would understate the loss.
+    losses = [_loss(metric) for metric in gates if metric.possible_loss]
+    if losses and not (worse or failures):
         sentences.append(f"A loss of up to {' and '.join(losses)} is still possible.")
     if ignored := [metric for metric in result.metrics if not metric.gates and _is_harm(metric)]:
         sentences.append(f"The candidate is worse in {_names(ignored)}, which does not decide the result.")

@@ -4,8 +4,9 @@ They cover the runs that the scan uses: those that are closed, except where the 
 model changed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
+from zlib import crc32
 
 from fleetlens_core.model.symptom import SYMPTOM_RATE
 from fleetlens_core.queries.summaries import CLOSED_RUN, SINCE_HOUR
@@ -28,8 +29,13 @@ _VALUES = f"""
         arrayMap((k, v) -> (concat('score:', toString(k)), toFloat64(v)), mapKeys(scores), mapValues(scores)),
         if(mapContains(measures, '{SYMPTOM_RATE}'), [('{SYMPTOM_RATE}', measures['{SYMPTOM_RATE}'])], [])
     ) AS each
-    WHERE {_SCANNED} AND agent IN {{agents:Array(String)}}
+    WHERE {_SCANNED} AND CRC32(agent) IN {{agents:Array(UInt32)}}
 """
+
+
+def _checksums(agents: Iterable[str]) -> list[int]:
+    """A thousand names could be too long for one parameter. A collision only returns an extra agent."""
+    return [crc32(agent.encode()) for agent in agents]
 
 
 class FleetTotals(NamedTuple):
@@ -80,7 +86,7 @@ def value_totals(
             minIf({_STARTED}, in_period)
         FROM {_VALUES} GROUP BY who, metric HAVING runs > 0
         ORDER BY startsWith(metric, 'score:'), runs DESC, metric LIMIT {_MAX_SCORES + 2} BY who""",
-        period._replace(since=earliest).parameters() | {"start": period.since, "agents": list(agents)},
+        period._replace(since=earliest).parameters() | {"start": period.since, "agents": _checksums(agents)},
         limits,
     )
     return {(agent, metric): ValueTotals(*totals) for agent, metric, *totals in rows}
@@ -116,12 +122,12 @@ def session_totals(
             SELECT toString(agent) AS who, each.1 AS metric, count() AS n, sum(each.2) AS s,
                 sum(each.2 * each.2) AS squares, halfMD5(if(session_id = '', trace_id, session_id)) AS session
             FROM {_VALUES} AND metric != ''
-                AND session % transform(who, {{agents:Array(String)}}, {{one_in:Array(UInt64)}}, 1) = 0
+                AND session % transform(CRC32(who), {{agents:Array(UInt32)}}, {{one_in:Array(UInt64)}}, 1) = 0
             GROUP BY who, metric, session HAVING n <= {{largest:Float64}}
         ) GROUP BY who, metric ORDER BY runs DESC LIMIT {_MAX_SCORES + 1} BY who""",
         period.parameters()
         | {
-            "agents": list(values_by_agent),
+            "agents": _checksums(values_by_agent),
             "one_in": [1 + values // quota for values in values_by_agent.values()],
             "largest": max_session_runs,
         },
