@@ -16,6 +16,7 @@ from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import Note
 from fleetlens_core.model.run import Run
+from fleetlens_core.model.symptom import LATER_TURN
 from fleetlens_core.queries.learned import learn, learned_in_topic
 from fleetlens_core.queries.notes import publish_notes
 from fleetlens_core.queries.summaries.baselines import RecentRuns, count_traces
@@ -47,8 +48,8 @@ class Habit(msgspec.Struct, frozen=True):
 
 
 def needs_tools(learned: Learned, run: Run) -> bool:
-    """A service may have several entry points under one name, so the root span's name is part of the key."""
-    habit = learned.get(TOOL_HABITS, f"{run.agent}\n{run.name}", Habit)
+    """Each of an agent's entry points has its own habit, and so do the later turns of its conversations."""
+    habit = learned.get(TOOL_HABITS, f"{run.agent}\n{run.name}\n{run.measures[LATER_TURN]:.0f}", Habit)
     return bool(habit and habit.confirmed_at)
 
 

@@ -20,7 +20,7 @@ from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import Note
 from fleetlens_core.model.run import Run, State
-from fleetlens_core.model.symptom import FIRST_REQUEST, SYMPTOM, SYMPTOM_RATE, USED_TOOLS, Symptom
+from fleetlens_core.model.symptom import FIRST_REQUEST, LATER_TURN, SYMPTOM, SYMPTOM_RATE, USED_TOOLS, Symptom
 from fleetlens_core.settings.symptoms import SymptomSettings
 
 
@@ -60,10 +60,11 @@ def _add_from_steps(view: RunView, settings: SymptomSettings) -> None:
         found = {**dict.fromkeys(names, False), **found, **_from_content(view, end, settings)}
         run.measures[SYMPTOM_RATE] = 0
         if (used := tool_calls.used_tools(view, end)) is not None and Symptom.NO_TOOL_USED in names:
+            is_later_turn = tool_calls.is_later_turn(view)
             if run.agent in settings.needs_tools:
-                found[Symptom.NO_TOOL_USED] = settings.needs_tools[run.agent] and not used
+                found[Symptom.NO_TOOL_USED] = settings.needs_tools[run.agent] and not (used or is_later_turn)
             else:
-                run.measures[USED_TOOLS] = float(used)
+                run.measures |= {USED_TOOLS: float(used), LATER_TURN: float(is_later_turn)}
         if Symptom.USER_REPEATED in names and (request := first_request(view, answered=bool(end.reply))):
             run.details[FIRST_REQUEST] = msgspec.to_builtins(request)
     elif end.call:

@@ -76,20 +76,23 @@ def _worked(view: RunView, tool: Step) -> bool:
 
 
 def used_tools(view: RunView, end: Ending) -> bool | None:
-    """Return whether the run used a tool or a retrieval. Return None if it may have had no need to.
+    """Return whether the run used a tool or a retrieval.
 
-    That is so for a later turn of a conversation, which can draw on the earlier turns, and for a greeting.
+    Return None if it had no need to: it answers a greeting, or only reads the results of an earlier trace.
     """
     if not (view.calls and end.call):
         return None
     first = view.calls[0].content or NO_CONTENT
-    is_later_turn = first.task and first.prompt and first.task.fingerprint != first.prompt.fingerprint
-    if (is_later_turn and "assistant" in first.filled) or any(
-        key.startswith("tool:") for key in first.filled
-    ):
-        return None
-    if first.prompt and first.prompt.chars < _MIN_REQUEST_CHARS:
+    if first.returns or (first.prompt and first.prompt.chars < _MIN_REQUEST_CHARS):
         return None
     if view.tools or any(step.tool == RETRIEVAL for step in view.steps.values()):
         return True
     return False if is_reply(end.call) and view.run.has_root else None
+
+
+def is_later_turn(view: RunView) -> bool:
+    """Return True if the run continues a conversation, and so can draw on the earlier turns."""
+    first = view.calls[0].content or NO_CONTENT
+    asked_before = first.task and first.prompt and first.task.fingerprint != first.prompt.fingerprint
+    has_results = any(source.startswith("tool:") for source in first.filled)
+    return has_results or bool(asked_before and "assistant" in first.filled)

@@ -16,6 +16,8 @@ ANY_SYMPTOM = "any"
 """In a filter, this name stands for every symptom."""
 USED_TOOLS = "used_tools"
 """The measure that says whether a run used a tool or a retrieval. Absent if the run had no need to."""
+LATER_TURN = "later_turn"
+"""The measure, beside `USED_TOOLS`, that says whether the run continues an earlier conversation."""
 FIRST_REQUEST = "first_request"
 """The key in `Run.details` of a `Request`."""
 

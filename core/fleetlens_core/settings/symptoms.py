@@ -48,8 +48,8 @@ class SymptomSettings(Section):
     `symptom:<name>`."""
 
     needs_tools: dict[str, bool] = {}
-    """Whether a run without a tool or a retrieval has the symptom `no_tool_used`, by agent. For agents that
-    are not listed, Fleetlens learns this from their runs."""
+    """Whether a conversation's first turn without a tool or a retrieval has the symptom `no_tool_used`, by
+    agent. For agents that are not listed, Fleetlens learns this from their runs."""
 
     @field_validator("custom")
     @classmethod

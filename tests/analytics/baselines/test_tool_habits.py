@@ -32,6 +32,16 @@ def test_runs_from_before_the_habit_was_learned_get_the_symptom_too(fleet, lette
     assert send(fleet, runs(fleet, "-" + letter * 40)) == "!" + "." * 40
 
 
+@pytest.mark.parametrize(("pattern", "expected"), [("t" * 30 + "-", "." * 30 + "!"), ("t-" * 15, "." * 30)])
+def test_the_later_turns_of_a_conversation_have_a_habit_of_their_own(fleet, pattern, expected):
+    send(fleet, runs(fleet, "t" * 25))
+    turns = [Chat(at=fleet.clock.now()).say(ANSWER).user("And which carrier has it now?") for _ in pattern]
+    for turn, letter in zip(turns, pattern, strict=True):
+        turn.spans.clear()  # the first turn was in another trace
+        (turn.use() if letter == "t" else turn).say("DHL.").root()
+    assert send(fleet, turns) == expected
+
+
 def test_an_agent_that_often_needs_no_tool_has_no_symptom(fleet):
     assert "!" not in send(fleet, runs(fleet, "ttt-" * 20))
 

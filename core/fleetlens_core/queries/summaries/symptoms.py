@@ -5,14 +5,22 @@ from typing import NamedTuple
 
 import msgspec
 
-from fleetlens_core.model.symptom import FIRST_REQUEST, SYMPTOM, SYMPTOM_RATE, USED_TOOLS, Request, Symptom
+from fleetlens_core.model.symptom import (
+    FIRST_REQUEST,
+    LATER_TURN,
+    SYMPTOM,
+    SYMPTOM_RATE,
+    USED_TOOLS,
+    Request,
+    Symptom,
+)
 from fleetlens_core.queries.common import IN_BATCHES
 from fleetlens_core.queries.summaries import LATEST_REVISION
 from fleetlens_core.queries.summaries.baselines import RecentRuns
 from fleetlens_core.store import Store
 
 _MAX_GROUPS = 20_000
-_HABIT_KEY = "concat(agent, '\\n', name)"
+_HABIT_KEY = f"concat(agent, '\\n', name, '\\n', toString(toUInt8(measures['{LATER_TURN}'])))"
 _COULD_USE_TOOLS = f"mapContains(measures, '{USED_TOOLS}')"
 _USED = f"measures['{USED_TOOLS}']"
 
@@ -34,7 +42,7 @@ class ToolUse(NamedTuple):
     """How many runs of an agent, or of one of its releases, used a tool or a retrieval."""
 
     key: str
-    """The agent's name and the root span's name, on two lines."""
+    """Three lines: the agent's name, the root span's name, and 1 for later turns or else 0."""
     release: str
     """`dimension=value`, or empty for all of the agent's runs."""
     runs: int
