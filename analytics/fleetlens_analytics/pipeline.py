@@ -23,10 +23,13 @@ from fleetlens_analytics.health.repair import Repair
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.health.watchdog import Watchdog
 from fleetlens_analytics.incidents.job import Incidents
+from fleetlens_analytics.judges.job import Judges
 from fleetlens_analytics.runs.links import Linker
 from fleetlens_analytics.sampling.forwarding.job import Forwarder
 from fleetlens_analytics.sampling.job import Sampler
+from fleetlens_analytics.symptoms.session_job import RepeatedRequests
 from fleetlens_analytics.tracker.job import Tracker
+from fleetlens_analytics.variants.job import PromptVariants
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.jobs import Job, JobFactory
 from fleetlens_core.model.health import Stall
@@ -57,8 +60,12 @@ STAGES = [
     Stage(Tracker, RunsOn.EVERY_REPLICA),
     # Facts that need more than one trace. The tracker reads them back and revises its runs.
     Stage(Linker, RunsOn.LEADER),
+    Stage(PromptVariants, RunsOn.LEADER),
     Stage(Baselines, RunsOn.LEADER),
     Stage(SessionLinker, RunsOn.LEADER),
+    Stage(RepeatedRequests, RunsOn.LEADER),
+    # Scores from the models that the user names. `analyze` and `compare` call them through `judges/files.py`.
+    Stage(Judges, RunsOn.LEADER, sends=True),
     # Detectors that compare many runs.
     Stage(EnvironmentFaults, RunsOn.LEADER),
     Stage(RepeatedWork, RunsOn.LEADER),
