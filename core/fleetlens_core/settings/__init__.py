@@ -25,7 +25,7 @@ from fleetlens_core.settings.analytics import (
 from fleetlens_core.settings.attributes import AttributeSettings, ScoreSettings
 from fleetlens_core.settings.clickhouse import ClickHouseSettings, QuerySettings, RetentionSettings
 from fleetlens_core.settings.intake import LimitSettings, SpoolSettings
-from fleetlens_core.settings.judges import JudgeSettings
+from fleetlens_core.settings.judges import JudgeSettings, check_judges
 from fleetlens_core.settings.redaction import RedactionSettings
 from fleetlens_core.settings.sampling import RULE_FIELDS, ForwardingSettings, SamplingSettings
 from fleetlens_core.settings.section import Identifier, Section
@@ -87,6 +87,7 @@ class Settings(Section):
             )
         if taken := sorted(self.dimensions.keys() & LABELS.keys()):
             raise ValueError(f"dimensions.{taken[0]} is a reserved name; choose another")
+        check_judges(self.judges, self.redaction)
         known = {*RULE_FIELDS, *BUILT_IN_DIMENSIONS, *self.dimensions}
         for rule in self.sampling.rules:
             for field in rule.when.keys() - known:
