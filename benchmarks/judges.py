@@ -64,7 +64,9 @@ def minutes_to_find(runs, seed, clean_hours, *, steered):
         found = scanner.observe(judge.sample(batch.drop("batch")), onset + (hour + 1) * HOUR)
         named = [each for each in found if each.metric == METRIC and each.cohort == RELEASE]
         if named and named[0].kind is Kind.COHORT_REGRESSION:
-            delay = (named[0].detected_at - onset) / MINUTE
+            # A finding that first named another cohort counts only from the end of the hour of its renaming.
+            renamed = "first_named" in named[0].evidence
+            delay = (hour + 1) * 60 if renamed else (named[0].detected_at - onset) / MINUTE
             break
     calls = np.array(judge.calls)
     return delay, int(

@@ -48,7 +48,8 @@ def test_the_judges_statements_run_on_two_shards(tmp_path, oldest):
             close_and_judge(fleet, *(answered(version=f"v{n % 2}") for n in range(8)))
 
             assert len(judge.requests) == 8
-            assert cohort_runs.closed_before(store, store.now(), 5, {})["score_chances"].explode().max() == 1
+            restored = cohort_runs.closed_before(store, store.now(), 5, {"calls": "llm_calls"})
+            assert restored["score_chances"].explode().max() == 1
             api = api_client(fleet)
             sides = "baseline=prompt_version=v0&candidate=prompt_version=v1"
             for path in ("/", "/judges", "/api/v1/cohorts?metric=score:resolved", f"/api/v1/compare?{sides}"):

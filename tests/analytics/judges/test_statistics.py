@@ -64,7 +64,7 @@ def test_a_bad_release_is_found_and_its_finding_ends_with_its_grader():
     scanner.observe(judge.sample(hours_of_runs(0, 4, {"old": 1}, levels)), START + 4 * HOUR)
     now = START + 6 * HOUR
     [found] = scanner.observe(judge.sample(hours_of_runs(4, 2, {"old": 0.9, "new": 0.1}, levels)), now)
-    assert found.cohort == {"model": "new"}
+    assert (found.cohort, found.session_share) == ({"model": "new"}, pytest.approx(0.1, abs=0.03))
 
     assert Scanner(CohortSettings(), [found], judges("small")).end_findings_of_other_graders(now) == []
     for changed in (judges("large"), []):

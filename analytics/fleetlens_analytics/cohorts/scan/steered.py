@@ -1,4 +1,4 @@
-"""Tells which values are new for a judge's score, which only a steered sample of the runs has.
+"""What the scan reads from all the runs for a judge's score, which only a steered sample of them has.
 
 Steering depends only on a run's dimensions, and the predictor compares runs that have the same dimensions. So
 the scan needs no weights. But it must not read anything into how many runs of a cohort were judged. When a
@@ -8,7 +8,7 @@ a release. So releases are found among all the runs, which also shows a real one
 
 import numpy as np
 
-from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, History
+from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, Cohort, History, members
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_core.clock import DAY
 
@@ -38,6 +38,13 @@ def certainly_new_in_all_runs(
     return is_new & (evidence > min_evidence)
 
 
+def share_of_all_sessions(history: History, cohort: Cohort, since: int, until: int) -> float:
+    """Return the cohort's share of the sessions of a period, whether or not they were judged."""
+    period = (history.started >= since) & (history.started <= until)
+    own = history.sessions[period & members(history.codes, cohort)]
+    return len(np.unique(own)) / len(np.unique(history.sessions[period]))
+
+
 def _appearance(
     history: History, rows: Ints, column: int, min_earlier_runs: int
 ) -> tuple[Ints, Ints, Floats]:
@@ -52,7 +59,8 @@ def _appearance(
     values = history.codes[rows, column]
     # Adding the code to a session's hash gives a hash of the pair.
     _, distinct = np.unique(history.sessions[rows] + values.astype(np.uint64), return_index=True)
-    return first, earlier, np.bincount(values[distinct], minlength=len(first)) * -np.log(share_since)
+    sessions = np.bincount(values[distinct], minlength=len(first)).astype(np.float64)
+    return first, earlier, sessions * -np.log(share_since)
 
 
 def _first_starts(history: History, rows: Ints, column: int) -> Ints:

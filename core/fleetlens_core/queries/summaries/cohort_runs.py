@@ -77,7 +77,8 @@ def closed_before(store: Store, instant: int, max_runs: int, metrics: Mapping[st
     newest = newest_hour(store)
     band = "roundDown(greatest(toInt64({newest:UInt32}) - hour, 0), [0, 2, 12, 72])"
     where = f"hour >= {{oldest:UInt32}} AND {CLOSED_RUN} AND first_closed <= {{instant:Int64}}"
-    values = {"newest": newest, "oldest": max(newest - _RESTORED_DAYS * DAY // HOUR, 0), "instant": instant}
+    oldest = max(newest - _RESTORED_DAYS * DAY // HOUR, 0)
+    values: dict[str, Any] = {"newest": newest, "oldest": oldest, "instant": instant}
     sizes = store.rows(
         f"SELECT {band} AS b, count() AS n FROM runs WHERE {where} GROUP BY b ORDER BY n", values
     )
