@@ -75,6 +75,10 @@ def differences(one: str, other: str) -> list[tuple[str, str]]:
     ]
 
 
+def differs_in_words(one: str, other: str) -> bool:
+    return any(char.isalnum() for sides in differences(one, other) for char in "".join(sides))
+
+
 def differs_by_a_name(one: str, other: str) -> bool:
     return all(_NAME.fullmatch(side) for sides in differences(one, other) for side in sides)
 

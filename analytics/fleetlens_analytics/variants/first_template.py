@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from fleetlens_analytics.variants.samples import SHARED_SESSIONS, Learned, Sample
+from fleetlens_analytics.variants.samples import SHARED_SESSIONS, Learned, Sample, only_new_tenants
 from fleetlens_analytics.variants.templates import Phrase, chars_of, learn, phrases
 
 FIRST_SESSIONS = 8
@@ -83,7 +83,7 @@ def _versions(found: dict[Sample, set[Phrase]]) -> list[frozenset[Sample]]:
     if not splits:
         return [everything]
     half = min(splits, key=_by_size)
-    return [everything - half, half]
+    return [everything] if only_new_tenants(half, everything - half) else [everything - half, half]
 
 
 def _by_size(group: frozenset[Sample]) -> tuple[int, list[str]]:

@@ -12,7 +12,14 @@ from xxhash import xxh32_intdigest
 from fleetlens_analytics.variants import templates
 from fleetlens_analytics.variants.catalogue import Catalogue
 from fleetlens_analytics.variants.edges import Edges
-from fleetlens_analytics.variants.edits import difference, differs_by_a_name, edited, is_reworded, texts_of
+from fleetlens_analytics.variants.edits import (
+    difference,
+    differs_by_a_name,
+    differs_in_words,
+    edited,
+    is_reworded,
+    texts_of,
+)
 from fleetlens_analytics.variants.first_template import FIRST_SESSIONS, first_templates
 from fleetlens_analytics.variants.samples import (
     SHARED_SESSIONS,
@@ -220,7 +227,9 @@ class Learner:
             for each in self._known.templates
             if each.role == old.role and each is not old and slot_values(wider, each.text) is not None
         ]
-        if is_tagged:
+        if group[0].edit is None and not differs_in_words(old.text, text):
+            is_version, siblings = False, []  # such as a full stop that had ended every passage so far
+        elif is_tagged:
             is_version = True
         elif only_new_tenants(group, earlier):
             is_version, siblings = False, []

@@ -166,6 +166,7 @@ def test_a_bad_edit_is_named_and_its_text_stays_out_of_the_summary(fleet):
         assert "<ins>+ Refund up to $500" in client.get(page).text
 
 
+@pytest.mark.system
 @pytest.mark.jobs("tracker", "variants", "cohorts")
 def test_a_tag_on_the_same_runs_is_named_with_the_diff_and_no_later(open_fleet):
     found = []

@@ -165,6 +165,13 @@ def test_a_passage_that_becomes_popular_is_no_variant(rng):
     agent.only_variant()
 
 
+def test_passages_that_end_in_a_new_way_are_no_variant(rng):
+    agent = Agent()
+    agent.send([fill(rng) for _ in range(100)])
+    agent.send([fill(rng, documents=passage(rng, 3).rstrip(".")) for _ in range(20)])
+    agent.only_variant()
+
+
 def test_a_new_value_of_a_slot_is_no_variant(rng):
     agent = Agent()
     agent.send([fill(rng) for _ in range(200)])
@@ -179,6 +186,7 @@ def test_a_new_value_of_a_slot_is_no_variant(rng):
         ("Thursday, 31 December 2026", "Friday, 1 January 2027"),
         ("2026-12-31T23:00:00Z", "2027-01-01T00:00:00Z"),
         ("Thu Dec 31 2026, 11:59 PM", "Fri Jan 01 2027, 12:00 AM"),
+        ("20261231", "20270101"),
         ("12/31/2026", "1/1/2027"),
         ("April 30th, 2026", "May 1st, 2026"),
         ("jeudi 31 décembre 2026", "vendredi 1er janvier 2027"),

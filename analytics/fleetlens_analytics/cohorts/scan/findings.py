@@ -13,6 +13,7 @@ from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, members
 from fleetlens_analytics.cohorts.scan.predictor import Shift
 from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES
 from fleetlens_analytics.cohorts.scan.snapshot import BETTER, WORSE, Snapshot
+from fleetlens_analytics.cohorts.scan.steered import share_of_all_sessions
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_analytics.statistics.intervals import Z95
 from fleetlens_core.clock import MINUTE, rfc3339, to_datetime
@@ -68,6 +69,9 @@ def to_finding(
     period = (snapshot.started >= change.onset) & (snapshot.started <= snapshot.started[rows][-1])
     sessions = len(np.unique(snapshot.sessions[rows]))
     session_share = sessions / len(np.unique(snapshot.sessions[period]))
+    if metric.name in snapshot.history.judged_metrics:
+        last = int(snapshot.started[rows][-1])
+        session_share = share_of_all_sessions(snapshot.history, change.attribution.cohort, change.onset, last)
     evidence = {
         **effect_fields(metric, shift),
         "runs": shift.runs,
