@@ -97,6 +97,9 @@ def _from_content(view: RunView, end: Ending, settings: SymptomSettings) -> dict
     blank = call is not None and bool((call.content or NO_CONTENT).blank)
     written_by_agent = call is not None and end.reply not in (None, (call.content or NO_CONTENT).output)
     turns = user_turns(view)
+    only_drafts = turns and Mark.ASKS_FOR_WORDING in turns[-1].marks and not view.tools
+    if only_drafts and Mark.NAMES_TASK not in marks:
+        marks = tuple(mark for mark in marks if mark not in (Mark.REFUSES, Mark.GIVES_UP, Mark.HANDS_OVER))
     handed_over = Mark.HANDS_OVER in marks or any(tool_calls.hands_over(tool.tool) for tool in view.tools)
     return {
         Symptom.REFUSAL: filtered or Mark.REFUSES in marks,

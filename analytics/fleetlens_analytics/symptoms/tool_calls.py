@@ -65,7 +65,7 @@ def has_invalid_call(view: RunView) -> bool:
         content = call.content or NO_CONTENT
         if any(each.result and Mark.INVALID_CALL in each.result.marks for each in content.returns):
             return True
-        suspects.update(each.tool for each in content.requests if each.undefined or call.malformed)
+        suspects.update(each.tool for each in content.requests if each.invalid or call.malformed)
     # A tool that worked was called correctly: it may take plain text, or be built into the provider.
     return bool(suspects and suspects - {tool.tool for tool in view.tools if _worked(view, tool)})
 

@@ -3,8 +3,8 @@
 Digests are stored and compared across releases, so the hashes for a given text must never change.
 
 Start with `digester.py`. It uses `volatile.py` to ignore ids and times, `marks.py` to recognise what a result
-or reply says, and `tool_calls.py` to recognise what a tool call does. `replies.py` and `user_messages.py`
-recognise what symptoms are made of. `phrases.py` matches the phrases of all these.
+or reply says, and `tool_calls.py` to recognise what a tool call does. `replies.py`, `declining.py` and
+`user_messages.py` recognise what symptoms are made of. `phrases.py` matches phrases quickly.
 """
 
 from fleetlens_collector.digests.digester import Digester, exact_hash

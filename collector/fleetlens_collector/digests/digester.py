@@ -101,7 +101,7 @@ class Digester:
         """Digest a reply that requests no tool, and so may be the final one."""
         passage = Passage(text)
         digest = self._text(text, passage)
-        digest.marks += tuple(reply_symptom_marks(text, passage))
+        digest.marks += tuple(reply_symptom_marks(text, passage.words))
         for mark, pattern in self._custom_symptoms.items():
             if pattern.search(both_ends(text, _PATTERN_CHARS)):
                 digest.marks += (mark,)

@@ -19,11 +19,23 @@ _FROM_PROGRAM = re.compile(
 )
 # A word with a digit, or a capitalised word that does not start a sentence.
 _NAME = re.compile(r"\b[^\W\d]*\d\w*|(?<=[\w,] )[A-Z]\w+")
+# The user denies that the last reply fitted the request, or that it worked.
+_NOT = r"(?:not|\w+n t)"
+_CORRECTIONS = (
+    rf"{_NOT} what i (?:asked|meant|said|want|need|request)\w*|i (?:already|just) told you",
+    rf"you (?:misunderstood|misread|(?:\w+ )?{_NOT} (?:answer|underst|listen)\w*)|no i (?:meant|said|asked)",
+)
+_OPENING_COMPLAINTS = (
+    r"i meant|(?:that|you) (?:s|is|re|are) (?:still )?(?:wrong|incorrect|not right)|same (?:error|problem)",
+    rf"(?:that|(?:it )?(?:s |is )?still) (?:did |does )?{_NOT} (?:work|help|fix)\w*",
+    r"(?:\w+ ){0,2}still (?:fail\w+|broken|wrong|get\w* the same)",
+)
 _CORRECTS = re.compile(
-    rb" (?:(?:not|isn t) what i (?:asked|meant|said|wanted|requested)|i (?:already|just) told you"
-    rb"|you (?:misunderstood|(?:didn t|did not|haven t) (?:answer|understand)\w*|(?:re|are) not listening)"
-    rb"|no i (?:meant|said|asked)) "
-    rb"|^ (?:i meant|(?:no )?(?:that (?:s|is)|you (?:re|are)) (?:wrong|incorrect|not right)) "
+    f" (?:{'|'.join(_CORRECTIONS)}) |^ (?:no |nope )?(?:{'|'.join(_OPENING_COMPLAINTS)}) ".encode()
+)
+_ASKS_FOR_WORDING = re.compile(
+    rb" (?:please |(?:can|could) you )?(?:translate|draft|re(?:write|phrase|word)|proofread|how do \w+ say"
+    rb"|(?:write|compose) (?:\w+ ){1,3}(?:reply|response|email|message|note|letter|line)) "
 )
 _AGREES = re.compile(rb" (?:yes|yeah|yep|ok|okay|sure|thanks|thank you|great|perfect) ")
 _ASKS_FOR_MORE = frozenset(b"another next continue more".split())
@@ -31,7 +43,8 @@ _ASKS_FOR_PERSON = Phrases(
     (
         "speak talk transfer connect escalate put",
         "(?:\\w+ ){0,3}(?:to|with) (?:\\w+ ){0,2}(?:human|person|representative|supervisor|manager|someone)",
-    )
+    ),
+    ("want need get", "(?:me )?an? (?:real )?(?:human|representative)"),
 )
 
 
@@ -43,6 +56,8 @@ def user_marks(passage: Passage) -> Iterator[Mark]:
     opening = passage.line[:_OPENING_BYTES]
     if _CORRECTS.search(opening):
         yield Mark.CORRECTS
+    if _ASKS_FOR_WORDING.match(opening):
+        yield Mark.ASKS_FOR_WORDING
     if _AGREES.match(opening):
         yield Mark.AGREES
     elif _ASKS_FOR_PERSON.found_in(passage):

@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 from fleetlens_collector.digests import Digester, exact_hash
 from fleetlens_collector.normalising.step_columns import MAX_NAME_CHARS
 from fleetlens_collector.normalising.texts import Texts
+from fleetlens_collector.normalising.tool_schemas import ToolSchemas
 from fleetlens_core.conventions import envelopes
 from fleetlens_core.conventions.messages import (
     Message,
@@ -81,6 +82,7 @@ class ContentReader:
 
     def __init__(self, settings: Settings) -> None:
         self._digester = Digester(settings)
+        self._schemas = ToolSchemas()
         self._outlines: Cache[_Outline] = Cache()
         self._digests: Cache[Digest | None] = Cache()
 
@@ -107,10 +109,9 @@ class ContentReader:
         digest = self._digest_text if calls else self._digest_reply
         content.output = digest(answers[0] if answers else reply.text)
         content.requests = tuple(map(self._digest_request, calls))
-        if calls and (definitions := _whole_tool_definitions(texts)):
-            for request in content.requests:
-                request.undefined = request.tool not in definitions
-        elif not reply.requests and not reply.text.strip():
+        for request, call in zip(content.requests, calls, strict=True):
+            request.invalid = self._schemas.rejects(call, texts)
+        if not reply.requests and not reply.text.strip():
             content.blank = _is_blank_reply(texts, output) or None
         malformed = _malformed(reply, texts.output_type)
         return DigestedContent(content, envelopes.response_id(output), malformed, system_message)
@@ -283,13 +284,6 @@ def _reply(texts: Texts, output: Any) -> Message:
     if (requests := read_requests(texts.tool_requests)) is not None:
         reply.requests = requests
     return reply
-
-
-def _whole_tool_definitions(texts: Texts) -> str:
-    """Return the tool definitions as one text, or "" if the sender may have left some out."""
-    if texts.tool_definitions:
-        return texts.tool_definitions if texts.tool_definitions.endswith("]") else ""
-    return "" if texts.dropped_attributes else " ".join(map(" ".join, texts.tools))
 
 
 def _is_blank_reply(texts: Texts, output: Any) -> bool:

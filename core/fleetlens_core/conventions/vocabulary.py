@@ -106,6 +106,13 @@ INVALID_TOOL_CALL_PATTERN = (
     r"|validation errors? for|input validation error|unexpected keyword argument"
     r"|missing (\d+ )?required (positional |keyword-only )?(argument|parameter)"
 )
+# What a framework returns in place of a reply when it stops an agent. It starts the reply. Case is ignored.
+STOP_MESSAGE_PATTERN = (
+    r"Agent stopped due to |Model call limits exceeded"  # LangChain's executor and its middleware
+    r"|Sorry, need more steps to process this request"  # LangGraph
+    r"|(Reached|Exceeded) (the )?max(imum)? (number of )?(steps|turns|iterations)"
+    r"|Max(imum)? (number of )?(steps|turns|iterations) (\(\d+\) )?(exceeded|reached)"
+)
 # The end of a tool call in a model's own markup, which the server should have parsed and removed.
 TOOL_CALL_AS_TEXT_PATTERN = r"</(tool_call|function|function[_-]calls?|tool_use|invoke)>[\s`]*$"
 

@@ -60,6 +60,8 @@ class Mark(StrEnum):
     """The agent says that the tests pass."""
     REFUSES = "refuses"
     GIVES_UP = "gives_up"
+    NAMES_TASK = "names_task"
+    """A reply that refuses or gives up speaks of the request itself, so it is not part of a draft."""
     HANDS_OVER = "hands_over"
     """The agent says that a person is taking over."""
     INVALID_CALL = "invalid_call"
@@ -73,6 +75,8 @@ class Mark(StrEnum):
     REPEATS = "repeats"
     """The message repeats an earlier one in the same model call's input."""
     ASKS_FOR_MORE = "asks_for_more"
+    ASKS_FOR_WORDING = "asks_for_wording"
+    """The user wants a draft or a translation, so "I" in the reply may not be the agent."""
     ASKS_FOR_PERSON = "asks_for_person"
 
 

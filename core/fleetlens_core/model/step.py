@@ -40,8 +40,8 @@ class ToolRequest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     call_id: str = ""
     tool: str = ""
     arguments: Digest | None = None
-    undefined: bool = False
-    """True if the call's tool definitions were recorded, and do not include this tool."""
+    invalid: bool = False
+    """True if the call's tool definitions were recorded, and it names no such tool or breaks the schema."""
 
 
 class ToolReturn(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):

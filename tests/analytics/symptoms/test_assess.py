@@ -8,7 +8,8 @@ from tests.support.chats import ANSWER, QUESTION, REFUSAL, Chat, message, sympto
 
 pytestmark = pytest.mark.jobs("tracker")
 
-DEFINITIONS = {"gen_ai.tool.definitions": json.dumps([{"type": "function", "name": "find_order"}])}
+SCHEMA = {"properties": {"order": {"type": "integer"}, "view": {"enum": ["brief"]}}, "required": ["order"]}
+DEFINITIONS = {"gen_ai.tool.definitions": json.dumps([{"name": "find_order", "parameters": SCHEMA}])}
 SUB_AGENT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "archivist"}
 INNER = "ab" * 8
 
@@ -72,6 +73,35 @@ def test_healthy_runs_that_look_similar_have_no_symptom(fleet):
             "refused earlier": (Chat().say(REFUSAL).user("Fine. When do you open?").say("At nine."), []),
             "a framework repeats the task": (Chat().use().user(QUESTION).say(ANSWER), []),
             "a tool takes text": (Chat().ask_for("patch", "*** Begin").returned("ok").say(ANSWER), []),
+        },
+    )
+
+
+def test_arguments_that_break_the_schema_count_unless_the_tool_worked(fleet):
+    def call(**arguments):
+        return Chat().ask_for("find_order", arguments, attributes=DEFINITIONS)
+
+    check(
+        fleet,
+        {
+            "missing": (call(view="brief"), ["invalid_tool_call"]),
+            "wrong type": (call(order="the last one"), ["invalid_tool_call"]),
+            "outside the enum": (call(order=1, view="all"), ["invalid_tool_call"]),
+            "valid": (call(order=1, view=None, extra=2), []),
+            "worked": (call(order="1").returned("shipped").say(ANSWER), []),
+        },
+    )
+
+
+def test_the_users_words_decide_between_a_symptom_and_a_look_alike(fleet):
+    translate = "Translate this to English: no puedo venir"
+    check(
+        fleet,
+        {
+            "a translation": (Chat(translate).say("Sorry, I can't come."), []),
+            "refuses to translate": (Chat(translate).say("Sorry, I can't translate that."), ["refusal"]),
+            "complains": (Chat().say("Fixed.").user("It still doesn't work").say(ANSWER), ["user_repeated"]),
+            "reports a fault": (Chat("My kettle doesn't work").say(ANSWER), []),
         },
     )
 
