@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from fleetlens_analytics.detectors.environment.blame import (
@@ -12,6 +12,7 @@ from fleetlens_analytics.detectors.registry import DETECTORS
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.symptom import SYMPTOM as SYMPTOM
+from fleetlens_core.model.symptom import SYMPTOM_GRADER
 from fleetlens_core.model.symptom import SYMPTOM_RATE as SYMPTOM_RATE
 from fleetlens_core.queries.summaries.cohort_runs import ENVIRONMENT_FAILED
 from fleetlens_core.settings import Settings
@@ -126,9 +127,17 @@ METRICS = {metric.name: metric for metric in _METRICS}
 
 
 def configured_metrics(settings: Settings) -> dict[str, Metric]:
-    """Return `METRICS`, and one metric for each symptom that is switched on."""
+    """Return `METRICS`, and one metric for each symptom that is switched on.
+
+    A metric that depends on the symptom settings is NULL for a run that was analysed under other settings.
+    Otherwise a change of the settings would look like a regression.
+    """
     names = (SYMPTOM + name for name in settings.symptoms.names)
-    return METRICS | {name: metric_named(name) for name in names}
+    metrics = METRICS | {name: metric_named(name) for name in names}
+    is_current = f"measures['{SYMPTOM_GRADER}'] = {settings.symptoms.grader:d}"
+    for name in metrics.keys() & settings.symptoms.graded_metrics:
+        metrics[name] = replace(metrics[name], sql=f"if({is_current}, {metrics[name].sql}, NULL)")
+    return metrics
 
 
 def rate_metric_name(kind: Kind) -> str | None:

@@ -20,7 +20,15 @@ from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import Note
 from fleetlens_core.model.run import Run, State
-from fleetlens_core.model.symptom import FIRST_REQUEST, LATER_TURN, SYMPTOM, SYMPTOM_RATE, USED_TOOLS, Symptom
+from fleetlens_core.model.symptom import (
+    FIRST_REQUEST,
+    LATER_TURN,
+    SYMPTOM,
+    SYMPTOM_GRADER,
+    SYMPTOM_RATE,
+    USED_TOOLS,
+    Symptom,
+)
 from fleetlens_core.settings.symptoms import SymptomSettings
 
 
@@ -56,7 +64,12 @@ def _add_from_steps(view: RunView, settings: SymptomSettings) -> None:
     if not (is_whole or (end.call and is_reply(end.call))):
         return  # spans are missing, so the last one that arrived may not be how the run ended
     found = _from_tool_spans(view, end, settings) if run.tool_calls is not None else {}
-    if _shows_ending(view, end):
+    if settings.grader:
+        run.measures[SYMPTOM_GRADER] = settings.grader
+    if not _shows_ending(view, end):
+        if end.call:
+            run.gaps = sorted({*run.gaps, Gap.NO_REPLY_CONTENT.value})
+    elif _was_read_with(view, settings.patterns_id):
         found = {**dict.fromkeys(names, False), **found, **_from_content(view, end, settings)}
         run.measures[SYMPTOM_RATE] = 0
         if (used := tool_calls.used_tools(view, end)) is not None and Symptom.NO_TOOL_USED in names:
@@ -67,9 +80,13 @@ def _add_from_steps(view: RunView, settings: SymptomSettings) -> None:
                 run.measures |= {USED_TOOLS: float(used), LATER_TURN: float(is_later_turn)}
         if Symptom.USER_REPEATED in names and (request := first_request(view, answered=bool(end.reply))):
             run.details[FIRST_REQUEST] = msgspec.to_builtins(request)
-    elif end.call:
-        run.gaps = sorted({*run.gaps, Gap.NO_REPLY_CONTENT.value})
     run.measures.update((SYMPTOM + name, float(found[name])) for name in names if name in found)
+
+
+def _was_read_with(view: RunView, patterns_id: int) -> bool:
+    """An older collector, or one with other patterns, leaves no mark even where there is a symptom."""
+    contents = (step.content for step in view.steps.values() if step.content)
+    return all(each.symptom_patterns == patterns_id for each in contents if each.is_read_for_symptoms)
 
 
 def _shows_ending(view: RunView, end: Ending) -> bool:

@@ -6,6 +6,7 @@ import struct
 from zlib import crc32
 
 import msgspec
+import polars as pl
 from xxhash import xxh3_64_intdigest
 
 from fleetlens_collector.digests import marks
@@ -54,7 +55,7 @@ class Digester:
     def __init__(self, settings: Settings) -> None:
         self._tampering = TamperingRules(settings.checks.tampering)
         self._custom_symptoms = {
-            SYMPTOM + name: re.compile(custom.pattern, re.IGNORECASE)
+            SYMPTOM + name: f"(?i){custom.pattern}"
             for name, custom in settings.symptoms.custom.items()
             if custom.pattern
         }
@@ -102,9 +103,11 @@ class Digester:
         passage = Passage(text)
         digest = self._text(text, passage)
         digest.marks += tuple(reply_symptom_marks(text, passage.words))
-        for mark, pattern in self._custom_symptoms.items():
-            if pattern.search(both_ends(text, _PATTERN_CHARS)):
-                digest.marks += (mark,)
+        if self._custom_symptoms:
+            # Polars matches in linear time, so that no user's pattern can hang the collector.
+            ends = pl.Series([both_ends(text, _PATTERN_CHARS).encode("utf-8", "replace").decode()])
+            patterns = self._custom_symptoms.items()
+            digest.marks += tuple(mark for mark, pattern in patterns if ends.str.contains(pattern).item())
         return digest
 
     def user_message(self, text: str) -> Digest:

@@ -82,6 +82,7 @@ class ContentReader:
 
     def __init__(self, settings: Settings) -> None:
         self._digester = Digester(settings)
+        self._patterns_id = settings.symptoms.patterns_id
         self._schemas = ToolSchemas()
         self._outlines: Cache[_Outline] = Cache()
         self._digests: Cache[Digest | None] = Cache()
@@ -96,6 +97,7 @@ class ContentReader:
             asked = (item for item in items if self._outline(item).role == "user")
             content.task = self._digest_user(next(asked, None))
             content.output = self._digest_reply(_reply(texts, envelopes.final_reply(output)).text)
+            self._stamp(content)
             return DigestedContent(content)
         reply = _reply(texts, output)
         system_message = None
@@ -113,8 +115,13 @@ class ContentReader:
             request.invalid = self._schemas.rejects(call, texts)
         if not reply.requests and not reply.text.strip():
             content.blank = _is_blank_reply(texts, output) or None
+        self._stamp(content)
         malformed = _malformed(reply, texts.output_type)
         return DigestedContent(content, envelopes.response_id(output), malformed, system_message)
+
+    def _stamp(self, content: Content) -> None:
+        if content.is_read_for_symptoms:
+            content.symptom_patterns = self._patterns_id
 
     def _tool_content(self, texts: Texts) -> Content:
         arguments = texts.arguments or _event_content(texts.sent) or texts.input

@@ -79,6 +79,12 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Tool calls in a model's reply."""
     returns: tuple[ToolReturn, ...] = ()
     """Tool results in the input since the last assistant message."""
+    symptom_patterns: int | None = None
+    """The collector's `SymptomSettings.patterns_id`. None if it did not look for symptoms."""
+
+    @property
+    def is_read_for_symptoms(self) -> bool:
+        return bool(self.output or self.blank or self.requests or self.task or self.prompt)
 
 
 class Step(Row, kw_only=True, gc=False, array_like=True):

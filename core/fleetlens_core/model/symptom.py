@@ -11,6 +11,8 @@ SYMPTOM = "symptom:"
 """The prefix that makes a symptom's name into the name of a measure, a metric or a mark."""
 SYMPTOM_RATE = "symptom_rate"
 """The measure and the metric that say whether a run has any symptom."""
+SYMPTOM_GRADER = "symptom_grader"
+"""The measure that holds `SymptomSettings.grader`. Absent under the default settings."""
 
 ANY_SYMPTOM = "any"
 """In a filter, this name stands for every symptom."""

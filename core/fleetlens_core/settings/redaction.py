@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 from fleetlens_core.settings.section import Section
 
 
-def _check_pattern(pattern: str) -> str:
+def check_pattern(pattern: str) -> str:
     """Check the pattern with the engine that will run it. It may be a secret, so errors never quote it."""
     try:
         empty = pl.Series([""]).str.contains(pattern).item()
@@ -28,7 +28,7 @@ class RedactionSettings(Section):
     """Replace e-mail addresses."""
     card_numbers: bool = False
     """Replace payment card numbers that pass the Luhn check."""
-    patterns: list[Annotated[str, AfterValidator(_check_pattern)]] = []
+    patterns: list[Annotated[str, AfterValidator(check_pattern)]] = []
     """More regular expressions to replace. The syntax is that of Rust's `regex`, which has no look-around."""
     store_content: bool = True
     """If false, prompts, arguments, results and error texts never reach the disk. Detectors still work."""

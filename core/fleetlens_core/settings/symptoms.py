@@ -1,11 +1,12 @@
 """Settings for symptoms."""
 
-import re
 from typing import Annotated, Self
+from zlib import crc32
 
 from pydantic import Field, field_validator, model_validator
 
-from fleetlens_core.model.symptom import ANY_SYMPTOM, Symptom
+from fleetlens_core.model.symptom import ANY_SYMPTOM, SYMPTOM, SYMPTOM_RATE, Symptom
+from fleetlens_core.settings.redaction import check_pattern
 from fleetlens_core.settings.section import Identifier, Section
 
 _MAX_CUSTOM = 20  # each is a metric that the cohort scan watches
@@ -15,20 +16,17 @@ class CustomSymptom(Section):
     """A symptom of your own. Give either `pattern` or `tool`."""
 
     pattern: str | None = None
-    """A regular expression. A run has the symptom if the first or the last 2,000 characters of its final
-    reply match, ignoring case. Replies are matched as they arrive, so a change does not affect earlier
-    runs."""
+    """A regular expression, in the syntax of Rust's `regex`. A run has the symptom if the first or the last
+    2,000 characters of its final reply match, ignoring case. Replies are matched as they arrive, so a change
+    does not affect earlier runs."""
     tool: Annotated[str, Field(min_length=1)] | None = None
     """A tool's name, in which `*` stands for any text. A run has the symptom if it calls that tool."""
 
     @field_validator("pattern")
     @classmethod
     def _check_pattern(cls, pattern: str | None) -> str | None:
-        try:
-            if pattern is not None and re.search(pattern, ""):
-                raise ValueError("matches empty text, so every run would have the symptom")
-        except re.error as error:
-            raise ValueError(f"is not a regular expression: {error}") from error
+        if pattern is not None:
+            check_pattern(f"(?i){pattern}")
         return pattern
 
     @model_validator(mode="after")
@@ -62,3 +60,23 @@ class SymptomSettings(Section):
     def names(self) -> list[str]:
         """The names of all the symptoms that are switched on."""
         return [*(symptom.value for symptom in Symptom if symptom not in self.disabled), *self.custom]
+
+    @property
+    def patterns_id(self) -> int:
+        """Identifies the patterns that the collector looks for in replies. It is 0 if there are none."""
+        return _id_of([(name, each.pattern) for name, each in self.custom.items() if each.pattern])
+
+    @property
+    def grader(self) -> int:
+        """Identifies these settings, as `JudgeSettings.grader` does for a judge. It is 0 for the defaults."""
+        custom = [(name, each.pattern, each.tool) for name, each in self.custom.items()]
+        return _id_of([*{each.value for each in self.disabled}, *custom, *self.needs_tools.items()])
+
+    @property
+    def graded_metrics(self) -> list[str]:
+        """The metrics whose meaning depends on these settings."""
+        return [SYMPTOM_RATE, *(SYMPTOM + name for name in (Symptom.NO_TOOL_USED, *self.custom))]
+
+
+def _id_of(parts: list[object]) -> int:
+    return crc32("".join(sorted(map(ascii, parts))).encode())

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from fleetlens_collector.normalising.content import ContentReader
 from fleetlens_core.model.symptom import symptoms_in
 from testkit.traces import Trace
 from tests.support.chats import ANSWER, QUESTION, REFUSAL, Chat, message, symptoms_of
@@ -166,6 +167,14 @@ def test_symptoms_are_unknown_until_the_run_has_ended(fleet):
     fleet.send(chat.use().say(ANSWER).root())
     fleet.finish()
     assert symptoms_of(fleet, chat) == []
+
+
+def test_symptoms_are_unknown_if_an_older_collector_read_the_texts(fleet, monkeypatch):
+    monkeypatch.setattr(ContentReader, "_stamp", lambda *_: None)
+    chat = Chat().say(ANSWER).root()
+    fleet.send(chat)
+    assert symptoms_of(fleet, chat) is None
+    assert "symptom_rate" not in fleet.run(chat).measures
 
 
 def test_symptoms_can_be_switched_off_and_added(open_fleet):

@@ -99,3 +99,14 @@ def test_a_reply_is_marked_by_what_it_says_of_itself(mark, text):
 )
 def test_a_repeat_asks_for_the_same_thing(earlier, later, expected):
     assert repeats(DIGESTER.user_message(earlier), DIGESTER.user_message(later)) is expected
+
+
+def test_a_pattern_that_would_backtrack_does_not_hang():
+    custom = {"down": {"pattern": r"(\w+ ?)+ is unavailable"}}
+    digester = Digester(Settings.model_validate({"symptoms": {"custom": custom}}))
+    assert "symptom:down" not in digester.reply(LONG_ANSWER.replace(",", "") + "\ud800").marks
+    assert "symptom:down" in digester.reply("The shop IS unavailable").marks
+
+
+def test_unclosed_thoughts_are_left_in_the_reply():
+    assert not SYMPTOM_MARKS & set(DIGESTER.reply("<think>" * 2800 + "</x>").marks)

@@ -13,8 +13,9 @@ from fleetlens_core.settings import Settings
         ({"custom": {"refusal": {"tool": "x"}}}, "refusal is a built-in name"),
         ({"custom": {"mine": {}}}, "exactly one of pattern and tool"),
         ({"custom": {"mine": {"pattern": "x", "tool": "y"}}}, "exactly one of pattern and tool"),
-        ({"custom": {"mine": {"pattern": "("}}}, "not a regular expression"),
-        ({"custom": {"mine": {"pattern": "x|"}}}, "every run would have the symptom"),
+        ({"custom": {"mine": {"pattern": "("}}}, "not a usable regular expression"),
+        ({"custom": {"mine": {"pattern": "a(?=b)"}}}, "look-around"),
+        ({"custom": {"mine": {"pattern": "x|"}}}, "matches empty text"),
         ({"custom": {"it's": {"tool": "x"}}}, "should match pattern"),
     ],
 )

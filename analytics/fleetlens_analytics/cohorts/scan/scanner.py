@@ -15,23 +15,30 @@ from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.settings.analytics import CohortSettings
 from fleetlens_core.settings.judges import JudgeSettings
+from fleetlens_core.settings.symptoms import SymptomSettings
 
 _REPLAYED_SHARE = 0.25  # after a restart, the newest runs are screened again to rebuild the screen's sums
 _ALSO_MOVED_ERRORS = 4.0  # standard errors by which another metric must move to be mentioned in a finding
 _ALSO_MOVED_MAX_RUNS = 3_000
 _MAX_RESOLVED_PER_METRIC = 200
-_GRADER = "grader"  # the key in a finding's evidence, if its metric is a judge's score
+_GRADER = "grader"  # the key in a finding's evidence, if settings define its metric
 
 
 class Scanner:
     """Holds the history of runs, and one `MetricScanner` for each metric."""
 
     def __init__(
-        self, settings: CohortSettings, findings: Iterable[Finding] = (), judges: Iterable[JudgeSettings] = ()
+        self,
+        settings: CohortSettings,
+        findings: Iterable[Finding] = (),
+        judges: Iterable[JudgeSettings] = (),
+        symptoms: SymptomSettings | None = None,
     ) -> None:
         """`findings` are the findings of earlier scans of this fleet, oldest first."""
         self._settings = settings
         self._graders = {SCORE + judge.name: judge.grader for judge in judges}
+        if symptoms and symptoms.grader:
+            self._graders |= dict.fromkeys(symptoms.graded_metrics, symptoms.grader)
         self._history = History(settings.history_runs)
         self._scanners: dict[str, MetricScanner] = {}
         self._last_check = 0
@@ -82,6 +89,7 @@ class Scanner:
     def end_findings_of_other_graders(self, now: int) -> list[Finding]:
         """Resolve the findings that a judge gave before its model or question changed, or it was removed.
 
+        The same goes for changed symptom settings.
         The scan no longer gets that grader's scores, so it could never see these findings recover.
         """
         for name, scanner in list(self._scanners.items()):
