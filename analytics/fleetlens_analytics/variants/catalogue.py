@@ -1,10 +1,10 @@
 """Holds one agent's templates and variants, and says which variant a run's templates belong to."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
 from fleetlens_analytics.variants.edits import differences
 from fleetlens_core.clock import DAY
@@ -79,6 +79,19 @@ class Catalogue:
         self._certain.pop(variant.id, None)
         unused = set(variant.templates).difference(*(each.templates for each in self.known.variants))
         self.known.templates = [each for each in self.known.templates if each.id not in unused]
+        self.changed = True
+
+    def remove(self, template: Template) -> None:
+        """Remove a template and its variants. A variant that only loses an optional role keeps its id."""
+        known = self.known
+        known.templates = [each for each in known.templates if each is not template]
+        has_other_version = any(each.role == template.role for each in known.templates)
+        for variant in [each for each in known.variants if template.id in each.templates]:
+            variant.templates.remove(template.id)
+            is_repeat = sum(set(each.templates) == set(variant.templates) for each in known.variants) > 1
+            if has_other_version or is_repeat or not variant.templates:
+                known.variants = [each for each in known.variants if each is not variant]
+                self._certain.pop(variant.id, None)
         self.changed = True
 
     def has_room(self) -> bool:
@@ -157,6 +170,11 @@ class Catalogues:
             return False
         owner.forget(oldest)
         return True
+
+
+def roles_number(templates: Iterable[Template]) -> int:
+    """Return `RunPrompts.roles` for a run that used these templates."""
+    return xxh32_intdigest("".join(sorted(each.role for each in templates)).encode()) or 1
 
 
 def _new_id(text: str, taken: set[str]) -> str:

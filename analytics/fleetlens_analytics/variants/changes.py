@@ -1,6 +1,8 @@
 """Says how one variant's prompts differ from another's, and adds that to a finding."""
 
+from collections.abc import Iterable
 from difflib import SequenceMatcher
+from functools import cache, partial
 from typing import Any
 
 from fleetlens_analytics.variants.templates import SENTENCE_BREAK, shared_length
@@ -15,19 +17,22 @@ _CONTEXT_CHARS = 100
 
 
 def add_prompt_change(store: Store, finding: Finding, *, with_text: bool) -> None:
-    """Complete the evidence that the scan began, and the summary.
+    """Complete the evidence that the scan began, and the summary. Bring an earlier diff up to date.
 
     The summary reaches alert destinations, so it gets counts and none of the prompt's text.
     """
     begun = finding.evidence.get(PROMPT_CHANGE)
-    if not begun or "edits" in begun:
+    if not begun:
         return
     known = variants_of_agent(store, begun["agent"])
+    if "edits" in begun:
+        finding.evidence[PROMPT_CHANGE] = _with_current_text(known, begun, with_text=with_text)
+        return
     new = known and known.variant(begun["variant"])
     # An agent may have several variants in use. The one that was edited shows the change best.
     earlier = begun["earlier"] if new and new.previous not in begun["earlier"] else []
     old = known and new and known.variant(earlier[0] if earlier else new.previous)
-    if not (known and new and old):
+    if not (known and new and old) or _is_hashed(known, old) != _is_hashed(known, new):
         del finding.evidence[PROMPT_CHANGE]
         return
     change = finding.evidence[PROMPT_CHANGE] = prompt_change(known, old, new, with_text=with_text)
@@ -36,6 +41,30 @@ def add_prompt_change(store: Store, finding: Finding, *, with_text: bool) -> Non
     if counts[0][0] == counts[1][0]:
         size = f"{counts[0][0]} sentence{'s' * (counts[0][0] != 1)} changed"
     finding.summary += f" These runs have a changed prompt, with {size}."
+
+
+def with_outdated_text(store: Store, findings: Iterable[Finding], *, with_text: bool) -> set[str]:
+    """Return the ids of the findings whose diff is no longer what the templates give."""
+    known = cache(partial(variants_of_agent, store))
+    changes = ((each.id, each.evidence[PROMPT_CHANGE]) for each in findings)
+    return {
+        finding_id
+        for finding_id, change in changes
+        if change != _with_current_text(known(change["agent"]), change, with_text=with_text)
+    }
+
+
+def _with_current_text(
+    known: AgentVariants | None, change: dict[str, Any], *, with_text: bool
+) -> dict[str, Any]:
+    if known and (old := known.variant(change["previous"])) and (new := known.variant(change["variant"])):
+        return prompt_change(known, old, new, with_text=with_text)
+    return change | {"edits": None, "more_edits": 0}
+
+
+def _is_hashed(known: AgentVariants, variant: Variant) -> bool:
+    """Hashes cannot be compared with text, so nothing shows that the prompt changed between the two."""
+    return any(readable(each) is None for each in known.templates_of(variant))
 
 
 def prompt_change(known: AgentVariants, old: Variant, new: Variant, *, with_text: bool) -> dict[str, Any]:

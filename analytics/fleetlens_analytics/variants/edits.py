@@ -7,13 +7,15 @@ from difflib import SequenceMatcher
 from itertools import accumulate
 
 from fleetlens_analytics.variants.first_template import ALTERNATIVE_CHARS
-from fleetlens_analytics.variants.samples import Edit, Sample
+from fleetlens_analytics.variants.samples import SHARED_SESSIONS, Edit, Sample
 from fleetlens_analytics.variants.templates import gaps, learn, slot_values, tokens
 from fleetlens_core.model.prompt import SLOT
 
 _MAX_TEXTS_TO_LEARN = 24
 _MAX_KNOWN_VALUES = 100
-_NAME = re.compile(r"(?:[A-ZÀ-Þ][\w.'&-]* ?){1,4}")
+_MAX_SESSIONS_OF_PERSON = 15
+_SESSIONS_TO_COMPARE = 30
+_NAME = re.compile(r"[A-ZÀ-Þ][\w.'&-]*(?: [A-ZÀ-Þ][\w.'&-]*){0,3}")
 
 
 def texts_of(group: Sequence[Sample]) -> list[str]:
@@ -87,3 +89,18 @@ def is_reworded(one: str, other: str) -> bool:
     """Return True if constant text is replaced by other constant text, too long to be a slot's value."""
     pairs = [sides for sides in differences(one, other) if SLOT not in "".join(sides)]
     return sum(min(map(len, sides)) for sides in pairs) >= ALTERNATIVE_CHARS
+
+
+def is_one_person(old: str, new: str, group: Sequence[Sample], earlier: Sequence[Sample]) -> bool:
+    """Return True if a few sessions agree on a slot, such as a name, in which others mostly differ."""
+    if len(group) > _MAX_SESSIONS_OF_PERSON or old.count(SLOT) != new.count(SLOT):
+        return False
+    others = [each for each in earlier if each not in group][-_SESSIONS_TO_COMPARE:]
+    return any(
+        len(set(own)) == 1 and len(set(usual)) > max(len(usual) / 2, SHARED_SESSIONS)
+        for own, usual in zip(_values_by_slot(new, group), _values_by_slot(old, others), strict=False)
+    )
+
+
+def _values_by_slot(template: str, samples: Sequence[Sample]) -> list[tuple[str, ...]]:
+    return list(zip(*filter(None, (slot_values(template, each.text) for each in samples)), strict=True))

@@ -6,18 +6,19 @@ import msgspec
 from prometheus_client import Counter
 
 from fleetlens_analytics.variants.catalogue import Catalogue, Catalogues
+from fleetlens_analytics.variants.erasure import forget_erased
 from fleetlens_analytics.variants.learner import MAX_HELD_RUNS, Learner
 from fleetlens_analytics.variants.samples import HeldRun, Sample
 from fleetlens_core.clock import MINUTE, nanoseconds
 from fleetlens_core.model.note import VARIANT, Note
-from fleetlens_core.model.prompt import AgentVariants
+from fleetlens_core.model.prompt import AgentVariants, is_plain_text
 from fleetlens_core.queries import prompts
 from fleetlens_core.queries.notes import publish_notes
 from fleetlens_core.queries.summaries import prompt_runs
 from fleetlens_core.queries.summaries.prompt_runs import PromptRun
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
-from fleetlens_core.store.feeds import TRACKER, Feed, Stream, progress
+from fleetlens_core.store.feeds import TRACKER, Feed, Stream, TableFeed, progress
 
 _TAGS = ("prompt_name", "prompt_version", "agent_version", "service_version", "commit")
 _MAX_HELD_CHARS = 100_000_000
@@ -45,7 +46,11 @@ class PromptVariants:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings.prompt_variants
         self._keep_prompts = nanoseconds(settings.sampling.hot_window)
+        self._keeps_text = settings.redaction.store_content
         self._store = store
+        self._erasures = TableFeed(store, "erasures")
+        self._to_purge: set[str] = set()
+        """The agents whose stored rows may have text that must go."""
         self._feed = Feed(store, Stream.RUNS, self.name)
         self._catalogues = Catalogues(self._settings)
         self._learners: dict[str, Learner] = {}
@@ -58,6 +63,7 @@ class PromptVariants:
         restored, self._restored = self._restored, False
         if not restored:
             self._restore()
+        self._remove_text()
         if batches := self._feed.poll():
             self._answer(prompt_runs.unanswered_in_batches(self._store, batches.ids))
         if not self._feed.behind and self._store.clock.now() >= self._housekeeping_at:
@@ -74,12 +80,29 @@ class PromptVariants:
         self._catalogues = Catalogues(self._settings)
         stored = prompts.all_variants(store)
         self._learners = {each.agent: Learner(Catalogue(each, self._catalogues)) for each in stored}
+        self._erasures = TableFeed(store, "erasures")
+        for known in stored:
+            if not self._keeps_text and (
+                plain := [each for each in known.templates if is_plain_text(each.text)]
+            ):
+                self._learners[known.agent].remove(plain)
+                self._to_purge.add(known.agent)
         since = store.now() - self._keep_prompts
         runs = prompt_runs.latest_answered(store, since, MAX_HELD_RUNS, _MAX_RUNS_READ_AGAIN)
         for known in stored:  # these sessions are about to be counted again
             again = {run.session_id or run.trace_id for run in runs if run.agent == known.agent}
             known.sessions = max(known.sessions - len(again), 0)
         self._answer(runs)
+
+    def _remove_text(self) -> None:
+        if self._erasures.poll():
+            self._to_purge |= forget_erased(self._store, self._learners)
+        if self._to_purge:
+            self._save(self._to_purge & self._learners.keys())
+        for agent in list(self._to_purge):
+            prompts.delete_replaced_variants(self._store, agent)
+            self._to_purge.remove(agent)
+        self._erasures.commit()
 
     def _answer(self, runs: Sequence[PromptRun]) -> None:
         """Learn from the runs in order of start. Then write every answer that is new or has changed."""
@@ -111,6 +134,8 @@ class PromptVariants:
         ids = {each for run in runs for each in run.details.prompts.ids}
         first, last = min(run.first_batch for run in runs), max(run.last_batch for run in runs)
         texts = prompts.prompt_texts(self._store, ids, first, last)
+        if not self._keeps_text:  # prompts from before content was switched off
+            texts = {each: text for each, text in texts.items() if not is_plain_text(text)}
         for run in runs:
             learner, asked = self._learner(run.agent), run.details.prompts
             held = HeldRun(run.trace_id, min(run.started_at, self._store.clock.now()), asked)

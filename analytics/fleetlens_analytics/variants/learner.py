@@ -5,18 +5,17 @@ are new, they get a template of their own. If such prompts were there all along,
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-
-from xxhash import xxh32_intdigest
+from collections.abc import Collection, Hashable, Iterator
 
 from fleetlens_analytics.variants import templates
-from fleetlens_analytics.variants.catalogue import Catalogue
+from fleetlens_analytics.variants.catalogue import Catalogue, roles_number
 from fleetlens_analytics.variants.edges import Edges
 from fleetlens_analytics.variants.edits import (
     difference,
     differs_by_a_name,
     differs_in_words,
     edited,
+    is_one_person,
     is_reworded,
     texts_of,
 )
@@ -88,7 +87,9 @@ class Learner:
             if sample.template is None:
                 self._decide(sample)
             elif found := self._edges_of(sample.template).addition(sample):
-                self._add_template(found.text, sample.template, found.samples, is_change=True)
+                old = sample.template
+                if not is_one_person(old.text, found.text, found.samples, self._edges_of(old).samples):
+                    self._add_template(found.text, old, found.samples, is_change=True)
         if run.answer.variant:  # the run is read again after a restart, and keeps its variant
             self._answer(run)
             run.decided_with = [sample.template for sample in run.samples]
@@ -111,6 +112,26 @@ class Learner:
         for trace_id in list(self._runs)[: max(len(self._runs) - count, 0)]:
             self._release(trace_id)
 
+    def trace_ids(self) -> set[str]:
+        """Return the traces whose erasure would matter."""
+        return {*self._runs, *(each.witness for each in self._known.templates if each.witness)}
+
+    def erase(self, trace_ids: Collection[str]) -> list[Template]:
+        """Release these runs. Return the templates that lose their witness, and that no held run fits."""
+        for trace_id in trace_ids:
+            self._release(trace_id)
+        samples = (sample for run in self._runs.values() for sample in run.samples)
+        witnesses = {id(sample.template): sample.trace_id for sample in samples}
+        for template in self._known.templates:
+            template.witness = witnesses.get(id(template), template.witness)
+        return [each for each in self._known.templates if each.witness in trace_ids]
+
+    def remove(self, unwanted: Collection[Template]) -> None:
+        for template in unwanted:
+            self.catalogue.remove(template)
+        if unwanted:
+            self._place_all_again()
+
     def _release(self, trace_id: str) -> None:
         if run := self._runs.pop(trace_id, None):
             self.held_chars -= run.chars
@@ -125,10 +146,10 @@ class Learner:
         current = {id(each) for each in self._known.templates}
         if run.samples and all(id(sample.template) in current for sample in run.samples):
             used = {sample.template.id: sample.template for sample in run.samples if sample.template}
-            roles = sorted({each.role for each in used.values()})
+            roles = {each.role for each in used.values()}
             if len(roles) == len(used):  # otherwise the prompt was changed during the run
                 answer.variant = self.catalogue.variant_of(used.values(), run.started_at)
-                answer.roles = xxh32_intdigest("".join(roles).encode()) or 1
+                answer.roles = roles_number(used.values())
         return answer
 
     def _edges_of(self, template: Template) -> Edges:
@@ -145,7 +166,7 @@ class Learner:
             is_weak = values and len(template.text) < _WEAK_TEMPLATE_CHARS
             if is_weak and (nearest := self._nearest(sample.text)) and nearest.role != template.role:
                 break
-            sample.template = template
+            sample.template, template.witness = template, sample.trace_id
             self._edges_of(template).add(sample, values)
             return
         self._unknown.append(sample)
@@ -240,6 +261,8 @@ class Learner:
         else:
             siblings = [each for each in siblings if not each.is_change]
             is_version = is_only_other_wording and not siblings and is_reworded(old.text, text)
+        if is_version and not is_tagged and is_one_person(old.text, text, group, earlier):
+            return
         if is_version and text != old.text:
             self._add_template(text, old, group, is_change=is_new or is_tagged)
         else:
@@ -254,6 +277,7 @@ class Learner:
         if text not in {each.text for each in self._known.templates} and (
             added := self.catalogue.add_template(text, old, group[0].clock, is_change=is_change)
         ):
+            added.witness = group[-1].trace_id
             added.longest = templates.longest_values(text, [each.text for each in group], old)
             self._place_all_again()
         self._stop_waiting(group)

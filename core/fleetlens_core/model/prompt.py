@@ -47,6 +47,8 @@ class Template(msgspec.Struct, kw_only=True, omit_defaults=True):
     """True if it appeared after the agent's runs had long been without it."""
     edit: str = ""
     """A hash of the edit that made it. The same edit in several agents is one release, and gets one id."""
+    witness: str = ""
+    """The id of a recent trace that has all the text. If it is erased and no other has, the template goes."""
 
 
 class Variant(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -79,6 +81,11 @@ class AgentVariants(Row, kw_only=True):
 
     def templates_of(self, variant: Variant) -> list[Template]:
         return [each for each in self.templates if each.id in variant.templates]
+
+
+def is_plain_text(text: str) -> bool:
+    """Return True if a prompt or a template has words, and not only hashes and slots."""
+    return HASHED_SENTENCE not in text and bool(text.replace(SLOT, "").strip())
 
 
 def readable(template: Template) -> str | None:

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from fleetlens_core.clock import HOUR
-from fleetlens_core.model.prompt import AgentVariants
+from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.note import ERASED
+from fleetlens_core.model.prompt import PROMPT_CHANGE, AgentVariants
+from fleetlens_core.queries.common import OF_TRACES
 from fleetlens_core.store import Store, Values, in_chunks
 
 _PROMPTS_PER_QUERY = 500
@@ -54,3 +57,29 @@ def agents_with_variants(store: Store, limit: int, limits: Values = None) -> lis
 def variants_of_agent(store: Store, agent: str, limits: Values = None) -> AgentVariants | None:
     clauses = "FROM prompt_variants FINAL WHERE agent = {agent:String}"
     return next(iter(store.select(AgentVariants, clauses, {"agent": agent}, limits)), None)
+
+
+def erased_among(store: Store, trace_ids: Iterable[str]) -> set[str]:
+    sql = f"SELECT DISTINCT trace_id FROM notes WHERE {OF_TRACES} AND kind = '{ERASED}'"
+    return {trace_id for ids in in_chunks(trace_ids) for (trace_id,) in store.rows(sql, {"ids": ids})}
+
+
+def delete_replaced_variants(store: Store, agent: str) -> None:
+    """Delete the agent's earlier rows, which would otherwise stay until ClickHouse merges them."""
+    of_agent, values = "agent = {agent:String}", {"agent": agent}
+    latest = store.scalar(f"SELECT max(version) FROM prompt_variants WHERE {of_agent}", values)
+    store.delete("prompt_variants", f"{of_agent} AND version < {latest:d}", values)
+
+
+def findings_with_prompt_text(store: Store, limit: int) -> list[Finding]:
+    """Return a version of a finding for each diff that it has had, if the diff has text."""
+    return store.select(
+        Finding,
+        f"FROM findings WHERE trace_id = '' AND JSONLength(evidence, '{PROMPT_CHANGE}', 'edits') > 0"
+        f" ORDER BY version DESC LIMIT 1 BY id, JSONExtractRaw(evidence, '{PROMPT_CHANGE}') LIMIT {limit:d}",
+    )
+
+
+def delete_replaced_findings(store: Store, finding_ids: Iterable[str], version: int) -> None:
+    condition = f"trace_id = '' AND id IN {{ids:Array(String)}} AND version < {version:d}"
+    store.delete("findings", condition, {"ids": list(finding_ids)})

@@ -9,6 +9,7 @@ import pytest
 
 from fleetlens_analytics.variants.catalogue import Catalogue, Catalogues
 from fleetlens_analytics.variants.changes import prompt_change
+from fleetlens_analytics.variants.edits import differs_by_a_name
 from fleetlens_analytics.variants.learner import Learner
 from fleetlens_analytics.variants.samples import HeldRun, Sample
 from fleetlens_collector.redaction import Redactor
@@ -315,3 +316,9 @@ def test_prompts_that_a_model_writes_make_no_variant(rng):
     before = agent.send([(fill(rng), passage(rng, 4)) for _ in range(150)])
     after = agent.send([(fill(rng, PROMPT.replace("$50", "$5")), passage(rng, 4)) for _ in range(30)])
     assert agent.only_variant(before) != agent.only_variant(after)
+
+
+def test_a_long_run_of_capitals_is_checked_in_one_pass():
+    """An expression that tries each way to split the run would need years."""
+    assert not differs_by_a_name("Use Ann now.", f"Use {'A' * 20_000}= now.")
+    assert differs_by_a_name("Use Ann now.", "Use Dr. Mary O'Neil now.")

@@ -7,14 +7,14 @@ from fleetlens_analytics.cohorts.judged import of_current_graders, weight_column
 from fleetlens_analytics.cohorts.metrics import configured_metrics
 from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, UNANSWERED, WaitingRuns
 from fleetlens_analytics.cohorts.scan.scanner import Scanner
-from fleetlens_analytics.variants.changes import add_prompt_change
+from fleetlens_analytics.variants.changes import add_prompt_change, with_outdated_text
 from fleetlens_core.model.finding import Finding, FindingStatus
-from fleetlens_core.queries import acceptances
-from fleetlens_core.queries.findings import cohort_scan_findings, publish_findings
+from fleetlens_core.queries import acceptances, prompts
+from fleetlens_core.queries.findings import cohort_scan_findings, findings_by_key, publish_findings
 from fleetlens_core.queries.summaries import cohort_runs, prompt_runs
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Feed, Stream, progress
+from fleetlens_core.store.feeds import Feed, Stream, TableFeed, progress
 
 _MAX_RESTORED_FINDINGS = 5_000
 
@@ -33,6 +33,7 @@ class CohortScan:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings = settings.cohorts
         self._judges = settings.judges
+        self._symptoms = settings.symptoms
         self._shows_prompts = settings.redaction.store_content
         self._store = store
         self._metrics = {
@@ -41,6 +42,7 @@ class CohortScan:
         self._metrics |= {UNANSWERED: prompt_runs.UNANSWERED, ROLES: prompt_runs.ROLES}
         self._waiting = WaitingRuns()
         self._feed = Feed(store, Stream.RUNS, self.name)
+        self._templates = TableFeed(store, "prompt_variants")
         self._scanner: Scanner | None = None
         self._unwritten: dict[str, Finding] = {}
         self._active_ids: set[str] = set()
@@ -58,24 +60,30 @@ class CohortScan:
             self._queue(scanner.observe(runs, store.now()))
         self._scanner = scanner
         self._write()
-        self._feed.commit()
+        self._feed.commit(durable_until=self._waiting.durable_until)
         self._apply_acceptances(scanner)
+        self._remove_old_prompt_text()
         return self._feed.behind
 
     def _restore(self) -> Scanner:
         store = self._store
         stored = cohort_scan_findings(store, _MAX_RESTORED_FINDINGS)
-        scanner = Scanner(self._settings, reversed(stored), self._judges)
+        scanner = Scanner(self._settings, reversed(stored), self._judges, self._symptoms)
         self._active_ids = {finding.id for finding in stored if finding.status is FindingStatus.ACTIVE}
         self._version = max((finding.version for finding in stored), default=0)
         self._queue(scanner.end_findings_of_other_graders(store.now()))
         self._feed = Feed(store, Stream.RUNS, self.name)
+        self._waiting = WaitingRuns()
         if position := progress(store, self.name):
             max_runs = self._settings.history_runs * 3 // 4
             rows = cohort_runs.closed_before(store, position, max_runs, self._metrics)
-            if not rows.is_empty():
+            # The feed brings the later rows again. They may have been waiting, and so not yet checked.
+            if (
+                not rows.is_empty()
+                and not (rows := rows.filter(pl.col("inserted_at") <= position)).is_empty()
+            ):
                 runs = _to_frame(of_current_graders(rows, self._judges))
-                self._queue(scanner.restore(runs.drop(UNANSWERED), store.now()))
+                self._queue(scanner.restore(runs.drop(UNANSWERED, "inserted_at"), store.now()))
         self._scanner = scanner
         return scanner
 
@@ -83,6 +91,18 @@ class CohortScan:
         for finding_id in acceptances.accepted_among(self._store, self._active_ids):
             self._queue(scanner.accept(finding_id, self._store.clock.now()))
         self._write()
+
+    def _remove_old_prompt_text(self) -> None:
+        """A diff must not keep text that has left the templates, as it does in an erasure."""
+        store = self._store
+        if not self._templates.poll():
+            return
+        stored = prompts.findings_with_prompt_text(store, _MAX_RESTORED_FINDINGS)
+        if ids := with_outdated_text(store, stored, with_text=self._shows_prompts):
+            self._queue(findings_by_key(store, [("", each) for each in ids]))
+            self._write()
+            prompts.delete_replaced_findings(store, ids, self._version)
+        self._templates.commit()
 
     def _queue(self, changed: list[Finding]) -> None:
         """Hold findings until they are written, so that a failed insert is retried at the next tick."""
@@ -117,6 +137,7 @@ def _to_frame(rows: pl.DataFrame) -> pl.DataFrame:
         "session_id",
         pl.min_horizontal("started_at", "ended_at").alias("started_at"),
         "ended_at",
+        "inserted_at",
         *metric_columns(rows),
         *map_columns(rows, "dimension", DIMENSION),
         *scores,

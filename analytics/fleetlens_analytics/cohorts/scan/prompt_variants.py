@@ -26,26 +26,33 @@ class WaitingRuns:
 
     The job normally answers before a run closes. In a backfill it does not, and the scan would blame the
     whole agent before it knew the variants. Later runs wait too, so that the runs stay in order of time.
+    Each run's two minutes begin when the scan first reads it.
     """
 
     def __init__(self) -> None:
         self._runs = pl.DataFrame()
+
+    @property
+    def durable_until(self) -> int | None:
+        """A time just before the oldest waiting run was stored, or None if no run waits."""
+        return None if self._runs.is_empty() else self._runs.select(pl.min("inserted_at")).item() - 1
 
     def pass_on(self, new: pl.DataFrame | None, now: int) -> pl.DataFrame:
         """Add a frame of runs, which may be revisions of waiting runs. Return those that need not wait."""
         runs = self._runs
         if new is not None:
             runs = pl.concat([runs, new.with_columns(waiting_since=pl.lit(now))], how="diagonal_relaxed")
+            runs = runs.with_columns(pl.min("waiting_since", "inserted_at").over("trace_id"))
             runs = runs.unique("trace_id", keep="last", maintain_order=True)
         if runs.is_empty():
             return runs
-        due = runs.filter(pl.col(UNANSWERED) == 1, pl.col("waiting_since") > now - _MAX_WAIT)
-        if due.is_empty() or len(runs) > _MAX_WAITING_RUNS:
-            self._runs = pl.DataFrame()
-            return runs.drop(UNANSWERED, "waiting_since")
-        waits = pl.col("ended_at") >= due["ended_at"].min()
-        self._runs = runs.filter(waits)
-        return runs.filter(~waits).drop(UNANSWERED, "waiting_since")
+        may_wait = pl.col("waiting_since") > now - _MAX_WAIT
+        due = runs.filter(pl.col(UNANSWERED) == 1, may_wait)
+        self._runs = pl.DataFrame()
+        if not due.is_empty() and len(runs) <= _MAX_WAITING_RUNS:
+            waits = may_wait & (pl.col("ended_at") >= due["ended_at"].min())
+            self._runs, runs = runs.filter(waits), runs.filter(~waits)
+        return runs.drop(UNANSWERED, "waiting_since", "inserted_at")
 
 
 def adds_nothing(codes: Ints, column: int, tags: list[int]) -> bool:

@@ -6,7 +6,8 @@ import msgspec
 
 from fleetlens_core.clock import HOUR
 from fleetlens_core.model import Row
-from fleetlens_core.model.prompt import PROMPTS, RunPrompts
+from fleetlens_core.model.note import ERASED
+from fleetlens_core.model.prompt import PROMPT_VARIANT, PROMPTS, RunPrompts
 from fleetlens_core.queries.common import IN_BATCHES
 from fleetlens_core.queries.summaries import CLOSED, LATEST_REVISION, SINCE_HOUR
 from fleetlens_core.store import Store
@@ -18,6 +19,7 @@ ROLES = f"nullIf(JSONExtractUInt(details, '{PROMPTS}', 'roles'), 0)"
 
 # Until the root span arrives, the run's agent and session may not be known.
 _READY = f"is_run AND (has_root OR {CLOSED}) AND {HAS_PROMPTS}"
+_SEARCH_LIMITS = {"max_execution_time": 600}
 
 
 class _Details(msgspec.Struct):
@@ -49,3 +51,16 @@ def latest_answered(store: Store, since: int, limit_each: int, limit: int) -> li
         f" ORDER BY started_at DESC LIMIT {limit_each:d} BY agent LIMIT {limit:d}"
     )
     return store.select(PromptRun, clauses, {"hour": since // HOUR})
+
+
+def latest_with_roles(store: Store, agent: str, variant: str, roles: int) -> str:
+    """Return the id of the latest trace that used these roles of the variant and is not erased, or ""."""
+    rows = store.rows(
+        f"SELECT trace_id FROM runs WHERE agent = {{agent:String}}"
+        f" AND dimensions['{PROMPT_VARIANT}'] = {{variant:String}} AND {ROLES} = {roles:d}"
+        f" AND trace_id NOT IN (SELECT trace_id FROM notes WHERE kind = '{ERASED}')"
+        " ORDER BY started_at DESC LIMIT 1",
+        {"agent": agent, "variant": variant},
+        _SEARCH_LIMITS,
+    )
+    return str(rows[0][0]) if rows else ""
