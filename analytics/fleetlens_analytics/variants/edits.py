@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from fleetlens_analytics.variants.first_template import ALTERNATIVE_CHARS
 from fleetlens_analytics.variants.samples import SHARED_SESSIONS, Edit, Sample
-from fleetlens_analytics.variants.templates import gaps, learn, slot_values, tokens
+from fleetlens_analytics.variants.templates import gaps, learn, slot_values, tokens, wording_length
 from fleetlens_core.model.prompt import SLOT
 
 _MAX_TEXTS_TO_LEARN = 24
@@ -88,7 +88,7 @@ def differs_by_a_name(one: str, other: str) -> bool:
 def is_reworded(one: str, other: str) -> bool:
     """Return True if constant text is replaced by other constant text, too long to be a slot's value."""
     pairs = [sides for sides in differences(one, other) if SLOT not in "".join(sides)]
-    return sum(min(map(len, sides)) for sides in pairs) >= ALTERNATIVE_CHARS
+    return sum(min(map(wording_length, sides)) for sides in pairs) >= ALTERNATIVE_CHARS
 
 
 def is_one_person(old: str, new: str, group: Sequence[Sample], earlier: Sequence[Sample]) -> bool:

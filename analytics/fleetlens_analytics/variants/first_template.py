@@ -1,10 +1,10 @@
 """Learns the first template of a role, from prompts that resemble no template."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from fleetlens_analytics.variants.samples import SHARED_SESSIONS, Learned, Sample, only_new_tenants
-from fleetlens_analytics.variants.templates import Phrase, chars_of, learn, phrases
+from fleetlens_analytics.variants.templates import Phrase, chars_of, learn, phrases, wording_length
 
 FIRST_SESSIONS = 8
 """Text is constant once this many sessions share it."""
@@ -34,7 +34,7 @@ def first_templates(unknown: Sequence[Sample]) -> list[Learned]:
         return []  # an attempt is costly, so make one only for every few sessions
     candidates = [each[:_MAX_SAMPLES_PER_SESSION] for each in list(sessions.values())[-_MAX_SESSIONS:]]
     chosen = _most_typical(candidates)
-    alike = _largest_alike(_shared_chars(chosen))
+    alike = _largest_alike(_shared_chars(chosen, len))
     if len(alike) >= (FIRST_SESSIONS if may_wait else SHARED_SESSIONS):
         versions = _versions({sample: chosen[sample] for sample in alike})
         if may_wait and len(versions[-1]) < _MIN_SESSIONS_OF_VERSION:
@@ -54,7 +54,9 @@ def _most_typical(sessions: list[list[Sample]]) -> dict[Sample, set[Phrase]]:
     return {sample: found[sample] for sample in chosen}
 
 
-def _shared_chars(found: dict[Sample, set[Phrase]]) -> Counter[frozenset[Sample]]:
+def _shared_chars(
+    found: dict[Sample, set[Phrase]], length: Callable[[str], int]
+) -> Counter[frozenset[Sample]]:
     """Return, for each set of samples, how much text they all have and no other sample has."""
     holders: dict[Phrase, list[Sample]] = defaultdict(list)
     for sample, own in found.items():
@@ -62,7 +64,7 @@ def _shared_chars(found: dict[Sample, set[Phrase]]) -> Counter[frozenset[Sample]
             holders[phrase].append(sample)
     shared: Counter[frozenset[Sample]] = Counter()
     for phrase, samples in holders.items():
-        shared[frozenset(samples)] += len(phrase[1])
+        shared[frozenset(samples)] += length(phrase[1])
     return shared
 
 
@@ -78,7 +80,7 @@ def _largest_alike(shared: Counter[frozenset[Sample]]) -> frozenset[Sample]:
 
 def _versions(found: dict[Sample, set[Phrase]]) -> list[frozenset[Sample]]:
     """Split the samples in two if each half has its own wording of something. The larger half is first."""
-    shared, everything = _shared_chars(found), frozenset(found)
+    shared, everything = _shared_chars(found, wording_length), frozenset(found)
     splits = [each for each in shared if min(shared[each], shared[everything - each]) >= ALTERNATIVE_CHARS]
     if not splits:
         return [everything]

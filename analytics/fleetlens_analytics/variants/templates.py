@@ -13,12 +13,13 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from fleetlens_core.model.prompt import SLOT, Template
+from fleetlens_core.model.prompt import HASHED_SENTENCE, SLOT, Template
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff"  # these scripts have no spaces, so each character is a token
 _LETTER = rf"[^\W{_CJK}]"
 _TOKEN = re.compile(rf"{SLOT}|\n| ?(?:{_LETTER}+|[^\n{SLOT}])")
 _INSIDE_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
+_SHORT_HASH = re.compile(rf"{HASHED_SENTENCE}[0-9a-f]{{2}}\b")
 SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?]) |(?<=。)")
 
 _PHRASE_TOKENS = 3
@@ -143,6 +144,11 @@ def constant_phrases(template: str) -> set[Phrase]:
 def chars_of(found: set[Phrase]) -> int:
     """Return how many characters of text the phrases stand for."""
     return sum(len(phrase[1]) for phrase in found)
+
+
+def wording_length(text: str) -> int:
+    """Return the text's length. A short sentence's hash may stand for only a bracket, so it counts as 1."""
+    return len(_SHORT_HASH.sub(".", text))
 
 
 def slot_values(template: str, text: str) -> list[str] | None:

@@ -1,5 +1,6 @@
 """The learner alone, on prompts as the collector stores them. Set VARIANT_SEEDS to try many more seeds."""
 
+import json
 import os
 import random
 from collections import Counter
@@ -322,3 +323,16 @@ def test_a_long_run_of_capitals_is_checked_in_one_pass():
     """An expression that tries each way to split the run would need years."""
     assert not differs_by_a_name("Use Ann now.", f"Use {'A' * 20_000}= now.")
     assert differs_by_a_name("Use Ann now.", "Use Dr. Mary O'Neil now.")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_without_content_a_list_that_is_sometimes_empty_makes_no_variant(seed):
+    rng, agent = random.Random(seed), Agent(store_content=False)
+
+    def prompt():
+        orders = [{"id": rng.randrange(10**4), "days": rng.randrange(30)} for _ in range(rng.randrange(4))]
+        customer = json.dumps({"name": name(rng), "orders": orders}, indent=2)
+        return f"You track parcels for this customer:\n{customer}\nNever promise a date."
+
+    agent.send([prompt() for _ in range(150)])
+    agent.only_variant()

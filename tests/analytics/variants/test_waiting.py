@@ -28,13 +28,14 @@ def test_a_revision_does_not_start_the_wait_again():
 
 @pytest.mark.system
 @pytest.mark.jobs("tracker", "cohorts")
-def test_a_restart_loses_no_finding_in_waiting_runs(fleet):
+@pytest.mark.parametrize("seconds", [60, 120])
+def test_a_restart_loses_no_finding_in_waiting_runs(fleet, seconds):
     RNG.seed(3)
     start = fleet.clock.now()
     fleet.clock.move_to(start + 9 * HOUR)
     scores = (RNG.random() < (0.2 if 400 < n < 600 else 0.9) for n in range(1000))
     fleet.send(*(make(start + n * 30 * SECOND, OLD, score=each) for n, each in enumerate(scores)))
-    fleet.advance(100, every=20)
+    fleet.advance(seconds, every=20)
     assert not fleet.findings(Kind.COHORT_REGRESSION)
     fleet.restart()
     fleet.advance(400, every=100)
