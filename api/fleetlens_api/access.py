@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 from urllib.parse import urlsplit
 
 from starlette import types as asgi
@@ -28,6 +29,7 @@ _PUBLIC_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
 # A browser needs the sign-in form and the static files before it has a cookie. They contain no data.
 _SIGN_IN_PATHS = ("/sign-in", "/sign-out")
 _STATIC_PREFIX = "/static/"
+_PERSON_SCORE_PATH = re.compile(r"(/api/v1)?/runs/[^/]+/score")
 
 # A response that needs a looser policy, such as a page with a style sheet, sets its own header.
 _DEFAULT_HEADERS = {
@@ -46,6 +48,8 @@ def accepted_scopes(method: str, path: str) -> tuple[Scope, ...]:
         return () if path in _PUBLIC_PATHS or path.startswith(_STATIC_PREFIX) else (Scope.READ,)
     if (method, path) == ("POST", "/api/v1/scores"):
         return Scope.SCORE, Scope.INGEST
+    if method == "POST" and _PERSON_SCORE_PATH.fullmatch(path):
+        return (Scope.SCORE,)  # not `ingest`: an agent must not pose as a person
     return (Scope.ADMIN,)
 
 

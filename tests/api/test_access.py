@@ -21,6 +21,8 @@ def allowed(method, path):
         return EVERYONE
     if (method, path) == ("POST", SCORES):
         return {"ingest", "score", "admin"}
+    if method == "POST" and path.endswith("/runs/{trace_id}/score"):
+        return {"score", "admin"}
     return {"read", "admin"} if method in ("GET", "HEAD") else {"admin"}
 
 

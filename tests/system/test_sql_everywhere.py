@@ -103,6 +103,8 @@ class Caller:
         actions = ("acknowledge", "silence", "unsilence", "accept", "close")
         self._bodies = {
             "/api/v1/scores": [{"json": {"trace_id": fleet.graded.id, "name": "late", "value": 1}}],
+            "/api/v1/runs/{trace_id}/score": [{"json": {"label": "bad", "reason": "Wrong."}}],
+            "/runs/{trace_id}/score": [{"data": {"label": "good"}}],
             "/api/v1/silences": [{"json": {"duration": "1h", "kind": "loop"}}],
             "/api/v1/incidents/{incident_id}/silence": [{"json": {"duration": "1h"}}],
             "/api/v1/erasures": [{"json": {"session_id": "long"}}, {"json": {"trace_id": "1" * 32}}],

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from fleetlens_analytics.detectors.context.status import Status
 from fleetlens_analytics.detectors.context.windows import WindowSource
@@ -15,9 +15,11 @@ from fleetlens_core.model.finding import Confidence
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.run import Outcome, State
-from fleetlens_core.model.score import Source
+from fleetlens_core.model.score import Score, Source
 from fleetlens_core.model.symptom import symptoms_in
 from fleetlens_core.model.verdict import Reason, Verdict
+
+MAX_REASON_LENGTH = 600
 
 RunSort = Literal[
     "first_seen", "-first_seen", "started_at", "-started_at", "duration_seconds", "-duration_seconds",
@@ -67,6 +69,19 @@ class NewScore(Model):
         return self
 
 
+def _plain_line_ends(text: object) -> object:
+    """A browser counts a line end as one character, but sends two."""
+    return text.replace("\r\n", "\n") if isinstance(text, str) else text
+
+
+class PersonScore(Model):
+    """A person's opinion of a run. It replaces the one before, whoever gave that."""
+
+    label: Literal["good", "bad", "withdrawn"]
+    reason: Annotated[str, Field(max_length=MAX_REASON_LENGTH), BeforeValidator(_plain_line_ends)] = ""
+    """It is redacted. With `redaction.store_content: false`, it is not stored."""
+
+
 class ScoresAccepted(Model):
     accepted: int
     source: Source
@@ -86,7 +101,7 @@ class RunScore(Model):
     failing: bool
     scored_at: datetime
     reason: str | None
-    """Why a judge gave this score. A model wrote it after reading the run, so treat it as untrusted text."""
+    """Why a judge or a person gave this score. It may quote the run, so treat it as untrusted text."""
     chance: float | None
     """The run's chance of being chosen for the judge. Weight the score by one over this. Null for other
     sources."""
@@ -214,7 +229,7 @@ class Run(Model):
     """How many traces this trace represents in the sample. Null unless the trace is kept."""
 
 
-def run_model(run: stored.Run, verdict: Verdict | None) -> Run:
+def run_model(run: stored.Run, verdict: Verdict | None, by_person: Score | None = None) -> Run:
     closed = run.state is not State.OPEN
     keep = verdict if verdict and verdict.kept else None
     blame = run.details.get(DETAILS, {}) if closed else {}
@@ -247,7 +262,7 @@ def run_model(run: stored.Run, verdict: Verdict | None) -> Run:
         peak_context_tokens=run.peak_context_tokens,
         cost_usd=run.cost_usd,
         environment_cost_usd=run.measures.get("environment_cost_usd"),
-        scores=[_score_model(score) for score in run.score_details],
+        scores=[_score_model(score) for score in (*run.score_details, *_unless_withdrawn(by_person))],
         symptoms=symptoms_in(run.measures),
         finding_kinds=[Kind(kind) for kind in run.finding_kinds],
         finding_ids=run.finding_ids,
@@ -258,6 +273,23 @@ def run_model(run: stored.Run, verdict: Verdict | None) -> Run:
         keep_rule=(keep.rule or None) if keep else None,
         weight=keep.weight if keep else None,
     )
+
+
+def _unless_withdrawn(score: Score | None) -> list[stored.RunScore]:
+    if score is None or score.value is None:
+        return []
+    return [
+        stored.RunScore(
+            name=score.name,
+            source=score.source,
+            value=score.value,
+            label=score.label,
+            quality=score.value,
+            failing=not score.value,
+            scored_at=score.scored_at,
+            reason=score.reason,
+        )
+    ]
 
 
 def _score_model(score: stored.RunScore) -> RunScore:

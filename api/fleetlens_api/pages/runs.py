@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Form, Query, Request, Response
 
 from fleetlens_analytics.coverage.clock_skews import offset_text
 from fleetlens_analytics.runs.clock_offsets import corrected, recorded_offsets
 from fleetlens_analytics.runs.revision import report_fault
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_api.dependencies import SettingsDep, StoreDep
+from fleetlens_api.dependencies import ScopesDep, SettingsDep, StoreDep
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.base import Cursor, FindingKind, Id, Since, SpanId, TraceId, Until
 from fleetlens_api.models.findings import Finding, FindingQuery
-from fleetlens_api.models.runs import Run, RunQuery, RunSort, run_model
+from fleetlens_api.models.runs import MAX_REASON_LENGTH, PersonScore, Run, RunQuery, RunSort
 from fleetlens_api.pages import waterfall
 from fleetlens_api.pages.context_charts import ThreadChart, thread_charts
 from fleetlens_api.pages.parameters import PERIODS, FormText, PeriodName, WhereDep
-from fleetlens_api.pages.rendering import redirect, render
-from fleetlens_api.services import traces
+from fleetlens_api.pages.rendering import link, redirect, render
+from fleetlens_api.services import scores, traces
 from fleetlens_api.services.findings import list_findings
 from fleetlens_api.services.incidents import find_incident
 from fleetlens_api.services.parameters import dimension_names, to_nanoseconds
@@ -30,6 +30,7 @@ from fleetlens_api.services.runs import (
     NotAssembled,
     assemble_run,
     list_runs,
+    with_person_score,
 )
 from fleetlens_core.clock import SECOND, to_datetime
 from fleetlens_core.model import run as stored
@@ -38,6 +39,7 @@ from fleetlens_core.model.kinds import FINDING_KINDS, Kind
 from fleetlens_core.model.run import Outcome, State
 from fleetlens_core.model.symptom import ANY_SYMPTOM
 from fleetlens_core.settings import Settings
+from fleetlens_core.settings.access import Scope
 from fleetlens_core.store import Store
 
 router = APIRouter()
@@ -124,6 +126,7 @@ def show_run(
     request: Request,
     store: StoreDep,
     settings: SettingsDep,
+    scopes: ScopesDep,
     trace_id: TraceId,
     span: SpanId | None = None,
     incident: Id | None = None,
@@ -143,7 +146,7 @@ def show_run(
     incident_view = find_incident(store, settings, incident) if incident else None
     from_incident = incident_view.incident if incident_view else None
     findings = _findings_by_relevance(store, settings, trace_id, from_incident)
-    run = run_model(summary, trace.verdict) if summary else None
+    run = with_person_score(store, settings, summary, trace.verdict) if summary else None
     analysis = _analyse(store, settings, summary, run, findings) if summary and run else _Analysis()
     offsets = corrected(recorded_offsets(summary))
 
@@ -175,6 +178,8 @@ def show_run(
         panel=traces.find_span(store, settings, trace, window.open_span) if window.open_span else None,
         find=find,
         only=only,
+        may_score=Scope.SCORE in scopes,
+        max_reason=MAX_REASON_LENGTH if settings.redaction.store_content else 0,
     )
 
 
@@ -193,6 +198,19 @@ def show_span(
 def pin_run(store: StoreDep, settings: SettingsDep, trace_id: TraceId) -> Response:
     traces.pin_trace(store, settings, trace_id)
     return redirect(f"/runs/{trace_id}#pinned")
+
+
+@router.post("/runs/{trace_id}/score")
+def score_run(
+    request: Request,
+    store: StoreDep,
+    settings: SettingsDep,
+    trace_id: TraceId,
+    form: Annotated[PersonScore, Form()],
+    incident: Id | None = None,
+) -> Response:
+    scores.set_person_score(store, settings, trace_id, form, request.app.state.redact)
+    return redirect(link(f"/runs/{trace_id}", incident=incident) + "#scores")
 
 
 def _analyse(

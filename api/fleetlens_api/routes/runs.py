@@ -9,7 +9,7 @@ from pydantic import Discriminator, Field, Tag
 
 from fleetlens_api.dependencies import ScopesDep, SettingsDep, StoreDep
 from fleetlens_api.models.base import Cursor, Page, Text, TraceId
-from fleetlens_api.models.runs import NewScore, Run, RunQuery, ScoresAccepted
+from fleetlens_api.models.runs import NewScore, PersonScore, Run, RunQuery, ScoresAccepted
 from fleetlens_api.models.traces import Erasure, NewErasure, Pinned, TracePage
 from fleetlens_api.services import erasures, export, runs, scores, traces
 
@@ -101,6 +101,18 @@ def add_scores(
     """
     sent = body if isinstance(body, list) else [body]
     return scores.add_scores(store, settings, sent, scopes, request.app.state.redact)
+
+
+@router.post("/runs/{trace_id}/score", tags=["scores"])
+def score_run(
+    request: Request, store: StoreDep, settings: SettingsDep, trace_id: TraceId, body: PersonScore
+) -> ScoresAccepted:
+    """Mark a run good or bad as a person, or withdraw the mark. Needs the `score` scope.
+
+    The score shows in the run's `scores` at once, and counts in `/agreement`. It changes no rate, finding,
+    incident or comparison, because people do not choose runs at random.
+    """
+    return scores.set_person_score(store, settings, trace_id, body, request.app.state.redact)
 
 
 @router.post("/erasures", tags=["erasures"])

@@ -17,8 +17,10 @@ from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model import run as stored
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.symptom import ANY_SYMPTOM, Symptom
+from fleetlens_core.model.verdict import Verdict
 from fleetlens_core.queries.learned import read_learned
 from fleetlens_core.queries.notes import notes_of_traces
+from fleetlens_core.queries.scores import people_scores
 from fleetlens_core.queries.steps import steps_of_runs
 from fleetlens_core.queries.summaries import read_summaries
 from fleetlens_core.queries.summaries.listing import RunFilter, page_of_runs
@@ -49,7 +51,13 @@ def get_run(store: Store, settings: Settings, trace_id: str) -> Run:
             Code.NOT_FOUND,
             f"Trace {trace_id} has no GenAI span, so it is not a run. See /api/v1/traces/{trace_id}.",
         )
-    return run_model(trace.summary, trace.verdict)
+    return with_person_score(store, settings, trace.summary, trace.verdict)
+
+
+def with_person_score(store: Store, settings: Settings, summary: stored.Run, verdict: Verdict | None) -> Run:
+    """A person's score is not in the summary, so it is read here."""
+    by_people = people_scores(store, [summary.trace_id], settings.queries.limits())
+    return run_model(summary, verdict, by_people.get(summary.trace_id))
 
 
 def list_runs(store: Store, settings: Settings, query: RunQuery) -> Page[Run]:
@@ -88,8 +96,9 @@ def _read_runs(store: Store, settings: Settings, first_seen: Mapping[str, int]) 
     """The result has the same order as `first_seen`."""
     limits = settings.queries.limits()
     summaries, verdicts = read_summaries(store, first_seen, limits), read_verdicts(store, first_seen, limits)
+    by_people = people_scores(store, summaries, limits)
     return {
-        trace_id: run_model(summaries[trace_id], verdicts.get(trace_id))
+        trace_id: run_model(summaries[trace_id], verdicts.get(trace_id), by_people.get(trace_id))
         for trace_id in first_seen
         if trace_id in summaries
     }

@@ -1,15 +1,18 @@
-"""Checks and stores the scores that are sent through the API."""
+"""Checks and stores the scores that are sent through the API, and those that people give on a run's page."""
 
 from collections.abc import Callable, Collection, Sequence
 
+from msgspec.structs import replace
+
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.models.runs import NewScore, ScoresAccepted
+from fleetlens_api.models.runs import MAX_REASON_LENGTH, NewScore, PersonScore, ScoresAccepted
 from fleetlens_api.services.parameters import to_nanoseconds
+from fleetlens_api.services.runs import get_run
 from fleetlens_core.clock import plausible
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.score import Score, Source
-from fleetlens_core.queries.scores import publish_scores
+from fleetlens_core.queries.scores import people_scores, publish_scores
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.access import Scope
 from fleetlens_core.settings.attributes import ScoreSettings
@@ -20,6 +23,7 @@ Redact = Callable[[Sequence[Score]], list[Score]]
 The API may not import the collector, so the command passes this function in."""
 
 _DEFAULT_SCALE = ScoreSettings()
+_PERSON_VALUES = {"good": 1.0, "bad": 0.0, "withdrawn": None}
 
 
 def add_scores(
@@ -48,6 +52,24 @@ def add_scores(
         rows.append(row)
     publish_scores(store, redact(rows))
     return ScoresAccepted(accepted=len(rows), source=source)
+
+
+def set_person_score(
+    store: Store, settings: Settings, trace_id: str, given: PersonScore, redact: Redact
+) -> ScoresAccepted:
+    """Store a person's score of a run that exists. A repeat, such as a double click, changes nothing."""
+    get_run(store, settings, trace_id)
+    value = _PERSON_VALUES[given.label]
+    reason = given.reason.strip() if settings.redaction.store_content and value is not None else ""
+    score = Score(trace_id=trace_id, name="review", source=Source.PERSON, value=value, label=given.label)
+    # Redaction can make a text longer.
+    score.reason = redact([replace(score, reason=reason)])[0].reason[:MAX_REASON_LENGTH]
+    before = people_scores(store, [trace_id], settings.queries.limits()).get(trace_id)
+    if before is None or (before.label, before.reason) != (score.label, score.reason):
+        # A change of mind must win, even if another replica's clock is ahead.
+        score.scored_at = max(store.clock.now(), before.scored_at + 1 if before else 0)
+        publish_scores(store, [score])
+    return ScoresAccepted(accepted=1, source=Source.PERSON)
 
 
 def _why_invalid(score: Score, settings: Settings, now: int) -> str | None:

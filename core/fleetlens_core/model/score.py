@@ -10,11 +10,16 @@ JUDGE_GRADER = "judge_grader:"
 
 
 class Source(StrEnum):
-    """Who gave a score: the agent, a grader whose token has the `score` scope, or a configured judge."""
+    """Who gave a score: the agent, a grader whose token has the `score` scope, a judge or a person.
+
+    People choose which runs to score, so their scores are not a sample of anything. The tracker never reads
+    them. So they are in no summary, and no rate, finding or incident depends on them.
+    """
 
     AGENT = "agent"
     GRADER = "grader"
     JUDGE = "judge"
+    PERSON = "person"
 
 
 class Score(Row, kw_only=True):
@@ -29,7 +34,7 @@ class Score(Row, kw_only=True):
     scored_at: int = 0
     """The sender's time, or the arrival time. A later score corrects an earlier one."""
     reason: str = ""
-    """A judge's reason. This field and the next two are only for a judge's score."""
+    """A judge's or a person's reason. The next two fields are only for a judge's score."""
     chance: float | None = None
     """The run's chance of being chosen for the judge."""
     grader: int = 0

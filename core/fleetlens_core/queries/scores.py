@@ -10,7 +10,10 @@ from fleetlens_core.store.feeds import Stream, batch_floor, write_batch
 
 TABLE = "scores"
 
+BY_PERSON = f"source = '{Source.PERSON.value}'"
+
 _MAX_PER_TRACE = 100_000
+_TRACKED = f"NOT ({BY_PERSON})"
 
 
 def insert_scores(store: Store, scores: Sequence[Score], batch_id: str) -> None:
@@ -25,14 +28,30 @@ def publish_scores(store: Store, scores: Sequence[Score]) -> None:
 
 
 def scores_in_batches(store: Store, batch_ids: Sequence[str], replica: Replica) -> list[Score]:
-    clauses = f"FROM scores WHERE {IN_BATCHES} AND trace_id != '' AND {owned_by(replica)}"
+    clauses = f"FROM scores WHERE {IN_BATCHES} AND trace_id != '' AND {_TRACKED} AND {owned_by(replica)}"
     return store.select(Score, clauses, {"ids": list(batch_ids)})
 
 
 def scores_of_traces(store: Store, trace_ids: Iterable[str]) -> list[Score]:
-    """Return the traces' scores. Each trace's newest batch comes first."""
-    clauses = f"FROM scores WHERE {OF_TRACES} ORDER BY batch_id DESC LIMIT {_MAX_PER_TRACE} BY trace_id"
+    """Return the traces' scores, except people's. Each trace's newest batch comes first."""
+    clauses = (
+        f"FROM scores WHERE {OF_TRACES} AND {_TRACKED}"
+        f" ORDER BY batch_id DESC LIMIT {_MAX_PER_TRACE} BY trace_id"
+    )
     return [score for ids in in_chunks(trace_ids) for score in store.select(Score, clauses, {"ids": ids})]
+
+
+def people_scores(store: Store, trace_ids: Iterable[str], limits: Values = None) -> dict[str, Score]:
+    """Return the latest score that a person gave to each trace. It has no value if it was withdrawn."""
+    clauses = (
+        f"FROM scores WHERE {OF_TRACES} AND {BY_PERSON}"
+        " ORDER BY scored_at DESC, batch_id DESC LIMIT 1 BY trace_id"
+    )
+    return {
+        score.trace_id: score
+        for ids in in_chunks(trace_ids)
+        for score in store.select(Score, clauses, {"ids": ids}, limits)
+    }
 
 
 def grader_scores(store: Store, trace_id: str, limit: int, limits: Values = None) -> list[Score]:
