@@ -81,4 +81,4 @@ def test_a_data_directory_that_a_release_wrote_opens_whole_and_its_work_goes_on(
     assert today["outcome"]["pages"] == [["invoice", "incident.opened"], ["stock", "incident.opened"]]
     assert today["outcome"]["left_in_spool"] == []
     for fact, expected in record["outcome"].items():
-        assert today["outcome"][fact] == expected, fact
+        assert as_recorded(today["outcome"][fact], expected, kinds) == expected, fact
