@@ -12,6 +12,7 @@ from enum import Enum, auto
 
 from fleetlens_analytics.alerts.notifier import Notifier
 from fleetlens_analytics.baselines.job import Baselines
+from fleetlens_analytics.cohorts.drift.job import Drift
 from fleetlens_analytics.cohorts.scan.job import CohortScan
 from fleetlens_analytics.detectors.context.session_linker import SessionLinker
 from fleetlens_analytics.detectors.environment.job import EnvironmentFaults
@@ -70,6 +71,7 @@ STAGES = [
     Stage(EnvironmentFaults, RunsOn.LEADER),
     Stage(RepeatedWork, RunsOn.LEADER),
     Stage(CohortScan, RunsOn.LEADER),
+    Stage(Drift, RunsOn.LEADER),
     # Findings in; incidents and alerts out.
     Stage(Incidents, RunsOn.LEADER),
     Stage(Notifier, RunsOn.LEADER, sends=True),

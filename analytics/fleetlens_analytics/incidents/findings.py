@@ -67,7 +67,8 @@ def read_findings(store: Store, batch_ids: Sequence[str], now: int) -> list[Inco
     """Return the latest version of each finding in these batches, oldest first."""
     if not batch_ids:
         return []
-    found = findings_in_batches(store, batch_ids)
+    # Drift joins no incident, so no route or severity setting can turn it into an alert.
+    found = [each for each in findings_in_batches(store, batch_ids) if each.kind is not Kind.DRIFT]
     found.sort(key=lambda finding: (finding.batch_id, finding.detected_at, finding.id))
     for finding in found:
         finding.informational = finding.informational or _duplicates_an_incident(store, finding)

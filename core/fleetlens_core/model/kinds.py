@@ -17,6 +17,7 @@ class Kind(StrEnum):
     REWARD_HACKING = "reward_hacking"
     SPLIT_LEAK = "split_leak"
     REPLAY_DIVERGENCE = "replay_divergence"
+    DRIFT = "drift"
 
     # These are incidents without findings. They report missing data, or a problem in Fleetlens itself.
     NO_TRAFFIC = "no_traffic"

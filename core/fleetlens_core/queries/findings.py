@@ -77,6 +77,11 @@ def environment_fault_findings(store: Store, limit: int) -> list[Finding]:
     return _cohort_findings(store, [Kind.ENVIRONMENT_FAULT], limit)
 
 
+def drift_findings(store: Store, limit: int) -> list[Finding]:
+    """Return the findings about a release that behaves differently: active ones first, then the newest."""
+    return _cohort_findings(store, [Kind.DRIFT], limit)
+
+
 def _cohort_findings(store: Store, kinds: Sequence[Kind], limit: int) -> list[Finding]:
     return store.select(
         Finding,
