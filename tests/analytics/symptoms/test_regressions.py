@@ -15,7 +15,11 @@ def test_a_release_that_raises_several_symptoms_is_one_incident(fleet):
     for number in range(600):
         is_new = number >= 400 and rng.random() < 0.4
         chat = Chat(at=START + number * 10 * SECOND, rng=rng)
-        chat = chat.say(REFUSAL) if is_new and rng.random() < 0.7 else chat.use().say(ANSWER)
+        if is_new and rng.random() < 0.8:
+            # Neither symptom covers all the bad runs, so `symptom_rate` rises most and gives the title.
+            chat = chat.use().say(REFUSAL) if rng.random() < 0.5 else chat.say(ANSWER)
+        else:
+            chat = chat.use().say(ANSWER)
         traces.append(chat.root({"gen_ai.agent.version": "2" if is_new else "1", "session.id": f"s{number}"}))
     fleet.advance(6100)
     fleet.send(*traces)
