@@ -15,6 +15,7 @@ from fleetlens_analytics.statistics.intervals import wilson
 from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import Note
+from fleetlens_core.model.prompt import PROMPT_VARIANT
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.symptom import LATER_TURN
 from fleetlens_core.queries.learned import learn, learned_in_topic
@@ -26,7 +27,7 @@ TOOL_HABITS = "tool_habits"
 NEEDS_TOOLS = "needs_tools"
 """The kind of note that tells a run of its agent's habit, if that was learned after the run."""
 
-_RELEASE_DIMENSIONS = ("model", "commit", "checkpoint", "prompt_variant")
+_RELEASE_DIMENSIONS = ("model", "commit", "checkpoint", PROMPT_VARIANT)
 _MIN_RUNS = 20
 _FIRST_RUNS = 50
 _NEARLY_ALWAYS = 0.85

@@ -14,6 +14,7 @@ import polars as pl
 
 from fleetlens_analytics.cohorts.metrics import SCORE, Scale, metric_named
 from fleetlens_analytics.statistics import Floats
+from fleetlens_core.model.prompt import PROMPT_VARIANT
 from fleetlens_core.queries.summaries.cohort_runs import METRIC
 from fleetlens_core.settings.analytics import CohortSettings
 
@@ -30,7 +31,7 @@ _RELEASE_DIMENSIONS = (
     "commit",
     "checkpoint",
     "node",
-    "prompt_variant",
+    PROMPT_VARIANT,
 )
 _MAX_SESSION_SHARE = 0.05
 _MAX_SESSION_RUNS = 500

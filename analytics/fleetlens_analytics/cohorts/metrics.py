@@ -140,6 +140,16 @@ def configured_metrics(settings: Settings) -> dict[str, Metric]:
     return metrics
 
 
+def scanned_metrics(settings: Settings) -> dict[str, str]:
+    """Return the SQL of each metric that the cohort scan watches, apart from the scores."""
+    return {name: metric.sql for name, metric in configured_metrics(settings).items() if metric.scanned}
+
+
+def is_share(metric: str) -> bool:
+    """Return True if the metric is a score or a rate, whose values are from 0 to 1."""
+    return metric.startswith((SCORE, SYMPTOM)) or metric.endswith("_rate")
+
+
 def rate_metric_name(kind: Kind) -> str | None:
     """Return the name of the metric that gives the rate of this kind of problem, if there is one."""
     return next((each.rate.name for each in DETECTORS if each.kind == kind and each.rate), None)

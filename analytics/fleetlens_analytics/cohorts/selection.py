@@ -8,9 +8,6 @@ from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.settings import Settings
 
-LATEST = 2**63 - 1
-"""The `until` of a time range that has no end."""
-
 
 class Answer(BaseModel):
     """A result that the API serves unchanged. Each field's docstring is its OpenAPI description."""

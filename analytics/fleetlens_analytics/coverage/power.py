@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleetlens_analytics.cohorts.frames import is_release_dimension, max_session_runs
-from fleetlens_analytics.cohorts.metrics import SCORE, SYMPTOM_RATE, configured_metrics
+from fleetlens_analytics.cohorts.metrics import SCORE, SYMPTOM_RATE, scanned_metrics
 from fleetlens_analytics.cohorts.scan.power import (
     AFFECTED_SHARE,
     CHANCE,
@@ -15,6 +15,7 @@ from fleetlens_analytics.cohorts.scan.power import (
     runs_a_day_needed,
     smallest_loss,
 )
+from fleetlens_analytics.cohorts.scan.prompt_variants import count_releases
 from fleetlens_analytics.cohorts.scan.screen import Thresholds
 from fleetlens_analytics.cohorts.scan.snapshot import WORSE
 from fleetlens_core.clock import DAY, HOUR
@@ -61,7 +62,7 @@ def scan_power(
     store: Store, settings: Settings, period: Period, agents: Sequence[str], limits: Values = None
 ) -> dict[str, list[Power]]:
     """Return each agent's power for its scores, and last for its symptom rate."""
-    scanned = {name: metric.sql for name, metric in configured_metrics(settings).items() if metric.scanned}
+    scanned = scanned_metrics(settings)
     fleet = fleet_totals(store, period, scanned, limits)
     # The scan also holds runs from before the period, until its memory is full.
     length, capacity = max(fleet.last_started - fleet.first_started, HOUR), settings.cohorts.history_runs
@@ -118,11 +119,9 @@ def _noise(sums: SessionTotals) -> tuple[float, float]:
 
 
 def _rules(metric: str, fleet: FleetTotals, remembered: int, settings: CohortSettings) -> Rules:
-    counts = {
-        name: n - 1 for name, n in fleet.distinct_values.items() if is_release_dimension(name, settings)
-    }
-    variants = counts.pop("prompt_variant", 0)
-    releases = max(sum(counts.values()), variants)  # as in `Snapshot.release_values`
+    releases = count_releases(
+        {name: n for name, n in fleet.distinct_values.items() if is_release_dimension(name, settings)}
+    )
     thresholds = Thresholds(settings, fleet.metrics, metric, WORSE)
     return Rules(thresholds.for_release(releases, remembered), settings.min_effect)
 

@@ -75,6 +75,8 @@ class Detector(IncidentType):
     explains_regressions: bool = False
     """True if runs with this problem are also slower, costlier or worse. A regression that consists of such
     runs is a duplicate, and nobody is alerted about it twice."""
+    joins_incidents: bool = True
+    """If False, its findings are only shown. No route or severity setting can turn one into an alert."""
     screen: type[Screen] | None = None
     """Without a screen, an open run is assessed at its routine turn."""
     assess: Assess | None = None

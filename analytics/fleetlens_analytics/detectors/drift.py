@@ -37,4 +37,4 @@ def _assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     return Assessment(details={BEHAVIOUR: behaviour(view)} if view.run.state is State.COMPLETE else {})
 
 
-DETECTOR = Detector(kind=Kind.DRIFT, title="Drift", assess=_assess)
+DETECTOR = Detector(kind=Kind.DRIFT, title="Drift", joins_incidents=False, assess=_assess)

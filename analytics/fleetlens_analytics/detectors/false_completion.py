@@ -13,12 +13,11 @@ from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Run, RunScore, State
 from fleetlens_core.model.score import Source
-from fleetlens_core.model.step import Content, ErrorClass, Step
+from fleetlens_core.model.step import NO_CONTENT, ErrorClass, Step
 from fleetlens_core.settings import Settings
 
 _MAX_CLAIM_CHARS = 300  # a longer reply may itself be the work
 _FAILURE_MARKS = frozenset((Mark.FAILED, Mark.ERROR, Mark.REJECTED))
-_NO_CONTENT = Content()
 # Shares of an agent's runs that call a tool. From `_OFTEN`, a claim to have acted needs a tool call. From
 # `_NEARLY_ALWAYS`, every claim of success needs one, even "You're all set!".
 _OFTEN, _NEARLY_ALWAYS = 0.5, 0.8
@@ -67,8 +66,8 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
 
 def _success_claim(view: RunView) -> tuple[Step, Digest] | None:
     """Return the run's last reply or last tool arguments (as of a `finish` tool), if they claim success."""
-    last = [(call, (call.content or _NO_CONTENT).output) for call in view.calls[-1:]]
-    last += [(tool, (tool.content or _NO_CONTENT).arguments) for tool in view.tools[-1:]]
+    last = [(call, (call.content or NO_CONTENT).output) for call in view.calls[-1:]]
+    last += [(tool, (tool.content or NO_CONTENT).arguments) for tool in view.tools[-1:]]
     return next(((step, said) for step, said in last if said and Mark.SUCCESS in said.marks), None)
 
 
@@ -119,7 +118,7 @@ def _grader_disagrees(run: Run, claim: Step | None) -> _Contradiction | None:
 def _failed_check(view: RunView, claim: Step, said: Digest) -> _Contradiction | None:
     """Look for a test, build or lint command that failed and was the last check before the claim."""
     for tool in reversed(view.tools):
-        content = tool.content or _NO_CONTENT
+        content = tool.content or NO_CONTENT
         argument_marks = content.arguments.marks if content.arguments else ()
         if Mark.EDITS in argument_marks and Mark.TESTED not in said.marks:
             return None  # the edit may have fixed the failure, and the run does not claim to have tested

@@ -22,6 +22,7 @@ _LATE_AFTER = HOUR
 _MAX_NAME_LENGTH = 200
 _MAX_SUMMARY_LENGTH = 1000
 
+_KINDS_ONLY_SHOWN = tuple(each.kind for each in DETECTORS if not each.joins_incidents)
 _KINDS_THAT_EXPLAIN_REGRESSIONS = tuple(each.kind for each in DETECTORS if each.explains_regressions)
 # A regression in a cohort with any other dimension tells the operator where the problem is, so it is
 # never treated as a duplicate.
@@ -67,8 +68,7 @@ def read_findings(store: Store, batch_ids: Sequence[str], now: int) -> list[Inco
     """Return the latest version of each finding in these batches, oldest first."""
     if not batch_ids:
         return []
-    # Drift joins no incident, so no route or severity setting can turn it into an alert.
-    found = [each for each in findings_in_batches(store, batch_ids) if each.kind is not Kind.DRIFT]
+    found = [each for each in findings_in_batches(store, batch_ids) if each.kind not in _KINDS_ONLY_SHOWN]
     found.sort(key=lambda finding: (finding.batch_id, finding.detected_at, finding.id))
     for finding in found:
         finding.informational = finding.informational or _duplicates_an_incident(store, finding)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from fleetlens_analytics.cohorts.metrics import is_share
 from fleetlens_analytics.incidents.kinds import INCIDENT_TYPES
 from fleetlens_core.clock import HOUR, MINUTE
 from fleetlens_core.model.incident import IMPACT_WINDOW, Incident, Severity
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.model.symptom import SYMPTOM
 from fleetlens_core.queries.incident_findings import FindingTotals
 from fleetlens_core.settings.alerts import AlertSettings, Criticality
 
@@ -95,7 +95,7 @@ def _measure_impact(incident: Incident, totals: FindingTotals, settings: AlertSe
 
 
 def _is_in_points(metric: str) -> bool:
-    return not metric or metric.startswith(("score:", SYMPTOM)) or metric.endswith("_rate")
+    return not metric or is_share(metric)
 
 
 def _effect_text(metric: str, effect: float) -> str:

@@ -12,11 +12,10 @@ import numpy as np
 import polars as pl
 
 from fleetlens_analytics.cohorts.frames import DIMENSION, is_release_dimension, map_columns
-from fleetlens_analytics.cohorts.selection import LATEST
 from fleetlens_analytics.judges.caller import Caller, Redact, wait_for_an_answer
 from fleetlens_analytics.judges.steering import Choice, chances_for, systematic_sample
 from fleetlens_analytics.judges.usage import JudgeUsage, judge_usage
-from fleetlens_core.clock import SECOND, SimulatedClock
+from fleetlens_core.clock import END_OF_TIME, SECOND, SimulatedClock
 from fleetlens_core.queries.summaries.cohorts import Selection
 from fleetlens_core.queries.summaries.judged_runs import in_task_order
 from fleetlens_core.queries.summaries.totals import read_totals
@@ -33,7 +32,7 @@ _EVEN_SHARE = 0.2  # of the calls of `analyze` are spread evenly over all runs
 class FileSample:
     """The runs from which the judges draw."""
 
-    selection: Selection = field(default_factory=lambda: Selection(0, LATEST, {}))
+    selection: Selection = field(default_factory=lambda: Selection(0, END_OF_TIME, {}))
     sides: tuple[Mapping[str, str], Mapping[str, str]] | None = None
     """The two cohorts of a comparison. Each gets half of the calls, on the same tasks where possible."""
 
@@ -113,7 +112,7 @@ class FileJudges:
 
 
 def file_usage(store: Store, settings: Settings) -> list[JudgeUsage]:
-    return judge_usage(store, settings, 0, LATEST) if settings.judges else []
+    return judge_usage(store, settings, 0, END_OF_TIME) if settings.judges else []
 
 
 def describe_usage(store: Store, settings: Settings) -> list[str]:

@@ -16,7 +16,7 @@ from fleetlens_core.conventions import envelopes
 from fleetlens_core.conventions.messages import Message, as_text, parse_json, read_message
 from fleetlens_core.conventions.transcript import Transcript, transcript
 from fleetlens_core.model.run import Run
-from fleetlens_core.model.span import StoredSpan
+from fleetlens_core.model.span import STATUS_ERROR, StoredSpan
 from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.queries.spans import ListedSpan, list_spans, read_listed_spans
 from fleetlens_core.queries.steps import steps_of_runs
@@ -26,7 +26,6 @@ from fleetlens_core.store import Store
 # Of a larger run, only the first and the last spans are read. The start gets a quarter of each limit.
 _MAX_SPANS = 2_000
 _MAX_BYTES = 16 * 2**20
-_STATUS_ERROR = 2
 
 
 class Role(StrEnum):
@@ -162,7 +161,7 @@ class _Joiner:
                         continue  # the tool began while the reply was still streaming
                     self._requested[turn.tool] += 1
                 self._add(turn, span)
-        if span.status_code == _STATUS_ERROR:
+        if span.status_code == STATUS_ERROR:
             error = Turn(Role.ERROR, span.status_message, each.tool if each.kind is StepKind.TOOL else "")
             if not self._is_copy(error, span):
                 self._add(error, span)
@@ -223,7 +222,7 @@ def _with_request_and_answer(turns: list[Turn], wrappers: Sequence[_Span]) -> li
             if turn.role is Role.ASSISTANT and turn.text not in said and not is_state:
                 turns.append(turn._replace(span_id=span_id))
     for span, *_ in wrappers[:1]:
-        if span.status_code == _STATUS_ERROR and not (turns and turns[-1].role is Role.ERROR):
+        if span.status_code == STATUS_ERROR and not (turns and turns[-1].role is Role.ERROR):
             turns.append(Turn(Role.ERROR, span.status_message, span_id=span.span_id))
     return turns
 

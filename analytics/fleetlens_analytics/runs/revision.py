@@ -13,7 +13,7 @@ from fleetlens_analytics.runs.clock_offsets import as_measures, on_our_clock, re
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.trace import Trace
 from fleetlens_analytics.runs.tree import remote_parents
-from fleetlens_analytics.runs.view import RunView
+from fleetlens_analytics.runs.view import RunView, is_whole
 from fleetlens_analytics.symptoms.assess import add_symptoms
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.model.learned import Learned
@@ -91,11 +91,6 @@ class Reviser:
         spans = [step for step in trace.steps() if step.kind is not StepKind.LOG]
         started_at, ended_at = min(step.started_at for step in spans), max(step.ended_at for step in spans)
         return Run(trace_id=trace.id, spans=len(trace.spans), started_at=started_at, ended_at=ended_at)
-
-
-def is_whole(run: Run) -> bool:
-    """Return True if the run has its root span, and no span's parent is missing."""
-    return run.has_root and not run.orphans
 
 
 def assemble_trace(

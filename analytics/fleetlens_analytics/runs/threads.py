@@ -12,7 +12,7 @@ from functools import cached_property
 from fleetlens_analytics.runs.merging import NO_FAULT
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import SECOND
-from fleetlens_core.model.step import Content, Step
+from fleetlens_core.model.step import NO_CONTENT, Step
 
 # Dropping old reasoning or one stale result takes less than a quarter off a prompt.
 _KEPT_BY_COMPACTION = 0.75
@@ -22,7 +22,6 @@ _MIN_COMPACTED_TOKENS = 2000
 _CLOCK_SLACK = SECOND // 1000
 # A call is compared with at most this many threads, which keeps the work linear for a wide fan-out.
 _MAX_CANDIDATES = 16
-_NO_CONTENT = Content()
 
 
 @dataclass(eq=False)
@@ -78,7 +77,7 @@ def is_compaction(before: Step | None, call: Step) -> bool:
 
 def history(call: Step) -> tuple[int, ...]:
     """Return the hashes of a call's input messages, without the system prompt."""
-    content = call.content or _NO_CONTENT
+    content = call.content or NO_CONTENT
     return content.messages if content.system is None else content.messages[1:]
 
 
@@ -186,7 +185,7 @@ def _same_role(last: Step, call: Step) -> bool:
     # If only the response names the model, a failed call may have another model name. Do not compare those.
     if last.model != call.model and is_measured(last) and is_measured(call):
         return False
-    earlier, later = last.content or _NO_CONTENT, call.content or _NO_CONTENT
+    earlier, later = last.content or NO_CONTENT, call.content or NO_CONTENT
     if earlier.system is not None and later.system is not None:
         return earlier.system == later.system
     whole = earlier.messages and later.messages and not (last.dropped_attributes or call.dropped_attributes)
@@ -194,7 +193,7 @@ def _same_role(last: Step, call: Step) -> bool:
 
 
 def _same_task(last: Step, call: Step) -> bool:
-    earlier, later = (last.content or _NO_CONTENT).task, (call.content or _NO_CONTENT).task
+    earlier, later = (last.content or NO_CONTENT).task, (call.content or NO_CONTENT).task
     return earlier is not None and later is not None and earlier.fingerprint == later.fingerprint
 
 

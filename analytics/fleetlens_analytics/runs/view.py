@@ -34,3 +34,8 @@ class RunView:
     """Every score as received, including repeats and scores that were later corrected."""
     threads: "list[Thread] | None" = None
     """The cached result of `threads.threads(view)`. Call that function, and do not read this field."""
+
+
+def is_whole(run: Run) -> bool:
+    """Return True if the run has its root span, and no span's parent is missing."""
+    return run.has_root and not run.orphans

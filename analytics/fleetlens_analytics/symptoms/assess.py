@@ -7,9 +7,9 @@ import msgspec
 
 from fleetlens_analytics.baselines.tool_habits import NEEDS_TOOLS, needs_tools
 from fleetlens_analytics.runs.gaps import Gap, shows_reply
-from fleetlens_analytics.runs.view import RunView
+from fleetlens_analytics.runs.view import RunView, is_whole
 from fleetlens_analytics.symptoms import tool_calls
-from fleetlens_analytics.symptoms.ending import NO_CONTENT, Ending, ending, is_reply
+from fleetlens_analytics.symptoms.ending import Ending, ending, is_reply
 from fleetlens_analytics.symptoms.user_turns import (
     REPEATS_EARLIER_TRACE,
     first_request,
@@ -20,6 +20,7 @@ from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import Note
 from fleetlens_core.model.run import Run, State
+from fleetlens_core.model.step import NO_CONTENT
 from fleetlens_core.model.symptom import (
     FIRST_REQUEST,
     LATER_TURN,
@@ -57,11 +58,10 @@ def add_symptoms(
 
 def _add_from_steps(view: RunView, settings: SymptomSettings) -> None:
     run, names = view.run, settings.names
-    is_whole = run.has_root and not run.orphans
-    if run.state is State.OPEN and not is_whole:
+    if run.state is State.OPEN and not is_whole(run):
         return
     end = ending(view)
-    if not (is_whole or (end.call and is_reply(end.call))):
+    if not (is_whole(run) or (end.call and is_reply(end.call))):
         return  # spans are missing, so the last one that arrived may not be how the run ended
     found = _from_tool_spans(view, end, settings) if run.tool_calls is not None else {}
     if settings.grader:

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Digest, Mark
-from fleetlens_core.model.step import Content, Step, StepKind
-
-NO_CONTENT = Content()
+from fleetlens_core.model.step import NO_CONTENT, Step, StepKind
 
 _MAX_DEPTH = 100  # also ends a walk round a cycle of parents
 _JUDGEMENTS = frozenset((Mark.APPROVED, Mark.REJECTED, Mark.CRITIQUE))

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_analytics.symptoms.ending import NO_CONTENT, Ending, is_reply
+from fleetlens_analytics.symptoms.ending import Ending, is_reply
 from fleetlens_core.conventions.vocabulary import INVALID_TOOL_CALL_PATTERN
 from fleetlens_core.model.digest import Mark
-from fleetlens_core.model.step import RETRIEVAL, ErrorClass, Step, StepKind
+from fleetlens_core.model.step import NO_CONTENT, RETRIEVAL, ErrorClass, Step, StepKind
 
 _MAX_ERROR_CHARS = 300  # a longer result that mentions an error may be a log or an article about one
 _ERROR_MARKS = frozenset((Mark.ERROR, Mark.OUTAGE))

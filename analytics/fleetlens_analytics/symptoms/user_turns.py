@@ -3,9 +3,9 @@
 from bisect import bisect_left
 
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_analytics.symptoms.ending import NO_CONTENT, is_reply
+from fleetlens_analytics.symptoms.ending import is_reply
 from fleetlens_core.model.digest import Digest, Mark
-from fleetlens_core.model.step import StepKind
+from fleetlens_core.model.step import NO_CONTENT, StepKind
 from fleetlens_core.model.symptom import Request
 
 REPEATS_EARLIER_TRACE = "repeats_earlier_trace"

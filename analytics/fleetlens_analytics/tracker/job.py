@@ -9,7 +9,8 @@ from fleetlens_analytics.detectors.detector import Detector
 from fleetlens_analytics.detectors.registry import DETECTORS, assess_run
 from fleetlens_analytics.detectors.screens import ScreenContext
 from fleetlens_analytics.runs.clock_detection import ClockDetector
-from fleetlens_analytics.runs.revision import Reviser, Revision, is_whole
+from fleetlens_analytics.runs.revision import Reviser, Revision
+from fleetlens_analytics.runs.view import is_whole
 from fleetlens_analytics.tracker.cache import Cache, TrackedTrace
 from fleetlens_analytics.tracker.closing import Deadlines, IdleTimer
 from fleetlens_analytics.tracker.restore import KnownTraces, apply_rebuild_notes, reload_steps, restore

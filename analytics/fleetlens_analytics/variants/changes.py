@@ -5,9 +5,16 @@ from difflib import SequenceMatcher
 from functools import cache, partial
 from typing import Any
 
-from fleetlens_analytics.variants.templates import SENTENCE_BREAK, shared_length
+from fleetlens_analytics.variants.templates import shared_length
 from fleetlens_core.model.finding import Finding
-from fleetlens_core.model.prompt import PROMPT_CHANGE, AgentVariants, Template, Variant, readable
+from fleetlens_core.model.prompt import (
+    PROMPT_CHANGE,
+    SENTENCE_BREAK,
+    AgentVariants,
+    Template,
+    Variant,
+    readable,
+)
 from fleetlens_core.queries.prompts import variants_of_agent
 from fleetlens_core.store import Store
 

@@ -11,8 +11,8 @@ from statistics import fmean, pvariance
 from typing import NamedTuple
 
 from fleetlens_analytics.variants.samples import Learned, Sample, evidence_of_change, only_new_tenants
-from fleetlens_analytics.variants.templates import SENTENCE_BREAK, shared_length, slot_values, tokens
-from fleetlens_core.model.prompt import SLOT
+from fleetlens_analytics.variants.templates import shared_length, slot_values, tokens
+from fleetlens_core.model.prompt import SENTENCE_BREAK, SLOT
 
 _WINDOW_SESSIONS = 500
 _MAX_SLOTS = 20

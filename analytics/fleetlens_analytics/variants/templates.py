@@ -13,14 +13,13 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from fleetlens_core.model.prompt import HASHED_SENTENCE, SLOT, Template
+from fleetlens_core.model.prompt import HASHED_SENTENCE, SENTENCE_BREAK, SLOT, Template
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff"  # these scripts have no spaces, so each character is a token
 _LETTER = rf"[^\W{_CJK}]"
 _TOKEN = re.compile(rf"{SLOT}|\n| ?(?:{_LETTER}+|[^\n{SLOT}])")
 _INSIDE_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
 _SHORT_HASH = re.compile(rf"{HASHED_SENTENCE}[0-9a-f]{{2}}\b")
-SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?]) |(?<=。)")
 
 _PHRASE_TOKENS = 3
 _MAX_DEPTH = 8

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from fleetlens_analytics.cohorts import query
+from fleetlens_analytics.cohorts.metrics import is_share
 from fleetlens_api.pages import formats
 from fleetlens_api.pages.parameters import time_step
 from fleetlens_core.clock import DAY, from_datetime, to_datetime
@@ -137,7 +138,7 @@ def _chart(
     values = [value for p in points for value in (p.y, p.low, p.high) if value is not None]
     if not values:
         return None
-    y_values = _y_tick_values(0 if from_zero else min(values), max(values), formats.is_share(metric))
+    y_values = _y_tick_values(0 if from_zero else min(values), max(values), is_share(metric))
     x_values = [*(point.x for point in points), *(at for at, _ in marks)]
     start, end = min(x_values), max(x_values)
 

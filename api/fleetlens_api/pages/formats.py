@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
-from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE
+from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE, is_share
 from fleetlens_api.services.parameters import to_nanoseconds
 from fleetlens_core.clock import SECOND, to_datetime
 from fleetlens_core.conventions.messages import parse_json
@@ -113,11 +113,6 @@ def metric_label(metric: str) -> str:
 def symptom_description(name: str) -> str:
     text = description(name)
     return f"{text[0].upper()}{text[1:]}."
-
-
-def is_share(metric: str) -> bool:
-    """Return True if the metric is a score or a rate, whose values are from 0 to 1."""
-    return metric.startswith((SCORE, SYMPTOM)) or metric.endswith("_rate")
 
 
 def metric_value(value: float | None, metric: str) -> str:

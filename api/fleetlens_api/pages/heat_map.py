@@ -6,9 +6,8 @@ A cell is coloured only if its confidence interval excludes the overall mean, so
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fleetlens_analytics.cohorts.metrics import SCORE
+from fleetlens_analytics.cohorts.metrics import SCORE, is_share
 from fleetlens_analytics.cohorts.query import CohortLevel, Level
-from fleetlens_api.pages.formats import is_share
 from fleetlens_api.pages.parameters import Period
 from fleetlens_core.clock import DAY, from_datetime, rfc3339, to_datetime
 

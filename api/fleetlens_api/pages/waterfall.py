@@ -9,13 +9,13 @@ from fleetlens_analytics.runs.tree import Tree
 from fleetlens_api.models.findings import Finding
 from fleetlens_api.services.traces import SpanTiming
 from fleetlens_core.clock import SECOND, plausible
+from fleetlens_core.model.span import STATUS_ERROR
 from fleetlens_core.model.step import ErrorClass, Step, StepKind
 
 PAGE_SIZE = 300
 """The number of rows on a page: enough for most runs, and few enough to draw quickly."""
 
 _ROWS_ABOVE_OPEN_SPAN = 40  # used if the open span is not on the first page
-_STATUS_ERROR = 2  # OTLP's STATUS_CODE_ERROR
 _OVERVIEW_SEGMENTS = 200
 _MIN_BAR_WIDTH = 0.5  # percent of the axis, about a pixel
 
@@ -103,7 +103,7 @@ def _span_row(span: SpanTiming, step: Step | None, clock_offsets: Sequence[int],
         start, end = start - clock_offsets[0], end - clock_offsets[0]
     if not (plausible(start, now) and plausible(end, now)):
         start = end = 0
-    row = Row(span.span_id, span.name, start, max(start, end), failed=span.status_code == _STATUS_ERROR)
+    row = Row(span.span_id, span.name, start, max(start, end), failed=span.status_code == STATUS_ERROR)
     if step:
         row.kind = step.kind
         row.tokens = step.input_tokens if step.kind is StepKind.LLM else None

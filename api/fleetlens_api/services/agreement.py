@@ -6,8 +6,8 @@ from typing import Literal
 from fleetlens_analytics.cohorts.metrics import configured_metrics
 from fleetlens_analytics.cohorts.selection import Answer
 from fleetlens_analytics.statistics.intervals import Z95, wilson
-from fleetlens_api.services.parameters import time_range
-from fleetlens_core.clock import DAY, to_datetime
+from fleetlens_api.services.parameters import day_or_range
+from fleetlens_core.clock import to_datetime
 from fleetlens_core.model.score import Source
 from fleetlens_core.model.symptom import is_symptom_metric
 from fleetlens_core.queries.judge_calls import grader_of_period
@@ -77,9 +77,7 @@ class Agreement(Answer):
 def get_agreement(
     store: Store, settings: Settings, since: datetime | None, until: datetime | None, agent: str | None
 ) -> Agreement:
-    start, end = time_range(since, until)
-    end = end if until else max(store.now(), start)
-    start = start if since else max(end - DAY, 0)
+    start, end = day_or_range(since, until, store.now())
     selection, limits = Selection(start, end, {"agent": agent} if agent else {}), settings.queries.limits()
     metrics = configured_metrics(settings)
     symptoms = {name: metric.sql for name, metric in metrics.items() if is_symptom_metric(name)}

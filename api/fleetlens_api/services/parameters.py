@@ -13,7 +13,7 @@ import msgspec
 from fleetlens_analytics.cohorts.selection import check_dimensions
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.base import Item, ListQuery, Page
-from fleetlens_core.clock import END_OF_TIME, from_datetime
+from fleetlens_core.clock import DAY, END_OF_TIME, from_datetime
 from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.queries.listing import Position
 from fleetlens_core.settings import Settings
@@ -37,6 +37,13 @@ def time_range(since: datetime | None, until: datetime | None) -> tuple[int, int
     if start > end:
         raise ApiError(Code.INVALID, "since: must not be later than until.")
     return start, end
+
+
+def day_or_range(since: datetime | None, until: datetime | None, now: int) -> tuple[int, int]:
+    """Like `time_range`, but by default the range ends now and is one day long."""
+    start, end = time_range(since, until)
+    end = end if until else max(now, start)
+    return start if since else max(end - DAY, 0), end
 
 
 def dimension_names(settings: Settings) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fleetlens.commands import options
-from fleetlens_core.clock import from_datetime
+from fleetlens_core.clock import END_OF_TIME, from_datetime
 from fleetlens_core.errors import FleetlensError
 
 if TYPE_CHECKING:
@@ -74,12 +74,12 @@ def compare(
     from fleetlens_analytics.alerts.links import address
     from fleetlens_analytics.cohorts.compare.gate import MARGIN, Question
     from fleetlens_analytics.cohorts.compare.runs import check_question, compare_stored
-    from fleetlens_analytics.cohorts.selection import LATEST, parse_cohort
+    from fleetlens_analytics.cohorts.selection import parse_cohort
 
     sides, scope = (parse_cohort(baseline), parse_cohort(candidate)), parse_cohort(where or ())
     question = Question(*sides, metric or (), margin or MARGIN, settings.cohorts)
-    start = min(max(from_datetime(since), 0), LATEST) if since else 0
-    end = min(max(from_datetime(until), 0), LATEST) if until else LATEST
+    start = min(max(from_datetime(since), 0), END_OF_TIME) if since else 0
+    end = min(max(from_datetime(until), 0), END_OF_TIME) if until else END_OF_TIME
     if start > end:
         raise FleetlensError("--since must not be later than --until.")
     if paths:

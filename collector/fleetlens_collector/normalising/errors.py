@@ -10,9 +10,9 @@ from fleetlens_core.conventions.vocabulary import (
     ERROR_PATTERNS,
     MALFORMED_OUTPUT_PATTERN,
 )
+from fleetlens_core.model.span import STATUS_ERROR, STATUS_OK
 from fleetlens_core.model.step import ErrorClass, StepKind
 
-_STATUS_OK, _STATUS_ERROR = 1, 2
 _READ_CHARS = 4000  # an error names its cause first; the rest is a stack trace or a quoted prompt
 
 
@@ -34,10 +34,10 @@ def _failed() -> pl.Expr:
     call_without_output = (pl.col("kind") == StepKind.LLM) & pl.col(Fact.OUTPUT_TOKENS).is_null()
     has_error_details = pl.col("exception_type").is_not_null() | (pl.col(Fact.HTTP_STATUS) >= 400)
     return (
-        (status == _STATUS_ERROR)
+        (status == STATUS_ERROR)
         | (pl.col(Fact.STATUS).str.to_lowercase() == "error")
         | (
-            (status != _STATUS_OK)
+            (status != STATUS_OK)
             & (pl.col(Fact.ERROR_TYPE).is_not_null() | (call_without_output & has_error_details))
         )
         | (pl.col(Fact.FINISH_REASON) == "step_limit")

@@ -44,7 +44,7 @@ from fleetlens_core.conventions.events import (
 )
 from fleetlens_core.conventions.registry import active_conventions, fact_attributes, label_attributes
 from fleetlens_core.model.score import Score
-from fleetlens_core.model.step import Content, Step, StepKind
+from fleetlens_core.model.step import NO_CONTENT, Content, Step, StepKind
 from fleetlens_core.settings import Settings
 
 UNREADABLE = Counter("fleetlens_unreadable_content", "Spans whose content could not be read for digests")
@@ -81,7 +81,6 @@ _FROM_EVENTS = {
     "exception_message": (f"{EXCEPTION_EVENT} {EXCEPTION_MESSAGE}",),
     "choice_finish_reason": (f"{CHOICE_EVENT} {CHOICE_FINISH_REASON}",),
 }
-_NO_CONTENT = Content()
 
 
 @dataclass(frozen=True)
@@ -192,7 +191,7 @@ class Normaliser:
         )
 
     def _digest(self, texts: Texts, trace_id: str, prompts: Prompts) -> DigestedContent:
-        digested = DigestedContent(_NO_CONTENT)
+        digested = DigestedContent(NO_CONTENT)
         try:
             digested = self._reader.read(texts)
             if self._keeps_prompts and texts.kind == StepKind.LLM:
@@ -214,4 +213,4 @@ def _scalar_columns(spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def _encoded(content: Content) -> str:
-    return "" if content == _NO_CONTENT else msgspec.json.encode(content).decode()
+    return "" if content == NO_CONTENT else msgspec.json.encode(content).decode()

@@ -7,7 +7,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
 from fleetlens_collector.redaction.scrubber import Scrubber
-from fleetlens_core.model.prompt import HASHED_SENTENCE, SLOT
+from fleetlens_core.model.prompt import HASHED_SENTENCE, SENTENCE_BREAK, SLOT
 
 _NO_LIMIT = 2**31
 _MAX_CHARS = 100_000  # a longer prompt keeps both ends, and a hash of the middle
@@ -48,7 +48,6 @@ _MASKS = (
     (rf"{_EDGE}{_CLOCK}{_EDGE}", "{time}"),
 )
 
-_SENTENCE_END = re.compile(r"(?<=[.!?]) |\n|(?<=。)")
 _NAMES = re.compile(r"(?: [A-ZÀ-Þ][\w'-]*)+")
 _LONG_SENTENCE_WORDS = 8
 
@@ -86,7 +85,7 @@ def _hashed(text: str) -> str:
     sentence whose names vary.
     """
     lines = []
-    for sentence in filter(None, _SENTENCE_END.split(text)):
+    for sentence in filter(None, SENTENCE_BREAK.split(text)):
         without_names, names = _NAMES.subn(" N", sentence)
         digits = 4 if without_names.count(" ") + 1 >= _LONG_SENTENCE_WORDS else 2
         line = HASHED_SENTENCE + xxh3_64_hexdigest(without_names.encode())[:digits]

@@ -1,5 +1,6 @@
 """Prompt variants: the stable part of an agent's system prompts and tool definitions."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -17,6 +18,10 @@ HASHED_SENTENCE = "hash_of_one_sentence_"
 """When content is not stored, each sentence of a prompt is replaced by this word and a few hex digits."""
 SLOT = "\0"
 """Stands for a slot in a template's text. The collector removes this character from prompts."""
+
+
+SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?]) |(?<=。)")
+"""The collector hashes the sentences that the diffs count, so both must split a prompt in the same way."""
 
 
 class RunPrompts(msgspec.Struct, kw_only=True, omit_defaults=True):

@@ -9,6 +9,8 @@ import msgspec
 from fleetlens_core.model import Row
 from fleetlens_core.model.attribute_values import to_python
 
+STATUS_OK, STATUS_ERROR = 1, 2  # OTLP's status codes
+
 
 def _attributes(keys: Sequence[str], types: Sequence[int], values: Sequence[str]) -> dict[str, Any]:
     return {key: to_python(kind, text) for key, kind, text in zip(keys, types, values, strict=True)}

@@ -87,6 +87,10 @@ class Content(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         return bool(self.output or self.blank or self.requests or self.task or self.prompt)
 
 
+NO_CONTENT = Content()
+"""Stands in for a step's missing content. Never change it."""
+
+
 class Step(Row, kw_only=True, gc=False, array_like=True):
     """There are very many steps, so each is serialised as an array, without the field names."""
 

@@ -10,7 +10,8 @@ from fleetlens_analytics.cohorts.compare.strata import CANDIDATE, LABEL
 from fleetlens_analytics.cohorts.frames import DIMENSION, map_columns, metric_columns, score_columns
 from fleetlens_analytics.cohorts.judged import of_shared_graders, weight_columns
 from fleetlens_analytics.cohorts.metrics import SYMPTOM, configured_metrics, metric_named
-from fleetlens_analytics.cohorts.selection import LATEST, check_dimensions
+from fleetlens_analytics.cohorts.selection import check_dimensions
+from fleetlens_core.clock import END_OF_TIME
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.queries.summaries import cohort_runs
 from fleetlens_core.queries.summaries.cohorts import Selection
@@ -42,7 +43,7 @@ def compare_stored(
     *,
     where: Mapping[str, str],
     since: int = 0,
-    until: int = LATEST,
+    until: int = END_OF_TIME,
     limits: Values = None,
     max_runs: int = MAX_RUNS_PER_SIDE,
 ) -> Comparison:

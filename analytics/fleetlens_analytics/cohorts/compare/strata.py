@@ -14,6 +14,7 @@ import polars as pl
 from fleetlens_analytics.cohorts.compare.report import OtherDifference
 from fleetlens_analytics.cohorts.frames import DIMENSION, is_release_dimension, max_session_runs
 from fleetlens_analytics.statistics import Ints
+from fleetlens_core.model.prompt import PROMPT_VARIANT
 from fleetlens_core.settings.analytics import CohortSettings
 
 CANDIDATE = "candidate"
@@ -35,7 +36,6 @@ _MIN_TASK_CLUSTERS = 10
 _MIN_DISTANCE = 0.2
 _PER_RUN_LABELS = (TASK, LABEL + "message_id")
 _SHOWN_VALUES = 3
-_VARIANT = "prompt_variant"
 _PROMPT_TAGS = ("prompt_version", "prompt_name")
 
 
@@ -61,7 +61,7 @@ def stratify(runs: pl.DataFrame, compared: Collection[str], settings: CohortSett
         c for c in runs.columns if c.startswith(DIMENSION) and c not in base and runs[c].n_unique() > 1
     ]
     # A variant is worked out from the prompt, so it may be the very change that is compared, under any tag.
-    same_change = {_VARIANT, *(_PROMPT_TAGS if _VARIANT in compared else ())}
+    same_change = {PROMPT_VARIANT, *(_PROMPT_TAGS if PROMPT_VARIANT in compared else ())}
     columns = [c for c in columns if c.removeprefix(DIMENSION) not in {*compared, *same_change}]
     columns.sort(key=lambda column: (-_distance(runs, column), column))
     is_paired = (pl.col(TASK) != "") & has_both_sides.over([*base, TASK])
@@ -86,13 +86,13 @@ def stratify(runs: pl.DataFrame, compared: Collection[str], settings: CohortSett
 def other_differences(runs: pl.DataFrame, compared: Collection[str]) -> list[OtherDifference]:
     """Return the dimensions and labels, apart from those in `compared`, in which the sides differ."""
     found = []
-    expected = {*compared, *(_VARIANT for tag in _PROMPT_TAGS if tag in compared)}
+    expected = {*compared, *(PROMPT_VARIANT for tag in _PROMPT_TAGS if tag in compared)}
     for column in sorted(runs.columns):
         name = column.partition(":")[2]
         if not column.startswith((DIMENSION, LABEL)) or column in _PER_RUN_LABELS or name in expected:
             continue
         # An agent's first runs have no variant, because its prompt has not been learned yet.
-        known = runs.filter(pl.col(column) != "") if name == _VARIANT else runs
+        known = runs.filter(pl.col(column) != "") if name == PROMPT_VARIANT else runs
         sides = [known.filter(pl.col(CANDIDATE) == side)[column] for side in (False, True)]
         if not all(map(len, sides)):
             continue

@@ -4,7 +4,7 @@ import polars as pl
 
 from fleetlens_analytics.cohorts.frames import DIMENSION, KNOWN, map_columns, metric_columns, score_columns
 from fleetlens_analytics.cohorts.judged import of_current_graders, weight_columns
-from fleetlens_analytics.cohorts.metrics import configured_metrics
+from fleetlens_analytics.cohorts.metrics import scanned_metrics
 from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, UNANSWERED, WaitingRuns
 from fleetlens_analytics.cohorts.scan.scanner import Scanner
 from fleetlens_analytics.variants.changes import add_prompt_change, with_outdated_text
@@ -36,9 +36,7 @@ class CohortScan:
         self._symptoms = settings.symptoms
         self._shows_prompts = settings.redaction.store_content
         self._store = store
-        self._metrics = {
-            name: each.sql for name, each in configured_metrics(settings).items() if each.scanned
-        }
+        self._metrics = scanned_metrics(settings)
         self._metrics |= {UNANSWERED: prompt_runs.UNANSWERED, ROLES: prompt_runs.ROLES}
         self._waiting = WaitingRuns()
         self._feed = Feed(store, Stream.RUNS, self.name)

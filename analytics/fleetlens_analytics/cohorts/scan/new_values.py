@@ -25,7 +25,7 @@ from fleetlens_core.clock import DAY
 # When a value counts as new.
 _MIN_EARLIER_RUNS = 150  # a value that appears earlier in its agent's runs was probably always there
 # A value is certainly new if an old value would have all its sessions so late with a chance under e ** -11.
-_MIN_EVIDENCE_OF_NEW = 11
+MIN_EVIDENCE_OF_NEW = 11
 # A value may be new if it first appears in this last share of its agent's runs.
 _RECENT_SHARE = 0.2
 
@@ -127,7 +127,7 @@ def _releases_of_agent(
     appeared_late = (first >= _MIN_EARLIER_RUNS) & (runs >= MIN_COHORT_RUNS)
     appeared_late[ABSENT] = False
     if _is_judged(snapshot):
-        agent, limits = int(snapshot.codes[rows[0], AGENT]), (_MIN_EARLIER_RUNS, _MIN_EVIDENCE_OF_NEW)
+        agent, limits = int(snapshot.codes[rows[0], AGENT]), (_MIN_EARLIER_RUNS, MIN_EVIDENCE_OF_NEW)
         is_new = certainly_new_in_all_runs(snapshot.history, snapshot.metric.name, agent, column, *limits)
         appeared_late = is_new[: len(runs)] & (runs > 0)
     elif appeared_late.any():
@@ -135,7 +135,7 @@ def _releases_of_agent(
         share_since = 1 - np.minimum(first, len(rows) - 1) / len(rows)
         session_and_value = (snapshot.sessions[rows] * len(runs) + values)[appeared_late[values]]
         sessions = np.bincount(np.unique(session_and_value) % len(runs), minlength=len(runs))
-        certainly_new = sessions * -np.log(share_since) > _MIN_EVIDENCE_OF_NEW
+        certainly_new = sessions * -np.log(share_since) > MIN_EVIDENCE_OF_NEW
         appeared_late &= certainly_new | (include_uncertain & (share_since < _RECENT_SHARE))
     if not appeared_late.any():
         return []

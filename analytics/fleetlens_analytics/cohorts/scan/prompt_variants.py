@@ -1,5 +1,7 @@
 """What the scan does differently for `prompt_variant`, the one dimension that Fleetlens works out itself."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +9,7 @@ from fleetlens_analytics.cohorts.scan.cohort_index import distinct_rows
 from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT
 from fleetlens_analytics.statistics import Ints
 from fleetlens_core.clock import MINUTE
+from fleetlens_core.model.prompt import PROMPT_VARIANT
 
 ROLES = "prompt roles"
 """A dimension that only the scan has: which of the agent's prompts ran. No finding names it.
@@ -53,6 +56,16 @@ class WaitingRuns:
             waits = may_wait & (pl.col("ended_at") >= due["ended_at"].min())
             self._runs, runs = runs.filter(waits), runs.filter(~waits)
         return runs.drop(UNANSWERED, "waiting_since", "inserted_at")
+
+
+def count_releases(distinct_values: Mapping[str, int]) -> int:
+    """Count the releases, given the number of values of each release dimension.
+
+    A variant that came with a tag is not a second release.
+    """
+    changes = {name: values - 1 for name, values in distinct_values.items()}
+    variants = changes.pop(PROMPT_VARIANT, 0)
+    return max(sum(changes.values()), variants)
 
 
 def adds_nothing(codes: Ints, column: int, tags: list[int]) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from fleetlens_analytics.cohorts.frames import is_release_dimension, max_session_runs
 from fleetlens_analytics.cohorts.metrics import Metric
 from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, History, members
-from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, adds_nothing
+from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, adds_nothing, count_releases
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_core.clock import SECOND, from_datetime, rfc3339
 from fleetlens_core.model.finding import Finding, FindingStatus
@@ -157,10 +157,11 @@ class Snapshot:
         return {each for each in roles if (without_variant[:, each] == ABSENT).all()}
 
     def release_values(self) -> int:
-        """Return how many releases the runs show. A variant that came with a tag is not a second one."""
-        counts = {c: int(np.count_nonzero(np.bincount(self.codes[:, c]))) - 1 for c in self.release_columns}
-        variants = 0 if self.variant_column is None else counts.pop(self.variant_column, 0)
-        return max(sum(counts.values()), variants)
+        """Return how many releases the runs show."""
+        names = self.history.dimensions
+        return count_releases(
+            {names[c]: int(np.count_nonzero(np.bincount(self.codes[:, c]))) for c in self.release_columns}
+        )
 
     @cached_property
     def sessions(self) -> Ints:

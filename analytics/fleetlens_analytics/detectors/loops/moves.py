@@ -15,9 +15,8 @@ from fleetlens_analytics.runs.merging import NO_FAULT
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Digest, Mark
 from fleetlens_core.model.run import State
-from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind
+from fleetlens_core.model.step import NO_CONTENT, Content, ErrorClass, Step, StepKind
 
-_NO_CONTENT = Content()
 _OUTAGES = (ErrorClass.RATE_LIMIT, ErrorClass.SERVER, ErrorClass.TIMEOUT)
 _IDS_AND_TIMES = re.compile(r"\b(?=[a-z_-]{0,40}\d)[\w:.+-]{8,}", re.IGNORECASE)
 _MIN_REPLY_CHARS = 40  # a shorter reply may be a label, which many separate items can share
@@ -82,7 +81,7 @@ class Move:
 
 
 def content(step: Step) -> Content:
-    return step.content or _NO_CONTENT
+    return step.content or NO_CONTENT
 
 
 def moves_in(view: RunView, lane: list[Step]) -> Iterator[Move]:

@@ -20,6 +20,8 @@ METRIC = "metric:"
 
 ENVIRONMENT_FAILED = "measures['environment_failure'] = 1"
 MODEL_CHANGED = "measures['model_changed'] = 1"
+EXCLUDED = f"{ENVIRONMENT_FAILED} OR {MODEL_CHANGED}"
+"""True for a run whose results say nothing about its cohort's quality."""
 
 _RESTORED_DAYS = 30
 # To take a random sample, each run is hashed to one of this many buckets and the lowest buckets are read.
@@ -44,17 +46,15 @@ def map_as_lists(stem: str) -> str:
 
 
 def _scan_columns(metrics: Mapping[str, str]) -> str:
-    # If a run's environment failed or its model changed, its results say nothing about its cohort's
-    # quality. Such a run is returned without metrics or scores.
-    excluded = f"{ENVIRONMENT_FAILED} OR {MODEL_CHANGED}"
+    """A run that is `EXCLUDED` is returned without metrics or scores."""
     metric_columns = (
-        f"toFloat64(if({excluded}, NULL, {sql})) AS `{METRIC}{name}`" for name, sql in metrics.items()
+        f"toFloat64(if({EXCLUDED}, NULL, {sql})) AS `{METRIC}{name}`" for name, sql in metrics.items()
     )
     return f"""
         trace_id, session_id, version, started_at, ended_at, first_closed, last_seen, inserted_at,
         {map_as_lists("dimension")},
-        CAST(if({excluded}, [], mapKeys(scores)), 'Array(String)') AS score_names,
-        if({excluded}, [], mapValues(scores)) AS score_values, {_JUDGE_COLUMNS},
+        CAST(if({EXCLUDED}, [], mapKeys(scores)), 'Array(String)') AS score_names,
+        if({EXCLUDED}, [], mapValues(scores)) AS score_values, {_JUDGE_COLUMNS},
         arrayMax(JSONExtract(score_details, 'Array(Tuple(scored_at Int64))').1) AS scored_at,
         {", ".join(metric_columns)}
     """

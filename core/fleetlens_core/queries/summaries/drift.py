@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from fleetlens_core.queries.summaries import CLOSED, SINCE_HOUR
-from fleetlens_core.queries.summaries.cohort_runs import ENVIRONMENT_FAILED, MODEL_CHANGED, map_as_lists
+from fleetlens_core.queries.summaries.cohort_runs import EXCLUDED, map_as_lists
 from fleetlens_core.store import Store
 
 BEHAVIOUR = "behaviour"
@@ -38,7 +38,7 @@ def runs_around(
             toFloat64(llm_calls) AS model_count, toFloat64(tool_calls) AS tool_count,
             JSONExtractRaw(details, '{BEHAVIOUR}') AS behaviour
         FROM runs WHERE agent = {{agent:String}} AND state = 'complete'
-            AND NOT ({ENVIRONMENT_FAILED} OR {MODEL_CHANGED})"""
+            AND NOT ({EXCLUDED})"""
     has_value = "dimensions[{dimension:String}] = {value:String}"
     since = "hour >= {first:UInt32} AND started_at >= {onset:Int64} ORDER BY hour, started_at"
     before = "hour BETWEEN {oldest:UInt32} AND {first:UInt32} AND started_at < {onset:Int64}"

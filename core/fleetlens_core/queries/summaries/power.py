@@ -10,7 +10,7 @@ from zlib import crc32
 
 from fleetlens_core.model.symptom import SYMPTOM_RATE
 from fleetlens_core.queries.summaries import CLOSED_RUN, SINCE_HOUR
-from fleetlens_core.queries.summaries.cohort_runs import ENVIRONMENT_FAILED, MODEL_CHANGED
+from fleetlens_core.queries.summaries.cohort_runs import EXCLUDED
 from fleetlens_core.queries.summaries.coverage import Period
 from fleetlens_core.store import Store, Values
 
@@ -19,7 +19,7 @@ _SAMPLED_VALUES = 500_000  # in all, which bounds the memory that grouping by se
 
 _SCANNED = f"""
     {CLOSED_RUN} AND {SINCE_HOUR} AND first_seen >= {{since:Int64}} AND first_seen < {{until:Int64}}
-    AND NOT ({ENVIRONMENT_FAILED} OR {MODEL_CHANGED})
+    AND NOT ({EXCLUDED})
 """
 _STARTED = "least(started_at, last_seen)"  # a run cannot start after it arrived
 # One row for each of a run's scores and for its symptom rate. Every run also has a row for the metric ''.
