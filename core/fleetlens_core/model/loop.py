@@ -6,6 +6,9 @@ import msgspec
 
 from fleetlens_core.model.finding import Confidence
 
+LOOPED = "looped"
+"""The key in `Run.measures` of a run with a `loop` finding: 1, or 0 if it is only suspected or only large."""
+
 
 class Pattern(StrEnum):
     REPEAT = "repeat"
