@@ -129,10 +129,16 @@ def _side(runs: pl.DataFrame, cohort: Mapping[str, str], candidate: bool) -> Sid
 
 
 def _default_gates(runs: pl.DataFrame, with_values: Sequence[str]) -> list[str]:
-    """Return the scores and the failure rate. Unless both sides have the same score, symptoms stand in."""
+    """Return the scores and the failure rate. Unless both sides have the same score, symptoms stand in.
+
+    If a side cannot show symptoms either, failures alone decide, and the verdict says so.
+    """
     gates = [name for name in with_values if name.startswith(SCORE) or name == FAILURE_RATE]
-    sides_with = (runs[CANDIDATE].filter(runs[name].is_not_null()) for name in gates if name != FAILURE_RATE)
-    return gates if any(sides.n_unique() == 2 for sides in sides_with) else [SYMPTOM_RATE, *gates]
+    shared = [
+        name for name in with_values if runs[CANDIDATE].filter(runs[name].is_not_null()).n_unique() == 2
+    ]
+    stands_in = SYMPTOM_RATE in shared and not any(name.startswith(SCORE) for name in shared)
+    return [SYMPTOM_RATE, *gates] if stands_in or not gates else gates
 
 
 def _candidate_failures(runs: pl.DataFrame, gates: Sequence[str], question: Question) -> Estimate | None:

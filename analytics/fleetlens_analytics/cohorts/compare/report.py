@@ -97,6 +97,9 @@ class Comparison(Answer):
     candidate_failures: Estimate | None = None
     """The share of runs that failed or never finished and that no gating metric counts, if the candidate has
     significantly more of them. The verdict is then not a pass."""
+    quality_measured: bool | None = None
+    """False if the sides could be compared on neither a score nor `symptom_rate`. A pass then says nothing
+    about the quality of the answers."""
     not_measured: list[str] = []
     """Sentences that say which kinds of loss the comparison could not have seen."""
     also_differs: list[OtherDifference]

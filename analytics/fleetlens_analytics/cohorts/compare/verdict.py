@@ -20,7 +20,10 @@ def worst_case_runs(margin: float) -> int:
 
 
 def set_verdict(result: Comparison, runs: pl.DataFrame) -> None:
-    """Fill in `verdict`, `summary`, `runs_needed` and `not_measured`."""
+    """Fill in `verdict`, `summary`, `runs_needed`, `quality_measured` and `not_measured`."""
+    result.quality_measured = any(metric.overall for metric in result.metrics if _is_score(metric)) or all(
+        _runs_with(runs, SYMPTOM_RATE)
+    )
     if not (result.baseline.runs and result.candidate.runs):
         result.runs_needed = worst_case_runs(result.margin)
         empty = "candidate" if result.baseline.runs else "baseline"
@@ -32,7 +35,7 @@ def set_verdict(result: Comparison, runs: pl.DataFrame) -> None:
     gates = [metric for metric in result.metrics if metric.gates]
     worse = [metric for metric in gates if metric.verdict is GateVerdict.REGRESSION]
     unsure = [metric for metric in gates if metric.verdict is GateVerdict.INCONCLUSIVE]
-    sentences = []
+    sentences = [] if result.quality_measured else ["Quality was not measured."]
     if worse:
         result.verdict = GateVerdict.REGRESSION
         sentences.append(f"The candidate is worse: {'; '.join(_where_worse(metric) for metric in worse)}.")
@@ -59,7 +62,7 @@ def set_verdict(result: Comparison, runs: pl.DataFrame) -> None:
     result.not_measured = _not_measured(result, runs)
     result.summary = " ".join([*sentences, *result.not_measured])
     in_doubt = any(metric_named(metric.metric).bounded for metric in (*worse, *unsure))
-    if in_doubt or ignored or result.candidate_failures:
+    if in_doubt or ignored or result.candidate_failures or not result.quality_measured:
         _withhold_savings(result)
 
 
@@ -76,10 +79,7 @@ def _explain_too_little_data(
     result.runs_needed = needed = max(metric.runs_needed or 0 for metric in unsure)
     have, sizes = _runs_with(runs, neediest.metric), (result.baseline.runs, result.candidate.runs)
     if neediest.metric == SYMPTOM_RATE and not any(have):
-        return [
-            "Quality could not be measured. Send scores, configure a judge or turn on content capture,"
-            f" or gate on failures alone with --metric {FAILURE_RATE}."
-        ]
+        return [f"No run has a value for {SYMPTOM_RATE}."]
     unit = "scored runs" if _is_score(neediest) else "runs" if have == sizes else "runs with a value"
     advice = f"Each side needs about {needed:,} {unit}"
     if have != sizes:
@@ -107,10 +107,15 @@ def _not_measured(result: Comparison, runs: pl.DataFrame) -> list[str]:
     ]
     have = _runs_with(runs, SYMPTOM_RATE)
     if not any(have):
-        return [*sentences, "No run's spans can show symptoms, so refusals were not measured either."]
+        return [
+            *sentences,
+            "No run's spans can show symptoms, so refusals were not measured either. To measure quality, send"
+            " scores or record the agent's replies in its spans.",
+        ]
     for (role, side), count in zip(sides.items(), have, strict=True):
         if count < _MIN_SHARE_WITH_SYMPTOMS * (side.runs - side.environment_failures):
-            sentences.append(f"Only {count:,} of the {role}'s {side.runs:,} runs can show symptoms.")
+            some = f"Only {count:,}" if count else "None"
+            sentences.append(f"{some} of the {role}'s {side.runs:,} runs can show symptoms.")
     return sentences
 
 

@@ -177,6 +177,7 @@ def test_a_pass_on_symptoms_says_what_it_could_not_see_and_what_loss_remains_pos
     assert (result.verdict, tokens.overall.direction) == ("pass", "better")
     assert symptoms.overall.difference < symptoms.possible_loss < symptoms.overall.high
     assert f"up to {symptoms.possible_loss * 100:.1f} points in symptom_rate" in result.summary
+    assert result.quality_measured
     [unseen] = result.not_measured
     assert unseen.startswith("No run has a score")
     assert unseen in result.summary
@@ -197,12 +198,25 @@ def test_scores_on_both_sides_decide_but_a_rise_in_symptoms_is_mentioned():
     assert "worse in symptom_rate, which does not decide" in result.summary
 
 
-def test_without_scores_or_symptoms_only_a_gate_on_failures_alone_can_pass():
-    sides = [unscored(c, 0).drop("symptom_rate", "symptom:refusal") for c in (False, True)]
-    result = compared(*sides)
-    assert (result.verdict, "--metric failure_rate" in result.summary) == ("inconclusive", True)
-    result = compared(*sides, question=gating("failure_rate"))
-    assert (result.verdict, len(result.not_measured)) == ("pass", 2)
+def without_symptoms(candidate, **options):
+    return unscored(candidate, 0, **options).drop("symptom_rate", "symptom:refusal")
+
+
+@pytest.mark.parametrize("baseline", [without_symptoms(False), unscored(False, 0.05)])
+def test_without_scores_or_symptoms_failures_decide_and_the_verdict_says_so(baseline):
+    result = compared(baseline, without_symptoms(True, tokens=500))
+    assert (result.verdict, result.quality_measured, len(result.not_measured)) == ("pass", False, 2)
+    assert result.summary.startswith("Quality was not measured. No regression found")
+    assert [each.metric for each in result.metrics if each.gates] == ["failure_rate"]
+    assert result.metrics[-1].overall.direction == "unclear"
+    failing = without_symptoms(True).with_columns(failure_rate=(pl.int_range(300) < 60).cast(float))
+    assert compared(baseline, failing).verdict == "regression"
+
+
+def test_nothing_passes_without_a_value_for_its_gates():
+    sides = without_symptoms(False), without_symptoms(True)
+    assert compared(*sides, question=gating("symptom_rate")).verdict == "inconclusive"
+    assert compared(*(each.drop("failure_rate") for each in sides)).verdict == "inconclusive"
 
 
 def test_runs_needed_counts_scored_runs():
