@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from fleetlens_analytics.cohorts.drift.behaviour import what_moved
-from fleetlens_analytics.cohorts.drift.releases import with_control
+from fleetlens_analytics.cohorts.drift.control import with_control
 from fleetlens_analytics.detectors.drift import behaviour
 from fleetlens_core.settings import Settings
 from testkit import datasets

@@ -13,9 +13,9 @@ import msgspec
 from fleetlens_analytics.baselines.learner import Learner
 from fleetlens_analytics.statistics.intervals import wilson
 from fleetlens_core.clock import DAY, HOUR
+from fleetlens_core.model.dimensions import RELEASE_DIMENSIONS
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import Note
-from fleetlens_core.model.prompt import PROMPT_VARIANT
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.symptom import LATER_TURN
 from fleetlens_core.queries.learned import learn, learned_in_topic
@@ -27,7 +27,6 @@ TOOL_HABITS = "tool_habits"
 NEEDS_TOOLS = "needs_tools"
 """The kind of note that tells a run of its agent's habit, if that was learned after the run."""
 
-_RELEASE_DIMENSIONS = ("model", "commit", "checkpoint", PROMPT_VARIANT)
 _MIN_RUNS = 20
 _FIRST_RUNS = 50
 _NEARLY_ALWAYS = 0.85
@@ -60,7 +59,7 @@ class ToolHabits(Learner):
 
     def learn(self, recent: RecentRuns) -> int:
         groups: dict[str, list[ToolUse]] = defaultdict(list)
-        for group in tool_use(self.store, recent, _RELEASE_DIMENSIONS, _MIN_RUNS, _FIRST_RUNS):
+        for group in tool_use(self.store, recent, RELEASE_DIMENSIONS, _MIN_RUNS, _FIRST_RUNS):
             groups[group.key].append(group)
         known = learned_in_topic(self.store, TOOL_HABITS, Habit, _MAX_AGENTS) if groups else {}
         changed = {}

@@ -14,9 +14,7 @@ import polars as pl
 
 from fleetlens_analytics.cohorts.metrics import SCORE, Scale, metric_named
 from fleetlens_analytics.statistics import Floats
-from fleetlens_core.model.prompt import PROMPT_VARIANT
 from fleetlens_core.queries.summaries.cohort_runs import METRIC
-from fleetlens_core.settings.analytics import CohortSettings
 
 DIMENSION = "dimension:"
 KNOWN = "known:"
@@ -24,15 +22,6 @@ WEIGHT = "weight:"
 
 MAX_SCANNED_SCORES = 24
 
-_RELEASE_DIMENSIONS = (
-    "model",
-    "response_model",
-    "provider",
-    "commit",
-    "checkpoint",
-    "node",
-    PROMPT_VARIANT,
-)
 _MAX_SESSION_SHARE = 0.05
 _MAX_SESSION_RUNS = 500
 
@@ -73,15 +62,6 @@ def to_badness(metric_name: str, column: pl.Series) -> Floats:
     if scale is Scale.AMOUNT:
         return np.log(np.where(np.isfinite(values) & (values > 0), values, np.nan))
     return np.clip(1 - values if scale is Scale.SCORE else values, 0, 1)
-
-
-def is_release_dimension(dimension: str, settings: CohortSettings) -> bool:
-    """Return True if the dimension names something that is rolled out, such as a model or a version."""
-    return (
-        dimension in _RELEASE_DIMENSIONS
-        or dimension.endswith("version")
-        or dimension in settings.release_dimensions
-    )
 
 
 def max_session_runs(total_runs: int) -> float:

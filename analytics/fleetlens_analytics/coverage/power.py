@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleetlens_analytics.cohorts.frames import is_release_dimension, max_session_runs
+from fleetlens_analytics.cohorts.frames import max_session_runs
 from fleetlens_analytics.cohorts.metrics import SCORE, SYMPTOM_RATE, scanned_metrics
+from fleetlens_analytics.cohorts.releases import is_release_dimension
 from fleetlens_analytics.cohorts.scan.power import (
     AFFECTED_SHARE,
     CHANCE,

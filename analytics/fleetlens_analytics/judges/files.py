@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from fleetlens_analytics.cohorts.frames import DIMENSION, is_release_dimension, map_columns
+from fleetlens_analytics.cohorts.frames import DIMENSION, map_columns
+from fleetlens_analytics.cohorts.releases import is_release_dimension
 from fleetlens_analytics.judges.caller import Caller, Redact, wait_for_an_answer
 from fleetlens_analytics.judges.steering import Choice, chances_for, systematic_sample
 from fleetlens_analytics.judges.usage import JudgeUsage, judge_usage

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from fleetlens_analytics.cohorts.frames import DIMENSION, is_release_dimension, map_columns
+from fleetlens_analytics.cohorts.frames import DIMENSION, map_columns
+from fleetlens_analytics.cohorts.releases import is_release_dimension
 from fleetlens_analytics.judges.caller import Caller, Redact, wait_for_an_answer
 from fleetlens_analytics.judges.pacing import Pacer
 from fleetlens_analytics.judges.steering import MAX_VALUES, Steering

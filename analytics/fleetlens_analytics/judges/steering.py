@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from fleetlens_analytics.cohorts.frames import DIMENSION, is_release_dimension
+from fleetlens_analytics.cohorts.frames import DIMENSION
+from fleetlens_analytics.cohorts.releases import MIN_EARLIER_RUNS, is_release_dimension
 from fleetlens_analytics.judges.pacing import Pacer
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_core.clock import DAY, MINUTE
@@ -29,10 +30,11 @@ _COHORT_SHARE = 0.75
 _CONTROL_SHARE = 0.1
 _SUSPECT_PRIORITY = 0.5  # relative to a release, because a finding may stay active for days
 
-# A value is a release if it appears this long, or this many runs, after its agent's first run. It stays one
-# for a day, or until enough of its runs are judged to show a loss of about 15 points.
-_NEW_AFTER, _NEW_AFTER_RUNS = 10 * MINUTE, 150
-_MAX_RELEASE_AGE = DAY
+# Steering must begin with a value's first run, so it cannot wait for `evidence_of_new`. A mistake only wastes
+# calls. A value is a release if it appears after `MIN_EARLIER_RUNS`, or this long after its agent's first
+# run. It stays one for a day, or until enough of its runs are judged to show a loss of about 15 points.
+_NEW_AFTER = 10 * MINUTE
+_MAX_STEERED_AGE = DAY
 _MAX_RELEASE_JUDGED = 300
 _RELEASE_GAP = 15 * MINUTE  # without a run, after which no more calls are saved for a release
 
@@ -128,7 +130,7 @@ class Steering:
         return (
             value is not None
             and value.came_late
-            and value.first_at > now - _MAX_RELEASE_AGE
+            and value.first_at > now - _MAX_STEERED_AGE
             and value.judged < _MAX_RELEASE_JUDGED
         )
 
@@ -155,7 +157,7 @@ class Steering:
 
     def _remember(self, key: _Key, at: int) -> _Value:
         agent = self._agents.setdefault(key[0], _Agent(at))
-        came_late = at > agent.first_at + _NEW_AFTER or agent.runs >= _NEW_AFTER_RUNS
+        came_late = at > agent.first_at + _NEW_AFTER or agent.runs >= MIN_EARLIER_RUNS
         return self._values.setdefault(key, _Value(at, at, came_late))
 
 

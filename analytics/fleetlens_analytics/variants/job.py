@@ -20,6 +20,7 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
 from fleetlens_core.store.feeds import TRACKER, Feed, Stream, TableFeed, progress
 
+# The dimensions by which a user can name a prompt. Not every release does: a model names no prompt.
 _TAGS = ("prompt_name", "prompt_version", "agent_version", "service_version", "commit")
 _MAX_HELD_CHARS = 100_000_000
 _MAX_AGENTS_WITHOUT_TEMPLATES = 1000

@@ -24,6 +24,10 @@ BUILT_IN_DIMENSIONS: dict[str, tuple[str, ...]] = {
     "checkpoint": ("model.checkpoint", "checkpoint"),
 }
 
+# A new value of one of these, or of a dimension whose name ends in `version`, can change what an agent does.
+# If several arrive together, a drift finding names the first.
+RELEASE_DIMENSIONS = ("model", "checkpoint", "commit", "response_model", "provider", "prompt_variant")
+
 # Labels are recorded to match runs with each other or to explain them. They never define a cohort.
 LABELS: dict[str, tuple[str, ...]] = {
     "task_id": ("task.id",),

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from fleetlens_analytics.cohorts.compare.report import OtherDifference
-from fleetlens_analytics.cohorts.frames import DIMENSION, is_release_dimension, max_session_runs
+from fleetlens_analytics.cohorts.frames import DIMENSION, max_session_runs
+from fleetlens_analytics.cohorts.releases import is_release_dimension
 from fleetlens_analytics.statistics import Ints
 from fleetlens_core.model.prompt import PROMPT_VARIANT
 from fleetlens_core.settings.analytics import CohortSettings

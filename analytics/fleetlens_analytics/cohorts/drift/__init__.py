@@ -1,4 +1,4 @@
 """Drift: a release behaves differently from the one before it, whether for better or for worse.
 
-`releases.py` chooses the runs to compare, `behaviour.py` tests what moved, and `job.py` writes the findings.
+`control.py` chooses the runs to compare, `behaviour.py` tests what moved, and `job.py` writes the findings.
 """

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import polars as pl
 
 from fleetlens_analytics.cohorts.drift.behaviour import MIN_SESSIONS, Move, what_moved
-from fleetlens_analytics.cohorts.drift.releases import Comparison, with_control
+from fleetlens_analytics.cohorts.drift.control import Comparison, with_control
+from fleetlens_analytics.cohorts.releases import MAX_RELEASE_AGE
 from fleetlens_analytics.variants.changes import add_prompt_change
 from fleetlens_core.clock import HOUR, rfc3339
+from fleetlens_core.model.dimensions import RELEASE_DIMENSIONS
 from fleetlens_core.model.finding import Finding, FindingStatus, finding_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.prompt import PROMPT_CHANGE, PROMPT_VARIANT
@@ -17,10 +19,7 @@ from fleetlens_core.queries.summaries import drift
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
-# If several values arrive together, the finding names the first. Other versions come before all of these.
-_DIMENSIONS = ("model", "checkpoint", "commit", "response_model", "provider", PROMPT_VARIANT)
 _HISTORY_HOURS = 7 * 24
-_RELEASE_HOURS = 3 * 24  # as in the scan. After this, the release's behaviour is the normal one.
 _UNUSED_HOURS = 24
 _RECOUNTED_HOURS = 3  # a run is counted when it closes, under the hour in which it was first seen
 _GROWTH_BETWEEN_TESTS = 1.25
@@ -91,7 +90,7 @@ class Drift:
         """Return the recent values that appeared after another value of their agent and dimension."""
         oldest = max(hour - _HISTORY_HOURS, 0)
         since = max(self._counted_hour - (1 if hour == self._counted_hour else _RECOUNTED_HOURS), oldest)
-        names = [*_DIMENSIONS, *self._settings.cohorts.release_dimensions]
+        names = [*RELEASE_DIMENSIONS, *self._settings.cohorts.release_dimensions]
         parts = [drift.values_by_hour(self._store, since, names, _MAX_COUNTS)]
         if self._counts is not None:
             parts.append(self._counts.filter(pl.col("seen_hour").is_between(oldest, since, closed="left")))
@@ -105,10 +104,10 @@ class Drift:
         )
         new = values.filter(
             pl.col("onset") > pl.min("onset").over("agent_name", "dimension"),
-            pl.col("first") > hour - _RELEASE_HOURS,
+            pl.col("first") > hour - MAX_RELEASE_AGE // HOUR,
             pl.col("runs") >= MIN_SESSIONS,
         )
-        order = {name: n for n, name in enumerate(_DIMENSIONS)}
+        order = {name: n for n, name in enumerate(RELEASE_DIMENSIONS)}  # versions come before these
         return sorted(map(_Release._make, new.rows()), key=lambda each: (order.get(each.dimension, -1), each))
 
     def _is_used(self, finding: Finding, hour: int) -> bool:

@@ -14,6 +14,8 @@ Read in this order:
 6. `findings.py` and `follow_up.py`: writing a finding, updating it and resolving it.
 7. `power.py`: predicts the smallest loss that all this would find, for the coverage report.
 
+`prompt_variants.py` has what differs for the dimension that Fleetlens works out itself.
+
 Words used throughout:
 
 - *badness*: a metric's value, converted so that higher is always worse (`frames.to_badness`).

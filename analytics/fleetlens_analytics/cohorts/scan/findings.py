@@ -13,7 +13,6 @@ from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, members
 from fleetlens_analytics.cohorts.scan.predictor import Shift
 from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES
 from fleetlens_analytics.cohorts.scan.snapshot import BETTER, WORSE, Snapshot
-from fleetlens_analytics.cohorts.scan.steered import share_of_all_sessions
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_analytics.statistics.intervals import Z95
 from fleetlens_core.clock import MINUTE, rfc3339, to_datetime
@@ -66,12 +65,8 @@ def to_finding(
     )
     metric, cohort = snapshot.metric, _cohort_name(snapshot, change)
     kind = Kind.COHORT_REGRESSION if change.direction == WORSE else Kind.SUSPICIOUS_IMPROVEMENT
-    period = (snapshot.started >= change.onset) & (snapshot.started <= snapshot.started[rows][-1])
     sessions = len(np.unique(snapshot.sessions[rows]))
-    session_share = sessions / len(np.unique(snapshot.sessions[period]))
-    if metric.name in snapshot.history.judged_metrics:
-        last = int(snapshot.started[rows][-1])
-        session_share = share_of_all_sessions(snapshot.history, change.attribution.cohort, change.onset, last)
+    session_share = _session_share(snapshot, change, rows)
     evidence = {
         **effect_fields(metric, shift),
         "runs": shift.runs,
@@ -279,3 +274,14 @@ def _point_levels(measurement: Measurement, rows: Ints) -> dict[str, float | Non
 
 def _rounded(value: float) -> float:
     return float(f"{value:.4g}")
+
+
+def _session_share(snapshot: Snapshot, change: Change, rows: Mask) -> float:
+    """Return the cohort's share of the sessions since the onset. For a judge, unjudged runs count too."""
+    history, last = snapshot.history, snapshot.started[rows][-1]
+    started, sessions = snapshot.started, snapshot.sessions
+    if snapshot.is_judged:
+        started, sessions = history.started, history.sessions
+        rows = members(history.codes, change.attribution.cohort)
+    period = (started >= change.onset) & (started <= last)
+    return len(np.unique(sessions[rows & period])) / len(np.unique(sessions[period]))

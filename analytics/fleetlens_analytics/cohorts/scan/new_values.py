@@ -3,6 +3,10 @@
 A new tenant or task may have any level, so its level has to be learned. A new prompt version or model does
 the same work as the old one. So the runs of such a *release* are predicted as if they had the value it
 replaced.
+
+A judge scores only a steered sample. When a rare old value becomes suspect, many of its runs are suddenly
+judged, and among the judged runs it looks new. So for a judge's score, all the runs decide whether a value is
+new. That also shows a real release much sooner.
 """
 
 from collections import Counter
@@ -10,28 +14,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
+from fleetlens_analytics.cohorts.releases import (
+    MAX_RELEASE_AGE,
+    MIN_EARLIER_RUNS,
+    MIN_EVIDENCE_OF_NEW,
+    evidence_of_new,
+)
 from fleetlens_analytics.cohorts.scan.cohort_index import MIN_COHORT_RUNS
 from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, Cohort
 from fleetlens_analytics.cohorts.scan.snapshot import Snapshot
-from fleetlens_analytics.cohorts.scan.steered import (
-    MIN_JUDGED_RUNS,
-    REFIT_JUDGED_RUNS,
-    certainly_new_in_all_runs,
-)
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_core.clock import DAY
 
-# When a value counts as new.
-_MIN_EARLIER_RUNS = 150  # a value that appears earlier in its agent's runs was probably always there
-# A value is certainly new if an old value would have all its sessions so late with a chance under e ** -11.
-MIN_EVIDENCE_OF_NEW = 11
+# An agent needs this many judged runs before it can have a release. The test allows for their being few.
+_MIN_JUDGED_RUNS = 20
 # A value may be new if it first appears in this last share of its agent's runs.
 _RECENT_SHARE = 0.2
 
 # When a value stops being a release, and is predicted from its own past instead.
 _MAX_RELEASE_RUNS = 4_000  # enough to have shown a loss of 4 percentage points
-_MAX_RELEASE_AGE = 3 * DAY
 _UNUSED_AFTER_RUNS = 1_000  # runs of its agent without the value
 
 _MAX_RELEASES = 40
@@ -43,6 +46,7 @@ _MODEL_DIMENSIONS = ("model", "response_model", "provider")  # these change toge
 # runs.
 _REFIT_RUNS = 2 * MIN_COHORT_RUNS
 _REFIT_SHARE = 0.004
+_REFIT_JUDGED_RUNS = 3
 _HASH_SIZE = 1 << 18  # a collision only delays a refit
 _MAX_COUNTED_VALUES = 20_000
 
@@ -108,12 +112,44 @@ def with_previous_values(codes: Ints, history_rows: Ints, releases: Sequence[Rel
     return result, changed
 
 
-def _is_judged(snapshot: Snapshot) -> bool:
-    return snapshot.metric.name in snapshot.history.judged_metrics
-
-
 def _min_runs(snapshot: Snapshot) -> int:
-    return MIN_JUDGED_RUNS if _is_judged(snapshot) else _MIN_EARLIER_RUNS
+    return _MIN_JUDGED_RUNS if snapshot.is_judged else MIN_EARLIER_RUNS
+
+
+def _first_positions(values: Ints, size: int) -> Ints:
+    """Return the position of each code's first run, or the number of runs if it has none."""
+    first = np.full(size, len(values))
+    np.minimum.at(first, values, np.arange(len(values)))
+    return first
+
+
+def _evidence_by_code(values: Ints, sessions: Ints, first: Ints) -> Floats:
+    """Return each code's `evidence_of_new`, or 0 if it appeared too early. Runs are in order of start."""
+    late = (first >= MIN_EARLIER_RUNS)[values]
+    pairs = pl.DataFrame({"value": values[late], "session": sessions[late]}).unique()
+    return evidence_of_new(np.bincount(pairs["value"].to_numpy(), minlength=len(first)), first, len(values))
+
+
+def _new_in_all_runs(snapshot: Snapshot, agent: int, column: int) -> Mask:
+    """Return, for each code of a column, whether the agent's runs, judged or not, show that it is new."""
+    history = snapshot.history
+    size, order = len(history.value_by_code[column]), np.argsort(history.started, kind="stable")
+    rows = order[history.codes[order, AGENT] == agent]
+    values, started = history.codes[rows, column], history.started[rows]
+    first = _first_positions(values, size)
+    judged = np.flatnonzero(~np.isnan(history.metrics[snapshot.metric.name].values[rows]))
+    first_judged = np.append(judged, -1)[_first_positions(values[judged], size)]
+    # A value that went unjudged for a day was never steered to, so it is not a release now.
+    is_new: Mask = (first >= MIN_EARLIER_RUNS) & (first_judged >= 0)
+    is_new &= started.take(first, mode="clip") > started[first_judged] - DAY
+    is_new[ABSENT] = False
+    evidence = _evidence_by_code(values, history.sessions[rows], first)
+    if (is_new & (evidence <= MIN_EVIDENCE_OF_NEW)).any():
+        # A release to several agents is certain sooner in the whole fleet than in any one of them.
+        values = history.codes[order, column]
+        in_fleet = _evidence_by_code(values, history.sessions[order], _first_positions(values, size))
+        evidence = np.maximum(evidence, in_fleet)
+    return is_new & (evidence > MIN_EVIDENCE_OF_NEW)
 
 
 def _releases_of_agent(
@@ -122,27 +158,21 @@ def _releases_of_agent(
     """Return the releases in one column, among one agent's `rows`. Most arrays here are indexed by code."""
     values = snapshot.codes[rows, column]
     runs = np.bincount(values)
-    first, last = np.full(len(runs), len(rows)), np.zeros(len(runs), np.intp)
-    np.minimum.at(first, values, np.arange(len(rows)))
-    appeared_late = (first >= _MIN_EARLIER_RUNS) & (runs >= MIN_COHORT_RUNS)
+    first, last = _first_positions(values, len(runs)), np.zeros(len(runs), np.intp)
+    appeared_late = (first >= MIN_EARLIER_RUNS) & (runs >= MIN_COHORT_RUNS)
     appeared_late[ABSENT] = False
-    if _is_judged(snapshot):
-        agent, limits = int(snapshot.codes[rows[0], AGENT]), (_MIN_EARLIER_RUNS, MIN_EVIDENCE_OF_NEW)
-        is_new = certainly_new_in_all_runs(snapshot.history, snapshot.metric.name, agent, column, *limits)
+    if snapshot.is_judged:
+        is_new = _new_in_all_runs(snapshot, int(snapshot.codes[rows[0], AGENT]), column)
         appeared_late = is_new[: len(runs)] & (runs > 0)
     elif appeared_late.any():
-        # For an old value, the chance that all sessions fall so late is share_since ** sessions.
-        share_since = 1 - np.minimum(first, len(rows) - 1) / len(rows)
-        session_and_value = (snapshot.sessions[rows] * len(runs) + values)[appeared_late[values]]
-        sessions = np.bincount(np.unique(session_and_value) % len(runs), minlength=len(runs))
-        certainly_new = sessions * -np.log(share_since) > MIN_EVIDENCE_OF_NEW
-        appeared_late &= certainly_new | (include_uncertain & (share_since < _RECENT_SHARE))
+        certainly_new = _evidence_by_code(values, snapshot.sessions[rows], first) > MIN_EVIDENCE_OF_NEW
+        appeared_late &= certainly_new | (include_uncertain & (1 - first / len(rows) < _RECENT_SHARE))
     if not appeared_late.any():
         return []
     np.maximum.at(last, values, np.arange(len(rows)))
     first_run_at = snapshot.started[rows[np.minimum(first, len(rows) - 1)]]
     normal_runs = np.bincount(values, ~snapshot.abnormal[rows])
-    young = (normal_runs < _MAX_RELEASE_RUNS) & (first_run_at > snapshot.now - _MAX_RELEASE_AGE)
+    young = (normal_runs < _MAX_RELEASE_RUNS) & (first_run_at > snapshot.now - MAX_RELEASE_AGE)
     in_use = last > len(rows) - _UNUSED_AFTER_RUNS
     in_finding = (normal_runs < runs / 2) | (np.arange(len(runs)) == finding_code)
     accepted = np.bincount(values, snapshot.accepted[rows]) > runs / 2
@@ -184,9 +214,9 @@ class NewValueCounter:
             np.bincount(self._hashes(snapshot.codes).ravel(), minlength=_HASH_SIZE) >= MIN_COHORT_RUNS
         )
         self._counts: Counter[int] = Counter()
-        self._variant_column = None if _is_judged(snapshot) else snapshot.variant_column
+        self._variant_column = None if snapshot.is_judged else snapshot.variant_column
         self._runs = 0
-        self._refit_runs = REFIT_JUDGED_RUNS if _is_judged(snapshot) else _REFIT_RUNS
+        self._refit_runs = _REFIT_JUDGED_RUNS if snapshot.is_judged else _REFIT_RUNS
 
     def first_row_needing_refit(self, codes: Ints) -> int | None:
         """Return the first row at which a new value becomes common enough to matter. Nothing is recorded."""

@@ -9,8 +9,9 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from fleetlens_analytics.cohorts.frames import is_release_dimension, max_session_runs
+from fleetlens_analytics.cohorts.frames import max_session_runs
 from fleetlens_analytics.cohorts.metrics import Metric
+from fleetlens_analytics.cohorts.releases import is_release_dimension
 from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, History, members
 from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, adds_nothing, count_releases
 from fleetlens_analytics.statistics import Floats, Ints, Mask
@@ -97,6 +98,8 @@ class Snapshot:
         self.history, self.metric, self.now = history, metric, now
         self.min_effect = metric.least_effect(settings)
         """The smallest change in badness that is worth a finding."""
+        self.is_judged = metric.name in history.judged_metrics
+        """True if only a steered sample of the runs has a value. Its mix says nothing about traffic."""
         column = history.metrics[metric.name]
         delays = column.delays
         if settling_times is not None:

@@ -1,14 +1,13 @@
 """Chooses a release's control, and the strata within which their runs are alike."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 
 import polars as pl
 
 from fleetlens_analytics.cohorts.drift.behaviour import MIN_SESSIONS
-from fleetlens_analytics.cohorts.frames import DIMENSION, is_release_dimension, map_columns
-from fleetlens_analytics.cohorts.scan.new_values import MIN_EVIDENCE_OF_NEW
+from fleetlens_analytics.cohorts.frames import DIMENSION, map_columns
+from fleetlens_analytics.cohorts.releases import MIN_EVIDENCE_OF_NEW, evidence_of_new, is_release_dimension
 from fleetlens_core.model.prompt import PROMPT_VARIANT
 from fleetlens_core.settings.analytics import CohortSettings
 
@@ -37,7 +36,7 @@ def with_control(
     new, earlier = runs.filter(is_new), runs.filter(is_earlier)
     sessions = new.select(_first_stated("session_id", "trace_id")).n_unique()
     sessions = len(new) if sessions == 1 else sessions  # a constant id
-    if new.is_empty() or sessions * -math.log1p(-len(earlier) / len(runs)) < MIN_EVIDENCE_OF_NEW:
+    if new.is_empty() or evidence_of_new(sessions, len(earlier), len(runs)) <= MIN_EVIDENCE_OF_NEW:
         return None
     control = _replaced(earlier[column], runs.filter(~is_new & ~is_earlier)[column])
     if control is None:
