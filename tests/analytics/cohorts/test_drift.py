@@ -72,6 +72,16 @@ def test_a_new_mix_of_work_is_not_drift(fleet, attribute):
     assert fleet.findings("drift") == []
 
 
+def test_a_reviewer_that_speaks_last_is_not_the_final_reply(fleet):
+    def reviewed(chat):
+        return chat.say(ANSWER * 3).say("APPROVED", attributes={"gen_ai.agent.name": "reviewer"})
+
+    send(fleet, 50, lambda chat: chat.say(ANSWER * 3), "1")
+    send(fleet, 50, reviewed, "2")
+    [finding] = fleet.findings("drift")
+    assert [each["what"] for each in finding.evidence["moved"]] == ["model calls per run"]
+
+
 def test_a_small_change_is_not_drift(fleet):
     send(fleet, 60, lambda chat: chat.say(ANSWER * 10), "1")
     send(fleet, 60, lambda chat: chat.say(ANSWER * 11), "2")

@@ -9,7 +9,7 @@ from fleetlens_core.queries.summaries.cohort_runs import EXCLUDED, map_as_lists
 from fleetlens_core.store import Store
 
 BEHAVIOUR = "behaviour"
-"""The key in `Run.details` for the tools that a run called and for how its last model call ended."""
+"""The key in `Run.details` for the tools that a run called and for how it ended."""
 
 
 def values_by_hour(store: Store, since_hour: int, dimensions: Sequence[str], limit: int) -> pl.DataFrame:
