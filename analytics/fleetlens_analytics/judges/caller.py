@@ -75,6 +75,8 @@ class Caller:
         self._unsaved_calls: list[JudgeCall] = []
         self._unsaved_scores: list[Score] = []
         self._log_after = 0
+        self._free_calls = 0
+        """What the cap allowed at the last count. This only plans, and `_reserve` enforces the cap."""
         for result in set(Result) - {Result.PENDING}:
             _RESULTS.labels(judge.name, result.value)
 
@@ -92,11 +94,12 @@ class Caller:
         if not self.can_start:
             return
         store, judge = self._store, self.judge
-        free = judge.runs_per_hour - calls_in_last_hour(store, judge.name, store.now())
-        if free <= 0:
+        count = min(len(self.queue), judge.concurrency - len(self._pending))
+        if self._free_calls < count:
+            self._count_free_calls(store.now())
+        if (count := min(count, self._free_calls)) <= 0:
             self.resume_at = store.clock.now() + _CAP_PAUSE
             return
-        count = min(free, len(self.queue), judge.concurrency - len(self._pending))
         choices = [self.queue[at] for at in range(count)]
         runs = find_summaries(store, [choice.trace_id for choice in choices])
         wanted = [
@@ -166,12 +169,15 @@ class Caller:
         latest_end = now + _MAX_START_DELAY + nanoseconds(judge.timeout)
         calls = [self._new_call(now, latest_end) for _ in range(count)]
         save_calls(store, calls)
-        within_cap = calls_in_last_hour(store, judge.name, now) <= judge.runs_per_hour
-        if within_cap and store.now() - now < _MAX_START_DELAY:
+        self._count_free_calls(now)
+        if self._free_calls >= 0 and store.now() - now < _MAX_START_DELAY:
             return calls
         for call in calls:
             self._record(replace(call, result=Result.OVER_CAP))
         return None
+
+    def _count_free_calls(self, now: int) -> None:
+        self._free_calls = self.judge.runs_per_hour - calls_in_last_hour(self._store, self.judge.name, now)
 
     def _ask(self, messages: list[dict[str, str]], future: Future[Answer]) -> None:
         try:
