@@ -13,6 +13,7 @@ from fleetlens_core.queries.scores import publish_scores
 from fleetlens_core.queries.summaries import insert_summaries
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.errors import OverLimitError
 from fleetlens_core.store.migrations import migrate
 from testkit.api import api_client
 from testkit.clickhouse import front
@@ -175,6 +176,14 @@ def test_agreement_counts_each_run_once_where_both_sides_are_known(fleet):
     ):
         assert shown in text
     assert "Nobody has scored" in visit(api, "/judges", agent="other").text
+
+
+def test_the_judges_page_outlives_an_agreement_query_that_times_out(fleet, monkeypatch):
+    def time_out(*_):
+        raise OverLimitError("too slow")
+
+    monkeypatch.setattr("fleetlens_api.pages.judges.get_agreement", time_out)
+    assert "too many runs to measure agreement" in visit(api_client(fleet), "/judges").text
 
 
 def test_agreement_says_when_scores_are_left_out(fleet):

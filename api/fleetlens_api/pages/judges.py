@@ -8,6 +8,7 @@ from fleetlens_api.pages.rendering import render
 from fleetlens_api.services.agreement import get_agreement
 from fleetlens_api.services.judges import list_judges
 from fleetlens_core.clock import to_datetime
+from fleetlens_core.store.errors import OverLimitError
 
 router = APIRouter()
 
@@ -17,10 +18,15 @@ def show_judges(
     request: Request, store: StoreDep, settings: SettingsDep, period: PeriodDep, agent: FormText = ""
 ) -> Response:
     since, until = to_datetime(period.since), to_datetime(period.until)
+    try:
+        agreement = get_agreement(store, settings, since, until, agent.strip() or None)
+    except OverLimitError:
+        agreement = None  # the page must still show whether the judges work
     return render(
         request,
         "judges.html",
         period=period,
         judges=list_judges(store, settings, since, until).items,
-        agreement=get_agreement(store, settings, since, until, agent.strip() or None),
+        agent=agent.strip(),
+        agreement=agreement,
     )
