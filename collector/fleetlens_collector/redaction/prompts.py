@@ -48,7 +48,10 @@ _MASKS = (
     (rf"{_EDGE}{_CLOCK}{_EDGE}", "{time}"),
 )
 
-_NAMES = re.compile(r"(?: [A-ZÀ-Þ][\w'-]*)+")
+# A name is a run of capitalised words. Between two of them may be particles, as in "Ana de la Cruz".
+_PARTICLE = "(?:d[aeiou]|d[ao]s|de[lnr]|della|l[aeo]|l[ao]s|v[ao]n|te[nr]|zu|bin|bint|ibn|[ae]l)"
+_CAPITALISED = r"[A-ZÀ-Þ][\w'-]*"
+_NAMES = re.compile(rf" {_CAPITALISED}(?:(?: {_PARTICLE}){{0,2}} (?:d'|[ae]l-)?{_CAPITALISED})*")
 _LONG_SENTENCE_WORDS = 8
 
 

@@ -114,6 +114,13 @@ def test_parts_that_have_always_varied_make_no_variant(rng, store_content):
     assert len(agent.known.variants) == 1
 
 
+def test_without_content_a_rare_name_with_particles_fits_its_slot(rng):
+    agent, prompt = Agent(store_content=False), "You take orders. The shopper is {}. Never guess a price."
+    agent.send([prompt.format(f"Ann Lee{n}") for n in range(40)])
+    agent.send([prompt.format(each) for each in ("Jo van den Bos", "Ali al-Amin", "Eva dos Reis")])
+    agent.only_variant(unknown=0)
+
+
 def test_a_template_has_the_constant_text_and_no_values(rng):
     agent = Agent()
     agent.send([fill(rng) for _ in range(200)])
