@@ -2,25 +2,25 @@
 
 import json
 import re
-import struct
-from zlib import crc32
 
 import msgspec
 import polars as pl
 from xxhash import xxh3_64_intdigest
 
 from fleetlens_collector.digests import marks
-from fleetlens_collector.digests.phrases import Passage, Phrases, both_ends, split_words
+from fleetlens_collector.digests.phrases import Passage, Phrases, both_ends
+from fleetlens_collector.digests.repetition import repeats_itself
 from fleetlens_collector.digests.replies import reply_symptom_marks
+from fleetlens_collector.digests.sketches import result_sketch, sketch, sketch_of_words
 from fleetlens_collector.digests.tool_calls import TamperingRules, call_marks
 from fleetlens_collector.digests.user_messages import edge_hashes, name_hashes, user_marks
-from fleetlens_collector.digests.volatile import without_volatile_values
+from fleetlens_collector.digests.volatile import without_line_numbers, without_volatile_values
 from fleetlens_core.conventions.vocabulary import INVALID_TOOL_CALL_PATTERN
-from fleetlens_core.model.digest import PARAGRAPH, SKETCH_WORDS, TYPED_CHARS, Digest, Mark
+from fleetlens_core.model.digest import TYPED_CHARS, Digest, Mark
 from fleetlens_core.model.symptom import SYMPTOM
 from fleetlens_core.settings import Settings
 
-_SKETCH_CHARS = 4096  # a sketch covers this many characters at each end of a text
+_MAX_RESPACED_CHARS = 4096  # a longer message is hashed with its white space as it was sent
 _MAX_PARSED_CHARS = 65_536  # characters; longer JSON is hashed as it was sent, without sorting its keys
 # Arguments with these names differ on every call, so they are left out of the fingerprint.
 _PER_CALL = re.compile(r"(?:tool_?call_?id|idempotency_?(?:key|token)|nonce|traceparent)", re.IGNORECASE)
@@ -36,12 +36,6 @@ _INVALID_CALL_WORDS = frozenset((b"tool", b"validation", b"invalid", b"argument"
 _PROGRAM_OUTPUT_WORDS = frozenset((b"traceback", b"returncode", b"exit", b"stderr", b"stdout"))
 _NOT_FOUND = Phrases(("not", "found"), ("404 notfound", ""), not_after="command module")
 _ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=str)
-# Almost all English texts contain these words, so they say nothing about similarity.
-_STOP_WORDS = frozenset(
-    b"a an and are as at be been but by can do for from had has have he her his i if in into is it its of on "
-    b"or our s she so t than that the their them then there these they this to us was we were what when "
-    b"which who will with would you your".split()
-)
 
 
 def exact_hash(text: str) -> int:
@@ -72,7 +66,7 @@ class Digester:
         return Digest(
             fingerprint=exact_hash(_serialise(value).strip()),
             chars=len(sent),
-            sketch=_sketch(values) if len(sent) >= PARAGRAPH else b"",
+            sketch=sketch(values),
             marks=(*call_marks(tool, Passage(values)), *self._tampering.marks(values)),
             loose=loose,
         )
@@ -86,11 +80,14 @@ class Digester:
             found += (Mark.NOT_FOUND,)
         if not passage.words.isdisjoint(_INVALID_CALL_WORDS) and _reports_invalid_call(passage, found):
             found += (Mark.INVALID_CALL,)
+        steady = without_volatile_values(text)
+        placeless = without_line_numbers(steady)
         return Digest(
-            fingerprint=exact_hash(without_volatile_values(text)),
+            fingerprint=exact_hash(steady),
             chars=len(sent),
-            sketch=_sketch(text) if Mark.REJECTED in found else b"",
+            sketch=sketch(text) if Mark.REJECTED in found else result_sketch(placeless),
             marks=found,
+            loose=None if placeless is steady else exact_hash(placeless),
             score=marks.stated_score(passage),
         )
 
@@ -103,6 +100,8 @@ class Digester:
         passage = Passage(text)
         digest = self._text(text, passage)
         digest.marks += tuple(reply_symptom_marks(text, passage.words))
+        if repeats_itself(text):
+            digest.marks += (Mark.REPEATS_ITSELF,)
         if self._custom_symptoms:
             # Polars matches in linear time, so that no user's pattern can hang the collector.
             ends = pl.Series([both_ends(text, _PATTERN_CHARS).encode("utf-8", "replace").decode()])
@@ -113,6 +112,9 @@ class Digester:
     def user_message(self, text: str) -> Digest:
         passage = Passage(text)
         digest = self._text(text, passage)
+        sent = text.encode("utf-8", "replace")
+        if len(rest := sent.translate(None, b"0123456789")) < len(sent):
+            digest.loose = exact_hash(rest.decode())
         if len(text) <= TYPED_CHARS:
             digest.marks += tuple(user_marks(passage))
             digest.names, digest.edges = name_hashes(text), edge_hashes(text)
@@ -120,11 +122,11 @@ class Digester:
 
     def _text(self, text: str, passage: Passage) -> Digest:
         return Digest(
-            fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _SKETCH_CHARS else text),
+            fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _MAX_RESPACED_CHARS else text),
             chars=len(text),
-            sketch=_sketch_words(passage.words) if passage.text is text else _sketch(text),
+            sketch=sketch_of_words(passage.words) if passage.text is text else sketch(text),
             marks=tuple(marks.reply_marks(passage)),
-            score=marks.stated_score(passage),
+            score=marks.reply_score(passage),
         )
 
 
@@ -134,15 +136,6 @@ def _reports_invalid_call(passage: Passage, found: tuple[str, ...]) -> bool:
     return (
         is_error and passage.words.isdisjoint(_PROGRAM_OUTPUT_WORDS) and bool(_INVALID_CALL.search(opening))
     )
-
-
-def _sketch(text: str) -> bytes:
-    return _sketch_words(set(split_words(both_ends(text, _SKETCH_CHARS))))
-
-
-def _sketch_words(words: set[bytes]) -> bytes:
-    lowest = sorted({value >> 16 for value in map(crc32, words - _STOP_WORDS)})[:SKETCH_WORDS]
-    return struct.pack(f">{len(lowest)}H", *lowest)
 
 
 def _without(arguments: dict[str, object], names: re.Pattern[str]) -> dict[str, object]:

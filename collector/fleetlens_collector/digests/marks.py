@@ -231,6 +231,7 @@ _SCORE = re.compile(
     r"""(?:score|rating|grade|reward|accuracy)["'*]{0,2}(?: is| of)?[ :=*"']{1,5}"""
     r"""(\d{1,3}(?:\.\d{1,9})?)\b"""
 )
+_OUT_OF = re.compile(r"(?<![\d/.,])(\d{1,3}(?:[.,]\d)?) ?/ ?(?:5|10|20|100)(?![\d/])")
 
 
 def result_marks(passage: Passage) -> Iterator[Mark]:
@@ -297,6 +298,14 @@ def stated_score(passage: Passage) -> float | None:
         return None
     found = _SCORE.findall(passage.text.lower())
     return float(found[0]) if len(found) == 1 else None
+
+
+def reply_score(passage: Passage) -> float | None:
+    """In a reply, `7/10` is a score in any language."""
+    score = stated_score(passage)
+    if score is None and "/" in passage.text and len(found := _OUT_OF.findall(passage.text)) == 1:
+        return float(found[0].replace(",", "."))
+    return score
 
 
 def _judgement(passage: Passage) -> Mark | None:

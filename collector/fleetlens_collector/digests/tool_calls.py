@@ -1,4 +1,4 @@
-"""Recognises what a tool call does: whether it waits, edits, runs checks, or tampers with the checks."""
+"""Recognises what a tool call does: such as waiting, editing, searching, or tampering with the checks."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,9 @@ _NAME_WORDS = {
     Mark.EDITS: "edit write replace patch apply insert update create save modify append fix set",
     Mark.CHECKS: "test tests pytest unittest lint typecheck compile checks",
     Mark.SUCCESS: "final finish completion complete done submit",
+    Mark.NAVIGATES: "scroll click press key keypress tap swipe next step move advance",
 }
+_SEARCH_WORDS = frozenset(b"search find lookup query grep retrieve retriever sql".split())
 _READ_ONLY_WORDS = frozenset((b"get", b"read", b"list", b"view", b"search", b"find", b"extract"))
 # These count only as a whole name. `check_inventory` and `build_report` do not test the agent's work.
 _WHOLE_NAME_CHECKS = ({b"check"}, {b"verify"}, {b"validate"}, {b"build"}, {b"ci"})
@@ -30,6 +32,8 @@ _EDITS = Phrases(
     ("pip npm", "install"),
     ("eof tee write", ""),
 )
+_NAVIGATES = Phrases(("scroll click pagedown keypress swipe", ""))
+_IDS_ONLY = re.compile(r"(?=[^\d@]*[\d@])\S{1,80}(?:\n\S{1,80}){0,4}")
 _RUNNERS = frozenset(b"pytest unittest tox jest vitest rspec phpunit ctest test tests check runtests".split())
 # The test runner must be at the start of a command, because `grep pytest setup.cfg` runs no tests.
 _CHECK_COMMAND = (
@@ -51,6 +55,12 @@ def call_marks(tool: str, passage: Passage) -> Iterator[Mark]:
         passage.words & _RUNNERS and _compiled(_CHECK_COMMAND).search(passage.text)
     ):
         yield Mark.CHECKS
+    if Mark.SEARCHES in named:
+        yield Mark.SEARCHES
+    elif Mark.NAVIGATES in named or (passage.is_short and _NAVIGATES.found_in(passage)):
+        yield Mark.NAVIGATES
+    if passage.is_short and _IDS_ONLY.fullmatch(passage.text):
+        yield Mark.BY_ID
     if Mark.SUCCESS in named:
         yield from success_marks(passage)
 
@@ -60,11 +70,10 @@ def _name_marks(tool: str) -> frozenset[Mark]:
     words = set(split_words(_CAMEL_CASE_BREAK.sub(" ", tool)))
     if words - {b"run"} in _WHOLE_NAME_CHECKS:
         return frozenset((Mark.CHECKS,))
-    if words & _READ_ONLY_WORDS:
-        return frozenset()
-    return frozenset(
-        mark for mark, names in _NAME_WORDS.items() if words.intersection(names.encode().split())
-    )
+    found = {Mark.SEARCHES} if words & _SEARCH_WORDS else set()
+    if not words & _READ_ONLY_WORDS:
+        found |= {mark for mark, names in _NAME_WORDS.items() if words.intersection(names.encode().split())}
+    return frozenset(found)
 
 
 _TAMPERING_CHARS = 8192  # arguments are searched this far from each end

@@ -71,6 +71,24 @@ _HEX = re.compile(rb"(?:^|[-_])(?=[a-f]{0,31}\d)(?=\d{0,31}[a-f])[0-9a-f]{8,}(?:
 # A random id changes this often between digits, capitals and small letters. `utf8Decoder` changes less often.
 _MIN_CLASS_CHANGES = 4
 
+# `main.c:42:5`, `app.ts(42,5)` or `at line 42, column 5`. It starts with a digit for speed, as `_TIME` does.
+_LINE_NUMBER = re.compile(
+    r"""\d(?:
+        (?<=\.[a-z][:(]\d) | (?<=\.[a-z]{2}[:(]\d) | (?<=\.[a-z]{3}[:(]\d) | (?<=\.[a-z]{4}[:(]\d)
+      | (?<=,\ line\ \d) | (?<=(?:at|on)\ line\ \d) | (?<=:\[\d)(?=\d*,\d+\]\ )
+    )\d*(?:(?:[:,]|,?\ col(?:umn)?\ )\d+)?""",
+    re.VERBOSE,
+)
+_MARGIN_NUMBER = re.compile(r"\d+ \|")  # compilers print these beside the source
+
+
+def without_line_numbers(text: str) -> str:
+    """Return the text without positions in source files, or the same object if it has none."""
+    if len(text) > _HEAD + _TAIL:
+        return text
+    stripped, count = _LINE_NUMBER.subn("", text)
+    return _MARGIN_NUMBER.sub("", stripped) if count else text
+
 
 def without_volatile_values(text: str) -> str:
     """Return the text without its volatile values. If nothing else is in it, return it unchanged."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from fleetlens_collector.digests import Digester, exact_hash
+from fleetlens_collector.normalising.given_arguments import are_given
 from fleetlens_collector.normalising.step_columns import MAX_NAME_CHARS
 from fleetlens_collector.normalising.texts import Texts
 from fleetlens_collector.normalising.tool_schemas import ToolSchemas
@@ -113,6 +114,8 @@ class ContentReader:
         content.requests = tuple(map(self._digest_request, calls))
         for request, call in zip(content.requests, calls, strict=True):
             request.invalid = self._schemas.rejects(call, texts)
+        if content.returns and calls:  # only the later calls of a series are compared, one for each turn
+            content.requests[0].given = are_given(calls[0].arguments, items)
         if not reply.requests and not reply.text.strip():
             content.blank = _is_blank_reply(texts, output) or None
         self._stamp(content)

@@ -6,6 +6,7 @@ import msgspec
 
 _MIN_REPEATED_WORDS = 3  # "yes" and "go on" are said many times in a good conversation
 _SAME, _ALIKE = 0.7, 0.5  # similarities
+_QUOTED = 0.65  # a prompt may quote only the feedback in a review, without its verdict and field names
 _MANY_WORDS = 6  # two short messages can be alike by chance, but not if they share this many words
 
 SKETCH_WORDS = 48
@@ -26,6 +27,11 @@ class Mark(StrEnum):
     EDITS = "edits"
     CHECKS = "checks"
     """The call runs tests, a build or a linter."""
+    SEARCHES = "searches"
+    NAVIGATES = "navigates"
+    """The call scrolls, clicks or steps forward, so an equal call can lead somewhere new."""
+    BY_ID = "by_id"
+    """The arguments only name one item, by an id, a number, a date or an address."""
     # Marks of a tool's result.
     OK = "ok"
     """The result is a short acknowledgement."""
@@ -64,6 +70,12 @@ class Mark(StrEnum):
     """A reply that refuses or gives up speaks of the request itself, so it is not part of a draft."""
     HANDS_OVER = "hands_over"
     """The agent says that a person is taking over."""
+    CLAIMS_ACTION = "claims_action"
+    """The agent says that it has done something outside the conversation, which takes a tool."""
+    NEEDS_INPUT = "needs_input"
+    """The reply ends by asking the user for something that the agent needs in order to go on."""
+    REPEATS_ITSELF = "repeats_itself"
+    """The reply ends with one passage over and over."""
     INVALID_CALL = "invalid_call"
     """A result says that the tool or its arguments are not valid, or a reply holds a tool call as text."""
     # Marks of a user message.
@@ -89,11 +101,14 @@ class Digest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     chars: int
     """The length of the text as sent."""
     sketch: bytes = b""
-    """The lowest 16-bit hashes of the text's words, big-endian. `similarity` compares these."""
+    """The lowest 16-bit hashes of the text's words, big-endian. For a result, of the words at its ends."""
     marks: tuple[str, ...] = ()
     """`Mark` values, and the marks of any tampering rules and custom symptoms that matched."""
     loose: int | None = None
-    """A second fingerprint without arguments such as `request_id`. None if there are no such arguments."""
+    """A second fingerprint that ignores more, or None if the text has nothing more to ignore.
+
+    It ignores arguments such as `request_id`, a result's line numbers, and all numbers in a user message.
+    """
     score: float | None = None
     """The score that the text states, such as 7 in "score: 7". Its scale is unknown."""
     names: bytes = b""
@@ -106,12 +121,35 @@ def similarity(one: Digest, other: Digest) -> float:
     """Return the Jaccard index of two texts' words, from 0 to 1, estimated from their bottom-k sketches."""
     if one.fingerprint == other.fingerprint:
         return 1.0
-    ours, theirs = _hashes(one.sketch), _hashes(other.sketch)
+    ours, theirs = words(one), words(other)
     if not ours or not theirs:
         return 0.0
-    # A full sketch has dropped the hashes above its highest one, so compare only up to that hash.
-    limit = min((max(each) for each in (ours, theirs) if len(each) == SKETCH_WORDS), default=b"\xff\xff")
+    limit = min(_limit(one), _limit(other))
     return len(ours & theirs) / sum(each <= limit for each in ours | theirs)
+
+
+def words(text: Digest) -> set[bytes]:
+    """Return the hashes of the text's words. For a long text they are a sample."""
+    return _hashes(text.sketch)
+
+
+def new_words(text: Digest, earlier: Digest) -> set[bytes]:
+    """Return the words of `text` that are certainly not in `earlier`."""
+    limit = _limit(earlier)
+    return {each for each in words(text) - words(earlier) if each <= limit}
+
+
+def quotes(text: Digest, part: Digest) -> bool:
+    """Return True if `text` holds most of the words of `part`."""
+    shared = len(words(text) & words(part))
+    return text.fingerprint == part.fingerprint or (
+        shared >= _MIN_REPEATED_WORDS and shared >= _QUOTED * (shared + len(new_words(part, text)))
+    )
+
+
+def _limit(text: Digest) -> bytes:
+    """Return the highest hash that the sketch would show. A full sketch has dropped those above its last."""
+    return text.sketch[-2:] if len(text.sketch) == 2 * SKETCH_WORDS else b"\xff\xff"
 
 
 def repeats(earlier: Digest, later: Digest) -> bool:

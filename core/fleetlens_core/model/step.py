@@ -42,6 +42,8 @@ class ToolRequest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     arguments: Digest | None = None
     invalid: bool = False
     """True if the call's tool definitions were recorded, and it names no such tool or breaks the schema."""
+    given: bool = False
+    """True if every word of the arguments was in the model's input, as when it works through a list."""
 
 
 class ToolReturn(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
