@@ -75,7 +75,12 @@ FAILURE_RATE = Figure(
     "percentunit",
     "The share of closed runs that failed, among those with a known outcome.",
 )
-LOOP_RATE = Figure("Loop rate", share_with("loop"), "percentunit", "The share of closed runs that looped.")
+LOOP_RATE = Figure(
+    "Loop rate",
+    "avgOrNull(looped)",
+    "percentunit",
+    "The share of closed runs that looped. Runs that are only suspected, or only large, do not count.",
+)
 EXHAUSTION_RATE = Figure(
     "Exhaustion rate",
     share_with("context_exhausted"),

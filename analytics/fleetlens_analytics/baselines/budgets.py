@@ -8,6 +8,7 @@ import scipy
 
 from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.loop import LOOPED
 from fleetlens_core.model.run import Spending
 from fleetlens_core.queries.summaries.baselines import latest_spending
 from fleetlens_core.store import Store, Values
@@ -27,7 +28,10 @@ FIGURES: dict[str, Callable[[Spending], float | None]] = {
     "environment_cost_usd": lambda run: run.measures.get("environment_cost_usd"),
     "duration_seconds": lambda run: (run.ended_at - run.started_at) / SECOND,
 }
-CHANCES = {"loop": Kind.LOOP, "exhaustion": Kind.CONTEXT_EXHAUSTED}
+CHANCES: dict[str, Callable[[Spending], bool]] = {
+    "loop": lambda run: bool(run.measures.get(LOOPED, Kind.LOOP in run.finding_kinds)),  # as `LOOPED_RUN`
+    "exhaustion": lambda run: Kind.CONTEXT_EXHAUSTED in run.finding_kinds,
+}
 
 
 @dataclass(frozen=True)
@@ -63,11 +67,11 @@ def quantiles(runs: Sequence[Spending], figure: str) -> Quantiles:
     return Quantiles(len(values), *(values[rank - 1] if rank <= len(values) else None for rank in ranks))
 
 
-def chance(runs: Sequence[Spending], kind: Kind) -> Chance | None:
-    """Return the share of runs that have a finding of this kind, with its Clopper-Pearson 95% interval."""
+def chance(runs: Sequence[Spending], problem: str) -> Chance | None:
+    """Return the share of runs that have one of the `CHANCES`, with its Clopper-Pearson 95% interval."""
     if not runs:
         return None
-    affected = sum(kind in run.finding_kinds for run in runs)
+    affected = sum(map(CHANCES[problem], runs))
     unaffected = len(runs) - affected
     low = float(scipy.special.betaincinv(affected, unaffected + 1, 0.025)) if affected else 0.0
     high = float(scipy.special.betaincinv(affected + 1, unaffected, 0.975)) if unaffected else 1.0

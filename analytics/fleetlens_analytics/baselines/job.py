@@ -7,6 +7,7 @@ from fleetlens_analytics.baselines.learner import Learner
 from fleetlens_analytics.baselines.model_limits import ModelLimits
 from fleetlens_analytics.baselines.norms import Norms
 from fleetlens_analytics.baselines.overflow_history import Overflows
+from fleetlens_analytics.baselines.service_agents import ServiceAgents
 from fleetlens_analytics.baselines.tool_habits import ToolHabits
 from fleetlens_analytics.baselines.visible_work import VisibleWork
 from fleetlens_core.clock import SECOND
@@ -38,6 +39,8 @@ class Baselines:
         self, settings: Settings, store: Store, learners: Sequence[Callable[[Store], Learner]] = LEARNERS
     ) -> None:
         self._schedules = [_Schedule(make(store)) for make in learners]
+        if settings.ceilings:  # nothing else reads what it learns
+            self._schedules.append(_Schedule(ServiceAgents(store)))
 
     def tick(self) -> bool:
         """Run the learners that are due. If one has failed and not yet recovered, then raise its error."""

@@ -14,6 +14,7 @@ from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.symptom import SYMPTOM as SYMPTOM
 from fleetlens_core.model.symptom import SYMPTOM_GRADER
 from fleetlens_core.model.symptom import SYMPTOM_RATE as SYMPTOM_RATE
+from fleetlens_core.queries.summaries import LOOPED_RUN
 from fleetlens_core.queries.summaries.cohort_runs import ENVIRONMENT_FAILED
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.analytics import CohortSettings
@@ -100,7 +101,7 @@ _LOOP_RATE, _EXHAUSTION_RATE, *_OTHER_SCANNED_RATES = _detector_rates(scanned=Tr
 # The API lists the metrics in this order.
 _METRICS = [
     Metric(FAILURE_RATE, Scale.RATE, "if(outcome = 'unknown', NULL, outcome = 'failed')"),
-    _LOOP_RATE,
+    replace(_LOOP_RATE, sql=LOOPED_RUN),  # not every `loop` finding counts
     _EXHAUSTION_RATE,
     Metric("truncated_rate", Scale.RATE, _measure("truncated")),
     Metric("malformed_rate", Scale.RATE, _measure("malformed")),

@@ -1,5 +1,6 @@
 """Builds the coverage report: what each agent's spans lack, which detectors that affects, and the fix."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from fleetlens_analytics.detectors.registry import kinds_blinded_by
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_core.clock import END_OF_TIME
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.queries.summaries.coverage import GapCount, Period, gap_counts
+from fleetlens_core.queries.summaries.coverage import GapCount, Period, agents_without_runs, gap_counts
+from fleetlens_core.settings.ceilings import OTHER_AGENTS
 from fleetlens_core.store import Store, Values
 
 
@@ -118,6 +120,10 @@ _ADVICE = {
         "A tool has an hourly rate but no spans, so the environment cost of these runs is not known.",
         "Trace the tool's executions, or set its rate in checks.tool_rates to 0.",
     ),
+    Gap.UNCHECKED_CEILING: _Advice(
+        "A ceiling cannot be fully checked, because prices, token counts or tool calls are missing.",
+        "Fix this agent's gap in prices, token counts or tools, or set a ceiling on llm_calls or duration.",
+    ),
 }
 
 
@@ -148,12 +154,24 @@ class Coverage:
     """The agents with the most runs, sorted by name."""
     ids_in_names: list[IdInName]
     clock_skews: list[ClockSkew]
+    unused_ceilings: list[str]
+    """The names under the setting `ceilings` that are the agent of no run."""
 
 
 def coverage(
-    store: Store, since: int = 0, until: int = END_OF_TIME, *, agent: str = "", limits: Values = None
+    store: Store,
+    since: int = 0,
+    until: int = END_OF_TIME,
+    *,
+    agent: str = "",
+    ceilings: Set[str] = frozenset(),
+    limits: Values = None,
 ) -> Coverage:
-    """Report on the runs that first arrived in the period. A report on one agent has no `ids_in_names`."""
+    """Report on the runs that first arrived in the period. A report on one agent has no `ids_in_names`.
+
+    `ceilings` are the names under the setting `ceilings`.
+    """
+    with_ceilings = {name for name in ceilings if name != OTHER_AGENTS and agent in ("", name)}
     period = Period(since, until, agent)
     with_ids = [] if agent else ids_in_names(store, period, limits)
     # Agents whose names hold an id are listed as one agent, under their pattern.
@@ -165,6 +183,7 @@ def coverage(
         agents=[_agent_coverage(*own) for _, own in groupby(counts, lambda count: count.agent)],
         ids_in_names=with_ids,
         clock_skews=clock_skews(store, period, limits),
+        unused_ceilings=agents_without_runs(store, period, with_ceilings, limits),
     )
 
 

@@ -30,6 +30,7 @@ class Gap(StrEnum):
     NO_TASK_IDENTITY = auto()
     NO_ACTIONS = auto()
     NO_TOOL_SPANS = auto()
+    UNCHECKED_CEILING = auto()
 
 
 def shows_reply(call: Step) -> bool:

@@ -214,3 +214,6 @@ class Coverage(Model):
     """At most one item for each attribute. Empty if the request names an `agent`."""
     clock_skews: list[ClockSkew]
     """Up to 100 services. Those with the most runs come first."""
+    unused_ceilings: list[str]
+    """The names under the setting `ceilings` that are the agent of no run in the period. Check their
+    spelling. A sub-agent's name is listed too, because a ceiling applies to a whole run."""

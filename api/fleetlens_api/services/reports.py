@@ -37,7 +37,7 @@ def get_budget(store: Store, settings: Settings, agent: str, task_category: str 
         if len(all_runs) > len(runs):
             runs, task_category = all_runs, None
     quantiles = {name: asdict(budgets.quantiles(runs, name)) for name in budgets.FIGURES}
-    chances = {name: budgets.chance(runs, kind) for name, kind in budgets.CHANCES.items()}
+    chances = {name: budgets.chance(runs, name) for name in budgets.CHANCES}
     return Budget.model_validate(
         {"agent": agent, "task_category": task_category, "runs": len(runs)}
         | quantiles
@@ -89,7 +89,7 @@ def get_coverage(
 ) -> Coverage:
     start, end = _recent_range(store, since, until, default_length=DAY)
     limits = settings.queries.limits()
-    report = coverage(store, start, end, agent=agent or "", limits=limits)
+    report = coverage(store, start, end, agent=agent or "", ceilings=settings.ceilings.keys(), limits=limits)
     power = scan_power(store, settings, Period(start, end), [each.agent for each in report.agents], limits)
     return Coverage(
         items=[
@@ -102,6 +102,7 @@ def get_coverage(
             ClockSkew.model_validate(asdict(each) | {"last_seen": to_datetime(each.last_seen)})
             for each in report.clock_skews
         ],
+        unused_ceilings=report.unused_ceilings,
     )
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 
 from pydantic import BaseModel
 from rich import box
@@ -58,7 +58,8 @@ def _runs(store: Store) -> Iterator[tuple[Run, Verdict | None]]:
         yield from ((runs[trace_id], verdicts.get(trace_id)) for trace_id in keys)
 
 
-def print_text(store: Store) -> None:
+def print_text(store: Store, ceilings: Set[str] = frozenset()) -> None:
+    """`ceilings` are the names under the setting `ceilings`."""
     runs, _, others, spans = read_totals(store)
     also = f", and {_count(others, 'trace')} with no GenAI spans" if others else ""
     out.print(f"{_count(spans, 'span')} in {_count(runs, 'run')}{also}", style="bold")
@@ -67,9 +68,12 @@ def print_text(store: Store) -> None:
         _print_symptoms(store, runs)
         _print_findings(findings := all_findings(store))
         print_prompt_changes(store, findings)
-        report = coverage(store)
+        report = coverage(store, ceilings=ceilings)
         _print_coverage(report.agents)
         _print_ids_in_names(report.ids_in_names)
+        if report.unused_ceilings:
+            out.print("\nUnused ceilings", style="bold")
+            _print_indented(f"No run has these agents: {', '.join(report.unused_ceilings)}", 2, "yellow")
 
 
 def _count(number: int, noun: str) -> str:

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     SPLIT_LEAK = "split_leak"
     REPLAY_DIVERGENCE = "replay_divergence"
     DRIFT = "drift"
+    CEILING_PASSED = "ceiling_passed"
 
     # These are incidents without findings. They report missing data, or a problem in Fleetlens itself.
     NO_TRAFFIC = "no_traffic"

@@ -23,6 +23,7 @@ from fleetlens_core.settings.analytics import (
     ModelSettings,
 )
 from fleetlens_core.settings.attributes import AttributeSettings, ScoreSettings
+from fleetlens_core.settings.ceilings import Ceilings
 from fleetlens_core.settings.clickhouse import ClickHouseSettings, QuerySettings, RetentionSettings
 from fleetlens_core.settings.intake import LimitSettings, SpoolSettings
 from fleetlens_core.settings.judges import JudgeSettings, check_judges
@@ -68,6 +69,9 @@ class Settings(Section):
     forwarding: ForwardingSettings = ForwardingSettings()
     analytics: AnalyticsSettings = AnalyticsSettings()
     loops: LoopSettings = LoopSettings()
+    ceilings: Ceilings = {}
+    """The most that one run should use, by agent name. A run that uses more gets a `ceiling_passed` finding.
+    The name `*` sets every ceiling that an agent does not set itself. Null in an agent's entry lifts one."""
     context: ContextSettings = ContextSettings()
     cohorts: CohortSettings = CohortSettings()
     symptoms: SymptomSettings = SymptomSettings()

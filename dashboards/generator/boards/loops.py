@@ -4,13 +4,23 @@ from dashboards.generator.frame import board
 from dashboards.generator.panels import TRACE_COLUMN, bars, lines, listing, total
 from dashboards.generator.selections import CLOSED_RUNS, LOOP_RATE, RUN_FINDINGS, RUNS, Figure, columns
 
-_LOOPS = f"{RUN_FINDINGS}\nAND kind = 'loop'"
+# A `loop` finding may be only a suspicion, or a large run. The run says whether it counts.
+_LOOPS = (
+    f"{RUN_FINDINGS}\nAND kind = 'loop' AND trace_id GLOBAL IN (SELECT trace_id FROM fleet_runs"
+    " WHERE looped AND started_at >= $__fromTime - INTERVAL 1 DAY AND started_at <= $__toTime)"
+)
 _PATTERN = "JSONExtractString(evidence, 'pattern')"
 
-_COUNT = Figure("Loops", "count()", "short", "Loops, by time of detection. A run can have several.")
+_COUNT = Figure(
+    "Loops",
+    "count()",
+    "short",
+    "Loops, by time of detection, in runs that started at most a day before the time range."
+    " A run can have several.",
+)
 _OPEN = Figure(
     "Open runs that looped",
-    "countIf(state = 'open' AND has(finding_kinds, 'loop'))",
+    "countIf(state = 'open' AND looped)",
     "short",
     "Counts runs that started in the time range. Some may have stopped looping since.",
 )

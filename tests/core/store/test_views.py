@@ -19,7 +19,7 @@ PROMISED = {
         TEXT: "name agent model environment session_id outcome failure",
         TIME: "started_at",
         MAYBE_TIME: "ended_at",
-        "Bool": "has_root",
+        "Bool": "has_root looped",
         "UInt32": "spans orphans llm_calls failed_llm_calls",
         COUNT: "tool_calls compactions",
         TOKENS: "input_tokens output_tokens cache_read_tokens cache_write_tokens peak_context_tokens",

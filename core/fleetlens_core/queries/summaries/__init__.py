@@ -10,6 +10,7 @@ This module has the statements that several jobs share. Each other module in the
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from fleetlens_core.model.loop import LOOPED
 from fleetlens_core.model.run import Run
 from fleetlens_core.queries.common import IN_BATCHES, SLOW_QUERY, select_by_trace
 from fleetlens_core.queries.trace_index import Replica, first_seen_times, owned_by
@@ -21,6 +22,8 @@ DIMENSIONS_WITH_A_COLUMN = ("agent", "service", "model")
 """These are much cheaper to read from their own columns than from the `dimensions` map."""
 CLOSED = "state != 'open'"
 CLOSED_RUN = f"is_run AND {CLOSED}"
+LOOPED_RUN = f"if(mapContains(measures, '{LOOPED}'), measures['{LOOPED}'] > 0, has(finding_kinds, 'loop'))"
+"""The run really looped. A summary from an earlier release has no such measure, so its finding decides."""
 SINCE_HOUR = "hour >= {hour:UInt32}"
 """Bind `hour` to a time in nanoseconds divided by `HOUR`."""
 LATEST_REVISION = "ORDER BY version DESC LIMIT 1 BY trace_id"

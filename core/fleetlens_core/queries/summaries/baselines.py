@@ -110,6 +110,16 @@ def norms_by_agent(store: Store, recent: RecentRuns, services: list[int], min_ru
     }
 
 
+def agents_by_service(store: Store, recent: RecentRuns, max_agents: int) -> list[tuple[str, int, list[str]]]:
+    """Return each service with the number of its complete runs, and up to `max_agents` of their agents."""
+    return recent.rows(
+        store,
+        f"SELECT service, count() AS runs, groupUniqArray({max_agents:d})(toString(agent))"
+        f" FROM {recent.table} WHERE is_run AND state = 'complete'"
+        f" GROUP BY service ORDER BY runs DESC LIMIT {_MAX_GROUPS}",
+    )
+
+
 def _quantiles(values: list[float]) -> Quantiles | None:
     return Quantiles(p50=values[0], p90=values[1], p99=values[2]) if values else None
 

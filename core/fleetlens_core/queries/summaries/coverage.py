@@ -4,7 +4,7 @@ There can be as many different names as runs, so the names are grouped here and 
 `analytics/coverage/ids_in_names.py` explains how a name with an id is told from a real name.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from fleetlens_core.clock import HOUR
@@ -183,6 +183,19 @@ def gap_counts(
         "lengths": [length for _, length in starts],
     }
     return sorted(GapCount(*row) for row in store.rows(_GAP_COUNTS, values, limits))
+
+
+def agents_without_runs(store: Store, period: Period, agents: Set[str], limits: Values = None) -> list[str]:
+    """Return those of the agents that have no run in the period, sorted."""
+    if not agents:
+        return []
+    rows = store.rows(
+        f"SELECT DISTINCT agent FROM summaries FINAL WHERE {_IN_PERIOD}"
+        " AND agent IN {agents:Array(String)}",
+        period.parameters() | {"agents": sorted(agents)},
+        limits,
+    )
+    return sorted(agents - {agent for (agent,) in rows})
 
 
 class ServiceOffset(NamedTuple):
