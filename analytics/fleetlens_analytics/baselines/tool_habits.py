@@ -12,7 +12,7 @@ import msgspec
 
 from fleetlens_analytics.baselines.learner import Learner
 from fleetlens_analytics.statistics.intervals import wilson
-from fleetlens_core.clock import DAY, HOUR
+from fleetlens_core.clock import DAY, HOUR, MINUTE
 from fleetlens_core.model.dimensions import RELEASE_DIMENSIONS
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import Note
@@ -22,6 +22,7 @@ from fleetlens_core.queries.learned import learn, learned_in_topic
 from fleetlens_core.queries.notes import publish_notes
 from fleetlens_core.queries.summaries.baselines import RecentRuns, count_traces
 from fleetlens_core.queries.summaries.symptoms import ToolUse, tool_use, unmarked_runs_without_tools
+from fleetlens_core.store import Store
 
 TOOL_HABITS = "tool_habits"
 NEEDS_TOOLS = "needs_tools"
@@ -38,6 +39,8 @@ _MAX_REVISED_RUNS = 10_000
 _HARDLY_EVER = 0.2
 _FORGET_AFTER = 7 * DAY
 _MAX_AGENTS = 20_000
+# The tracker reads a new habit up to 30 seconds late. The runs that it summarises until then need a note too.
+_TRACKER_KNOWS_AFTER = MINUTE
 
 
 class Habit(msgspec.Struct, frozen=True):
@@ -57,21 +60,31 @@ class ToolHabits(Learner):
     name = "tool_habits"
     window = DAY
 
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._new_habits: dict[str, int] = {}  # when each was learned
+
     def learn(self, recent: RecentRuns) -> int:
         groups: dict[str, list[ToolUse]] = defaultdict(list)
         for group in tool_use(self.store, recent, RELEASE_DIMENSIONS, _MIN_RUNS, _FIRST_RUNS):
             groups[group.key].append(group)
         known = learned_in_topic(self.store, TOOL_HABITS, Habit, _MAX_AGENTS) if groups else {}
-        changed = {}
+        changed, now = {}, self.store.clock.now()
         for key, (overall, *releases) in groups.items():
             old = known.get(key)
-            new = _next_habit(old or Habit(overall.first_seen), overall, releases, self.store.clock.now())
-            if new.confirmed_at and not (old and old.confirmed_at) and overall.used < overall.runs:
+            new = _next_habit(old or Habit(overall.first_seen), overall, releases, now)
+            if new.confirmed_at and not (old and old.confirmed_at):
+                self._new_habits[key] = now
+            if key in self._new_habits and overall.used < overall.runs:
                 trace_ids = unmarked_runs_without_tools(self.store, recent, key, _MAX_REVISED_RUNS)
                 publish_notes(self.store, [Note(trace_id=each, kind=NEEDS_TOOLS) for each in trace_ids])
             if new != old:
                 changed[key] = new
         learn(self.store, TOOL_HABITS, changed)
+        self._new_habits = {
+            key: at for key, at in self._new_habits.items() if now - at < _TRACKER_KNOWS_AFTER
+        }
+        self.max_wait = _TRACKER_KNOWS_AFTER if self._new_habits else Learner.max_wait
         return count_traces(self.store, recent)
 
 

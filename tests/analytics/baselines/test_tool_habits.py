@@ -32,6 +32,16 @@ def test_runs_from_before_the_habit_was_learned_get_the_symptom_too(fleet, lette
     assert send(fleet, runs(fleet, "-" + letter * 40)) == "!" + "." * 40
 
 
+def test_runs_that_close_just_after_the_habit_was_learned_get_the_symptom_too(open_fleet):
+    fleet = open_fleet(sampling={"settle": "1s"})
+    fleet.send(*runs(fleet, "t" * 40))
+    fleet.advance(12, every=4)  # the habit is learned, but the tracker has not read it yet
+    fleet.send(late := runs(fleet, "-")[0])
+    fleet.advance(8, every=4)
+    fleet.advance(120, every=40)
+    assert symptoms_of(fleet, late) == ["no_tool_used"]
+
+
 @pytest.mark.parametrize(("pattern", "expected"), [("t" * 30 + "-", "." * 30 + "!"), ("t-" * 15, "." * 30)])
 def test_the_later_turns_of_a_conversation_have_a_habit_of_their_own(fleet, pattern, expected):
     send(fleet, runs(fleet, "t" * 25))
