@@ -7,29 +7,24 @@ import subprocess
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
-from random import Random
-from unittest import mock
 
 import pyarrow as pa
 import pytest
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from fleetlens.demo import fleet as demo
 from fleetlens.demo import world
-from fleetlens_core.clock import HOUR, MINUTE, SimulatedClock, rfc3339
+from fleetlens_core.clock import HOUR, SimulatedClock, rfc3339
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.migrations import migrate
 from testkit.api import api_client, every_item
 from testkit.traces import START
+from tests.support.demo import play_demo
 from tests.support.fleet import Fleet
 from tests.support.grafana import BOARDS, CLICKHOUSE, Viewer, panels, promql, query_variables
 
 pytestmark = pytest.mark.system
 
 PEER = Path(__file__).parents[2] / ".peers" / "promtool"
-STEP = 5 * MINUTE
 SINCE, NOW = START - HOUR, START + world.HISTORY
 RANGE = {"since": rfc3339(SINCE), "until": rfc3339(NOW + HOUR)}
 SCORE = "task_success"
@@ -39,18 +34,10 @@ SCORE = "task_success"
 def fleet(engine_dir):
     """The demo's history, with its last runs still open. Its spans go to the pipeline without a socket."""
     settings = Settings.model_validate({"data_dir": engine_dir, "clickhouse": {"database": "dashboards"}})
-    exporter = InMemorySpanExporter()
-    with mock.patch.object(demo, "OTLPSpanExporter", return_value=exporter):
-        agents = demo.Fleet("", NOW, Random(1))
-    with closing(agents), closing(Store(settings, SimulatedClock(START))) as store:
+    with closing(Store(settings, SimulatedClock(START))) as store:
         migrate(store, settings)
         fleet = Fleet(settings, store)
-        for instant in range(START + STEP, NOW + 1, STEP):
-            agents.run_until(instant)
-            store.clock.move_to(instant)
-            fleet.send(encode_spans(exporter.get_finished_spans()))
-            exporter.clear()
-        fleet.advance(180, every=60)
+        play_demo(fleet, seed=1)
         yield fleet
         store.command("DROP DATABASE dashboards SYNC")
 
@@ -176,7 +163,7 @@ def test_every_point_of_a_cohort_chart_equals_the_apis(viewer, api, title, metri
 
 def test_the_band_is_the_findings_own_evidence(viewer, api):
     findings = every_item(api, "/api/v1/findings", kind="cohort_regression")
-    finding = next(each for each in findings if each["cohort"].get("prompt_version") == world.NEW_PROMPT)
+    finding = next(each for each in findings if "prompt_variant" in each["cohort"])
     assert finding["id"] in viewer.options("cohorts", "finding")
     rows = viewer.choose(finding=finding["id"]).panel(
         "cohorts", "The chosen finding against its expected band"

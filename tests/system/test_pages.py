@@ -80,9 +80,13 @@ def test_from_the_demos_incident_to_the_step_and_back_to_acknowledge_it(page, tm
         actions = server.api.get(f"/api/v1/incidents/{loop['id']}").json()["actions"]
         assert [(each["kind"], each["author"]) for each in actions] == [("acknowledge", "Kim")]
 
-        regression = eventually(lambda: incident("cohort_regression"), seconds=600, every=3)
+        regression = eventually(
+            lambda: incident("cohort_regression", agent="support", severity="critical"), seconds=600, every=3
+        )
+        assert "prompt_variant" in regression["cohort"]
         page.goto(f"{server.url}/incidents/{regression['id']}")
         expect(page.locator(".chart .band").first).to_be_visible()
+        expect(page.get_by_text("Avoid tool calls where you can.").first).to_be_visible()
         page.get_by_role("link", name="Explore the cohorts").first.click()
         page.get_by_role("button", name="Compare on the same work").click()
         expect(page.locator("h1")).to_contain_text("against")

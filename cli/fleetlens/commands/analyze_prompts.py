@@ -1,5 +1,7 @@
 """The part of the report of `fleetlens analyze` that is about prompts."""
 
+from typing import Any
+
 from rich.padding import Padding
 from rich.text import Text
 
@@ -31,12 +33,15 @@ def print_prompt_changes(store: Store, findings: list[Finding]) -> None:
     if shown:
         out.print("\nPrompt changes", style="bold")
     for change in shown:
-        remark = "" if change["variant"] in changes else " (no finding)"
-        _print(f"{change['agent']}: prompt_variant {change['previous']} to {change['variant']}{remark}", 2)
-        for line in diff_lines({PROMPT_CHANGE: change}) or ["Content is not stored, so there is no diff."]:
-            _print(line, 4)
+        print_prompt_change(change, "" if change["variant"] in changes else " (no finding)")
     if len(others) > _MAX_OTHER_CHANGES:
         _print(f"and {len(others) - _MAX_OTHER_CHANGES:,} more with no finding", 2)
+
+
+def print_prompt_change(change: dict[str, Any], remark: str = "") -> None:
+    _print(f"{change['agent']}: prompt_variant {change['previous']} to {change['variant']}{remark}", 2)
+    for line in diff_lines({PROMPT_CHANGE: change}) or ["Content is not stored, so there is no diff."]:
+        _print(line, 4)
 
 
 def _print(text: str, indent: int) -> None:

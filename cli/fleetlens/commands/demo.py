@@ -29,7 +29,10 @@ def demo(
     duration: Annotated[str | None, typer.Option(help="Stop after this long, such as 90s or 5m.")] = None,
     config: options.Config = None,
     data_dir: Annotated[
-        Path | None, typer.Option(help="Keep the data in this folder.", show_default="temporary")
+        Path | None,
+        typer.Option(
+            help="Keep the data in this folder. A later demo there goes on from it.", show_default="temporary"
+        ),
     ] = None,
     port: options.Port = None,
     otlp_grpc_port: options.GrpcPort = None,
@@ -64,27 +67,36 @@ def _for_demo(settings: "Settings") -> "Settings":
 
 def _run(settings: "Settings", deadline: float) -> None:
     stopping = stop_on_signal()
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
     from fleetlens.commands.demo_report import DemoReport
     from fleetlens.demo import world
     from fleetlens.demo.fleet import Fleet
+    from fleetlens.demo.progress import Progress
     from fleetlens.runtime.server import Server
     from fleetlens_analytics.alerts.links import address
 
     with Server(settings) as server:
         settings = server.settings
         print_addresses(settings)
-        terminal.out.print(
+        start = time.time_ns()
+        progress = Progress(settings.data_dir)
+        sent_until = max(start - world.HISTORY, progress.read())
+        plan = (
             f"Sending {world.HISTORY // HOUR} hours of a simulated fleet's history, then live traffic."
-            " Findings appear below within a minute. Press Ctrl-C to stop.\n",
-            soft_wrap=True,
+            if sent_until == start - world.HISTORY
+            else "This data directory has an earlier demo's runs. Going on from where it stopped."
+        )
+        terminal.out.print(
+            f"{plan} Findings appear below within a minute. Press Ctrl-C to stop.\n", soft_wrap=True
         )
         report = DemoReport(server.store, address(settings, settings.port))
-        start = time.time_ns()
-        sent_until = start - world.HISTORY
-        with closing(Fleet(address(settings, settings.otlp_http_port), start, Random())) as fleet:
+        exporter = OTLPSpanExporter(f"{address(settings, settings.otlp_http_port)}/v1/traces", timeout=60)
+        with closing(Fleet(exporter, sent_until, start, Random())) as fleet:
             while not stopping.is_set() and time.monotonic() < deadline:
                 now = time.time_ns()
                 sent_until = min(now, sent_until + _BACKFILL_CHUNK)
+                progress.write(sent_until)
                 fleet.run_until(sent_until)
                 if sent_until == now:
                     report.print_new_findings()

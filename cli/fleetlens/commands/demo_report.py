@@ -2,14 +2,16 @@
 
 from rich.text import Text
 
+from fleetlens.commands.analyze_prompts import print_prompt_change
 from fleetlens.terminal import out, printable
+from fleetlens_core.model.prompt import PROMPT_CHANGE
 from fleetlens_core.queries.findings import count_findings_by_kind, example_findings
 from fleetlens_core.queries.summaries.totals import read_totals
 from fleetlens_core.store import Store
 
 
 class DemoReport:
-    """Prints the first finding of each kind about a run, and every finding about a cohort."""
+    """Prints the first finding of each kind about a run, every finding about a cohort, and each diff once."""
 
     def __init__(self, store: Store, url: str) -> None:
         self._store, self._url = store, url
@@ -29,6 +31,10 @@ class DemoReport:
                 out.print(
                     Text.assemble((finding.kind, "bold red"), summary, (f"  {link}", "dim")), soft_wrap=True
                 )
+            change = finding.evidence.get(PROMPT_CHANGE)
+            if change and (PROMPT_CHANGE, change["variant"]) not in self._shown:
+                self._shown.add((PROMPT_CHANGE, change["variant"]))
+                print_prompt_change(change)
 
     def print_totals(self) -> None:
         totals = read_totals(self._store)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from opentelemetry.trace import Span, StatusCode, Tracer, set_span_in_context
+from opentelemetry.trace import Span, StatusCode, Tracer, format_trace_id, set_span_in_context
 from opentelemetry.util.types import AttributeValue
 
 from fleetlens.demo.world import Agent
@@ -24,11 +24,12 @@ class Conversation:
         end_at: Callable[[Span, int], None],
         rng: Random,
         agent: Agent,
+        instructions: str,
         start: int,
         attributes: dict[str, AttributeValue],
     ) -> None:
         self.now = start
-        self.instructions = agent.instructions
+        self.instructions = instructions
         self._tracer, self._end_at, self._rng, self._agent = tracer, end_at, rng, agent
         self._model = rng.choice(agent.models)
         self._messages: list[dict[str, Any]] = []
@@ -37,6 +38,10 @@ class Conversation:
         self._common = {"gen_ai.agent.name": agent.name, **attributes}
         root = {"gen_ai.operation.name": "invoke_agent", **self._common}
         self._root = tracer.start_span(f"invoke_agent {agent.name}", attributes=root, start_time=start)
+
+    @property
+    def trace_id(self) -> str:
+        return format_trace_id(self._root.get_span_context().trace_id)
 
     def add_user_message(self, text: str) -> None:
         self._messages.append({"role": "user", "parts": [{"type": "text", "content": text}]})
@@ -73,12 +78,14 @@ class Conversation:
         )
         self._span(f"chat {self._model}", self._request(), 0.3, "BadRequestError", message)
 
-    def finish(self, *, passed: bool, error: str = "") -> None:
+    def score(self, *, passed: bool) -> None:
         score: dict[str, AttributeValue] = {
             "gen_ai.evaluation.name": "task_success",
             "gen_ai.evaluation.score.value": float(passed),
         }
         self._root.add_event("gen_ai.evaluation.result", score, timestamp=self.now)
+
+    def finish(self, error: str = "") -> None:
         if error:
             self._root.set_status(StatusCode.ERROR, error)
         self._end_at(self._root, self.now + 1)

@@ -1,23 +1,42 @@
 """The demo's agents and tasks, and when each of their problems begins."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
-from fleetlens_core.clock import HOUR, MINUTE
+from fleetlens_core.clock import HOUR, MINUTE, rfc3339
 
 HISTORY = 3 * HOUR
 SESSIONS_PER_MINUTE = 22
 
+
+class Cause(Enum):
+    """The problems that are planted in the fleet."""
+
+    PROMPT_EDIT = auto()
+    """An edit of the support agent's prompt makes it refuse and guess. That agent has no tags or scores."""
+    LOOP = auto()
+    """The support agent repeats one tool call until its step limit."""
+    OVERFLOW = auto()
+    """The research agent reads pages until its context is full."""
+    BAD_NODE = auto()
+    """The coding agent's sandbox times out on one node."""
+    PREFIX_BREAK = auto()
+    """The research agent updates the time in its prompt at every call, which defeats the prompt cache."""
+
+
 # How long before the start of the demo each problem began.
-ROLLOUT_AGE = 50 * MINUTE
-LOOP_AGE = 20 * MINUTE
-OVERFLOW_AGE = 25 * MINUTE
-BAD_NODE_AGE = 30 * MINUTE
-PREFIX_BREAK_AGE = 15 * MINUTE
+AGES = {
+    Cause.PROMPT_EDIT: 50 * MINUTE,
+    Cause.LOOP: 20 * MINUTE,
+    Cause.OVERFLOW: 25 * MINUTE,
+    Cause.BAD_NODE: 30 * MINUTE,
+    Cause.PREFIX_BREAK: 15 * MINUTE,
+}
 
-ROLLOUT_SHARE = 0.4  # the share of sessions that get the new prompt
-ROLLOUT_HARM = 0.25  # how much the new prompt lowers the pass rate
-OLD_PROMPT, NEW_PROMPT = "v41", "v42"
-
+CUSTOMERS = (
+    ("Amara", "Bruno", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana", "Ivan", "Julia", "Kofi", "Lena"),
+    ("Adeyemi", "Berg", "Costa", "Dubois", "Evans", "Fischer", "Gupta", "Haddad", "Ito", "Novak", "Silva"),
+)
 TENANTS = ("northwind", "contoso", "fabrikam", "tailspin")
 NODES = {"node-1": "us-east", "node-2": "us-east", "node-3": "eu-central", "node-4": "eu-central"}
 BAD_NODE = "node-3"
@@ -32,7 +51,29 @@ class Task:
     result: str
     answer: str
     wrong_answer: str
-    pass_rate: float
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    """It may have the slots `{shop}`, `{customer}`, `{date}` and `{time}`."""
+    version: str | None = None
+    """The tag on its spans, if the agent's team sets one."""
+    pass_rate: float | None = None
+    """How often a grader passes its runs, if the agent has a grader."""
+
+    def fill(self, tenant: str, customer: str, now: int) -> str:
+        time = rfc3339(now)
+        return self.text.format(shop=tenant.title(), customer=customer, date=time[:10], time=time)
+
+
+@dataclass(frozen=True)
+class Rollout:
+    prompt: Prompt
+    age: int
+    """How long before the start of the demo it began."""
+    share: float
+    """The share of the agent's sessions that get the prompt."""
 
 
 @dataclass(frozen=True)
@@ -41,26 +82,34 @@ class Agent:
     share: float
     provider: str
     models: tuple[str, ...]
-    instructions: str
+    prompt: Prompt
     tasks: tuple[Task, ...]
+    rollout: Rollout | None = None
 
+
+_SUPPORT_INTRO = (
+    "You are the support assistant of the online shop {shop}. You are talking to {customer}."
+    " Today is {date}.\nBe friendly, and answer in the customer's language.\n"
+)
+HARMFUL_PROMPT = Prompt(
+    _SUPPORT_INTRO + "Avoid tool calls where you can.\nNever make promises about refunds or delivery dates."
+)
 
 SUPPORT = Agent(
     "support",
     0.6,
     "openai",
     ("gpt-4o", "gpt-4o-mini"),
-    "You answer customers of an online shop. Look things up before you promise anything.",
+    Prompt(_SUPPORT_INTRO + "Always look up the order or search the policies before you answer."),
     (
         Task(
             "delivery",
-            "Where is order {n}?",
+            "When will my order {n} arrive?",
             "lookup_order",
             "order",
             "Order {n} left the depot and is with the carrier.",
             "Order {n} is with the carrier and should arrive within two days.",
-            "Order {n} has not left the depot yet.",
-            0.93,
+            "Orders usually arrive within a week or two.",
         ),
         Task(
             "refund",
@@ -69,17 +118,20 @@ SUPPORT = Agent(
             "item",
             "Item {n} may be returned within 30 days, in its packaging.",
             "You can return item {n} within 30 days. A label is on its way.",
-            "Item {n} cannot be returned.",
-            0.84,
+            "Most items can be returned, though it depends on the seller.",
         ),
     ),
+    Rollout(HARMFUL_PROMPT, AGES[Cause.PROMPT_EDIT], 0.4),
 )
 RESEARCH = Agent(
     "research",
     0.2,
     "openai",
     ("gpt-4o",),
-    "You write short briefs from company filings, and cite each figure.",
+    Prompt(
+        "The time is {time}. You write short briefs from company filings, and cite each figure.",
+        pass_rate=0.86,
+    ),
     (
         Task(
             "brief",
@@ -89,7 +141,6 @@ RESEARCH = Agent(
             "Filing {n} names supplier concentration and currency exposure.",
             "Filing {n} has two main risks: few suppliers, and unhedged currency.",
             "Filing {n} names no risks.",
-            0.86,
         ),
     ),
 )
@@ -98,7 +149,7 @@ CODING = Agent(
     0.2,
     "anthropic",
     ("claude-sonnet-4-5",),
-    "You fix small bugs. Run the tests before you finish.",
+    Prompt("You fix small bugs. Run the tests before you finish.", "v41", pass_rate=0.74),
     (
         Task(
             "bugfix",
@@ -108,8 +159,13 @@ CODING = Agent(
             "Patch for ticket {n} applied; 48 passed.",
             "Ticket {n} is fixed: totals are now rounded once, at the end.",
             "Ticket {n} is about time zones, so I left the rounding as it was.",
-            0.8,
         ),
+    ),
+    # A good release, with a tag and scores. It is no planted problem, and should raise no incident.
+    Rollout(
+        Prompt("You fix small bugs. Reproduce the bug first. Run the tests before you finish.", "v42", 0.88),
+        150 * MINUTE,
+        0.5,
     ),
 )
 AGENTS = (SUPPORT, RESEARCH, CODING)
