@@ -27,5 +27,4 @@ def evidence_of_new(sessions: Ints | int, earlier_runs: Ints | int, runs: int) -
     The value has `sessions`, and `earlier_runs` of all `runs` came before its first. An old value's sessions
     are spread at random, so the chance that all fall so late is (the share of runs since) ** sessions.
     """
-    evidence: Floats = sessions * -np.log1p(-np.minimum(earlier_runs, runs - 1) / runs)
-    return evidence
+    return np.asarray(sessions * -np.log1p(-np.minimum(earlier_runs, runs - 1) / runs), np.float64)

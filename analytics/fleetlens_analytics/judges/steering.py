@@ -172,10 +172,14 @@ def _weights(runs: pl.DataFrame, releases: Collection[_Key], suspects: Sequence[
     cohorts += [(cohort, _SUSPECT_PRIORITY / len(suspects)) for cohort in suspects]
     agents = runs[_AGENT].rank("dense").to_numpy()
     favoured, priorities = np.zeros(len(runs)), 0.0
+    names = {name for cohort, _ in cohorts for name in cohort if DIMENSION + name in runs}
+    columns = {name: runs[DIMENSION + name].to_numpy() for name in names}
     for cohort, priority in cohorts:
-        inside = _members(runs, cohort)
+        inside = np.ones(len(runs), bool)
+        for name, value in cohort.items():
+            inside &= columns.get(name) == value
         if inside.any():
-            controls = np.isin(agents, agents[inside]) & ~inside
+            controls = (np.bincount(agents, inside) > 0)[agents] & ~inside
             favoured += priority * (_COHORT_SHARE * _evenly(inside) + _CONTROL_SHARE * _evenly(controls))
             priorities += priority
     favoured /= max(priorities, 1)
@@ -204,13 +208,6 @@ def systematic_sample(chances: Floats, rng: np.random.Generator) -> Ints:
     points = rng.random() + np.arange(round(ends[-1]))
     picked = np.minimum(np.searchsorted(ends, points, side="right"), len(order) - 1)
     return rng.permutation(order[np.unique(picked)])
-
-
-def _members(runs: pl.DataFrame, cohort: Mapping[str, str]) -> Mask:
-    inside = np.ones(len(runs), bool)
-    for name, value in cohort.items():
-        inside &= DIMENSION + name in runs and runs[DIMENSION + name].eq_missing(value).to_numpy()
-    return inside
 
 
 def _evenly(rows: Mask) -> Floats:

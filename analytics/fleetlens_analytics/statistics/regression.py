@@ -60,7 +60,7 @@ class Regression:
 
     def linear(self, features: Ints) -> Floats:
         """Return predictions on the linear scale, which is log odds if the values are bounded."""
-        predictions: Floats = self._centre + self._coefficients[features].sum(axis=1)
+        predictions: Floats = self._centre + self._coefficients.take(features).sum(axis=1)
         return predictions
 
     def mean(self, linear: Floats) -> Floats:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from fleetlens_analytics.cohorts.scan.history import Cohort
 from fleetlens_analytics.statistics import Ints
@@ -29,11 +30,22 @@ def distinct_rows(codes: Ints) -> tuple[Ints, Ints]:
     """Return the distinct rows of `codes`, and for each original row its position among them."""
     hashes = np.zeros(len(codes), np.uint64)
     for column in codes.T:
-        hashes = (hashes ^ (hashes >> np.uint64(29))) * _HASH_MULTIPLIER + column.astype(np.uint64)
-    distinct, positions = np.unique(hashes, return_inverse=True)
-    example = np.empty(len(distinct), np.intp)
+        hashes ^= hashes >> np.uint64(29)
+        hashes *= _HASH_MULTIPLIER
+        hashes += column.astype(np.uint64)
+    positions = dense_ranks(hashes)
+    example = np.empty(positions.max(initial=-1) + 1, np.intp)
     example[positions] = np.arange(len(codes))
-    return codes[example], positions
+    return codes.take(example, axis=0), positions
+
+
+def dense_ranks(values: Ints) -> Ints:
+    """Return each value's position among the sorted distinct values. Unlike NumPy, it sorts only those."""
+    encoded = pa.array(values).dictionary_encode()
+    ranks = np.empty(len(encoded.dictionary), np.intp)
+    ranks[np.argsort(encoded.dictionary.to_numpy())] = np.arange(len(ranks))
+    result: Ints = ranks[encoded.indices.to_numpy()]
+    return result
 
 
 def informative_columns(codes: Ints, order: Sequence[int]) -> list[int]:
@@ -120,9 +132,10 @@ class CohortIndex:
         ranks = self._ranks(codes)
         numbers = np.empty((1 + len(self._number_by_rank), len(codes)), np.int32)
         numbers[0] = FLEET
-        keys = [*((rank,) for rank in ranks.values()), *((ranks[a], ranks[b]) for a, b in self._pairs)]
-        for grouping, (table, key) in enumerate(zip(self._number_by_rank, keys, strict=True), start=1):
-            numbers[grouping] = table[key]
+        keys = [*((column, None) for column in ranks), *self._pairs]
+        for grouping, (table, (a, b)) in enumerate(zip(self._number_by_rank, keys, strict=True), start=1):
+            # One flat index is much faster than a pair of indices.
+            numbers[grouping] = table.take(ranks[a] if b is None else ranks[a] * table.shape[1] + ranks[b])
         return np.ascontiguousarray(numbers.T)
 
     def cohort(self, number: int) -> Cohort:

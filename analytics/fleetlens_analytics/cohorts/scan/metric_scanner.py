@@ -166,9 +166,11 @@ class MetricScanner:
             return
         predictor = Predictor(snapshot, training, releases)
         distinct, group = distinct_rows(snapshot.codes)
-        index = CohortIndex(distinct, np.bincount(group), informative_columns(distinct, snapshot.columns))
+        counts = np.bincount(group)
+        index = CohortIndex(distinct, counts, informative_columns(distinct, snapshot.columns))
         settling_times = predictor.settling_times(snapshot)
-        self._fit = _Fit(predictor, settling_times, index, NewValueCounter(snapshot), distinct.shape[1])
+        new_values = NewValueCounter(snapshot, distinct, counts)
+        self._fit = _Fit(predictor, settling_times, index, new_values, distinct.shape[1])
         for direction in directions(self.metric.name):
             thresholds = self._thresholds(direction).for_any_onset + index.penalties - _SCREEN_SLACK
             for release in releases if direction == WORSE else ():

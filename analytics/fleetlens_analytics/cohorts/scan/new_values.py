@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from fleetlens_analytics.cohorts.releases import (
     MAX_RELEASE_AGE,
@@ -22,7 +21,7 @@ from fleetlens_analytics.cohorts.releases import (
     MIN_EVIDENCE_OF_NEW,
     evidence_of_new,
 )
-from fleetlens_analytics.cohorts.scan.cohort_index import MIN_COHORT_RUNS
+from fleetlens_analytics.cohorts.scan.cohort_index import MIN_COHORT_RUNS, distinct_rows
 from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, Cohort
 from fleetlens_analytics.cohorts.scan.snapshot import Snapshot
 from fleetlens_analytics.statistics import Floats, Ints, Mask
@@ -103,7 +102,7 @@ def with_previous_values(codes: Ints, history_rows: Ints, releases: Sequence[Rel
     A run's row in the history chooses its stand-in, so the run gets the same one in every call.
     """
     changed = np.zeros(len(codes), bool)
-    result = codes.copy() if releases else codes
+    result = codes.copy(order="K") if releases else codes
     for release in releases:
         rows = np.flatnonzero(release.members(codes))
         stand_ins = release.stand_ins[history_rows[rows] % len(release.stand_ins)]
@@ -123,11 +122,12 @@ def _first_positions(values: Ints, size: int) -> Ints:
     return first
 
 
-def _evidence_by_code(values: Ints, sessions: Ints, first: Ints) -> Floats:
-    """Return each code's `evidence_of_new`, or 0 if it appeared too early. Runs are in order of start."""
-    late = (first >= MIN_EARLIER_RUNS)[values]
-    pairs = pl.DataFrame({"value": values[late], "session": sessions[late]}).unique()
-    return evidence_of_new(np.bincount(pairs["value"].to_numpy(), minlength=len(first)), first, len(values))
+def _certainly_new(values: Ints, sessions: Ints, first: Ints, candidates: Mask) -> Mask:
+    """Return, for each code, whether it is a candidate and is certainly new. Runs are in order of start."""
+    late = (candidates & (first >= MIN_EARLIER_RUNS))[values]
+    pairs = distinct_rows(np.column_stack([values[late], sessions[late].astype(np.int64)]))[0]
+    counts = np.bincount(pairs[:, 0], minlength=len(first))
+    return evidence_of_new(counts, first, len(values)) > MIN_EVIDENCE_OF_NEW
 
 
 def _new_in_all_runs(snapshot: Snapshot, agent: int, column: int) -> Mask:
@@ -143,41 +143,44 @@ def _new_in_all_runs(snapshot: Snapshot, agent: int, column: int) -> Mask:
     is_new: Mask = (first >= MIN_EARLIER_RUNS) & (first_judged >= 0)
     is_new &= started.take(first, mode="clip") > started[first_judged] - DAY
     is_new[ABSENT] = False
-    evidence = _evidence_by_code(values, history.sessions[rows], first)
-    if (is_new & (evidence <= MIN_EVIDENCE_OF_NEW)).any():
+    certain = _certainly_new(values, history.sessions[rows], first, is_new)
+    if (is_new & ~certain).any():
         # A release to several agents is certain sooner in the whole fleet than in any one of them.
         values = history.codes[order, column]
-        in_fleet = _evidence_by_code(values, history.sessions[order], _first_positions(values, size))
-        evidence = np.maximum(evidence, in_fleet)
-    return is_new & (evidence > MIN_EVIDENCE_OF_NEW)
+        certain |= _certainly_new(values, history.sessions[order], _first_positions(values, size), is_new)
+    return certain
 
 
 def _releases_of_agent(
     snapshot: Snapshot, rows: Ints, column: int, finding_code: int | None, include_uncertain: bool
 ) -> list[Release]:
     """Return the releases in one column, among one agent's `rows`. Most arrays here are indexed by code."""
-    values = snapshot.codes[rows, column]
+    values = snapshot.codes[:, column].take(rows)
     runs = np.bincount(values)
     first, last = _first_positions(values, len(runs)), np.zeros(len(runs), np.intp)
-    appeared_late = (first >= MIN_EARLIER_RUNS) & (runs >= MIN_COHORT_RUNS)
+    appeared_late = (
+        runs > 0 if snapshot.is_judged else (first >= MIN_EARLIER_RUNS) & (runs >= MIN_COHORT_RUNS)
+    )
     appeared_late[ABSENT] = False
-    if snapshot.is_judged:
-        is_new = _new_in_all_runs(snapshot, int(snapshot.codes[rows[0], AGENT]), column)
-        appeared_late = is_new[: len(runs)] & (runs > 0)
-    elif appeared_late.any():
-        certainly_new = _evidence_by_code(values, snapshot.sessions[rows], first) > MIN_EVIDENCE_OF_NEW
-        appeared_late &= certainly_new | (include_uncertain & (1 - first / len(rows) < _RECENT_SHARE))
     if not appeared_late.any():
         return []
     np.maximum.at(last, values, np.arange(len(rows)))
     first_run_at = snapshot.started[rows[np.minimum(first, len(rows) - 1)]]
-    normal_runs = np.bincount(values, ~snapshot.abnormal[rows])
+    normal = ~snapshot.abnormal[rows]
+    normal_runs = np.bincount(values[normal], minlength=len(runs))
     young = (normal_runs < _MAX_RELEASE_RUNS) & (first_run_at > snapshot.now - MAX_RELEASE_AGE)
     in_use = last > len(rows) - _UNUSED_AFTER_RUNS
     in_finding = (normal_runs < runs / 2) | (np.arange(len(runs)) == finding_code)
-    accepted = np.bincount(values, snapshot.accepted[rows]) > runs / 2
+    accepted = np.bincount(values[snapshot.accepted[rows]], minlength=len(runs)) > runs / 2
     is_release = appeared_late & ~accepted & ((young & in_use) | in_finding)
-    established = np.flatnonzero(~is_release[values] & ~snapshot.abnormal[rows])
+    if not is_release.any():  # the test for being new is the costly one, so it comes last
+        return []
+    if snapshot.is_judged:
+        is_release &= _new_in_all_runs(snapshot, int(snapshot.codes[rows[0], AGENT]), column)[: len(runs)]
+    else:
+        may_be_new = include_uncertain & (1 - first / len(rows) < _RECENT_SHARE)
+        is_release &= may_be_new | _certainly_new(values, snapshot.sessions[rows], first, is_release)
+    established = np.flatnonzero(~is_release[values] & normal)
     names = snapshot.history.dimensions
     related = [c for c, other in enumerate(names) if {names[column], other} <= set(_MODEL_DIMENSIONS)]
     releases = []
@@ -208,11 +211,12 @@ class NewValueCounter:
     A value of a release dimension is counted for each agent separately. Others are counted for the fleet.
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, distinct: Ints, counts: Ints) -> None:
+        """`distinct` holds the snapshot's distinct rows of codes, and `counts` the runs that have each."""
         self._per_agent = np.isin(np.arange(snapshot.codes.shape[1]), snapshot.release_columns)
-        self._known = (
-            np.bincount(self._hashes(snapshot.codes).ravel(), minlength=_HASH_SIZE) >= MIN_COHORT_RUNS
-        )
+        hashes = self._hashes(distinct)
+        runs = np.repeat(counts, hashes.shape[1])
+        self._known = np.bincount(hashes.ravel(), runs, _HASH_SIZE) >= MIN_COHORT_RUNS
         self._counts: Counter[int] = Counter()
         self._variant_column = None if snapshot.is_judged else snapshot.variant_column
         self._runs = 0

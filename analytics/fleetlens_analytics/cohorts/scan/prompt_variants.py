@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import polars as pl
 
 from fleetlens_analytics.cohorts.scan.cohort_index import distinct_rows
@@ -70,13 +69,12 @@ def count_releases(distinct_values: Mapping[str, int]) -> int:
 
 def adds_nothing(codes: Ints, column: int, tags: list[int]) -> bool:
     """Return True if each agent has one variant, or if one of the user's tags splits the runs as they do."""
-    known = codes[:, [AGENT, column, *tags]][codes[:, column] != ABSENT]
-    if not len(known):
+    distinct = distinct_rows(codes[:, [AGENT, column, *tags]])[0]
+    if not len(distinct := distinct[distinct[:, 1] != ABSENT]):
         return True
-    distinct = distinct_rows(known)[0]
 
     def groups(*columns: int) -> int:
-        return len(np.unique(distinct[:, [0, *columns]], axis=0))
+        return len(distinct_rows(distinct[:, [0, *columns]])[0])
 
     variants = groups(1)
     return variants == groups() or any(

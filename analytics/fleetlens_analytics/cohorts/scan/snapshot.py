@@ -12,6 +12,7 @@ import numpy as np
 from fleetlens_analytics.cohorts.frames import max_session_runs
 from fleetlens_analytics.cohorts.metrics import Metric
 from fleetlens_analytics.cohorts.releases import is_release_dimension
+from fleetlens_analytics.cohorts.scan.cohort_index import dense_ranks
 from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, History, members
 from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, adds_nothing, count_releases
 from fleetlens_analytics.statistics import Floats, Ints, Mask
@@ -108,7 +109,7 @@ class Snapshot:
         self.rows: Ints = rows[np.argsort(history.started[rows], kind="stable")]
         """Each run's row in the history."""
         self.started: Ints = history.started[self.rows]
-        self.codes: Ints = history.codes[self.rows]
+        self.codes: Ints = np.asfortranarray(history.codes.take(self.rows, axis=0))  # it is read by column
         self.values: Floats = column.values[self.rows].astype(np.float64)
         self.delays: Floats = column.delays[self.rows]
         names = history.dimensions
@@ -169,7 +170,8 @@ class Snapshot:
     @cached_property
     def sessions(self) -> Ints:
         """Each run's session number. If a session is implausibly large, each of its runs gets its own."""
-        _, index, sizes = np.unique(self.history.sessions[self.rows], return_inverse=True, return_counts=True)
+        index = dense_ranks(self.history.sessions[self.rows])
+        sizes = np.bincount(index)
         too_large = sizes[index] > max_session_runs(len(self))
         return np.where(too_large, len(sizes) + np.arange(len(self)), index)
 
