@@ -4,14 +4,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from fleetlens_core.clock import HOUR, SECOND
+from fleetlens_core.model.prompt import PROMPT_VARIANT
+from fleetlens_core.model.symptom import SYMPTOM, SYMPTOM_RATE, Symptom
 
 START = 1_767_225_600 * SECOND
 METRIC = "score:success"
 SIZES = {"agent": 4, "model": 3, "region": 3, "task_category": 4, "tenant": 20}
 SCENARIOS = {"rollout": 0.11, "corner": 0.17, "simpson": 0.06}  # the fall in the affected success rate
+SYMPTOM_RATES = (0.0003, 0.06)  # of the rarest and the commonest symptom, in a typical session
+SYMPTOM_SPREADS = {"agent": 0.8, "task_category": 0.6, "tenant": 0.5, "model": 0.2}  # in log odds
+EDIT_EVERY_HOURS = 96  # for each agent
 
 
 @dataclass
@@ -109,3 +114,55 @@ def cause(scenario):
     if scenario == "corner":
         return {"model": "model-0", "region": "region-0"}
     return {"prompt_version": "prompt_version-2"}
+
+
+class Signals:
+    """Adds what Fleetlens works out itself to a fleet's runs: symptoms and prompt variants. All are healthy.
+
+    It has its own random numbers, so a seed's runs are otherwise the same with it and without it.
+    """
+
+    def __init__(self, fleet):
+        self._rng = rng = np.random.default_rng([fleet.seed, 2])
+        self._phase = fleet.phase
+        rates = rng.permutation(np.geomspace(*SYMPTOM_RATES, len(Symptom)))
+        self._levels = logit(rates)
+        self._effects = {
+            name: rng.normal(0, spread, (fleet.sizes[name], len(Symptom)))
+            for name, spread in SYMPTOM_SPREADS.items()
+        }
+        self._edit_hours = rng.uniform(0, EDIT_EVERY_HOURS, fleet.sizes["agent"])
+
+    def add(self, runs):
+        """`runs` is a result of `Fleet.runs`, so it has whole sessions."""
+        session = runs["session_id"].rank("dense").to_numpy().astype(int) - 1
+        first = np.unique(session, return_index=True)[1]
+        hours = (runs["started_at"].to_numpy()[first] - START) / HOUR
+        values = {
+            name: runs[f"dimension:{name}"].str.extract(r"(\d+)$").cast(int).to_numpy()[first]
+            for name in self._effects
+        }
+        symptoms = self._symptoms(runs, session, hours, values)
+        edits = pl.Series(self._edits(hours, values["agent"])[session])
+        return runs.with_columns(
+            *(pl.Series(SYMPTOM + name, symptoms[:, n]) for n, name in enumerate(Symptom)),
+            pl.Series(SYMPTOM_RATE, symptoms.max(axis=1)),
+            pl.format("{} {} {}", "dimension:agent", "dimension:prompt_version", edits).alias(
+                f"dimension:{PROMPT_VARIANT}"
+            ),
+        )
+
+    def _symptoms(self, runs, session, hours, values):
+        """Return a column for each symptom. A session has a tendency to all symptoms, and to each one."""
+        rng = self._rng
+        odds = self._levels + sum(effects[values[name]] for name, effects in self._effects.items())
+        odds += rng.normal(0, 0.7, (len(hours), 1)) + rng.normal(0, 1, odds.shape)
+        odds -= 0.1 * np.sin(2 * np.pi * hours / 24 + self._phase)[:, None]
+        odds = odds[session] + np.where(runs[METRIC].to_numpy(), -1, 0.5)[:, None]
+        return (rng.random(odds.shape) < expit(odds)).astype(float)
+
+    def _edits(self, hours, agents):
+        """Return each session's count of untagged edits. An edit reaches 30% of sessions, and later all."""
+        number, since = np.divmod(hours + self._edit_hours[agents], EDIT_EVERY_HOURS)
+        waits = (number > 0) & (since < 4) & (self._rng.random(len(hours)) > 0.3)
+        return (number - waits).astype(int)
