@@ -7,6 +7,7 @@ from fleetlens_analytics.symptoms.user_turns import REPEATS_EARLIER_TRACE
 from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.digest import repeats
 from fleetlens_core.model.note import Note
+from fleetlens_core.model.symptom import Symptom
 from fleetlens_core.queries.notes import publish_notes
 from fleetlens_core.queries.summaries.symptoms import RunRequest, requests_in_batches
 from fleetlens_core.settings import Settings
@@ -37,10 +38,13 @@ class RepeatedRequests:
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
-        self._feed = Feed(store, Stream.RUNS, self.name)
+        is_on = Symptom.USER_REPEATED in settings.symptoms.names
+        self._feed = Feed(store, Stream.RUNS, self.name) if is_on else None
         self._sessions: dict[tuple[object, ...], _Session] = {}
 
     def tick(self) -> bool:
+        if self._feed is None:
+            return False
         if batches := self._feed.poll():
             found = {
                 trace_id: session

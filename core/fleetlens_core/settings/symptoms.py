@@ -1,5 +1,6 @@
 """Settings for symptoms."""
 
+from functools import cached_property
 from typing import Annotated, Self
 from zlib import crc32
 
@@ -56,17 +57,18 @@ class SymptomSettings(Section):
             raise ValueError(f"{taken[0]} is a built-in name; choose another one")
         return custom
 
-    @property
-    def names(self) -> list[str]:
+    # The next three values are read at every revision of every run, so they are cached.
+    @cached_property
+    def names(self) -> tuple[str, ...]:
         """The names of all the symptoms that are switched on."""
-        return [*(symptom.value for symptom in Symptom if symptom not in self.disabled), *self.custom]
+        return (*(symptom.value for symptom in Symptom if symptom not in self.disabled), *self.custom)
 
-    @property
+    @cached_property
     def patterns_id(self) -> int:
         """Identifies the patterns that the collector looks for in replies. It is 0 if there are none."""
         return _id_of([(name, each.pattern) for name, each in self.custom.items() if each.pattern])
 
-    @property
+    @cached_property
     def grader(self) -> int:
         """Identifies these settings, as `JudgeSettings.grader` does for a judge. It is 0 for the defaults."""
         custom = [(name, each.pattern, each.tool) for name, each in self.custom.items()]

@@ -1,6 +1,7 @@
 import pytest
 
 from fleetlens_core.clock import MINUTE
+from fleetlens_core.queries.cursors import read_cursors
 from testkit.traces import START
 from tests.support.chats import ANSWER, QUESTION, Chat, symptoms_of
 
@@ -27,6 +28,14 @@ def test_a_request_that_repeats_the_previous_trace_has_the_symptom(open_fleet, n
     fleet.finish()
     assert [symptoms_of(fleet, each) for each in turns] == [[], ["user_repeated"], []]
     assert fleet.store.scalar("SELECT count() FROM notes") == 1
+
+
+@pytest.mark.parametrize(("disabled", "readers"), [([], 1), (["user_repeated"], 0)])
+def test_the_job_reads_nothing_if_its_symptom_is_off(open_fleet, disabled, readers):
+    fleet = open_fleet(symptoms={"disabled": disabled})
+    fleet.send(turn(0))
+    fleet.finish()
+    assert len(read_cursors(fleet.store, ["repeated_requests"])) == readers
 
 
 def test_the_same_words_are_not_a_repeat_in_another_conversation_or_after_a_failure(fleet):
