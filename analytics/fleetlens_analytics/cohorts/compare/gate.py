@@ -45,6 +45,8 @@ MARGIN = 0.1
 
 _MAX_CATEGORIES = 50
 _MIN_CATEGORY_RUNS = 5
+# A category with fewer runs a side can show little but a collapse, so it gets less of the significance level.
+_FULL_CATEGORY_RUNS = 30
 _INCOMPLETE_RATE = "incomplete_rate"
 # If one of these labels differs, the two sides were scored in different ways.
 _SCORING_LABELS = {"grader_version": "grader", "dataset_hash": "data set", "dataset_split": "data set split"}
@@ -67,7 +69,7 @@ def compare(runs: pl.DataFrame, question: Question, warnings: Sequence[str] = ()
 
     Method: a stratified, cluster-robust score test (see `statistics/stratified.py`) for each metric, overall
     and in each task category, with a Bonferroni correction. It assumes that different tasks or sessions are
-    independent. Two sides that do not differ are then called a regression with a probability of at most
+    independent. Two sides that do not differ are then called a regression with a probability of up to about
     `LEVEL`.
     """
     runs = runs.with_columns(pl.lit("").alias(column) for column in (CATEGORY, TASK) if column not in runs)
@@ -164,8 +166,8 @@ def _candidate_failures(runs: pl.DataFrame, gates: Sequence[str], question: Ques
 
 
 class _MetricTest:
-    """Tests one metric. Half of its significance level goes to the overall test, and half to the
-    categories."""
+    """Tests one metric. The categories share up to half of its significance level, and the overall test
+    gets the rest."""
 
     def __init__(self, metric: Metric, question: Question, gate_count: int, gating: bool) -> None:
         self._metric, self._gating, self._level = metric, gating, LEVEL / max(gate_count, 1)
@@ -193,11 +195,15 @@ class _MetricTest:
         groups = sorted(runs.partition_by(CATEGORY), key=lambda group: (-len(group), group[CATEGORY][0]))
         found = {group[CATEGORY][0]: self._difference(group) for group in groups[:_MAX_CATEGORIES]}
         by_category = {c: d for c, d in found.items() if c and d and min(d.rows) >= _MIN_CATEGORY_RUNS}
-        level = self._level / 2 if by_category and len(groups) > 1 else self._level
+        level, levels = self._level, dict.fromkeys(by_category, self._level)
+        if len(groups) > 1:
+            for category, part in by_category.items():
+                levels[category] *= min(min(part.rows) / _FULL_CATEGORY_RUNS, 1) / 2 / len(by_category)
+            level -= sum(levels.values())
         whole = self._difference(runs)
         overall = self._estimate(whole, level) if whole else None
         categories = [
-            CategoryEstimate(category=category, **self._estimate(part, level / len(by_category)).model_dump())
+            CategoryEstimate(category=category, **self._estimate(part, levels[category]).model_dump())
             for category, part in sorted(by_category.items())
         ]
         with_failures = self._difference(all_runs) if len(all_runs) > len(runs) else None

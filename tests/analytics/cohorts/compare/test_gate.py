@@ -68,6 +68,18 @@ def test_a_loss_in_one_category_fails_the_gate_even_if_the_overall_score_rose():
     ]
 
 
+def test_small_categories_leave_the_level_to_the_overall_test():
+    def verdict(worse, better):
+        """Compare 24 paired tasks in three categories. The given tasks are the only ones that differ."""
+        tasks = np.arange(24)
+        columns = {"label:task_id": tasks.astype(str), "dimension:task_category": (tasks % 3).astype(str)}
+        old, new = ({SCORE: 1.0 - np.isin(tasks, failing)} for failing in (better, worse))
+        return compared(side(False, 24, 1, **columns, **old), side(True, 24, 1, **columns, **new)).verdict
+
+    assert verdict(range(6), [6]) == "regression"  # p is 0.029, which half of the level would miss
+    assert verdict(range(5), [6]) == "inconclusive"  # p is 0.051
+
+
 def test_pairing_by_task_finds_what_the_unpaired_test_cannot():
     solved = np.arange(200) % 2.0
     sides = [side(c, 200, 0, **{SCORE: solved * (np.arange(200) >= 20 * c)}) for c in (False, True)]
