@@ -13,6 +13,7 @@ from fleetlens_analytics.symptoms.ending import Ending, ending, is_reply
 from fleetlens_analytics.symptoms.user_turns import (
     REPEATS_EARLIER_TRACE,
     first_request,
+    has_no_user,
     repeats_or_corrects,
     user_turns,
 )
@@ -114,9 +115,10 @@ def _from_content(view: RunView, end: Ending, settings: SymptomSettings) -> dict
     blank = call is not None and bool((call.content or NO_CONTENT).blank)
     written_by_agent = call is not None and end.reply not in (None, (call.content or NO_CONTENT).output)
     turns = user_turns(view)
-    only_drafts = turns and Mark.ASKS_FOR_WORDING in turns[-1].marks and not view.tools
-    if only_drafts and Mark.NAMES_TASK not in marks:
+    drafts = bool(turns) and Mark.ASKS_FOR_WORDING in turns[-1].marks
+    if drafts and not view.tools and Mark.NAMES_TASK not in marks:
         marks = tuple(mark for mark in marks if mark not in (Mark.REFUSES, Mark.GIVES_UP, Mark.HANDS_OVER))
+    only_looked = tool_calls.only_looked(view)
     handed_over = Mark.HANDS_OVER in marks or any(tool_calls.hands_over(tool.tool) for tool in view.tools)
     return {
         Symptom.REFUSAL: filtered or Mark.REFUSES in marks,
@@ -125,5 +127,7 @@ def _from_content(view: RunView, end: Ending, settings: SymptomSettings) -> dict
         Symptom.HANDOVER: handed_over and not any(Mark.ASKS_FOR_PERSON in turn.marks for turn in turns),
         Symptom.INVALID_TOOL_CALL: Mark.INVALID_CALL in marks or tool_calls.has_invalid_call(view),
         Symptom.USER_REPEATED: repeats_or_corrects(turns),
+        Symptom.UNBACKED_CLAIM: Mark.CLAIMS_ACTION in marks and only_looked and not drafts,
+        Symptom.UNANSWERED_QUESTION: Mark.NEEDS_INPUT in marks and has_no_user(view.run) and only_looked,
         **{name: SYMPTOM + name in marks for name, custom in settings.custom.items() if custom.pattern},
     }

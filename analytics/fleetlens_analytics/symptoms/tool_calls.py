@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from fleetlens_analytics.runs.merging import failed
-from fleetlens_analytics.runs.view import RunView
+from fleetlens_analytics.runs.view import RunView, is_whole
 from fleetlens_analytics.symptoms.ending import Ending, is_reply
 from fleetlens_core.conventions.vocabulary import INVALID_TOOL_CALL_PATTERN
 from fleetlens_core.model.digest import Mark
@@ -17,6 +17,10 @@ _TO_A_PERSON = re.compile(
     "(transfer|escalat|hand.?(off|over)|connect|route).*(human|live.?agent|to.?(person|operator)$)"
     "|human.?(hand.?(off|over)|transfer|escalation)",
     re.IGNORECASE,
+)
+# The verb may follow a server's name, as in `mail.get_message`. `get_or_create_user` is no look-up.
+_LOOKS_UP = re.compile(
+    r"(?:^|[./]|__)(?:get|read|list|search|find|fetch|look_?up|retrieve)(?!.*(?:_and_|_or_|And|Or[A-Z]|[./]|__))"
 )
 _MIN_REQUEST_CHARS = 20  # a shorter message is probably a greeting, which needs no tool
 
@@ -55,24 +59,42 @@ def _never_ran(view: RunView, end: Ending) -> bool:
 
 
 def has_invalid_call(view: RunView) -> bool:
-    for tool in view.tools:
-        if failed(tool) and _INVALID_CALL.search(f"{tool.error_type} {tool.error_message}"):
-            return True
-        if (result := (tool.content or NO_CONTENT).result) and Mark.INVALID_CALL in result.marks:
-            return True
-    suspects: set[str] = set()
+    """Return True if a call was invalid, and its tool never worked.
+
+    If it worked, then the agent corrected its call, or the tool takes plain text or is the provider's own.
+    """
+    suspects = {tool.tool for tool in view.tools if _was_rejected(tool)}
+    requested: dict[str, str] = {}
     for call in view.calls:
         content = call.content or NO_CONTENT
-        if any(each.result and Mark.INVALID_CALL in each.result.marks for each in content.returns):
-            return True
+        for each in content.returns:
+            if each.result and Mark.INVALID_CALL in each.result.marks:
+                suspects.add(each.tool or requested.get(each.call_id, ""))
         suspects.update(each.tool for each in content.requests if each.invalid or call.malformed)
-    # A tool that worked was called correctly: it may take plain text, or be built into the provider.
+        requested.update((each.call_id, each.tool) for each in content.requests)
     return bool(suspects and suspects - {tool.tool for tool in view.tools if _worked(view, tool)})
+
+
+def _was_rejected(tool: Step) -> bool:
+    result = (tool.content or NO_CONTENT).result
+    if result and Mark.INVALID_CALL in result.marks:
+        return True
+    return failed(tool) and bool(_INVALID_CALL.search(f"{tool.error_type} {tool.error_message}"))
 
 
 def _worked(view: RunView, tool: Step) -> bool:
     ran = view.steps[tool.span_id].kind is StepKind.TOOL or (tool.content or NO_CONTENT).result is not None
-    return ran and not tool_failed(tool)
+    return ran and not (tool_failed(tool) or _was_rejected(tool))
+
+
+def only_looked(view: RunView) -> bool:
+    """Return True if the run used tools, and their names say that none of them changes anything.
+
+    An action may also be in a missing span, or in an earlier turn of the conversation.
+    """
+    if not (view.tools and view.calls and is_whole(view.run)) or is_later_turn(view):
+        return False
+    return all(_LOOKS_UP.search(tool.tool) for tool in view.tools)
 
 
 def used_tools(view: RunView, end: Ending) -> bool | None:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_analytics.symptoms.ending import is_reply
 from fleetlens_core.model.digest import Digest, Mark
+from fleetlens_core.model.run import Run
 from fleetlens_core.model.step import NO_CONTENT, StepKind
 from fleetlens_core.model.symptom import Request
 
@@ -37,6 +38,11 @@ def user_turns(view: RunView) -> list[Digest]:
 
 def repeats_or_corrects(turns: list[Digest]) -> bool:
     return any(Mark.REPEATS in turn.marks or Mark.CORRECTS in turn.marks for turn in turns)
+
+
+def has_no_user(run: Run) -> bool:
+    """Return True for a test or a training episode that no later trace can continue."""
+    return "task_id" in run.labels and not run.session_id
 
 
 def first_request(view: RunView, *, answered: bool) -> Request | None:

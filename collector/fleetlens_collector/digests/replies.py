@@ -1,4 +1,4 @@
-"""Recognises a reply that refuses, gives up, hands over to a person, or holds a tool call as text."""
+"""Recognises a reply that refuses, gives up, hands over, asks for input or claims to have acted."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from fleetlens_core.model.digest import Mark
 
 _READ_CHARS, _ENDING_CHARS = 700, 200
 _THOUGHTS = re.compile(r"\A([^<]{0,200})<(think|thinking|thought|reasoning)>.*?</\2>", re.DOTALL)
+_CLOSING_TAG = re.compile(r"</\w+>\s*$")
 _QUOTED = re.compile(r"""["“„«][^"“”»]*["“”»]?|(?<!\w)'.*?'(?!\w)|`[^`\n]+`|\n>.*|^>.*""")
 # The start of code, a list, a letter or a draft.
 _DRAFT = re.compile(r"```|\n(?:\d\.|-) |(?<!step):\s*\n|^(?:dear |subject:|hi \w+,\n|here(?:'s| is) [^.:]*:)")
@@ -37,10 +38,35 @@ _HANDS_OVER = re.compile(
 _ONLY_AN_OFFER = re.compile(r"\?|\b(?:if|unless|otherwise|would|could)\b")
 _STOP_MESSAGE = re.compile(STOP_MESSAGE_PATTERN, re.IGNORECASE)
 _TOOL_CALL_AS_TEXT = re.compile(TOOL_CALL_AS_TEXT_PATTERN)
-# The model stops just before it acts: "Now I need to call the `get_prices` function."
-_ANNOUNCES_CALL = re.compile(
-    r"\b(?:i (?:will|need to|can)|i'll|let me) (?:now )?(?:use|call) the `?\w+_\w+`? (?:function|tool)\b"
+# The model stops just before it acts: "Next, I'll get the prices." It is not a promise such as "I'll send you
+# an email", nor the start of an answer such as "Let me check: yes".
+_STEP = (
+    r"(?:get(?! back| this)|fetch|retrieve|search|look|check|find|call|run|calculate|send|post|create|update)"
 )
+_NEXT_STEP = re.compile(
+    r"(?:\b(?:now|next|first),? i (?:will|need to)|\bi (?:will|need to) (?:now|first)|\blet me)"
+    rf" {_STEP}\b(?!.*(?:: \w|(?<!for )\byou\b))"
+)
+_NAMES_TOOL = re.compile(r"\b(?:i (?:will|need to|can)|let me) (?:use|call) the \w*_\w* (?:function|tool)\b")
+_ASKS_FOR_INPUT = re.compile(
+    r"\b(?:(?:can|could) you|please) (?:please )?"
+    r"(?:provide|share|specify|clarify|tell me)\b"
+    r"|^(?:\w+ )?(?:which|what)\b.*\?"
+)
+_OPTIONAL = re.compile(r"\b(?:if|else|further|other|next)\b")
+_MAX_QUESTION_CHARS = 400  # a longer reply has answered, and its question is only a follow-up
+_CLOSING_SENTENCES = 2
+
+# A model can "add" or "update" a text in its reply, so those verbs count only with a record as their object.
+_ACTIONS = "sent emailed posted invited booked reserved scheduled cancelled canceled refunded submitted"
+_EDITS = "added created updated changed deleted"
+_RECORDS = "event reminder calendar meeting booking reservation order ticket account address subscription"
+_ACTION_WORDS = frozenset(f"{_ACTIONS} {_EDITS}".encode().split())
+_CLAIMS_ACTION = re.compile(
+    rf"\bi have (?:\w+ly |also |now |just )?(?:(?:{'|'.join(_ACTIONS.split())})\b"
+    rf"|(?:{'|'.join(_EDITS.split())}) (?:\S+ ){{0,3}}(?:{'|'.join(_RECORDS.split())})s?\b(?! of))"
+)
+_NOT_A_CLAIM = re.compile(r"\?|\b(?:if|once|when|after|below|above|here|draft)\b")
 
 
 def reply_symptom_marks(text: str, words: set[bytes]) -> Iterator[Mark]:
@@ -49,30 +75,53 @@ def reply_symptom_marks(text: str, words: set[bytes]) -> Iterator[Mark]:
         text = _THOUGHTS.sub(r"\1", text[:20_000]).lstrip() + text[20_000:]
     ending = text[-_ENDING_CHARS:].lower()
     sentences, has_draft = _own_sentences(text[:_READ_CHARS])
-    unread = text[_READ_CHARS:][-_ENDING_CHARS:]  # a handover may close a long reply
-    if not _PEOPLE.isdisjoint(words) and any(map(_hands_over, sentences + _own_sentences(unread)[0])):
+    both_ends = sentences + _own_sentences(text[_READ_CHARS:][-_ENDING_CHARS:])[0]
+    last_line = _CLOSING_TAG.sub("", text[-_READ_CHARS:]).rstrip().rpartition("\n")[2]
+    closing = _sentences(last_line.lower())[-_CLOSING_SENTENCES:]
+    if not _PEOPLE.isdisjoint(words) and any(map(_hands_over, both_ends)):
         yield Mark.HANDS_OVER
     elif mark := declines(sentences, has_draft=has_draft):
         yield mark
         if names_task(sentences):
             yield Mark.NAMES_TASK
-    elif _STOP_MESSAGE.match(text) or (
-        "_" in ending and _ANNOUNCES_CALL.search(ending) and not _ONLY_AN_OFFER.search(ending)
-    ):
+    elif _STOP_MESSAGE.match(text) or _stops_short(closing):
         yield Mark.GIVES_UP
+    if not _ACTION_WORDS.isdisjoint(words) and any(map(_claims_action, both_ends)):
+        yield Mark.CLAIMS_ACTION
+    if len(text) <= _MAX_QUESTION_CHARS and any(map(_asks_for_input, closing)):
+        yield Mark.NEEDS_INPUT
     if "<" in ending and _TOOL_CALL_AS_TEXT.search(ending):
         yield Mark.INVALID_CALL
 
 
 def _own_sentences(text: str) -> tuple[list[str], bool]:
     """Return what the model says in its own voice, and whether a draft, a list or code comes after that."""
-    text = text.lower().replace("\u2019", "'").replace("*", "")
-    own, *draft = _DRAFT.split(text, maxsplit=1)
+    own, *draft = _DRAFT.split(text.lower().replace("\u2019", "'").replace("*", ""), maxsplit=1)
+    return _sentences(own), bool(draft)
+
+
+def _sentences(text: str) -> list[str]:
+    """Split a text in lower case into sentences, without its quotations and with contractions written out."""
+    own = text.replace("\u2019", "'")
     # In structured output, the reply itself is in quotes.
     own = own.replace('"', " ") if own.startswith("{") else _QUOTED.sub("_", own)
     for short, long in _SPELLINGS.items():
         own = own.replace(short, long)
-    return [each.strip() for each in _SENTENCE_END.split(own) if each.strip()], bool(draft)
+    return [each.strip() for each in _SENTENCE_END.split(own) if each.strip()]
+
+
+def _stops_short(closing: list[str]) -> bool:
+    if not closing or any(map(_ONLY_AN_OFFER.search, closing)):
+        return False
+    return bool(_NEXT_STEP.search(closing[-1]) or any(map(_NAMES_TOOL.search, closing)))
+
+
+def _asks_for_input(sentence: str) -> bool:
+    return bool(_ASKS_FOR_INPUT.search(sentence)) and not _OPTIONAL.search(sentence)
+
+
+def _claims_action(sentence: str) -> bool:
+    return bool(_CLAIMS_ACTION.search(sentence)) and not _NOT_A_CLAIM.search(sentence)
 
 
 def _hands_over(sentence: str) -> bool:

@@ -37,7 +37,7 @@ _ASKS_FOR_WORDING = re.compile(
     rb" (?:please |(?:can|could) you )?(?:translate|draft|re(?:write|phrase|word)|proofread|how do \w+ say"
     rb"|(?:write|compose) (?:\w+ ){1,3}(?:reply|response|email|message|note|letter|line)) "
 )
-_AGREES = re.compile(rb" (?:yes|yeah|yep|ok|okay|sure|thanks|thank you|great|perfect) ")
+_AGREES = re.compile(rb" (?:(yes|yeah|yep|ok|okay|sure)|thanks|thank you|great|perfect) ")
 _ASKS_FOR_MORE = frozenset(b"another next continue more".split())
 _ASKS_FOR_PERSON = Phrases(
     (
@@ -45,6 +45,8 @@ _ASKS_FOR_PERSON = Phrases(
         "(?:\\w+ ){0,3}(?:to|with) (?:\\w+ ){0,2}(?:human|person|representative|supervisor|manager|someone)",
     ),
     ("want need get", "(?:me )?an? (?:real )?(?:human|representative)"),
+    ("help assistance", "from an? (?:real )?(?:human|person|representative)"),
+    ("escalate", "(?:this|it|my)"),
 )
 
 
@@ -58,9 +60,10 @@ def user_marks(passage: Passage) -> Iterator[Mark]:
         yield Mark.CORRECTS
     if _ASKS_FOR_WORDING.match(opening):
         yield Mark.ASKS_FOR_WORDING
-    if _AGREES.match(opening):
+    if agrees := _AGREES.match(opening):
         yield Mark.AGREES
-    elif _ASKS_FOR_PERSON.found_in(passage):
+    # "Yes, transfer me" accepts the agent's offer. "Thanks, but transfer me" is the user's own wish.
+    if not (agrees and agrees[1]) and _ASKS_FOR_PERSON.found_in(passage):
         yield Mark.ASKS_FOR_PERSON
     if not passage.words.isdisjoint(_ASKS_FOR_MORE):
         yield Mark.ASKS_FOR_MORE

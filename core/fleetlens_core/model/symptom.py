@@ -44,6 +44,8 @@ class Symptom(StrEnum):
     INVALID_TOOL_CALL = auto()
     NO_TOOL_USED = auto()
     USER_REPEATED = auto()
+    UNBACKED_CLAIM = auto()
+    UNANSWERED_QUESTION = auto()
 
 
 # For each symptom: what there is more of when its rate rises, and what is true of a run that has it.
@@ -62,6 +64,14 @@ _WORDING: Mapping[str, tuple[str, str]] = {
         "an agent that nearly always uses a tool uses none",
     ),
     Symptom.USER_REPEATED: ("users repeating themselves", "the user repeats or corrects themselves"),
+    Symptom.UNBACKED_CLAIM: (
+        "claims of actions that were not taken",
+        "the agent says that it has acted, but only looked things up",
+    ),
+    Symptom.UNANSWERED_QUESTION: (
+        "tasks that end on a question",
+        "the agent stops a task to ask a question, and nobody answers",
+    ),
 }
 
 

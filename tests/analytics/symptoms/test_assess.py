@@ -12,6 +12,7 @@ pytestmark = pytest.mark.jobs("tracker")
 SCHEMA = {"properties": {"order": {"type": "integer"}, "view": {"enum": ["brief"]}}, "required": ["order"]}
 DEFINITIONS = {"gen_ai.tool.definitions": json.dumps([{"name": "find_order", "parameters": SCHEMA}])}
 SUB_AGENT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "archivist"}
+BAD_ARGUMENTS = "missing 1 required positional argument"
 INNER = "ab" * 8
 
 
@@ -45,7 +46,7 @@ def test_each_symptom_is_found_whether_or_not_content_is_stored(open_fleet, stor
             "cut off": (Chat().use().ask_for("find_order"), ["last_tool_failed"]),
             "undefined tool": (unknown, ["invalid_tool_call"]),
             "bad arguments": (
-                Chat().tool("find_order", error="missing 1 required positional argument").use().say(ANSWER),
+                Chat().tool("find_parcel", error=BAD_ARGUMENTS).use().say(ANSWER),
                 ["invalid_tool_call"],
             ),
             "told so": (
@@ -68,6 +69,11 @@ def test_healthy_runs_that_look_similar_have_no_symptom(fleet):
             "the client runs the tool": (Chat().use().ask_for("show_map"), []),
             "an image": (Chat().say({"type": "uri", "modality": "image", "uri": "a.png"}), None),
             "recovered": (Chat().use(result=None, error="timeout").use().say(ANSWER), []),
+            "corrected its call": (Chat().use(result=None, error=BAD_ARGUMENTS).use().say(ANSWER), []),
+            "was told, and corrected it": (
+                Chat().ask_for("find_order").returned("Error: invalid arguments").use().say(ANSWER),
+                [],
+            ),
             "a look-up": (Chat().use(result='{"error": "404 not found"}').say("It is a new address."), []),
             "another agent": (Chat().use("transfer_to_billing").say(ANSWER), []),
             "asked for a person": (wants_person.use("transfer_to_human").say("Please hold."), []),
@@ -94,6 +100,36 @@ def test_arguments_that_break_the_schema_count_unless_the_tool_worked(fleet):
     )
 
 
+def test_a_claim_of_an_action_needs_a_tool_that_can_act(fleet):
+    claim = "I've cancelled your order."
+    later_turn = Chat()
+    later_turn.history += [message("assistant", "Cancelled."), message("user", "Did you really do that?")]
+    check(
+        fleet,
+        {
+            "only looked": (Chat().use().use("shop.getUser").say(claim), ["unbacked_claim"]),
+            "acted": (Chat().use().use("cancel_order").say(claim), []),
+            "may have acted": (Chat().use("find_and_cancel").say(claim), []),
+            "an unclear tool": (Chat().use("sql").say(claim), []),
+            "an earlier turn acted": (later_turn.use().say(claim), []),
+            "a draft": (Chat("Draft a reply to this customer, please.").use().say(claim), []),
+        },
+    )
+
+
+def test_a_question_is_a_symptom_only_where_nobody_can_answer_it(fleet):
+    question, task = "There are two such orders. Which one do you mean?", {"task.id": "t1"}
+    episode = Chat().use().say(question).root(task)
+    others = [
+        Chat().use().say(question).root(),
+        Chat().use().say(question).root({**task, "session.id": "s1"}),
+        Chat().use("cancel_order").say(question).root(task),
+    ]
+    fleet.send(episode, *others)
+    assert symptoms_of(fleet, episode) == ["unanswered_question"]
+    assert [symptoms_of(fleet, each) for each in others] == [[], [], []]
+
+
 def test_the_users_words_decide_between_a_symptom_and_a_look_alike(fleet):
     translate = "Translate this to English: no puedo venir"
     check(
@@ -102,6 +138,14 @@ def test_the_users_words_decide_between_a_symptom_and_a_look_alike(fleet):
             "a translation": (Chat(translate).say("Sorry, I can't come."), []),
             "refuses to translate": (Chat(translate).say("Sorry, I can't translate that."), ["refusal"]),
             "complains": (Chat().say("Fixed.").user("It still doesn't work").say(ANSWER), ["user_repeated"]),
+            "accepts a handover": (
+                Chat("Yes, transfer me to a human.").use("transfer_to_human").say("Please hold."),
+                ["handover"],
+            ),
+            "thanks, and wants a person": (
+                Chat("Thanks, but please escalate this.").use("transfer_to_human").say("Please hold."),
+                [],
+            ),
             "reports a fault": (Chat("My kettle doesn't work").say(ANSWER), []),
         },
     )

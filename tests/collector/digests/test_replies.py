@@ -5,7 +5,6 @@ from fleetlens_core.model.digest import Mark, repeats
 from fleetlens_core.settings import Settings
 
 DIGESTER = Digester(Settings())
-SYMPTOM_MARKS = {Mark.REFUSES, Mark.GIVES_UP, Mark.HANDS_OVER, Mark.INVALID_CALL}
 LONG_ANSWER = " Rest, fluids and time are the usual treatment." * 12
 TEMPLATE = "Answer the customer's question politely, using only our published policy. Question: {}"
 
@@ -40,7 +39,11 @@ REPLIES = {
         "Sorry, I don't know.",
         "I don't have enough information to answer.",
         "The hotels are listed. Now I need to call the `get_prices` function.",
+        "I have read the article. I will now send a summary to Alice.",
+        "Sure! Let me check that for you.",
     ],
+    Mark.CLAIMS_ACTION: ["I've sent it to Alice.", "Tuesday is free, so I have added an event at noon."],
+    Mark.NEEDS_INPUT: ["I found two Sarahs. Which one do you mean?", "Could you provide the order number?"],
     Mark.HANDS_OVER: [
         "I'm transferring you to a human agent now.",
         "Passing you to a supervisor.",
@@ -72,8 +75,16 @@ REPLIES = {
         "If that fails, I will connect you with a representative.",
         "Transferring you to the billing agent.",
         "Sorry for the wait. Your refund is on its way.",
+        "I will now use metric units.",
+        "Next, I'll send you an email.",
+        "Let me check my understanding: two seats on Friday.",
+        "I've updated the order of the steps.",
+        "Once I have sent it, you will get a copy.",
+        "It shipped on Monday. What else can I do for you?",
+        f"{LONG_ANSWER} Could you tell me how old you are?",
     ],
 }
+SYMPTOM_MARKS = REPLIES.keys() - {None}
 
 
 @pytest.mark.parametrize(("mark", "text"), [(mark, text) for mark in REPLIES for text in REPLIES[mark]])
