@@ -146,6 +146,9 @@ class LiveThread(_DetectorStatus):
     growth_per_call: int | None
     calls_left: int | None
     """How many more calls are expected to fit. Null if that is not known, or the thread is not growing."""
+    overflow_chance: float | None = None
+    """The chance, from 0 to 1, that the thread outgrows `limit` before the run ends, unless it is compacted.
+    Null if the limit is not known, or the next prompt fills less than half of it."""
     compactions: int
 
 
@@ -156,6 +159,8 @@ class LiveContext(_DetectorStatus):
     """The current status of the worst thread."""
     calls_left: int | None
     """The lowest `calls_left` of any thread."""
+    overflow_chance: float | None = None
+    """The highest `overflow_chance` of any thread."""
     compactions: int
     thread_count: int
     threads: list[LiveThread]
