@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from fleetlens_analytics.detectors.ceilings import CEILINGS_PASSED, Figure
 from fleetlens_analytics.detectors.context.status import Status
 from fleetlens_analytics.detectors.context.windows import WindowSource
 from fleetlens_api.models.base import FindingKind, ListQuery, Model, Repeatable, SpanId, TraceId
@@ -126,6 +127,20 @@ class LiveLoop(_DetectorStatus):
     finding_id: str | None = None
 
 
+class PassedCeiling(_DetectorStatus):
+    """A ceiling from the setting `ceilings` that the run has passed."""
+
+    name: Figure
+    value: float
+    """The run's figure so far. A duration is in seconds."""
+    ceiling: float
+    at_least: bool
+    """True if some calls have no price or no token counts, so that `value` is only the known part."""
+    span_id: str
+    """The step that passed the ceiling."""
+    finding_id: str
+
+
 class LiveThread(_DetectorStatus):
     """How full the context window is for one thread: the model calls that share one growing conversation."""
 
@@ -222,6 +237,8 @@ class Run(Model):
     finding_kinds: list[FindingKind]
     finding_ids: list[str]
     loop: LiveLoop
+    ceilings_passed: list[PassedCeiling]
+    """Earliest first. A harness can stop the run when this is not empty."""
     context: LiveContext | None
     """Null until the run has a model call."""
     kept: bool | None
@@ -272,6 +289,7 @@ def run_model(run: stored.Run, verdict: Verdict | None, by_person: Score | None 
         finding_kinds=[Kind(kind) for kind in run.finding_kinds],
         finding_ids=run.finding_ids,
         loop=LiveLoop.model_validate(run.details.get("loop", {})),
+        ceilings_passed=[PassedCeiling.model_validate(each) for each in run.details.get(CEILINGS_PASSED, ())],
         context=LiveContext.model_validate(run.details["context"]) if "context" in run.details else None,
         kept=verdict.kept if verdict else None,
         keep_reason=keep.reason if keep else None,
