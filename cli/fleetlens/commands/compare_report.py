@@ -53,6 +53,8 @@ def _add_rows(table: Table, metric: MetricComparison) -> None:
     if metric.gates:
         if metric.with_environment_failures:
             rows.append(("  with environment failures", metric.with_environment_failures))
+        if metric.unmatched and metric.unmatched.direction is Direction.WORSE:
+            rows.append(("  with no similar runs", metric.unmatched))
         if any(each.baseline or each.candidate for each in metric.categories):
             rows += [(f"  {each.category}", each) for each in metric.categories]
     for name, estimate in rows:

@@ -208,11 +208,14 @@ class _MetricTest:
         ]
         with_failures = self._difference(all_runs) if len(all_runs) > len(runs) else None
         bound = whole.estimate + whole.half_width(LEVEL) if whole else math.inf
+        unmatched = self._unmatched(runs) if whole else None
+        hides_loss = unmatched is not None and unmatched.direction is Direction.WORSE
         verdict = GateVerdict.INCONCLUSIVE
         if any(each and each.direction is Direction.WORSE for each in (overall, *categories)):
             verdict = GateVerdict.REGRESSION
-        elif bound < self._margin:
+        elif bound < self._margin and not hides_loss:
             verdict = GateVerdict.PASS
+        needs_runs = verdict is GateVerdict.INCONCLUSIVE and not hides_loss
         mean = pl.col("value").dot("weight") / pl.col("weight").sum()
         raw = dict(runs.group_by(CANDIDATE).agg(mean).iter_rows())
         return MetricComparison(
@@ -224,9 +227,25 @@ class _MetricTest:
             raw_baseline=self._metric.natural(raw[False]) if False in raw else None,
             raw_candidate=self._metric.natural(raw[True]) if True in raw else None,
             categories=categories,
-            runs_needed=self._runs_needed(whole) if verdict is GateVerdict.INCONCLUSIVE else None,
+            runs_needed=self._runs_needed(whole) if needs_runs else None,
             possible_loss=self._metric.effect(max(bound, 0)) if bound < self._limit else None,
+            unmatched=unmatched,
         )
+
+    def _unmatched(self, runs: pl.DataFrame) -> Estimate | None:
+        """Compare the candidate's runs that have no similar baseline run with all the baseline's runs.
+
+        The candidate may be what sets them apart, for example by sending them to another model.
+        """
+        apart = runs.filter(~pl.col(CANDIDATE) | pl.col(CANDIDATE).all().over("stratum"))
+        found = self._difference(apart.with_columns(stratum=0))
+        if found is None:
+            return None
+        estimate = self._estimate(found, self._level)
+        share = apart.filter(CANDIDATE)["weight"].sum() / runs.filter(CANDIDATE)["weight"].sum()
+        if float(share) * found.estimate < self._min_effect:
+            estimate.direction = Direction.UNCLEAR
+        return estimate
 
     def _difference(self, runs: pl.DataFrame) -> Difference | None:
         if runs.is_empty():

@@ -68,6 +68,10 @@ class MetricComparison(Answer):
     possible_loss: float | None = None
     """The largest overall loss that is not ruled out: a one-sided 95% bound, in the unit of `difference`.
     Null if no loss is ruled out."""
+    unmatched: Estimate | None = None
+    """The candidate's runs that `overall` leaves out because the baseline has no similar runs, against all
+    the baseline's runs. It is `worse` only if they would also move the candidate's overall mean by enough to
+    matter, and the verdict is then not a pass. Null if there are none, or if `overall` is null."""
 
 
 class OtherDifference(Answer):

@@ -12,6 +12,7 @@ ERRORS_IN_MARGIN = 1.645 + 0.84
 """If the margin is this many standard errors, two equal sides pass four times in five."""
 
 _MIN_SHARE_WITH_SYMPTOMS = 0.95  # if fewer of a side's runs can show symptoms, the verdict says so
+_MAX_UNMATCHED_SHARE = 0.05  # if more of the candidate's runs are left out as unmatched, the verdict says so
 
 
 def worst_case_runs(margin: float) -> int:
@@ -51,15 +52,20 @@ def set_verdict(result: Comparison, runs: pl.DataFrame) -> None:
             f" the gating metrics leave out, such as time-outs, against {max(failures.baseline, 0):.1%} of"
             " the baseline's. Find out whether the candidate caused that."
         )
-    if unsure and not worse:
+    if hidden := [metric for metric in unsure if _hides_loss(metric)]:
+        sentences.append(
+            f"The candidate's runs that have no similar runs in the baseline are worse in {_names(hidden)}."
+            " Find out whether the candidate or their kind of work caused that."
+        )
+    elif unsure and not worse:
         sentences += _explain_too_little_data(result, unsure, runs)
-    # The bounds leave out the candidate's own failures, so they would understate the loss.
+    # The bounds leave out the candidate's own failures and unmatched runs, so they would understate the loss.
     losses = [_loss(metric) for metric in gates if metric.possible_loss]
-    if losses and not (worse or failures):
+    if losses and not (worse or failures or hidden):
         sentences.append(f"A loss of up to {' and '.join(losses)} is still possible.")
     if ignored := [metric for metric in result.metrics if not metric.gates and _is_harm(metric)]:
         sentences.append(f"The candidate is worse in {_names(ignored)}, which does not decide the result.")
-    result.not_measured = _not_measured(result, runs)
+    result.not_measured = [*_not_compared(gates), *_not_measured(result, runs)]
     result.summary = " ".join([*sentences, *result.not_measured])
     in_doubt = any(metric_named(metric.metric).bounded for metric in (*worse, *unsure))
     if in_doubt or ignored or result.candidate_failures or not result.quality_measured:
@@ -82,12 +88,28 @@ def _explain_too_little_data(
         return [f"No run has a value for {SYMPTOM_RATE}."]
     unit = "scored runs" if _is_score(neediest) else "runs" if have == sizes else "runs with a value"
     advice = f"Each side needs about {needed:,} {unit}"
-    if have != sizes:
+    if neediest.overall is None and all(have):
+        advice += " of the same kinds of work"
+    elif have != sizes:
         advice += f"; the baseline has {have[0]:,} and the candidate {have[1]:,}"
         if all(have):
             in_all = max(needed * size / count for size, count in zip(sizes, have, strict=True))
             advice += f". At that rate, it takes about {math.ceil(in_all):,} runs a side"
     return [f"Too little data: {reason}.", f"{advice}."]
+
+
+def _not_compared(gates: list[MetricComparison]) -> list[str]:
+    """Say how many of the candidate's runs were left out, for the first gating metric that lacks many."""
+    for metric in gates:
+        if metric.overall and metric.unmatched:
+            left_out = metric.unmatched.candidate_runs
+            in_all = left_out + metric.overall.candidate_runs
+            if left_out > _MAX_UNMATCHED_SHARE * in_all or _hides_loss(metric):
+                return [
+                    f"{metric.metric} leaves out {left_out:,} of the candidate's {in_all:,} runs with a"
+                    " value, because the baseline has no similar runs."
+                ]
+    return []
 
 
 def _not_measured(result: Comparison, runs: pl.DataFrame) -> list[str]:
@@ -147,6 +169,10 @@ def _runs_with(runs: pl.DataFrame, name: str) -> tuple[int, int]:
 
 def _is_score(metric: MetricComparison) -> bool:
     return metric.metric.startswith(SCORE)
+
+
+def _hides_loss(metric: MetricComparison) -> bool:
+    return metric.unmatched is not None and metric.unmatched.direction is Direction.WORSE
 
 
 def _is_harm(metric: MetricComparison) -> bool:

@@ -162,6 +162,25 @@ def test_failures_that_the_metrics_leave_out_prevent_a_pass_if_only_the_candidat
     assert compared(*healthy, baseline, candidate).verdict == compared(*healthy, baseline).verdict == "pass"
 
 
+@pytest.mark.parametrize("dimension", ["dimension:model", "dimension:task_category"])
+@pytest.mark.parametrize(("chance", "verdict"), [(0.1, "inconclusive"), (0.8, "pass")])
+def test_runs_that_only_the_candidate_has_are_counted_and_prevent_a_pass_if_bad(dimension, chance, verdict):
+    shared_work = (side(c, 600, 0.8, **{dimension: "usual"}) for c in (False, True))
+    result = compared(
+        *shared_work,
+        side(True, 400, chance, **{dimension: "other"}, trace_id=[f"own{n}" for n in range(400)]),
+    )
+    assert (result.verdict, result.runs_needed) == (verdict, None)
+    assert "leaves out 400 of the candidate's 1,000 runs" in result.summary
+    assert ("is still possible" in result.summary) == (verdict == "pass")
+
+
+def test_a_few_bad_runs_that_only_the_candidate_has_do_not_prevent_a_pass():
+    result = compared(side(False, 1000, 0.8), side(True, 1000, 0.8), side(True, 10, 0, category="own"))
+    assert (result.verdict, result.not_measured) == ("pass", [])
+    assert result.metrics[0].unmatched.candidate_runs == 10
+
+
 def test_environment_failures_are_a_regression_only_if_they_are_asked_to_gate():
     healthy = (side(c, 1000, 0.8, environment_failure_rate=0.0) for c in (False, True))
     sides = *healthy, side(True, 300, 0, environment_failure=True, environment_failure_rate=1.0)
