@@ -1,20 +1,27 @@
 """Compares loop detection with simple rules, on recorded runs: `python -m benchmarks.loops`.
 
-Each run is assessed after every span. It counts as flagged if it ever had a finding, even one that was later
-withdrawn.
+Each run is assessed after every span. It counts as flagged if it ever had a finding, even a suspicion that
+was later withdrawn.
 """
 
+import argparse
+import gzip
 import sys
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 
 from fleetlens_analytics.detectors.loops import assess
+from fleetlens_analytics.detectors.loops.session_job import Sessions
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.loop import SESSION_ROUND, SessionRound
 from fleetlens_core.model.step import Step
+from fleetlens_core.queries.summaries.loops import SessionRun
 from fleetlens_core.settings import Settings
 from testkit import datasets
 from testkit.datasets import Trace
@@ -131,7 +138,7 @@ def context_miniswe() -> Iterator[Row]:
         "resolved runs flagged",
         share(flagged, len(runs)),
         baselines,
-        flagged <= 0.02 * len(runs),
+        flagged <= 0.01 * len(runs),
     )
 
 
@@ -162,14 +169,59 @@ def reflexion() -> Iterator[Row]:
             measure,
             share(ours, total),
             baselines,
-            ours >= 0.85 * total if futile else ours <= 0.15 * total,
+            ours >= 0.9 * total if futile else round(ours / total, 2) <= 0.1,
         )
 
 
+def case_grades(path: Path) -> tuple[set[str], set[str]]:
+    """Return the confidences that a case's findings ever had, and those that they had while it was open.
+
+    A case with several traces is one session, which is open until its last trace ends.
+    """
+    sent = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    traces = sorted(datasets.read(sent.splitlines(), SETTINGS), key=lambda trace: trace.steps[0].started_at)
+    sessions = Sessions(SETTINGS.loops)
+    ever, while_open = set(), set()
+    for trace in traces:
+        for _, view in datasets.prefixes(trace, SETTINGS):
+            assessment, run = assess(view, SETTINGS, Learned()), view.run
+            if own := assessment.details.get(SESSION_ROUND):
+                names = run.trace_id, run.service, run.session_id
+                sessions.add(SessionRun(*names, run.started_at, run.ended_at, SessionRound(**own)))
+                view.notes = [note for note in sessions.unsent.values() if note.trace_id == run.trace_id]
+                assessment = assess(view, SETTINGS, Learned())
+            grades = {finding.confidence.value for finding in assessment.findings}
+            ever |= grades
+            while_open |= grades if trace is not traces[-1] or not run.has_root else set()
+    return ever, while_open
+
+
+def cases(folder: Path = datasets.DATA / "stuck") -> Iterator[Row]:
+    """Each file is one case, as JSON Lines. Those named `bad_*` are stuck, and those named `ok_*` are not."""
+    stuck = {path.name: case_grades(path)[1] for path in sorted(folder.glob("bad_*"))}
+    working = {path.name: case_grades(path)[0] for path in sorted(folder.glob("ok_*"))}
+    wrong = [name for name, grades in stuck.items() if not grades]
+    wrong += [name for name, grades in working.items() if "high" in grades]
+    print(*(f"wrong: {name}" for name in wrong), sep="\n", end="\n" * bool(wrong), file=sys.stderr)
+    for measure, group, counts, least, most in (
+        ("stuck runs found while open", stuck, bool, 0.85, 1),
+        ("stuck runs confirmed while open (no target)", stuck, lambda grades: "high" in grades, 0, 1),
+        ("working runs ever confirmed", working, lambda grades: "high" in grades, 0, 0.03),
+        ("working runs ever suspected (no target)", working, bool, 0, 1),
+    ):
+        count = sum(map(counts, group.values()))
+        yield folder.name, measure, share(count, len(group)), "", least <= count / len(group) <= most
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=Path, help="score only this folder of bad_* and ok_* files")
+    folder = parser.parse_args().cases
     print("| Data | Measure | Fleetlens | Baselines |\n| --- | --- | --- | --- |")
     missed = 0
-    for rows in (frameworks, loops_repair, context_miniswe, reflexion):
+    for rows in (
+        [partial(cases, folder)] if folder else (cases, frameworks, loops_repair, context_miniswe, reflexion)
+    ):
         for data, measure, ours, baselines, met in rows():
             print(f"| `{data}` | {measure} | {ours}{'' if met else ' MISSED'} | {baselines} |", flush=True)
             missed += not met

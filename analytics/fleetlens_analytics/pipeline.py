@@ -16,6 +16,7 @@ from fleetlens_analytics.cohorts.drift.job import Drift
 from fleetlens_analytics.cohorts.scan.job import CohortScan
 from fleetlens_analytics.detectors.context.session_linker import SessionLinker
 from fleetlens_analytics.detectors.environment.job import EnvironmentFaults
+from fleetlens_analytics.detectors.loops.session_job import SessionLoops
 from fleetlens_analytics.detectors.repeated.job import RepeatedWork
 from fleetlens_analytics.erasure.job import Eraser
 from fleetlens_analytics.health.heartbeat import Heartbeat
@@ -64,6 +65,7 @@ STAGES = [
     Stage(PromptVariants, RunsOn.LEADER),
     Stage(Baselines, RunsOn.LEADER),
     Stage(SessionLinker, RunsOn.LEADER),
+    Stage(SessionLoops, RunsOn.LEADER),
     Stage(RepeatedRequests, RunsOn.LEADER),
     # Scores from the models that the user names. `analyze` and `compare` call them through `judges/files.py`.
     Stage(Judges, RunsOn.LEADER, sends=True),

@@ -4,6 +4,7 @@ import json
 import random
 
 from fleetlens_analytics.detectors.loops import assess
+from fleetlens_core.clock import SECOND
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.norm import NORMS
 from fleetlens_core.settings import Settings
@@ -38,6 +39,45 @@ def judged(trace, *, norm=None, **loops):
 def ever_flagged(trace, *, norm=None, **loops):
     """Assess the trace after each span, and return the lists of findings that were not empty."""
     return [each.findings for each in _assessments(trace, norm, loops, whole=False) if each.findings]
+
+
+def ever_confirmed(trace, **options):
+    return any(finding.confidence == "high" for each in ever_flagged(trace, **options) for finding in each)
+
+
+class Chat:
+    """One agent's conversation. Each model call is sent the whole history, as in a real agent."""
+
+    def __init__(self, request, trace=None, system="You are an assistant."):
+        self.trace, self.system, self.messages = trace or Trace(), system, []
+        self.hears(request)
+
+    def hears(self, text):
+        self.messages.append({"role": "user", "parts": [{"type": "text", "content": text}]})
+        return self
+
+    def says(self, text, **span):
+        return self._call([{"type": "text", "content": text}] if text else [], **span)
+
+    def calls(self, tool, arguments, result, *, pause=0):
+        call_id = f"call{len(self.trace.spans)}"
+        self.trace.now += pause * SECOND
+        self._call([{"type": "tool_call", "id": call_id, "name": tool, "arguments": arguments}])
+        self.trace.tool(tool, arguments, result, attributes={"gen_ai.tool.call.id": call_id})
+        answer = {"type": "tool_call_response", "id": call_id, "response": result}
+        self.messages.append({"role": "tool", "parts": [answer]})
+        return self
+
+    def _call(self, parts, attributes=None, **span):
+        reply = {"role": "assistant", "parts": parts}
+        texts = {
+            "gen_ai.system_instructions": json.dumps([{"type": "text", "content": self.system}]),
+            "gen_ai.input.messages": json.dumps(self.messages),
+            "gen_ai.output.messages": json.dumps([reply]),
+        }
+        self.trace.llm(attributes=texts | (attributes or {}), **span)
+        self.messages.append(reply)
+        return self
 
 
 def _assessments(trace, norm, loops, *, whole):

@@ -9,6 +9,7 @@ from fleetlens_analytics.baselines.norms import Norms
 from fleetlens_analytics.baselines.overflow_history import Overflows
 from fleetlens_analytics.baselines.service_agents import ServiceAgents
 from fleetlens_analytics.baselines.tool_habits import ToolHabits
+from fleetlens_analytics.baselines.usual_repeats import UsualRepeats
 from fleetlens_analytics.baselines.visible_work import VisibleWork
 from fleetlens_core.clock import SECOND
 from fleetlens_core.queries.summaries.baselines import RecentRuns
@@ -17,7 +18,15 @@ from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Feed, Stream
 
 # The learners with a window take the longest, so they come last.
-LEARNERS: list[type[Learner]] = [VisibleWork, Overflows, ModelLimits, EntryPoints, ToolHabits, Norms]
+LEARNERS: list[type[Learner]] = [
+    VisibleWork,
+    Overflows,
+    ModelLimits,
+    EntryPoints,
+    ToolHabits,
+    UsualRepeats,
+    Norms,
+]
 
 _WAIT_PER_RUN = SECOND // 100
 """The wait before a window is read again, for each run in it. Reading a run is thousands of times faster."""

@@ -8,7 +8,7 @@ import xxhash
 from fleetlens_analytics.detectors.registry import DETECTORS
 from fleetlens_analytics.incidents.severity import effect_size
 from fleetlens_core.clock import HOUR, plausible
-from fleetlens_core.model.finding import Confidence, Finding
+from fleetlens_core.model.finding import Confidence, Finding, FindingStatus
 from fleetlens_core.model.incident import MAX_EXAMPLES, IncidentFinding, stable_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries import incident_findings, incidents
@@ -71,6 +71,9 @@ def read_findings(store: Store, batch_ids: Sequence[str], now: int) -> list[Inco
     found = [each for each in findings_in_batches(store, batch_ids) if each.kind not in _KINDS_ONLY_SHOWN]
     found.sort(key=lambda finding: (finding.batch_id, finding.detected_at, finding.id))
     for finding in found:
+        if finding.kind is Kind.LOOP and finding.informational:
+            finding.status = FindingStatus.WITHDRAWN  # a suspicion joins no incident until it is confirmed
+        finding.detected_at = finding.confirmed_at or finding.detected_at
         finding.informational = finding.informational or _duplicates_an_incident(store, finding)
     return [_convert(finding, now) for finding in found]
 

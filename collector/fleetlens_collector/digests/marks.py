@@ -87,6 +87,8 @@ _FAILURE_COUNT = re.compile(
     r"""|= [1-9]\d{0,5} failed|: [1-9]\d{0,5} failed(?![:=])|fail(?:ed|ures)"?[:=] ?[1-9]""",
     re.IGNORECASE,
 )
+_COMPILER_ERROR = re.compile(r"\.[a-z]{1,4}[:(]\d+(?:[:,]\d+)?\)?(?::| -) (?:fatal )?error\b")
+_EMPTY = re.compile(r"\[\]|^\W*0\b(?![./:])")
 _SHORT_OK = Phrases(
     ("ok success successful successfully done created saved sent updated deleted queued accepted true", ""),
     ("approved processed archived stored recorded", ""),
@@ -163,18 +165,6 @@ _FINDS_FAULT = Phrases(
         "",
     ),
 )
-_AGAIN = Phrases(
-    (
-        "still",
-        "(?:no|not|cannot|can t|does|doesn t|do|don t|has|have|is|isn t|lacks?|missing|fails?|omits|needs?)",
-    ),
-    ("once yet", "(?:more|again)"),
-    ("same", "(?:problem|issue|objection|concern|gap|flaw|mistake|point)"),
-    ("as", "(?:before|i (?:said|noted|asked|mentioned))"),
-    ("remains persists unaddressed unresolved", ""),
-    ("continues", "to"),
-    ("not", "(?:been )?(?:addressed|fixed|moved|changed)"),
-)
 _BETTER = Phrases(
     ("is are", "now"),
     ("now", "(?:clear|correct|reads|works|fixed)"),
@@ -245,11 +235,14 @@ def result_marks(passage: Passage) -> Iterator[Mark]:
         yield Mark.FAILED
     elif _ERROR.found_in(passage) or _STARTS_WITH_ERROR.match(passage.line):
         yield Mark.ERROR
+    elif b"error" in passage.words and _COMPILER_ERROR.search(passage.text):
+        yield Mark.FAILED
     elif _PENDING.found_in(passage):
         yield Mark.PENDING
     elif judgement := _judgement(passage):
         yield judgement
-        yield from _progress_marks(passage)
+        if _BETTER.found_in(passage):
+            yield Mark.BETTER
     elif short and _SHORT_ERROR.found_in(passage):
         yield Mark.ERROR
     elif short and (_SHORT_PENDING.found_in(passage) or _STARTS_OR_ENDS_BUSY.search(passage.line)):
@@ -258,6 +251,8 @@ def result_marks(passage: Passage) -> Iterator[Mark]:
         yield Mark.OK
     elif _ENDED.found_in(passage) or (short and _SHORT_ENDED.found_in(passage)):
         yield Mark.ENDED
+    elif short and _EMPTY.search(passage.text):
+        yield Mark.EMPTY
 
 
 def reply_marks(passage: Passage) -> Iterator[Mark]:
@@ -276,8 +271,8 @@ def reply_marks(passage: Passage) -> Iterator[Mark]:
     )
     if critique:
         yield Mark.CRITIQUE
-    if critique or judgement:
-        yield from _progress_marks(passage)
+    if (critique or judgement) and _BETTER.found_in(passage):
+        yield Mark.BETTER
     if _HANDS_OFF.found_in(passage):
         yield Mark.HANDS_OFF
     yield from success_marks(passage)
@@ -314,10 +309,3 @@ def _judgement(passage: Passage) -> Mark | None:
     if _APPROVED.found_in(passage) or _STARTS_APPROVED.match(passage.line):
         return Mark.APPROVED
     return None
-
-
-def _progress_marks(passage: Passage) -> Iterator[Mark]:
-    if _AGAIN.found_in(passage):
-        yield Mark.AGAIN
-    if _BETTER.found_in(passage):
-        yield Mark.BETTER

@@ -15,7 +15,7 @@ _NAME_WORDS = {
     Mark.EDITS: "edit write replace patch apply insert update create save modify append fix set",
     Mark.CHECKS: "test tests pytest unittest lint typecheck compile checks",
     Mark.SUCCESS: "final finish completion complete done submit",
-    Mark.NAVIGATES: "scroll click press key keypress tap swipe next step move advance",
+    Mark.NAVIGATES: "scroll click press key keypress tap swipe next step move advance batch chunk pop drain",
 }
 _SEARCH_WORDS = frozenset(b"search find lookup query grep retrieve retriever sql".split())
 _READ_ONLY_WORDS = frozenset((b"get", b"read", b"list", b"view", b"search", b"find", b"extract"))
@@ -32,7 +32,8 @@ _EDITS = Phrases(
     ("pip npm", "install"),
     ("eof tee write", ""),
 )
-_NAVIGATES = Phrases(("scroll click pagedown keypress swipe", ""))
+_NAVIGATES = Phrases(("scroll click pagedown keypress swipe", ""), ("delete update", ".* limit"))
+_CHANGES_ROWS = re.compile(rb" (?:insert into|update \w+ set|delete from|alter table|create \w+) ")
 _IDS_ONLY = re.compile(r"(?=[^\d@]*[\d@])\S{1,80}(?:\n\S{1,80}){0,4}")
 _RUNNERS = frozenset(b"pytest unittest tox jest vitest rspec phpunit ctest test tests check runtests".split())
 # The test runner must be at the start of a command, because `grep pytest setup.cfg` runs no tests.
@@ -55,10 +56,10 @@ def call_marks(tool: str, passage: Passage) -> Iterator[Mark]:
         passage.words & _RUNNERS and _compiled(_CHECK_COMMAND).search(passage.text)
     ):
         yield Mark.CHECKS
-    if Mark.SEARCHES in named:
-        yield Mark.SEARCHES
-    elif Mark.NAVIGATES in named or (passage.is_short and _NAVIGATES.found_in(passage)):
+    if Mark.NAVIGATES in named or (passage.is_short and _NAVIGATES.found_in(passage)):
         yield Mark.NAVIGATES
+    elif Mark.SEARCHES in named and not _CHANGES_ROWS.match(passage.line):
+        yield Mark.SEARCHES
     if passage.is_short and _IDS_ONLY.fullmatch(passage.text):
         yield Mark.BY_ID
     if Mark.SUCCESS in named:

@@ -10,6 +10,7 @@ from fleetlens_collector.digests.phrases import split_words
 from fleetlens_core.conventions.messages import as_text, parse_json
 
 _MAX_ARGUMENT_CHARS = 1000
+_MIN_WORD_BYTES = 3  # a page number occurs in any long input by chance
 
 
 def are_given(arguments: Any, messages: Sequence[Any]) -> bool:
@@ -22,8 +23,10 @@ def are_given(arguments: Any, messages: Sequence[Any]) -> bool:
     parsed = parse_json(text)
     values = parsed.values() if isinstance(parsed, dict) else [parsed]
     words = set(split_words(" ".join(map(as_text, values))))
+    if all(len(word) < _MIN_WORD_BYTES for word in words):
+        return False
     sent = msgspec.json.encode(messages).lower()
-    return bool(words) and all(any(each in sent for each in _spellings(word)) for word in words)
+    return all(any(each in sent for each in _spellings(word)) for word in words)
 
 
 def _spellings(word: bytes) -> Iterator[bytes]:

@@ -29,7 +29,7 @@ class Mark(StrEnum):
     """The call runs tests, a build or a linter."""
     SEARCHES = "searches"
     NAVIGATES = "navigates"
-    """The call scrolls, clicks or steps forward, so an equal call can lead somewhere new."""
+    """The call scrolls, clicks or takes the next batch, so an equal call can lead somewhere new."""
     BY_ID = "by_id"
     """The arguments only name one item, by an id, a number, a date or an address."""
     # Marks of a tool's result.
@@ -44,6 +44,8 @@ class Mark(StrEnum):
     ERROR = "error"
     NOT_FOUND = "not_found"
     """The error says that the thing asked for does not exist. This mark comes with `ERROR`."""
+    EMPTY = "empty"
+    """The result is an empty list, or begins with a count of zero."""
     FAILED = "failed"
     """Tests or a build failed."""
     # Marks of a result or a reply that judges an attempt.
@@ -51,8 +53,6 @@ class Mark(StrEnum):
     REJECTED = "rejected"
     CRITIQUE = "critique"
     """The text reads like a review, whether or not it approves or rejects."""
-    AGAIN = "again"
-    """The reviewer says that the same objection was raised before."""
     BETTER = "better"
     """The reviewer says that an earlier objection has been resolved."""
     # Marks of a reply.

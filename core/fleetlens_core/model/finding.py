@@ -56,6 +56,11 @@ class EvidenceProperties:
         return (self.evidence.get("rounds") or 0) if self.kind == Kind.LOOP else 0
 
     @property
+    def confirmed_at(self) -> int | None:
+        """When a loop that was suspected at `detected_at` reached high confidence."""
+        return self.evidence.get("confirmed_at") if self.kind == Kind.LOOP else None
+
+    @property
     def round_span_ids(self) -> list[list[str]]:
         """The span ids in each round of a loop. A long loop lists its first and last rounds, equally many."""
         return self.evidence.get("round_span_ids", []) if self.loop_rounds else []

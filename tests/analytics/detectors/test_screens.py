@@ -44,7 +44,7 @@ def calls(each, trace=None):
 
 def reviewed():
     trace = Trace()
-    for n in range(6):
+    for n in range(7):
         say(say(trace, "writer", prose(n)), "critic", f"Verdict: rejected. {prose(n + 50, 20)}")
     return trace
 

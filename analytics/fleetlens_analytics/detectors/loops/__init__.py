@@ -1,90 +1,150 @@
 """The `loop` detector, for runs that keep going without making progress.
 
-Read `moves` first, which prepares the steps for the rules. The rules are in `repeats`, `handoffs`,
-`reflexion` and `unusual`, and `assess` below applies them all. `findings` turns their matches into findings.
+Read `evidence` first: it is the one rule. The other modules find the rounds that it weighs.
+
+- Tool calls and replies: `lanes`, `moves`, `repeats`, and `stalls`.
+- Drafts and their reviews: `attempts`, and `reflexion`.
+- Agents that pass a task around: `handoffs`.
+- The traces of one session: `sessions`, and `session_job`.
+
+`unusual` has the checks that compare no results. `findings` merges the matches and grades them.
 """
 
 from collections import defaultdict
+from functools import partial
 
 import msgspec
 
+from fleetlens_analytics.baselines.usual_repeats import usual_rounds
 from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
+from fleetlens_analytics.detectors.loops.attempts import attempts_by_reviewer, is_judgement
 from fleetlens_analytics.detectors.loops.findings import Loop, group_matches, loop_finding
 from fleetlens_analytics.detectors.loops.handoffs import find_handoff_loops, is_handoff_tool
-from fleetlens_analytics.detectors.loops.moves import in_order, moves_in, split_into_lanes
-from fleetlens_analytics.detectors.loops.reflexion import attempt_series, find_reflexion_loops
-from fleetlens_analytics.detectors.loops.repeats import find_repeats, find_same_error, find_unchanged_failure
+from fleetlens_analytics.detectors.loops.lanes import content, in_order, split_into_lanes
+from fleetlens_analytics.detectors.loops.moves import REPLY, moves_in
+from fleetlens_analytics.detectors.loops.reflexion import find_reflexion_loops
+from fleetlens_analytics.detectors.loops.repeats import Repeats
 from fleetlens_analytics.detectors.loops.screen import LoopScreen
+from fleetlens_analytics.detectors.loops.sessions import session_finding, session_round
 from fleetlens_analytics.detectors.loops.unusual import (
-    find_repeated_structure,
+    find_repeated_shape,
+    find_repeated_text,
     find_runaway,
-    may_show_structure,
+    may_show_shape,
+    step_limit,
 )
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.loop import LoopStatus, Pattern
+from fleetlens_core.model.loop import HEALTHY_REPEATS, LOOPED, SESSION_ROUND, LoopStatus, Pattern
 from fleetlens_core.model.norm import NORMS, Norm
+from fleetlens_core.model.run import Outcome
 from fleetlens_core.model.score import Score
-from fleetlens_core.model.step import Step
+from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.analytics import LoopSettings
 
+_BAD_ENDINGS = frozenset((Mark.REFUSES, Mark.GIVES_UP, Mark.HANDS_OVER))
+
 
 def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
-    rules = settings.loops
-    if max(len(view.calls), len(view.tools)) < rules.repeats - 1:
-        return Assessment()
+    rules, assessment = settings.loops, Assessment()
     norm = learned.get(NORMS, view.run.agent, Norm)
     steps = in_order(view.calls, [tool for tool in view.tools if tool.tool not in rules.ignore_tools])
-    loops: list[Loop] = []
-    # The most common run has three model calls and two tool calls, which is too short for any pattern.
-    long_enough = len(view.tools) >= rules.repeats - 1 or len(view.calls) >= rules.repeats
-    if long_enough and _may_show_pattern(view, steps, norm, rules):
-        scores: dict[str, list[Score]] = defaultdict(list)
-        for score in view.scores:
-            if score.span_id:
-                scores[score.span_id].append(score)
-        loops += find_handoff_loops(steps, rules)
-        for lane in split_into_lanes(view, steps):
-            lane_moves = list(moves_in(view, lane))
-            loops += find_repeats(lane_moves, lane, rules)
-            loops += find_same_error(lane_moves, lane, rules)
-            loops += find_unchanged_failure(lane_moves, lane, rules)
-            loops += find_reflexion_loops(attempt_series(lane, scores, settings), lane, rules)
-            loops += find_repeated_structure(view, lane_moves, lane, norm, rules)
-    groups = group_matches(loops)
-    runaway = find_runaway(view, steps, norm, rules) if norm else None
-    if runaway and not groups:
-        groups = [[runaway]]
-    if not groups:
-        return Assessment()
-    findings = [loop_finding(view, group, ordinal) for ordinal, group in enumerate(groups)]
-    # A runaway that also has a pattern is one loop, detected at the earlier of the two times.
-    if runaway:
-        findings[0].detected_at = min(findings[0].detected_at, runaway.detected_by.ended_at)
-    ongoing = [any(loop.ongoing for loop in group) for group in groups]
-    latest = max(range(len(groups)), key=lambda at: (ongoing[at], at))
-    status = LoopStatus(
-        looping=ongoing[latest],
-        pattern=groups[latest][0].pattern,
-        subject=findings[latest].subject,
-        rounds=findings[latest].evidence["rounds"],
-        confidence=findings[latest].confidence,
-        finding_id=findings[latest].id,
-    )
-    return Assessment(findings=findings, details={"loop": msgspec.to_builtins(status)})
+    loops = list(find_repeated_text(steps))
+    healthy: dict[str, int] = {}
+    if _may_show_pattern(view, steps, norm, rules):
+        loops += _find_stalled_series(view, steps, settings, learned, healthy)
+        loops += find_repeated_shape(view, steps, norm, rules)
+    if (loops or healthy) and _ended_well(view, steps):
+        loops = [loop for loop in loops if not loop.is_suspicion or loop.ends_rejected]
+        assessment.details |= {HEALTHY_REPEATS: healthy} if healthy else {}
+    for loop in loops:
+        if loop.is_suspicion and loop.ongoing and view.run.outcome is not Outcome.UNKNOWN:
+            loop.confirmed_by = step_limit(view) or (steps[-1] if loop.confirmed_if_last else None)
+    if norm and (runaway := find_runaway(view, steps, norm, rules)):
+        loops.append(runaway)
+    found = [
+        (loop_finding(view, group, ordinal), any(loop.ongoing for loop in group))
+        for ordinal, group in enumerate(group_matches(loops))
+    ]
+    if view.run.session_id and view.run.has_root:
+        if own := session_round(steps):
+            assessment.details[SESSION_ROUND] = msgspec.to_builtins(own)
+        if finding := session_finding(view, steps):
+            found.append((finding, True))
+    if found:
+        _add_findings(assessment, found)
+    return assessment
 
 
 def _may_show_pattern(view: RunView, steps: list[Step], norm: Norm | None, rules: LoopSettings) -> bool:
-    """Without content, only errors, handoffs or an unusual length can show a pattern."""
-    return (
+    """The most common run has three model calls and two tool calls, which is too short for any pattern.
+
+    Without content, only errors, handoffs or an unusual length can show one.
+    """
+    return (len(view.tools) >= rules.repeats - 1 or len(view.calls) >= rules.repeats) and (
         any(step.content for step in steps)
         or sum(bool(step.error) for step in steps) >= rules.repeats
         or any(map(is_handoff_tool, {tool.tool or tool.name for tool in view.tools}))
-        or may_show_structure(view, norm)
+        or may_show_shape(view, norm)
     )
+
+
+def _find_stalled_series(
+    view: RunView, steps: list[Step], settings: Settings, learned: Learned, healthy: dict[str, int]
+) -> list[Loop]:
+    """Also fill `healthy` with the most rounds that each tool repeated without being stuck."""
+    scores: dict[str, list[Score]] = defaultdict(list)
+    for score in view.scores:
+        if score.span_id:
+            scores[score.span_id].append(score)
+    loops = list(find_handoff_loops(steps, settings.loops))
+    for lane in split_into_lanes(view, steps):
+        judged: set[str] = set()
+        for attempts in attempts_by_reviewer(lane, scores, settings):
+            loops += find_reflexion_loops(attempts, lane, settings.loops)
+            judged |= {step.span_id for each in attempts if is_judgement(each.review) for step in each.steps}
+        repeats = Repeats(lane, settings.loops, partial(usual_rounds, learned, view.run.service))
+        for move in moves_in(lane):
+            repeats.add(move)
+        # Drafts and verdicts repeat much of themselves, and only `reflexion` knows when that is progress.
+        loops += [
+            each
+            for each in repeats.loops()
+            if each.subject != REPLY or each.detected_by.span_id not in judged
+        ]
+        for tool, rounds in repeats.healthy_rounds():
+            healthy[tool] = max(rounds, healthy.get(tool, 0))
+    return loops
+
+
+def _ended_well(view: RunView, steps: list[Step]) -> bool:
+    """Return True if the run has ended with an answer, and nothing says that it failed."""
+    last = content(steps[-1])
+    answered = steps[-1].kind is StepKind.LLM and not last.requests and not last.blank
+    declined = last.output is not None and not _BAD_ENDINGS.isdisjoint(last.output.marks)
+    return view.run.outcome is Outcome.OK and not view.run.failing_score and answered and not declined
+
+
+def _add_findings(assessment: Assessment, found: list[tuple[Finding, bool]]) -> None:
+    """Each finding comes with whether its loop is still going on. The status is that of the most pressing."""
+    assessment.findings = [finding for finding, _ in found]
+    counted = [each for each in assessment.findings if not each.informational]
+    assessment.measures[LOOPED] = float(any(each.evidence["pattern"] != Pattern.RUNAWAY for each in counted))
+    finding, ongoing = max(reversed(found), key=lambda each: (each[1], each[0].confirmed_at is not None))
+    status = LoopStatus(
+        looping=ongoing,
+        pattern=Pattern(finding.evidence["pattern"]),
+        subject=finding.subject,
+        rounds=finding.evidence["rounds"],
+        confidence=finding.confidence,
+        finding_id=finding.id,
+    )
+    assessment.details["loop"] = msgspec.to_builtins(status)
 
 
 DETECTOR = Detector(

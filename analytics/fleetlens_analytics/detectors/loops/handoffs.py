@@ -1,12 +1,13 @@
-"""The loop rule for agents that pass a task back and forth while none of them works on it."""
+"""Finds the rounds in which agents pass a task back and forth while none of them works on it."""
 
 import re
-from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 
+from fleetlens_analytics.detectors.loops.evidence import Evidence, Series, Stall
 from fleetlens_analytics.detectors.loops.findings import Loop
-from fleetlens_analytics.detectors.loops.moves import content
+from fleetlens_analytics.detectors.loops.lanes import content
+from fleetlens_analytics.detectors.loops.repeats import repeat_limits
 from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.step import Step, StepKind
@@ -28,7 +29,7 @@ def find_handoff_loops(steps: list[Step], settings: LoopSettings) -> Iterator[Lo
     done: set[Hashable] = set()
     for step in steps:
         if _is_work(step, done):
-            yield from _loop_in_chain(chain, steps, settings, ongoing=False)
+            yield from _loops_in_chain(chain, steps, settings, ongoing=False)
             chain = []
         elif _is_handoff(step):
             # A reply that announces a handoff and the tool call that performs it count as one handoff.
@@ -36,7 +37,7 @@ def find_handoff_loops(steps: list[Step], settings: LoopSettings) -> Iterator[Lo
                 chain.pop()
             if not chain or (_route(step) != _route(chain[-1]) and step.started_at >= chain[-1].ended_at):
                 chain.append(step)
-    yield from _loop_in_chain(chain, steps, settings, ongoing=True)
+    yield from _loops_in_chain(chain, steps, settings, ongoing=True)
 
 
 @lru_cache(maxsize=4096)
@@ -82,31 +83,28 @@ def _is_new(key: Hashable, done: set[Hashable]) -> bool:
     return new
 
 
-def _loop_in_chain(
+def _loops_in_chain(
     chain: list[Step], lane: list[Step], settings: LoopSettings, *, ongoing: bool
 ) -> Iterator[Loop]:
-    """Yield a loop if two different routes each occur often enough in a chain of handoffs."""
-    needed = settings.repeats - 1
-    visits: Counter[Hashable] = Counter()
-    repeated: list[Hashable] = []
-    for step in chain:
-        visits[_route(step)] += 1
-        if visits[_route(step)] == needed:
-            repeated.append(_route(step))
-        if len(repeated) == 2:
-            rounds: list[list[Step]] = []
-            for each in chain:
-                if _route(each) == repeated[0]:
-                    rounds.append([])
-                if rounds:
-                    rounds[-1].append(each)
+    """A round ends each time that the task takes a route that it has taken before."""
+    visits: dict[Hashable, tuple[int, Series]] = {}
+    for at, step in enumerate(chain):
+        if _route(step) in visits:
+            last, series = visits[_route(step)]
+            series.add(chain[last + 1 : at + 1], Stall.HANDED_BACK)
+        else:
+            series = Series([chain[: at + 1]], Evidence(repeat_limits(settings)))
+        visits[_route(step)] = at, series
+    for _, series in visits.values():
+        if series.suspected_by and (ongoing or series.confirmed_by):
             yield Loop(
                 pattern=Pattern.HANDOFF,
                 subject="handoffs",
                 sentence="Agents handed the task back and forth {rounds} times with no work in between",
-                rounds=rounds,
-                detected_by=step,
+                rounds=series.rounds,
+                detected_by=series.suspected_by,
+                confirmed_by=series.confirmed_by,
                 lane=lane,
                 ongoing=ongoing,
+                evidence={"reason": Stall.HANDED_BACK.reason},
             )
-            return

@@ -1,155 +1,203 @@
-"""Turns a run's steps into what the loop rules read: lanes and moves.
+"""Reads a lane as *moves*. A move is one thing that the agent did, with its result.
 
-A *lane* is a sequence of steps that happened one after another. Agents that work in parallel are in separate
-lanes, and agents that take turns share a lane. A *move* is one thing that the agent chose to do (a tool call
-or a reply), with its result.
+It is a tool call, a reply that requests no tool, or a model call that failed. Each move also says what
+happened just before it: whether the model was shown something new, and how long the run paused.
 """
 
-import heapq
 import re
-from collections import defaultdict
+from collections import deque
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import IntEnum
 
+from fleetlens_analytics.detectors.loops.lanes import content
 from fleetlens_analytics.runs.merging import NO_FAULT
-from fleetlens_analytics.runs.view import RunView
-from fleetlens_core.model.digest import Digest, Mark
-from fleetlens_core.model.run import State
-from fleetlens_core.model.step import NO_CONTENT, Content, ErrorClass, Step, StepKind
+from fleetlens_core.model.digest import Digest, Mark, new_words, quotes, words
+from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind
+
+REPLY, MODEL_CALL = "reply", "model call"
+"""The names of the moves that are not tool calls."""
 
 _OUTAGES = (ErrorClass.RATE_LIMIT, ErrorClass.SERVER, ErrorClass.TIMEOUT)
+_FAILURES = frozenset((Mark.ERROR, Mark.FAILED, Mark.REJECTED))
 _IDS_AND_TIMES = re.compile(r"\b(?=[a-z_-]{0,40}\d)[\w:.+-]{8,}", re.IGNORECASE)
-_MIN_REPLY_CHARS = 40  # a shorter reply may be a label, which many separate items can share
+# The arguments of these tools differ every time, and they change nothing.
+_THINKING_TOOL = re.compile(
+    r"(?:sequential_?)?think(?:ing|_tool)?|reflect|scratchpad|todo_?write|(?:write|update)_(?:todos|plan)",
+    re.IGNORECASE,
+)
+_MIN_WRITTEN_WORDS = 4  # shorter arguments may only say "the next one"
+_QUOTABLE_TEXTS = 6  # a prompt may quote the last few replies and results
 
 
-def split_into_lanes(view: RunView, steps: list[Step]) -> list[list[Step]]:
-    """Each lane keeps the order of `steps`. The agent spans in one lane do not overlap in time."""
-    with_model_calls = {view.scopes.get(call.span_id, "") for call in view.calls}
-    scopes: dict[str, list[Step]] = defaultdict(list)
-    for step in steps:
-        scope = view.scopes.get(step.span_id, "")
-        # A scope without a model call is not an agent. It is a graph node whose span has not arrived.
-        scopes[scope if scope in with_model_calls else ""].append(step)
-    found: list[list[Step]] = []
-    busy: list[tuple[int, int]] = []  # a heap of (the time until which the lane is in use, its index)
-    free: list[int] = []
-    for scope, members in scopes.items():
-        while busy and busy[0][0] <= members[0].started_at:
-            free.append(heapq.heappop(busy)[1])
-        if not free:
-            free.append(len(found))
-            found.append([])
-        lane = free.pop()
-        found[lane] += members
-        # An agent whose span has not arrived may still be working, so its lane is not reused.
-        if not scope or scope in view.steps or view.run.state is not State.OPEN:
-            heapq.heappush(busy, (max(step.ended_at for step in members), lane))
-    return found
+class Shown(IntEnum):
+    """What the model's prompts held that the run had not seen or written itself."""
 
-
-def in_order(calls: list[Step], tools: list[Step]) -> list[Step]:
-    """Sort by start time. A tool call recovered from messages comes after the call that requested it."""
-    return sorted(
-        calls + tools, key=lambda step: (step.started_at, step.ended_at, step.kind is StepKind.TOOL)
-    )
+    NOTHING_NEW = 0
+    NEW_NUMBERS = 1
+    """This may be a page number that moves on, or only a step counter."""
+    SOMETHING_NEW = 2
 
 
 @dataclass(slots=True, kw_only=True)
 class Move:
     step: Step
     name: str
-    """The tool's name, or "" for a reply."""
+    """The tool's name, `REPLY` or `MODEL_CALL`."""
     action: Hashable | None
-    """A fingerprint of the arguments, or None if they were not recorded."""
+    """A fingerprint of the arguments, or None if they were not recorded. For a reply, who gave it."""
     outcome: Hashable | None
-    """A fingerprint of the result or the error, or None if it was not recorded."""
-    marks: tuple[str, ...] = ()
-    turn: int
+    """A fingerprint of the result, the reply or the error, or None if it was not recorded."""
+    arguments: Digest | None = None
+    result: Digest | None = None
+    marks: frozenset[str] = frozenset()
+    turn: int = 0
     """Moves with the same turn were chosen together, before the model saw any of their results."""
-    task: int
-    """A counter that increases whenever the agent is given a new task."""
-    key: Hashable = field(init=False)
-    """Two moves have equal keys if one repeats the other."""
+    shown: Shown = Shown.NOTHING_NEW
+    pause: int = 0
+    """The longest time since the previous move in which no step was running, in nanoseconds."""
+    next_item: bool = False
+    """True if the arguments came from the model's input, and hold a word that no earlier call has used."""
+    thinks: bool = False
+    """True for a tool that only records the model's thoughts or plan."""
+    summarises: bool = False
+    """True for a reply after which the conversation starts again with a shorter history."""
 
-    def __post_init__(self) -> None:
-        if Mark.WAITS in self.marks and Mark.OK in self.marks:  # waits of any length are the same move
-            self.key = (self.task, self.name)
-        elif self.action is None or self.outcome is None:
-            self.key = object()
-        else:
-            self.key = (self.task, self.name, self.action, self.outcome)
+    @property
+    def is_reply(self) -> bool:
+        return self.step.kind is StepKind.LLM and self.name == REPLY
+
+    @property
+    def failed(self) -> bool:
+        return not _FAILURES.isdisjoint(self.marks)
 
 
-def content(step: Step) -> Content:
-    return step.content or NO_CONTENT
-
-
-def moves_in(view: RunView, lane: list[Step]) -> Iterator[Move]:
-    """Yield a move for each tool call in the lane, and for each reply that continues a conversation."""
-    seen_prompts: set[int] = set()
-    task = turn = busy_until = 0
+def moves_in(lane: list[Step]) -> Iterator[Move]:
+    prompts = _Prompts()
+    shown, pause, turn = Shown.NOTHING_NEW, 0, 0
+    busy_until = lane[0].started_at
     call: Step | None = None
-    for at, step in enumerate(lane):
+    argued: set[bytes] = set()
+    for step, following in zip(lane, [*lane[1:], None], strict=True):
+        pause = max(pause, step.started_at - busy_until)
         if step.kind is StepKind.TOOL:
             turn += call is None and step.started_at >= busy_until
-            busy_until = max(busy_until, step.ended_at)
-            yield _tool_move(step, turn, task)
-            continue
-        before = lane[at - 1]
-        # Some agents pass a tool's result to the model as a user message. That is not a new task.
-        relayed = before.kind is StepKind.TOOL and (
-            call is None or view.scopes.get(call.span_id) == view.scopes.get(step.span_id)
+            move = _tool_move(step, call, is_last=following is None)
+        else:
+            call, turn = step, turn + (step.started_at >= busy_until)
+            shown = max(shown, prompts.read(step))
+            move = _model_move(step, following)
+        prompts.may_quote(step)
+        if move and move.arguments:
+            move.next_item = move.next_item and not words(move.arguments) <= argued
+            argued |= words(move.arguments)
+        busy_until = max(busy_until, step.ended_at)
+        if move:
+            move.turn, move.shown, move.pause = turn, shown, pause
+            shown, pause = Shown.NOTHING_NEW, 0
+            yield move
+
+
+class _Prompts:
+    """Decides whether each prompt is new. A user's message, a page or an item of a batch is.
+
+    A prompt that only hands the model the run's own words is not: a tool's result, a review or a summary.
+    """
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+        self._latest: dict[Hashable, Digest] = {}
+        self._quotable: deque[Digest] = deque(maxlen=_QUOTABLE_TEXTS)
+
+    def read(self, call: Step) -> Shown:
+        prompt = content(call).prompt or content(call).task
+        if prompt is None or prompt.fingerprint in self._seen:
+            return Shown.NOTHING_NEW
+        role = call.agent, content(call).system
+        earlier, self._latest[role] = self._latest.get(role), prompt
+        only_numbers = prompt.loose in self._seen
+        self._seen |= {prompt.fingerprint, prompt.loose or prompt.fingerprint}
+        quoted = [text for text in self._quotable if quotes(prompt, text)]
+        unexplained = (new_words(prompt, earlier) if earlier else words(prompt)).difference(
+            *map(words, quoted)
         )
-        if (given := content(step).prompt or content(step).task) and given.fingerprint not in seen_prompts:
-            seen_prompts.add(given.fingerprint)
-            task += not relayed
-        turn += step.started_at >= busy_until
-        if call is before and (reply := _continued_reply(step, before)):
-            yield Move(step=step, name="", action="", outcome=reply.fingerprint, turn=turn, task=task)
-        call = step
+        if quoted and not unexplained:
+            return Shown.NOTHING_NEW
+        return Shown.NEW_NUMBERS if only_numbers else Shown.SOMETHING_NEW
+
+    def may_quote(self, step: Step) -> None:
+        if text := content(step).result or content(step).output:
+            self._quotable.append(text)
 
 
-def _continued_reply(call: Step, previous: Step) -> Digest | None:
-    """Return the call's reply if it continues a conversation, and is not another sample of one prompt."""
-    reply = content(call).output
-    if (
-        reply is None
-        or reply.chars < _MIN_REPLY_CHARS
-        or content(call).requests
-        or call.started_at < previous.ended_at
-    ):
+def _model_move(call: Step, following: Step | None) -> Move | None:
+    own = content(call)
+    if call.error not in NO_FAULT:
+        marks = frozenset(_error_marks(call))
+        return Move(
+            step=call, name=MODEL_CALL, action=own.messages[-1:] or None, outcome=_error(call), marks=marks
+        )
+    before_tool = following is not None and following.kind is StepKind.TOOL
+    if own.requests or before_tool or not (own.output or own.blank):
+        return None  # the text beside a tool call is the model's thinking
+    return Move(
+        step=call,
+        name=REPLY,
+        action=call.agent,
+        outcome=own.output.fingerprint if own.output else "",
+        result=own.output,
+        summarises=following is not None and _starts_again(own, content(following)),
+    )
+
+
+def _starts_again(summary: Content, after: Content) -> bool:
+    """Return True if the next call has a shorter history, or a new first message that quotes the reply."""
+    if len(after.messages) < len(summary.messages):
+        return True
+    return bool(
+        summary.output and after.task and after.task != summary.task and quotes(after.task, summary.output)
+    )
+
+
+def _tool_move(step: Step, call: Step | None, *, is_last: bool) -> Move | None:
+    name, arguments, result = step.tool or step.name, content(step).arguments, content(step).result
+    awaits_result = is_last and result is None and call is not None and call.span_id == step.span_id
+    if awaits_result:
         return None
-    if not content(call).prompt:  # the model may be answering something new each time
-        return reply if call.agent != previous.agent else None
-    grew = len(content(call).messages) > len(content(previous).messages)
-    return reply if grew or call.agent != previous.agent else None
-
-
-def _tool_move(step: Step, turn: int, task: int) -> Move:
-    arguments, result = content(step).arguments, content(step).result
-    marks = (arguments.marks if arguments else ()) + (result.marks if result else ())
-    outcome: Hashable | None = result.fingerprint if result else None
-    if step.error in _OUTAGES:
-        marks += (Mark.OUTAGE,)
+    if _THINKING_TOOL.fullmatch(name):
+        return Move(step=step, name=name, action="", outcome=None, thinks=True)
+    marks = {*(arguments.marks if arguments else ()), *(result.marks if result else ()), *_error_marks(step)}
+    outcome: Hashable | None = None
+    if result:
+        outcome = result.loose or result.fingerprint
     elif step.error not in NO_FAULT:
-        marks += (Mark.ERROR,)
-    if result is None and step.error not in NO_FAULT:
-        outcome = (step.error_type, _IDS_AND_TIMES.sub("", step.error_message[:500]))
+        outcome = _error(step)
+    if Mark.EDITS in marks and Mark.OK in marks and arguments and len(words(arguments)) >= _MIN_WRITTEN_WORDS:
+        outcome = Mark.OK  # writing the same thing again is a repeat, even if each copy gets its own number
     action = arguments.fingerprint if arguments else None
+    requests = content(call).requests if call else ()
+    given = any(each.given and each.tool == step.tool for each in requests)
     # Ignore arguments such as `request_id` or `timestamp`, so that a retry equals the first try. But keep
     # them if the call was acknowledged or approved, because only they may tell separate items apart.
     if arguments and arguments.loose is not None and Mark.OK not in marks and Mark.APPROVED not in marks:
         action = arguments.loose
     return Move(
         step=step,
-        name=step.tool or step.name,
+        name=name,
         action=action,
         outcome=outcome,
-        marks=marks,
-        turn=turn,
-        task=task,
+        arguments=arguments,
+        result=result,
+        marks=frozenset(marks),
+        next_item=given,
     )
 
 
-def tokens_of(call: Step) -> int:
-    return (call.input_tokens or 0) + (call.output_tokens or 0)
+def _error_marks(step: Step) -> tuple[Mark, ...]:
+    if step.error in NO_FAULT:
+        return ()
+    return (Mark.OUTAGE,) if step.error in _OUTAGES else (Mark.ERROR,)
+
+
+def _error(step: Step) -> Hashable:
+    return step.error_type, _IDS_AND_TIMES.sub("", step.error_message[:500])

@@ -1,4 +1,4 @@
-"""The loop detector's screen. It fires shortly before any of the loop rules could match."""
+"""The loop detector's screen. It fires shortly before a loop could be suspected."""
 
 import math
 from array import array
@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from fleetlens_analytics.detectors.loops.attempts import is_judgement
 from fleetlens_analytics.detectors.loops.handoffs import is_handoff_tool
-from fleetlens_analytics.detectors.loops.reflexion import is_judgement
 from fleetlens_analytics.detectors.screens import (
     AGENT_STEP,
     LLM_STEP,
@@ -22,7 +22,7 @@ from fleetlens_core.model.norm import NORMS, Norm
 from fleetlens_core.model.step import Content, ErrorClass, Step
 
 _FAILURE_MARKS = frozenset((Mark.ERROR, Mark.FAILED))
-_RECENT_REPLIES = 10  # five drafts and their reviews
+_ANY_FAILURE, _BLANK_REPLY = 1, 2  # these stand in for fingerprints
 
 
 class _Thresholds(msgspec.Struct, frozen=True):
@@ -47,10 +47,10 @@ class LoopScreen(Screen):
     errors: int = 0
     handoffs: int = 0
     tool_judgements: int = 0
-    review_bits: int = 0
-    """One bit for each recent reply, which is set if the reply was a review."""
+    replies: int = 0
+    """Replies that request no tool. In a long series of them, some may be reviews."""
     fingerprints: "array[int]" = msgspec.field(default_factory=lambda: array("q"))
-    """Those of the latest replies, tool calls and failed results."""
+    """Those of the latest replies, tool calls and results."""
 
     def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
         kind = step.kind
@@ -84,16 +84,14 @@ class LoopScreen(Screen):
         return fired
 
     def _check_reply(self, content: Content, limits: _Thresholds) -> bool:
-        fired = False
+        fired = bool(content.blank) and self._repeats(_BLANK_REPLY, limits)
         if reply := content.output:
-            fired = self._repeats(reply.fingerprint, limits)
-            if reply.marks and Mark.HANDS_OFF in reply.marks:
+            fired = self._repeats(reply.fingerprint, limits) or Mark.REPEATS_ITSELF in reply.marks
+            if Mark.HANDS_OFF in reply.marks:
                 fired |= self._count_handoff(limits)
-            gives_judgement = is_judgement(reply)
-            if gives_judgement or not content.requests:
-                is_review = gives_judgement or Mark.CRITIQUE in reply.marks
-                self.review_bits = (self.review_bits << 1 | is_review) % 2**_RECENT_REPLIES
-                fired |= self.review_bits.bit_count() >= limits.reviews - gives_judgement
+            if not content.requests or is_judgement(reply):
+                self.replies += 1
+                fired |= self.replies >= 2 * limits.reviews
         for request in content.requests:
             if is_handoff_tool(request.tool):
                 fired |= self._count_handoff(limits)
@@ -102,12 +100,12 @@ class LoopScreen(Screen):
     def _check_tool_use(self, arguments: Digest | None, result: Digest | None, limits: _Thresholds) -> bool:
         fired = False
         if arguments:
-            # All waits count as the same action, whatever their length and result.
-            waits = arguments.marks and Mark.WAITS in arguments.marks
-            action = 0 if waits else arguments.loose or arguments.fingerprint
-            fired = self._repeats(hash((action, result.fingerprint)) if result and action else action, limits)
-        if result and not _FAILURE_MARKS.isdisjoint(result.marks):
-            fired |= self._repeats(result.fingerprint, limits)
+            action = arguments.loose or arguments.fingerprint
+            fired = self._repeats(hash((action, result.fingerprint)) if result else action, limits)
+        if result and Mark.OK not in result.marks:
+            # A result that quotes its arguments has a new fingerprint each time. Errors often do.
+            failed = not _FAILURE_MARKS.isdisjoint(result.marks)
+            fired |= self._repeats(_ANY_FAILURE if failed else result.loose or result.fingerprint, limits)
         if result and is_judgement(result):
             self.tool_judgements += 1
             fired |= self.tool_judgements > 1

@@ -1,12 +1,13 @@
-"""The loop rules that need no content. They compare a run's structure and size with the agent's norm."""
+"""The loop checks that compare no results: a reply that repeats itself, a repeated shape, and size."""
 
 from collections.abc import Callable, Iterator
+from itertools import groupby
 
 from fleetlens_analytics.detectors.loops.findings import Loop
-from fleetlens_analytics.detectors.loops.moves import Move, content, tokens_of
+from fleetlens_analytics.detectors.loops.lanes import content, split_into_lanes, tokens_of
+from fleetlens_analytics.detectors.loops.moves import REPLY, Move, moves_in
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Mark
-from fleetlens_core.model.finding import Confidence
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.norm import Norm, Quantiles
 from fleetlens_core.model.step import ErrorClass, Step, StepKind
@@ -18,75 +19,101 @@ _MIN_TOKENS = 200_000
 _MIN_USD = 1.0
 
 
-def find_repeated_structure(
-    view: RunView, moves: list[Move], lane: list[Step], norm: Norm | None, settings: LoopSettings
-) -> Iterator[Loop]:
-    """Find the same tools called in the same order for too long, when their content was not recorded.
+def find_repeated_text(steps: list[Step]) -> Iterator[Loop]:
+    """Find a reply that repeated one passage until the limit on its tokens stopped it."""
+    for step in steps:
+        reply = content(step).output
+        if reply and Mark.REPEATS_ITSELF in reply.marks:
+            at_limit = step.max_output_tokens and (step.output_tokens or 0) >= step.max_output_tokens
+            if at_limit or step.finish_reason in ("length", "context_window"):
+                yield Loop(
+                    pattern=Pattern.REPEATED_TEXT,
+                    subject="text",
+                    sentence="A reply repeated one passage until it reached the token limit",
+                    rounds=[[step]],
+                    detected_by=step,
+                    confirmed_by=step,
+                    lane=steps,
+                    ongoing=step is steps[-1],
+                )
 
-    Without content, reading page after page looks just like a loop. So a stretch counts only if the run has
-    hit its step limit, or if the stretch alone is twice as long as the agent's 99th percentile.
+
+def find_repeated_shape(
+    view: RunView, steps: list[Step], norm: Norm | None, settings: LoopSettings
+) -> Iterator[Loop]:
+    """Find the same tools or roles in the same order for too long, whatever their results.
+
+    Reading page after page has that shape too. So a stretch counts only if it lasts until the run's step
+    limit, or if it has no content to compare and is alone twice as long as the agent's 99th percentile.
     """
-    tools = [move for move in moves if move.name]
-    tools = [move for at, move in enumerate(tools) if not at or _differs(move, tools[at - 1])]
-    no_content = [
-        (move.action is None or move.outcome is None) and Mark.OUTAGE not in move.marks for move in tools
-    ]
-    if sum(no_content) < 2 * settings.repeats or not may_show_structure(view, norm):
+    if not may_show_shape(view, norm):
         return
-    limits, usual = _step_limits(view), _long_run_tools(norm)
-    for size in range(1, settings.longest_cycle + 1):
-        least = max(2 * settings.repeats, (settings.repeats - 1) * size)
-        for start, end in _periodic(tools, no_content, size, least):
-            if usual is not None and end - start > usual:
-                detected_by = tools[start + max(least - 1, int(usual))].step
-                why = "twice as long as this agent's long runs"
-            elif limits and end == len(tools):
-                detected_by = min(limits, key=lambda step: step.ended_at)
-                why = "until the step limit"
+    limit, usual = step_limit(view), _long_run_tools(norm)
+    for lane in split_into_lanes(view, steps):
+        moves = _parts_of_shape(lane)
+        for size, start, end in _periodic(moves, settings):
+            has_content = any(
+                move.action is not None and move.outcome is not None for move in moves[start:end]
+            )
+            if usual is not None and end - start > usual and not has_content:
+                detected_by = moves[start + max(_min_moves(size, settings) - 1, int(usual))].step
+                why = "twice as long as this agent's long runs; there is no content to compare"
+            elif limit and end == len(moves):
+                detected_by, why = limit, "until the step limit"
             else:
                 continue
-            subject = " + ".join(sorted({move.name for move in tools[start : start + size]}))
+            subject = " + ".join(sorted({move.name for move in moves[start : start + size]}))
             yield Loop(
                 pattern=Pattern.STRUCTURE,
                 subject=subject,
-                sentence=f"{subject} ran for {{rounds}} rounds, {why}; there is no content to compare",
+                sentence=f"{subject} ran for {{rounds}} rounds, {why}",
                 rounds=[
-                    [move.step for move in tools[at : at + size]] for at in range(start, end - size + 1, size)
+                    [move.step for move in moves[at : at + size]] for at in range(start, end - size + 1, size)
                 ],
                 detected_by=detected_by,
                 lane=lane,
-                ongoing=end == len(tools),
-                confidence=Confidence.LOW,
+                ongoing=end == len(moves),
             )
-            return
+            break
 
 
-def may_show_structure(view: RunView, norm: Norm | None) -> bool:
+def may_show_shape(view: RunView, norm: Norm | None) -> bool:
     usual = _long_run_tools(norm)
-    return (usual is not None and len(view.tools) > usual) or bool(_step_limits(view))
+    return (usual is not None and len(view.tools) > usual) or step_limit(view) is not None
+
+
+def step_limit(view: RunView) -> Step | None:
+    """Return the step that shows that the run failed at its step limit, if it did."""
+    if view.run.failure != ErrorClass.STEP_LIMIT:
+        return None
+    return max(view.steps.values(), key=lambda step: (step.error is ErrorClass.STEP_LIMIT, step.ended_at))
 
 
 def _long_run_tools(norm: Norm | None) -> float | None:
     return 2 * norm.tool_calls.p99 if norm and norm.tool_calls else None
 
 
-def _step_limits(view: RunView) -> list[Step]:
-    return [step for step in view.steps.values() if step.error and step.error is ErrorClass.STEP_LIMIT]
+def _parts_of_shape(lane: list[Step]) -> list[Move]:
+    """Return the tool calls, one for each tool and turn. In a lane without any, return the model calls."""
+    tools = [move for move in moves_in(lane) if move.step.kind is StepKind.TOOL]
+    if not tools:
+        return [Move(step=call, name=REPLY, action=None, outcome=None) for call in lane if not call.error]
+    return [next(same) for _, same in groupby(tools, key=lambda move: (move.turn, move.name))]
 
 
-def _differs(move: Move, before: Move) -> bool:
-    return (move.turn, move.name) != (before.turn, before.name)
+def _min_moves(size: int, settings: LoopSettings) -> int:
+    return max(2 * settings.repeats, (settings.repeats - 1) * size)
 
 
-def _periodic(tools: list[Move], no_content: list[bool], size: int, least: int) -> Iterator[tuple[int, int]]:
-    """Yield the stretches in which each tool call looks the same as the one `size` places earlier."""
-    keys = [(move.name, move.action, move.outcome) for move in tools]
-    start = 0
-    for at in range(size, len(tools) + 1):
-        if at == len(tools) or not no_content[at] or keys[at] != keys[at - size]:
-            if at - start >= least:
-                yield start, at
-            start = at - size + 1
+def _periodic(moves: list[Move], settings: LoopSettings) -> Iterator[tuple[int, int, int]]:
+    """Yield (size, start, end) for long stretches in which each name is the one `size` places earlier."""
+    for size in range(1, settings.longest_cycle + 1):
+        start = 0
+        for at in range(size, len(moves) + 1):
+            if at == len(moves) or Mark.OUTAGE in moves[at].marks or moves[at].name != moves[at - size].name:
+                if at - start >= _min_moves(size, settings):
+                    yield size, start, at
+                start = at - size + 1
 
 
 def find_runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings) -> Loop | None:
@@ -124,7 +151,6 @@ def find_runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSet
                         rounds=[calls[:ordinary], *([each] for each in calls[ordinary:])],
                         detected_by=call,
                         lane=steps,
-                        confidence=Confidence.LOW,
                         evidence={
                             "unit": unit,
                             "used": total,

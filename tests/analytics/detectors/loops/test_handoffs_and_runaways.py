@@ -1,6 +1,6 @@
 from fleetlens_core.model.norm import Norm, Quantiles
 from testkit.traces import Trace
-from tests.support.loops import calling, ever_flagged, judged, prose, say
+from tests.support.loops import calling, ever_confirmed, ever_flagged, judged, prose, say
 
 FEW = Quantiles(p50=3, p90=4, p99=5)
 NORM = Norm(runs=200, llm_calls=FEW, tool_calls=FEW, tokens=Quantiles(p50=3e4, p90=6e4, p99=1e5))
@@ -17,7 +17,8 @@ def handoffs(count):
 def test_handing_back_and_forth_is_a_loop_whatever_the_excuses():
     assert patterns(calling(handoffs(6))) == ["handoff"]
     assert patterns(calling((tool,) for tool, _, _ in handoffs(6))) == ["handoff"]
-    assert not patterns(calling(handoffs(5)))
+    assert not patterns(calling(handoffs(4)))
+    assert ever_confirmed(calling(handoffs(12)))
 
 
 def test_handoffs_made_only_in_words_are_a_loop():
@@ -36,20 +37,6 @@ def test_a_supervisor_whose_workers_work_is_not_a_loop():
     assert not ever_flagged(with_text)
 
 
-def test_agents_that_keep_thanking_each_other_are_a_loop():
-    trace = Trace()
-    for name in ["Ada", "Bo"] * 4:
-        say(trace, name, f"Thank you, and do let me know if there is anything else. {name}")
-    assert patterns(trace) == ["cycle"]
-
-
-def test_samples_from_one_prompt_may_agree():
-    trace = Trace()
-    for _ in range(8):
-        say(trace, "solver", "The two trains meet after ninety minutes, at the bridge.", task="When?")
-    assert not ever_flagged(trace)
-
-
 def test_without_content_a_repeated_tool_needs_a_norm_or_a_step_limit():
     def trace():
         return calling([("lookup",)] * 12)
@@ -61,12 +48,23 @@ def test_without_content_a_repeated_tool_needs_a_norm_or_a_step_limit():
         assert (finding.evidence["pattern"], finding.confidence) == ("structure", "low")
 
 
+def test_a_shape_that_repeats_until_the_step_limit_is_a_loop_even_if_each_result_is_new():
+    def trace():
+        return calling((("search", "read")[n % 2], {"n": n}, prose(n)) for n in range(12))
+
+    assessment = judged(trace().root(error="Max turns (12) exceeded"))
+    assert [finding.subject for finding in assessment.findings] == ["read + search"]
+    assert assessment.measures["looped"] == 1
+    assert not patterns(trace().root(error="Connection reset"), norm=NORM)
+
+
 def test_a_run_far_beyond_its_agents_usual_is_a_runaway_without_any_pattern():
     trace = calling((f"tool{n}", {"n": n}, f"result {n}") for n in range(30))
     (finding,) = judged(trace, norm=NORM).findings
     assert finding.summary == "The run has used 30 model calls; 99% of this agent's runs use at most 5."
     assert finding.detected_at == trace.spans[40].end_time_unix_nano
     assert finding.evidence["wasted_tokens"] == 25 * 1020
+    assert judged(trace, norm=NORM).measures["looped"] == 0
     assert not patterns(trace)
 
 
@@ -75,11 +73,11 @@ def test_a_few_huge_calls_are_a_runaway():
 
 
 def test_polling_within_its_budget_is_not_a_runaway():
-    assert not patterns(calling([("job", {"id": 1}, "pending")] * 40), norm=NORM)
+    assert not patterns(calling([("job", {"id": 1}, "pending")] * 40).llm().root(), norm=NORM)
 
 
 def test_a_runaway_that_turns_out_to_be_a_loop_stays_one_finding():
-    calls = [(f"tool{n}", {"n": n}, "fine") for n in range(22)] + [("look", {"n": 0}, "nothing")] * 5
+    calls = [(f"tool{n}", {"n": n}, "fine") for n in range(22)] + [("look", {"n": 0}, "nothing")] * 12
     revisions = ever_flagged(calling(calls), norm=NORM)
     assert len({(f.id, f.detected_at) for findings in revisions for f in findings}) == 1
     assert revisions[-1][0].evidence["pattern"] == "repeat"

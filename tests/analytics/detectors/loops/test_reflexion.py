@@ -3,7 +3,7 @@ import json
 import pytest
 
 from testkit.traces import Trace, key_values
-from tests.support.loops import calling, ever_flagged, judged, prose, say
+from tests.support.loops import Chat, calling, ever_confirmed, ever_flagged, judged, prose
 
 SAME_POINT = [
     "Lively, but the letter never gives a reason for the rent going up. Tenants will ask.",
@@ -24,6 +24,8 @@ POINTS = [
     "parking",
     "pets",
     "keys",
+    "rent",
+    "bins",
 ]
 VERDICTS = {
     "prose": lambda text: text,
@@ -39,11 +41,15 @@ VERDICTS = {
 }
 
 
-def revising(drafts, critiques, *, roles=("writer", "critic"), tasks=None):
-    trace = Trace()
+def revising(drafts, critiques, *, roles=("You write.", "You review."), quoted=True):
+    """Neither role has a history. The writer's prompt quotes its last draft and the critique."""
+    trace, last = Trace(), ""
     for at, (draft, critique) in enumerate(zip(drafts, critiques, strict=True)):
-        say(trace, roles[0], draft, task=tasks[at] if tasks else "Write to the tenants")
-        say(trace, roles[1], critique, task=f"Review this: {draft}")
+        Chat(
+            f"Write to the tenants. {last}" if quoted else f"Write about the {POINTS[at]}", trace, roles[0]
+        ).says(draft)
+        Chat(f"Review this: {draft}", trace, roles[1]).says(critique)
+        last = f"Last draft: {draft} Feedback: {critique}"
     return trace
 
 
@@ -55,111 +61,139 @@ def new_points(count):
     return [f"The draft is missing the {POINTS[n]}. {prose(100 + n, 20)}" for n in range(count)]
 
 
-def reason(trace):
+def verdict(trace):
     (finding,) = judged(trace).findings
-    assert finding.evidence["pattern"] == "reflexion"
-    return finding.evidence["reason"]
+    assert (finding.evidence["pattern"], finding.subject) == ("reflexion", "revisions")
+    return finding.evidence["reason"], finding.confidence
 
 
-@pytest.mark.parametrize("verdict", VERDICTS)
-@pytest.mark.parametrize("roles", [("writer", "critic"), (None, None)], ids=["named", "unnamed"])
-def test_drafts_that_keep_starting_over_are_a_loop_however_the_verdict_is_given(verdict, roles):
-    trace = revising(map(prose, range(6)), map(VERDICTS[verdict], SAME_POINT), roles=roles)
-    (finding,) = judged(trace).findings
-    assert (finding.subject, finding.confidence) == ("revisions", "low" if verdict == "prose" else "high")
+@pytest.mark.parametrize("form", [name for name in VERDICTS if name not in ("score", "prose")])
+@pytest.mark.parametrize("roles", [("You write.", "You review."), ("", "")], ids=["named", "unnamed"])
+def test_drafts_that_keep_starting_over_are_a_loop_however_the_verdict_is_given(form, roles):
+    trace = revising(map(prose, range(9)), map(VERDICTS[form], new_points(9)), roles=roles)
+    assert verdict(trace) == ("each draft starts over", "high")
 
 
-@pytest.mark.parametrize("verdict", [name for name in VERDICTS if name != "score"])
-def test_small_edits_that_meet_new_points_are_not_a_loop_however_many(verdict):
-    assert not ever_flagged(revising(growing(10), map(VERDICTS[verdict], new_points(10))))
+@pytest.mark.parametrize(
+    "critique", ["Zu trocken, das berührt die Leser überhaupt nicht.", "太平淡了。读者不会被打动。"]
+)
+def test_one_objection_is_a_loop_in_any_language_however_the_draft_changes(critique):
+    assert verdict(revising(growing(8), [critique] * 8)) == ("the objection stays the same", "high")
 
 
-def unrelated(count, words):
-    return [" ".join(f"d{draft}w{n}" for n in range(words)) for draft in range(count)]
+def test_objections_that_alternate_are_a_loop():
+    critiques = ["Demasiado largo: recorta los detalles.", "Demasiado corto: añade más datos útiles."] * 5
+    assert verdict(revising(growing(10), critiques)) == ("the objection stays the same", "high")
 
 
-@pytest.mark.parametrize("words", [8, 60])
-def test_rewrites_with_no_word_in_common_are_a_loop_once_seven_are_sent_back(words):
-    critiques = [VERDICTS["flag"](point) for point in new_points(7)]
-    assert not ever_flagged(revising(unrelated(6, words), critiques[:6]))
-    assert reason(revising(unrelated(7, words), critiques)) == "each draft starts over"
+@pytest.mark.parametrize("form", ["prose", "flag"])
+def test_new_objections_are_only_suspected_until_the_series_is_long(form):
+    critiques = [VERDICTS[form](prose(100 + n, 20)) for n in range(12)]
+    assert not ever_flagged(revising(growing(5), critiques[:5]))
+    assert not ever_confirmed(revising(growing(11), critiques[:11]))
+    assert verdict(revising(growing(12), critiques)) == ("every revision is rejected", "high")
 
 
-def test_one_rewrite_with_no_word_in_common_does_not_hide_a_level_score():
-    drafts = [prose(0), prose(1), *unrelated(1, 60), prose(2), prose(3), prose(4)]
-    assert judged(revising(drafts, map(VERDICTS["score"], SAME_POINT))).findings
-
-
-def test_unrelated_documents_that_a_model_scores_are_not_a_loop():
-    assert not ever_flagged(revising(unrelated(10, 60), map(VERDICTS["score"], new_points(10))))
-
-
-def test_drafts_that_happen_to_read_like_reviews_are_not_a_debate_once_the_critic_gives_a_verdict():
-    drafts = [f"Your claim needs a receipt. {prose(n)}" for n in range(6)]
-    assert judged(revising(drafts, [*SAME_POINT[:3], f"Revise. {SAME_POINT[3]}", *SAME_POINT[4:]])).findings
-
-
-def test_a_critic_who_acknowledges_each_fix_may_say_still_of_the_next_point():
-    thanks = ["Thanks for adding that.", "You fixed it.", "It reads well now.", "Nice improvement."] * 2
-    critiques = [f"REVISE. {each} It still lacks the {POINTS[n]}." for n, each in enumerate(thanks)]
-    assert not ever_flagged(revising(growing(8), critiques))
-
-
-def test_rewrites_are_not_a_loop_while_the_score_rises_or_the_critic_sees_progress():
-    assert not ever_flagged(revising(map(prose, range(8)), [f"Revise. Score: {n}/10" for n in range(8)]))
-    assert not ever_flagged(revising(map(prose, range(8)), [f"That is fixed. {p}" for p in new_points(8)]))
-
-
-def test_a_score_that_stops_rising_is_a_loop():
-    critiques = [
-        f"Rating: {score}. {p}" for score, p in zip([3, 5, 6, 6, 5, 6, 6], new_points(7), strict=True)
-    ]
-    assert reason(revising(growing(7), critiques)) == "the score has stopped rising"
-
-
-def test_small_edits_that_never_meet_the_objection_are_a_loop():
-    critiques = [f"The draft still lacks a reason. {prose(n, 20)}" for n in range(5)]
-    assert reason(revising(growing(5), critiques)) == "the objection stays the same"
-
-
-def test_answers_that_oscillate_are_a_loop():
-    assert reason(revising(["Paris", "Lyon"] * 3, ["Incorrect."] * 6)) == "attempts recur"
-
-
-def test_a_rejected_answer_given_three_times_is_a_loop_whatever_was_searched_for():
-    answer = ("answer", {"text": "1983"}, "Wrong answer")
-    trace = calling(call for n in range(3) for call in (("search", {"q": n}, f"page {n}"), answer))
-    assert reason(trace) == "attempts recur"
-
-
-def test_resubmitting_after_different_edits_is_not_a_loop():
-    submit = ("submit", {"file": "a.py"}, "Wrong answer")
-    assert not ever_flagged(calling(call for n in range(6) for call in (("edit", {"line": n}, "ok"), submit)))
+def test_a_run_that_ends_on_a_rejection_has_run_out_of_attempts():
+    critiques = [VERDICTS["flag"](point) for point in new_points(8)]
+    assert verdict(revising(growing(8), critiques))[1] == "low"
+    assert verdict(revising(growing(8), critiques).root())[1] == "high"
 
 
 def test_an_approval_withdraws_the_finding():
-    trace = revising(map(prose, range(7)), [*map(VERDICTS["flag"], SAME_POINT), '{"passed": true}'])
-    assert ever_flagged(trace)
+    trace = revising(growing(12), [*[VERDICTS["flag"](SAME_POINT[0])] * 11, '{"passed": true}'])
+    assert ever_confirmed(trace)
     assert not judged(trace).findings
 
 
-def test_a_batch_of_items_that_are_each_turned_down_is_not_a_loop():
-    tasks = [f"Write about the {point}" for point in POINTS[:6]]
-    assert not ever_flagged(revising(map(prose, range(6)), map(VERDICTS["flag"], SAME_POINT), tasks=tasks))
+def test_an_approval_that_cannot_be_read_withdraws_a_suspicion_when_the_run_ends():
+    trace = revising(growing(8), [*(prose(100 + n, 20) for n in range(7)), "Freigegeben, vielen Dank."])
+    assert judged(trace).findings
+    assert not judged(trace.root()).findings
 
 
-def test_a_writer_that_starts_afresh_from_each_critique_is_followed():
-    tasks = [f"Write to the tenants. {point}" for point in ["", *SAME_POINT[:5]]]
-    assert judged(revising(map(prose, range(6)), map(VERDICTS["flag"], SAME_POINT), tasks=tasks)).findings
+@pytest.mark.parametrize("form", ["Score: {}", "评分 {}/20"])
+def test_a_rising_score_is_progress_and_a_level_one_is_not(form):
+    def scored(scores):
+        return revising(growing(12), [f"{form.format(n)} {prose(50 + at, 9)}" for at, n in enumerate(scores)])
+
+    assert not ever_flagged(scored(range(12)))
+    assert verdict(scored([3, 5, 6, *[6, 5, 6] * 3])) == ("the score has stopped rising", "high")
 
 
-def test_two_agents_in_conversation_are_not_a_loop():
-    assert not ever_flagged(revising(map(prose, range(10)), map(prose, range(10, 20))))
+def test_a_list_of_objections_that_gets_shorter_is_progress():
+    assert not ever_flagged(revising(growing(11), [f"REVISE. Fix: {POINTS[n:]}" for n in range(11)]))
 
 
-def test_a_debate_is_not_a_loop():
-    turns = [f"However, your argument is weak. {prose(n)}" for n in range(20)]
-    assert not ever_flagged(revising(turns[::2], turns[1::2]))
+def test_a_critic_who_acknowledges_each_fix_is_given_longer():
+    assert not ever_confirmed(revising(growing(12), [f"REVISE. That is fixed. {p}" for p in new_points(12)]))
+
+
+def test_answers_that_oscillate_are_a_loop():
+    assert verdict(revising(["Paris", "Lyon"] * 5, ["Incorrect."] * 10)) == ("attempts recur", "high")
+
+
+def test_a_critic_may_answer_with_a_tool_call():
+    trace = Trace()
+    for draft in growing(9):
+        Chat("Write to the tenants.", trace, "You write.").says(draft)
+        review = {"type": "tool_call", "id": "1", "name": "Review", "arguments": {"notes": SAME_POINT[0]}}
+        trace.llm(
+            attributes={"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [review]}])}
+        )
+    assert ever_confirmed(trace)
+
+
+def test_a_tool_that_keeps_sending_revisions_back_is_a_loop():
+    reviews = map(VERDICTS["flag"], new_points(12))
+    trace = calling(
+        ("review", {"text": draft}, review) for draft, review in zip(growing(12), reviews, strict=True)
+    )
+    (finding,) = judged(trace).findings
+    assert (finding.subject, finding.confidence) == ("review", "high")
+
+
+def test_answers_that_are_rejected_with_no_reason_are_suspected_at_the_fourth():
+    def answers(count):
+        return calling(("answer", {"text": point}, "Wrong answer") for point in POINTS[:count])
+
+    assert not judged(answers(3)).findings
+    assert [finding.confidence for finding in judged(answers(4)).findings] == ["low"]
+
+
+@pytest.mark.parametrize(
+    "drafts", [growing(12), [prose(n) for n in range(12)]], ids=["templated", "unrelated"]
+)
+def test_a_batch_of_items_that_are_each_turned_down_is_not_a_loop(drafts):
+    assert not ever_flagged(revising(drafts, [VERDICTS["flag"](SAME_POINT[0])] * 12, quoted=False))
+
+
+@pytest.mark.parametrize(
+    "result", [{"score": 0.4, "why": prose(99)}, {"approved": False}], ids=["score", "no"]
+)
+def test_documents_that_a_tool_judges_one_after_another_are_never_confirmed(result):
+    assert not ever_confirmed(calling(("grade", {"essay": prose(n)}, result) for n in range(10)))
+
+
+@pytest.mark.parametrize("opening", ["", "However, your argument is weak."], ids=["chat", "debate"])
+def test_two_agents_in_conversation_are_not_a_loop(opening):
+    turns = [f"{opening} {prose(n, 200)}" for n in range(25)]
+    trace = Trace()
+    first, second = Chat(turns[0], trace, "You are for."), Chat("Begin.", trace, "You are against.")
+    for n in range(1, 25, 2):
+        first.says(turns[n]).hears(turns[n + 1])
+        second.hears(turns[n]).says(turns[n + 1])
+    assert not ever_flagged(trace)
+
+
+@pytest.mark.parametrize("form", ["prose", "flag"])
+@pytest.mark.parametrize("lost", [0, 2, 3])
+def test_a_lost_span_does_not_swap_the_writer_and_the_critic(form, lost):
+    converging = revising(growing(10), map(VERDICTS[form], new_points(10)))
+    stuck = revising(growing(11), [VERDICTS[form](SAME_POINT[0])] * 11)
+    del converging.spans[lost], stuck.spans[lost]
+    assert not ever_confirmed(converging)
+    assert ever_confirmed(stuck)
 
 
 @pytest.mark.parametrize(
@@ -180,27 +214,3 @@ def test_evaluation_results_on_each_reply_count_as_verdicts(replies, scores, loo
             name="gen_ai.evaluation.result", time_unix_nano=trace.now, attributes=key_values(result)
         )
     assert bool(ever_flagged(trace)) == loops
-
-
-@pytest.mark.parametrize("verdict", ["prose", "flag"])
-@pytest.mark.parametrize("lost", [0, 2, 3])
-def test_a_lost_span_does_not_swap_the_writer_and_the_critic(verdict, lost):
-    drafts = [f"Please update to the new version. {draft}" for draft in growing(10)]
-    converging = revising(drafts, map(VERDICTS[verdict], new_points(10)))
-    stuck = revising(map(prose, range(8)), map(VERDICTS[verdict], SAME_POINT + SAME_POINT[:2]))
-    del converging.spans[lost], stuck.spans[lost]
-    assert not ever_flagged(converging)
-    assert judged(stuck).findings
-
-
-@pytest.mark.parametrize(
-    "result", [{"score": 0.4, "why": prose(99)}, {"approved": False}], ids=["score", "no"]
-)
-def test_documents_judged_one_after_another_by_a_tool_are_not_a_loop(result):
-    assert not ever_flagged(calling(("grade", {"essay": prose(n)}, result) for n in range(10)))
-
-
-def test_a_tool_that_keeps_sending_rewrites_back_is_a_loop():
-    verdicts = map(VERDICTS["flag"], SAME_POINT)
-    trace = calling(("review", {"text": prose(n)}, verdict) for n, verdict in enumerate(verdicts))
-    assert reason(trace) == "each draft starts over"
