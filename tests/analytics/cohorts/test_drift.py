@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -70,6 +71,17 @@ def test_a_new_mix_of_work_is_not_drift(fleet, attribute):
         send(fleet, easy, usual, version, lambda _: {attribute: "easy"})
         send(fleet, hard, thorough, version, lambda _: {attribute: "hard"})
     assert fleet.findings("drift") == []
+
+
+@pytest.mark.parametrize(("control", "findings"), [(usual, 1), (thorough, 0)])
+def test_a_canary_is_not_blamed_for_a_change_that_its_control_shares(fleet, control, findings):
+    def versions(number):
+        return {"gen_ai.agent.version": "12"[number % 2]}
+
+    behaviours = itertools.cycle([control, thorough])
+    send(fleet, 60, usual, "1")
+    send(fleet, 80, lambda chat: next(behaviours)(chat), "1", versions)
+    assert len(fleet.findings("drift")) == findings
 
 
 def test_a_reviewer_that_speaks_last_is_not_the_final_reply(fleet):

@@ -65,11 +65,12 @@ class Move:
 
 
 def what_moved(runs: pl.DataFrame, reported: Collection[str] = ()) -> list[Move]:
-    """`runs` has the columns of `queries.summaries.drift`, and `is_new`, `stratum` and `cluster`.
+    """`runs` has the columns of `queries.summaries.drift`, `is_new`, `is_earlier`, `stratum` and `cluster`.
 
     A feature in `reported` needs no new evidence. It stays while it has half the minimum effect.
     """
     is_new: Mask = runs["is_new"].to_numpy()
+    is_earlier: Mask = runs["is_earlier"].to_numpy()
     strata: Ints = runs["stratum"].rank("dense").to_numpy().astype(np.int64)
     clusters: Ints = runs["cluster"].rank("dense").to_numpy().astype(np.int64)
     is_constant_id = np.bincount(clusters)[clusters] > max_session_runs(len(runs))
@@ -96,8 +97,15 @@ def what_moved(runs: pl.DataFrame, reported: Collection[str] = ()) -> list[Move]
             needed /= 2
         elif shift_evidence(shift, new, 0, old, bounded=False) < threshold:
             continue
-        if abs(after - before) >= needed:
-            moves[feature.subject] = Move(feature.name, before, after, feature.is_share, *found.rows[::-1])
+        if abs(after - before) < needed:
+            continue
+        # If the control still runs and has moved most of the way too, the release is not the cause.
+        since = rows & ~is_earlier
+        if len(np.unique(clusters[since & ~is_new])) >= MIN_SESSIONS:
+            gap = difference(values[since[rows]], is_new[since], strata[since], clusters[since], False)
+            if gap and gap.estimate / found.estimate < 0.5:
+                continue
+        moves[feature.subject] = Move(feature.name, before, after, feature.is_share, *found.rows[::-1])
     return list(moves.values())
 
 

@@ -59,6 +59,7 @@ def with_control(
     by_task = "task_id" not in matched
     both = pl.concat([old, new]).with_columns(
         is_new=is_new,
+        is_earlier=is_earlier,
         stratum=pl.struct(is_new.is_not_null(), *matched).hash(),
         cluster=_first_stated(*["task_id"] * by_task, "session_id", "trace_id"),
     )
