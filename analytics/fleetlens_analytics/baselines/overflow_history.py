@@ -17,9 +17,9 @@ from fleetlens_core.queries.summaries.baselines import RecentRuns, context_endin
 OVERFLOW_HISTORY = "context_habits"
 """The topic under which each agent's `OverflowHistory` is learned."""
 
-# A few compactions prove that the agent can compact. Finishing in time may be luck, so it needs more runs.
 _RUNS_TO_TRUST_COMPACTION = 3
-_RUNS_TO_TRUST_FINISHING = 10
+# An agent starts with this many imagined runs of each ending, so that a few lucky runs change little.
+_PRIOR_RUNS = 5
 _TOLERATED_FAILURES = 0.1
 # An agent checks its compaction trigger once per call, so the share at which it compacts varies a little.
 _TRIGGER_SLACK = 0.05
@@ -63,11 +63,14 @@ class OverflowHistory(msgspec.Struct):
         routine = len(shares) >= _RUNS_TO_TRUST_COMPACTION
         return max(shares) if routine and filled <= _TOLERATED_FAILURES * (len(shares) + filled) else None
 
-    def finishes_from(self, share: float) -> bool:
-        """Return True if the runs that got at least this full nearly always finished with room to spare."""
+    def discount(self, share: float) -> float:
+        """Return the odds that a run which got at least this full went on to overflow, up to 1.
+
+        The odds at the default warning level are about 1, so this is the factor that corrects the forecast.
+        """
         endings = [past.ending for past in self.precedents if past.share >= share - _TRIGGER_SLACK]
-        others = len(endings) - endings.count(Ending.FINISHED)
-        return len(endings) >= _RUNS_TO_TRUST_FINISHING and others <= _TOLERATED_FAILURES * len(endings)
+        filled, finished = endings.count(Ending.FILLED), endings.count(Ending.FINISHED)
+        return min(1.0, (filled + _PRIOR_RUNS) / (finished + _PRIOR_RUNS))
 
 
 def compaction_still_expected(share: float, compacts_at: float | None) -> bool:

@@ -4,6 +4,7 @@ from functools import cache
 
 import polars as pl
 
+from fleetlens_core.conventions import overflow_errors
 from fleetlens_core.conventions.convention import Fact
 from fleetlens_core.conventions.vocabulary import (
     CONTROL_FLOW_PATTERN,
@@ -49,6 +50,28 @@ def _message() -> pl.Expr:
     return pl.coalesce("exception_message", status, Fact.ERROR_MESSAGE)
 
 
+def _as_words(text: pl.Expr) -> pl.Expr:
+    split = text.str.replace_many(overflow_errors.TRANSLATIONS).str.replace_all("([a-z])([A-Z])", "${1} ${2}")
+    # Only ASCII is kept. Word boundaries in other text make the patterns a hundred times slower.
+    split = split.str.replace_all(r"(?:[_` -]|[^\x00-\x7f])+", " ")
+    return split.str.to_lowercase().str.replace_all(overflow_errors.BOILERPLATE, "")
+
+
+@cache
+def _is_class(error: ErrorClass) -> pl.Expr:
+    if error is not ErrorClass.CONTEXT_LENGTH:
+        return pl.col("text").str.contains("(?i)" + "|".join(ERROR_PATTERNS[error]))
+    has = pl.col("words").str.contains
+    is_call = pl.col("kind") == StepKind.LLM
+    measured = has(overflow_errors.MEASURES_TOKENS) | (is_call & has(overflow_errors.MEASURES_LENGTH))
+    too_long = has(overflow_errors.PROMPT_TOO_LONG) & has(overflow_errors.MEASURES_SIZE)
+    too_long |= has(overflow_errors.INPUT_TOO_LONG) & measured
+    about_reply = has(overflow_errors.OUTPUT_LIMIT) & ~has(overflow_errors.NAMES_PROMPT)
+    return ~about_reply & (
+        has(overflow_errors.WINDOW_EXCEEDED) | (too_long & ~has(overflow_errors.OTHER_LIMIT))
+    )
+
+
 def _classify(candidates: pl.DataFrame) -> pl.DataFrame:
     text, http = pl.col("text"), pl.col(Fact.HTTP_STATUS)
     sources = ("exception_type", Fact.ERROR_TYPE, "exception_message", "status_message", Fact.ERROR_MESSAGE)
@@ -57,15 +80,13 @@ def _classify(candidates: pl.DataFrame) -> pl.DataFrame:
         pl.when(text.str.contains(CONTROL_FLOW_PATTERN)).then(pl.lit(ErrorClass.CONTROL_FLOW.value)),
         pl.when(~_failed()).then(pl.lit(ErrorClass.NONE.value)),
         pl.when(pl.col(Fact.FINISH_REASON) == "step_limit").then(pl.lit(ErrorClass.STEP_LIMIT.value)),
-        *(
-            pl.when(text.str.contains("(?i)" + "|".join(patterns))).then(pl.lit(error_class.value))
-            for error_class, patterns in ERROR_PATTERNS.items()
-        ),
+        *(pl.when(_is_class(each)).then(pl.lit(each.value)) for each in ERROR_PATTERNS),
         pl.lit(ErrorClass.OTHER.value),
     )
     return (
         candidates.lazy()
         .with_columns(text=pl.concat_str(parts, separator="\n", ignore_nulls=True))
+        .with_columns(words=_as_words(text))
         .select(
             "row",
             error=error,

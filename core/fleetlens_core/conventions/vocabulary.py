@@ -64,23 +64,14 @@ ERROR_PATTERNS: dict[ErrorClass, tuple[str, ...]] = {
     ),
     ErrorClass.RATE_LIMIT: (
         r"rate[ _-]?limit|too ?many ?requests|throttl|resource[ _]?exhausted",
-        r"tokens per (min|day)|insufficient_quota|quota exceeded|exceeded your current quota",
+        r"insufficient_quota|quota exceeded|exceeded your current quota",
+        # A limit for a period of time, or one that waiting cures, is not the size of a window.
+        r"tokens?( limit)?( per |/)(sec|min|hour|day|week|month)|\b[IO]?TP[MD]\b",
+        r"(hourly|daily|weekly|monthly|per.minute) (\w+ )?(tokens?|quota)",
+        r"(many tokens|token limit).{0,60}(\bwait\b|(try again|retry) (later|in|after))",
         _http_status("429"),
     ),
-    ErrorClass.CONTEXT_LENGTH: (
-        r"context[ _]?(length|window|size|limit)?[ _]?(is |was |has been )?(exceeded|overflow)",
-        r"context window (is )?full|exceeds (the )?token limit",
-        r"maximum (context|prompt) length",  # OpenAI, Azure, vLLM, DeepSeek, Mistral, OpenRouter, xAI
-        r"exceed\w* .{0,40}context (window|length|size|limit)",  # Responses API, Anthropic, llama.cpp
-        r"(prompt|input) (is )?too long|PromptTooLong",  # Anthropic, Bedrock, Ollama
-        r"input token count.{0,40}exceeds|input token count is \d+ but",  # Gemini, Vertex AI
-        r"too many (input )?tokens|too many total text bytes",  # Bedrock, Cohere
-        r"reduce the length of the messages",  # Groq, Cerebras
-        r"(longer|greater) than the (model's |maximum )?(context|model) length",  # SGLang, vLLM, LM Studio
-        r"input tokens exceed the configured limit|exceeded model token limit",  # OpenAI, Moonshot
-        r"prompt token count of \d+ exceeds|range of input length should be",  # Copilot, Qwen
-        r"`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",  # Hugging Face TGI, Together
-    ),
+    ErrorClass.CONTEXT_LENGTH: (),  # recognised by its parts, in `overflow_errors.py`
     ErrorClass.TIMEOUT: (
         r"timeout|\btime[ _-]out\b|timed out|deadline[ _]?exceeded",
         _http_status("408|504"),

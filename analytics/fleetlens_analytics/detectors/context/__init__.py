@@ -1,9 +1,9 @@
 """The `context_risk` and `context_exhausted` detectors, which compare each thread with its model's window.
 
 A thread is the model calls that share one growing conversation. Read `windows` (the size of a window),
-`forecast` (when a thread will fill it), `exhaustion` (whether it did), then `findings` and `status` (what is
-reported) and `screen`. `sessions` and `session_linker` follow a thread across traces. `usage` and `quality`
-provide figures for the API and the pages.
+`chance` (how likely a thread is to fill it), `forecast` (when to warn), `exhaustion` and `truncation`
+(whether it did), then `findings` and `status` (what is reported) and `screen`. `sessions` and
+`session_linker` follow a thread across traces. `usage` and `quality` provide figures for the API and pages.
 """
 
 import msgspec

@@ -1,12 +1,14 @@
 """Decides whether a thread has exhausted its context window."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
 from fleetlens_analytics.detectors.context.forecast import ThreadState
-from fleetlens_analytics.detectors.context.windows import model_of, stated_limit
+from fleetlens_analytics.detectors.context.windows import model_of, stated_limit, states_excess
 from fleetlens_analytics.runs.threads import is_measured
 from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.conventions.overflow_errors import OTHER_LIMIT, OUTPUT_LIMIT
 from fleetlens_core.model.step import ErrorClass, Step, StepKind
 
 # A window this full counts as full. Usage leaves out a few framing tokens, and catalogues round windows.
@@ -14,6 +16,8 @@ _FULL_SHARE = 0.98
 CUT_OFF_REASONS = ("length", "context_window")
 _REFUSED_STATUSES = (400, 413)
 _REFUSED_TYPES = ("badrequest", "invalidrequest", "400")
+_ABOUT_ANOTHER_LIMIT = re.compile(f"{OTHER_LIMIT}|{OUTPUT_LIMIT}", re.IGNORECASE)
+_TOO_MANY_TOKENS = re.compile("many tokens|token.limit", re.IGNORECASE)
 
 
 class Cue(StrEnum):
@@ -23,8 +27,10 @@ class Cue(StrEnum):
     """The provider returned a context-length error."""
     LENGTH_STOP = "length_stop"
     """The reply was cut off at the end of the window."""
+    SILENT_TRUNCATION = "silent_truncation"
+    """The server cut the prompt without an error."""
     INFERRED = "inferred"
-    """A call was refused without a reason, and its prompt was forecast not to fit."""
+    """A call was refused without a clear reason, and its prompt was forecast not to fit."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,10 @@ def exhaustion_of(state: ThreadState, errors: dict[str, Step], *, is_last: bool)
 
     `errors` comes from `context_errors`. `is_last` is True if this thread has the run's last model call.
     """
-    calls = state.thread.calls
+    calls, cut = state.thread.calls, state.truncation
     for call in calls:
+        if cut and call is cut.proof:
+            return Exhaustion(Cue.SILENT_TRUNCATION, cut.first, call.ended_at, recovered=cut.ended)
         worth_checking = call.error or call.finish_reason in CUT_OFF_REASONS or errors
         if worth_checking and (found := _call_exhaustion(call, state, errors)):
             cue, at, message = found
@@ -82,9 +90,15 @@ def _call_exhaustion(call: Step, state: ThreadState, errors: dict[str, Step]) ->
         return Cue.ERROR, call.ended_at, call.error_message
     if _hit_end_of_window(call, state):
         return Cue.LENGTH_STOP, call.ended_at, ""
-    if call.error is not ErrorClass.CONTEXT_LENGTH and not is_unexplained_refusal(call):
+    # Where the words do not settle it, the numbers may: those in the message, or the size of the prompt.
+    message, window = call.error_message, state.windows[model_of(call)]
+    is_open = call.error is ErrorClass.OTHER and not _ABOUT_ANOTHER_LIMIT.search(message.replace("_", " "))
+    if is_open and window and states_excess(message, window):
+        return Cue.ERROR, call.ended_at, message
+    is_vague = is_unexplained_refusal(call) or (is_open and _TOO_MANY_TOKENS.search(message))
+    if call.error is not ErrorClass.CONTEXT_LENGTH and not is_vague:
         return None
-    expected = state.failed_call_forecasts.get(call.span_id)
+    expected = state.forecasts.get(call.span_id)
     foreseen = expected is not None and expected.next_tokens >= expected.limit * _FULL_SHARE
     # The reason may be on an enclosing span. It is then known only when that span has ended.
     for enclosing in errors.values():

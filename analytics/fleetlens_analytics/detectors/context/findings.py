@@ -5,6 +5,7 @@ from typing import Any
 from fleetlens_analytics.detectors.context.exhaustion import Cue, Exhaustion
 from fleetlens_analytics.detectors.context.forecast import RiskWarning, ThreadState
 from fleetlens_analytics.detectors.context.sessions import RECENT_PROMPTS
+from fleetlens_analytics.detectors.context.truncation import chars_of
 from fleetlens_analytics.detectors.context.usage import filled_by
 from fleetlens_analytics.detectors.context.windows import model_of
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
@@ -14,6 +15,8 @@ from fleetlens_core.model.step import Step
 _DESCRIPTIONS = {
     Cue.ERROR: "ran out of context: the provider refused the prompt",
     Cue.LENGTH_STOP: "ran out of context: the reply was cut off at the end of the window",
+    Cue.SILENT_TRUNCATION: "ran out of context: the messages grew and the token count did not, so the server"
+    " is cutting the prompt without an error",
     Cue.INFERRED: "probably ran out of context: a prompt that looked too long was refused without a reason",
 }
 
@@ -29,6 +32,8 @@ def risk_finding(trace_id: str, state: ThreadState, warning: RiskWarning) -> Fin
         )
     else:
         outlook = f"the next, at about {forecast.next_tokens:,} tokens, will not fit"
+    if forecast.chance is not None:
+        outlook += f". The chance of overflow is about {forecast.chance:.0%}"
     informational = warning is state.informational_warning
     compacts = " This agent usually compacts its history in time." if informational else ""
     return Finding(
@@ -47,6 +52,7 @@ def risk_finding(trace_id: str, state: ThreadState, warning: RiskWarning) -> Fin
             "next_tokens": forecast.next_tokens,
             "growth_per_call": round(forecast.growth),
             "calls_left": left,
+            "overflow_chance": forecast.chance,
             "filled_by": filled,
         },
         confidence=Confidence.LOW if warning.window.doubtful else Confidence.HIGH,
@@ -61,10 +67,12 @@ def exhausted_finding(trace_id: str, state: ThreadState, exhaustion: Exhaustion)
     served = next((c for c in reversed(state.thread.measured) if c.started_at <= call.started_at), None)
     model = model_of(call) or (model_of(served) if served else "")
     window = state.windows[model_of(call)]
-    expected = state.failed_call_forecasts.get(call.span_id)
+    expected = None if served is call else state.forecasts.get(call.span_id)
     unsent = expected.unsent_tokens if expected else 0
     filled = filled_by(state.thread, served, unsent, call.ended_at) if served else []
     before = f" The last accepted prompt had {served.input_tokens:,} tokens." if served else ""
+    if exhaustion.cue is Cue.SILENT_TRUNCATION:
+        before = f" {chars_of(call):,} characters were counted as {call.input_tokens:,} tokens."
     after = " The run continued with a shorter prompt." if exhaustion.recovered else ""
     return Finding(
         id=finding_id(Kind.CONTEXT_EXHAUSTED, trace_id, model),

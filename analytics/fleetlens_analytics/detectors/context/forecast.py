@@ -1,110 +1,25 @@
-"""Forecasts when a thread will fill its model's context window.
+"""Follows a thread span by span, and decides when to warn.
 
-`follow_thread` goes through a thread span by span, so each warning is based only on the spans that had ended
-by then. `GrowthEstimator` predicts the size of the next prompt.
+Each warning is based only on the spans that had ended by then.
 """
 
-from collections import deque
 from dataclasses import dataclass, field
 
-import msgspec
+from msgspec.structs import replace
 
 from fleetlens_analytics.baselines.overflow_history import OverflowHistory, compaction_still_expected
+from fleetlens_analytics.detectors.context.chance import (
+    CALIBRATED_FROM_SHARE,
+    Forecast,
+    GrowthEstimator,
+    odds_with,
+)
+from fleetlens_analytics.detectors.context.truncation import Truncation, truncation_of
 from fleetlens_analytics.detectors.context.windows import Window, model_of, window_for
 from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, was_cut
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.step import ErrorClass, Step
 from fleetlens_core.settings import Settings
-
-# Prose has about four characters a token; code, logs and JSON have about three.
-CHARS_PER_TOKEN = 3.5
-# Each call has 0.9 times the weight of the next, so the average covers about the last ten calls.
-_DECAY = 0.9
-# A single increase of more than `_OUTLIER_SHARE` of the limit is probably one large document, which says
-# little about later growth. It counts as `_LARGE_INCREASE_SHARE`, or as the largest earlier increase if that
-# is more.
-_OUTLIER_SHARE = 0.2
-_LARGE_INCREASE_SHARE = 0.05
-_MAX_RESIDUALS = 5
-
-
-class Forecast(msgspec.Struct, frozen=True, gc=False):
-    limit: int
-    next_tokens: int
-    """The expected size of the next prompt."""
-    unsent_tokens: int
-    """The part of `next_tokens` that is tool results which the model has not seen yet."""
-    growth: float
-    """The average increase in tokens per call."""
-
-    @property
-    def calls_left(self) -> int | None:
-        """The number of calls that still fit, including the next. None if the thread is not growing."""
-        if self.next_tokens > self.limit:
-            return 0
-        return 1 + int((self.limit - self.next_tokens) / self.growth) if self.growth >= 1 else None
-
-
-class GrowthEstimator:
-    """Takes a thread's prompts and tool results in order, and can make a forecast after each."""
-
-    def __init__(self) -> None:
-        self._size = 0
-        self._reply: int | None = None
-        self._result_chars = 0
-        self._weighted_growth = self._weight = 0.0
-        self._largest_growth = 0
-        # The most tokens that tool results can add, once the agent has been seen to truncate them.
-        self._truncates_at: int | None = None
-        # Growth that replies and tool spans do not explain, such as user messages or untraced tool results.
-        self._residuals: deque[int] = deque(maxlen=_MAX_RESIDUALS)
-
-    def add_prompt(self, tokens: int, reply: int | None, limit: int) -> None:
-        if was_cut(self._size, tokens):
-            self._weighted_growth = self._weight = 0.0
-        elif self._size:
-            self._add_growth(tokens - self._size, limit)
-        self._size, self._reply, self._result_chars = tokens, reply, 0
-
-    def add_result(self, chars: int) -> None:
-        self._result_chars += chars
-
-    def forecast(self, limit: int) -> Forecast:
-        """The next prompt is the last prompt, plus its reply, the new tool results and the median residual.
-
-        For example, 50,000 + 300 + 2,000 + 100 = 52,400 tokens. While there are no residuals, the increase is
-        taken to be at least the average so far.
-        """
-        unsent = self._unsent()
-        increase = (self._reply or 0) + unsent
-        if self._residuals:
-            increase = max(0, increase + sorted(self._residuals)[(len(self._residuals) - 1) // 2])
-        elif self._weight:
-            increase = max(increase, round(self._weighted_growth / self._weight))
-        counted = self._without_outlier(increase, limit)
-        growth = (self._weighted_growth * _DECAY + counted) / (self._weight * _DECAY + 1)
-        return Forecast(limit, self._size + increase, unsent, growth)
-
-    def _add_growth(self, increase: int, limit: int) -> None:
-        counted, unsent = self._without_outlier(increase, limit), self._unsent()
-        if unsent > limit * _LARGE_INCREASE_SHARE and 0 <= increase < unsent / 2:
-            # The prompt grew by less than half of a large tool result, so the agent truncates such results.
-            self._truncates_at = max(increase, self._largest_growth)
-        elif self._reply is not None and counted == increase:
-            self._residuals.append(increase - self._reply - unsent)
-        if self._truncates_at is not None:
-            self._truncates_at = max(self._truncates_at, increase)
-        self._weighted_growth = self._weighted_growth * _DECAY + counted
-        self._weight = self._weight * _DECAY + 1
-        self._largest_growth = max(self._largest_growth, increase)
-
-    def _unsent(self) -> int:
-        tokens = round(self._result_chars / CHARS_PER_TOKEN)
-        return tokens if self._truncates_at is None else min(tokens, self._truncates_at)
-
-    def _without_outlier(self, increase: int, limit: int) -> float:
-        is_outlier = increase > limit * _OUTLIER_SHARE and increase > 2 * self._largest_growth
-        return max(self._largest_growth, limit * _LARGE_INCREASE_SHARE) if is_outlier else increase
 
 
 @dataclass(frozen=True)
@@ -123,6 +38,7 @@ class ThreadState:
     thread: Thread
     windows: dict[str, Window | None]
     """The window of each model that the thread calls."""
+    truncation: Truncation | None
     last: Step | None = None
     """The latest successful call whose prompt size is known."""
     forecast: Forecast | None = None
@@ -138,17 +54,17 @@ class ThreadState:
     """The first warning that no compaction has resolved or is expected to resolve."""
     informational_warning: RiskWarning | None = None
     """The first warning that a compaction has resolved or is expected to resolve."""
-    failed_call_forecasts: dict[str, Forecast] = field(default_factory=dict)
-    """The forecast just before each failed or unmeasured call, by the call's span id."""
+    forecasts: dict[str, Forecast] = field(default_factory=dict)
+    """The forecast after each span, by span id. A failed or unmeasured call leaves it as it was."""
 
 
 def follow_thread(
     thread: Thread, earlier_prompts: list[int], history: OverflowHistory, settings: Settings, learned: Learned
 ) -> ThreadState:
     """Return the thread's state. `earlier_prompts` are its prompt sizes in the session's earlier traces."""
-    follower = _ThreadFollower(
-        ThreadState(thread, windows_of(thread, settings, learned)), earlier_prompts, history, settings
-    )
+    windows = windows_of(thread, settings, learned)
+    state = ThreadState(thread, windows, truncation_of(thread, windows))
+    follower = _ThreadFollower(state, earlier_prompts, history, settings)
     for call in thread.calls:
         follower.add_call(call)
     return follower.state
@@ -176,7 +92,8 @@ class _ThreadFollower:
         self._compacts_at = history.compacts_at()
         self._estimator = GrowthEstimator()
         self._last_earlier_prompt = earlier_prompts[-1] if earlier_prompts else 0
-        self._in_session = bool(earlier_prompts)
+        self._is_conversation = bool(earlier_prompts)
+        self._answered = False
         self._reports_tool_calls = False
         self._refused = False
         self._reached_warning_level = False
@@ -192,12 +109,13 @@ class _ThreadFollower:
         state = self.state
         if not is_measured(call):
             if state.forecast:
-                state.failed_call_forecasts[call.span_id] = state.forecast
+                state.forecasts[call.span_id] = state.forecast
             self._refused |= call.error is ErrorClass.CONTEXT_LENGTH
             return
         size = call.input_tokens or 0
         before = (state.last.input_tokens or 0) if state.last else self._last_earlier_prompt
-        if is_compaction(state.last, call) or (state.last is None and was_cut(before, size)):
+        shrank = is_compaction(state.last, call) or (state.last is None and was_cut(before, size))
+        if shrank and not (state.truncation and call is state.truncation.first):
             self._add_compaction(before)
         state.last, self._refused = call, False
         window = state.windows[model_of(call)]
@@ -208,7 +126,10 @@ class _ThreadFollower:
         state.peak_share = max(state.peak_share or 0.0, size / limit)
         self._estimator.add_prompt(size, call.output_tokens, limit)
         # If this thread's calls report when they request a tool, a call that just stops is the final answer.
-        answered = self._reports_tool_calls and call.finish_reason == "stop" and not self._in_session
+        # In a conversation, the user may reply to it.
+        self._is_conversation |= self._answered
+        self._answered = self._reports_tool_calls and call.finish_reason == "stop"
+        answered = self._answered and not self._is_conversation
         self._reports_tool_calls |= call.finish_reason == "tool_calls"
         self._update_forecast(call, call, window, limit, answered=answered)
         for tool in state.thread.tools.get(call.span_id, ()):
@@ -234,14 +155,17 @@ class _ThreadFollower:
 
     def _update_forecast(self, step: Step, call: Step, window: Window, limit: int, *, answered: bool) -> None:
         state = self.state
-        forecast = state.forecast = self._estimator.forecast(limit)
+        forecast = self._estimator.forecast(limit, answered=answered)
+        share = (call.input_tokens or 0) / limit
+        if self._history.precedents and limit * CALIBRATED_FROM_SHARE <= forecast.next_tokens <= limit:
+            forecast = replace(forecast, discount=self._history.discount(share))
+        state.forecast = state.forecasts[step.span_id] = forecast
         state.at_risk = False
         if answered or not self._reaches_warning_level(forecast):
             return
         self._reached_warning_level = state.was_at_risk = True
-        share = (call.input_tokens or 0) / limit
-        if forecast.calls_left and self._history.finishes_from(share):
-            return
+        if forecast.odds < odds_with(self._settings.warn_calls):
+            return  # the agent's history makes an overflow less likely than it is at the warning level
         state.at_risk = True
         if compaction_still_expected(share, self._compacts_at):
             state.informational_warning = state.informational_warning or RiskWarning(

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from fleetlens_analytics.detectors.context.chance import CHARS_PER_TOKEN
 from fleetlens_analytics.detectors.context.exhaustion import CUT_OFF_REASONS
-from fleetlens_analytics.detectors.context.forecast import CHARS_PER_TOKEN
-from fleetlens_analytics.detectors.context.windows import Window, window_for
+from fleetlens_analytics.detectors.context.truncation import chars_of, has_stalled, is_cut_to_size
+from fleetlens_analytics.detectors.context.windows import SMALLEST_WINDOW, Window, window_for
 from fleetlens_analytics.detectors.screens import (
     LLM_STEP,
     TOOL_STEP,
@@ -17,9 +18,10 @@ from fleetlens_core.model.step import Step
 
 
 class ContextScreen(Screen):
-    """Fires when the next prompt may reach the warning level, a reply is cut off, or a step fails."""
+    """Fires when the next prompt may reach the warning level, a prompt or reply is cut, or a step fails."""
 
     prompt_tokens: int = 0
+    prompt_chars: int = 0
     largest_growth: int = 0
     """The most tokens that a prompt has gained from one call to the next."""
     room: float = math.inf
@@ -38,15 +40,21 @@ class ContextScreen(Screen):
             tokens = step.input_tokens or 0
             if self.prompt_tokens and tokens - self.prompt_tokens > self.largest_growth:
                 self.largest_growth = tokens - self.prompt_tokens
+            seems_cut = self._seems_cut(step, tokens) if step.content and tokens else False
             self.prompt_tokens = tokens
             self.room = _warning_level(step, context) - tokens - (step.output_tokens or 0)
             if self.room < self.least_room:
                 self.least_room = self.room
-            if step.error or step.finish_reason in CUT_OFF_REASONS:
+            if seems_cut or step.error or step.finish_reason in CUT_OFF_REASONS:
                 return True
         elif step.error:
             return True  # a context error can also be recorded on a span that encloses the model call
         return self.largest_growth >= self.room
+
+    def _seems_cut(self, call: Step, tokens: int) -> bool:
+        before, self.prompt_chars = self.prompt_chars, chars_of(call)
+        stalled = before > 0 and has_stalled(self.prompt_chars - before, tokens - self.prompt_tokens)
+        return tokens >= SMALLEST_WINDOW and (stalled or is_cut_to_size(call))
 
 
 def _warning_level(call: Step, context: ScreenContext) -> float:

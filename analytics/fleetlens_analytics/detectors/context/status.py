@@ -40,6 +40,7 @@ class ThreadStatus(msgspec.Struct, kw_only=True):
     growth_per_call: int | None
     calls_left: int | None
     """None if there is no forecast, or if the thread is not growing."""
+    overflow_chance: float | None = None
     compactions: int
     recent_prompts: list[int]
     stated_limit: int | None
@@ -51,6 +52,8 @@ class ContextStatus(msgspec.Struct, kw_only=True):
     """The current status of the worst thread. Earlier problems are recorded as findings."""
     calls_left: int | None
     """The lowest `calls_left` of any thread."""
+    overflow_chance: float | None = None
+    """The highest `overflow_chance` of any thread."""
     compactions: int
     compacted_from: float | None
     """The highest share of its limit at which a thread that was at risk was compacted in time."""
@@ -68,6 +71,9 @@ def context_status(states: list[ThreadState], exhaustions: list[Exhaustion | Non
     return ContextStatus(
         status=found[0].status,
         calls_left=min((t.calls_left for t in found if t.calls_left is not None), default=None),
+        overflow_chance=max(
+            (t.overflow_chance for t in found if t.overflow_chance is not None), default=None
+        ),
         compactions=sum(state.compactions for state in states),
         compacted_from=round(max(state.compacted_from or 0 for state in states), 3) or None,
         thread_count=len(found),
@@ -81,9 +87,9 @@ def _thread_status(state: ThreadState, exhaustion: Exhaustion | None) -> ThreadS
     prompts = [call.input_tokens or 0 for call in state.thread.measured]
     window = state.windows[model_of(last)]
     status = Status.AT_RISK if state.at_risk else Status.OK if forecast else Status.UNKNOWN
-    calls_left = forecast.calls_left if forecast else None
+    calls_left, chance = (forecast.calls_left, forecast.chance) if forecast else (None, None)
     if exhaustion and not exhaustion.recovered:
-        status, calls_left = Status.EXHAUSTED, 0
+        status, calls_left, chance = Status.EXHAUSTED, 0, 1.0
     return ThreadStatus(
         status=status,
         agent=state.thread.agent,
@@ -97,6 +103,7 @@ def _thread_status(state: ThreadState, exhaustion: Exhaustion | None) -> ThreadS
         next_tokens=forecast.next_tokens if forecast else None,
         growth_per_call=round(forecast.growth) if forecast else None,
         calls_left=calls_left,
+        overflow_chance=chance,
         compactions=state.compactions,
         recent_prompts=prompts[-RECENT_PROMPTS:],
         stated_limit=exhaustion.stated_limit if exhaustion else None,

@@ -10,7 +10,7 @@ from fleetlens_analytics.detectors.context.windows import model_of
 from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.step import ErrorClass, Step
+from fleetlens_core.model.step import NO_CONTENT, ErrorClass, Step
 from fleetlens_core.settings import Settings
 
 _MAX_SOURCES = 6
@@ -81,7 +81,7 @@ def filled_by(thread: Thread, call: Step, unsent_tokens: int, until: int) -> lis
 
 
 def _from_growth(thread: Thread, until: Step) -> Counter[str]:
-    """Estimate without the messages, by attributing each increase to the reply and tools before it."""
+    """Estimate from the token counts, by attributing each increase to the reply and to what followed it."""
     calls = [call for call in thread.measured if call.started_at <= until.started_at]
     tokens = Counter({"first_prompt": calls[0].input_tokens or 0})
     for before, call in pairwise(calls):
@@ -91,8 +91,18 @@ def _from_growth(thread: Thread, until: Step) -> Counter[str]:
         rise = max(0, (call.input_tokens or 0) - (before.input_tokens or 0))
         reply = min(rise, before.output_tokens or 0)
         tokens["assistant"] += reply
-        tokens.update(_split_by_weight(rise - reply, _result_sizes(thread.tools.get(before.span_id, []))))
+        tokens.update(_split_by_weight(rise - reply, _added(thread, before, call)))
     return tokens
+
+
+def _added(thread: Thread, before: Step, call: Step) -> dict[str, int]:
+    """Return weights for what was added between two calls: by tool spans, messages or the tools requested."""
+    if tools := thread.tools.get(before.span_id):
+        return _result_sizes(tools)
+    earlier, later = before.content or NO_CONTENT, call.content or NO_CONTENT
+    added = Counter(later.filled) - Counter(earlier.filled)
+    del added["assistant"]
+    return added or Counter(f"tool:{each.tool}" for each in earlier.requests) or {"unknown": 1}
 
 
 def _result_sizes(tools: list[Step]) -> dict[str, int]:

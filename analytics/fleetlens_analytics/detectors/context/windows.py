@@ -14,29 +14,23 @@ from fleetlens_core.settings import Settings
 
 # This many runs must report a limit to overrule the catalogue. One error may come from a proxy or a fallback.
 _RUNS_TO_OVERRULE = 3
-# No chat model has a smaller window, so a smaller number in an error message is about something else.
-_SMALLEST_WINDOW = 1024
+SMALLEST_WINDOW = 1024
+"""No chat model has a smaller window, so a smaller number in an error message is about something else."""
 # From gpt-5 on, OpenAI reserves this many tokens of the window for output, whatever the request asks for.
 _OPENAI_OUTPUT_SHARE = 128_000
-_SPLIT_WINDOWS = frozenset({400_000, 1_050_000})
+_GPT_5_OR_LATER = re.compile(r"\bgpt-(?!35)([5-9]|\d\d)")  # Azure calls gpt-3.5 "gpt-35"
 # Google publishes input limits. The catalogue lacks them for these families.
 _GEMINI_WITHOUT_ENTRY = re.compile(r"gemini-(2\.5|3|3\.1)-(pro|flash)(-preview.*)?$")
 _GEMINI_INPUT = 1_048_576
 _BEDROCK_ID = re.compile(r"(^|\.)(anthropic|amazon|meta|mistral|deepseek|qwen|openai)\.")
-_NUMBER = r"(\d{1,3}(?:,\d{3}){1,2}|\d{4,9})\b"
+_NUMBER = r"\b(\d{1,3}(?:,\d{3}){1,2}|\d{4,9})\b(?!,\d{3})"
+_ANY_NUMBER = re.compile(r"(?<!\d)(?:\d{1,3}(?:[,. ]\d{3}){1,2}|\d{4,9})(?!\d)")
+_NAMES_LIMIT = r"maximum|max(?![ _](?:new_|output_|completion_)?tokens)|limit|context|ctx|at most|up to"
+_FILLER = r"is|of|only|the|number|tokens?|allowed|input|prompt|model|seq|sequence|len|length|size|window"
+# The limit follows a word for it, or is the small side of a comparison, or comes just before "maximum".
 _LIMIT_IN_ERROR = re.compile(
-    "|".join(
-        (
-            rf"maximum (?:context|prompt|model) length (?:is|of) (?:only )?{_NUMBER}",
-            rf"tokens > {_NUMBER} maximum",
-            rf"context limit: \d+ \+ \d+ > {_NUMBER}",
-            rf"maximum number of tokens allowed \(?{_NUMBER}",
-            rf"configured limit of {_NUMBER} tokens",
-            rf"model with {_NUMBER} maximum context length",
-            rf"max_new_tokens` must be <= {_NUMBER}",
-            rf"context (?:size|length|window) \({_NUMBER} tokens",
-        )
-    ),
+    rf"(?:{_NAMES_LIMIT})(?:[\W_]{{1,4}}(?:{_FILLER})){{0,6}}\W{{1,4}}{_NUMBER}(?!(?: tokens)?\)? ?[+>])"
+    rf"|(?:>=?|<=) ?{_NUMBER}|{_NUMBER} (?:tokens? )?(?:maximum|limit)\b(?! ?[:=])",
     re.IGNORECASE,
 )
 
@@ -94,7 +88,13 @@ def stated_limit(message: str) -> int | None:
     """Return the limit given in a provider's context-length error message, if there is one."""
     match = _LIMIT_IN_ERROR.search(message)
     limit = int(match[match.lastindex or 0].replace(",", "")) if match else 0
-    return limit if limit >= _SMALLEST_WINDOW else None
+    return limit if limit >= SMALLEST_WINDOW else None
+
+
+def states_excess(message: str, window: Window) -> bool:
+    """Return True if an error, in any language, gives the size of the window and a somewhat larger number."""
+    numbers = [int(re.sub(r"\D", "", each)) for each in _ANY_NUMBER.findall(message)]
+    return window.tokens in numbers and any(window.tokens < each < 10 * window.tokens for each in numbers)
 
 
 def _configured_window(names: list[str], settings: Settings) -> int | None:
@@ -128,7 +128,8 @@ def _catalogue_window(name: str, provider: str) -> Window | None:
     if bare.startswith("gemini"):
         tokens = tokens or (_GEMINI_INPUT if _GEMINI_WITHOUT_ENTRY.match(bare) else None)
         return Window(tokens, WindowSource.CATALOGUE, holds_output=False) if tokens else None
-    if tokens in _SPLIT_WINDOWS and "gpt-5" in bare:
+    # The chat variants have small windows and short replies, and no such reserve.
+    if tokens and tokens > 2 * _OPENAI_OUTPUT_SHARE and _GPT_5_OR_LATER.search(bare):
         return Window(tokens - _OPENAI_OUTPUT_SHARE, WindowSource.CATALOGUE, holds_output=False)
     return Window(tokens, WindowSource.CATALOGUE) if tokens else None
 

@@ -6,7 +6,7 @@ from fleetlens_core.model.learned import Learned
 from fleetlens_core.settings import Settings
 from testkit import datasets
 from testkit.traces import Trace
-from tests.support.conversations import TOO_LONG, calls
+from tests.support.conversations import TOO_LONG, calls, prompt
 
 SETTINGS = Settings.model_validate({"models": {"gpt-4o": {"context_window": 100_000}}})
 BARE_400 = {
@@ -140,6 +140,42 @@ def test_any_other_bare_400_is_a_gap_until_a_span_above_explains_it():
     trace.span("clean up").root(error="prompt is too long: 210000 tokens > 200000 maximum")
     found = finding(trace, "context_exhausted")
     assert (found.evidence["stated_limit"], found.detected_at) == (200_000, trace.now)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message", "sign"),
+    [
+        ([5000], "Die Anfrage hat 104.250 Token, erlaubt sind 100.000.", "error"),
+        ([5000], "max_tokens: 120000 > 100000", None),
+        ([5000], "The payload has 104250 bytes, and 100000 are allowed", None),
+        ([5000], "Too many tokens", None),
+        ([60_000, 75_000, 90_000], "Too many tokens", "inferred"),
+        ([60_000, 75_000, 90_000], "Too many tokens, please wait before trying again.", None),
+    ],
+)
+def test_the_numbers_decide_where_the_words_do_not(sizes, message, sign):
+    found = finding(calls(*sizes).llm(error=message), "context_exhausted")
+    assert (found and found.evidence["sign"]) == sign
+
+
+def test_the_chance_of_overflow_starts_at_half_full_and_rises_as_the_room_shrinks():
+    def chance(last):
+        return assessed(calls(*range(5000, last + 1, 5000))).details["context"]["overflow_chance"]
+
+    assert chance(30_000) is None
+    assert 0.2 < chance(50_000) < chance(70_000) < 0.55 < chance(90_000) < chance(100_000) < 1
+    assert finding(calls(15_000, 30_000, 45_000)).evidence["overflow_chance"] > 0.5
+
+
+def test_reasoning_that_is_not_sent_on_is_not_expected_in_the_next_prompt():
+    assert not finding(calls(20_000, 20_500, 21_000, 55_000, 55_500, tokens_out=15_000))
+
+
+def test_without_tool_spans_the_messages_name_what_filled_the_window():
+    trace = Trace()
+    for turns, size in enumerate((15_000, 30_000, 45_000)):
+        trace.llm(size, attributes=prompt(turns))
+    assert [each["source"] for each in finding(trace).evidence["filled_by"][:2]] == ["user", "first_prompt"]
 
 
 def test_a_context_error_in_a_tool_does_not_count_for_the_thread():
