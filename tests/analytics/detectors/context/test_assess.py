@@ -7,6 +7,7 @@ from fleetlens_core.settings import Settings
 from testkit import datasets
 from testkit.traces import Trace
 from tests.support.conversations import TOO_LONG, calls, prompt
+from tests.support.shared import needs_data
 
 SETTINGS = Settings.model_validate({"models": {"gpt-4o": {"context_window": 100_000}}})
 BARE_400 = {
@@ -176,6 +177,17 @@ def test_without_tool_spans_the_messages_name_what_filled_the_window():
     for turns, size in enumerate((15_000, 30_000, 45_000)):
         trace.llm(size, attributes=prompt(turns))
     assert [each["source"] for each in finding(trace).evidence["filled_by"][:2]] == ["user", "first_prompt"]
+
+
+@needs_data
+@pytest.mark.parametrize(
+    "name",
+    ["overflow_wording", "overflow_wording_b", "overflow_wording_c", "ollama_truncation", "bedrock_throttle"],
+)
+def test_the_reported_overflows_are_found_and_throttling_is_not_one(name):
+    (trace,) = datasets.read([(datasets.DATA / "reported" / f"{name}.json").read_bytes()], SETTINGS)
+    found = assess(datasets.view(trace, trace.steps, SETTINGS), SETTINGS, Learned()).findings
+    assert [each.kind for each in found] == ([] if name == "bedrock_throttle" else ["context_exhausted"])
 
 
 def test_a_context_error_in_a_tool_does_not_count_for_the_thread():
