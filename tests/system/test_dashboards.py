@@ -139,7 +139,8 @@ def test_totals_equal_the_apis(viewer, api, agent):
 
 
 def test_loops_and_incidents_equal_the_apis(viewer, api):
-    loops = every_item(api, "/api/v1/findings", kind="loop")
+    findings = every_item(api, "/api/v1/findings", kind="loop")
+    loops = [each for each in findings if each["evidence"]["pattern"] != "runaway"]  # only large, not looping
     assert viewer.stat("loops", "Loops") == len(loops)
     assert viewer.stat("loops", "Wasted cost") == pytest.approx(sum(f["wasted_usd"] or 0 for f in loops))
     assert viewer.stat("loops", "Wasted tokens") == sum(f["evidence"]["wasted_tokens"] or 0 for f in loops)

@@ -93,7 +93,8 @@ def test_from_the_demos_incident_to_the_step_and_back_to_acknowledge_it(page, tm
         for name in ("Incidents", "Findings", "Cohorts", "Runs", "Coverage"):
             page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).click()
             expect(page.locator("h1")).to_have_text(name)
-            expect(page.locator("main .card", has_text="support").first).to_be_visible()
+            agent = "coding" if name == "Cohorts" else "support"  # Cohorts opens on a score
+            expect(page.locator("main .card", has_text=agent).first).to_be_visible()
 
 
 def test_from_a_flood_summary_to_an_incident_where_each_double_click_acts_once(page, tmp_path):
