@@ -242,8 +242,8 @@ class _MetricTest:
         if found is None:
             return None
         estimate = self._estimate(found, self._level)
-        share = apart.filter(CANDIDATE)["weight"].sum() / runs.filter(CANDIDATE)["weight"].sum()
-        if float(share) * found.estimate < self._min_effect:
+        left_out, in_all = (float(each.filter(CANDIDATE)["weight"].sum()) for each in (apart, runs))
+        if left_out / in_all * found.estimate < self._min_effect:
             estimate.direction = Direction.UNCLEAR
         return estimate
 

@@ -87,6 +87,9 @@ class FollowUp:
             if located and _is_same_change(snapshot, tracked, located[0]):
                 decision = test.decide(*located)
                 change = decision if isinstance(decision, Change) else None
+                if change and change.onset > tracked.finding.detected_at:
+                    # A change cannot begin after it was detected, so keep only the cohort.
+                    change = test.measure(change.attribution, onset)
         change = change or test.measure(current, onset)
         return change and replace(
             change, evidence=evidence["log_likelihood_ratio"], threshold=evidence["threshold"]
