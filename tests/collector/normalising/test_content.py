@@ -1,9 +1,11 @@
 import json
 
+import msgspec
 import pytest
 
 from fleetlens_collector.decoding.logs import LogEvent
 from fleetlens_collector.normalising import Normaliser
+from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.score import Source
 from fleetlens_core.settings import Settings
 from testkit.traces import START, Trace
@@ -206,11 +208,14 @@ def assert_exchange():
     """The digests must be those that plain spans with the same texts get."""
     trace = Trace().llm(text=SYSTEM).llm(text=TASK).llm(text=TEXT).tool("find", NEXT, RESULT)
     system, task, text, tool = (step.content for step in steps_of(trace))
+    # Announcing a step gives up only if no tool call follows, and in the exchange one does.
+    assert text.output.marks == (Mark.GIVES_UP,)
+    reply = msgspec.structs.replace(text.output, marks=())
 
     def check(content):
         assert content.system == system.output.fingerprint
         assert content.task.fingerprint == task.output.fingerprint
-        assert (content.output, content.prompt) == (text.output, None)
+        assert (content.output, content.prompt) == (reply, None)
         assert [(r.call_id, r.tool, r.arguments.fingerprint) for r in content.requests] == [
             ("b", "find", tool.arguments.fingerprint)
         ]
