@@ -68,7 +68,7 @@ class BusyFleet(Fleet):
         """Open runs that repeat one call, enough of them for a page."""
         traces = [self.trace(f"{tool}-agent") for _ in range(runs)]
         for trace in traces:
-            for _ in range(8):
+            for _ in range(12):
                 trace.llm().tool(tool, {"q": "refund policy"}, "no results")
         return traces
 

@@ -25,9 +25,10 @@ _NUMBERS = itertools.count(1)
 
 
 def looping(at, *, agent="support", tool="search"):
-    """An open run that repeats one failing call, with its last span ending at `at`."""
-    trace = Trace(agent, at=at - 16 * SECOND)
-    for _ in range(8):
+    """An open run that repeats one failing call until the loop is confirmed. Its last span ends at `at`."""
+    rounds = 12
+    trace = Trace(agent, at=at - 2 * rounds * SECOND)
+    for _ in range(rounds):
         trace.llm().tool(tool, {"q": "refund policy"}, "no results")
     return trace
 

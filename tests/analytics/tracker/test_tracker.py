@@ -21,7 +21,7 @@ def healthy(**options):
     return Trace(**options).llm(1000, 20).tool("search", {"q": "a"}, "found").llm(1200, 30).root()
 
 
-def looping(rounds=8):
+def looping(rounds=12):
     trace = Trace()
     for _ in range(rounds):
         trace.llm().tool("lookup", {"id": 7}, "no such order")

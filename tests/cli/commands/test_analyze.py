@@ -12,7 +12,7 @@ from testkit.traces import START, Trace
 
 def looping(tool="lookup", **options):
     trace = Trace(**options)
-    for _ in range(8):
+    for _ in range(12):
         trace.llm().tool(tool, {"id": 7}, "no such order")
     return trace
 
