@@ -22,6 +22,8 @@ from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings import Settings
 
+_MAX_NAMES = 200  # of tools, and of errors, in one summary; real runs have a few dozen at most
+
 
 def assemble(
     trace_id: str,
@@ -51,6 +53,9 @@ def assemble(
         view.tools = _with_agents(distinct_tools(own, view.calls, ancestry), ancestry)
         view.scopes = {step.span_id: ancestry[step.span_id].scope for step in (*view.calls, *view.tools)}
         _add_totals(view, ancestry, settings)
+        run.tools = _names(step.tool for step in view.tools)
+        failures = [step for step in (*own.values(), *view.calls, *view.tools) if failed(step)]
+        run.errors = _names(name for step in failures for name in (step.error.value, step.error_type))
         run.gaps = span_gaps(view)
         add_environment_cost(view, settings)
     identify(run, spans, ancestry, view.calls)
@@ -79,6 +84,11 @@ def _with_agents(steps: list[Step], ancestry: Mapping[str, Ancestry]) -> list[St
         replace(step, agent=agent) if not step.agent and (agent := ancestry[step.span_id].agent) else step
         for step in steps
     ]
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    """Return the first `_MAX_NAMES` distinct names, sorted."""
+    return sorted(list(dict.fromkeys(filter(None, names)))[:_MAX_NAMES])
 
 
 def _total(counts: Iterable[int | None]) -> int | None:

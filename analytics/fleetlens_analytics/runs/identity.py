@@ -1,4 +1,4 @@
-"""Finds a run's agent, model, session and other dimensions."""
+"""Finds a run's agent, model, session, user and other dimensions."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -34,6 +34,7 @@ def identify(
     run.agent, run.service, run.model = (known.get(name, "") for name in ("agent", "service", "model"))
     run.name = ranked[0].name
     run.session_id = _first(step.session_id for step in ranked)
+    run.user_id = _first(step.user_id for step in ranked)
     run.trace_state = ranked[0].trace_state if run.has_root else _first(step.trace_state for step in ranked)
 
 

@@ -87,16 +87,17 @@ class Pinned(Model):
 
 
 class NewErasure(Model):
-    """What to erase. Give exactly one of the three fields."""
+    """What to erase. Give exactly one of the fields."""
 
     trace_id: TraceId | None = None
     session_id: Text | None = None
+    user_id: Text | None = None
     tenant: Text | None = None
 
     @model_validator(mode="after")
     def _check_one_target(self) -> Self:
         if len(self.model_dump(exclude_none=True)) != 1:
-            raise ValueError("give exactly one of trace_id, session_id and tenant")
+            raise ValueError("give exactly one of trace_id, session_id, user_id and tenant")
         return self
 
 

@@ -117,7 +117,7 @@ def score_run(
 
 @router.post("/erasures", tags=["erasures"])
 def erase(store: StoreDep, settings: SettingsDep, body: NewErasure) -> Erasure:
-    """Delete one trace, or all traces received so far for a session or a tenant. This cannot be undone."""
+    """Delete one trace, or all traces so far of a session, a user or a tenant. This cannot be undone."""
     return erasures.erase(store, settings, body)
 
 

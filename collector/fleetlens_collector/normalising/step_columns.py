@@ -52,7 +52,7 @@ def _stages() -> list[list[pl.Expr]]:
     declared = pl.col("declared_kind").str.split_exact(" ", 1)
     convention_name, declared_kind = declared.struct[0], declared.struct[1]
     # Some SDKs write these values as JSON strings, with the quotes.
-    quoted = (Fact.AGENT, Fact.SESSION_ID, Fact.MODEL, Fact.PROVIDER, Fact.TOOL_CALL_ID)
+    quoted = (Fact.AGENT, Fact.SESSION_ID, Fact.USER_ID, Fact.MODEL, Fact.PROVIDER, Fact.TOOL_CALL_ID)
     tool_in_span_name = pl.col("name").str.replace_all(vocabulary.TOOL_SPAN_DECORATION, "")
     is_answer = tool.is_in(vocabulary.ANSWER_TOOLS)
     return [

@@ -13,6 +13,7 @@ from fleetlens_collector.digests import Digester
 from fleetlens_collector.redaction.scrubber import MARKER
 from fleetlens_core.conventions.registry import attributes_without_content
 from fleetlens_core.conventions.vocabulary import CONTEXT_ERROR_WORD, INVALID_TOOL_CALL_PATTERN
+from fleetlens_core.model.redacted import hash_suffix
 from fleetlens_core.model.step import ErrorClass
 from fleetlens_core.settings import Settings
 
@@ -56,7 +57,12 @@ class ContentStripper:
         )
 
     def steps(self, steps: pa.Table) -> pa.Table:
-        """Replace each error message with its fingerprint, because it may quote arguments or results."""
+        """Replace each error message with its fingerprint, because it may quote arguments or results.
+
+        A user's id is replaced with its hash, by which the user's runs can still be found and erased.
+        """
+        users = [user and MARKER + hash_suffix(user) for user in steps["user_id"].to_pylist()]
+        steps = steps.set_column(steps.column_names.index("user_id"), "user_id", pa.array(users, pa.string()))
         errors = zip(steps["error"].to_pylist(), steps["error_message"].to_pylist(), strict=True)
         messages = pa.array(
             [text and self._replace_message(error, text) for error, text in errors], pa.string()

@@ -15,6 +15,8 @@ class Fact(StrEnum):
 
     AGENT = auto()
     SESSION_ID = auto()
+    USER_ID = auto()
+    """The end user, for whom the agent works."""
     MODEL = auto()
     """The model that was requested."""
     RESPONSE_MODEL = auto()

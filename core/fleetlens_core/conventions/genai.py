@@ -34,6 +34,7 @@ CONVENTION = Convention(
     facts={
         Fact.AGENT: (AGENT_NAME,),
         Fact.SESSION_ID: ("session.id", "gen_ai.conversation.id", "gen_ai.thread.id"),
+        Fact.USER_ID: ("user.id", "enduser.id", "enduser.pseudo.id"),
         Fact.MODEL: (REQUEST_MODEL,),
         Fact.RESPONSE_MODEL: ("gen_ai.response.model",),
         Fact.PROVIDER: ("gen_ai.provider.name", "gen_ai.system"),

@@ -28,6 +28,7 @@ CONVENTION = Convention(
     facts={
         Fact.AGENT: (_metadata("lc_agent_name"),),
         Fact.SESSION_ID: ("langfuse.session.id", _metadata("thread_id")),
+        Fact.USER_ID: ("langfuse.user.id", _metadata("langfuse_user_id")),
         Fact.MODEL: (_metadata("ls_model_name"), "langfuse.observation.model.name"),
         Fact.RESPONSE_MODEL: ("langfuse.observation.model.name",),
         Fact.PROVIDER: (_metadata("ls_provider"),),

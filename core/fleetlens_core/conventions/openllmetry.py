@@ -14,6 +14,7 @@ CONVENTION = Convention(
             "traceloop.association.properties.session_id",
             "traceloop.association.properties.thread_id",
         ),
+        Fact.USER_ID: ("traceloop.association.properties.user_id",),
         Fact.FINISH_REASON: (
             "llm.response.finish_reason",
             "llm.response.stop_reason",

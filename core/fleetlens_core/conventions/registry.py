@@ -26,7 +26,8 @@ WITH_GENERIC_SPAN_NAMES = frozenset(each.name for each in CONVENTIONS if each.ha
 """The names of the conventions in which an agent span's name does not say which agent ran."""
 
 # An error message may quote a prompt, and some senders put a whole JSON schema in the output type.
-_FACTS_THAT_MAY_HOLD_CONTENT = (*CONTENT_FACTS, Fact.ERROR_MESSAGE, Fact.OUTPUT_TYPE)
+# A user's id is often a name or an e-mail address.
+_FACTS_THAT_MAY_HOLD_CONTENT = (*CONTENT_FACTS, Fact.ERROR_MESSAGE, Fact.OUTPUT_TYPE, Fact.USER_ID)
 
 # Attributes from OpenTelemetry's general conventions that hold no content.
 _GENERAL_SAFE_ATTRIBUTES = """

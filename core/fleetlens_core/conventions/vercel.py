@@ -27,6 +27,7 @@ CONVENTION = Convention(
             "ai.telemetry.metadata.conversationId",
             "ai.telemetry.metadata.threadId",
         ),
+        Fact.USER_ID: ("ai.telemetry.metadata.userId", "ai.telemetry.metadata.user_id"),
         Fact.MODEL: ("ai.model.id",),
         Fact.RESPONSE_MODEL: ("ai.response.model",),
         Fact.PROVIDER: ("ai.model.provider",),

@@ -8,6 +8,7 @@ from fleetlens_core.model import Row
 class Target(StrEnum):
     TRACE = "trace_id"
     SESSION = "session_id"
+    USER = "user_id"
     TENANT = "tenant"
 
 
@@ -15,7 +16,7 @@ class Erasure(Row, kw_only=True):
     id: str
     target: Target
     value: str
-    """The trace id, session id or tenant. It is emptied after the last round, as it may be personal data."""
+    """The id or the tenant. It is emptied after the last round, as it may be personal data."""
     requested_at: int
     searched_until: int = 0
     """Rows that were inserted before this time have been searched for matching traces."""

@@ -66,6 +66,8 @@ class Run(Row, kw_only=True):
     service: str = ""
     model: str = ""
     session_id: str = ""
+    user_id: str = ""
+    """The end user."""
     dimensions: dict[str, str] = {}
     """Every known dimension, `agent`, `service` and `model` included."""
     labels: dict[str, str] = {}
@@ -88,6 +90,10 @@ class Run(Row, kw_only=True):
     outcome: Outcome = Outcome.UNKNOWN
     failure: str = ""
     """The error class that failed the run."""
+    tools: list[str] = []
+    """The names of the tools that the run called."""
+    errors: list[str] = []
+    """The classes and types of the errors in any of the run's steps, whether or not the run recovered."""
     scores: dict[str, float] = {}
     """The quality for each score name. A judge's score overrides a grader's, which overrides the agent's."""
     failing_score: bool = False

@@ -119,6 +119,7 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     """When a collector received the span. It is 0 for a log event, and where it was not recorded."""
     agent: str = ""
     session_id: str = ""
+    user_id: str = ""
     labels: dict[str, str] = {}
     """Dimensions and labels read from the span's attributes."""
     resource_labels: dict[str, str] = {}

@@ -46,8 +46,9 @@ def unmarked_traces(store: Store, erasure: Erasure, *, inserted_after: int, limi
         candidates = " UNION ALL ".join(
             f"SELECT trace_id FROM {table} WHERE inserted_at >= {{after:Int64}}"
             f" AND least({time}, inserted_at) <= {{requested_at:Int64}}"
-            f" AND {_matches(tenant_columns if erasure.target is Target.TENANT else ['session_id'])}"
+            f" AND {_matches(tenant_columns if erasure.target is Target.TENANT else [erasure.target.value])}"
             for table, (time, tenant_columns) in _SEARCHED.items()
+            if (table, erasure.target) != ("findings", Target.USER)  # a finding names no user
         )
     rows = store.rows(
         f"SELECT DISTINCT trace_id FROM ({candidates})"

@@ -18,6 +18,8 @@ class AttributeSettings(Section):
     """The agent's name."""
     session_id: Attribute | None = None
     """The id that all the traces of one conversation share."""
+    user_id: Attribute | None = None
+    """The id of the end user."""
     model: Attribute | None = None
     """The model that was requested."""
     provider: Attribute | None = None

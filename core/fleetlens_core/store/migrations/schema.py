@@ -38,7 +38,16 @@ class AddColumns:
     """Definitions, such as `received_at Int64`."""
 
 
-Change = Table | View | AddColumns
+@dataclass(frozen=True, kw_only=True)
+class AddIndex:
+    """A data-skipping index. Rows that are already stored are read without it until their part is merged."""
+
+    table: str
+    index: str
+    """The definition, such as `by_user user_id TYPE bloom_filter GRANULARITY 8`."""
+
+
+Change = Table | View | AddColumns | AddIndex
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +85,9 @@ def statements(change: Change, target: Target) -> list[str]:
         # The local table goes first, so that the distributed one never offers a column that a shard lacks.
         names = dict.fromkeys((local(change.table, target.cluster), change.table))
         return [f"ALTER TABLE {name}{everywhere} {added}" for name in names]
+    if isinstance(change, AddIndex):
+        name = local(change.table, target.cluster)
+        return [f"ALTER TABLE {name}{everywhere} ADD INDEX IF NOT EXISTS {change.index}"]
     holder = local(change.name, target.cluster)
     partition = f" PARTITION BY {change.partition_by}" if change.partition_by else ""
     settings = {**(_DURABLE if target.synced else {}), **_HOUSEKEEPING, **change.settings}
