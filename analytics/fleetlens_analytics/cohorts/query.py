@@ -15,7 +15,8 @@ from fleetlens_analytics.cohorts.selection import Answer, check_dimensions
 from fleetlens_analytics.statistics.intervals import SessionSums, amount_interval, share_interval
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.queries.summaries import cohorts
+from fleetlens_core.queries.listing import Where
+from fleetlens_core.queries.summaries import CLOSED, cohorts
 from fleetlens_core.queries.summaries.cohorts import MAX_BUCKETS, Selection
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -155,6 +156,15 @@ def _level_fields(metric: Metric, row: cohorts.Sums) -> dict[str, Any]:
         name: value if value is not None and math.isfinite(value) else None for name, value in figures.items()
     }
     return {"runs": row.n, "sessions": row.sessions, **finite}
+
+
+def runs_measured(
+    store: Store, settings: Settings, metric_name: str, since: int, until: int, *, measured: bool
+) -> Where:
+    """Return a condition for the closed runs that the metric counts, or else for those that it leaves out."""
+    metric, limits = metric_named(metric_name), settings.queries.limits()
+    has_value = cohorts.has_value(store, metric.number, metric.parameters, since, until, limits)
+    return Where(f"{CLOSED} AND ({has_value}) = {measured:d}", metric.parameters)
 
 
 def metric_names(store: Store, settings: Settings, since: int, until: int) -> list[str]:

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from fleetlens_analytics.detectors.ceilings import CEILINGS_PASSED, Figure
 from fleetlens_analytics.detectors.context.status import Status
 from fleetlens_analytics.detectors.context.windows import WindowSource
-from fleetlens_api.models.base import FindingKind, ListQuery, Model, Repeatable, SpanId, TraceId
+from fleetlens_api.models.base import FindingKind, ListQuery, Model, Repeatable, SpanId, Text, TraceId
 from fleetlens_core.clock import SECOND, to_datetime
 from fleetlens_core.model import run as stored
 from fleetlens_core.model.blame import DETAILS, Cause
@@ -39,6 +39,10 @@ class RunQuery(ListQuery):
     """True matches runs that have a failing score, and false matches runs that have none."""
     symptom: Annotated[list[_Name], Repeatable] = []
     """Matches runs that have any of these symptoms. The name `any` matches every symptom."""
+    with_metric: Text | None = None
+    """Matches the closed runs that `/cohorts` counts for this metric, such as `score:success`."""
+    without_metric: Text | None = None
+    """Matches the closed runs that have no value for this metric. Not together with `with_metric`."""
     sort: RunSort = "-first_seen"
     """A leading `-` sorts in descending order. Unknown values come last in both orders."""
 

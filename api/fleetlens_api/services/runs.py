@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from fleetlens_analytics.cohorts.query import runs_measured
 from fleetlens_analytics.runs.clock_offsets import recorded_offsets
 from fleetlens_analytics.runs.revision import assemble_trace
 from fleetlens_analytics.runs.trace import Trace
@@ -19,6 +20,7 @@ from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.symptom import ANY_SYMPTOM, Symptom
 from fleetlens_core.model.verdict import Verdict
 from fleetlens_core.queries.learned import read_learned
+from fleetlens_core.queries.listing import Where
 from fleetlens_core.queries.notes import notes_of_traces
 from fleetlens_core.queries.scores import people_scores
 from fleetlens_core.queries.steps import steps_of_runs
@@ -70,6 +72,7 @@ def list_runs(store: Store, settings: Settings, query: RunQuery) -> Page[Run]:
         failing_score=query.failing_score,
         states=query.state,
         outcomes=query.outcome,
+        conditions=_metric_conditions(store, settings, query),
     )
     after = decode_position(query.cursor, query.sort)
     first_seen, last = page_of_runs(
@@ -77,6 +80,15 @@ def list_runs(store: Store, settings: Settings, query: RunQuery) -> Page[Run]:
     )
     runs = _read_runs(store, settings, first_seen)
     return Page(items=list(runs.values()), next=encode_position(last, query.sort))
+
+
+def _metric_conditions(store: Store, settings: Settings, query: RunQuery) -> list[Where]:
+    if query.with_metric and query.without_metric:
+        raise ApiError(Code.INVALID, "without_metric: give this or with_metric, but not both.")
+    if not (metric := query.with_metric or query.without_metric):
+        return []
+    since, until = time_range(query.since, query.until)
+    return [runs_measured(store, settings, metric, since, until, measured=bool(query.with_metric))]
 
 
 def _known_symptoms(names: list[str], settings: Settings) -> list[str]:

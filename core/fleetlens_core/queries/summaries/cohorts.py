@@ -90,6 +90,14 @@ def _weight(
     return f"if({chance} > 0 AND {own} = {grader:d}, 1 / {chance}, 0)"
 
 
+def has_value(
+    store: Store, metric: str, metric_values: Mapping[str, str], since: int, until: int, limits: Values
+) -> str:
+    """Return an SQL condition for the runs that a mean of the metric counts, over this time range."""
+    weight = _weight(store, Selection(since, until, {}), metric, metric_values, limits)
+    return f"isFinite({metric}) AND {weight} > 0"
+
+
 class Sums(NamedTuple):
     """Sums over sessions, where `n` is the number of runs in a session and `s` is the sum of their values."""
 

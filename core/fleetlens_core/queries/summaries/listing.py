@@ -40,6 +40,8 @@ class RunFilter:
     failing_score: bool | None
     states: Sequence[State]
     outcomes: Sequence[Outcome]
+    conditions: Sequence[Where] = ()
+    """Further conditions on a summary, such as that it has a value for a metric."""
 
 
 class _Key(NamedTuple):
@@ -93,6 +95,8 @@ def _condition(wanted: RunFilter) -> Where:
         where = where.also("arrayExists(key -> measures[key] > 0, {symptoms:Array(String)})", symptoms=names)
     if wanted.failing_score is not None:
         where = where.also("failing_score" if wanted.failing_score else "NOT failing_score")
+    for condition in wanted.conditions:
+        where = where.also(condition.sql, **condition.values)
     where = where.one_of("state", "states", wanted.states)
     return where.one_of("if(state = 'open', 'unknown', outcome)", "outcomes", wanted.outcomes)
 
