@@ -6,11 +6,13 @@ chart fits any width.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby, pairwise
 
 from fleetlens_analytics.cohorts import query
 from fleetlens_analytics.cohorts.metrics import is_share
+from fleetlens_analytics.cohorts.score_units import ScoreUnit
 from fleetlens_api.pages import formats
 from fleetlens_api.pages.parameters import time_step
 from fleetlens_core.clock import DAY, from_datetime, to_datetime
@@ -72,6 +74,14 @@ class Chart:
     x_label: str
 
 
+@dataclass(frozen=True)
+class _YAxis:
+    describe: Callable[[float], str]
+    min_range: float
+    """Keeps a change too small to matter from filling the chart."""
+    from_zero: bool
+
+
 def metric_points(
     series: Sequence[query.TimeStepMean | query.Point], step: int, *, intervals: bool = False
 ) -> list[Point]:
@@ -97,9 +107,22 @@ def run_count_points(series: Sequence[query.TimeStepMean], step: int, until: int
 
 
 def over_time(
-    lines: Sequence[Line], metric: str, *, marks: Sequence[tuple[int, str]] = (), from_zero: bool = False
+    lines: Sequence[Line],
+    metric: str,
+    *,
+    unit: ScoreUnit | None = None,
+    marks: Sequence[tuple[int, str]] = (),
+    from_zero: bool = False,
 ) -> Chart | None:
-    """Return a chart whose x values are times. Each mark is a time and a label for a vertical line."""
+    """Return a chart whose x values are times. Each mark is a time and a label for a vertical line.
+
+    A score's points are qualities. They are drawn on the scale in `unit`, so rising toxicity goes up.
+    """
+    describe_y: Callable[[float], str] = partial(formats.metric_value, metric=metric)
+    min_range = 0.01 if is_share(metric) else 0
+    if unit and not unit.is_quality:
+        lines = [replace(line, points=[_on_scale(point, unit) for point in line.points]) for line in lines]
+        describe_y, min_range = unit.number, abs(unit.change(min_range))
 
     def ticks(start: int, end: int) -> list[tuple[int, str]]:
         step = time_step(end - start, _X_TICKS)
@@ -111,7 +134,14 @@ def over_time(
     def describe_x(at: int) -> str:
         return f"{to_datetime(at):%Y-%m-%d %H:%M} UTC"
 
-    return _chart(lines, metric, marks, ticks, describe_x, "Time (UTC)", from_zero)
+    return _chart(lines, _YAxis(describe_y, min_range, from_zero), marks, ticks, describe_x, "Time (UTC)")
+
+
+def _on_scale(point: Point, unit: ScoreUnit) -> Point:
+    y, low, high = (None if each is None else unit.value(each) for each in (point.y, point.low, point.high))
+    if not unit.higher_is_better:
+        low, high = high, low
+    return replace(point, y=y, low=low, high=high)
 
 
 def over_calls(lines: Sequence[Line], marks: Sequence[tuple[int, str]]) -> Chart | None:
@@ -121,24 +151,23 @@ def over_calls(lines: Sequence[Line], marks: Sequence[tuple[int, str]]) -> Chart
         step = math.ceil(_round_tick_spacing((end - start) / _X_TICKS or 1))
         return [(call, f"{call:,}") for call in range(-(-start // step) * step, end + 1, step)]
 
-    return _chart(lines, "tokens", marks, ticks, "Call {:,}".format, "Model call", from_zero=True)
+    return _chart(lines, _YAxis(formats.compact, 0, True), marks, ticks, "Call {:,}".format, "Model call")
 
 
 def _chart(
     lines: Sequence[Line],
-    metric: str,
+    y_axis: _YAxis,
     marks: Sequence[tuple[int, str]],
     ticks: Callable[[int, int], list[tuple[int, str]]],
     describe_x: Callable[[int], str],
     x_label: str,
-    from_zero: bool,
 ) -> Chart | None:
     """Return None if there is nothing to draw."""
     points = [point for line in lines for point in line.points]
     values = [value for p in points for value in (p.y, p.low, p.high) if value is not None]
     if not values:
         return None
-    y_values = _y_tick_values(0 if from_zero else min(values), max(values), is_share(metric))
+    y_values = _y_tick_values(min(0, *values) if y_axis.from_zero else min(values), max(values), y_axis)
     x_values = [*(point.x for point in points), *(at for at, _ in marks)]
     start, end = min(x_values), max(x_values)
 
@@ -151,9 +180,9 @@ def _chart(
     return Chart(
         strokes=[_stroke(line, x, y) for line in lines],
         x_ticks=[(x(at), label) for at, label in ticks(start, end) or [(start, describe_x(start))]],
-        y_ticks=[(y(value), formats.metric_value(value, metric)) for value in y_values],
+        y_ticks=[(y(value), y_axis.describe(value)) for value in y_values],
         marks=[(x(at), label) for at, label in marks],
-        tooltips=list(_tooltips(lines, metric, describe_x, x)),
+        tooltips=list(_tooltips(lines, y_axis.describe, describe_x, x)),
         x_label=x_label,
     )
 
@@ -164,9 +193,9 @@ def _round_tick_spacing(rough: float) -> float:
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
 
 
-def _y_tick_values(low: float, high: float, is_share: bool) -> list[float]:
+def _y_tick_values(low: float, high: float, axis: _YAxis) -> list[float]:
     """Return at least two evenly spaced round values that together span `low` to `high`."""
-    min_range = max(abs(high) / 10, 0.01 if is_share else 0) or 1
+    min_range = max(abs(high) / 10, axis.min_range) or 1
     step = _round_tick_spacing(max(high - low, min_range) / _Y_TICKS)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     if first == last:
@@ -188,15 +217,19 @@ def _stroke(line: Line, x: Callable[[int], float], y: Callable[[float], float]) 
 
 
 def _tooltips(
-    lines: Sequence[Line], metric: str, describe_x: Callable[[int], str], x: Callable[[int], float]
+    lines: Sequence[Line],
+    describe_y: Callable[[float], str],
+    describe_x: Callable[[int], str],
+    x: Callable[[int], float],
 ) -> Iterator[Tooltip]:
     texts: dict[int, list[str]] = {}
     for line in lines:
-        for point in (point for point in line.points if point.y is not None):
-            text = f"{line.label}: {formats.metric_value(point.y, metric)}"
-            if point.low is not None:
-                low, high = (formats.metric_value(end, metric) for end in (point.low, point.high))
-                text += f" ({low} to {high})"
+        for point in line.points:
+            if point.y is None:
+                continue
+            text = f"{line.label}: {describe_y(point.y)}"
+            if point.low is not None and point.high is not None:
+                text += f" ({describe_y(point.low)} to {describe_y(point.high)})"
             texts.setdefault(point.x, []).append(f"{text}, {point.note}" if point.note else text)
     columns = sorted(texts)[:: len(texts) // _MAX_TOOLTIPS + 1]
     edges = [0, *((x(a) + x(b)) / 2 for a, b in pairwise(columns)), 100]

@@ -4,10 +4,11 @@ The format of a value depends only on its key and its type, so a new detector ne
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fleetlens_analytics.cohorts.score_units import ScoreUnit
 from fleetlens_api.models.findings import Finding
 from fleetlens_api.pages import formats
 
@@ -18,6 +19,8 @@ _METRIC_VALUES = ("observed", "expected")
 _LABELS = {"effect": "Worse by", "effect_interval": "Worse by (95% interval)"}
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 _SPAN_ID = re.compile(r"[0-9a-f]{16}")
+
+_UnitOf = Callable[[str], ScoreUnit | None]
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,14 @@ class EvidenceRow:
     items: list[Item]
 
 
-def evidence_rows(finding: Finding) -> list[EvidenceRow]:
+def evidence_rows(finding: Finding, unit_of: _UnitOf) -> list[EvidenceRow]:
     rows = []
     for name, value in finding.evidence.items():
         if name in _SHOWN_ELSEWHERE or value is None or value in ("", [], {}):
             continue
         values = value if isinstance(value, list) else [value]
         items = [
-            Item(_text(name, each, finding.metric or ""), _url(name, each, finding))
+            Item(_text(name, each, finding.metric or "", unit_of), _url(name, each, finding))
             for each in values[:_MAX_ITEMS]
         ]
         if name.endswith("_interval"):
@@ -62,26 +65,27 @@ def _url(name: str, value: Any, finding: Finding) -> str:
     return ""
 
 
-def _text(name: str, value: Any, metric: str) -> str:
+def _text(name: str, value: Any, metric: str, unit_of: _UnitOf) -> str:
     match value:
         case bool():
             return "yes" if value else "no"
         case int() | float():
-            return _number(name, value, metric)
+            return _number(name, value, metric, unit_of(metric))
         case dict():
             inner_metric = str(value.get("metric", metric))
             shown = ((key, each) for key, each in value.items() if each is not None)
-            return ", ".join(f"{key}={_text(key, each, inner_metric)}" for key, each in shown)
+            return ", ".join(f"{key}={_text(key, each, inner_metric, unit_of)}" for key, each in shown)
         case list():
-            return " / ".join(_text(name, each, metric) for each in value[:_MAX_ITEMS])
+            return " / ".join(_text(name, each, metric, unit_of) for each in value[:_MAX_ITEMS])
     return str(value)
 
 
-def _number(name: str, value: float, metric: str) -> str:
+def _number(name: str, value: float, metric: str, unit: ScoreUnit | None) -> str:
     if metric and name in _METRIC_VALUES:
-        return formats.metric_value(value, metric)
+        return formats.metric_value(value, metric, unit)
     if metric and name.startswith("effect"):
-        return formats.change(value, metric)
+        # An effect says how much worse, so its sign does not depend on which way a score's scale runs.
+        return formats.change(-value if unit and not unit.higher_is_better else value, metric, unit)
     if name.endswith("_usd"):
         return formats.usd(value)
     if name.endswith("seconds"):

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from fleetlens_analytics.cohorts.metrics import FAILURE_RATE, LATENCY, SCORE, SYMPTOM_RATE
 from fleetlens_analytics.cohorts.query import Mean, Means
+from fleetlens_analytics.cohorts.score_units import score_unit
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.error_responses import HTTP_STATUS, describe_error
 from fleetlens_api.models.runs import RunQuery
@@ -124,7 +125,7 @@ def _fleet_metrics(store: Store, settings: Settings, period: Period) -> FleetMet
     counts = Line("Runs", "s0", run_count_points(means.series[COUNTS_ALL_RUNS], step, period.until))
     return FleetMetrics(
         runs=Tile("runs", means.overall[COUNTS_ALL_RUNS], over_time([counts], "runs", from_zero=True)),
-        tiles=[_tile(means, metric, step) for metric in metrics],
+        tiles=[_tile(means, metric, step, settings) for metric in metrics],
         sessions=means.sessions,
         columns=columns,
         agents=[
@@ -133,11 +134,12 @@ def _fleet_metrics(store: Store, settings: Settings, period: Period) -> FleetMet
     )
 
 
-def _tile(means: Means, metric: str, step: int) -> Tile:
+def _tile(means: Means, metric: str, step: int, settings: Settings) -> Tile:
     if metric not in means.overall:
         return Tile(metric, None, None)
     line = Line(metric_label(metric), "s0", metric_points(means.series[metric], step))
-    return Tile(metric, means.overall[metric], over_time([line], metric, from_zero=True))
+    chart = over_time([line], metric, unit=score_unit(metric, settings), from_zero=True)
+    return Tile(metric, means.overall[metric], chart)
 
 
 def _otlp_endpoint(request: Request, settings: Settings) -> str:

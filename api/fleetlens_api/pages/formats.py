@@ -8,6 +8,7 @@ import msgspec
 from markupsafe import Markup
 
 from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE, is_share
+from fleetlens_analytics.cohorts.score_units import ScoreUnit
 from fleetlens_api.services.parameters import to_nanoseconds
 from fleetlens_core.clock import SECOND, to_datetime
 from fleetlens_core.conventions.messages import parse_json
@@ -115,8 +116,10 @@ def symptom_description(name: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def metric_value(value: float | None, metric: str) -> str:
-    """Format a value in the metric's own unit."""
+def metric_value(value: float | None, metric: str, unit: ScoreUnit | None = None) -> str:
+    """Format a value in the metric's own unit. A score's value is its quality, and `unit` is its scale."""
+    if unit and value is not None:
+        return unit.text(value)
     if is_share(metric):
         # A value that was adjusted for the mix of work can be slightly under 0 or over 1.
         return percent(value if value is None else min(max(0.0, value), 1))
@@ -125,11 +128,13 @@ def metric_value(value: float | None, metric: str) -> str:
     return duration(value) if metric == LATENCY else compact(value)
 
 
-def change(value: float | None, metric: str) -> str:
-    """Format a difference: in percentage points for a score or a rate, otherwise as a relative change."""
+def change(value: float | None, metric: str, unit: ScoreUnit | None = None) -> str:
+    """Format a difference: on a score's own scale, in points for a rate, otherwise as a relative change."""
     if value is None:
         return UNKNOWN
-    return f"{value * 100:+.1f} pts" if is_share(metric) else f"{value:+.1%}"
+    if unit:
+        return unit.change_text(value)
+    return f"{value * 100:+z.1f} pts" if is_share(metric) else f"{value:+z.1%}"
 
 
 def cohort(values: Mapping[str, str]) -> str:
@@ -149,6 +154,6 @@ def readable(value: Any) -> str:
 
 
 FILTERS = (
-    ago, change, cohort, compact, count, duration, known, metric_label, metric_value, percent,
+    ago, cohort, compact, count, duration, known, metric_label, percent,
     plural, prose, readable, symptom_description, usd, when, words,
 )  # fmt: skip

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from fleetlens_analytics.cohorts.metrics import rate_metric_name
 from fleetlens_analytics.cohorts.query import TimeStepMean
+from fleetlens_analytics.cohorts.score_units import score_unit
 from fleetlens_api.models.findings import Finding
 from fleetlens_api.pages import formats
 from fleetlens_api.pages.charts import (
@@ -37,7 +38,7 @@ class RateChart:
     chart: Chart
 
 
-def cohort_chart(finding: Finding) -> Chart | None:
+def cohort_chart(finding: Finding, settings: Settings) -> Chart | None:
     """Chart a cohort's metric against the values that the cohort scan expected, and the fleet's average."""
     series = {from_datetime(datetime.fromisoformat(row["at"])): row for row in finding.metric_series}
     rows = series.items()
@@ -48,7 +49,8 @@ def cohort_chart(finding: Finding) -> Chart | None:
         lines.append(Line("Fleet average", "fleet", [Point(at, row["fleet"]) for at, row in rows]))
     lines.append(Line(formats.cohort(finding.cohort or {}), "bad", observed))
     marks = [(from_datetime(finding.onset), "Onset")] if finding.onset else []
-    return over_time(lines, finding.metric or "", marks=marks)
+    metric = finding.metric or ""
+    return over_time(lines, metric, unit=score_unit(metric, settings), marks=marks)
 
 
 def chart_range(incident: Incident, now: int) -> tuple[int, int]:

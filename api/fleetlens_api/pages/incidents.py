@@ -97,7 +97,7 @@ def show_incident(request: Request, store: StoreDep, settings: SettingsDep, inci
         period=period_covering(*chart_range(view.incident, now), now),
         affected=affected_dimensions(view.incident, settings),
         findings=findings,
-        cohort_charts=[(finding, cohort_chart(finding)) for finding in charted],
+        cohort_charts=[(finding, cohort_chart(finding, settings)) for finding in charted],
         rate=None if charted else rate_chart(store, settings, view.incident),
         examples=examples,
         controls=[runs[trace_id] for trace_id in controls if trace_id in runs],
@@ -161,5 +161,5 @@ def show_findings(
 @router.get("/findings/{finding_id}")
 def show_finding(request: Request, store: StoreDep, settings: SettingsDep, finding_id: Text) -> Response:
     finding = get_finding(store, settings, finding_id)
-    chart = cohort_chart(finding) if finding.metric_series else None
+    chart = cohort_chart(finding, settings) if finding.metric_series else None
     return render(request, "finding.html", finding=finding, chart=chart)

@@ -1,15 +1,16 @@
 """Renders templates into responses, and serves the static files that every page loads."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 
+from fleetlens_analytics.cohorts.score_units import ScoreUnit, score_unit
 from fleetlens_api.error_responses import HTTP_STATUS, MAX_MESSAGE_LENGTH
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.pages import formats
@@ -53,6 +54,13 @@ def pairs(cohort: Mapping[str, str]) -> list[str]:
     return [f"{name}={value}" for name, value in cohort.items()]
 
 
+def _in_own_units(format_value: Callable[[Any, str, ScoreUnit | None], str]) -> Callable[..., str]:
+    """Make a filter that shows a score on its own scale, so that no template can forget to."""
+    return pass_context(
+        lambda context, value, metric: format_value(value, metric, context["unit_of"](metric))
+    )
+
+
 _TEMPLATES = Environment(
     loader=PackageLoader("fleetlens_api.pages"),
     autoescape=True,
@@ -62,6 +70,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {each.__name__: each for each in (*formats.FILTERS, evidence_rows, pairs)}
+_TEMPLATES.filters |= {each.__name__: _in_own_units(each) for each in (formats.metric_value, formats.change)}
 _TEMPLATES.globals |= {"asset_url": asset_url, "link": link, "periods": list(PERIODS)}
 
 
@@ -74,6 +83,7 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
     scopes = getattr(request.state, "scopes", ())
     page = _TEMPLATES.get_template(template).render(
         here=here,
+        unit_of=lambda metric: score_unit(metric, request.app.state.settings),
         section=request.url.path.split("/")[1],
         now=request.app.state.store.clock.now(),
         may_read=Scope.READ in scopes,
