@@ -1,6 +1,6 @@
 """What runs are looked up by: their user, the tools that they called, and their errors."""
 
-from fleetlens_core.store.migrations.schema import AddColumns, AddIndex, Change
+from fleetlens_core.store.migrations.schema import AddColumns, AddIndex, Change, View
 
 CHANGES: list[Change] = [
     AddColumns(table="steps", columns=("user_id String",)),
@@ -13,4 +13,6 @@ CHANGES: list[Change] = [
         ),
     ),
     AddIndex(table="summaries", index="by_user user_id TYPE bloom_filter(0.001) GRANULARITY 8"),
+    # A view keeps the columns that `*` had when it was created.
+    View(name="runs", select="SELECT * FROM summaries FINAL WHERE is_run"),
 ]
