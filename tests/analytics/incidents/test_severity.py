@@ -18,7 +18,7 @@ CASES = [
     (2, 100, {"wasted_usd": 40.0}, "critical", "$80.00 wasted"),
     (2, 0, {"confidence": Confidence.LOW}, "info", "confidence is low"),
     (20, 0, {"confidence": Confidence.LOW}, "warning", "confidence is low"),
-    (20, 0, {"informational": True}, "info", "informational"),
+    (20, 0, {"kind": "context_risk", "informational": True}, "info", "informational"),
     (20, 0, {"kind": "context_risk"}, "warning", "does not rise above warning"),
     (1, 0, {"agent": "payments"}, "critical", "criticality is high"),
     (1, 0, {"agent": "toy"}, "info", "criticality is low"),
@@ -45,6 +45,17 @@ def test_severity_follows_impact_and_says_why(open_store):
         assert incident.severity == severity, case
         assert reason in ". ".join(incident.reasons), case
         assert notified.count(incident.id) == (0 if severity == "info" else 1), case
+
+
+def test_suspected_loops_open_no_incident_until_they_are_confirmed(open_store):
+    desk = OnCall(open_store)
+    suspected = desk.find(20, informational=True, confidence=Confidence.LOW)
+    assert (desk.incidents(), desk.told()) == ([], [])
+
+    desk.revise(suspected, informational=False, confidence=Confidence.HIGH)
+    desk.advance(5)
+    assert [(each.severity, each.impact.findings) for each in desk.incidents()] == [("critical", 20)]
+    assert desk.told() == ["opened"]
 
 
 def test_a_noticeable_problem_escalates_after_an_hour(open_store):
