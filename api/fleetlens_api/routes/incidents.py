@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from fleetlens_analytics.explanations.report import Explanation
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.models.base import DEFAULT_LIMIT, Cursor, Id, Limit, Page, Text
 from fleetlens_api.models.findings import Finding, FindingQuery
@@ -17,7 +18,7 @@ from fleetlens_api.models.incidents import (
     Remark,
     Silence,
 )
-from fleetlens_api.services import alerts, findings, incidents
+from fleetlens_api.services import alerts, explanations, findings, incidents
 from fleetlens_core.model.notification import DeliveryState
 
 router = APIRouter()
@@ -60,6 +61,12 @@ def list_incidents(
 def get_incident(store: StoreDep, settings: SettingsDep, incident_id: Id) -> IncidentDetail:
     """Get one incident, with its earlier occurrences and their notes."""
     return incidents.get_incident(store, settings, incident_id)
+
+
+@router.get("/incidents/{incident_id}/explanation", tags=["incidents"])
+def explain_incident(store: StoreDep, settings: SettingsDep, incident_id: Id) -> Explanation:
+    """Say what changed, what the bad runs share, who is affected, and whether the fix worked."""
+    return explanations.explain_incident(store, settings, incident_id)
 
 
 @router.get("/incidents/{incident_id}/findings", tags=["incidents"])
