@@ -54,20 +54,21 @@ class ModelSettings(Section):
 
 
 class LoopSettings(Section):
-    """When repetition counts as a loop."""
+    """When repetition is suspected to be a loop, and when it is confirmed. A suspicion alerts nobody."""
 
     repeats: int = Field(default=4, ge=3)
-    """How many identical calls with identical results count as a loop. The default allows one try and two
-    retries, which is normal. A cycle of several calls, a rejected answer or a handoff needs one repeat
-    fewer. The same error with varying arguments needs two more."""
+    """How many identical calls with identical results raise a suspicion. The default allows one try and two
+    retries, which is normal, and confirms the loop at 9 to 12 calls. Raising it delays both in proportion,
+    for every pattern of repeated calls, replies or handoffs."""
     longest_cycle: int = Field(default=12, ge=1, le=100)
     """The maximum number of steps in one round of a cycle."""
     revisions: int = Field(default=4, ge=2)
-    """How many revisions in a row without progress count as a reflexion loop. The default allows for early
-    drafts, which are often rewritten two or three times."""
+    """About how many revisions in a row without progress raise a suspicion of a reflexion loop. The default
+    allows for early drafts, which are often rewritten two or three times, and confirms the loop at 6 to 12
+    attempts. Raising it delays both in proportion."""
     poll_budget: int = Field(default=100, ge=1)
-    """How many times polling a pending job may return the same answer. The default allows over eight
-    minutes at one poll every 5 s."""
+    """How many rounds without progress are allowed where healthy runs look the same, as in polling a pending
+    job. One more confirms a loop of any kind. The default allows over eight minutes at one poll every 5 s."""
     runaway_factor: float = Field(default=3, gt=1)
     """A run is reported as a runaway when its calls, tokens or cost reach this multiple of its agent's
     99th percentile."""
