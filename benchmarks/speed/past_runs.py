@@ -49,7 +49,7 @@ def made_up_run(model_number, ids, at, size=1.0):
             seconds=seconds,
         )
 
-    for _ in range(8 if loops else rng.randint(1, 5)):
+    for _ in range(12 if loops else rng.randint(1, 5)):
         chat()
         document = 0 if loops else rng.randrange(10**6)
         tool = _TOOLS[0] if loops else rng.choice(_TOOLS)
