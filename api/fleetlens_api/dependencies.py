@@ -14,7 +14,7 @@ from fleetlens_core.store import Store
 # The dependencies are coroutines, so that FastAPI does not use a worker thread to run them.
 
 
-async def _store(request: Request) -> AsyncIterator[Store]:
+async def limited_store(request: Request) -> AsyncIterator[Store]:
     """Limit how many requests use the store at once, so that slow ones leave connections for ingest."""
     request_limit: asyncio.Semaphore = request.app.state.request_limit
     try:
@@ -38,7 +38,7 @@ async def _scopes(request: Request) -> frozenset[Scope]:
     return scopes
 
 
-StoreDep = Annotated[Store, Depends(_store, scope="function")]
+StoreDep = Annotated[Store, Depends(limited_store, scope="function")]
 SettingsDep = Annotated[Settings, Depends(_settings)]
 ScopesDep = Annotated[frozenset[Scope], Depends(_scopes)]
 """The scopes of the caller's token. `AccessMiddleware` has already checked that they allow the request."""

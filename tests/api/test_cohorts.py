@@ -129,3 +129,24 @@ def test_accepting_a_level_resolves_the_finding(served):
     assert client.get(address).json()["status"] == "resolved"
     assert client.post(f"{address}/accept").status_code == 202
     assert client.post("/api/v1/findings/nothing/accept").status_code == 404
+
+
+def test_cohorts_have_totals_and_count_the_runs_without_a_value(open_store):
+    settings, store = open_store()
+    costs = {"many": [1.0] * 30, "dear": [9.0] * 3, "both": [5.0] * 10 + [None], "free": [None] * 40}
+    runs = [summary(START, {"tenant": name}, cost_usd=usd) for name, each in costs.items() for usd in each]
+    write(store, runs)
+
+    def first(sort):
+        query = {"metric": "cost_usd", "by": "tenant", "sort": sort, "limit": 1}
+        answer = api_client(settings, store).get("/api/v1/cohorts", params=query).json()
+        assert answer["unmeasured"] == [{"cohort": {"tenant": "free"}, "unmeasured_runs": 40}]
+        assert (answer["truncated"], answer["unmeasured_truncated"]) == (True, False)
+        [item] = answer["items"]
+        return item["cohort"]["tenant"], item["total"], item["unmeasured_runs"]
+
+    assert [first(sort) for sort in ("runs", "total", "worst")] == [
+        ("many", 30, 0),
+        ("both", 50, 1),
+        ("dear", 27, 0),
+    ]

@@ -8,6 +8,6 @@ The package has four independent parts:
 - `query.py`: serves any metric by cohort and over time.
 
 First read what they share: `metrics.py` (what can be measured), `frames.py` (runs as a data frame),
-`releases.py` (what counts as a release), `judged.py` (a judge's scores) and `selection.py` (cohorts as users
-write them). `docs/reference/statistics.md` describes the methods.
+`releases.py` (what counts as a release), `judged.py` (a judge's scores), `score_units.py` (a score's own
+scale) and `selection.py` (cohorts as users write them). `docs/reference/statistics.md` describes the methods.
 """

@@ -8,20 +8,23 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
-from fleetlens_analytics.cohorts.metrics import SCORE, Metric, configured_metrics, metric_named
+from fleetlens_analytics.cohorts.metrics import SCORE, Metric, Scale, configured_metrics, metric_named
+from fleetlens_analytics.cohorts.score_units import ScoreUnit, score_unit
 from fleetlens_analytics.cohorts.selection import Answer, check_dimensions
 from fleetlens_analytics.statistics.intervals import SessionSums, amount_interval, share_interval
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.queries.listing import Where
 from fleetlens_core.queries.summaries import CLOSED, cohorts
-from fleetlens_core.queries.summaries.cohorts import MAX_BUCKETS, Selection
+from fleetlens_core.queries.summaries.cohorts import MAX_BUCKETS, Ranking, Selection
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 _MAX_POINTS = 20_000  # in all the series of one answer
+
+CohortSort = Literal["runs", "worst", "total"]
 
 
 class Level(Answer):
@@ -29,7 +32,9 @@ class Level(Answer):
     """The number of closed runs that have a value for the metric."""
     sessions: int
     value: float
-    """The mean."""
+    """The mean. For a score, it is the quality from 0 (worst) to 1."""
+    total: float | None
+    """The sum over `runs`: for a rate, the number of runs that had the problem. Null for a score."""
     low: float | None
     high: float | None
     """`low` to `high` is the 95% interval of the mean. It allows for runs of one session being similar."""
@@ -46,8 +51,15 @@ class Point(Level):
 class CohortLevel(Level):
     cohort: dict[str, str]
     """Runs that lack a dimension have the value "" for it."""
+    unmeasured_runs: int
+    """The closed runs that have no value for the metric, such as runs without a price. No figure has them."""
     series: list[Point]
     """Empty unless `step` is given. Time steps without runs are left out."""
+
+
+class UnmeasuredCohort(Answer):
+    cohort: dict[str, str]
+    unmeasured_runs: int
 
 
 class Cohorts(Answer):
@@ -55,9 +67,15 @@ class Cohorts(Answer):
     since: datetime
     until: datetime
     items: list[CohortLevel]
-    """The cohorts with the most runs come first."""
+    """In the order of `sort`. By default, the cohorts with the most runs come first."""
     truncated: bool
     """True if there are more cohorts than `limit`."""
+    unmeasured: list[UnmeasuredCohort]
+    """The cohorts in which no run has a value for the metric, largest first."""
+    unmeasured_truncated: bool
+    """True if there are more of those than `limit`."""
+    unit: ScoreUnit | None
+    """For a score, the scale that converts its qualities back to the values that were sent."""
 
 
 def query_cohorts(
@@ -70,6 +88,7 @@ def query_cohorts(
     since: int,
     until: int,
     step: int | None = None,
+    sort: CohortSort = "runs",
     limit: int = 50,
 ) -> Cohorts:
     """Return a metric for each cohort of the dimensions in `by`. If `by` is empty, all runs form one item."""
@@ -85,6 +104,7 @@ def query_cohorts(
         since=since,
         until=until,
         time_steps=time_steps,
+        sorts=[sort],
         limit=limit,
     )[0]
 
@@ -100,11 +120,12 @@ def query_cohorts_by_time_steps(
     until: int,
     time_steps: Sequence[int],
     limit: int,
+    sorts: Sequence[CohortSort] = ("runs",),
     charted: int | None = None,
 ) -> list[Cohorts]:
     """Return what `query_cohorts` would for each of `time_steps`, but read the runs only once.
 
-    If `charted` is given, only that many of the largest cohorts get a series.
+    Several `sorts` take turns. If `charted` is given, only that many of the first cohorts get a series.
     """
     metric, by = metric_named(metric_name), list(dict.fromkeys(by))
     check_dimensions([*by, *(where or {})], settings)
@@ -112,7 +133,7 @@ def query_cohorts_by_time_steps(
         raise FleetlensError(
             f"That is more than {MAX_BUCKETS} steps. Ask for a longer step or a shorter time range."
         )
-    largest, truncated = cohorts.sums_by_cohort(
+    found = cohorts.sums_by_cohort(
         store,
         Selection(since, until, where or {}),
         metric.number,
@@ -120,19 +141,32 @@ def query_cohorts_by_time_steps(
         by=by,
         time_steps=time_steps,
         quantiles=not metric.bounded,
-        limit=limit,
+        rankings=[_ranking(sort, metric) for sort in sorts],
+        limit=limit + 1,
         limits=_grouping_limits(settings),
     )
+    measured = [(cohort, cohort.total) for cohort in found if cohort.total]
+    chosen = measured[:limit]
+    if list(sorts) == ["runs"]:
+        chosen.sort(key=lambda each: (-each[1].n, each[0].dimension_values))
+    unmeasured = [
+        UnmeasuredCohort(
+            cohort=dict(zip(by, each.dimension_values, strict=True)), unmeasured_runs=each.unmeasured
+        )
+        for each in found
+        if each.total is None
+    ]
     answers = []
     for position in range(len(time_steps) or 1):
         items = []
-        for rank, cohort in enumerate(largest):
+        for rank, (cohort, total) in enumerate(chosen):
             buckets = cohort.series[position] if time_steps and (charted is None or rank < charted) else []
             items.append(
                 CohortLevel(
                     cohort=dict(zip(by, cohort.dimension_values, strict=True)),
                     series=[Point(at=to_datetime(at), **_level_fields(metric, sums)) for at, sums in buckets],
-                    **_level_fields(metric, cohort.total),
+                    unmeasured_runs=cohort.unmeasured,
+                    **_level_fields(metric, total),
                 )
             )
         answers.append(
@@ -141,17 +175,29 @@ def query_cohorts_by_time_steps(
                 since=to_datetime(since),
                 until=to_datetime(until),
                 items=items,
-                truncated=truncated,
+                truncated=len(measured) > limit,
+                unmeasured=unmeasured[:limit],
+                unmeasured_truncated=len(unmeasured) > limit,
+                unit=score_unit(metric.name, settings),
             )
         )
     return answers
+
+
+def _ranking(sort: CohortSort, metric: Metric) -> Ranking:
+    if sort != "worst":
+        return sort
+    if metric.scale is Scale.AMOUNT:
+        return "highest_amount"
+    return "lowest_share" if metric.scale is Scale.SCORE else "highest_share"
 
 
 def _level_fields(metric: Metric, row: cohorts.Sums) -> dict[str, Any]:
     sums = SessionSums(row.sessions, row.n, row.s, row.nn, row.ns, row.ss)
     low, high = (share_interval(sums) if metric.bounded else amount_interval(sums)) or (None, None)
     p50, p95 = row.quantiles or (None, None)
-    figures = {"value": sums.mean, "low": low, "high": high, "p50": p50, "p95": p95}
+    total = None if metric.scale is Scale.SCORE else row.s
+    figures = {"value": sums.mean, "total": total, "low": low, "high": high, "p50": p50, "p95": p95}
     finite = {
         name: value if value is not None and math.isfinite(value) else None for name, value in figures.items()
     }

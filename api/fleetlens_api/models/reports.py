@@ -9,6 +9,7 @@ from datetime import datetime
 from pydantic import Field
 
 from fleetlens_analytics.cohorts.compare.gate import MARGIN
+from fleetlens_analytics.cohorts.query import CohortSort
 from fleetlens_analytics.coverage.ids_in_names import Attribute
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_api.models.base import DimensionValue, FindingKind, Model, Since, Text, Until
@@ -25,6 +26,9 @@ class CohortQuery(Model):
     until: Until = None
     step: int | None = Field(default=None, ge=1, le=366 * 86_400)
     """The number of seconds between the points of each cohort's series. A series has at most 1,000 points."""
+    sort: CohortSort = "runs"
+    """Which cohorts come first, and so are within `limit`: those with the most `runs`, the largest `total`,
+    or the `worst` mean. A mean from few sessions is discounted, so one bad run counts for little."""
     limit: int = Field(default=50, ge=1, le=1000)
 
 

@@ -4,10 +4,11 @@ A cell is coloured only if its confidence interval excludes the overall mean, so
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from fleetlens_analytics.cohorts.metrics import SCORE, is_share
 from fleetlens_analytics.cohorts.query import CohortLevel, Level
+from fleetlens_api.pages.names import short_names
 from fleetlens_api.pages.parameters import Period
 from fleetlens_core.clock import DAY, from_datetime, rfc3339, to_datetime
 
@@ -24,16 +25,20 @@ class Cell:
     level: Level
     cohort: dict[str, str]
     shade: str
-    during: dict[str, str] = field(default_factory=dict)
-    """The `since` and `until` parameters for the cell's link, if the cell covers one time step."""
+    during: dict[str, str]
+    """The `since` and `until` parameters for the cell's link."""
 
 
 @dataclass(frozen=True)
 class HeatMap:
-    columns: list[str]
-    rows: dict[str, list[Cell | None]]
-    partial: bool
-    """True if some smaller cohorts were left out."""
+    columns: list[tuple[str, str]]
+    rows: list[tuple[str, str, list[Cell | None]]]
+    """Each column and row begins with its full name and its label."""
+
+    @property
+    def cohorts(self) -> int:
+        """The number of cohorts that have a cell."""
+        return len({tuple(cell.cohort.values()) for *_, cells in self.rows for cell in cells if cell})
 
 
 def shade(level: Level, overall: float, metric: str) -> str:
@@ -49,17 +54,30 @@ def shade(level: Level, overall: float, metric: str) -> str:
     return f"{'worse' if (difference < 0) == higher_is_better else 'better'}-{depth + 1}"
 
 
-def by_two_dimensions(items: Sequence[CohortLevel], overall: float, metric: str) -> HeatMap:
-    """Return a map with one dimension in the rows and the other in the columns. `items` are largest first."""
+def worse_first(items: Sequence[CohortLevel], overall: float, metric: str) -> list[CohortLevel]:
+    """Return the cohorts that are clearly worse, the worst first, and then the others, the largest first."""
+
+    def place(item: CohortLevel) -> tuple[float, int, list[str]]:
+        is_worse = shade(item, overall, metric).startswith("worse")
+        return -abs(item.value - overall) * is_worse, -item.runs, list(item.cohort.values())
+
+    return sorted(items, key=place)
+
+
+def by_two_dimensions(items: Sequence[CohortLevel], overall: float, metric: str, period: Period) -> HeatMap:
+    """Return a map with one dimension in the rows and the other in the columns. The first items get room."""
     cells = {
-        tuple(item.cohort.values()): Cell(item, item.cohort, shade(item, overall, metric)) for item in items
+        tuple(item.cohort.values()): Cell(item, item.cohort, shade(item, overall, metric), period.pinned)
+        for item in items
     }
     rows, columns = (list(dict.fromkeys(key[side] for key in cells)) for side in (0, 1))
     shown = sorted(columns[:_MAX_COLUMNS])
     return HeatMap(
-        columns=shown,
-        rows={row: [cells.get((row, column)) for column in shown] for row in sorted(rows[:MAX_ROWS])},
-        partial=len(rows) > MAX_ROWS or len(columns) > _MAX_COLUMNS,
+        columns=list(short_names(shown).items()),
+        rows=[
+            (row, label, [cells.get((row, column)) for column in shown])
+            for row, label in short_names(sorted(rows[:MAX_ROWS])).items()
+        ],
     )
 
 
@@ -78,9 +96,11 @@ def by_time(items: Sequence[CohortLevel], overall: float, metric: str, step: int
     }
     times = [at for cells in rows.values() for at in cells]
     starts = range(min(times, default=1), max(times, default=0) + 1, step)
-    time_format = "%b %d" if step >= DAY else "%b %d %H:%M" if len(starts) * step > DAY else "%H:%M"
+    is_one_day = min(times, default=0) // DAY == max(times, default=0) // DAY
+    time_format = "%b %d" if step >= DAY else "%H:%M" if is_one_day else "%b %d %H:%M"
     return HeatMap(
-        columns=[to_datetime(at).strftime(time_format) for at in starts],
-        rows={name: [rows[name].get(at) for at in starts] for name in sorted(rows)},
-        partial=False,
+        columns=[(rfc3339(at), to_datetime(at).strftime(time_format)) for at in starts],
+        rows=[
+            (name, label, [rows[name].get(at) for at in starts]) for name, label in short_names(rows).items()
+        ],
     )

@@ -80,6 +80,7 @@ def render(request: Request, template: str, *, status: int = 200, **values: Any)
         query = {name: request.query_params.getlist(name) for name in request.query_params}
         return link(request.url.path, **(query | changes))
 
+    values.setdefault("mistake", None)
     scopes = getattr(request.state, "scopes", ())
     page = _TEMPLATES.get_template(template).render(
         here=here,

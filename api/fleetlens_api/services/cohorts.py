@@ -3,6 +3,7 @@
 from fleetlens_analytics.cohorts.compare.gate import Question
 from fleetlens_analytics.cohorts.compare.report import Comparison
 from fleetlens_analytics.cohorts.compare.runs import compare_stored
+from fleetlens_analytics.cohorts.compare.sides import common_values, sides_by_age
 from fleetlens_analytics.cohorts.query import (
     Cohorts,
     metric_names,
@@ -17,8 +18,11 @@ from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
-# The last three feed the pages' charts. They already have the form of a service, so they need no wrapper.
-__all__ = ["compare_cohorts", "list_cohorts", "metric_names", "query_cohorts_by_time_steps", "query_means"]
+# The imported functions feed the pages. They already have the form of a service, so they need no wrapper.
+__all__ = [
+    "common_values", "compare_cohorts", "list_cohorts", "metric_names", "query_cohorts_by_time_steps",
+    "query_means", "sides_by_age",
+]  # fmt: skip
 
 
 def list_cohorts(store: Store, settings: Settings, query: CohortQuery) -> Cohorts:
@@ -33,6 +37,7 @@ def list_cohorts(store: Store, settings: Settings, query: CohortQuery) -> Cohort
         since=since if query.since else max(until - DAY, 0),
         until=until,
         step=query.step * SECOND if query.step else None,
+        sort=query.sort,
         limit=query.limit,
     )
 

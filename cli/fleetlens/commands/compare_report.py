@@ -61,22 +61,30 @@ def _add_rows(table: Table, metric: MetricComparison) -> None:
         if estimate is None:
             table.add_row(printable(name), "-", "-")
         else:
-            cells = _cells(estimate, metric_named(metric.metric).bounded)
+            cells = _cells(estimate, metric)
             table.add_row(
                 printable(name), *cells, style=_STYLES.get(estimate.direction) if metric.gates else "dim"
             )
 
 
-def _cells(estimate: Estimate, bounded: bool) -> list[str]:
-    """Format one row. A bounded metric is a share, so its change is in percentage points, not percent."""
+def _cells(estimate: Estimate, metric: MetricComparison) -> list[str]:
+    """Format one row. A share changes by percentage points, and a score with its own scale by its units."""
+    bounded = metric_named(metric.metric).bounded
+    unit = metric.unit if metric.unit and not metric.unit.is_quality else None
 
     def level(value: float) -> str:
+        if unit:
+            return unit.text(value)
         return f"{value:.1%}" if bounded else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
     def change(value: float) -> str:
+        if unit:
+            return unit.change_text(value)
         return f"{value * 100:+z.1f}" if bounded else f"{value:+z.0%}"
 
     low, high = estimate.low, estimate.high
+    if unit and not unit.higher_is_better:
+        low, high = high, low
     return [
         level(estimate.baseline),
         level(estimate.candidate),

@@ -31,7 +31,7 @@ def test_every_page_says_what_to_do_when_there_is_no_data(api):
         "/": "OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318",
         "/incidents": "No incidents yet",
         "/findings": "No findings yet",
-        "/cohorts": "No closed run has this metric",
+        "/cohorts": "No closed runs in this period",
         "/cohorts/compare?baseline=plan=a&candidate=plan=b": "Inconclusive",
         "/runs": "No runs yet",
         "/coverage": "No runs in this period",

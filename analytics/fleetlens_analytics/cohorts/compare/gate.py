@@ -5,7 +5,7 @@ boolean columns `candidate` and `environment_failure`, and a column `label:<name
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,6 +34,7 @@ from fleetlens_analytics.cohorts.metrics import (
     Scale,
     metric_named,
 )
+from fleetlens_analytics.cohorts.score_units import ScoreUnit
 from fleetlens_analytics.statistics.stratified import Difference, difference
 from fleetlens_core.settings.analytics import CohortSettings
 
@@ -64,7 +65,12 @@ class Question:
     settings: CohortSettings = field(default_factory=CohortSettings)
 
 
-def compare(runs: pl.DataFrame, question: Question, warnings: Sequence[str] = ()) -> Comparison:
+def compare(
+    runs: pl.DataFrame,
+    question: Question,
+    warnings: Sequence[str] = (),
+    unit_of: Callable[[str], ScoreUnit | None] = lambda _: None,
+) -> Comparison:
     """Compare the two sides on every metric that has values.
 
     Method: a stratified, cluster-robust score test (see `statistics/stratified.py`) for each metric, overall
@@ -107,6 +113,8 @@ def compare(runs: pl.DataFrame, question: Question, warnings: Sequence[str] = ()
             _MetricTest(metric_named(name), question, tests, name in gates).run(strata.runs)
             for name in dict.fromkeys([*gates, *others])
         ]
+        for metric in result.metrics:
+            metric.unit = unit_of(metric.metric)
         result.candidate_failures = _candidate_failures(strata.runs, gates, question)
         result.also_differs = other_differences(runs, compared)
         result.warnings += [

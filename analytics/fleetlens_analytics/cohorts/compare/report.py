@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from fleetlens_analytics.cohorts.score_units import ScoreUnit
 from fleetlens_analytics.cohorts.selection import Answer
 
 
@@ -30,7 +31,7 @@ class Estimate(Answer):
     baseline: float
     candidate: float
     """`baseline` and `candidate` are means over the same mix of work. For tokens, cost and latency they
-    are geometric means."""
+    are geometric means. For a score they are qualities, from 0 (worst) to 1."""
     difference: float
     """Candidate minus baseline. For tokens, cost and latency, it is a share of the baseline."""
     low: float | None
@@ -72,6 +73,8 @@ class MetricComparison(Answer):
     """The candidate's runs that `overall` leaves out because the baseline has no similar runs, against all
     the baseline's runs. It is `worse` only if they would also move the candidate's overall mean by enough to
     matter, and the verdict is then not a pass. Null if there are none, or if `overall` is null."""
+    unit: ScoreUnit | None = None
+    """For a score, the scale that converts its qualities back to the values that were sent."""
 
 
 class OtherDifference(Answer):

@@ -1,6 +1,7 @@
 """Reads the runs of both sides of a comparison from the store, and passes them to the gate."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 import polars as pl
 
@@ -10,6 +11,7 @@ from fleetlens_analytics.cohorts.compare.strata import CANDIDATE, LABEL
 from fleetlens_analytics.cohorts.frames import DIMENSION, map_columns, metric_columns, score_columns
 from fleetlens_analytics.cohorts.judged import of_shared_graders, weight_columns
 from fleetlens_analytics.cohorts.metrics import SYMPTOM, configured_metrics, metric_named
+from fleetlens_analytics.cohorts.score_units import score_unit
 from fleetlens_analytics.cohorts.selection import check_dimensions
 from fleetlens_core.clock import END_OF_TIME
 from fleetlens_core.errors import FleetlensError
@@ -27,13 +29,17 @@ _SUGGESTED_VALUES = 8
 def check_question(question: Question, where: Mapping[str, str], settings: Settings) -> None:
     """Raise FleetlensError if a dimension or metric is unknown, or if the two sides are the same."""
     check_dimensions([*question.baseline, *question.candidate, *where], settings)
-    for name in question.gates:
+    check_gates(question.gates, settings)
+    if question.baseline == question.candidate:
+        raise FleetlensError("The baseline and the candidate are the same cohort.")
+
+
+def check_gates(gates: Iterable[str], settings: Settings) -> None:
+    for name in gates:
         metric_named(name)
         if name.startswith(SYMPTOM) and name not in configured_metrics(settings):
             names = ", ".join(settings.symptoms.names) or "none"
             raise FleetlensError(f"{name[:80]!r} is not a symptom that is switched on. Those are: {names}.")
-    if question.baseline == question.candidate:
-        raise FleetlensError("The baseline and the candidate are the same cohort.")
 
 
 def compare_stored(
@@ -69,7 +75,9 @@ def compare_stored(
     for size, cohort in zip(runs.sizes, (question.baseline, question.candidate), strict=True):
         if not size:
             warnings += [_suggest_values(store, selection, dimension, limits) for dimension in cohort]
-    return compare(_to_frame(rows), question, list(dict.fromkeys(warnings)))
+    return compare(
+        _to_frame(rows), question, list(dict.fromkeys(warnings)), partial(score_unit, settings=settings)
+    )
 
 
 def _suggest_values(store: Store, selection: Selection, dimension: str, limits: Values) -> str:

@@ -185,6 +185,8 @@ def _names(metrics: list[MetricComparison]) -> str:
 
 
 def _loss(metric: MetricComparison) -> str:
+    if metric.unit and not metric.unit.is_quality:
+        return f"{metric.unit.number(abs(metric.unit.change(metric.possible_loss or 0)))} in {metric.metric}"
     unit = " points" if metric_named(metric.metric).bounded else "%"
     return f"{100 * (metric.possible_loss or 0):.1f}{unit} in {metric.metric}"
 

@@ -10,7 +10,7 @@ number of runs, which lets callers treat them as plain sums.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.score import JUDGE_CHANCE, JUDGE_GRADER
@@ -22,7 +22,28 @@ MAX_BUCKETS = 1_000
 """The maximum number of time buckets in one series."""
 
 _SLOTS_PER_SERIES = 2 * MAX_BUCKETS
+_UNMEASURED_SLOT = 65_535
 _MAX_SCORE_NAMES = 200
+_MAX_AGENTS_OF_A_VALUE = 50
+
+Ranking = Literal["runs", "total", "highest_share", "lowest_share", "highest_amount"]
+"""An order of cohorts. The last three discount a cohort's mean by how little is known about it."""
+
+
+def _lower_bound(share: str) -> str:
+    """The low end of Wilson's interval at two standard errors, with each session counted as one run."""
+    spread = f"sqrt(greatest(sessions * {share} * (1 - {share}), 0) + 1)"
+    return f"(sessions * {share} + 2 - 2 * {spread}) / (sessions + 4)"
+
+
+_RANKINGS: dict[Ranking, str] = {
+    "runs": "measured",
+    "total": "total",
+    "highest_share": _lower_bound("(total / measured)"),
+    "lowest_share": _lower_bound("(1 - total / measured)"),
+    # Two standard errors down, if an amount's standard deviation is about its mean.
+    "highest_amount": "total / measured * exp(-2 / sqrt(sessions))",
+}
 
 
 @dataclass(frozen=True)
@@ -77,6 +98,31 @@ def score_names(store: Store, selection: Selection, limits: Values) -> list[str]
     return [name for (name,) in rows]
 
 
+class Lifetime(NamedTuple):
+    """When the first and the last run with one value of a dimension started."""
+
+    first: int
+    last: int
+    runs: int
+    agents: Sequence[str]
+
+
+def lifetimes(
+    store: Store, selection: Selection, dimension: str, wanted: Sequence[str], limits: Values
+) -> dict[str, Lifetime]:
+    """Return the lifetime of each wanted value. There is no FINAL, so `runs` may count a run twice."""
+    values: dict[str, Any] = {"wanted": list(wanted)}
+    rows = store.rows(
+        f"SELECT {_dimension(dimension, 'name', values)} AS value, min(started_at), max(started_at), count(),"
+        f" groupUniqArray({_MAX_AGENTS_OF_A_VALUE})(agent) FROM summaries"
+        f" WHERE is_run AND {selection.condition(values)} AND value IN {{wanted:Array(String)}}"
+        " GROUP BY value",
+        values,
+        limits,
+    )
+    return {value: Lifetime(*rest) for value, *rest in rows}
+
+
 def _weight(
     store: Store, selection: Selection, metric: str, values: Mapping[str, Any], limits: Values
 ) -> str:
@@ -94,7 +140,10 @@ def has_value(
     store: Store, metric: str, metric_values: Mapping[str, str], since: int, until: int, limits: Values
 ) -> str:
     """Return an SQL condition for the runs that a mean of the metric counts, over this time range."""
-    weight = _weight(store, Selection(since, until, {}), metric, metric_values, limits)
+    return _counts(metric, _weight(store, Selection(since, until, {}), metric, metric_values, limits))
+
+
+def _counts(metric: str, weight: str) -> str:
     return f"isFinite({metric}) AND {weight} > 0"
 
 
@@ -113,7 +162,10 @@ class Sums(NamedTuple):
 
 class CohortSums(NamedTuple):
     dimension_values: list[str]
-    total: Sums
+    total: Sums | None
+    """None if no run has a value."""
+    unmeasured: int
+    """The number of runs that have no value."""
     series: list[list[tuple[int, Sums]]]
     """For each of the requested `time_steps`, the start time and the sums of each bucket that has runs."""
 
@@ -127,18 +179,22 @@ def sums_by_cohort(
     by: Sequence[str],
     time_steps: Sequence[int],
     quantiles: bool,
+    rankings: Sequence[Ranking],
     limit: int,
     limits: Values,
-) -> tuple[list[CohortSums], bool]:
-    """Return the `limit` cohorts with the most runs, largest first, and whether there are more.
+) -> list[CohortSums]:
+    """Return the first `limit` cohorts that have values, and the `limit` largest that have none.
+
+    Several `rankings` take turns: the first cohort of each comes before the second of any.
 
     `metric_values` holds the parameters of `metric`. `time_steps` are bucket lengths in nanoseconds.
 
     Most of the work is grouping the runs by cohort, time bucket and session. A single 64-bit key makes that
     several times cheaper than three keys. So each cohort is a hash, and each bucket is a numbered slot.
     Every run counts in slot 0, which is the whole time range, and in one slot for each of `time_steps`.
+    A run without a value counts only in `_UNMEASURED_SLOT`.
     """
-    values: dict[str, Any] = {**metric_values, "limit": limit + 1}
+    values: dict[str, Any] = {**metric_values, "limit": limit}
     condition = selection.condition(values)
     keys = [_dimension(name, f"by{position}", values) for position, name in enumerate(by)]
     first_slots = [1 + position * _SLOTS_PER_SERIES for position in range(len(time_steps))]
@@ -148,10 +204,20 @@ def sums_by_cohort(
     )
     collected, percentiles = ("groupArray(x)", "quantilesArray(0.5, 0.95)(xs)") if quantiles else ("0", "[]")
     weight = _weight(store, selection, metric, values, limits)
+    orders = [f"if(measured > 0, toFloat64({_RANKINGS[each]}), size) DESC, cohort" for each in rankings]
+    turns = (
+        f"row_number() OVER (PARTITION BY measured > 0 ORDER BY {order}) * {len(orders)} + {turn}"
+        for turn, order in enumerate(orders)
+    )
+    order = orders[0] if len(orders) == 1 else f"least({', '.join(turns)})"
     rows = store.rows(
         f"""
-        SELECT cohort, arraySort(each -> each.1, groupArray(sums)) FROM (
-            SELECT cohort, sum(session_runs) AS runs, runs / sum(n) AS k, (
+        SELECT cohort, by_slot FROM (
+        SELECT cohort, arraySort(each -> each.1, groupArray(sums)) AS by_slot, toFloat64(max(runs)) AS size,
+            sumIf(runs, slot = 0) AS measured, sumIf(sums.2, slot = 0) AS sessions,
+            sumIf(sums.4, slot = 0) AS total
+        FROM (
+            SELECT cohort, slot, sum(session_runs) AS runs, runs / sum(n) AS k, (
                 slot, count(), runs, k * sum(s), k * k * sum(n * n), k * k * sum(n * s), k * k * sum(s * s),
                 {percentiles}
             ) AS sums
@@ -159,23 +225,26 @@ def sums_by_cohort(
                 SELECT any(of_run) AS cohort, any(each_slot) AS slot, count() AS session_runs,
                     {"session_runs" if weight == "1" else "sum(w)"} AS n, sum(w * x) AS s, {collected} AS xs
                 FROM (
-                    SELECT {_hash(keys)} AS of_run, {metric} AS x, {weight} AS w,
-                        [{", ".join(["0", *slots])}] AS slots,
-                        cityHash64(of_run, if(session_id = '', trace_id, session_id)) AS session
-                    FROM runs WHERE {condition} AND isFinite(x) AND w > 0
+                    SELECT {_hash(keys)} AS of_run, {_counts(metric, weight)} AS counts,
+                        if(counts, {metric}, 0) AS x, if(counts, {weight}, 1) AS w,
+                        if(counts, [{", ".join(["0", *slots])}], [{_UNMEASURED_SLOT}]) AS slots,
+                        if(counts, cityHash64(of_run, if(session_id = '', trace_id, session_id)), of_run)
+                            AS session
+                    FROM runs WHERE {condition}
                 )
                 ARRAY JOIN slots AS each_slot
                 GROUP BY session + each_slot
             )
             GROUP BY cohort, slot
         )
-        GROUP BY cohort ORDER BY max(runs) DESC, cohort LIMIT {{limit:UInt32}}""",
+        GROUP BY cohort
+        ) ORDER BY {order} LIMIT {{limit:UInt32}} BY measured > 0""",
         values,
         limits,
     )
     names = _values_by_hash(store, keys, [cohort for cohort, _ in rows], condition, values, limits)
     cohorts = []
-    for cohort, (total, *buckets) in rows:
+    for cohort, buckets in rows:
         if cohort not in names:
             continue
         series = [
@@ -186,9 +255,10 @@ def sums_by_cohort(
             ]
             for step, first in zip(time_steps, first_slots, strict=True)
         ]
-        cohorts.append(CohortSums(names[cohort], Sums(*total[1:]), series))
-    cohorts.sort(key=lambda cohort: (-cohort.total.n, cohort.dimension_values))
-    return cohorts[:limit], len(rows) > limit
+        total = Sums(*buckets[0][1:]) if buckets[0][0] == 0 else None
+        unmeasured = Sums(*buckets[-1][1:]).n if buckets[-1][0] == _UNMEASURED_SLOT else 0
+        cohorts.append(CohortSums(names[cohort], total, unmeasured, series))
+    return cohorts
 
 
 def _hash(keys: Sequence[str]) -> str:
