@@ -243,15 +243,22 @@ def result_marks(passage: Passage) -> Iterator[Mark]:
         yield judgement
         if _BETTER.found_in(passage):
             yield Mark.BETTER
-    elif short and _SHORT_ERROR.found_in(passage):
-        yield Mark.ERROR
-    elif short and (_SHORT_PENDING.found_in(passage) or _STARTS_OR_ENDS_BUSY.search(passage.line)):
-        yield Mark.PENDING
-    elif short and _SHORT_OK.found_in(passage):
-        yield Mark.OK
-    elif _ENDED.found_in(passage) or (short and _SHORT_ENDED.found_in(passage)):
+    elif short:
+        yield from _short_result_marks(passage)
+    elif _ENDED.found_in(passage):
         yield Mark.ENDED
-    elif short and _EMPTY.search(passage.text):
+
+
+def _short_result_marks(passage: Passage) -> Iterator[Mark]:
+    if _SHORT_ERROR.found_in(passage):
+        yield Mark.ERROR
+    elif _SHORT_PENDING.found_in(passage) or _STARTS_OR_ENDS_BUSY.search(passage.line):
+        yield Mark.PENDING
+    elif _SHORT_OK.found_in(passage):
+        yield Mark.OK
+    elif _ENDED.found_in(passage) or _SHORT_ENDED.found_in(passage):
+        yield Mark.ENDED
+    elif _EMPTY.search(passage.text):
         yield Mark.EMPTY
 
 

@@ -34,7 +34,7 @@ _EDITS = Phrases(
 )
 _NAVIGATES = Phrases(("scroll click pagedown keypress swipe", ""), ("delete update", ".* limit"))
 _CHANGES_ROWS = re.compile(rb" (?:insert into|update \w+ set|delete from|alter table|create \w+) ")
-_IDS_ONLY = re.compile(r"(?=[^\d@]*[\d@])\S{1,80}(?:\n\S{1,80}){0,4}")
+_IDS_ONLY = re.compile(r"(?=[^\d@]*[\d@])[!-~]{1,80}(?:\n[!-~]{1,80}){0,4}")  # Chinese has no spaces either
 _RUNNERS = frozenset(b"pytest unittest tox jest vitest rspec phpunit ctest test tests check runtests".split())
 # The test runner must be at the start of a command, because `grep pytest setup.cfg` runs no tests.
 _CHECK_COMMAND = (

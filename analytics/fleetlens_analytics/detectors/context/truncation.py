@@ -5,17 +5,19 @@ history changes those messages, so it is never taken for a truncated one.
 """
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median_low
 
 from fleetlens_analytics.detectors.context.windows import SMALLEST_WINDOW, Window, model_of
 from fleetlens_analytics.runs.threads import Thread, history
 from fleetlens_core.model.step import Step
 
-_PROSE = 4  # characters a token
-# A count that grew by less than a quarter of the new text has not kept up with it.
-_STALLED = 4 * _PROSE
+_PROSE = 4  # characters a token, in English
+_DENSEST = 1  # the same in Chinese
+_STALLED = 0.25  # a count that grew by a smaller share of the new text has not kept up with it
 _MIN_NEW_CHARS = 100
 # A server keeps at least half of its window. A count that falls further has left out cached tokens.
 _LEAST_KEPT = 0.45
@@ -41,8 +43,8 @@ def chars_of(call: Step) -> int:
     return sum(call.content.filled.values()) if call.content else 0
 
 
-def has_stalled(new_chars: int, new_tokens: int) -> bool:
-    return new_chars >= _MIN_NEW_CHARS and new_tokens * _STALLED < new_chars
+def has_stalled(new_chars: int, new_tokens: int, chars_a_token: float = _PROSE) -> bool:
+    return new_chars >= _MIN_NEW_CHARS and new_tokens < _STALLED * new_chars / chars_a_token
 
 
 def is_cut_to_size(call: Step) -> bool:
@@ -86,10 +88,14 @@ def _first_cut(calls: list[Step], window: Window | None) -> tuple[Step, Step] | 
         return calls[0], calls[0]
     first: Step | None = None
     stopped_rising = False
+    rates: deque[float] = deque(maxlen=9)  # characters a token, in the latest text that was counted
     for before, call in pairwise(calls):
         count, chars = _count(call), chars_of(call)
         new_chars, new_tokens = chars - chars_of(before), count - (before.input_tokens or 0)
         peak = max(peak, call.input_tokens or 0)
+        if new_tokens > 0 and _DENSEST <= new_chars / new_tokens <= 2 * _PROSE and first is None:
+            rates.append(new_chars / new_tokens)
+        rate = min(_PROSE, median_low(rates)) if rates else _PROSE
         # With under two characters a token, the count may be mostly images, which come and go unseen.
         if peak < least_peak or count < peak * _LEAST_KEPT or chars < 2 * count:
             continue
@@ -102,9 +108,9 @@ def _first_cut(calls: list[Step], window: Window | None) -> tuple[Step, Step] | 
             return first or call, call
         # An image that is recorded as text adds few tokens for its length, but it always adds some.
         stopped_rising |= new_tokens <= 0
-        if first is None or not has_stalled(chars - chars_of(first), count - _count(first)):
+        if first is None or not has_stalled(chars - chars_of(first), count - _count(first), rate):
             first, stopped_rising = call, new_tokens <= 0
-        elif stopped_rising and (count == _count(first) or (chars - chars_of(first)) / _PROSE >= peak / 4):
+        elif stopped_rising and (count == _count(first) or (chars - chars_of(first)) / rate >= peak / 4):
             return first, call
     return None
 

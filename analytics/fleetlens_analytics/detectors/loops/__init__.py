@@ -2,7 +2,7 @@
 
 Read `evidence` first: it is the one rule. The other modules find the rounds that it weighs.
 
-- Tool calls and replies: `lanes`, `moves`, `repeats`, and `stalls`.
+- Tool calls and replies: `lanes`, `moves`, `repeats`, `stalls`, and `old_words`.
 - Drafts and their reviews: `attempts`, and `reflexion`.
 - Agents that pass a task around: `handoffs`.
 - The traces of one session: `sessions`, and `session_job`.
@@ -22,6 +22,7 @@ from fleetlens_analytics.detectors.loops.findings import Loop, group_matches, lo
 from fleetlens_analytics.detectors.loops.handoffs import find_handoff_loops, is_handoff_tool
 from fleetlens_analytics.detectors.loops.lanes import content, in_order, split_into_lanes
 from fleetlens_analytics.detectors.loops.moves import REPLY, moves_in
+from fleetlens_analytics.detectors.loops.old_words import find_old_words
 from fleetlens_analytics.detectors.loops.reflexion import find_reflexion_loops
 from fleetlens_analytics.detectors.loops.repeats import Repeats
 from fleetlens_analytics.detectors.loops.screen import LoopScreen
@@ -108,8 +109,9 @@ def _find_stalled_series(
         for attempts in attempts_by_reviewer(lane, scores, settings):
             loops += find_reflexion_loops(attempts, lane, settings.loops)
             judged |= {step.span_id for each in attempts if is_judgement(each.review) for step in each.steps}
-        repeats = Repeats(lane, settings.loops, partial(usual_rounds, learned, view.run.service))
-        for move in moves_in(lane):
+        moves, usual = list(moves_in(lane)), partial(usual_rounds, learned, view.run.service)
+        repeats = Repeats(lane, settings.loops, usual)
+        for move in moves:
             repeats.add(move)
         # Drafts and verdicts repeat much of themselves, and only `reflexion` knows when that is progress.
         loops += [
@@ -117,6 +119,7 @@ def _find_stalled_series(
             for each in repeats.loops()
             if each.subject != REPLY or each.detected_by.span_id not in judged
         ]
+        loops += find_old_words(moves, lane, settings.loops, usual)
         for tool, rounds in repeats.healthy_rounds():
             healthy[tool] = max(rounds, healthy.get(tool, 0))
     return loops

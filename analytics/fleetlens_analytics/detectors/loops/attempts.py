@@ -31,9 +31,16 @@ class Attempt:
     work: Digest
     review: Digest
     edits: int = 0
-    """The number of distinct edits made so far. Two attempts are the same if this and `work` match."""
+    """The number of distinct edits made so far."""
+    commands: int = 0
+    """How many other things the reviewing tool has done so far. A shell may change what it tests."""
     given: bool = False
     """True if the work was copied from the model's input, as the next item of a list is."""
+
+    @property
+    def key(self) -> Hashable:
+        """Two attempts with the same key are the same."""
+        return self.work.fingerprint, self.edits, self.commands
 
 
 @dataclass(slots=True)
@@ -63,6 +70,7 @@ def is_judgement(text: Digest) -> bool:
 
 def _by_tools(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
     edits: set[int] = set()
+    commands: dict[str, set[Hashable]] = defaultdict(set)
     call: Step | None = None
     for step in lane:
         arguments, result = content(step).arguments, content(step).result
@@ -71,12 +79,13 @@ def _by_tools(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
         elif arguments and result and is_judgement(result):
             steps = [call, step] if call else [step]
             given = any(request.given for request in content(steps[0]).requests)
-            yield (
-                step.tool,
-                Attempt(steps=steps, work=arguments, review=result, edits=len(edits), given=given),
-            )
+            attempt = Attempt(steps=steps, work=arguments, review=result, given=given)
+            attempt.edits, attempt.commands = len(edits), len(commands[step.tool])
+            yield step.tool, attempt
         elif arguments and Mark.EDITS in arguments.marks:
             edits.add(arguments.fingerprint)
+        elif arguments and result:
+            commands[step.tool].add((arguments.fingerprint, result.fingerprint))
 
 
 def _by_models(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:

@@ -34,6 +34,7 @@ class Stall(Enum):
     SAME_LABEL = "the same prompt gets the same short reply", 1.0, 0.5
     WAITING = "the answer does not change while the run waits", 0.25, 0.0
     UNCLEAR = "nothing visible changes", 0.45, 0.0
+    OLD_WORDS = "results hold almost no word that the run has not seen", 0.38, 0.0
     HANDED_BACK = "the task comes back with no work done", 1.5, 2.0
     # Attempts and their reviews. These texts are public, as `evidence.reason`.
     ATTEMPT_RECURS = "attempts recur", 1.5, 2.0

@@ -98,8 +98,7 @@ def _stall(attempt: Attempt, earlier: list[Attempt]) -> Stall | None:
     before, review = earlier[-1], attempt.review
     rejected = Mark.REJECTED in review.marks
     by_model = attempt.steps[-1].kind is StepKind.LLM
-    key = attempt.work.fingerprint, attempt.edits
-    if any(key == (each.work.fingerprint, each.edits) for each in earlier):
+    if any(attempt.key == each.key for each in earlier):
         return Stall.ATTEMPT_RECURS if rejected or (by_model and not _is_remark(attempt.work)) else None
     alike = similarity(before.work, attempt.work)
     is_draft = min(before.work.chars, attempt.work.chars) >= PARAGRAPH

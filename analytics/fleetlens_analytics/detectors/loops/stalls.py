@@ -57,7 +57,7 @@ def events_before(move: Move, *, has_model_calls: bool) -> list[Event]:
         Event.SUMMARY: move.summarises,
         Event.SLEEP: Mark.WAITS in move.marks,
         Event.PENDING: _is_pending(move),
-        Event.PAUSE: move.pause >= (_PAUSE if has_model_calls else _LONG_PAUSE),
+        Event.PAUSE: move.pause >= (_PAUSE if has_model_calls else _LONG_PAUSE) or _only_waits(move),
         Event.LONG_PAUSE: move.pause >= _LONG_PAUSE,
         Event.OUTAGE: Mark.OUTAGE in move.marks,
     }
@@ -98,7 +98,7 @@ def other_call_stall(move: Move, earlier: Move, since: Event) -> Stall | None:
         return Stall.WAITING
     if move.next_item or Mark.OUTAGE in move.marks or since & _MAYBE_PROGRESS:
         return Stall.UNCLEAR
-    if Mark.NOT_FOUND not in move.marks and not move.marks.isdisjoint((Mark.ERROR, Mark.FAILED)):
+    if is_failure(move):
         return Stall.SAME_ERROR
     if move.result and move.result.chars > PARAGRAPH and not move.failed:
         return Stall.NOTHING_FOUND  # the same page
@@ -123,6 +123,11 @@ def is_sample(move: Move, earlier: Move) -> bool:
     return move.is_reply and content(move.step).messages == content(earlier.step).messages
 
 
+def is_failure(move: Move) -> bool:
+    """An error that says "not found" is no failure here, because it can be a look-up's right answer."""
+    return Mark.NOT_FOUND not in move.marks and not move.marks.isdisjoint((Mark.ERROR, Mark.FAILED))
+
+
 def does_work(move: Move) -> bool:
     """Return True if the call changed something. New arguments are then progress, whatever the result."""
     acknowledged = Mark.OK in move.marks and Mark.SEARCHES not in move.marks
@@ -140,8 +145,18 @@ def _backs_off(move: Move, earlier: Move, since: Event) -> bool:
 def _waits(move: Move, since: Event, *, is_status: bool) -> bool:
     if since & (Event.LONG_PAUSE | Event.SLEEP) or Mark.PENDING in move.marks:
         return True
-    blocks = move.step.ended_at - move.step.started_at >= _LONG_PAUSE
-    return (Event.PENDING in since and not move.failed) or (is_status and (blocks or Event.PAUSE in since))
+    paused = _takes_long(move) or Event.PAUSE in since
+    return (Event.PENDING in since and not move.failed) or (is_status and paused)
+
+
+def _only_waits(move: Move) -> bool:
+    """A call that takes long and says next to nothing is a sleep, whatever the tool is named."""
+    is_remark = move.result is not None and move.result.chars < _LABEL_CHARS
+    return is_remark and not move.failed and Mark.OUTAGE not in move.marks and _takes_long(move)
+
+
+def _takes_long(move: Move) -> bool:
+    return move.step.ended_at - move.step.started_at >= _LONG_PAUSE
 
 
 def _is_pending(move: Move) -> bool:

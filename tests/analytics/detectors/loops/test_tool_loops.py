@@ -433,3 +433,11 @@ def test_a_loop_is_seen_through_the_whole_pipeline_before_the_root_arrives(fleet
     fleet.finish()
     (late,) = fleet.findings("loop")
     assert (late.id, late.detected_at, late.evidence["rounds"]) == (early.id, early.detected_at, 10)
+
+
+def test_a_long_call_between_polls_is_a_wait_whatever_its_name():
+    trace = Trace()
+    for _ in range(15):
+        trace.llm().tool("attendre", {"secondes": 60}, "fait", seconds=60)
+        trace.llm().tool("etat", {"id": 7}, "en cours")
+    assert not ever_confirmed(trace)
