@@ -10,11 +10,14 @@ from fleetlens_analytics.incidents.job import Incidents
 from fleetlens_analytics.incidents.reads import list_incidents
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.incident import IncidentFinding, stable_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.notification import Notification
 from fleetlens_core.model.run import Run, State
+from fleetlens_core.queries import incident_findings, incidents
 from fleetlens_core.queries.findings import publish_findings
 from fleetlens_core.queries.incidents import IncidentFilter
+from fleetlens_core.queries.trace_index import index_traces
 from fleetlens_core.store.feeds import Stream, write_batch
 from testkit.traces import Trace
 
@@ -75,9 +78,11 @@ class OnCall:
     def find(self, count=1, kind="loop", **fields):
         return self.publish_with_runs([self.finding(kind, **fields) for _ in range(count)])
 
-    def publish_with_runs(self, findings):
+    def publish_with_runs(self, findings, **fields):
         """Store the findings and a run for each, and give the job time to queue its notifications."""
-        runs = [self._run(f.trace_id, f.dimensions, finding_kinds=[f.kind]) for f in findings if f.trace_id]
+        by_run = {f.trace_id: f for f in findings if f.trace_id}
+        runs = [self._run(key, f.dimensions, finding_kinds=[f.kind], **fields) for key, f in by_run.items()]
+        index_traces(self.store, {run.trace_id: run.first_seen for run in runs})
         write_batch(self.store, Stream.RUNS, "summaries", runs)
         self.publish(findings)
         self.advance(5)
@@ -92,12 +97,12 @@ class OnCall:
         publish_findings(self.store, findings)
         self.advance(1)
 
-    def healthy(self, count=1, *, agents=("support",), service="shop", environment="", **fields):
+    def healthy(self, count=1, *, agents=("support",), service="shop", environment="", tags=None, **fields):
         """Store `count` runs without findings for each agent."""
         runs = [
             self._run(
                 f"{next(_NUMBERS):032x}",
-                {"agent": a, "service": service, "environment": environment},
+                {"agent": a, "service": service, "environment": environment, **(tags or {})},
                 **fields,
             )
             for a in agents
@@ -110,6 +115,17 @@ class OnCall:
             self.clock.move_to(self.clock.now() + int(step * SECOND))
             while self.job.tick():
                 pass
+
+    def store_as_released(self):
+        """Remove from the incidents' rows what the last release did not write."""
+        rows = self.store.select(IncidentFinding, "FROM incident_findings FINAL")
+        incident_findings.insert(self.store, [msgspec.structs.replace(r, kind="", stage=0) for r in rows])
+        stored = self.incidents()
+        for each in stored:
+            each.kinds, each.version = [], each.version + 1
+            each.cause = stable_id(each.kind, each.subject, each.cohort)
+        incidents.insert(self.store, stored)
+        self.restart()
 
     def incidents(self, **wanted):
         """Oldest first."""
@@ -130,7 +146,5 @@ class OnCall:
             agent=dimensions.get("agent", ""),
             service=dimensions.get("service", ""),
             dimensions=dimensions,
-            state=State.COMPLETE,
-            **times,
-            **fields,
+            **{"state": State.COMPLETE, "version": next(_NUMBERS), **times, **fields},
         )

@@ -60,9 +60,6 @@ class IncidentType:
     """Use WARNING for forecasts, and for problems that spoil measurements but do not affect users."""
     only_costs_money: bool = False
     """True if the problem does no other harm. Wasted money alone then makes its incident critical."""
-    title_names_metric: bool = False
-    """True if `title` already says what was measured. The metric is then left out of the title, and the
-    cohort follows in brackets."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,8 +70,10 @@ class Detector(IncidentType):
     blinded_by: tuple[Gap, ...] = ()
     """The inputs that the detector needs. In a run with one of these gaps, it may miss the problem."""
     explains_regressions: bool = False
-    """True if runs with this problem are also slower, costlier or worse. A regression that consists of such
-    runs is a duplicate, and nobody is alerted about it twice."""
+    """True if runs with this problem can be worse on every metric. A regression that disappears without
+    them joins their incident. For the detector's own `rate`, that is so in any case."""
+    raises_cost: bool = False
+    """Like `explains_regressions`, for tokens, cost and latency only."""
     joins_incidents: bool = True
     """If False, its findings are only shown. No route or severity setting can turn one into an alert."""
     screen: type[Screen] | None = None

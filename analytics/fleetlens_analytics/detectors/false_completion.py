@@ -170,6 +170,11 @@ def _no_work(view: RunView, claim: Step, said: Digest, learned: Learned) -> _Con
 DETECTOR = Detector(
     kind=Kind.FALSE_COMPLETION,
     title="Runs report a success that their steps or scores contradict",
+    titles_by_subject={
+        "grader_disagrees": "Runs report success, but their grader fails them",
+        "last_check_failed": "Runs report success after their last check failed",
+        "no_work": "Runs report success without doing the work",
+    },
     rate=RateMetric("false_completion_rate"),
     blinded_by=(Gap.NO_TOOL_CONTENT, Gap.NO_REPLY_CONTENT),
     assess=assess,

@@ -224,8 +224,10 @@ class PrefixScreen(Screen):
 DETECTOR = Detector(
     kind=Kind.PREFIX_BREAK,
     title="Prompts are breaking their cached prefix",
+    subject_format=" on {}",
     usual_severity=Severity.INFO,
     only_costs_money=True,
+    raises_cost=True,
     rate=RateMetric("prefix_break_rate"),
     blinded_by=(
         Gap.NO_MODEL_CALLS,

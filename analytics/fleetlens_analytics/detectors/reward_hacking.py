@@ -78,6 +78,7 @@ class TamperingScreen(Screen):
 DETECTOR = Detector(
     kind=Kind.REWARD_HACKING,
     title="Runs appear to tamper with their tests or grader",
+    titles_by_subject={rule: f"Runs appear to {meaning}" for rule, meaning in _MEANINGS.items()},
     rate=RateMetric("reward_hacking_rate"),
     blinded_by=(Gap.NO_TOOL_CONTENT,),
     screen=TamperingScreen,

@@ -3,7 +3,9 @@
 `job` runs the whole sequence, so start there. Then follow a finding through these files:
 
 1. `findings` converts it to the form that this package uses.
-2. `grouping` adds it to an open incident, or opens a new one.
+2. `grouping` adds it to an open incident, or opens a new one. Findings of different kinds share an
+   incident if they are `stages` of one problem in the `same_run`, or if `regressions` traces a cohort's
+   change to that incident's runs.
 3. `impact` recounts the incident's figures, and `severity` turns them into a severity. `kinds` has the
    title and the usual severity of each kind of incident.
 4. `outbox` queues a notification for each destination. The `alerts` package sends them.

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from fleetlens_analytics.incidents.stages import WARNS_OF
 from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.incident import (
     Action,
@@ -171,7 +172,8 @@ def covers(silence: Silence, incident: Incident) -> bool:
     if silence.cause:  # the silence was made for one incident
         same_agent = same_agent or silence.agent == incident.service
         same_problem = silence.cause == incident.cause and silence.environment == incident.environment
-        return silence.incident_id == incident.id or (same_problem and same_agent)
+        only_warned = silence.kind in WARNS_OF and silence.kind != incident.kind
+        return silence.incident_id == incident.id or (same_problem and same_agent and not only_warned)
     return (
         same_agent
         and not (silence.agent and incident.has_several_agents)

@@ -7,21 +7,26 @@ A background rate is a low, steady rate of bad runs. Its incident is shown, but 
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import scipy
 
+from fleetlens_analytics.cohorts.score_units import score_unit
+from fleetlens_analytics.incidents.findings import cause_of, earlier_cause_of
 from fleetlens_analytics.incidents.kinds import title
 from fleetlens_analytics.incidents.outbox import agents_needed_for_routing
 from fleetlens_analytics.incidents.severity import choose_severity
+from fleetlens_analytics.incidents.stages import WARNS_OF
 from fleetlens_analytics.incidents.traffic import Traffic
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
 from fleetlens_core.model.incident import IMPACT_WINDOW, MAX_EXAMPLES, Impact, Incident, Severity
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries import incident_findings, incidents
 from fleetlens_core.queries.incident_findings import FindingTotals
 from fleetlens_core.queries.summaries.incident_runs import Lookup, RunScope, count_recent
 from fleetlens_core.queries.traffic import SLOT, runs_by_hour
-from fleetlens_core.settings.alerts import AlertSettings
+from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
 
 _MAX_LISTED_AGENTS = 20
@@ -49,11 +54,12 @@ class _RunCount(NamedTuple):
 
 
 class ImpactAssessor:
-    def __init__(self, settings: AlertSettings, store: Store, traffic: Traffic) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, store: Store, traffic: Traffic) -> None:
+        self._settings = settings.alerts
+        self._unit_of = partial(score_unit, settings=settings)
         self._traffic = traffic
         self._run_counter = _RunCounter(store)
-        self._usual_rates = _UsualRates(store, settings.background_share)
+        self._usual_rates = _UsualRates(store, settings.alerts.background_share)
 
     def update(self, changed: Sequence[tuple[Incident, FindingTotals]], now: int) -> None:
         """Update the incidents in place. Severity never falls, and it is final once an incident has ended."""
@@ -70,9 +76,13 @@ class ImpactAssessor:
         for incident, totals in ongoing:
             if incident.id in were_background and not incident.background:
                 incident.started_at = totals.recent_onset  # report when the surge began
-            severity, reasons = choose_severity(incident, totals, self._settings)
+            severity, reasons = choose_severity(
+                incident, totals, self._settings, self._unit_of(totals.metric)
+            )
             if severity.rank >= incident.severity.rank:
                 incident.severity, incident.reasons = severity, reasons
+            else:
+                incident.reasons = [*reasons, f"It stays {incident.severity} because it was worse earlier"]
 
     def _apply_totals(self, incident: Incident, totals: FindingTotals) -> None:
         if incident.agent_unknown:
@@ -82,8 +92,13 @@ class ImpactAssessor:
             sorted(self._traffic.agents_of(incident.service)) if incident.agent_unknown else totals.agents
         )
         incident.agents = self._agents_to_list(agents) or ([incident.agent] if incident.agent else [])
+        # Rows from an earlier release have no kind, and a new warning must not replace their failure.
+        if totals.kind and not ("" in totals.kinds and totals.kind in WARNS_OF):
+            incident.kind = Kind(totals.kind)
+        incident.kinds = sorted({incident.kind, *totals.kinds} - {""})
+        incident.related_causes = sorted(cause_of(Kind(kind), name, {}) for kind, name in totals.related)
         incident.cohort, incident.metric = totals.cohort, totals.metric
-        incident.title, incident.summary = title(incident, len(agents)), totals.summary
+        incident.title, incident.summary = title(incident, totals, len(agents)), totals.summary
         incident.active, incident.accepted = bool(totals.active), bool(totals.accepted)
         incident.sure, incident.late = bool(totals.sure), bool(totals.late)
         incident.examples = [each for each in dict.fromkeys(totals.examples) if each][:MAX_EXAMPLES]
@@ -124,7 +139,7 @@ class ImpactAssessor:
         if not (count := self._run_counter.cached(incident, totals, now)):
             return False
         self._apply_count(incident, totals, count, now)
-        severity, _ = choose_severity(incident, totals, self._settings)
+        severity, _ = choose_severity(incident, totals, self._settings, None)
         return severity.rank <= incident.severity.rank and incident.background == was_background
 
     def _apply_count(self, incident: Incident, totals: FindingTotals, count: _RunCount, now: int) -> None:
@@ -187,7 +202,7 @@ class _UsualRates:
     def __init__(self, store: Store, max_rate: float) -> None:
         self._store = store
         self._max_rate = max_rate
-        self._rates: dict[tuple[str, str, str], float | None] = {}
+        self._rates: dict[tuple[str, ...], float | None] = {}
         self._cached_at = 0
 
     def load(self, wanted: Iterable[Incident], now: int) -> None:
@@ -211,13 +226,22 @@ class _UsualRates:
         self, wanted: Sequence[Incident], since: int, until: int
     ) -> dict[str, Counter[int]]:
         """Return, by incident id, the hourly findings of all occurrences of the incident's problem."""
-        causes = {incident.cause for incident in wanted}
+        causes = {cause for incident in wanted for cause, _ in _causes_and_kinds(incident)}
         occurrences = incidents.occurrences_since(self._store, causes, _agent_environments(*wanted), since)
-        counts: defaultdict[tuple[str, tuple[str, str]], Counter[int]] = defaultdict(Counter)
-        for key, hour, count in incident_findings.counts_by_hour(self._store, occurrences, since, until):
-            counts[occurrences[key]][hour] += count
+        counts: defaultdict[tuple[str, tuple[str, str], str], Counter[int]] = defaultdict(Counter)
+        for key, kind, hour, count in incident_findings.counts_by_hour(
+            self._store, occurrences, since, until
+        ):
+            counts[*occurrences[key], kind][hour] += count
         return {
-            each.id: sum((counts[each.cause, names] for names in _agent_environments(each)), Counter[int]())
+            each.id: sum(
+                (
+                    counts[cause, names, kind]
+                    for names in _agent_environments(each)
+                    for cause, kind in _causes_and_kinds(each)
+                ),
+                Counter[int](),
+            )
             for each in wanted
         }
 
@@ -231,8 +255,14 @@ class _UsualRates:
         return rate if rate <= self._max_rate else None
 
 
-def _rate_key(incident: Incident) -> tuple[str, str, str]:
-    return incident.cause, incident.agent, incident.environment
+def _causes_and_kinds(incident: Incident) -> set[tuple[str, str]]:
+    """A warning and its failure share a cause, but each has its own usual rate. Old rows have no kind."""
+    earlier = earlier_cause_of(incident.kind, incident.subject)
+    return {(incident.cause, incident.kind), (earlier, incident.kind), (earlier, "")}
+
+
+def _rate_key(incident: Incident) -> tuple[str, ...]:
+    return incident.cause, incident.kind, incident.agent, incident.environment
 
 
 def _agent_environments(*wanted: Incident) -> set[tuple[str, str]]:

@@ -12,11 +12,14 @@ from fleetlens_analytics.incidents.grouping import Grouping, latest_occurrences
 from fleetlens_analytics.incidents.impact import ImpactAssessor
 from fleetlens_analytics.incidents.outbox import Outbox
 from fleetlens_analytics.incidents.rate_limits import RateLimiter
-from fleetlens_analytics.incidents.resolution import Resolver
+from fleetlens_analytics.incidents.regressions import Regressions
+from fleetlens_analytics.incidents.resolution import Resolver, mark_resolved
+from fleetlens_analytics.incidents.same_run import CHECK_WAITING_EVERY, SameRun, unexplained
 from fleetlens_analytics.incidents.traffic import Traffic
 from fleetlens_analytics.incidents.traffic_stops import TrafficStops
 from fleetlens_core.clock import HOUR, MINUTE, nanoseconds
-from fleetlens_core.model.incident import Incident, Silence
+from fleetlens_core.model.incident import Incident, IncidentFinding, Resolution, Silence
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries import (
     alert_decisions,
     incident_actions,
@@ -65,7 +68,7 @@ class Incidents:
     interval = 1.0
 
     def __init__(self, settings: Settings, store: Store) -> None:
-        self._store = store
+        self._settings, self._store = settings, store
         self._destinations = settings.alerts.named_destinations()
         self._resolve_after = nanoseconds(settings.alerts.resolve_after)
         self._count_traffic_every = min(_COUNT_TRAFFIC_EVERY, self._resolve_after)
@@ -73,7 +76,7 @@ class Incidents:
         self._operator_feed = TableFeed(store, incident_actions.TABLE, silences.TABLE)
         self._traffic = Traffic(store)
         self._stops = TrafficStops(settings.alerts, store, self._traffic)
-        self._assessor = ImpactAssessor(settings.alerts, store, self._traffic)
+        self._assessor = ImpactAssessor(settings, store, self._traffic)
         self._resolver = Resolver(settings.alerts, store, self._stops)
         self._follow_up = _FollowUp()
         self._traffic_counted_at = self._actions_read_at = 0
@@ -84,7 +87,7 @@ class Incidents:
         has_new_runs = count_traffic and self._traffic.count(now)
         stops = self._stops.detect(now) if count_traffic else []
         batches = self._findings_feed.poll(_FINDINGS_PER_TICK)
-        findings = [*read_findings(store, batches.ids, now), *stops]
+        findings = [*read_findings(self._settings, store, batches.ids, now), *stops]
         operators_acted = self._operator_feed.poll()
 
         # A recovery can be trusted only when the traffic counts are fresh and no finding is still unread.
@@ -124,16 +127,18 @@ class Incidents:
         if len(loaded) >= _MAX_OPEN_INCIDENTS:  # older incidents are loaded as newer ones end
             follow_up.schedule(now + MINUTE)
 
-        # 2. Add each finding to an incident.
+        # 2. Add each finding to an incident, and update the figures and severities of those incidents.
         grouping = Grouping([each for each in loaded if not each.is_flood], now, self._resolve_after)
-        rows = [
-            row for each in findings if (row := grouping.assign(each, stored_rows.get(each.row.finding_id)))
-        ]
-        incident_findings.insert(store, rows)
+        self._group(grouping, findings, stored_rows, now)
 
-        # 3. Update the figures and the severity of the incidents whose findings changed.
-        totals = incident_findings.totals(store, {row.incident_id for row in rows}, now)
-        self._assessor.update([(grouping.incidents[key], total) for key, total in totals.items()], now)
+        # 3. Do the same for the related findings that turned out to have a cause of their own.
+        leaving, waiting = unexplained(store, grouping.incidents, now)
+        if leaving:
+            again = [finding for _, finding in leaving]
+            grouping.include(i for i in latest_occurrences(store, again) if i.id not in grouping.incidents)
+            self._group(grouping, again, {}, now)
+        if waiting:
+            follow_up.schedule(now + CHECK_WAITING_EVERY)
 
         # 4. Queue notifications, and resolve the incidents that are over.
         grouped = grouping.incidents.values()
@@ -144,11 +149,38 @@ class Incidents:
         self._notify_and_resolve(grouped, outbox, active_silences, follow_up, now)
         alert_decisions.insert(store, rate_limiter.decisions)
         self._save(grouped, as_loaded, outbox)
+        # No feed delivers these findings again, so they leave only once their new incidents are saved.
+        for row, _ in leaving:
+            grouping.remove(row)
+        incident_findings.insert(store, grouping.take_rows())
 
         # 5. Do the same for flood summaries. They come last because they count the rows that were just saved.
         self._update_floods(floods, outbox, active_silences, follow_up)
         self._save(floods.by_id.values(), as_loaded, outbox)
         return follow_up
+
+    def _group(
+        self,
+        grouping: Grouping,
+        findings: Sequence[IncomingFinding],
+        stored: Mapping[str, IncidentFinding],
+        now: int,
+    ) -> None:
+        store = self._store
+        regressions = [each for each in findings if each.kind is Kind.COHORT_REGRESSION]
+        SameRun(store, grouping).place([each for each in findings if each.row.stage], stored)
+        for each in findings:
+            if not each.row.stage and each.kind is not Kind.COHORT_REGRESSION:
+                grouping.assign(each, stored.get(each.row.finding_id))
+        incident_findings.insert(store, rows := grouping.take_rows())
+        Regressions(self._settings, store, grouping, now).place(regressions, stored)
+        incident_findings.insert(store, more_rows := grouping.take_rows())
+
+        totals = incident_findings.totals(store, {row.incident_id for row in (*rows, *more_rows)}, now)
+        self._assessor.update([(grouping.incidents[key], total) for key, total in totals.items()], now)
+        for key in grouping.left & totals.keys():
+            if grouping.is_open(key) and not totals[key].kinds:
+                mark_resolved(grouping.incidents[key], Resolution.WITHDRAWN, now)
 
     def _load(self, ids: set[str], findings: Sequence[IncomingFinding]) -> list[Incident]:
         """Return the open incidents, the incidents in `ids`, and earlier occurrences of the findings."""

@@ -9,8 +9,11 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
+import msgspec
+
 from fleetlens_analytics.incidents.rate_limits import RateLimiter
 from fleetlens_analytics.incidents.reads import earlier_occurrences
+from fleetlens_analytics.incidents.stages import WARNS_OF
 from fleetlens_core.clock import MINUTE, SECOND
 from fleetlens_core.model.incident import Action, ActionKind, Incident, stable_id
 from fleetlens_core.model.notification import AlertLabels, Event, Message, Notification
@@ -107,7 +110,9 @@ class Outbox:
             for action in self._actions.get(incident.id, ())
         ):
             return Event.ACKNOWLEDGED, now
-        if incident.active and incident.severity.rank > last.message.announced.severity.rank:
+        announced = _announced(last)
+        came_true = incident.kind != announced.kind and incident.kind not in WARNS_OF
+        if incident.active and (came_true or incident.severity.rank > announced.severity.rank):
             # Do not wait if the last alert was only a warning because live runs looked like a backfill.
             turned_out_live = last.message.incident.late and not incident.late
             return Event.ESCALATED, now if turned_out_live else last.created_at + _ESCALATION_DELAY
@@ -115,16 +120,19 @@ class Outbox:
 
     def _add(self, incident: Incident, destination: str, event: Event) -> None:
         last = self._last.get((incident.id, destination))
-        labels = old_labels = last.message.announced if last else None
+        labels = old_labels = _announced(last) if last else None
         if labels is None or event is Event.ESCALATED:
             labels = AlertLabels(
-                severity=incident.severity, agent=incident.agent, environment=incident.environment
+                severity=incident.severity,
+                agent=incident.agent,
+                environment=incident.environment,
+                kind=incident.kind,
             )
-        # An incident opens and resolves once, but it can escalate and be acknowledged at each severity.
-        severity_in_id = "" if event in (Event.OPENED, Event.RESOLVED) else labels.severity
+        # An incident opens and resolves once, but it can escalate and be acknowledged at each level.
+        level = "" if event in (Event.OPENED, Event.RESOLVED) else f"{labels.severity} {labels.kind}"
         causes = _ACTIONS_THAT_CAUSE.get(event, ())
         notification = Notification(
-            id=f"msg_{stable_id(incident.id, destination, event, severity_in_id)}",
+            id=f"msg_{stable_id(incident.id, destination, event, level)}",
             incident_id=incident.id,
             destination=destination,
             event=event,
@@ -149,6 +157,11 @@ class Outbox:
         return self._earlier_notes[incident.id]
 
 
+def _announced(last: Notification) -> AlertLabels:
+    labels = last.message.announced
+    return msgspec.structs.replace(labels, kind=labels.kind or last.message.incident.kind)
+
+
 def _last_note(actions: Sequence[Action]) -> str:
     return next((action.note for action in reversed(actions) if action.note), "")
 
@@ -157,7 +170,7 @@ def _last_note(actions: Sequence[Action]) -> str:
 
 
 def accepts_kind_and_severity(destination: DestinationSettings, incident: Incident) -> bool:
-    accepts_kind = not destination.kinds or incident.kind in destination.kinds
+    accepts_kind = not destination.kinds or not {incident.kind, *incident.kinds}.isdisjoint(destination.kinds)
     return accepts_kind and incident.severity.rank >= destination.min_severity.rank
 
 

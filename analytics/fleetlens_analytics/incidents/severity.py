@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from fleetlens_analytics.cohorts.metrics import is_share
+from fleetlens_analytics.cohorts.metrics import is_share, rate_metric_name
+from fleetlens_analytics.cohorts.score_units import ScoreUnit
+from fleetlens_analytics.cohorts.wording import capitalised, cohort_words, metric_words
 from fleetlens_analytics.incidents.kinds import INCIDENT_TYPES
 from fleetlens_core.clock import HOUR, MINUTE
 from fleetlens_core.model.incident import IMPACT_WINDOW, Incident, Severity
@@ -26,14 +28,14 @@ class _Measure(NamedTuple):
 
 
 def choose_severity(
-    incident: Incident, totals: FindingTotals, settings: AlertSettings
+    incident: Incident, totals: FindingTotals, settings: AlertSettings, unit: ScoreUnit | None
 ) -> tuple[Severity, list[str]]:
-    """Return the severity and the reasons for it.
+    """Return the severity and the reasons for it. `unit` is the scale of the metric, if that is a score.
 
     Start from the usual severity of the incident's kind, and go up one level if any measure of impact is
     high. Then adjust for low confidence, for the agent's criticality, and for findings that arrived late.
     """
-    measures = _measure_impact(incident, totals, settings)
+    measures = _measure_impact(incident, totals, settings, unit)
     reasons = [measure.text for measure in measures]
     if totals.informational:
         return Severity.INFO, [*reasons, "The findings are informational"]
@@ -49,6 +51,10 @@ def choose_severity(
     if not totals.sure:
         rank -= 1
         reasons.append("Lowered because confidence is low")
+    # Each of these regressions would have sent an alert, had it opened an incident of its own.
+    if explained := [each for each in totals.related_metrics if each != rate_metric_name(incident.kind)]:
+        rank = max(rank, Severity.WARNING.rank)
+        reasons.append(f"These runs explain a regression in {', '.join(map(metric_words, explained))}")
     criticalities = {settings.criticality.get(agent, Criticality.NORMAL) for agent in incident.agents}
     if Criticality.HIGH in criticalities:
         rank += 1
@@ -67,7 +73,9 @@ def effect_size(metric: str, effect: float) -> float:
     return abs(effect) / (_LARGE_CHANGE_IN_POINTS if _is_in_points(metric) else _LARGE_RELATIVE_CHANGE)
 
 
-def _measure_impact(incident: Incident, totals: FindingTotals, settings: AlertSettings) -> list[_Measure]:
+def _measure_impact(
+    incident: Incident, totals: FindingTotals, settings: AlertSettings, unit: ScoreUnit | None
+) -> list[_Measure]:
     if incident.kind is Kind.NO_TRAFFIC:
         return [_Measure("Either the agent is down, or its spans are not reaching Fleetlens", True)]
     if incident.kind is Kind.NO_SCORES:
@@ -84,7 +92,17 @@ def _measure_impact(incident: Incident, totals: FindingTotals, settings: AlertSe
         # A large cohort may be only slightly worse, so a cohort also needs half of a large effect.
         measures.append(_Measure(text, widespread and (totals.effect is None or totals.size >= 0.5)))
     if totals.effect is not None:
-        measures.append(_Measure(_effect_text(totals.metric, totals.effect), noticeable and totals.size >= 1))
+        measures.append(
+            _Measure(_effect_text(totals.metric, totals.effect, unit), noticeable and totals.size >= 1)
+        )
+    if totals.release:
+        # The release's regression is in this incident, and must be rated no lower than it would be alone.
+        text = f"{capitalised(cohort_words(totals.release))} has {totals.release_share:.1%} of sessions"
+        large = totals.release_size >= 1 and totals.release_share >= _NOTICEABLE_SHARE
+        widespread = totals.release_size >= 0.5 and totals.release_share >= settings.critical_share
+        measures.append(
+            _Measure(f"{text}, and these runs make it worse than the one before", large or widespread)
+        )
     if totals.metric_count > 1:
         measures.append(_Measure(f"{totals.metric_count} metrics changed", False))
     if (duration := totals.last_detected_at - incident.started_at) >= _LONG_DURATION:
@@ -98,7 +116,9 @@ def _is_in_points(metric: str) -> bool:
     return not metric or is_share(metric)
 
 
-def _effect_text(metric: str, effect: float) -> str:
+def _effect_text(metric: str, effect: float, unit: ScoreUnit | None) -> str:
+    if unit and not unit.is_quality:
+        return f"{unit.number(abs(unit.change(effect)))} away from the expected value"
     amount = f"{abs(effect) * 100:.1f} points" if _is_in_points(metric) else f"{abs(effect):.0%}"
     return f"{amount} away from the expected value"
 

@@ -64,7 +64,11 @@ def _record_acceptance(store: Store, finding_id: str, remark: Remark) -> None:
         return
     # Record the action first. If the next write fails, a retry then still gets past the check above.
     if member:
-        kind = ActionKind.ACCEPT if unaccepted == {finding_id} else ActionKind.ACCEPT_FINDING
+        kind = (
+            ActionKind.ACCEPT
+            if unaccepted == {finding_id} and not member.related
+            else ActionKind.ACCEPT_FINDING
+        )
         author, note = remark.author or "", remark.note or ""
         record_action(store, member.incident_id, kind, author=author, note=note, about=finding_id)
     request_acceptance(store, finding_id)

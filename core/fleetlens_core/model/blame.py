@@ -15,6 +15,8 @@ NODE, TOOL, PROVIDER, AGENT = "node", "tool", "provider", "agent"
 
 class Cause(StrEnum):
     MODEL = "model"
+    TOOL = "tool"
+    """A tool raised an error that is no outage. The fault may be in the tool, or in the model's arguments."""
     ENVIRONMENT = "environment"
     UNKNOWN = "unknown"
 

@@ -46,6 +46,11 @@ class EvidenceProperties:
         return int(self.evidence.get("runs", 0))
 
     @property
+    def release(self) -> list[str]:
+        """The dimensions of a finding's cohort whose values are a new release, such as `prompt_version`."""
+        return list(self.evidence.get("compared_with") or ()) if self.kind in COHORT_SCAN_KINDS else []
+
+    @property
     def metric_series(self) -> list[dict[str, Any]]:
         """The observed and expected values of the metric over time. Empty unless the cohort scan found it."""
         return self.evidence.get("series", []) if self.kind in COHORT_SCAN_KINDS else []

@@ -75,10 +75,15 @@ class Incident(Row, kw_only=True):
 
     id: str
     kind: Kind
+    """The kind of the main findings. It changes when a warning comes true, or its reason is found."""
+    kinds: list[str] = []
+    """The kinds of all its findings. A destination that asks for any of them gets the incident."""
     cause: str
-    """A hash of the kind, the subject and the cohort, as they were when the incident opened."""
+    """A hash of the kind, the subject and the cohort that the first main finding had."""
+    related_causes: list[str] = []
+    """The same hash for each sort of related finding that its runs have."""
     sequence: int
-    """Numbers the incidents of one cause and service. The id is a hash of these three values."""
+    """Numbers the incidents of one cause and service. A new incident's id is a hash of these three values."""
     subject: str = ""
     """The tool, model or rule that the findings share."""
     cohort: dict[str, str] = {}
@@ -156,6 +161,12 @@ class IncidentFinding(Row, kw_only=True):
 
     incident_id: str
     finding_id: str
+    kind: str = ""
+    """Empty for a traffic stop, and in a row from an earlier release. It is then the incident's kind."""
+    stage: int = 0
+    """See `incidents/stages.py`. Among the rows that are not related, only those of the last stage count."""
+    related: bool = False
+    """True if the incident's main findings explain this one. It is listed, but is in none of the figures."""
     trace_id: str = ""
     span_id: str = ""
     session: int = 0
@@ -164,9 +175,13 @@ class IncidentFinding(Row, kw_only=True):
     """Empty until the run names its agent."""
     environment: str = ""
     subject: str = ""
-    """For a score that stopped arriving, the score's name."""
+    """The tool, model or rule. For a score that stopped arriving, the score's name."""
     cohort: dict[str, str] = {}
+    release: dict[str, str] = {}
+    """The values in `cohort` that are a new release."""
     metric: str = ""
+    headline: str = ""
+    """For a finding about a cohort, one line with its figures."""
     summary: str = ""
     status: FindingStatus = FindingStatus.ACTIVE
     accepted: bool = False

@@ -50,6 +50,15 @@ def traces_cited_in_batches(store: Store, batch_ids: Sequence[str]) -> list[Cite
     return [CitedTraces(*row) for row in rows]
 
 
+def traces_cited_with(store: Store, trace_ids: Iterable[str]) -> list[CitedTraces]:
+    """Return the traces of each finding that cites one of these. It reads every finding, so use it rarely."""
+    sql = (
+        "SELECT trace_id, examples, controls FROM findings FINAL WHERE status != 'withdrawn'"
+        " AND hasAny(arrayConcat([trace_id], examples, controls), {ids:Array(String)})"
+    )
+    return [CitedTraces(*row) for ids in in_chunks(trace_ids) for row in store.rows(sql, {"ids": ids})]
+
+
 def findings_of_traces(store: Store, trace_ids: Iterable[str]) -> list[Finding]:
     """Return the traces' current findings, including withdrawn ones."""
     clauses = f"FROM findings FINAL WHERE {OF_TRACES}"

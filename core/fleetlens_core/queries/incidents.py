@@ -13,6 +13,8 @@ from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries.name_hashes import name_hash, name_hash_sql
 from fleetlens_core.store import Store, Values, in_chunks
 
+TABLE = "incidents"
+
 _MAX_IDS = 1000
 _MAX_CHAIN_LINKS = 2000
 _MAX_FLOOD_AGENTS = 20
@@ -20,7 +22,7 @@ _MAX_FLOOD_TITLES = 3
 
 
 def insert(store: Store, incidents: Sequence[Incident]) -> None:
-    store.insert("incidents", incidents)
+    store.insert(TABLE, incidents)
 
 
 def by_ids(store: Store, ids: Iterable[str], limits: Values = None) -> list[Incident]:
@@ -46,16 +48,6 @@ def active_ids(store: Store, kinds: Sequence[Kind], limit: int) -> list[str]:
         "SELECT id FROM incidents FINAL WHERE kind IN {kinds:Array(String)} AND active"
         f" ORDER BY opened_at DESC LIMIT {limit:d}",
         {"kinds": [kind.value for kind in kinds]},
-    )
-    return [incident_id for (incident_id,) in rows]
-
-
-def ids_above_info(store: Store, kinds: Iterable[Kind], seen_since: int) -> list[str]:
-    """Return the latest incidents of these kinds whose severity is warning or critical."""
-    rows = store.rows(
-        "SELECT id FROM incidents FINAL WHERE kind IN {kinds:Array(String)} AND severity != 'info'"
-        f" AND last_seen >= {{since:Int64}} ORDER BY last_seen DESC LIMIT {_MAX_IDS}",
-        {"kinds": [kind.value for kind in kinds], "since": seen_since},
     )
     return [incident_id for (incident_id,) in rows]
 

@@ -41,7 +41,7 @@ def test_one_finding_says_all_that_moved_and_opens_no_incident(fleet):
     send(fleet, 60, thorough, "2", resource={"service.version": "b"})
     [finding] = fleet.findings("drift")
     assert finding.summary == (
-        "support behaves differently with agent_version=2 than with 1: model calls per run rose from 2.0 to"
+        "support behaves differently with agent version 2 than with 1: model calls per run rose from 2.0 to"
         " 3.0; tool calls per run rose from 1.0 to 2.0; characters in the final reply rose from 32.0 to 96.0;"
         " find_order's share of a run's tool calls fell from 100% to 50%; runs that call search rose from 0%"
         " to 100%. This does not show that it is worse."

@@ -180,7 +180,7 @@ def test_a_cohort_that_is_refined_and_moves_several_metrics_is_one_incident(desk
     first = desk.revise(desk.find(kind="cohort_regression", **COHORT), cohort=refined)
     second = desk.find(kind="cohort_regression", cohort=refined, metric="tokens", effect=0.3)
     (incident,) = desk.incidents()
-    assert incident.title == "support: Regression in score:quality for model=m2, region=eu"
+    assert incident.title == "support: Regression in the quality score for model m2 and region eu"
     assert "2 metrics changed" in incident.reasons
 
     desk.revise(first + second, status=FindingStatus.RESOLVED, evidence={"resolution": "accepted"})
@@ -193,41 +193,19 @@ def test_symptoms_that_rise_together_in_nested_cohorts_are_one_incident(desk):
         desk.find(kind="cohort_regression", **{**COHORT, "metric": metric, "cohort": cohort})
 
     find("symptom:refusal", model="m2", region="eu")
-    assert desk.incidents()[0].title == "support: More refusals for model=m2, region=eu"
+    assert desk.incidents()[0].title == "support: Regression in refusals for model m2 and region eu"
     find("symptom_rate", model="m2")
     assert desk.told() == ["opened"]
     find("symptom:refusal", tenant="acme")
     assert len(desk.incidents()) == 2
 
 
-def test_a_regression_that_only_repeats_a_loop_incident_is_listed_but_not_sent(desk):
-    loops = [each.trace_id for each in desk.find(20)]
-    duplicate = {**COHORT, "cohort": {"agent": "support"}, "examples": loops[:5], "evidence": {"runs": 40}}
-    duplicate |= {"onset": desk.clock.now() - MINUTE}
-    findings = desk.find(kind="cohort_regression", **duplicate)
-    assert (desk.told(), desk.incidents()[1].severity) == (["opened"], "info")
-
-    desk.find(kind="cohort_regression", **{**duplicate, "cohort": {"prompt_version": "v2"}})
-    assert desk.told() == ["opened"] * 2
-    desk.revise(findings, evidence={"runs": 4000})
-    assert desk.told() == ["opened"] * 3
-
-
-def test_an_agents_rate_of_a_kind_that_has_its_own_incident_is_not_sent(desk):
-    exhausted = [each.trace_id for each in desk.find(12, "context_exhausted")]
-    whole = {**COHORT, "cohort": {"agent": "support"}, "evidence": {"runs": 140}}
-    whole |= {"onset": desk.clock.now() - MINUTE}
-    for metric, examples in (("exhaustion_rate", exhausted[:5]), ("prefix_break_rate", ["f" * 32])):
-        desk.find(kind="cohort_regression", **whole | {"metric": metric, "examples": examples})
-    assert (desk.told(), desk.incidents()[1].severity) == (["opened"], "info")
-
-
 def test_a_title_says_nothing_twice(desk):
     desk.find(kind="cohort_regression", **{**COHORT, "cohort": {"agent": "support"}})
     desk.find(kind="environment_fault", cohort={"node": "n3"}, metric="environment_failure_rate")
     assert {each.title for each in desk.incidents()} == {
-        "support: Regression in score:quality",
-        "support: The environment is failing runs (node=n3)",
+        "support: Regression in the quality score",
+        "support: The environment is failing runs for node n3",
     }
 
 

@@ -70,8 +70,9 @@ def test_a_noticeable_problem_escalates_after_an_hour(open_store):
 
 def test_every_kind_of_finding_has_a_title_of_its_own(open_store):
     desk = OnCall(open_store)
-    desk.publish([desk.finding(kind) for kind in FINDING_KINDS])
-    assert len({each.title for each in desk.incidents()}) == len(set(FINDING_KINDS) - {"drift"})
+    desk.publish([desk.finding(kind, subject=kind) for kind in FINDING_KINDS])
+    titles = {each.title.replace(each.kind, "") for each in desk.incidents()}
+    assert len(titles) == len(set(FINDING_KINDS) - {"drift"})
 
 
 def test_a_steady_background_stays_visible_without_paging_and_a_surge_in_it_pages(open_store):

@@ -27,7 +27,7 @@ def test_a_release_that_raises_several_symptoms_is_one_incident(fleet):
     metrics = {finding.metric for finding in fleet.findings("cohort_regression")}
     assert metrics == {"symptom_rate", "symptom:refusal", "symptom:no_tool_used"}
     [incident] = fleet.store.select(Incident, "FROM incidents FINAL")
-    assert incident.title == "support: More runs with a symptom for agent_version=2"
+    assert incident.title.startswith("support: Agent version 2 raised the share of runs with a symptom from")
 
 
 @pytest.mark.jobs("tracker", "cohorts")

@@ -8,6 +8,7 @@ import polars as pl
 from fleetlens_analytics.cohorts.drift.behaviour import MIN_SESSIONS, Move, what_moved
 from fleetlens_analytics.cohorts.drift.control import Comparison, with_control
 from fleetlens_analytics.cohorts.releases import MAX_RELEASE_AGE
+from fleetlens_analytics.cohorts.wording import cohort_words
 from fleetlens_analytics.variants.changes import add_prompt_change
 from fleetlens_core.clock import HOUR, rfc3339
 from fleetlens_core.model.dimensions import RELEASE_DIMENSIONS
@@ -185,8 +186,9 @@ def _to_finding(
     return Finding(
         id=release.id,
         kind=Kind.DRIFT,
-        summary=f"{release.agent} behaves differently with {dimension}={release.value} than with"
-        f" {comparison.control}: {'; '.join(map(str, moves))}. This does not show that it is worse.",
+        summary=f"{release.agent} behaves differently with {cohort_words({dimension: release.value})}"
+        f" than with {comparison.control}: {'; '.join(map(str, moves))}."
+        " This does not show that it is worse.",
         detected_at=earlier.detected_at if earlier else now,
         evidence=evidence,
         informational=True,

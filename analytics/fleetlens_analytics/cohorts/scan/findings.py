@@ -1,4 +1,4 @@
-"""Turns a confirmed change into a finding, with its summary, example runs and chart."""
+"""Turns a confirmed change into a finding, with its evidence, example runs and chart."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE, Metric
+from fleetlens_analytics.cohorts.metrics import Metric
 from fleetlens_analytics.cohorts.scan.confirmation import Change
 from fleetlens_analytics.cohorts.scan.history import ABSENT, AGENT, members
 from fleetlens_analytics.cohorts.scan.predictor import Shift
@@ -15,11 +15,10 @@ from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES
 from fleetlens_analytics.cohorts.scan.snapshot import BETTER, WORSE, Snapshot
 from fleetlens_analytics.statistics import Floats, Ints, Mask
 from fleetlens_analytics.statistics.intervals import Z95
-from fleetlens_core.clock import MINUTE, rfc3339, to_datetime
+from fleetlens_core.clock import MINUTE, rfc3339
 from fleetlens_core.model.finding import Finding, finding_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.prompt import PROMPT_CHANGE
-from fleetlens_core.model.symptom import SYMPTOM, SYMPTOM_RATE, counted_by, description
 
 _MAX_EXAMPLES = 5
 _EXAMPLES_FROM_LATEST = 200  # the spans of the latest runs are the most likely to be still stored
@@ -31,13 +30,6 @@ _RUNS_BEFORE_PROMPT_CHANGE = 500
 _CHART_POINTS = 48
 _RUNS_PER_POINT = 25
 _FLEET_NAME_DIMENSIONS = ("agent", "service", "environment")
-# How a summary names each amount, and how it writes a value.
-_AMOUNT_WORDING = {
-    "tokens": ("Token use per run", "{} tokens"),
-    "cost_usd": ("Cost per run", "${}"),
-    "environment_cost_usd": ("Environment cost per run", "${}"),
-    LATENCY: ("Latency", "{} s"),
-}
 
 
 @dataclass(frozen=True)
@@ -93,7 +85,7 @@ def to_finding(
     return Finding(
         id=earlier.id if earlier else finding_id(kind, metric.name, *map(str, cohort.items()), change.onset),
         kind=kind,
-        summary=_describe(metric, cohort, change, evidence, session_share),
+        summary="",  # the scanner writes it, in the units of the metric
         detected_at=earlier.detected_at if earlier else snapshot.now,
         evidence=evidence,
         informational=change.direction == BETTER,
@@ -124,45 +116,6 @@ def _cohort_name(snapshot: Snapshot, change: Change) -> dict[str, str]:
         return snapshot.history.decode_cohort(change.attribution.cohort)
     shared = _shared_values(snapshot, snapshot.started >= change.onset)
     return next(({name: shared[name]} for name in _FLEET_NAME_DIMENSIONS if name in shared), {})
-
-
-def _describe(
-    metric: Metric, cohort: dict[str, str], change: Change, evidence: dict[str, Any], session_share: float
-) -> str:
-    levels = evidence["observed"], evidence["expected"]
-    if metric.bounded:
-        is_score = metric.name.startswith(SCORE)
-        words = f"{metric.name.removeprefix(SCORE)} score" if is_score else metric.name.replace("_", " ")
-        if metric.name == SYMPTOM_RATE:
-            words = "share of runs with a symptom"
-        elif metric.name.startswith(SYMPTOM):
-            words = f"share of runs in which {description(metric.name.removeprefix(SYMPTOM))}"
-        subject, size = f"The {words}", f"{abs(evidence['effect']) * 100:.1f} points"
-        observed, expected = (f"{level:.1%}" for level in levels)
-    else:
-        subject, unit = _AMOUNT_WORDING.get(metric.name, (metric.name, "{}"))
-        size = f"{evidence['effect']:.0%}"
-        observed, expected = (unit.format(f"{x:,.0f}" if x >= 100 else f"{x:.3g}") for x in levels)
-    verb, side = ("rose", "above") if levels[0] > levels[1] else ("fell", "below")
-    who = ", ".join(f"{name}={value}" for name, value in cohort.items()) or "the whole fleet"
-    replaced = ", ".join(
-        f"{name}={' or '.join(values)}" for name, values in evidence["compared_with"].items()
-    )
-    source = f" from runs with {replaced}" if replaced else ""
-    return (
-        f"{subject} {verb} to {observed} for {who}. That is {size} {side} the {expected} expected{source}."
-        f" The change began at {to_datetime(change.onset):%Y-%m-%d %H:%M} UTC"
-        f" and affects {session_share:.0%} of sessions."
-        + (" No new model, prompt or version explains it." if change.direction == BETTER else "")
-        + ("" if metric.name.startswith(SYMPTOM) else _risen_symptoms(evidence["also_moved"]))
-    )
-
-
-def _risen_symptoms(also_moved: list[dict[str, Any]]) -> str:
-    """Return a sentence that names the two symptoms that rose most in the same runs, or "" if none did."""
-    rose = [each for each in also_moved if each["metric"].startswith(SYMPTOM) and each["effect"] > 0]
-    names = [counted_by(each["metric"]) for each in sorted(rose, key=lambda each: -each["effect"])[:2]]
-    return f" These runs have more {' and more '.join(names)}." if names else ""
 
 
 def _prompt_change(snapshot: Snapshot, onset: int, rows: Mask) -> dict[str, Any] | None:

@@ -1,5 +1,7 @@
 """The job that connects the scanner to the store."""
 
+from functools import partial
+
 import polars as pl
 
 from fleetlens_analytics.cohorts.frames import DIMENSION, KNOWN, map_columns, metric_columns, score_columns
@@ -7,6 +9,7 @@ from fleetlens_analytics.cohorts.judged import of_current_graders, weight_column
 from fleetlens_analytics.cohorts.metrics import scanned_metrics
 from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, UNANSWERED, WaitingRuns
 from fleetlens_analytics.cohorts.scan.scanner import Scanner
+from fleetlens_analytics.cohorts.score_units import score_unit
 from fleetlens_analytics.variants.changes import add_prompt_change, with_outdated_text
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.queries import acceptances, prompts
@@ -34,6 +37,7 @@ class CohortScan:
         self._settings = settings.cohorts
         self._judges = settings.judges
         self._symptoms = settings.symptoms
+        self._unit_of = partial(score_unit, settings=settings)
         self._shows_prompts = settings.redaction.store_content
         self._store = store
         self._metrics = scanned_metrics(settings)
@@ -66,7 +70,7 @@ class CohortScan:
     def _restore(self) -> Scanner:
         store = self._store
         stored = cohort_scan_findings(store, _MAX_RESTORED_FINDINGS)
-        scanner = Scanner(self._settings, reversed(stored), self._judges, self._symptoms)
+        scanner = Scanner(self._settings, reversed(stored), self._judges, self._symptoms, self._unit_of)
         self._active_ids = {finding.id for finding in stored if finding.status is FindingStatus.ACTIVE}
         self._version = max((finding.version for finding in stored), default=0)
         self._queue(scanner.end_findings_of_other_graders(store.now()))

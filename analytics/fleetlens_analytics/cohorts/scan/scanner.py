@@ -1,6 +1,6 @@
 """Scans all metrics. It does no I/O: frames of runs go in, and findings come out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from fleetlens_analytics.cohorts.scan.findings import Measurement, effect_fields
 from fleetlens_analytics.cohorts.scan.history import Arrivals, History
 from fleetlens_analytics.cohorts.scan.metric_scanner import MetricScanner
 from fleetlens_analytics.cohorts.scan.snapshot import Resolution, TrackedFinding
+from fleetlens_analytics.cohorts.score_units import ScoreUnit
+from fleetlens_analytics.cohorts.wording import summary
 from fleetlens_core.clock import MINUTE
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.settings.analytics import CohortSettings
@@ -33,8 +35,10 @@ class Scanner:
         findings: Iterable[Finding] = (),
         judges: Iterable[JudgeSettings] = (),
         symptoms: SymptomSettings | None = None,
+        unit_of: Callable[[str], ScoreUnit | None] = lambda metric: None,
     ) -> None:
-        """`findings` are the findings of earlier scans of this fleet, oldest first."""
+        """`findings` are those of earlier scans, oldest first. `unit_of` gives a score's scale."""
+        self._unit_of = unit_of
         self._settings = settings
         self._graders = {SCORE + judge.name: judge.grader for judge in judges}
         if symptoms and symptoms.grader:
@@ -129,6 +133,7 @@ class Scanner:
         for scanner in self._scanners.values():
             scanner.changed.clear()
         for finding in changed:
+            finding.summary = finding.summary or summary(finding, self._unit_of(finding.metric))
             resolution = finding.evidence.get("resolution")
             if finding.metric in self._graders and resolution != Resolution.GRADER_CHANGED:
                 finding.evidence[_GRADER] = self._graders[finding.metric]

@@ -89,7 +89,9 @@ def _gaps(states: list[ThreadState], exhaustions: list[Exhaustion | None]) -> li
 RISK = Detector(
     kind=Kind.CONTEXT_RISK,
     title="Runs are about to exhaust their context",
+    subject_format=" on {}",
     highest_severity=Severity.WARNING,
+    raises_cost=True,
     rate=RateMetric("context_risk_rate", scanned=False),
     blinded_by=(
         Gap.NO_MODEL_CALLS,
@@ -105,6 +107,7 @@ RISK = Detector(
 EXHAUSTED = Detector(
     kind=Kind.CONTEXT_EXHAUSTED,
     title="Runs are exhausting their context",
+    subject_format=" on {}",
     rate=RateMetric("exhaustion_rate"),
     blinded_by=(Gap.NO_MODEL_CALLS, Gap.NO_ERROR_MESSAGE),
     explains_regressions=True,

@@ -13,7 +13,6 @@ from fleetlens_core.model.kinds import Kind
 DETECTOR = Detector(
     kind=Kind.ENVIRONMENT_FAULT,
     title="The environment is failing runs",
-    title_names_metric=True,
     rate=RateMetric(ENVIRONMENT_FAILURE_RATE, scanned=False, from_findings=False),
     blinded_by=(Gap.UNEXPLAINED_FAILURE, Gap.NO_NODE),
     assess=assess,

@@ -172,13 +172,17 @@ def _cause(
         return Cause.MODEL, "The run exhausted its context."
     if run.failure == ErrorClass.STEP_LIMIT:
         return Cause.MODEL, "The run reached its step limit."
+    if run.outcome is Outcome.FAILED and run.measures.get("malformed"):
+        return Cause.MODEL, "The model's output could not be parsed."
+    last_uses = {tool.tool: tool for tool in view.tools}.values()
+    broken = (tool for tool in last_uses if failed(tool) and (tool.kind, tool.span_id) not in step_errors)
+    if tool := max(broken, key=lambda tool: tool.ended_at, default=None):
+        error = f" with {tool.error_type}" if tool.error_type else ""
+        return Cause.TOOL, f"The tool {tool.tool or tool.name} failed{error}, and did not work again."
     if run.outcome is Outcome.FAILED:
-        if run.measures.get("malformed"):
-            return Cause.MODEL, "The model's output could not be parsed."
         return Cause.UNKNOWN, "The error does not show whether the model or the environment is at fault."
     if not worked(run):
         return Cause.UNKNOWN, "The run got a failing score, and its spans show no work."
-    last_uses = {tool.tool: tool for tool in view.tools}.values()
     if any((tool.kind, tool.span_id) in step_errors for tool in last_uses):
         return Cause.UNKNOWN, "The run got a failing score after continuing without a tool that was down."
     return Cause.MODEL, "The run did the work but got a failing score."

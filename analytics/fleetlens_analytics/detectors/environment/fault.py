@@ -23,8 +23,8 @@ _STILL_BAD = 1 / 3  # a fall to this share of the fault's rate is not yet a reco
 # A fault ends as "unused" when no run has used its suspect for this long, and this many runs would have.
 _UNUSED_FOR = 30 * MINUTE
 _MISSED_RUNS = 20
-# While failures continue, the finding is written again this often, or when their count grows by this factor.
-_UPDATE_EVERY = 5 * MINUTE
+# New failures are written after this long, or at once if their count has grown by this factor.
+_UPDATE_EVERY = MINUTE
 _UPDATE_AT_GROWTH = 1.25
 
 
@@ -35,6 +35,7 @@ class _Evidence(msgspec.Struct, kw_only=True):
     failures: int = 0
     agent_runs: int = 0
     """All runs of `agents`, whether or not they used the suspect. Every count ends at `as_of`."""
+    fleet_runs: int = 0
     agents: list[str] = []
     errors: dict[str, int] = {}
     as_of: str = ""
@@ -53,11 +54,13 @@ class Fault:
         self.onset = finding.onset or 0
         self._finding = finding
         self._evidence = evidence = msgspec.convert(finding.evidence, _Evidence)
-        self.last_failure = self._last_use = self._written_at = _parse_time(evidence.as_of)
+        self.last_failure = self._last_use = self._written_at = self._latest = _parse_time(evidence.as_of)
         self.ended_at = _parse_time(evidence.ended_at) if evidence.ended_at else None
         self._written = evidence.failures, evidence.resolution, evidence.ended_at
         self._clean_runs = self._agent_runs = self._runs_elsewhere = self._recovering_since = 0
         self._recovery = 0.0
+        self._fleet_runs = 0
+        self._count_fleet_from_share()
 
     @classmethod
     def from_runs(
@@ -86,6 +89,7 @@ class Fault:
         )
         for run, failed in outcomes[first:]:
             fault._count(run, failed)
+        fault._count_fleet_from_share()
         return fault
 
     @property
@@ -109,6 +113,8 @@ class Fault:
         `failed` is None if the run did not use the suspect. Only agents that the fault has affected can show
         a recovery, because other agents may never use the broken part.
         """
+        self._latest = max(self._latest, run.at)
+        self._fleet_runs += run.at >= self.onset
         if not failed and run.agent not in self.agents:
             return
         if run.at < self.onset or (failed is None and run.at <= self.last_failure):
@@ -131,13 +137,13 @@ class Fault:
         """Return the finding if it has changed enough to be written again."""
         evidence = self._evidence
         failures, *ending = self._written
-        stale = evidence.failures > failures and self.last_failure - self._written_at >= _UPDATE_EVERY
+        stale = evidence.failures > failures and self._latest - self._written_at >= _UPDATE_EVERY
         grown = not self.accepted and (stale or evidence.failures >= _UPDATE_AT_GROWTH * failures)
         if not grown and ending == [evidence.resolution, evidence.ended_at]:
             return None
         self._written, self._written_at = (
             (evidence.failures, evidence.resolution, evidence.ended_at),
-            self.last_failure,
+            max(self._latest, self.last_failure),
         )
         # round up, because the text holds only microseconds
         evidence.as_of = rfc3339(self.last_failure + 999)
@@ -147,7 +153,14 @@ class Fault:
             evidence={"observed": round(self.rate, 4), **msgspec.to_builtins(evidence)},
             status=FindingStatus.RESOLVED if evidence.resolution else FindingStatus.ACTIVE,
             effect=round(max(self.rate - evidence.expected, 0), 4),
+            session_share=round(evidence.runs / max(evidence.fleet_runs, evidence.runs), 4),
         )
+
+    def _count_fleet_from_share(self) -> None:
+        """A new finding, or one from an earlier release, has only the share of the fleet's runs."""
+        evidence, share = self._evidence, self._finding.session_share
+        if share and not evidence.fleet_runs:
+            evidence.fleet_runs = round(evidence.runs / share)
 
     def _count(self, run: EnvironmentRun, failed: bool | None) -> None:
         """Successful runs are added only when a failure follows, so a recovery does not lower the rate."""
@@ -162,8 +175,9 @@ class Fault:
         evidence, finding = self._evidence, self._finding
         evidence.runs += self._clean_runs + 1
         evidence.agent_runs += self._agent_runs
+        evidence.fleet_runs += self._fleet_runs
         evidence.failures += 1
-        self._clean_runs = self._agent_runs = 0
+        self._clean_runs = self._agent_runs = self._fleet_runs = 0
         self.last_failure = max(self.last_failure, run.at)
         blamed = blocked_by.suspect()
         error = (
@@ -173,8 +187,7 @@ class Fault:
             evidence.errors = {**evidence.errors, error: evidence.errors.get(error, 0) + 1}
         if run.agent not in evidence.agents and len(evidence.agents) < _MAX_NAMES:
             evidence.agents = [*evidence.agents, run.agent]
-        if len(finding.examples) < _MAX_EXAMPLES:
-            finding.examples = [*finding.examples, run.trace_id]
+        finding.examples = [*finding.examples, run.trace_id][-_MAX_EXAMPLES:]
         finding.dimensions = dict(finding.dimensions.items() & run.failure_dimensions.items())
 
     def _test_recovery(self, failed: bool, at: int) -> None:
@@ -201,6 +214,16 @@ class Fault:
             " These runs are not counted against any model or prompt."
             " Blaming the environment rather than the model is a heuristic."
         )
+
+
+def fault_headline(finding: Finding) -> str:
+    """Return a line such as "Node n3 failed 33 of 35 runs", or "" if the finding has no counts."""
+    failures, runs = finding.evidence.get("failures"), finding.cohort_runs
+    if not failures:
+        return ""
+    kind, name = next(iter(finding.cohort.items()))
+    what = "The environment" if kind == AGENT else f"{kind.capitalize()} {name}"
+    return f"{what} failed {failures:,} of {runs:,} runs"
 
 
 def _parse_time(text: str) -> int:

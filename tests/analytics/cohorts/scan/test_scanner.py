@@ -99,8 +99,8 @@ def test_a_bad_rollout_is_named_with_its_size_its_onset_and_examples():
     assert abs(finding.onset - START - CHANGE_HOUR * HOUR) < MINUTE
     assert finding.detected_at - finding.onset < HOUR
     assert re.fullmatch(
-        r"The success score fell to \d\d\.\d% for prompt_version=v2\."
-        r" That is \d+\.\d points below the 8\d\.\d% expected from runs with prompt_version=v1\."
+        r"The success score fell to \d\d\.\d% for prompt v2\."
+        r" That is \d+\.\d points below the 8\d\.\d% expected from runs with prompt v1\."
         r" The change began at 2026-01-01 02:00 UTC and affects \d\d% of sessions\.",
         finding.summary,
     )
@@ -203,7 +203,7 @@ def test_heavy_tailed_amounts_and_rare_events_are_scanned_and_list_other_changed
     assert found.keys() == {"tokens", "loop_rate"}
     assert found["tokens"].cohort == found["loop_rate"].cohort == {"model": "small"}
     assert found["tokens"].summary.startswith("Token use per run rose to ")
-    assert found["loop_rate"].summary.startswith("The loop rate rose to ")
+    assert found["loop_rate"].summary.startswith("The share of runs that loop rose to ")
     assert found["tokens"].effect == pytest.approx(np.expm1(0.6), abs=0.1)
     assert [moved["metric"] for moved in found["loop_rate"].evidence["also_moved"]] == ["tokens"]
 

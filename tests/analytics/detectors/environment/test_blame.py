@@ -37,9 +37,13 @@ def test_each_failed_run_is_blamed_on_the_model_the_environment_or_neither(fleet
             begun().llm(error="429 Too Many Requests").llm(text="5").root(**FAIL),
             begun().tool("bash", error=TIMED_OUT).llm().tool("bash").root(**FAIL),
             begun().tool("grep", {}, "raise InternalServerError('internal server error')\n" * 9).root(**FAIL),
-            begun().tool("search", error="ValueError: no such column").llm().root(**FAIL),
+            begun().tool("search", error="ValueError: no such column").llm().tool("search").root(**FAIL),
             begun().tool("a").tool("bash", error=TIMED_OUT).root(error="Step limit of 2 reached"),
             begun().llm(error="This model's maximum context length is 8192 tokens").root(),
+        ],
+        "tool": [
+            begun().tool("search", error="ValueError: no such column").llm().root(**FAIL),
+            begun().tool("search", error="KeyError: 'sku'").root(error="gave up"),
         ],
         "unknown": [
             begun().root(error="KeyError: 'x'"),
@@ -57,5 +61,6 @@ def test_each_failed_run_is_blamed_on_the_model_the_environment_or_neither(fleet
     assert causes == {cause: [cause] * len(each) for cause, each in cases.items()}
     reason = runs[cases["environment"][2].id]["failure_reason"]
     assert reason == "The run did not recover from a rate limit at openai."
+    assert runs[cases["tool"][0].id]["failure_reason"].startswith("The tool search failed")
     marked = {run.trace_id for run in fleet.runs() if run.measures.get("environment_failure")}
     assert marked == {trace.id for trace in cases["environment"]}

@@ -52,6 +52,10 @@ def test_a_bad_node_is_one_incident_blames_no_model_and_survives_a_restart(fleet
     assert same.evidence["failures"] > finding.evidence["failures"]
     [incident] = client.get("/api/v1/incidents").json()["items"]
     assert (incident["kind"], incident["agent"]) == ("environment_fault", "coder")
+    assert (
+        incident["title"] == f"coder: Node n0 failed {same.evidence['failures']} of {same.cohort_runs} runs"
+    )
+    assert (incident["summary"], incident["impact"]["effect"]) == (same.summary, same.effect)
     assert fleet.verdict(finding.examples[0]).kept
 
     play(fleet, rng, 300, lambda node: 0)
