@@ -4,6 +4,8 @@ import logging
 import re
 
 from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -35,3 +37,7 @@ def start_logging(level: int = logging.INFO) -> None:
     for library in ("clickhouse_connect", "urllib3"):
         logging.getLogger(library).handlers = [logging.NullHandler()]
         logging.getLogger(library).propagate = False
+
+
+def print_indented(text: str, indent: int, style: str = "") -> None:
+    out.print(Padding(Text(printable(text), style), (0, 0, 0, indent), expand=False))

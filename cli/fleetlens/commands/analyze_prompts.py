@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from rich.padding import Padding
-from rich.text import Text
-
-from fleetlens.terminal import out, printable
+from fleetlens.terminal import out, print_indented
 from fleetlens_analytics.variants.changes import prompt_change
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.prompt import PROMPT_CHANGE, diff_lines
@@ -45,4 +42,4 @@ def print_prompt_change(change: dict[str, Any], remark: str = "") -> None:
 
 
 def _print(text: str, indent: int) -> None:
-    out.print(Padding(Text(printable(text), _STYLES.get(text[0], "")), (0, 0, 0, indent), expand=False))
+    print_indented(text, indent, _STYLES.get(text[0], ""))

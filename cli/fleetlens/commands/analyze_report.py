@@ -6,16 +6,14 @@ from collections.abc import Iterable, Iterator, Set
 
 from pydantic import BaseModel
 from rich import box
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from fleetlens.commands.analyze_findings import print_findings
 from fleetlens.commands.analyze_prompts import print_prompt_changes
-from fleetlens.terminal import out, printable
+from fleetlens.terminal import out, print_indented, printable
 from fleetlens_analytics.coverage.ids_in_names import IdInName
 from fleetlens_analytics.coverage.report import AgentCoverage, BlindSpot, coverage
-from fleetlens_core.clock import to_datetime
-from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.symptom import description
 from fleetlens_core.model.verdict import Verdict
@@ -26,7 +24,6 @@ from fleetlens_core.queries.summaries.totals import all_run_keys, read_totals, t
 from fleetlens_core.queries.verdicts import read_verdicts
 from fleetlens_core.store import Store, in_chunks
 
-_FINDINGS_PER_KIND = 5
 _MAX_AGENTS = 30
 _AGENTS_NAMED = 3
 
@@ -66,14 +63,14 @@ def print_text(store: Store, ceilings: Set[str] = frozenset()) -> None:
     if runs:
         out.print(_agent_table(store))
         _print_symptoms(store, runs)
-        _print_findings(findings := all_findings(store))
+        print_findings(store, findings := all_findings(store))
         print_prompt_changes(store, findings)
         report = coverage(store, ceilings=ceilings)
         _print_coverage(report.agents)
         _print_ids_in_names(report.ids_in_names)
         if report.unused_ceilings:
             out.print("\nUnused ceilings", style="bold")
-            _print_indented(f"No run has these agents: {', '.join(report.unused_ceilings)}", 2, "yellow")
+            print_indented(f"No run has these agents: {', '.join(report.unused_ceilings)}", 2, "yellow")
 
 
 def _count(number: int, noun: str) -> str:
@@ -100,26 +97,8 @@ def _print_symptoms(store: Store, runs: int) -> None:
     if shown < runs:
         out.print(f"Symptoms are not fully known for {_count(runs - shown, 'run')}.", style="dim")
     for name, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
-        _print_indented(f"{name}: {_count(count, 'run')} in which {description(name)}", 2)
+        print_indented(f"{name}: {_count(count, 'run')} in which {description(name)}", 2)
     out.print()
-
-
-def _print_findings(findings: list[Finding]) -> None:
-    if not findings:
-        out.print("No findings.", style="bold green")
-    by_kind: dict[str, list[Finding]] = defaultdict(list)
-    for finding in sorted(findings, key=lambda finding: not finding.cohort):
-        by_kind[finding.kind].append(finding)
-    for kind, of_kind in by_kind.items():
-        out.print(f"{kind}: {len(of_kind):,}", style="bold red")
-        for finding in of_kind[:_FINDINGS_PER_KIND]:
-            _print_indented(finding.summary, 2)
-            when = f"{to_datetime(finding.detected_at):%Y-%m-%d %H:%M:%S} UTC"
-            where = f", trace {finding.trace_id}" if finding.trace_id else ""
-            resolved = ", since resolved" if finding.status is FindingStatus.RESOLVED else ""
-            out.print(f"    {when}{where}{resolved}", style="dim", soft_wrap=True)
-        if len(of_kind) > _FINDINGS_PER_KIND:
-            out.print(f"  and {len(of_kind) - _FINDINGS_PER_KIND:,} more; --json lists them all", style="dim")
 
 
 def _print_coverage(agents: list[AgentCoverage]) -> None:
@@ -135,20 +114,16 @@ def _print_coverage(agents: list[AgentCoverage]) -> None:
             f"{agent.agent} ({spot.runs:,} of {agent.runs:,})" for agent, spot in affected[:_AGENTS_NAMED]
         ]
         more = f" and {len(affected) - _AGENTS_NAMED} more" if len(affected) > _AGENTS_NAMED else ""
-        _print_indented(problem, 2, "yellow")
-        _print_indented(f"Runs: {', '.join(named)}{more}", 4)
-        _print_indented(f"Affects: {', '.join(affected[0][1].blinds)}", 4)
-        _print_indented(f"Fix: {fix}", 4)
+        print_indented(problem, 2, "yellow")
+        print_indented(f"Runs: {', '.join(named)}{more}", 4)
+        print_indented(f"Affects: {', '.join(affected[0][1].blinds)}", 4)
+        print_indented(f"Fix: {fix}", 4)
 
 
 def _print_ids_in_names(problems: list[IdInName]) -> None:
     if problems:
         out.print("\nIds in names", style="bold")
     for each in problems:
-        _print_indented(each.problem, 2, "yellow")
-        _print_indented(f"Example: {each.example_name}, trace {each.example}", 4)
-        _print_indented(f"Fix: {each.fix}", 4)
-
-
-def _print_indented(text: str, indent: int, style: str = "") -> None:
-    out.print(Padding(Text(printable(text), style), (0, 0, 0, indent), expand=False))
+        print_indented(each.problem, 2, "yellow")
+        print_indented(f"Example: {each.example_name}, trace {each.example}", 4)
+        print_indented(f"Fix: {each.fix}", 4)
