@@ -3,7 +3,7 @@
 Each reason to keep a trace gives it a chance (a probability), and each trace has one fixed random value. The
 trace is kept if that value passes the threshold of the best chance that it has ever had. Its weight is one
 divided by that chance. So a kept trace is never dropped later, and weights stay unbiased however often a
-verdict is revised.
+verdict is revised. The exception is a pin that is withdrawn: the trace is then decided as if it had none.
 
 As in OpenTelemetry, a chance is written as a rejection threshold: lower is better, and 0 always keeps.
 
@@ -24,12 +24,12 @@ from fleetlens_core.model.norm import NORMS, Norm
 from fleetlens_core.model.run import Run, State
 from fleetlens_core.model.verdict import Reason, Verdict
 from fleetlens_core.settings.sampling import SamplingSettings
-from fleetlens_core.tracestate import chance_of, randomness, sent_threshold, threshold_for
+from fleetlens_core.tracestate import NEVER, chance_of, randomness, sent_threshold, threshold_for
 
 # During a rollout two samplers run at once, and both may write a verdict for the same trace. The row with the
 # highest `version` wins, so the bits of a version are laid out to make the right verdict win:
 #
-#     bit 63       the trace is kept
+#     bit 63       the trace is kept, or was kept by a pin that has been withdrawn
 #     bit 62       the verdict is final (set only by an earlier release)
 #     bit 61       the trace is kept (set only by an earlier release)
 #     bit 60       the verdict is final
@@ -59,7 +59,13 @@ class Decider:
         self._caps = Caps()
 
     def decide(
-        self, run: Run, earlier: Verdict | None, requested: Collection[Reason], attributes: Attributes
+        self,
+        run: Run,
+        earlier: Verdict | None,
+        requested: Collection[Reason],
+        attributes: Attributes,
+        *,
+        unpinned: bool = False,
     ) -> Verdict | None:
         """Return the trace's new verdict, or None if there is nothing to write.
 
@@ -67,9 +73,11 @@ class Decider:
         """
         verdict = earlier
         if not (earlier and earlier.final):
-            chance = self._best_chance(run, earlier, requested, attributes)
+            if unpinned and earlier and earlier.reason is Reason.PINNED:
+                verdict = self._apply_chance(run, _Chance(NEVER, Reason.BASELINE))
+            chance = self._best_chance(run, verdict, requested, attributes)
             candidate = self._apply_chance(run, chance) if chance else None
-            if candidate and (earlier is None or _is_better(candidate, earlier)):
+            if candidate and (verdict is None or _is_better(candidate, verdict)):
                 verdict = candidate
         if verdict is None:
             return None
@@ -80,7 +88,8 @@ class Decider:
         if verdict == earlier and not verdict.kept:
             return None
         revisions = earlier.version % FINAL_RANK if earlier else 0
-        verdict.version = verdict.final * FINAL_RANK + verdict.kept * _KEPT_RANK + revisions + 1
+        ever_kept = verdict.kept or (earlier is not None and earlier.version >= _KEPT_RANK)
+        verdict.version = verdict.final * FINAL_RANK + ever_kept * _KEPT_RANK + revisions + 1
         return verdict
 
     def _best_chance(

@@ -11,8 +11,8 @@ from fleetlens_analytics.sampling.sweep import Sweep
 from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Run
-from fleetlens_core.model.verdict import Reason, Verdict
-from fleetlens_core.queries.findings import traces_cited_in_batches
+from fleetlens_core.model.verdict import Pin, Reason, Verdict
+from fleetlens_core.queries.findings import CitedTraces, traces_cited_in_batches, traces_cited_with
 from fleetlens_core.queries.learned import refresh_learned
 from fleetlens_core.queries.pins import pins_in_batches, pins_of_traces
 from fleetlens_core.queries.spans import attribute_values
@@ -70,40 +70,42 @@ class Sampler:
         if not self._last_tick_finished:
             publish_verdicts_after_crash(self._store, progress(self._store, self.name))
         self._last_tick_finished = False
-        requests = self._keep_requests(self._findings.poll().ids)
+        requests, unpinned = self._keep_requests(self._findings.poll().ids)
         batches = self._runs.poll()
         runs = closed_traces_in_batches(self._store, batches.ids) if batches else {}
         runs |= find_summaries(self._store, requests.keys() - runs.keys())
         if runs:
-            self._decide(runs.values(), requests, batches)
+            self._decide(runs.values(), requests, unpinned, batches)
         self._findings.commit()
         self._runs.commit()
         self._last_tick_finished = True
         # The sweep must wait until every request to keep a trace has been read.
         return self._findings.behind or self._sweep.advance(self._runs.reached) or self._runs.behind
 
-    def _keep_requests(self, batch_ids: list[str]) -> KeepRequests:
-        requests: KeepRequests = defaultdict(set)
+    def _keep_requests(self, batch_ids: list[str]) -> tuple[KeepRequests, set[str]]:
+        """Return the requests in these batches, and the ids of the traces whose pin was withdrawn."""
         if not batch_ids:
-            return requests
-        for trace_id, examples, controls in traces_cited_in_batches(self._store, batch_ids):
-            if trace_id:
-                requests[trace_id].add(Reason.FINDING)
-            for example in examples:
-                requests[example].add(Reason.FINDING if trace_id else Reason.COHORT_EXAMPLE)
-            for control in controls:
-                requests[control].add(Reason.COHORT_CONTROL)
-        for pin in pins_in_batches(self._store, batch_ids):
-            requests[pin.trace_id].add(pin.reason)
-        return requests
+            return defaultdict(set), set()
+        requests = _requests_of_findings(traces_cited_in_batches(self._store, batch_ids))
+        changed = {pin.trace_id for pin in pins_in_batches(self._store, batch_ids)}
+        pins = pins_of_traces(self._store, changed)
+        _add_pins(requests, pins)
+        unpinned = {pin.trace_id for pin in pins if pin.withdrawn}
+        # What findings asked for while the trace was pinned left no mark on its verdict.
+        cited = _requests_of_findings(traces_cited_with(self._store, unpinned))
+        for trace_id in unpinned:
+            requests[trace_id] |= cited[trace_id]
+        return requests, unpinned
 
-    def _decide(self, runs: Collection[Run], requests: KeepRequests, batches: Sequence[Manifest]) -> None:
+    def _decide(
+        self, runs: Collection[Run], requests: KeepRequests, unpinned: set[str], batches: Sequence[Manifest]
+    ) -> None:
         refresh_learned(self._store, self._learned)
         self._refresh_seen_values()
         earlier = self._earlier.find(runs, requests, batches)
         # A pin may have arrived before its trace did.
-        for pin in pins_of_traces(self._store, (run.trace_id for run in runs if run.trace_id not in earlier)):
-            requests[pin.trace_id].add(pin.reason)
+        undecided = (run.trace_id for run in runs if run.trace_id not in earlier)
+        _add_pins(requests, pins_of_traces(self._store, undecided))
         keys = {key for rule in self._decider.settings.rules for key in rule.attributes}
         attributes = attribute_values(self._store, runs, keys) if keys else {}
 
@@ -112,8 +114,8 @@ class Sampler:
             trace_id, before = run.trace_id, earlier.get(run.trace_id)
             if before and before.run_version > run.version and trace_id not in requests:
                 continue
-            requested = requests.get(trace_id, ())
-            if verdict := self._decider.decide(run, before, requested, attributes.get(trace_id, {})):
+            requested, values = requests.get(trace_id, ()), attributes.get(trace_id, {})
+            if verdict := self._decider.decide(run, before, requested, values, unpinned=trace_id in unpinned):
                 verdicts.append(verdict)
         self._earlier.before_writing(verdicts)
         publish_verdicts(self._store, verdicts)
@@ -134,6 +136,24 @@ class Sampler:
             )
             self._seen_values.load(counts)
             self._seen_values_loaded_at = now
+
+
+def _requests_of_findings(cited: Iterable[CitedTraces]) -> KeepRequests:
+    requests: KeepRequests = defaultdict(set)
+    for trace_id, examples, controls in cited:
+        if trace_id:
+            requests[trace_id].add(Reason.FINDING)
+        for example in examples:
+            requests[example].add(Reason.FINDING if trace_id else Reason.COHORT_EXAMPLE)
+        for control in controls:
+            requests[control].add(Reason.COHORT_CONTROL)
+    return requests
+
+
+def _add_pins(requests: KeepRequests, pins: Iterable[Pin]) -> None:
+    for pin in pins:
+        if not pin.withdrawn:
+            requests[pin.trace_id].add(pin.reason)
 
 
 class EarlierVerdicts:

@@ -84,6 +84,9 @@ class Pinned(Model):
     trace_id: str
     received: bool
     """True if Fleetlens has analysed any span of the trace. A trace can be pinned before it arrives."""
+    pinned: bool
+    final: bool
+    """True if the trace has left the hot window. Its spans then stay or are gone, whether pinned or not."""
 
 
 class NewErasure(Model):

@@ -1,4 +1,4 @@
-"""Reads a trace's spans, explains why they are gone if they are, and pins traces."""
+"""Reads a trace's spans, explains why they are gone if they are, and pins and unpins traces."""
 
 from dataclasses import dataclass
 
@@ -6,16 +6,19 @@ from fleetlens_analytics.runs.tree import Tree, build_tree, entry_points
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.traces import MissingParent, Pinned, Span, TracePage, span_model
 from fleetlens_api.services.parameters import decode_cursor, encode_cursor
+from fleetlens_core.conventions.convention import Fact
+from fleetlens_core.conventions.registry import active_conventions, fact_attributes
 from fleetlens_core.conventions.transcript import Transcript, transcript
+from fleetlens_core.conventions.vocabulary import ANSWER_TOOLS
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Run, State
 from fleetlens_core.model.span import StoredSpan
-from fleetlens_core.model.step import Step
-from fleetlens_core.model.verdict import Pin, Verdict
+from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.model.verdict import Pin, Reason, Verdict
 from fleetlens_core.queries import spans
 from fleetlens_core.queries.learned import read_learned
 from fleetlens_core.queries.notes import is_erased
-from fleetlens_core.queries.pins import publish_pins
+from fleetlens_core.queries.pins import pins_of_traces, publish_pins
 from fleetlens_core.queries.spans import SpanOutline
 from fleetlens_core.queries.spans import SpanTiming as SpanTiming  # for callers of get_timeline
 from fleetlens_core.queries.steps import step_of_span
@@ -42,6 +45,11 @@ class TraceStatus:
     verdict: Verdict | None
 
     @property
+    def is_final(self) -> bool:
+        """True if the trace has left the hot window, so that a pin no longer decides whether it is kept."""
+        return self.verdict is not None and self.verdict.final
+
+    @property
     def permanently_dropped(self) -> bool:
         """If True, remaining spans are not served, because a partial trace would look complete."""
         return self.verdict is not None and self.verdict.final and not self.verdict.kept
@@ -64,6 +72,10 @@ class SpanDetail:
     step: Step | None
     """None if the step has expired, or the trace has not been analysed yet."""
     transcript: Transcript
+    tool: str
+    """The name of the tool that the span ran, or ""."""
+    dropped_attributes: int
+    """How many attributes the sender left out."""
 
 
 def trace_status(store: Store, settings: Settings, trace_id: str) -> TraceStatus:
@@ -144,16 +156,24 @@ def _read_spans(
     return page
 
 
-def get_timeline(store: Store, settings: Settings, trace_id: str) -> tuple[list[SpanTiming], Tree]:
+def get_timeline(
+    store: Store, settings: Settings, trace_id: str, *, with_tools: bool = False
+) -> tuple[list[SpanTiming], Tree]:
     """Return the name and times of each span, without its content, and the tree that the spans form.
 
     The tree is read second, so it may include spans that arrived after the timings were read.
+    `with_tools` also reads tool names from the attributes. That is slower, and only needed without steps.
     """
     limits = settings.queries.limits()
-    timings = spans.span_timings(store, trace_id, _MAX_NAME_LENGTH, limits)
+    tool_keys = _tool_name_keys(settings) if with_tools else []
+    timings = spans.span_timings(store, trace_id, _MAX_NAME_LENGTH, tool_keys, limits)
     latest = {timing.span_id: timing for timing in timings}
     outlines = spans.span_outlines(store, trace_id, limits)
     return list(latest.values()), _span_tree(store, settings, trace_id, outlines)
+
+
+def _tool_name_keys(settings: Settings) -> list[str]:
+    return [key for key in fact_attributes(active_conventions(settings), Fact.TOOL) if isinstance(key, str)]
 
 
 def _span_tree(store: Store, settings: Settings, trace_id: str, outlines: list[SpanOutline]) -> Tree:
@@ -184,14 +204,45 @@ def find_span(store: Store, settings: Settings, trace: TraceStatus, span_id: str
     if span is None:
         return None
     step = step_of_span(store, trace.summary, span_id, limits) if trace.summary else None
-    return SpanDetail(
-        span_model(span, orphan=None), step, transcript(span, step.kind if step else None, settings)
-    )
+    model = span_model(span, orphan=None)
+    names = (model.attributes.get(key) for key in _tool_name_keys(settings))
+    tool = tool_of(step) if step else str(next(filter(None, names), ""))[:_MAX_NAME_LENGTH]
+    said = transcript(span, step.kind if step else None, settings)
+    return SpanDetail(model, step, said, tool, span.span_dropped)
+
+
+def tool_of(step: Step) -> str:
+    """Return the tool that the step ran, or "". A model call may name a tool without running it."""
+    ran_tool = step.kind is StepKind.TOOL or (step.kind is StepKind.CHAIN and step.tool in ANSWER_TOOLS)
+    return step.tool if ran_tool else ""
 
 
 def pin_trace(store: Store, settings: Settings, trace_id: str) -> Pinned:
     trace = trace_status(store, settings, trace_id)
     if trace.permanently_dropped:
         raise ApiError(Code.CONFLICT, f"It is too late to pin: trace {trace_id} {_DROPPED}.")
-    publish_pins(store, [Pin(trace_id=trace_id)])
-    return Pinned(trace_id=trace_id, received=trace.summary is not None)
+    return _set_pin(store, settings, trace, pinned=True)
+
+
+def unpin_trace(store: Store, settings: Settings, trace_id: str) -> Pinned:
+    return _set_pin(store, settings, trace_status(store, settings, trace_id), pinned=False)
+
+
+def is_pinned(store: Store, settings: Settings, trace_id: str) -> bool:
+    pin = _current_pin(store, settings, trace_id)
+    return pin is not None and not pin.withdrawn
+
+
+def _current_pin(store: Store, settings: Settings, trace_id: str) -> Pin | None:
+    pins = pins_of_traces(store, [trace_id], settings.queries.limits())
+    return next((pin for pin in pins if pin.reason is Reason.PINNED), None)
+
+
+def _set_pin(store: Store, settings: Settings, trace: TraceStatus, *, pinned: bool) -> Pinned:
+    before = _current_pin(store, settings, trace.trace_id)
+    if pinned or before:
+        revision = before.revision + 1 if before else 0
+        publish_pins(store, [Pin(trace_id=trace.trace_id, revision=revision, withdrawn=not pinned)])
+    return Pinned(
+        trace_id=trace.trace_id, received=trace.summary is not None, pinned=pinned, final=trace.is_final
+    )

@@ -59,4 +59,7 @@ class Pin(Row, kw_only=True):
 
     trace_id: str
     reason: Reason = Reason.PINNED
+    revision: int = 0
+    """Of the rows with the same trace and reason, the one with the highest revision is current."""
+    withdrawn: bool = False
     batch_id: str = ""

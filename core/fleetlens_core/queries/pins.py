@@ -2,12 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 
-from fleetlens_core.model.verdict import Pin
+from fleetlens_core.model.verdict import Pin, Reason
 from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
-from fleetlens_core.store import Store, in_chunks
+from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.feeds import Stream, write_batch
 
 TABLE = "pins"
+
+# If a pin and its withdrawal were written at the same moment, the pin wins.
+_CURRENT = "ORDER BY revision DESC, withdrawn LIMIT 1 BY trace_id, reason"
+
+PINNED_TRACES = (
+    f"SELECT trace_id FROM (SELECT trace_id, withdrawn FROM pins WHERE reason = '{Reason.PINNED}' {_CURRENT})"
+    " WHERE NOT withdrawn"
+)
+"""A subquery for the ids of the traces that people have pinned."""
 
 
 def publish_pins(store: Store, pins: Sequence[Pin]) -> None:
@@ -18,6 +27,7 @@ def pins_in_batches(store: Store, batch_ids: Sequence[str]) -> list[Pin]:
     return store.select(Pin, f"FROM pins WHERE {IN_BATCHES}", {"ids": list(batch_ids)})
 
 
-def pins_of_traces(store: Store, trace_ids: Iterable[str]) -> list[Pin]:
-    clauses = f"FROM pins WHERE {OF_TRACES}"
-    return [pin for ids in in_chunks(trace_ids) for pin in store.select(Pin, clauses, {"ids": ids})]
+def pins_of_traces(store: Store, trace_ids: Iterable[str], limits: Values = None) -> list[Pin]:
+    """Return the current pin for each trace and reason, including withdrawn ones."""
+    clauses = f"FROM pins WHERE {OF_TRACES} {_CURRENT}"
+    return [pin for ids in in_chunks(trace_ids) for pin in store.select(Pin, clauses, {"ids": ids}, limits)]

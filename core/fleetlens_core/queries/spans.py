@@ -50,6 +50,7 @@ class SpanTiming(NamedTuple):
     start_time: int
     end_time: int
     status_code: int
+    tool: str
 
 
 class ListedSpan(NamedTuple):
@@ -145,14 +146,20 @@ def resources_with_remote_parent(store: Store, trace_id: str, limits: Values = N
 
 
 def span_timings(
-    store: Store, trace_id: str, max_name_length: int, limits: Values = None
+    store: Store, trace_id: str, max_name_length: int, tool_keys: Sequence[str], limits: Values = None
 ) -> list[SpanTiming]:
-    """Return the name and times of every stored row of a trace, with any repeats, sorted by end time."""
-    columns = "span_id, parent_span_id, name, start_time, end_time, status_code"
+    """Return the name and times of every stored row of a trace, with any repeats, sorted by end time.
+
+    `tool` is the value of an attribute in `tool_keys`. If there are no such keys, no attribute is read.
+    """
+    find_tool = "arrayFirst((value, key) -> has({keys:Array(String)}, key), span_values, span_keys)"
+    tool = find_tool if tool_keys else "''"
+    columns = f"span_id, parent_span_id, name, start_time, end_time, status_code, {tool} AS tool"
     rows = store.rows(
         f"SELECT span_id, parent_span_id, leftUTF8(name, {max_name_length:d}), start_time, end_time,"
-        f" status_code FROM {_both_tables(columns, _OF_TRACE)} ORDER BY end_time",
-        {"trace_id": trace_id},
+        f" status_code, leftUTF8(tool, {max_name_length:d})"
+        f" FROM {_both_tables(columns, _OF_TRACE)} ORDER BY end_time",
+        {"trace_id": trace_id, "keys": list(tool_keys)},
         limits,
     )
     return [SpanTiming(*row) for row in rows]

@@ -10,13 +10,14 @@ import random
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, cluster
 from fleetlens_core.store.errors import StoreError
-from fleetlens_core.store.migrations.schema import Change, Table, Target, statements
+from fleetlens_core.store.migrations.schema import Change, ChangeRetention, Table, Target, statements
 
 _APPLIED_VERSIONS = Table(name="schema_migrations", columns="version UInt32", order_by="version")
 
@@ -33,7 +34,10 @@ def migrations() -> dict[int, list[Change]]:
 
 
 def tables() -> list[Table]:
-    return [change for changes in migrations().values() for change in changes if isinstance(change, Table)]
+    changes = [change for changes in migrations().values() for change in changes]
+    retention = {each.table: each.retention for each in changes if isinstance(each, ChangeRetention)}
+    created = (each for each in changes if isinstance(each, Table))
+    return [replace(table, retention=retention.get(table.name, table.retention)) for table in created]
 
 
 def migrate(store: Store, settings: Settings, *, repeat: bool = False) -> list[str]:

@@ -47,7 +47,15 @@ class AddIndex:
     """The definition, such as `by_user user_id TYPE bloom_filter GRANULARITY 8`."""
 
 
-Change = Table | View | AddColumns | AddIndex
+@dataclass(frozen=True, kw_only=True)
+class ChangeRetention:
+    """It has no statement of its own, because every start-up applies each table's retention."""
+
+    table: str
+    retention: str
+
+
+Change = Table | View | AddColumns | AddIndex | ChangeRetention
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +86,8 @@ _HOUSEKEEPING = {"materialize_ttl_recalculate_only": 1, "old_parts_lifetime": 30
 
 def statements(change: Change, target: Target) -> list[str]:
     everywhere = on_cluster(target.cluster)
+    if isinstance(change, ChangeRetention):
+        return []
     if isinstance(change, View):
         return [f"CREATE OR REPLACE VIEW {change.name}{everywhere} AS {change.select.strip()}"]
     if isinstance(change, AddColumns):
