@@ -2,22 +2,26 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
 
-import msgspec
 from markupsafe import Markup
 
 from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE, is_share
 from fleetlens_analytics.cohorts.score_units import ScoreUnit
+from fleetlens_api.models.findings import Finding
+from fleetlens_api.pages.readable import readable
 from fleetlens_api.services.parameters import to_nanoseconds
 from fleetlens_core.clock import SECOND, to_datetime
-from fleetlens_core.conventions.messages import parse_json
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.symptom import SYMPTOM, description
 from fleetlens_core.text import plural
 
 UNKNOWN = "\N{EN DASH}"
 
-_MAX_TEXT_LENGTH = 20_000  # characters shown of one value; the export has the full text
+_SOURCE_LABELS = {
+    "system": "System prompt",
+    "user": "The user's messages",
+    "assistant": "The model's replies",
+}
 _METRIC_LABELS = {
     "cost_usd": "Cost per run",
     "environment_cost_usd": "Environment cost per run",
@@ -141,19 +145,23 @@ def cohort(values: Mapping[str, str]) -> str:
     return ", ".join(f"{name}={value or '(none)'}" for name, value in values.items()) or "the whole fleet"
 
 
-def readable(value: Any) -> str:
-    """Return plain text unchanged and JSON indented. Shorten a value that is too long for a page."""
-    shown = parse_json(value) if isinstance(value, str) else value
-    if not isinstance(shown, str):
-        try:
-            shown = msgspec.json.format(msgspec.json.encode(shown), indent=2).decode()
-        except RecursionError:
-            shown = value if isinstance(value, str) else "(nested too deeply to show)"
-    rest = len(shown) - _MAX_TEXT_LENGTH
-    return f"{shown[:_MAX_TEXT_LENGTH]}\n[{rest:,} more characters in the export]" if rest > 0 else str(shown)
+def span_title(name: str, tool: str) -> str:
+    """Some frameworks give every tool's span the same name. The tool's own name then says more."""
+    return tool if tool not in name else name or "(no name)"
+
+
+def finding_label(finding: Finding) -> str:
+    """A loop that is informational is only suspected: the run may still be making progress."""
+    return "Suspected loop" if finding.kind is Kind.LOOP and finding.informational else words(finding.kind)
+
+
+def source_label(source: str) -> str:
+    """Name a part of a prompt, such as `system` or `tool:fetch`."""
+    tool = source.removeprefix("tool:")
+    return f"Results of {tool}" if tool != source else _SOURCE_LABELS.get(source, words(source))
 
 
 FILTERS = (
-    ago, cohort, compact, count, duration, known, metric_label, percent,
-    plural, prose, readable, symptom_description, usd, when, words,
+    ago, cohort, compact, count, duration, finding_label, known, metric_label, percent,
+    plural, prose, readable, source_label, span_title, symptom_description, usd, when, words,
 )  # fmt: skip

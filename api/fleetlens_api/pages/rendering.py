@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
+from fastapi.datastructures import URL, QueryParams
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 
@@ -74,11 +75,17 @@ _TEMPLATES.filters |= {each.__name__: _in_own_units(each) for each in (formats.m
 _TEMPLATES.globals |= {"asset_url": asset_url, "link": link, "periods": list(PERIODS)}
 
 
-def render(request: Request, template: str, *, status: int = 200, **values: Any) -> HTMLResponse:
+def render(
+    request: Request, template: str, *, status: int = 200, address: str | None = None, **values: Any
+) -> HTMLResponse:
+    """`address` is the page's own URL, if it differs from the request's, as it does after a form's POST."""
+    url = URL(address) if address else request.url
+    given = QueryParams(url.query)
+
     def here(**changes: Any) -> str:
         """Return this page's URL, with some of its parameters changed."""
-        query = {name: request.query_params.getlist(name) for name in request.query_params}
-        return link(request.url.path, **(query | changes))
+        query = {name: given.getlist(name) for name in given}
+        return link(url.path, **(query | changes))
 
     values.setdefault("mistake", None)
     scopes = getattr(request.state, "scopes", ())

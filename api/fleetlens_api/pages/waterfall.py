@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from fleetlens_analytics.runs.tree import Tree
 from fleetlens_api.models.findings import Finding
-from fleetlens_api.services.traces import SpanTiming
+from fleetlens_api.services.traces import SpanTiming, tool_of
 from fleetlens_core.clock import SECOND, plausible
 from fleetlens_core.model.span import STATUS_ERROR
 from fleetlens_core.model.step import ErrorClass, Step, StepKind
@@ -27,6 +27,8 @@ class Row:
     started_at: int
     ended_at: int
     """Both times are 0 if the sender's times are not plausible."""
+    tool: str = ""
+    """Shown in place of a span name that does not say which tool ran, such as `ai.toolCall`."""
     failed: bool = False
     missing: bool = False
     """True if the row is a placeholder for a parent that has not arrived."""
@@ -37,8 +39,8 @@ class Row:
     looping: bool = False
     round: str = ""
     """A label such as `round 3`, on the first step of each round of a loop."""
-    findings: list[str] = field(default_factory=list)
-    """The kinds of the findings that point at this span."""
+    findings: list[Finding] = field(default_factory=list)
+    """The findings that point at this span."""
     left: float = 0
     width: float = 0
     """The position and width of the bar, in percent of the time axis."""
@@ -50,7 +52,8 @@ class Row:
     def matches(self, text: str, only: str) -> bool:
         """Apply the waterfall's filter form. `only` is empty, `failed`, `flagged` or a kind of step."""
         wanted = {"": True, "failed": self.failed, "flagged": self.looping or bool(self.findings)}
-        return wanted.get(only, self.kind == only) and text.lower() in f"{self.name.lower()} {self.span_id}"
+        names = f"{self.name} {self.tool} {self.span_id}".lower()
+        return wanted.get(only, self.kind == only) and text.lower() in names
 
 
 @dataclass(frozen=True)
@@ -103,8 +106,9 @@ def _span_row(span: SpanTiming, step: Step | None, clock_offsets: Sequence[int],
         start, end = start - clock_offsets[0], end - clock_offsets[0]
     if not (plausible(start, now) and plausible(end, now)):
         start = end = 0
-    row = Row(span.span_id, span.name, start, max(start, end), failed=span.status_code == STATUS_ERROR)
+    row = Row(span.span_id, span.name, start, max(start, end), span.tool, span.status_code == STATUS_ERROR)
     if step:
+        row.tool = tool_of(step)
         row.kind = step.kind
         row.tokens = step.input_tokens if step.kind is StepKind.LLM else None
         row.has_content = step.content is not None
@@ -152,7 +156,7 @@ def mark_findings(rows: Sequence[Row], findings: Sequence[Finding]) -> None:
     by_id = {row.span_id: row for row in rows}
     for finding in findings:
         if finding.span_id in by_id:
-            by_id[finding.span_id].findings.append(finding.kind)
+            by_id[finding.span_id].findings.append(finding)
         rounds = finding.round_span_ids
         # For a long loop, the first half of the list has the first rounds and the second half has the last.
         unlisted = finding.loop_rounds - len(rounds)

@@ -1,7 +1,10 @@
 """The Run page: which span it opens, its waterfall, and its context charts."""
 
+import re
+
 import pytest
 
+from fleetlens_api.models.runs import MAX_REASON_LENGTH
 from fleetlens_api.pages import waterfall
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model.kinds import Kind
@@ -10,7 +13,7 @@ from fleetlens_core.store.feeds import Stream, write_batch
 from testkit.api import api_client
 from testkit.traces import START, Trace
 from tests.support.fleet import Fleet
-from tests.support.pages import visit
+from tests.support.pages import AS_BROWSER, Page, visit
 from tests.support.rows import finding_row
 
 pytestmark = pytest.mark.jobs("tracker")
@@ -129,7 +132,14 @@ def test_a_live_run_shows_its_forecast_and_waits_for_its_root(fleet):
     fleet.send(trace)
     fleet.advance(10)
     page = visit(api_client(fleet), f"/runs/{trace.id}")
-    for shown in ("Live", "Waiting for parent", "Peak 84,000 tokens", "of 128,000", "Forecast", "tool:fetch"):
+    for shown in (
+        "Live",
+        "Waiting for parent",
+        "Peak 84,000 tokens",
+        "of 128,000",
+        "Forecast",
+        "Results of fetch",
+    ):
         assert shown in page.text
     assert "room for about 2 more calls" in page.text
     assert "shop Live" in page.text  # not the name of its first span
@@ -189,3 +199,72 @@ def test_a_run_that_hits_a_bug_in_assembly_still_shows_its_spans(open_store, mon
     assert "could not be analysed" in text
     assert "no GenAI span" not in text
     assert "execute_tool search" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [
+        ("ai.toolCall", {"ai.operationId": "ai.toolCall", "ai.toolCall.name": "lookup_order"}),
+        ("SimpleTool", {"openinference.span.kind": "TOOL", "tool.name": "lookup_order"}),
+    ],
+)
+def test_a_tool_is_shown_by_its_own_name_even_after_its_step_expires(fleet, name, attributes):
+    trace = Trace().llm().span(name, attributes)
+    span_id = trace.last_id
+    client = client_after_loading(fleet, trace.root())
+    for _ in range(2):
+        page = visit(client, f"/runs/{trace.id}", find="lookup_ord")
+        assert [row["data-span"] for row in page.having("row")] == [span_id]
+        assert f"lookup_order Sent as {name}" in page.text
+        assert re.search(r"to move ?lookup_order", page.text)
+        fleet.store.command("TRUNCATE TABLE steps")
+
+
+def test_a_reply_that_the_sender_dropped_does_not_look_like_no_reply(fleet):
+    asked = {"llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": "Hello"}
+    trace = Trace().span("chat", {"openinference.span.kind": "LLM", **asked})
+    trace.spans[0].dropped_attributes_count = 12
+    text = visit(client_after_loading(fleet, trace.root()), f"/runs/{trace.id}").text
+    assert "dropped 12 attributes of this span before sending it, so the reply is not shown" in text
+
+
+@pytest.mark.jobs("tracker", "sampler")
+def test_the_page_agrees_with_a_pin_at_once_and_can_undo_it(open_fleet):
+    fleet, trace = open_fleet(sampling={"baseline_rate": 0, "first_runs": 0}), Trace().llm().root()
+    client, path = client_after_loading(fleet, trace), f"/runs/{trace.id}"
+
+    def shown():
+        page = visit(client, path)
+        actions = [
+            form["action"] for tag, form in page.tags if tag == "form" and form["action"].endswith("pin")
+        ]
+        return (
+            actions,
+            re.search("Sampling ?(Kept|Not kept|Undecided)", page.text)[1],
+            "unless you pin" in page.text,
+        )
+
+    unpinned, pinned = ([f"{path}/pin"], "Not kept", True), ([f"{path}/unpin"], "Kept", False)
+    assert shown() == unpinned
+    client.post(f"{path}/pin")
+    assert shown() == pinned
+    fleet.advance(5)
+    assert shown() == pinned
+    client.post(f"{path}/unpin")
+    assert shown() == ([f"{path}/pin"], "Undecided", False)
+    fleet.advance(5)
+    assert shown() == unpinned
+
+
+def test_a_mistake_in_a_form_is_shown_on_the_run_and_the_input_is_kept(fleet):
+    trace = Trace().llm().root()
+    client, path, reason = client_after_loading(fleet, trace), f"/runs/{trace.id}", "why " * MAX_REASON_LENGTH
+    response = client.post(f"{path}/score", data={"label": "bad", "reason": reason}, headers=AS_BROWSER)
+    page = Page(response)
+    assert response.status_code == 422
+    assert f"{reason.strip()} String should have at most" in page.text
+    assert all(row["href"].startswith(f"{path}?span=") for row in page.having("row"))
+
+    page = visit(client, path, 422, only="odd")
+    assert "only: Input should be" in page.text
+    assert len(page.having("row")) == 2

@@ -1,5 +1,5 @@
 // Every page works without this script. It adds the theme switch, keyboard shortcuts, local times,
-// and updates without a reload.
+// copy buttons and updates without a reload.
 "use strict";
 
 const root = document.documentElement;
@@ -53,15 +53,36 @@ function moveBy(steps) {
   if (row) openSpan(row);
 }
 
+// Browsers offer the clipboard only over HTTPS and on localhost. Elsewhere, copy the selected text.
+async function copy(button) {
+  const text = byId(button.dataset.copy);
+  try {
+    await navigator.clipboard.writeText(text.textContent);
+    button.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(text);
+    button.textContent = document.execCommand("copy") ? "Copied" : "Copy the selected text";
+  }
+  setTimeout(() => (button.textContent = "Copy"), 3000);
+}
+
 // Reload the content, unless the reader is using the page. If the reload fails, mark the page as stale.
+// A page with `data-waiting` is always reloaded. While it still waits for the same thing, only its
+// `data-live` parts are replaced, so that its text can stay selected.
 async function refresh() {
   const main = byId("main");
-  const busy = () => main.contains(document.activeElement) || !getSelection().isCollapsed || main.dataset.edited;
+  const { waiting } = main.dataset;
+  const inUse = () => main.contains(document.activeElement) || !getSelection().isCollapsed || main.dataset.edited;
+  const busy = () => !waiting && inUse();
   if (!document.hidden && !busy()) {
     try {
       const page = await fetchHtml(location.href);
+      const stillWaiting = waiting && page.querySelector("main").dataset.waiting === waiting;
+      const parts = `${stillWaiting ? "[data-live]" : "main"}, footer`;
       if (!busy()) {
-        for (const tag of ["main", "footer"]) document.querySelector(tag).replaceWith(page.querySelector(tag));
+        const fresh = page.querySelectorAll(parts);
+        document.querySelectorAll(parts).forEach((part, index) => part.replaceWith(fresh[index]));
+        main.classList.remove("stale");
       }
     } catch {
       main.classList.add("stale");
@@ -77,11 +98,13 @@ function scheduleRefresh() {
 
 document.addEventListener("click", (event) => {
   if (event.target.id === "theme") return switchTheme();
+  if (event.target.dataset.copy) return copy(event.target);
   const span = event.target.closest("a[data-span]")?.dataset.span;
   const row = span && document.querySelector(`.row[data-span="${CSS.escape(span)}"]`);
   if (!row || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  openSpan(row);
+  // On a narrow screen the panel is below the waterfall, where a tap would seem to do nothing.
+  openSpan(row).then(() => byId("panel").firstElementChild?.scrollIntoView({ block: "nearest" }));
 });
 
 document.addEventListener("keydown", (event) => {
@@ -105,7 +128,8 @@ document.addEventListener("mouseover", ({ target }) => {
 
 document.addEventListener("DOMContentLoaded", () => {
   const author = document.querySelector("input[name=author]");
-  if (author) author.value = preference("author") ?? "";
+  if (author && !author.value) author.value = preference("author") ?? "";
+  for (const button of document.querySelectorAll("[data-copy]")) button.hidden = false;
   if (openRow()) byId("rows").scrollTop = openRow().offsetTop - byId("rows").clientHeight / 3;
   scheduleRefresh();
 });
