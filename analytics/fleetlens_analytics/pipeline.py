@@ -27,6 +27,7 @@ from fleetlens_analytics.health.watchdog import Watchdog
 from fleetlens_analytics.incidents.job import Incidents
 from fleetlens_analytics.judges.job import Judges
 from fleetlens_analytics.runs.links import Linker
+from fleetlens_analytics.sampling.bad_run_keeper import BadRunKeeper
 from fleetlens_analytics.sampling.forwarding.job import Forwarder
 from fleetlens_analytics.sampling.job import Sampler
 from fleetlens_analytics.symptoms.session_job import RepeatedRequests
@@ -79,6 +80,7 @@ STAGES = [
     Stage(Notifier, RunsOn.LEADER, sends=True),
     # Which traces are erased, kept and sent on. The sampler also runs the sweep that expires the rest.
     Stage(Eraser, RunsOn.LEADER),
+    Stage(BadRunKeeper, RunsOn.LEADER),
     Stage(Sampler, RunsOn.LEADER),
     Stage(Forwarder, RunsOn.LEADER, sends=True),
 ]

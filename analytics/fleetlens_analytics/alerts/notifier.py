@@ -10,6 +10,7 @@ import msgspec
 
 from fleetlens_analytics.alerts.delivery_queue import GIVE_UP_AFTER, open_queues
 from fleetlens_analytics.alerts.excerpt import excerpt, prompt_diff
+from fleetlens_analytics.alerts.explainer import Explainer
 from fleetlens_analytics.alerts.links import base_url
 from fleetlens_analytics.alerts.wording import AlertText, alert_text
 from fleetlens_analytics.incidents.actions import apply_actions, read_actions, silenced_until
@@ -39,7 +40,8 @@ _VERSION_BASE = {
 class Notifier:
     """Reads pending notifications and silences. Writes each notification's state and delivery attempts.
 
-    Holds in memory one queue for each destination, and the results that have not been stored yet.
+    Holds in memory one queue for each destination, the results that have not been stored yet, and the
+    explanations of new incidents.
     The constructor reads the destinations' secrets, so that a missing secret stops Fleetlens from starting.
     """
 
@@ -51,14 +53,15 @@ class Notifier:
         self._store = store
         self._feed = TableFeed(store, notifications.TABLE, silences.TABLE)
         self._queues = open_queues(settings.alerts, store.clock)
+        self._explainer = Explainer(settings, store)
         self._unsaved: dict[str, tuple[Notification, DeliveryAttempt]] = {}
         self._has_read = False
         self._reread_at: int | None = None
 
     @property
     def busy(self) -> bool:
-        """True while a request is in progress."""
-        return any(queue.busy for queue in self._queues.values())
+        """True while a request or an explanation is in progress."""
+        return self._explainer.busy or any(queue.busy for queue in self._queues.values())
 
     def tick(self) -> bool:
         if not self._queues:
@@ -72,6 +75,7 @@ class Notifier:
                 queue.send_due(now, partial(self._text, queue.destination.settings.include_content))
             oldest = min(filter(None, (queue.waiting_since for queue in self._queues.values())), default=None)
             report_lag(self.name, self._store.clock, oldest)
+        self._explainer.prepare()
         return False
 
     def _save_results(self) -> None:
@@ -134,7 +138,8 @@ class Notifier:
         except Exception as error:  # whatever is wrong with the span, the alert must still go out
             _LOG.warning("Sending an alert without its excerpt: %r", error)
             content = diff = ""
-        return alert_text(notification, base_url(self._settings), content, diff)
+        explanation = self._explainer.facts(notification, include_content=include_content)
+        return alert_text(notification, base_url(self._settings), content, diff, explanation)
 
 
 class Silenced(NamedTuple):

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fleetlens_core.clock import to_datetime
@@ -65,7 +66,11 @@ class AlertText:
 
 
 def alert_text(
-    notification: Notification, base_url: str, excerpt: str = "", prompt_diff: str = ""
+    notification: Notification,
+    base_url: str,
+    excerpt: str = "",
+    prompt_diff: str = "",
+    explanation: Mapping[str, str] | None = None,
 ) -> AlertText:
     message = notification.message
     incident = message.incident
@@ -73,6 +78,7 @@ def alert_text(
     facts = {
         "Outcome": outcome,
         "Note": sanitise(message.note, _MAX_NOTE_LENGTH),
+        **{label: sanitise(text, _MAX_NOTE_LENGTH) for label, text in (explanation or {}).items()},
         "Affected": sanitise(_affected(incident), 500),
         "Since": f"{to_datetime(incident.started_at):%Y-%m-%d %H:%M:%S} UTC",
         "Confidence": "High" if incident.sure else "Low: check the examples before acting",
@@ -97,6 +103,8 @@ def _state_and_outcome(notification: Notification) -> tuple[str, str]:
     match notification.event:
         case Event.OPENED:
             return incident.severity.capitalize(), ""
+        case Event.ESCALATED if (was := notification.message.replaces) and was.severity == incident.severity:
+            return "Now happening", ""
         case Event.ESCALATED:
             return f"Now {incident.severity}", ""
         case Event.RESOLVED if incident.is_flood and incident.resolution != Resolution.CLOSED:

@@ -68,7 +68,9 @@ def explain(store: Store, settings: Settings, incident: Incident) -> Explanation
         return _only(
             answer, f"With {plural(answer.loss.bad_runs, 'bad run')}, it is too early to say what they share."
         )
-    answer.shared, answer.notes = what_bad_runs_share(store, settings, problem, strata, incident.kind)
+    answer.shared, answer.notes = what_bad_runs_share(
+        store, settings, problem, strata, [incident.kind, *incident.kinds]
+    )
     answer.summary = answer.shared.summary
     return answer
 
@@ -91,20 +93,21 @@ def _affected(store: Store, settings: Settings, problem: Problem, bad_runs: int)
 
 
 def what_bad_runs_share(
-    store: Store, settings: Settings, problem: Problem, strata: Sequence[Stratum], kind: Kind
+    store: Store, settings: Settings, problem: Problem, strata: Sequence[Stratum], kinds: Sequence[str]
 ) -> tuple[Shared, list[str]]:
-    """Also return notes on what could not be examined. `kind` is the kind of the incident."""
+    """Also return notes on what could not be examined. `kinds` are those of the incident's findings."""
     sample = read_sample(store, settings, problem, strata)
     ignored = {Key(TraitKind.DIMENSION, *pair) for pair in problem.release.items()}
-    ranking = rank(sample, ignored | {Key(TraitKind.FINDING, kind)})
+    ranking = rank(sample, ignored | {Key(TraitKind.FINDING, kind) for kind in kinds})
     describe = _Describer(store, settings, sample)
     causes = [
         Cause(**dict(describe.trait(each)), goes_with=list(map(describe.trait, each.goes_with)))
         for each in ranking.causes
     ]
     examined, bad_runs = int((sample.affected & sample.bad).sum()), sum(each.affected_bad for each in strata)
+    summary = wording.shared(causes, ranking.tried, examined=examined, bad_runs=bad_runs)
     shared = Shared(
-        summary=wording.shared(causes, ranking.tried, examined=examined, bad_runs=bad_runs),
+        summary="There is no healthy run to compare the bad runs with." if sample.bad.all() else summary,
         causes=causes,
         also_changed=[describe.trait(each) for each in ranking.also_changed],
         traits_tried=ranking.tried,
@@ -118,9 +121,7 @@ def _notes(sample: Sample, examined: int, bad_runs: int) -> list[str]:
     notes = []
     if examined < bad_runs:
         notes.append(f"Traits are counted in a random {examined:,} of the {bad_runs:,} bad runs.")
-    if sample.bad.all():
-        notes.append("There is no healthy run to compare with.")
-    elif sample.affected.all():
+    if sample.affected.all() and not sample.bad.all():
         notes.append(
             "There are no earlier runs, so the bad runs are compared only with the incident's healthy ones."
         )
@@ -129,7 +130,8 @@ def _notes(sample: Sample, examined: int, bad_runs: int) -> list[str]:
         notes.append(f"Steps were not read for {missing:,} {total}: they have expired, or are too many.")
     if missing := int((~sample.has_attributes).sum()):
         notes.append(
-            f"Attributes were not read for {missing:,} {total}: they have left the hot window, or are too many."
+            f"Attributes were not read for {missing:,} {total}: they have left the hot window,"
+            " or are too many."
         )
     return notes
 

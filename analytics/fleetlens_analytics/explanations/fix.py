@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fleetlens_analytics.cohorts.wording import cohort_words
 from fleetlens_analytics.explanations import wording
 from fleetlens_analytics.explanations.problem import IncidentRuns
 from fleetlens_analytics.explanations.releases import FOLLOWED_FOR
@@ -12,10 +13,9 @@ from fleetlens_analytics.explanations.sample import expected_rate
 from fleetlens_analytics.statistics.intervals import Z95, wilson
 from fleetlens_core.clock import END_OF_TIME, from_datetime, to_datetime
 from fleetlens_core.model.incident import Incident
-from fleetlens_core.queries.summaries.bad_runs import count_strata
+from fleetlens_core.queries.summaries.bad_runs import UNNAMED, count_strata
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-
 
 _MICROSECOND = 1000  # a datetime drops anything finer
 
@@ -38,7 +38,7 @@ def check_fix(
     if attempt is None:
         return Fix(summary="No rollback or later release has been seen.", state=FixState.NOT_SEEN)
     limits = settings.queries.limits()
-    problem = replace(runs.problem, where={**runs.problem.where, **runs.narrowed_by})
+    problem = runs.in_cohort
     during = count_strata(store, replace(problem, until=min(attempt.at, problem.until)), limits)
     later = replace(
         problem,
@@ -49,6 +49,7 @@ def check_fix(
         incident_id="",
     )
     agents = {each.agent for each in during if each.affected_bad}
+    agents |= {each.agent for each in during if UNNAMED in agents}
     after = {each[:2]: each for each in count_strata(store, later, limits) if each.agent in agents}
     total, bad = (sum(each[column] for each in after.values()) for column in (2, 3))
     # What is expected comes from the incident's compared runs, in the later runs' mix.
@@ -81,10 +82,10 @@ def _latest_attempt(incident: Incident, releases: Sequence[Release]) -> _Attempt
     later = [each for each in releases if each.after_incident_opened and not each.withdrawn]
     if later:
         newest = max(later, key=lambda each: each.first_seen)
-        words = f"the release of {wording.dimension_value(newest.dimension, newest.value)}"
+        words = f"the release of {cohort_words({newest.dimension: newest.value})}"
         return _Attempt(from_datetime(newest.first_seen), words, {newest.dimension: newest.value})
     suspects = [each for each in releases if each.bad_runs and not each.after_incident_opened]
     if gone := next((each for each in suspects if each.withdrawn), None):
-        words = f"the rollback of {wording.dimension_value(gone.dimension, gone.value)}"
+        words = f"the rollback of {cohort_words({gone.dimension: gone.value})}"
         return _Attempt(from_datetime(gone.last_seen) + _MICROSECOND, words)
     return None if incident.ended_at is None else _Attempt(incident.ended_at, "the incident ended")

@@ -38,6 +38,11 @@ class IncidentRuns:
     """The cohort's values that are not releases, such as a tenant. They are not in `problem`, so that they
     can be found as the cause, or be shown to stand in for a better one."""
 
+    @property
+    def in_cohort(self) -> Problem:
+        """The problem with only the runs that have all of the cohort's values."""
+        return replace(self.problem, where={**self.problem.where, **self.narrowed_by})
+
 
 def runs_of(store: Store, settings: Settings, incident: Incident) -> IncidentRuns:
     known = {*BUILT_IN_DIMENSIONS, *settings.dimensions}
@@ -94,7 +99,7 @@ def _with_badness(
     ):
         return problem, ""
     if not incident.standing:
-        kinds = {"kinds": [incident.kind.value]}
+        kinds = {"kinds": sorted({incident.kind.value, *incident.kinds})}
         problem = replace(problem, badness=bad_runs.HAS_FINDING, parameters=kinds, incident_id=incident.id)
         return problem, "it has a finding in this incident"
     if incident.metric == ENVIRONMENT_FAILURE_RATE:

@@ -173,7 +173,7 @@ class _Tests:
         return mean, self._error(weights * (values - mean) / total, weights)
 
     def _loss_from(self, has: Mask, weights: Floats) -> tuple[float, float, float]:
-        """Return how far the share of bad runs falls without the trait's runs, and the standard error of that.
+        """Return how far the share of bad runs falls without the trait's runs, and its standard error.
 
         The third value is the difference between the runs with and without the trait.
         """
@@ -183,7 +183,7 @@ class _Tests:
         rate, rate_without, rate_with = (
             self._mean(self._bad, w)[0] for w in (weights, without, weights * has)
         )
-        # The error is that under the hypothesis of no link, which a few runs that all went well cannot shrink.
+        # The error assumes no link, so that a few runs that all went well cannot shrink it.
         influence = (weights / weights.sum() - without / without.sum()) * (self._bad - rate)
         sizes = weights.sum() ** 2 / (weights @ weights), without.sum() ** 2 / (without @ without)
         floor = math.sqrt(rate * (1 - rate) * max(1 / sizes[1] - 1 / sizes[0], 0))
@@ -204,7 +204,7 @@ def _log_choose(n: int, k: "int | np.ndarray") -> Floats:
 
 
 def _grouped(causes: list[Evidence], bad: Mask) -> list[Evidence]:
-    """Put traits of the same bad runs together, under the one that is most likely to have led to the others."""
+    """Put traits of the same bad runs together, under the one that most likely led to the others."""
     groups = []
     remaining = sorted(causes, key=lambda each: (each.share is None, -_size(each), -each.fit))
     while remaining:
@@ -246,9 +246,9 @@ def _order(trait: Evidence) -> tuple[float, float, bool, Key]:
 
 
 def _says_less(trait: Evidence, others: list[Evidence]) -> bool:
-    """Return True if the trait is "calls a tool" or "gets any error", and another says what went wrong there."""
+    """Return True if the trait is only a call or a type of error, and another says more about that step."""
     key = trait.key
-    is_general = key.kind is TraitKind.STEP or key == Key(TraitKind.ERROR, key.name)
+    is_general = key.kind is TraitKind.STEP or (key.kind is TraitKind.ERROR and not key.text)
     return is_general and any(
         each is not trait and each.key.name == key.name and each.key.kind is not TraitKind.STEP
         for each in others

@@ -76,7 +76,7 @@ class Trait(Answer):
     summary: str
     kind: TraitKind
     name: str | None
-    """The tool, step, symptom, kind of finding, dimension or attribute. Null for a result of several tools."""
+    """The tool, step, symptom, kind of finding, dimension or attribute. Null if several tools share it."""
     value: str | None
     """An error's type, a dimension's value, or how a result reads."""
     text: str | None
@@ -125,7 +125,7 @@ class Loss(Answer):
     compared_runs: int
     """Other runs of the same agents: earlier ones, and those on another release."""
     expected_rate: float | None
-    """The share of the compared runs that are bad, in the affected runs' mix of agents and task categories."""
+    """The compared runs' share of bad runs, in the affected runs' mix of agents and task categories."""
 
 
 class Member(Answer):

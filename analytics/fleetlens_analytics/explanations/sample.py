@@ -18,7 +18,7 @@ from fleetlens_core.model.step import Step
 from fleetlens_core.queries.span_attributes import short_attributes
 from fleetlens_core.queries.steps import steps_of_runs
 from fleetlens_core.queries.summaries import read_summaries
-from fleetlens_core.queries.summaries.bad_runs import Problem, SampledRun, Stratum, sample_runs
+from fleetlens_core.queries.summaries.bad_runs import UNNAMED, Problem, SampledRun, Stratum, sample_runs
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
@@ -59,9 +59,10 @@ def read_sample(store: Store, settings: Settings, problem: Problem, strata: Sequ
     chosen = _within_budget(sample_runs(store, problem, _MAX_RUNS, limits))
     summaries = read_summaries(store, {each.trace_id: each.first_seen for each in chosen}, limits)
     agents = {each.agent for each in strata if each.affected}
+    agents |= {each.agent for each in strata if UNNAMED in agents}
     chosen = [each for each in chosen if each.trace_id in summaries]
     weights = _weights(chosen, [summaries[each.trace_id] for each in chosen], strata)
-    in_use = np.array([summaries[each.trace_id].agent in agents for each in chosen], bool)
+    in_use = np.array([each.agent in agents for each in chosen], bool)
     chosen = [each for each, used in zip(chosen, in_use, strict=True) if used]
     runs = [summaries[each.trace_id] for each in chosen]
 
@@ -112,7 +113,8 @@ def _traits(run: Run, steps: list[Step], settings: Settings) -> Traits:
 def matching_weights(strata: Sequence[Stratum]) -> dict[tuple[str, str], float]:
     """Return the weight of a compared run in each stratum that gives those runs the affected runs' mix.
 
-    Affected runs of a category that has no compared run are matched with all of their agent's.
+    Affected runs of a category that has no compared run are matched with all of their agent's. Those
+    that have not named their agent yet are matched with all the compared runs.
     """
     unmatched: Counter[str] = Counter()
     compared: Counter[str] = Counter()
@@ -122,6 +124,7 @@ def matching_weights(strata: Sequence[Stratum]) -> dict[tuple[str, str], float]:
     return {
         (each.agent, each.category): each.affected / each.compared
         + unmatched[each.agent] / compared[each.agent]
+        + unmatched[UNNAMED] / compared.total()
         for each in strata
         if each.compared
     }
@@ -169,9 +172,11 @@ def _add_missing_steps(sample: Sample, rows: Ints) -> None:
         if key.kind is TraitKind.STEP or (key.kind is TraitKind.DIMENSION and key.name in _CONTEXTS)
     )
     keys = [key for key, runs in counts.most_common(_MAX_USUAL_STEPS) if runs >= _MIN_RUNS_FOR_USUAL]
-    has = np.array([[key in sample.traits[row] for key in keys] for row in rows], np.float32)
     if not keys:
         return
+    absent = Sighting(np.nan)
+    places = np.array([[sample.traits[row].get(key, absent).position for key in keys] for row in rows])
+    has = np.isfinite(places).astype(np.float32)
     # How often a healthy run with the row's context has the column's step.
     chance = has[usual].T @ has[usual] / has[usual].sum(axis=0)[:, None]
     np.fill_diagonal(chance, 0)
@@ -182,6 +187,7 @@ def _add_missing_steps(sample: Sample, rows: Ints) -> None:
         expected = has @ (chance[:, column] >= _NEARLY_ALWAYS) > 0
         if expected[usual & present].mean() < _NEARLY_ALWAYS:
             expected = has @ (chance[:, column] >= _OFTEN) > 0
-        place = np.median([int(sample.traits[row][key].position) for row in rows[usual & present]])
-        for row in rows[expected & ~present]:
+        follows = np.nansum(np.sign(places[usual] - places[usual, column, None]), axis=0) > 0
+        for row, own in zip(rows[expected & ~present], places[expected & ~present], strict=True):
+            place = np.nanmin(np.floor(own[follows]), initial=traits.AFTER_THE_END)
             sample.traits[row][Key(TraitKind.MISSING_STEP, key.name)] = Sighting(float(place))

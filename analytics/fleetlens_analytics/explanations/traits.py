@@ -27,9 +27,11 @@ REPEATS = 3
 """A step that a run has this many times is repeated."""
 
 # A trait's position says when it shows in the run, counted in steps. Of two traits of the same runs, the
-# earlier is more likely to be the cause. A step that is missing has the whole number of its usual place.
+# earlier is more likely to be the cause. A missing step shows at the first of the run's steps that usually
+# follows it. If there is none, the run ended early, and whatever ended it comes first.
 INPUT = -1.0
 LAST = 1e6
+AFTER_THE_END = LAST / 2
 _ERROR, _ANY_ERROR, _RESULT, _FIXED_RESULT, _REPEATED, _PRESENT, _OUTER_ERROR = (n / 10 for n in range(1, 8))
 _BEFORE_NEXT_STEP = -0.2
 
@@ -94,6 +96,8 @@ def common_text(messages: Iterable[str]) -> str:
 def of_summary(run: Run, steps: int) -> Traits:
     """`steps` is the number of the run's named steps, after which it ended."""
     traits = {Key(TraitKind.DIMENSION, *pair): Sighting(INPUT) for pair in run.dimensions.items()}
+    if run.agent == run.service and not run.has_root:  # the service's name only stands in for the agent's
+        traits.pop(Key(TraitKind.DIMENSION, "agent", run.agent), None)
     for name in symptoms_in(run.measures) or ():
         traits[Key(TraitKind.SYMPTOM, name)] = Sighting(
             steps + _BEFORE_NEXT_STEP if name in _ENDINGS else LAST
@@ -152,6 +156,9 @@ def _errors(step: Step, name: str, place: float) -> Iterator[tuple[Key, Sighting
     if step.error_type or step.error_message:
         key = Key(TraitKind.ERROR, name, step.error_type[:_MAX_NAME], template(step.error_message))
         yield key, Sighting(place + _ERROR, step.span_id, step.error_message)
+    if step.error_type and step.error_message:
+        key = Key(TraitKind.ERROR, name, step.error_type[:_MAX_NAME])
+        yield key, Sighting(place + (_ERROR + _ANY_ERROR) / 2, step.span_id)
     yield Key(TraitKind.ERROR, name), Sighting(place + _ANY_ERROR, step.span_id)
 
 
@@ -166,7 +173,7 @@ def of_attributes(pairs: Iterable[tuple[str, str]]) -> Traits:
 
 
 def skipped_attributes(settings: Settings) -> str:
-    """Return a pattern for the attributes that other traits cover, that hold content, or that are outcomes."""
+    """Return a pattern for attributes that other traits cover, that hold content, or that are outcomes."""
     conventions = active_conventions(settings)
     facts = (each for fact in Fact for each in fact_attributes(conventions, fact))
     keys = {each if isinstance(each, str) else each.key for each in facts}

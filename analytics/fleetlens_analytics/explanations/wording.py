@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from fleetlens_analytics.cohorts.wording import capitalised, cohort_words
 from fleetlens_analytics.explanations.report import Cause, Count, FixState, Group, PromptDiff, TraitKind
 from fleetlens_analytics.explanations.traits import MODEL_CALL, REPEATS
 from fleetlens_core.clock import to_datetime
@@ -18,14 +19,6 @@ _FIX_STATES = {
 }
 
 
-def _capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-def dimension_value(dimension: str, value: str) -> str:
-    return f"{dimension.replace('_', ' ')} {value}"
-
-
 def release(value: UsedValue, previous: str | None, diff: PromptDiff | None) -> str:
     at = f"at {to_datetime(value.first_seen):%Y-%m-%d %H:%M} UTC"
     if value.dimension == PROMPT_VARIANT and diff:
@@ -33,7 +26,7 @@ def release(value: UsedValue, previous: str | None, diff: PromptDiff | None) -> 
         return f"The prompt of {value.agent} changed {at}: {size}."
     replaced = f", after {previous}" if previous else ""
     return (
-        f"{_capitalised(dimension_value(value.dimension, value.value))} reached {value.agent} {at}{replaced}."
+        f"{capitalised(cohort_words({value.dimension: value.value}))} reached {value.agent} {at}{replaced}."
     )
 
 
@@ -48,7 +41,7 @@ def trait(kind: TraitKind, name: str | None, value: str | None) -> str:
         case TraitKind.RESULT:
             return f"{name} returns one fixed result" if name else "Several tools return one fixed result"
         case TraitKind.SYMPTOM:
-            return _capitalised(_REPLY_FAULTS.get(name or "") or description(name or ""))
+            return capitalised(_REPLY_FAULTS.get(name or "") or description(name or ""))
         case TraitKind.FINDING:
             return f"The run has a {(name or '').replace('_', ' ')} finding"
         case TraitKind.MISSING_STEP:
@@ -89,7 +82,7 @@ def affected(bad_runs: int, groups: Mapping[str, Group]) -> str:
         for name, group in groups.items()
         if group.count
     ]
-    return f"{plural(bad_runs, 'bad run')}: {', '.join(counts)}." if counts else "No bad runs."
+    return plural(bad_runs, "bad run") + (f": {', '.join(counts)}." if counts else ".")
 
 
 def fix(state: FixState, since: str, runs: int, bad: int, expected: float | None) -> str:

@@ -14,6 +14,7 @@ from fleetlens_api.pages.incident_charts import affected_dimensions, chart_range
 from fleetlens_api.pages.parameters import FormText, period_covering
 from fleetlens_api.pages.rendering import redirect, render
 from fleetlens_api.services import alerts, incidents
+from fleetlens_api.services.explanations import BackgroundExplanations
 from fleetlens_api.services.findings import get_finding, list_findings
 from fleetlens_api.services.runs import find_runs
 from fleetlens_core.model.finding import FindingStatus
@@ -22,6 +23,7 @@ from fleetlens_core.model.kinds import FINDING_KINDS, Kind
 
 router = APIRouter()
 
+_EXPLANATIONS = BackgroundExplanations()
 _PAGE_SIZE = 50
 _MAX_FINDINGS = 10
 _MAX_DELIVERIES = 20
@@ -94,6 +96,7 @@ def show_incident(request: Request, store: StoreDep, settings: SettingsDep, inci
         request,
         "incident.html",
         incident=incident,
+        explanation=_EXPLANATIONS.get(store, settings, view.incident),
         period=period_covering(*chart_range(view.incident, now), now),
         affected=affected_dimensions(view.incident, settings),
         findings=findings,

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
 
 from fleetlens_analytics.explanations.report import Explanation
 from fleetlens_api.dependencies import SettingsDep, StoreDep
@@ -18,10 +19,14 @@ from fleetlens_api.models.incidents import (
     Remark,
     Silence,
 )
-from fleetlens_api.services import alerts, explanations, findings, incidents
+from fleetlens_api.services import alerts, explanations, findings, incidents, regression_set
 from fleetlens_core.model.notification import DeliveryState
 
 router = APIRouter()
+
+
+class JsonLines(StreamingResponse):
+    media_type = "application/x-ndjson"
 
 
 @router.get("/findings", tags=["findings"])
@@ -67,6 +72,20 @@ def get_incident(store: StoreDep, settings: SettingsDep, incident_id: Id) -> Inc
 def explain_incident(store: StoreDep, settings: SettingsDep, incident_id: Id) -> Explanation:
     """Say what changed, what the bad runs share, who is affected, and whether the fix worked."""
     return explanations.explain_incident(store, settings, incident_id)
+
+
+@router.get("/incidents/{incident_id}/regression-set", tags=["incidents"], response_class=JsonLines)
+def export_regression_set(store: StoreDep, settings: SettingsDep, incident_id: Id) -> JsonLines:
+    """Download the incident's kept bad runs as JSON Lines of task, input, output, scores and ids.
+
+    It has at most the first 10,000. The header `Fleetlens-Bad-Runs` counts all the bad runs, kept or not.
+    """
+    found = regression_set.export_regression_set(store, settings, incident_id)
+    headers = {
+        "Content-Disposition": 'attachment; filename="regression-set.jsonl"',
+        "Fleetlens-Bad-Runs": str(found.bad_runs),
+    }
+    return JsonLines(found.lines, headers=headers)
 
 
 @router.get("/incidents/{incident_id}/findings", tags=["incidents"])

@@ -9,6 +9,7 @@ import msgspec
 
 from fleetlens_core.model import Row
 from fleetlens_core.model.incident import Incident, Severity
+from fleetlens_core.model.kinds import Kind
 
 
 class Event(StrEnum):
@@ -33,6 +34,8 @@ class AlertLabels(msgspec.Struct, kw_only=True, frozen=True, gc=False):
     severity: Severity
     agent: str
     environment: str
+    kind: Kind | None = None
+    """None stands for the incident's kind, as in a notification from an earlier release."""
 
 
 class Message(msgspec.Struct, kw_only=True, gc=False):

@@ -86,6 +86,9 @@ class SamplingSettings(Section):
     chance of keeping a trace falls, so that about twice as many are kept in total."""
     first_runs: NonNegativeInt = 3
     """How many runs are kept for each dimension value that has not been seen before."""
+    runs_per_incident: Annotated[int, Field(ge=0, le=10_000)] = 300
+    """How many bad runs of an incident about a cohort are kept for its regression set, beside those kept for
+    other reasons. The default is about what `compare` needs to rule out a loss of 10 points."""
     settle: Duration = timedelta(seconds=30)
     """A trace that has its root span and no missing parents is complete after this long without a new
     span. The default covers several of the SDKs' 5 s export intervals."""

@@ -21,6 +21,7 @@ STATEMENT_SECONDS = 60
 """The default time limit for a statement. Feeds and the sweep rely on no insert taking longer."""
 
 _MAX_CLIENTS = 16
+_CLOSE_SECONDS = 3
 _CLUSTER_REFRESH_SECONDS = 5  # a replica that joins must soon count towards the quorum
 
 # These go with every statement, so that a server's own defaults cannot change a result.
@@ -108,6 +109,7 @@ class Connections:
         self._idle: list[Client] = []
         self._available = threading.BoundedSemaphore(_MAX_CLIENTS)
         self._connecting = threading.Lock()
+        self._closed = False
         self.cluster: cluster.Cluster | None = None
         """The cluster's shape when a client was last borrowed."""
         self._cluster_read_at = 0.0
@@ -115,6 +117,8 @@ class Connections:
     @contextmanager
     def borrow(self) -> Iterator[Client]:
         with self._available:
+            if self._closed:
+                raise StoreError("The store has been closed.")
             client = self._take()
             try:
                 if name := self._settings.clickhouse.cluster:
@@ -128,8 +132,19 @@ class Connections:
                 self._idle.append(client)
 
     def close(self) -> None:
-        while self._idle:
+        """Refuse new statements, and wait briefly for those that a background thread is still running.
+
+        Closing the embedded engine during a statement would hang, so it is then left to the process's exit.
+        """
+        self._closed = True
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        held = sum(
+            self._available.acquire(timeout=max(deadline - time.monotonic(), 0)) for _ in range(_MAX_CLIENTS)
+        )
+        while held == _MAX_CLIENTS and self._idle:
             self._idle.pop().close()
+        for _ in range(held):
+            self._available.release()
 
     def _update_quorum(self, client: Client, name: str) -> None:
         if self.cluster is None or time.monotonic() - self._cluster_read_at > _CLUSTER_REFRESH_SECONDS:

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -10,8 +11,10 @@ from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.step import Content, Step
 from fleetlens_core.queries.summaries import read_summaries
-from fleetlens_core.store.errors import OverLimitError, RefusedError
+from fleetlens_core.store import Store
+from fleetlens_core.store.errors import OverLimitError, RefusedError, StoreError
 from fleetlens_core.store.migrations import migrate, migrations, tables
+from testkit.server import eventually
 from testkit.traces import START
 
 HOSTILE = "'); DROP TABLE runs; -- \\ \" {x:String} %s }\n <b>é\u2028\0"
@@ -74,3 +77,16 @@ def test_retention_follows_the_settings_and_inserts_are_synced(open_store):
     assert "toIntervalSecond(172800)" in engines["steps"]
     assert all("fsync_after_insert = 1" in engines[table.name] for table in tables())
     assert all(("TTL" in engines[table.name]) == bool(table.retention) for table in tables())
+
+
+def test_closing_lets_another_threads_statement_finish_and_refuses_the_next(open_store):
+    settings, watcher = open_store()
+    store = Store(settings, watcher.clock)
+    with ThreadPoolExecutor(1) as background:
+        slow = background.submit(store.scalar, "SELECT 7 + sleep(0.5)")
+        running = "SELECT count() FROM system.processes WHERE query LIKE 'SELECT 7%'"
+        eventually(lambda: slow.done() or watcher.scalar(running))
+        store.close()
+        assert slow.result() == 7
+    with pytest.raises(StoreError, match="closed"):
+        store.ping()

@@ -37,10 +37,11 @@ def _alert(
     notification: Notification, text: AlertText, announced: AlertLabels, ends_at: int
 ) -> dict[str, Any]:
     incident = notification.message.incident
+    kind = announced.kind or incident.kind
     labels = {
-        "alertname": f"Fleetlens{incident.kind.title().replace('_', '')}",
+        "alertname": f"Fleetlens{kind.title().replace('_', '')}",
         "incident": incident.id,
-        "kind": incident.kind,
+        "kind": kind,
         "severity": announced.severity,
         "agent": sanitise(announced.agent, 200),
         "environment": sanitise(announced.environment, 200),

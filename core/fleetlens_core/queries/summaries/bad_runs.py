@@ -16,15 +16,27 @@ BLOCKED_BY_ENVIRONMENT = f"JSONHas(details, '{DETAILS}', 'blow')"
 """An error from the environment stopped the run. Unlike the failure's cause, this needs no score."""
 HAS_FINDING = "hasAny(finding_kinds, {kinds:Array(String)})"
 
+UNNAMED = ""
+"""The agent of a run that has a finding before its root span has named the agent."""
+
+_MAIN_FINDINGS = (
+    "incident_findings FINAL WHERE incident_id = {incident:String} AND status != 'withdrawn' AND NOT related"
+)
+# As in the incident's own figures, warnings count only until one of them has come true.
 _IN_INCIDENT = (
-    "trace_id IN (SELECT trace_id FROM incident_findings FINAL"
-    " WHERE incident_id = {incident:String} AND status != 'withdrawn')"
+    f"trace_id IN (SELECT trace_id FROM {_MAIN_FINDINGS} AND stage IN"
+    f" (SELECT arrayJoin([0, argMax(stage, (NOT informational, sure, stage))]) FROM {_MAIN_FINDINGS}))"
 )
 _MAX_AGENTS = 200
 _MAX_STRATA = 5000
 _MAX_VALUES = 2000
 _MOST_AFFECTED = 5
-_GROUPS = {"agents": "agent", "tenants": "dimensions['tenant']", "users": "user_id", "sessions": "session_id"}
+_GROUPS = {
+    "agents": "named_agent",
+    "tenants": "dimensions['tenant']",
+    "users": "user_id",
+    "sessions": "session_id",
+}
 
 
 @dataclass(frozen=True)
@@ -66,19 +78,22 @@ def _started(problem: Problem, values: dict[str, Any]) -> str:
 
 
 def _divided(problem: Problem) -> tuple[str, dict[str, Any]]:
-    """Return a subquery with the further columns `badness`, `affected` and `bad`, and its parameters."""
+    """Return a subquery that adds `named_agent`, `badness`, `affected` and `bad`, and its parameters."""
     values = {**problem.parameters, "onset": problem.onset, "threshold": problem.threshold}
     in_period = f"started_at >= {{onset:Int64}} AND {in_cohort(problem.release, 'release', values)}"
     badness = f"if(state = 'open', NULL, toFloat64({problem.badness}))"
+    agent, selected = "agent", _started(problem, values)
     if problem.incident_id:
+        agent = f"if({_IN_INCIDENT} AND agent = service AND NOT has_root, '{UNNAMED}', agent)"
+        selected = f"hour >= {{hour:UInt32}} AND (({selected}) OR {_IN_INCIDENT})"
         values["incident"] = problem.incident_id
         # A run of the same period whose finding is in another incident is neither bad here nor healthy.
         badness = f"multiIf({_IN_INCIDENT}, 1, {in_period} AND {problem.badness}, NULL, {badness})"
         in_period = f"({in_period}) OR {_IN_INCIDENT}"
     return (
-        f"(SELECT *, {badness} AS badness, {in_period} AS affected,"
+        f"(SELECT *, {agent} AS named_agent, {badness} AS badness, {in_period} AS affected,"
         " ifNull(badness > {threshold:Float64}, 0) AS bad"
-        f" FROM runs WHERE {_started(problem, values)} AND badness IS NOT NULL)"
+        f" FROM runs WHERE {selected} AND badness IS NOT NULL)"
     ), values
 
 
@@ -113,9 +128,9 @@ def count_strata(store: Store, problem: Problem, limits: Values) -> list[Stratum
     runs, values = _divided(problem)
     for category in ("dimensions['task_category']", "''"):
         rows = store.rows(
-            f"SELECT agent, {category} AS category, countIf(affected), countIf(affected AND bad),"
+            f"SELECT named_agent, {category} AS category, countIf(affected), countIf(affected AND bad),"
             f" countIf(NOT affected), countIf(NOT affected AND bad) FROM {runs}"
-            f" GROUP BY agent, category LIMIT {_MAX_STRATA}",
+            f" GROUP BY named_agent, category LIMIT {_MAX_STRATA}",
             values,
             limits,
         )
@@ -127,6 +142,7 @@ def count_strata(store: Store, problem: Problem, limits: Values) -> list[Stratum
 class SampledRun(NamedTuple):
     trace_id: str
     first_seen: int
+    agent: str
     affected: bool
     bad: bool
     spans: int
@@ -139,8 +155,8 @@ def sample_runs(store: Store, problem: Problem, each: int, limits: Values) -> li
     """
     runs, values = _divided(problem)
     rows = store.rows(
-        f"SELECT trace_id, first_seen, toBool(affected) AS a, toBool(bad) AS b, spans FROM {runs}"
-        f" ORDER BY cityHash64(trace_id) LIMIT {each:d} BY a, b",
+        f"SELECT trace_id, first_seen, named_agent, toBool(affected) AS a, toBool(bad) AS b, spans"
+        f" FROM {runs} ORDER BY cityHash64(trace_id) LIMIT {each:d} BY a, b",
         values,
         limits,
     )
