@@ -87,6 +87,12 @@ EXHAUSTION_RATE = Figure(
     "percentunit",
     "The share of closed runs that ran out of context.",
 )
+SYMPTOM_RATE = Figure(
+    "Symptom rate",
+    "avg(has_symptom)",
+    "percentunit",
+    "The share of closed runs with a symptom, such as a refusal, among those whose spans can show one.",
+)
 COST_PER_RUN = Figure(
     "Cost per run",
     "avg(if(has_root, cost_usd, NULL))",

@@ -4,8 +4,11 @@ from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.incident import Incident, Severity
 from fleetlens_core.model.kinds import Kind
+from testkit.api import api_client
 from testkit.traces import START
-from tests.support.grafana import CLICKHOUSE, Viewer, panels
+from tests.support.grafana import BOARDS, CLICKHOUSE, Viewer, panels
+from tests.support.incidents import OnCall
+from tests.support.pages import visit
 from tests.support.rows import finding_row, run_row
 
 
@@ -68,6 +71,26 @@ def test_incidents_that_began_before_the_range_or_span_agents_are_not_hidden(sto
         "shared",
     ]
     assert viewer.marks("fleet")["text"].to_pylist() == ["&lt;b&gt;fleet&lt;/b&gt;. ", "shared. ", "old. "]
+
+
+def test_an_incidents_link_opens_its_explanation(open_store):
+    desk = OnCall(open_store)
+    desk.find()
+    [row] = Viewer(desk.store, START - HOUR, START + HOUR).panel("fleet", "Incidents")
+    overrides = BOARDS["fleet"]["panels"][0]["fieldConfig"]["overrides"]
+    [links] = next(each["properties"] for each in overrides if each["matcher"]["options"] == "Explanation")
+    url = links["value"][0]["url"].replace("${__value.raw:percentencode}", row["Explanation"])
+    path, anchor = url.removeprefix("${fleetlens_url:raw}").split("#")
+    assert anchor in [attributes.get("id") for _, attributes in visit(api_client(desk), path).tags]
+
+
+def test_symptoms_count_only_runs_that_can_show_them(store, viewer):
+    both = {"symptom_rate": 1, "symptom:refusal": 1, "symptom:gave_up": 1}
+    measures = [both, {**both, "symptom:gave_up": 0}, {"symptom_rate": 0}, {"symptom_rate": 0}, {}]
+    store.insert("summaries", [run_row(n, measures=each) for n, each in enumerate(measures)])
+    assert viewer.stat("fleet", "Symptom rate") == 0.5
+    shown = {row["series"]: row["value"] for row in viewer.panel("fleet", "Runs by symptom")}
+    assert shown == {"refusal": 2, "gave_up": 1}
 
 
 def test_a_regression_shows_for_as_long_as_it_is_active(store, viewer):

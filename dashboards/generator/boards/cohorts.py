@@ -12,6 +12,7 @@ from dashboards.generator.selections import (
     LOOP_RATE,
     RUNS,
     SCORE,
+    SYMPTOM_RATE,
     columns,
     scores,
 )
@@ -40,7 +41,7 @@ def dashboard() -> Dashboard:
         f"SELECT DISTINCT arrayJoin(mapKeys(dimensions)) AS value FROM {RUNS}"
         f"\nORDER BY value LIMIT {MOST_OPTIONS}",
     ).current(option("model"))
-    figures = (SCORE, FAILURE_RATE, COST_PER_RUN, LATENCY)
+    figures = (SCORE, FAILURE_RATE, SYMPTOM_RATE, LOOP_RATE, COST_PER_RUN, LATENCY)
     panels = [
         _findings(),
         _band(),
@@ -51,7 +52,7 @@ def dashboard() -> Dashboard:
             {
                 "Cohort": f"if({_VALUE} = '', '(unknown)', {_VALUE})",
                 "Runs": "count()",
-                **columns(*figures, LOOP_RATE),
+                **columns(*figures),
             },
             f'{CLOSED_RUNS}\nGROUP BY "Cohort" ORDER BY count() DESC, "Cohort"',
         ),

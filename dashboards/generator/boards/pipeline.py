@@ -107,6 +107,27 @@ def _charts() -> list[timeseries.Panel]:
             "bytes",
             {"{{instance}}": f"max by (instance) ({_of('process_resident_memory_bytes')})"},
         ),
+        _chart(
+            "Stalled jobs",
+            "1 while a job has failed or hung for too long.",
+            "short",
+            {"{{stage}}": f"max by (stage) ({_of('fleetlens_job_stalled')})"},
+        ),
+        _rates("Heartbeats", "By result.", "fleetlens_heartbeats_total", "result"),
+        _chart(
+            "Damaged files",
+            "Damaged parts and spool files found in the last day.",
+            "short",
+            {"{{place}}": f"max by (place) ({_of('fleetlens_damaged_files')})"},
+        ),
+        _rates("Judged runs", "Runs chosen for a judge.", "fleetlens_judge_runs_total", "judge, result"),
+        _rates("Judges' tokens", "As the judges report.", "fleetlens_judge_tokens_total", "judge, direction"),
+        _chart(
+            "Judges' cost",
+            "Per hour, for the calls whose price is known.",
+            "currencyUSD",
+            {"{{judge}}": f"3600 * {_rate('fleetlens_judge_cost_usd_total', by='judge')}"},
+        ),
     ]
 
 
