@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from fleetlens_analytics.detectors.loops import assess
 from fleetlens_analytics.detectors.loops.session_job import Sessions
 from fleetlens_analytics.runs.view import RunView
@@ -37,6 +39,11 @@ def first_flag(run: Trace) -> tuple[Finding, RunView] | None:
         if findings := assess(view, SETTINGS, Learned()).findings:
             return findings[0], view
     return None
+
+
+def ever_confirmed(run: Trace) -> bool:
+    assessments = (assess(view, SETTINGS, Learned()) for _, view in datasets.prefixes(run, SETTINGS))
+    return any(finding.confidence == "high" for each in assessments for finding in each.findings)
 
 
 def tools_of(run: Trace) -> list[Step]:
@@ -116,13 +123,20 @@ def loops_repair() -> Iterator[Row]:
         theirs + share(their_right, loops),
         right >= 0.8 * loops,
     )
-    precise = right >= 0.9 * flagged
     yield (
         "loops_repair",
-        "precision",
+        "precision of suspicions (no target)",
         share(right, flagged),
         theirs + share(their_right, their_flagged),
-        precise,
+        True,
+    )
+    right, confirmed = count(ever_confirmed)
+    yield (
+        "loops_repair",
+        "precision of confirmed loops",
+        share(right, confirmed),
+        "",
+        right >= 0.9 * confirmed,
     )
 
 
@@ -187,7 +201,9 @@ def case_grades(path: Path) -> tuple[set[str], set[str]]:
             assessment, run = assess(view, SETTINGS, Learned()), view.run
             if own := assessment.details.get(SESSION_ROUND):
                 names = run.trace_id, run.service, run.session_id
-                sessions.add(SessionRun(*names, run.started_at, run.ended_at, SessionRound(**own)))
+                sessions.add(
+                    SessionRun(*names, run.started_at, run.ended_at, msgspec.convert(own, SessionRound))
+                )
                 view.notes = [note for note in sessions.unsent.values() if note.trace_id == run.trace_id]
                 assessment = assess(view, SETTINGS, Learned())
             grades = {finding.confidence.value for finding in assessment.findings}

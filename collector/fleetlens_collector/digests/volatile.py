@@ -16,14 +16,14 @@ _MAX_IDS = 4  # a text with more ids is a list of records, and its ids are the d
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
 _CLOCK = r":\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:[ ]?[AaPp][Mm]\b)?(?:Z|[+-]\d\d:?\d\d)?"
 # The pattern starts with a single digit, so that the engine quickly skips text that has no digits. The lines
-# match two forms of date with time, a time of day, a compact timestamp, a Unix time, a duration, a memory
-# address and a Python `datetime(...)`.
+# match two forms of date with time, a time of day, a timestamp in a file's name, a Unix time, a duration, a
+# memory address and a Python `datetime(...)`.
 _TIME = re.compile(
     rf"""\d(?<![\d.]\d)(?:
         \d{{0,3}}[-/.]\d\d?[-/.]\d{{1,4}}(?:T|,?\ )\d\d?{_CLOCK}
       | \d?[ /]{_MONTH}[ /]\d{{4}}[ :,]{{1,2}}\d\d?{_CLOCK}
       | \d?(?=:\d\d:\d\d|:\d\d\ ?(?:[AaPp][Mm]|UTC|GMT)\b){_CLOCK}
-      | \d{{7}}T\d{{6}}Z?
+      | \d{{3}}-?\d\d-?\d\d[T_]\d\d[-_]?\d\d[-_]?\d\d(?:[-_.]\d{{1,9}})?Z?
       | (?<=[12])\d{{9}}(?:\d{{3}}){{0,3}}(?:\.\d{{1,9}})?(?![\w-])(?<![A-Za-z]\d{{10}})
       | (?<!\w\d)\d{{0,8}}(?:\.\d{{1,18}})?\ ?(?:[mnuµ]?s|secs?|(?:milli)?seconds?)\b
       | (?<=0)x[0-9a-f]{{8,16}}\b

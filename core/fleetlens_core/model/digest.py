@@ -130,7 +130,7 @@ def similarity(one: Digest, other: Digest) -> float:
 
 def words(text: Digest) -> set[bytes]:
     """Return the hashes of the text's words. For a long text they are a sample."""
-    return _hashes(text.sketch)
+    return hashes(text.sketch)
 
 
 def new_words(text: Digest, earlier: Digest) -> set[bytes]:
@@ -158,13 +158,13 @@ def repeats(earlier: Digest, later: Digest) -> bool:
         return False
     if Mark.AGREES in later.marks and Mark.AGREES not in earlier.marks:
         return False  # the user confirms the request, as the agent asked them to
-    before, now = _hashes(earlier.sketch), _hashes(later.sketch)
+    before, now = hashes(earlier.sketch), hashes(later.sketch)
     if min(len(before), len(now)) < _MIN_REPEATED_WORDS:
         return False
-    if _hashes(earlier.edges) & _hashes(later.edges):
+    if hashes(earlier.edges) & hashes(later.edges):
         return before == now  # the application probably wraps each message in a template
     # The same request may be made about something else: "red shoes", and then "blue shoes".
-    adds_name, drops_name = _hashes(later.names) - before, _hashes(earlier.names) - now
+    adds_name, drops_name = hashes(later.names) - before, hashes(earlier.names) - now
     if (adds_name and drops_name) or 0 < len(before - now) == len(now - before) <= 2:
         return False
     if len(before & now) >= _MANY_WORDS:
@@ -172,5 +172,5 @@ def repeats(earlier: Digest, later: Digest) -> bool:
     return not adds_name and similarity(earlier, later) >= _SAME  # a new name may answer a question
 
 
-def _hashes(sketch: bytes) -> set[bytes]:
+def hashes(sketch: bytes) -> set[bytes]:
     return {sketch[at : at + 2] for at in range(0, len(sketch), 2)}

@@ -42,6 +42,8 @@ class SessionRound(msgspec.Struct, kw_only=True, omit_defaults=True):
     asked: int | None = None
     said: int | None = None
     """The fingerprints of its first prompt and its last reply."""
+    words: bytes = b""
+    """A sketch of the words of its results and its last reply."""
     failed: bool = False
     waiting: bool = False
     outage: bool = False

@@ -84,7 +84,9 @@ class Evidence:
     @property
     def proves(self) -> bool:
         """True if the rounds would confirm a loop for a tool with no history."""
-        return self.proof >= self.limits.proof or self.rounds > self.limits.rounds
+        # A few new words may be the data that the run wants, so no number of such rounds is proof.
+        rounds = self.rounds - self.stalls[Stall.OLD_WORDS]
+        return self.proof >= self.limits.proof or rounds > self.limits.rounds
 
     @property
     def suspects(self) -> bool:

@@ -1,17 +1,17 @@
-"""Finds a run whose calls and results all differ, but whose results only say again what it has been told.
+"""Finds a run whose results or replies all differ, but only say again what it has been told.
 
 `repeats` needs two results to be the same. Here they may differ in a ticket number, in the order or choice of
 a few known hits, or in the name of the tool that the model made up.
 """
 
-import sys
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
+from fleetlens_analytics.detectors.loops.attempts import is_judgement
 from fleetlens_analytics.detectors.loops.evidence import Evidence, Series, Stall
 from fleetlens_analytics.detectors.loops.findings import Loop
-from fleetlens_analytics.detectors.loops.moves import Move
+from fleetlens_analytics.detectors.loops.lanes import content
+from fleetlens_analytics.detectors.loops.moves import REPLY, Move, Shown
 from fleetlens_analytics.detectors.loops.repeats import repeat_limits
 from fleetlens_analytics.detectors.loops.stalls import Event, does_work, events_before, is_failure
 from fleetlens_core.model.digest import Mark, words
@@ -24,17 +24,38 @@ _NEW_IN_ARGUMENTS = 8  # a reworded call has fewer new words; more are code or a
 _NEARLY = 0.6  # the weight of an error that is nearly the same as the earlier ones
 _WAITS = frozenset((Event.SLEEP, Event.PENDING, Event.PAUSE))
 
+_Round = tuple[Move, Stall | None]
+"""None means progress. A move that shows neither progress nor a stall makes no round."""
+
 
 def find_old_words(
     moves: list[Move], lane: list[Step], settings: LoopSettings, usual_rounds: Callable[[str], int]
 ) -> Iterator[Loop]:
-    # The few new words may be the data that the run wants, so no number of rounds is proof by itself.
-    limits = replace(repeat_limits(settings), rounds=sys.maxsize)
+    limits = repeat_limits(settings)
+    for rounds in (_tool_rounds(moves, lane, settings), _reply_rounds(moves, settings)):
+        series = None
+        for move, stall in rounds:
+            if series and stall:
+                series.add([move.step], stall, _NEARLY if stall is Stall.SAME_ERROR else 1)
+                continue
+            if series and series.confirmed_by:
+                yield _loop(series, series.confirmed_by, lane, ongoing=False)
+            series = Series([[move.step]], Evidence(limits, usual_rounds(move.name)))
+        if series and series.suspected_by:
+            yield _loop(series, series.suspected_by, lane, ongoing=True)
+
+
+def says_something_new(said: set[bytes], known: set[bytes]) -> bool:
+    return len(said - known) > min(_NEW_WORDS, _NEW_SHARE * len(said))
+
+
+def _tool_rounds(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterator[_Round]:
     has_model_calls = any(step.kind is StepKind.LLM for step in lane)
     recent: deque[set[bytes]] = deque(maxlen=2 * settings.longest_cycle)
     outcomes: dict[Hashable, Hashable] = {}
     argued: set[bytes] = set()
-    series, turn = None, None
+    failing: Hashable | None = None  # while a call keeps failing, another call's counter is no progress
+    turn, has_edited = None, False
     for move in moves:
         if move.step.kind is not StepKind.TOOL or move.thinks:
             continue
@@ -46,39 +67,70 @@ def find_old_words(
             continue  # `repeats` weighs this one
         outcomes[call] = move.outcome
         asked = words(move.arguments) if move.arguments else set()
+        said = words(move.result) if move.result else set()
+        known = set().union(*recent)
         names_something_new = not asked <= argued
         argued |= asked
-        is_counter = was_made and not move.failed
-        moves_on |= is_counter or (names_something_new and does_work(move))
+        recent.append(asked | said)
+        # An equal call with another result may read a counter, or show the effect of an edit. But sending a
+        # whole text again is a repeat, even if each copy gets its own number.
+        changed = was_made and not move.failed
+        is_counter = changed and len(asked) <= _NEW_IN_ARGUMENTS and not said <= known
+        moves_on |= (changed and has_edited) or (is_counter and failing in (None, call))
+        moves_on |= names_something_new and does_work(move)
+        has_edited |= does_work(move)
         is_next_item = names_something_new and (move.next_item or Mark.BY_ID in move.marks)
-        if series is None or moves_on or _is_news(move, asked, set().union(*recent)):
-            if series and series.confirmed_by:
-                yield _loop(series, series.confirmed_by, lane, ongoing=False)
-            series = Series([[move.step]], Evidence(limits, usual_rounds(move.name)))
-        elif move.turn != turn and not is_next_item:
-            stall, weight = (Stall.SAME_ERROR, _NEARLY) if is_failure(move) else (Stall.OLD_WORDS, 1)
-            series.add([move.step], stall, weight)
-        turn = move.turn
-        recent.append(asked | words(move.result) if move.result else asked)
-    if series and series.suspected_by:
-        yield _loop(series, series.suspected_by, lane, ongoing=True)
+        if moves_on or _is_news(move, asked, known):
+            failing = None
+            yield move, None
+        elif move.turn != turn and not is_next_item and not is_counter:
+            yield move, Stall.SAME_ERROR if is_failure(move) else Stall.OLD_WORDS
+        failing, turn = call if is_failure(move) else failing, move.turn
 
 
 def _is_news(move: Move, asked: set[bytes], known: set[bytes]) -> bool:
-    if not (move.arguments and move.result and move.result.sketch) or Mark.NAVIGATES in move.marks:
+    went_somewhere = Mark.NAVIGATES in move.marks and not move.failed
+    if not (move.arguments and move.result and move.result.sketch) or went_somewhere:
         return True
-    said = words(move.result)
-    allowed = min(_NEW_WORDS, _NEW_SHARE * len(said))
-    return len(asked - known) > _NEW_IN_ARGUMENTS or len(said - asked - known) > allowed
+    return len(asked - known) > _NEW_IN_ARGUMENTS or says_something_new(words(move.result), known | asked)
+
+
+def _reply_rounds(moves: list[Move], settings: LoopSettings) -> Iterator[_Round]:
+    """A round is a message and its reply, in a conversation with no tools. A validator may send them."""
+    recent: deque[set[bytes]] = deque(maxlen=2 * settings.longest_cycle)
+    history: Sequence[int] = ()
+    for move in moves:
+        own = content(move.step)
+        if not (move.is_reply and move.result and own.prompt) or is_judgement(move.result):
+            yield move, None  # only `reflexion` knows whether a verdict or a score is progress
+            continue
+        heard, said, known = words(own.prompt), words(move.result), set().union(*recent)
+        # A call with no history and a prompt of its own may be the next item of a batch.
+        goes_on = len(own.messages) > len(history) or (
+            move.shown is Shown.NOTHING_NEW and own.messages != history
+        )
+        history = own.messages
+        is_news = says_something_new(heard, known) or says_something_new(said, known)
+        recent.append(heard | said)
+        yield move, Stall.OLD_WORDS if goes_on and not is_news else None
 
 
 def _loop(series: Series, detected_by: Step, lane: list[Step], *, ongoing: bool) -> Loop:
     stall, first = series.evidence.main_stall, series.rounds[1][0]
-    failing = stall is Stall.SAME_ERROR
+    if first.kind is StepKind.LLM:
+        pattern, subject, what = Pattern.REPEAT, REPLY, "messages in a row got much the same reply"
+    elif stall is Stall.SAME_ERROR:
+        pattern, subject, what = Pattern.SAME_ERROR, first.tool, "tool calls in a row got much the same error"
+    else:
+        pattern, subject, what = (
+            Pattern.SAME_RESULT,
+            first.tool,
+            "tool calls in a row got much the same result",
+        )
     return Loop(
-        pattern=Pattern.SAME_ERROR if failing else Pattern.SAME_RESULT,
-        subject=first.tool or first.name,
-        sentence=f"{{rounds}} tool calls in a row got much the same {'error' if failing else 'result'}",
+        pattern=pattern,
+        subject=subject or first.name,
+        sentence=f"{{rounds}} {what}",
         rounds=series.rounds,
         detected_by=series.suspected_by or detected_by,
         confirmed_by=series.confirmed_by,

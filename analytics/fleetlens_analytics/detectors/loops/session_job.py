@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import msgspec
 
 from fleetlens_analytics.detectors.loops.evidence import Evidence, Stall
+from fleetlens_analytics.detectors.loops.old_words import says_something_new
 from fleetlens_analytics.detectors.loops.repeats import repeat_limits
 from fleetlens_analytics.detectors.loops.sessions import SESSION_LOOP, SessionLoop
 from fleetlens_core.clock import MINUTE, SECOND
+from fleetlens_core.model.digest import hashes
 from fleetlens_core.model.loop import SessionRound
 from fleetlens_core.model.note import Note
 from fleetlens_core.queries.notes import publish_notes
@@ -19,6 +21,7 @@ from fleetlens_core.store.feeds import Feed, Stream
 
 _MAX_SESSIONS = 20_000
 _RUNS_PER_ROUND = 4
+_SENTENCE = 6  # words; a shorter answer may be a label, which many separate messages can share
 _BACK_OFF = 2 * SECOND
 _SCHEDULED = MINUTE  # a check that runs this seldom may be meant to find the same each time
 
@@ -81,6 +84,8 @@ class Sessions:
             self._note(rounds[-1].run.trace_id, SessionLoop())
         earlier = next((each for each in reversed(rounds) if _repeats(run.round, each.run.round)), None)
         stall = _stall(run.round, run.started_at - rounds[-1].run.ended_at) if earlier else None
+        if not earlier and rounds and _says_nothing_new(run, rounds):
+            earlier, stall = rounds[-1], Stall.OLD_WORDS
         if earlier and stall:
             evidence = earlier.evidence
             evidence.add(stall)
@@ -104,6 +109,12 @@ def _repeats(later: SessionRound, earlier: SessionRound) -> bool:
         return same_prompt and same_reply
     known_prompt, known_reply = same_prompt and later.asked, same_reply and later.said
     return later.failed or bool(known_prompt or known_reply) or (same_prompt and same_reply)
+
+
+def _says_nothing_new(run: SessionRun, rounds: list[_Round]) -> bool:
+    said, known = hashes(run.round.words), set().union(*(hashes(each.run.round.words) for each in rounds))
+    waits = run.round.waiting or run.round.outage or run.started_at - rounds[-1].run.ended_at >= _SCHEDULED
+    return len(said) >= _SENTENCE and not waits and not says_something_new(said, known)
 
 
 def _stall(own: SessionRound, pause: int) -> Stall | None:

@@ -11,7 +11,7 @@ from fleetlens_analytics.detectors.loops.lanes import content, tokens_of
 from fleetlens_analytics.detectors.loops.moves import MODEL_CALL, moves_in
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import SECOND
-from fleetlens_core.model.digest import Mark
+from fleetlens_core.model.digest import SKETCH_WORDS, Mark, words
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.loop import Pattern, SessionRound
@@ -47,10 +47,12 @@ def session_round(steps: list[Step]) -> SessionRound | None:
     prompt = first.prompt or first.task
     if not did and not (prompt and last.output):
         return None
+    told = [*results, *(move.result for move in calls), last.output]
     return SessionRound(
         did=zlib.crc32("".join(sorted(did)).encode()),
         asked=prompt.fingerprint if prompt else None,
         said=last.output.fingerprint if last.output else None,
+        words=b"".join(sorted(set().union(*map(words, filter(None, told))))[:SKETCH_WORDS]),
         failed=not marks.isdisjoint((Mark.ERROR, Mark.FAILED, Mark.REJECTED)),
         waiting=not marks.isdisjoint((Mark.PENDING, Mark.WAITS)),
         outage=Mark.OUTAGE in marks,
@@ -67,7 +69,7 @@ def session_finding(view: RunView, steps: list[Step]) -> Finding | None:
     return Finding(
         id=finding_id(Kind.LOOP, run.trace_id, Pattern.SESSION),
         kind=Kind.LOOP,
-        summary=f"{loop.rounds} traces of this session have done the same, with the same results.",
+        summary=f"{loop.rounds} traces of this session have done much the same, with the same results.",
         detected_at=run.ended_at,
         confidence=Confidence.HIGH if loop.confirmed else Confidence.LOW,
         informational=not loop.confirmed,

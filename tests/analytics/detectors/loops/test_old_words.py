@@ -1,6 +1,6 @@
 import random
 
-from tests.support.loops import calling, ever_confirmed, ever_flagged, judged, prose
+from tests.support.loops import Chat, calling, ever_confirmed, ever_flagged, judged, prose
 
 TOPICS = [
     "tax",
@@ -89,3 +89,51 @@ def test_a_check_that_keeps_failing_while_the_shell_moves_on_is_not_confirmed():
             ("bash", {"command": "git bisect bad"}, f"Bisecting: {512 >> at} left. {prose(at, 6)}"),
         ]
     assert not ever_confirmed(calling(calls))
+
+
+def test_sending_one_text_again_is_a_repeat_though_each_copy_gets_a_number():
+    ticket = {"betreff": prose(1, 12)}
+    calls = [
+        ("melden", ticket, f"Vorgang HD-{580 + n} wurde angelegt und wartet auf Zuweisung") for n in range(12)
+    ]
+    assert judged(calling(calls)).details["loop"]["looping"]
+
+
+def test_a_page_whose_clock_ticks_does_not_hide_clicks_that_keep_failing():
+    calls = []
+    for at, topic in enumerate(TOPICS):
+        calls += [
+            ("click", {"selector": f"#{topic}"}, f"Error: a dialog covers #{topic}, so it cannot be clicked"),
+            ("snapshot", {"of": "page"}, f"{prose(1, 20)} logs out in {900 - at}"),
+        ]
+    assert judged(calling(calls)).details["loop"]["looping"]
+
+
+def validated(complaints):
+    chat = Chat("Lies die Adresse aus")
+    for at, complaint in enumerate(complaints):
+        chat.says(f"Hier ist die Adresse: Holzbau Egger, Dorfstrasse, Kitzbuehel, PLZ {TOPICS[at]}")
+        chat.hears(complaint)
+    return chat.trace
+
+
+def test_a_validator_that_quotes_each_answer_in_the_same_complaint_is_suspected():
+    same = [f"Feld plz: der Wert {topic} entspricht nicht dem Muster, bitte erneut" for topic in TOPICS]
+    (finding,) = judged(validated(same)).findings
+    assert (finding.evidence["pattern"], finding.confidence) == ("repeat", "low")
+    assert not ever_flagged(validated([f"{topic}en {topic}los {topic}bar {topic}haft" for topic in TOPICS]))
+
+
+def test_a_time_in_a_log_file_s_name_does_not_hide_an_error_that_stays():
+    calls = []
+    for at in range(12):
+        log = f"logs/2025-11-12T10_{10 + at}_50_230Z-debug.log"
+        calls += [
+            ("edit_file", {"path": "a.ts", "text": prose(at, 8)}, "ok"),
+            (
+                "bash",
+                {"command": "npm run build"},
+                f"a.ts({80 + at},3): error TS2339: no property. See {log}",
+            ),
+        ]
+    assert ever_confirmed(calling(calls))

@@ -214,3 +214,17 @@ def test_evaluation_results_on_each_reply_count_as_verdicts(replies, scores, loo
             name="gen_ai.evaluation.result", time_unix_nano=trace.now, attributes=key_values(result)
         )
     assert bool(ever_flagged(trace)) == loops
+
+
+def test_the_critic_may_be_an_agent_that_the_writer_calls():
+    writer = Chat("Write to the tenants.", system="You write.")
+    trace = writer.trace
+    for at in range(9):
+        writer.says(prose(at))
+        critic, began, review = f"{at + 1:016x}", trace.now, f"REJECTED. {SAME_POINT[0]}"
+        Chat(prose(at), trace, "You review.").says(review, parent=critic)
+        agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "critic"}
+        trace.span("invoke_agent critic", agent, span_id=critic, start=began)
+        writer.hears(review)
+    (finding,) = judged(trace).findings
+    assert (finding.evidence["pattern"], finding.confidence) == ("reflexion", "high")

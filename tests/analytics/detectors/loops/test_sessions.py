@@ -47,3 +47,12 @@ def test_each_turn_of_a_conversation_may_look_up_the_same_thing(fleet):
 
 def test_a_scheduled_check_may_find_the_same_each_time(fleet):
     assert not any(session(fleet, [("Check", PROFILE, "No change.")] * 13, pause=2 * MINUTE))
+
+
+def test_a_session_that_keeps_getting_the_same_answer_in_other_words_is_suspected(fleet):
+    unknown = "Die Kundennummer fehlt oder gehoert zu keinem Vertrag"
+    turns = [
+        (prose(n), ("kunde", {"nummer": f"44-{n}"}, unknown), f"Bitte nennen Sie mir Ihre Kundennummer, {n}")
+        for n in range(10)
+    ]
+    assert session(fleet, turns) == [None] * 9 + ["low"]

@@ -96,7 +96,8 @@ def test_a_loop_that_resumes_is_one_finding_and_another_loop_is_a_second():
 
 @pytest.mark.parametrize("size", [2, 3, 6, 12])
 def test_a_cycle_is_caught_in_its_third_round_despite_ids_in_results(size):
-    calls = [(f"step{n % size}", {"n": 1}, f"blocked (ref {i})") for n, i in enumerate(ids(3 * size))]
+    results = [f"blocked by {prose(n % size, 20)} (ref {i})" for n, i in enumerate(ids(3 * size))]
+    calls = [(f"step{n % size}", {"n": 1}, result) for n, result in enumerate(results)]
     assert not judged(calling(calls[:-1])).findings
     (finding,) = judged(calling(calls)).findings
     assert (finding.evidence["pattern"], finding.evidence["rounds"]) == ("cycle", 3)
