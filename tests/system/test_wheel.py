@@ -41,6 +41,6 @@ def test_demo_and_analyze_run_from_the_wheel_alone(tmp_path, python):
     shown = run("venv/bin/fleetlens", "demo", "--duration", "100s", *FREE_PORTS)
     for kind in ("loop", "context_risk", "context_exhausted", "environment_fault", "prefix_break"):
         assert re.search(rf"^{kind} ", shown, re.MULTILINE), shown
-    assert re.search(r"^cohort_regression .*prompt_variant=", shown, re.MULTILINE), shown
+    assert re.search(r"^cohort_regression .*for prompt edit ", shown, re.MULTILINE), shown
     assert "+ Avoid tool calls where you can." in shown, shown
     assert re.search(r"runs, [1-9]\d* of them incomplete", shown), shown

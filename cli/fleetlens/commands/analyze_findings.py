@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fleetlens.terminal import out, print_indented
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.model.finding import Finding, FindingStatus
+from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries import incident_findings, incidents
 from fleetlens_core.store import Store
 
@@ -18,7 +19,7 @@ class _Entry:
     finding: Finding
     title: str = ""
     same_cause: list[str] = field(default_factory=list)
-    """The headlines of the other cohort findings in its incident."""
+    """A line for each other cohort finding in its incident, and for the drift of the same release."""
 
 
 def print_findings(store: Store, findings: list[Finding]) -> None:
@@ -52,7 +53,19 @@ def _entries(store: Store, findings: list[Finding]) -> list[_Entry]:
                 entries[main.id].title = incident.title
                 entries[main.id].same_cause.append(headline)
                 del entries[other.id]
-    return sorted(entries.values(), key=lambda each: not (each.finding.cohort or each.same_cause))
+    releases = [each for each in entries.values() if each.finding.release]
+    for drift in (each for each in findings if each.kind is Kind.DRIFT):
+        if entry := next((each for each in releases if _is_same_release(drift, each.finding)), None):
+            entry.same_cause.append(drift.summary)
+            del entries[drift.id]
+    return sorted(
+        entries.values(), key=lambda e: (not (e.finding.cohort or e.same_cause), e.finding.informational)
+    )
+
+
+def _is_same_release(drift: Finding, regression: Finding) -> bool:
+    values = regression.dimensions | regression.cohort
+    return drift.cohort.items() <= values.items() and not drift.cohort.keys().isdisjoint(regression.release)
 
 
 def _print_entry(entry: _Entry) -> None:
@@ -63,7 +76,8 @@ def _print_entry(entry: _Entry) -> None:
     when = f"{to_datetime(finding.detected_at):%Y-%m-%d %H:%M:%S} UTC"
     where = f", trace {finding.trace_id}" if finding.trace_id else ""
     resolved = ", since resolved" if finding.status is FindingStatus.RESOLVED else ""
-    out.print(f"    {when}{where}{resolved}", style="dim", soft_wrap=True)
+    suspected = ", only suspected" if finding.kind is Kind.LOOP and finding.informational else ""
+    out.print(f"    {when}{where}{resolved}{suspected}", style="dim", soft_wrap=True)
     if entry.same_cause:
         print_indented("With the same cause:", 4)
     for headline in entry.same_cause[:_MAX_SAME_CAUSE]:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -17,3 +18,15 @@ def test_an_untagged_prompt_is_named_with_its_edit_and_began_before_it_was_detec
         assert list(finding["cohort"]) == ["prompt_variant"]
         assert "Avoid unnecessary tool calls." in str(finding["evidence"])
         assert finding["onset"] <= finding["detected_at"]
+
+
+@pytest.mark.system
+@shared.needs_data
+def test_one_prompt_edit_is_reported_as_one_cause():
+    done = fleetlens("analyze", shared.DATA / "fleets" / "untagged_scored.jsonl.gz")
+    report = " ".join(done.stdout.split())
+    assert re.search(
+        r"cohort_regression: 1 support \(prod\): Prompt edit \w+ cut the resolved score from", report
+    )
+    assert re.search("With the same cause: .* raised refusals from .* behaves differently", report)
+    assert "drift:" not in report
