@@ -54,8 +54,7 @@ def _tool_rounds(moves: list[Move], lane: list[Step], settings: LoopSettings) ->
     recent: deque[set[bytes]] = deque(maxlen=2 * settings.longest_cycle)
     outcomes: dict[Hashable, Hashable] = {}
     argued: set[bytes] = set()
-    failing: Hashable | None = None  # while a call keeps failing, another call's counter is no progress
-    turn, has_edited = None, False
+    previous, turn, has_edited = None, None, False
     for move in moves:
         if move.step.kind is not StepKind.TOOL or move.thinks:
             continue
@@ -72,20 +71,17 @@ def _tool_rounds(moves: list[Move], lane: list[Step], settings: LoopSettings) ->
         names_something_new = not asked <= argued
         argued |= asked
         recent.append(asked | said)
-        # An equal call with another result may read a counter, or show the effect of an edit. But sending a
-        # whole text again is a repeat, even if each copy gets its own number.
         changed = was_made and not move.failed
-        is_counter = changed and len(asked) <= _NEW_IN_ARGUMENTS and not said <= known
-        moves_on |= (changed and has_edited) or (is_counter and failing in (None, call))
-        moves_on |= names_something_new and does_work(move)
-        has_edited |= does_work(move)
+        # One short question, asked again and again, may read a counter. In a cycle of several calls, or after
+        # a whole text is sent again, a number that changes is more often a ticket's or a page's view count.
+        is_counter = call == previous and len(asked) <= _NEW_IN_ARGUMENTS and not said <= known
+        moves_on |= (changed and (is_counter or has_edited)) or (names_something_new and does_work(move))
         is_next_item = names_something_new and (move.next_item or Mark.BY_ID in move.marks)
         if moves_on or _is_news(move, asked, known):
-            failing = None
             yield move, None
-        elif move.turn != turn and not is_next_item and not is_counter:
+        elif move.turn != turn and not is_next_item:
             yield move, Stall.SAME_ERROR if is_failure(move) else Stall.OLD_WORDS
-        failing, turn = call if is_failure(move) else failing, move.turn
+        previous, turn, has_edited = call, move.turn, has_edited or does_work(move)
 
 
 def _is_news(move: Move, asked: set[bytes], known: set[bytes]) -> bool:

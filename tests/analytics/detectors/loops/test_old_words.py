@@ -137,3 +137,10 @@ def test_a_time_in_a_log_file_s_name_does_not_hide_an_error_that_stays():
             ),
         ]
     assert ever_confirmed(calling(calls))
+
+
+def test_view_counts_do_not_hide_pages_that_link_to_each_other():
+    calls = [
+        ("oeffnen", {"seite": f"hilfe {n % 4}"}, f"{prose(n % 4, 20)} Aufrufe {700 + n}") for n in range(16)
+    ]
+    assert judged(calling(calls)).details["loop"]["looping"]
