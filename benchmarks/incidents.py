@@ -62,7 +62,7 @@ def play(directory: str, seed: int, step: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 11))
-    parser.add_argument("--step", type=int, default=300, help="seconds of spans in each batch")
+    parser.add_argument("--step", type=int, default=300, help="seconds per batch in the last half hour")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory:
         passed = [play(directory, seed, arguments.step * SECOND) for seed in arguments.seeds]

@@ -17,7 +17,7 @@ from fleetlens_core.clock import WallClock
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.migrations import migrations
-from fleetlens_core.store.migrations.schema import AddColumns, AddIndex, Change, Table, Target, statements
+from fleetlens_core.store.migrations.schema import Change, Table, Target, View, statements
 
 SAMPLES = Path(__file__).parents[1] / "tests" / "samples"
 RELEASED = SAMPLES / "released"
@@ -35,7 +35,7 @@ def fingerprints(version: int) -> list[str]:
 
 
 def _name(change: Change) -> str:
-    return change.table if isinstance(change, AddColumns | AddIndex) else change.name
+    return change.name if isinstance(change, Table | View) else change.table
 
 
 def _fingerprint(change: Change) -> str:

@@ -16,14 +16,17 @@ from fleetlens_core.queries.summaries.totals import all_run_keys
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
+STEP = 5 * MINUTE
+_LIVE = 30 * MINUTE
 _MINUTES_TO_SETTLE = 3
 
 
 def send_history(
-    settings: Settings, store: Store, simulation: Simulation, seed: int, step: int = 5 * MINUTE
+    settings: Settings, store: Store, simulation: Simulation, seed: int, live_step: int = STEP
 ) -> dict[world.Cause, set[str]]:
-    """Send a batch for each `step`, from the clock's time on. Runs that the end cuts off stay incomplete.
+    """Send the history, which begins at the clock's time. Runs that its end cuts off stay incomplete.
 
+    The last half hour is sent in batches of `live_step`. With a short one, runs are seen while they are open.
     Return each planted cause with the trace ids of the runs that it harmed.
     """
     clock = store.clock
@@ -33,7 +36,10 @@ def send_history(
     exporter = InMemorySpanExporter()
     planted: dict[world.Cause, set[str]] = {cause: set() for cause in world.Cause}
     with closing(Fleet(exporter, since, until, Random(seed))) as agents:
-        for instant in range(since + step, until + 1, step):
+        for instant in (
+            *range(since + STEP, until - _LIVE, STEP),
+            *range(until - _LIVE, until + 1, live_step),
+        ):
             for cause, trace_id in agents.run_until(instant):
                 planted[cause].add(trace_id)
             clock.move_to(instant)

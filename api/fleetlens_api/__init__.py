@@ -6,7 +6,8 @@ Read in this order:
 2. `services/`: plain functions that do the work. They know nothing about HTTP frameworks.
 3. `routes/`: the JSON API. Each route calls a service.
 4. `pages/`: the HTML pages. They call the same services. Routes and pages never import each other.
-5. `app.py` builds the FastAPI app from the routes, the pages, `access.py` and `error_responses.py`.
+5. `mcp/`: the tools for coding agents. They call the same services too.
+6. `app.py` builds the FastAPI app from these, `access.py` and `error_responses.py`.
 
 These modules are internal. The supported interfaces are the command, the settings, the routes and the views.
 """

@@ -20,6 +20,8 @@ from fleetlens_core.settings.access import Scope
 COOKIE_NAME = "fleetlens"
 COOKIE_LIFETIME = 7 * DAY  # one on-call shift
 
+MCP_PATH = "/mcp"
+
 MAX_BODY_BYTES = 4 << 20
 """The largest request is a list of scores, and 10,000 scores take about 1 MB."""
 
@@ -46,6 +48,8 @@ def accepted_scopes(method: str, path: str) -> tuple[Scope, ...]:
         return ()
     if method in _READ_METHODS:
         return () if path in _PUBLIC_PATHS or path.startswith(_STATIC_PREFIX) else (Scope.READ,)
+    if path == MCP_PATH:
+        return (Scope.READ,)  # its messages are posted, but its tools only read
     if (method, path) == ("POST", "/api/v1/scores"):
         return Scope.SCORE, Scope.INGEST
     if method == "POST" and _PERSON_SCORE_PATH.fullmatch(path):

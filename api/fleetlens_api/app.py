@@ -7,9 +7,10 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
+from starlette.routing import Route
 
-from fleetlens_api import pages, routes
-from fleetlens_api.access import AccessMiddleware, SignInCookies, accepted_scopes
+from fleetlens_api import mcp, pages, routes
+from fleetlens_api.access import MCP_PATH, AccessMiddleware, SignInCookies, accepted_scopes
 from fleetlens_api.error_responses import add_error_handlers
 from fleetlens_api.errors import ErrorBody
 from fleetlens_api.routes import health
@@ -90,5 +91,6 @@ def create_app(
     if serves_api:
         app.include_router(routes.router)
         app.include_router(pages.router)
+        app.router.routes.append(Route(MCP_PATH, mcp.Endpoint(), methods=["POST"]))
     app.include_router(health.router)
     return app

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fleetlens import terminal
-from fleetlens.commands import alerts
+from fleetlens.commands import alerts, incidents, runs
 from fleetlens.commands.analyze import analyze
 from fleetlens.commands.backup import backup, restore
 from fleetlens.commands.compare import compare
@@ -26,6 +26,8 @@ app.command()(compare)
 app.command()(migrate)
 app.command()(backup)
 app.command()(restore)
+app.add_typer(incidents.app, name="incidents")
+app.add_typer(runs.app, name="runs")
 app.add_typer(alerts.app, name="alerts")
 
 

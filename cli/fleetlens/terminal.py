@@ -18,6 +18,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(" ", text)
 
 
+def print_line(text: str, style: str | None = None) -> None:
+    """Leave wrapping to the terminal, so that a program can read the output line by line."""
+    out.print(printable(text), style=style, soft_wrap=True)
+
+
 def warn(message: str) -> None:
     err.print(f"warning: {printable(message)}", style="yellow", soft_wrap=True)
 

@@ -14,10 +14,11 @@ Later, for many requests at once, `spool/job.py` hands one spool file to `loader
 5. `normalising/`, which reduces each span to a step: facts that do not depend on the span's convention.
    It uses `digests/` to replace texts with hashes.
 6. `redaction/`, which removes secrets and personal data.
-7. The inserts into `steps`, `scores` and `hot_spans`. The batch is then published, which tells analytics
+7. `search_text.py`, which adds the text that a phrase search reads.
+8. The inserts into `steps`, `scores` and `hot_spans`. The batch is then published, which tells analytics
    that the rows are ready, and the spool file is deleted.
 
-A collector keeps no state about traces, so any span may go to any collector.
+A collector needs no state about traces, so any span may go to any collector.
 
 This package is internal. The supported interfaces are the command, the settings, the routes and the views.
 """

@@ -9,6 +9,7 @@ from fleetlens_collector.derived import DerivedRows
 from fleetlens_collector.normalising import Normaliser
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.redaction import Redactor
+from fleetlens_collector.search_text import SearchText
 from fleetlens_collector.spool.parts import Part
 from fleetlens_core.metrics import SpanStage, count_spans
 from fleetlens_core.queries.prompts import insert_prompts
@@ -21,12 +22,16 @@ from fleetlens_core.store.feeds import Stream, publish
 
 
 class Loader:
-    """Turns records into rows of `steps`, `scores`, `prompts` and `hot_spans`. It keeps no state."""
+    """Turns records into rows of `steps`, `scores`, `prompts` and `hot_spans`.
+
+    It holds only hashes of the texts that it has stored for search, which are safe to lose.
+    """
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
         self._normaliser = Normaliser(settings)
         self._redactor = Redactor(settings)
+        self._search_text = SearchText(settings)
         self.strips_content = not settings.redaction.store_content
         """True if records must go through `prepare` before they are written to the spool."""
 
@@ -60,7 +65,10 @@ class Loader:
         steps = self._insert(insert_steps, derived.steps, batch_id)
         insert_scores(self._store, derived.scores, batch_id)
         self._insert(insert_prompts, derived.prompts, batch_id)
-        spans = self._insert(insert_hot_spans, derived.spans, batch_id)
+        searchable = [self._search_text.add_columns(part, self._store.clock.now()) for part in derived.spans]
+        spans = self._insert(insert_hot_spans, [part for part, _ in searchable], batch_id)
+        for _, hashes in searchable:
+            self._search_text.remember(hashes)
         publish(self._store, batch_id, {Stream.SPANS: steps + len(derived.scores)})
         count_spans(SpanStage.STORED, spans)
 

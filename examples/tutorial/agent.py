@@ -25,7 +25,7 @@ def look_up_order(order: str) -> str:
 
 def answer(question: str) -> str:
     messages = [{"role": "user", "content": question}]
-    for _ in range(10):
+    for _ in range(15):
         reply = client.chat.completions.create(model="gpt-4o", messages=messages, tools=TOOLS)
         message = reply.choices[0].message
         if not message.tool_calls:

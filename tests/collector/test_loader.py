@@ -77,7 +77,7 @@ def test_huge_names_and_values_are_cut_with_a_marker_and_usage_is_intact(open_st
     assert len(step.name) < 5000
 
 
-def test_a_growing_history_takes_little_more_room_than_its_last_copy(open_store):
+def test_a_growing_history_takes_the_room_of_a_few_copies_not_of_all(open_store):
     settings, store = open_store()
     trace, history, rng = Trace(), [], random.Random(0)
     for _ in range(60):
@@ -88,7 +88,9 @@ def test_a_growing_history_takes_little_more_room_than_its_last_copy(open_store)
         "SELECT sum(bytes_on_disk) FROM system.parts"
         " WHERE database = currentDatabase() AND table = 'hot_spans'"
     )
-    assert on_disk < trace.request().ByteSize() / 15
+    # The request has thirty copies on average. One is stored with the spans, and one for search. Random
+    # text also fills the search index, which then takes about as much again.
+    assert on_disk < 4 * len(json.dumps(history)) < trace.request().ByteSize() / 7
 
 
 def test_rows_spooled_by_a_newer_release_are_refused_by_name(open_store):

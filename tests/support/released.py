@@ -23,6 +23,9 @@ from tests.support.busy_fleet import BusyFleet, destinations, pages
 DIRECTORY = "data.tar.xz"
 RECORD = "record.json.xz"
 
+# Release 377c917 paged on loops of eight rounds, which by default are now only suspected. With this setting
+# they are confirmed, so its unfinished loops must still give the pages and incidents that it recorded.
+_SETTINGS = {"377c917": {"loops": {"repeats": 3}}}
 _RUN_FACTS = ("state", "spans", "llm_calls", "tool_calls", "input_tokens", "output_tokens", "scores")
 
 
@@ -53,7 +56,7 @@ def reopen(sample, now, paths):
     with tempfile.TemporaryDirectory() as directory, destinations() as (pager, backend, values):
         with tarfile.open(sample / DIRECTORY) as archive:
             archive.extractall(directory, filter="data")
-        stored = {}
+        stored, values = {}, values | _SETTINGS.get(sample.name, {})
         settings, store = start(directory, values, now, lambda store: stored.update(_rows_by_table(store)))
         with closing(store):
             migrated = _rows_by_table(store)

@@ -61,9 +61,9 @@ class Shop:
         incidents.insert(self.fleet.store, [self.incident])
         return self.incident
 
-    def _run(self, at, version, fault, *, new_step=False, scored=True):
+    def _run(self, at, version, fault, *, new_step=False, scored=True, always=False):
         n = next(self._numbers)
-        fault = fault if n % 2 else None
+        fault = fault if always or n % 2 else None
         trace = Trace(at=at, rng=self._rng)
         if fault:
             self.hit.append(trace)
@@ -81,6 +81,8 @@ class Shop:
         reply = "I'm sorry, but I can't help with that." if fault == "refusal" else f"Order {n} is in hand."
         trace.llm(text=reply, attributes={"gen_ai.input.messages": json.dumps(asked)})
         attributes = {
+            "cloud.region": "eu" if always or n % 3 else "us",
+            "app.build": version,
             "gen_ai.prompt.version": version,
             "gen_ai.conversation.id": f"session-{n}",
             "user.id": f"user-{n % 20}",

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import subprocess
-from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
@@ -12,14 +11,9 @@ import pyarrow as pa
 import pytest
 
 from fleetlens.demo import world
-from fleetlens_core.clock import HOUR, SimulatedClock, rfc3339
-from fleetlens_core.settings import Settings
-from fleetlens_core.store import Store
-from fleetlens_core.store.migrations import migrate
+from fleetlens_core.clock import HOUR, rfc3339
 from testkit.api import api_client, every_item
 from testkit.traces import START
-from tests.support.demo import play_demo
-from tests.support.fleet import Fleet
 from tests.support.grafana import BOARDS, CLICKHOUSE, Viewer, panels, promql, query_variables
 
 pytestmark = pytest.mark.system
@@ -31,15 +25,8 @@ SCORE = "task_success"
 
 
 @pytest.fixture(scope="module")
-def fleet(engine_dir):
-    """The demo's history, with its last runs still open. Its spans go to the pipeline without a socket."""
-    settings = Settings.model_validate({"data_dir": engine_dir, "clickhouse": {"database": "dashboards"}})
-    with closing(Store(settings, SimulatedClock(START))) as store:
-        migrate(store, settings)
-        fleet = Fleet(settings, store)
-        play_demo(fleet, seed=1)
-        yield fleet
-        store.command("DROP DATABASE dashboards SYNC")
+def fleet(played_demo):
+    return played_demo[0]
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +117,7 @@ def test_totals_equal_the_apis(viewer, api, agent):
     for board, title, metric in [
         ("fleet", "Quality", f"score:{SCORE}"),
         ("fleet", "Failure rate", "failure_rate"),
+        ("fleet", "Symptom rate", "symptom_rate"),
         ("loops", "Loop rate", "loop_rate"),
         ("context", "Exhaustion rate", "exhaustion_rate"),
         ("context", "Risk rate", "context_risk_rate"),

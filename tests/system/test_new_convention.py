@@ -60,17 +60,17 @@ def with_sample_convention(tmp_path_factory):
 
 
 def send_looping_run(server):
-    """Send a run that repeats one search eight times, and check that it is counted and found to loop."""
-    trace = Trace(at=time.time_ns() - 16 * SECOND)
-    for _ in range(8):
+    """Send a run that repeats one search twelve times, and check that it is counted and found to loop."""
+    trace = Trace(at=time.time_ns() - 24 * SECOND)
+    for _ in range(12):
         trace.span("think", MODEL_CALL | MODEL_CONTENT).span("act", TOOL_CALL)
     root = {"acme.span.type": "agent", "acme.agent": "returns"}
-    trace.span("run", root, parent="", span_id=trace.root_id, start=trace.started, seconds=16)
+    trace.span("run", root, parent="", span_id=trace.root_id, start=trace.started, seconds=24)
     server.send(trace)
 
     run = server.run(trace, state="complete")
-    assert (run["agent"], run["llm_calls"], run["tool_calls"]) == ("returns", 8, 8)
-    assert (run["input_tokens"], run["output_tokens"]) == (8000, 160)
+    assert (run["agent"], run["llm_calls"], run["tool_calls"]) == ("returns", 12, 12)
+    assert (run["input_tokens"], run["output_tokens"]) == (12_000, 240)
     assert run["dimensions"]["prompt_version"] == "v7"
     incidents = eventually(lambda: server.api.get("/api/v1/incidents").json()["items"])
     assert [incident["kind"] for incident in incidents] == ["loop"]
@@ -111,6 +111,6 @@ def test_with_content_storage_off_its_counts_stay_and_its_content_is_gone(tmp_pa
         spans = server.api.get(f"/api/v1/traces/{trace.id}").raise_for_status().json()["spans"]
         panels = span_panels(server, trace)
 
-    assert [span["attributes"] for span in spans if span["name"] == "think"] == [MODEL_CALL] * 8
+    assert [span["attributes"] for span in spans if span["name"] == "think"] == [MODEL_CALL] * 12
     shown = json.dumps(spans) + "".join(panels)
     assert [text for text in (QUESTION, REPLY, QUERY, OUTCOME) if text in shown] == []

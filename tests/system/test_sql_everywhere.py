@@ -44,6 +44,14 @@ QUERIES = {
     "where": ["tenant=tenant-1"],
     "dimension": ["tenant=tenant-1"],
     "session_id": ["long"],
+    "q": ["error", "abcdef"],
+    "user_id": ["ann"],
+    "trace_prefix": ["a"],
+    "tool": ["shell"],
+    "error": ["timeout"],
+    "score": ["success<0.5"],
+    "pinned": ["true"],
+    "looping": ["true"],
     "model": ["gpt-4o"],
     "environment": ["production"],
     "destination": ["pager"],
@@ -115,7 +123,10 @@ class Caller:
     def failures(self):
         """Reads go first, since a write may end an incident."""
         routes = [
-            (each, method) for each in iter_route_contexts(self._api.app.routes) for method in each.methods
+            (each, method)
+            for each in iter_route_contexts(self._api.app.routes)
+            for method in each.methods
+            if each.path != "/mcp"  # its tools call the same services as the routes
         ]
         assert len(routes) > 40
         found = []

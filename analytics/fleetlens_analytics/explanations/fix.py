@@ -51,7 +51,8 @@ def check_fix(
     agents = {each.agent for each in during if each.affected_bad}
     agents |= {each.agent for each in during if UNNAMED in agents}
     after = {each[:2]: each for each in count_strata(store, later, limits) if each.agent in agents}
-    total, bad = (sum(each[column] for each in after.values()) for column in (2, 3))
+    total = sum(each.affected for each in after.values())
+    bad = sum(each.affected_bad for each in after.values())
     # What is expected comes from the incident's compared runs, in the later runs' mix.
     mixed = [each._replace(affected=after[each[:2]].affected if each[:2] in after else 0) for each in during]
     expected = expected_rate(mixed)

@@ -148,8 +148,9 @@ class _Tests:
         rate = self._mean(self._bad, affected)[0]
         loss = rate - self._mean(self._bad, compared)[0]
         if common > _NEARLY_ALL or (affected * ~has > 0).sum() < _MIN_RUNS_WITHOUT:
-            # If nearly every run with the trait is bad, no healthy run speaks against it.
-            trait.z, trait.fit = math.inf if rate > _NEARLY_ALL else 0, 1
+            # If healthy runs have it too, it may only come with the cohort, as a node's region does.
+            is_unopposed = rate > _NEARLY_ALL and has[shows & ~self._bad].mean() < 1 - _NEARLY_ALL
+            trait.z, trait.fit = math.inf if is_unopposed else 0, 1
             return trait
         now, now_error, now_gap = self._loss_from(has, affected)
         earlier, earlier_error, _ = self._loss_from(has, compared)
@@ -211,7 +212,11 @@ def _grouped(causes: list[Evidence], bad: Mask) -> list[Evidence]:
         best = remaining[0]
         together = [each for each in remaining if each is best or _overlap(each, best, bad) >= _SAME_RUNS]
         contenders = [each for each in together if _size(each) >= _CONTENDER * _size(best)]
-        contenders = [each for each in contenders if each.share is not None] or contenders
+        contenders = (
+            [each for each in contenders if each.share is not None]
+            or [each for each in contenders if each.position != INPUT]
+            or contenders
+        )
         best_fit = max(each.fit for each in contenders)
         # A task category that merely holds the runs with an error fits much less well than the error.
         leader = min((each for each in contenders if _may_lead(each, best_fit)), key=_order)

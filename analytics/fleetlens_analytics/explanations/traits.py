@@ -32,7 +32,9 @@ REPEATS = 3
 INPUT = -1.0
 LAST = 1e6
 AFTER_THE_END = LAST / 2
-_ERROR, _ANY_ERROR, _RESULT, _FIXED_RESULT, _REPEATED, _PRESENT, _OUTER_ERROR = (n / 10 for n in range(1, 8))
+_ERROR, _ERROR_TYPE, _ANY_ERROR = 0.1, 0.11, 0.12
+_RESULT, _FIXED_RESULT, _REPEATED, _PRESENT = 0.3, 0.4, 0.5, 0.6
+_MODEL_CALL_ENDS, _OUTER_SPAN_ENDS = 0.65, 0.75
 _BEFORE_NEXT_STEP = -0.2
 
 _ENDINGS = (Symptom.REFUSAL, Symptom.GAVE_UP, Symptom.EMPTY_REPLY, Symptom.HANDOVER)
@@ -149,7 +151,8 @@ def _sightings(view: RunView, steps: list[Step]) -> Iterator[tuple[Key, Sighting
     for step in filter(failed, (*view.calls, *others)):
         # A span that encloses others usually passes on their error, so it comes after them.
         done = sum(each.started_at < step.ended_at for each in steps)
-        yield from _errors(step, _name(step), done - 1 + _OUTER_ERROR + (step.kind is not StepKind.LLM) / 20)
+        ends = _MODEL_CALL_ENDS if step.kind is StepKind.LLM else _OUTER_SPAN_ENDS
+        yield from _errors(step, _name(step), done - 1 + ends)
 
 
 def _errors(step: Step, name: str, place: float) -> Iterator[tuple[Key, Sighting]]:
@@ -158,7 +161,7 @@ def _errors(step: Step, name: str, place: float) -> Iterator[tuple[Key, Sighting
         yield key, Sighting(place + _ERROR, step.span_id, step.error_message)
     if step.error_type and step.error_message:
         key = Key(TraitKind.ERROR, name, step.error_type[:_MAX_NAME])
-        yield key, Sighting(place + (_ERROR + _ANY_ERROR) / 2, step.span_id)
+        yield key, Sighting(place + _ERROR_TYPE, step.span_id)
     yield Key(TraitKind.ERROR, name), Sighting(place + _ANY_ERROR, step.span_id)
 
 

@@ -49,7 +49,7 @@ def trait(kind: TraitKind, name: str | None, value: str | None) -> str:
         case TraitKind.STEP:
             return f"The run has the step {name}"
         case TraitKind.REPEATED_STEP:
-            return f"{name} runs {REPEATS} times or more"
+            return f"{name} is called {REPEATS} times or more"
         case TraitKind.DIMENSION:
             return f"The {(name or '').replace('_', ' ')} is {value}"
     return f"The attribute {name} has one particular value"

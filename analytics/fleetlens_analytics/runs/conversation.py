@@ -44,6 +44,8 @@ class Turn(NamedTuple):
     tool: str = ""
     span_id: str = ""
     """The first span that shows the turn."""
+    is_history: bool = False
+    """True if a model was given the turn as part of the past, so an earlier run may have shown it."""
 
 
 @dataclass(frozen=True)
@@ -140,11 +142,11 @@ class _Joiner:
         # A turn is new if this history has it more often than it was seen before. So a real repeat is kept.
         in_history: Counter[Turn] = Counter()
         messages = [*content.earlier, *content.new] or _as_messages(content.arguments, "user")
-        for turn in _turns(messages):
+        for turn, is_history in _input_turns(messages):
             in_history[turn] += 1
             if in_history[turn] > self._said[turn]:
                 self._said[turn] += 1
-                self._add_from_history(turn, each.span)
+                self._add_from_history(turn._replace(is_history=is_history), each.span)
 
     def end(self, each: _Span) -> None:
         span, result = each.span, each.content.result
@@ -210,7 +212,11 @@ def _with_request_and_answer(turns: list[Turn], wrappers: Sequence[_Span]) -> li
         roles = {turn.role for turn in turns}
         if Role.USER not in roles:
             sent = [*content.earlier, *content.new] or _as_messages(content.arguments, "user")
-            request = [turn._replace(span_id=span_id) for turn in _turns(sent) if turn.role not in roles]
+            request = [
+                turn._replace(span_id=span_id, is_history=is_history)
+                for turn, is_history in _input_turns(sent)
+                if turn.role not in roles
+            ]
             at = next((at for at, turn in enumerate(turns) if turn.role is not Role.SYSTEM), len(turns))
             turns = [*turns[:at], *request, *turns[at:]]
         output = envelopes.final_reply(parse_json(_text(content.result)))
@@ -236,6 +242,18 @@ def _as_messages(value: Any, role: str) -> list[Message]:
     return messages if any(each.text for each in messages) else [Message(role, _text(parsed))]
 
 
+def _input_turns(messages: Sequence[Message]) -> list[tuple[Turn, bool]]:
+    """Return a model's input. All is history but the user's last message or the results after a reply."""
+    turns = list(_turns(messages))
+    starts = (
+        at if turn.role is Role.USER else at + 1
+        for at, turn in enumerate(turns)
+        if turn.role in (Role.USER, Role.ASSISTANT, Role.TOOL_CALL)
+    )
+    first_new = max(starts, default=0)
+    return [(turn, at < first_new or turn.role is Role.SYSTEM) for at, turn in enumerate(turns)]
+
+
 def _turns(messages: Sequence[Message]) -> Iterator[Turn]:
     for message in messages:
         for returned in message.returns:
@@ -244,14 +262,14 @@ def _turns(messages: Sequence[Message]) -> Iterator[Turn]:
             known = message.role in (Role.SYSTEM, Role.USER, Role.ASSISTANT)
             yield Turn(Role(message.role) if known else Role.TOOL_RESULT, text)
         for request in message.requests:
-            yield Turn(Role.TOOL_CALL, _canonical(request.arguments), request.tool)
+            yield Turn(Role.TOOL_CALL, canonical_arguments(request.arguments), request.tool)
 
 
 def _text(value: Any) -> str:
     return "" if value is None else as_text(value).strip()
 
 
-def _canonical(arguments: Any) -> str:
+def canonical_arguments(arguments: Any) -> str:
     """Return the same text for the same arguments, whether they were sent as JSON text or as an object."""
     parsed = parse_json(arguments) if isinstance(arguments, str) else arguments
     is_object = isinstance(parsed, dict)

@@ -76,6 +76,9 @@ class Incident(Model):
 
     id: str
     kind: IncidentKind
+    """The kind of the main findings. It changes if a warning comes true, or a loop is found to cause it."""
+    kinds: list[str]
+    """The kinds of all its findings, such as a regression that consists of the incident's runs."""
     title: str
     summary: str
     """The summary of the latest finding."""
@@ -181,6 +184,7 @@ def incident_model(view: IncidentView) -> Incident:
     return Incident(
         id=incident.id,
         kind=incident.kind,
+        kinds=incident.kinds or [incident.kind],
         title=incident.title,
         summary=incident.summary,
         status=incident.status,

@@ -29,9 +29,29 @@ RunSort = Literal[
 _Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
+def _stripped(text: object) -> object:
+    return text.strip() if isinstance(text, str) else text
+
+
 class RunQuery(ListQuery):
     """`since` and `until` apply to `started_at`."""
 
+    q: Annotated[Text, BeforeValidator(_stripped)] | None = None
+    """Matches runs that have this phrase in a message, a tool's arguments or result, or an error, ignoring
+    case. It also matches a whole session id or user id, and six or more first digits of a trace id."""
+    user_id: Text | None = None
+    trace_prefix: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{1,32}$")] | None = None
+    """The start of a trace id."""
+    tool: Annotated[list[Text], Repeatable] = []
+    """Matches runs that called any of these tools."""
+    error: Annotated[list[Text], Repeatable] = []
+    """Matches runs in which a step had an error of this class, such as `timeout`, or of this type, such as
+    `KeyError`. The name `any` matches every error. To find an error by its message, use `q`."""
+    score: Annotated[list[Text], Repeatable] = []
+    """A test on a score's own scale, such as `success<0.5` or `verdict=fail`. A run must pass every test."""
+    pinned: bool | None = None
+    looping: bool | None = None
+    """True matches the open runs that are in a loop at their latest step."""
     state: Annotated[list[State], Repeatable] = []
     outcome: Annotated[list[Outcome], Repeatable] = []
     """`unknown` matches the runs whose outcome is null."""
@@ -196,6 +216,8 @@ class Run(Model):
     model: str | None
     """The model that was requested."""
     session_id: str | None
+    user_id: str | None
+    """The end user. With `redaction.store_content: false`, it is a hash."""
     dimensions: dict[str, str]
     labels: dict[str, str]
     """Values that are recorded but never used to form cohorts, such as `task_id`, `dirty`, `dataset_hash`,
@@ -265,6 +287,7 @@ def run_model(run: stored.Run, verdict: Verdict | None, by_person: Score | None 
         agent=run.agent or None,
         model=run.model or None,
         session_id=run.session_id or None,
+        user_id=run.user_id or None,
         dimensions=run.dimensions,
         labels=run.labels,
         state=run.state,

@@ -4,8 +4,8 @@ A page handler gets its data from `fleetlens_api.services`, and renders a file i
 
 1. Shared by all pages: `rendering.py`, `parameters.py`, `formats.py`, `forms.py`, `names.py`, `charts.py` and
    `evidence.py`.
-2. The pages: `fleet.py`, `incidents.py`, `cohorts.py`, `comparison.py`, `runs.py`, `judges.py`, `sign_in.py`
-   and `reference.py`.
+2. The pages: `fleet.py`, `incidents.py`, `cohorts.py`, `comparison.py`, `runs.py`, `run.py`,
+   `conversation.py`, `judges.py`, `sign_in.py` and `reference.py`.
 3. Parts of pages: `incident_charts.py`, `heat_map.py`, `cohort_forms.py`, `waterfall.py` and
    `context_charts.py`.
 """
@@ -15,6 +15,7 @@ from fastapi import APIRouter
 from fleetlens_api.pages import (
     cohorts,
     comparison,
+    conversation,
     fleet,
     incidents,
     judges,
@@ -28,5 +29,6 @@ from fleetlens_api.pages.rendering import error_page
 __all__ = ["error_page", "router"]
 
 router = APIRouter(include_in_schema=False)
-for _module in (rendering, sign_in, fleet, incidents, cohorts, comparison, runs, judges, reference):
+_MODULES = (rendering, sign_in, fleet, incidents, cohorts, comparison, runs, conversation, judges, reference)
+for _module in _MODULES:
     router.include_router(_module.router)

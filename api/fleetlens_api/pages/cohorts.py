@@ -19,9 +19,8 @@ from fleetlens_api.pages.names import short_names
 from fleetlens_api.pages.parameters import CohortWhereDep, FormText, PeriodDep, time_step
 from fleetlens_api.pages.rendering import render
 from fleetlens_api.services import prompts
-from fleetlens_api.services.cohorts import query_cohorts_by_time_steps, query_means, sides_by_age
+from fleetlens_api.services.cohorts import Selection, query_cohorts_by_time_steps, query_means, sides_by_age
 from fleetlens_core.clock import from_datetime
-from fleetlens_core.queries.summaries.cohorts import Selection
 
 router = APIRouter(route_class=FormRoute)
 

@@ -18,10 +18,9 @@ from fleetlens_api.pages.formats import metric_label
 from fleetlens_api.pages.forms import FormRoute, Mistake, checking, on_mistake
 from fleetlens_api.pages.parameters import CohortWhereDep, FormText, Period, PeriodDep
 from fleetlens_api.pages.rendering import pairs, render
-from fleetlens_api.services.cohorts import common_values, compare_cohorts, sides_by_age
+from fleetlens_api.services.cohorts import Selection, common_values, compare_cohorts, sides_by_age
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.queries.summaries.cohorts import Selection
 from fleetlens_core.settings import Settings
 
 router = APIRouter(route_class=FormRoute)

@@ -71,6 +71,9 @@ def _text(name: str, value: Any, metric: str, unit_of: _UnitOf) -> str:
             return "yes" if value else "no"
         case int() | float():
             return _number(name, value, metric, unit_of(metric))
+        case {"metric": str(moved), "observed": observed, "expected": expected} if name == "also_moved":
+            levels = (formats.metric_value(each, moved, unit_of(moved)) for each in (observed, expected))
+            return f"{formats.metric_label(moved)}: {', against '.join(levels)} expected"
         case dict():
             inner_metric = str(value.get("metric", metric))
             shown = ((key, each) for key, each in value.items() if each is not None)

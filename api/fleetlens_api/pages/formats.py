@@ -12,6 +12,7 @@ from fleetlens_api.pages.readable import readable
 from fleetlens_api.services.parameters import to_nanoseconds
 from fleetlens_core.clock import SECOND, to_datetime
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.symptom import SYMPTOM, description
 from fleetlens_core.text import plural
 
@@ -151,8 +152,16 @@ def span_title(name: str, tool: str) -> str:
 
 
 def finding_label(finding: Finding) -> str:
-    """A loop that is informational is only suspected: the run may still be making progress."""
-    return "Suspected loop" if finding.kind is Kind.LOOP and finding.informational else words(finding.kind)
+    if finding.kind is Kind.LOOP:
+        return loop_label(finding.evidence.get("pattern"), finding.informational)
+    return words(finding.kind)
+
+
+def loop_label(pattern: str | None, suspected: bool) -> str:
+    """The kind `loop` also covers a run that is only large, and one that may still be making progress."""
+    if pattern == Pattern.RUNAWAY:
+        return "Unusually large"
+    return "Suspected loop" if suspected else "Loop"
 
 
 def source_label(source: str) -> str:
@@ -162,6 +171,6 @@ def source_label(source: str) -> str:
 
 
 FILTERS = (
-    ago, cohort, compact, count, duration, finding_label, known, metric_label, percent,
+    ago, cohort, compact, count, duration, finding_label, known, loop_label, metric_label, percent,
     plural, prose, readable, source_label, span_title, symptom_description, usd, when, words,
 )  # fmt: skip

@@ -10,6 +10,7 @@ from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.models.base import Cursor, FindingKind, Id, IncidentKind, Text
 from fleetlens_api.models.findings import FindingQuery, FindingSort
 from fleetlens_api.models.incidents import Delivery, IncidentDetail, IncidentQuery, IncidentSilence, Remark
+from fleetlens_api.pages.forms import FormRoute, Mistake, on_mistake
 from fleetlens_api.pages.incident_charts import affected_dimensions, chart_range, cohort_chart, rate_chart
 from fleetlens_api.pages.parameters import FormText, period_covering
 from fleetlens_api.pages.rendering import redirect, render
@@ -20,8 +21,10 @@ from fleetlens_api.services.runs import find_runs
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.incident import IncidentStatus, Severity
 from fleetlens_core.model.kinds import FINDING_KINDS, Kind
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
 
-router = APIRouter()
+router = APIRouter(route_class=FormRoute)
 
 _EXPLANATIONS = BackgroundExplanations()
 _PAGE_SIZE = 50
@@ -79,6 +82,17 @@ def show_incidents(
 
 @router.get("/incidents/{incident_id}")
 def show_incident(request: Request, store: StoreDep, settings: SettingsDep, incident_id: Id) -> Response:
+    return _render_incident(request, store, settings, incident_id)
+
+
+def _show_again(request: Request, mistake: Mistake) -> Response:
+    state = request.app.state
+    return _render_incident(request, state.store, state.settings, request.path_params["incident_id"], mistake)
+
+
+def _render_incident(
+    request: Request, store: Store, settings: Settings, incident_id: str, mistake: Mistake | None = None
+) -> Response:
     view = incidents.require_incident(store, settings, incident_id)
     incident = incidents.incident_detail(store, settings, view)
     findings = incidents.sample_findings(store, settings, view, _MAX_FINDINGS)
@@ -95,6 +109,8 @@ def show_incident(request: Request, store: StoreDep, settings: SettingsDep, inci
     return render(
         request,
         "incident.html",
+        status=mistake.status if mistake else 200,
+        mistake=mistake,
         incident=incident,
         explanation=_EXPLANATIONS.get(store, settings, view.incident),
         period=period_covering(*chart_range(view.incident, now), now),
@@ -125,6 +141,7 @@ def _history(incident: IncidentDetail, deliveries: list[Delivery]) -> list[Histo
 
 
 @router.post("/incidents/{incident_id}")
+@on_mistake(_show_again)
 def act_on_incident(
     store: StoreDep, settings: SettingsDep, incident_id: Id, form: Annotated[ActionForm, Form()]
 ) -> Response:

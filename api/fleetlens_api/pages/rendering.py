@@ -114,6 +114,10 @@ def error_page(request: Request, code: Code, message: str) -> Response | None:
     if code is Code.UNAUTHENTICATED:
         query = request.url.query
         return redirect(link("/sign-in", next=f"{path}?{query}" if query else path))
+    if code is Code.INVALID and message.startswith("path.trace_id") and request.method == "GET":
+        return redirect(link("/runs", q=request.path_params["trace_id"]))  # pages print only an id's start
+    if code is Code.INVALID and message.startswith("path."):
+        message = "The id in this address is incomplete or mistyped."
     return render(
         request, "error.html", status=HTTP_STATUS[code], code=code, message=message[:MAX_MESSAGE_LENGTH]
     )

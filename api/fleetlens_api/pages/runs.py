@@ -1,71 +1,71 @@
-"""The Runs page, which lists runs, and the Run page, which shows one trace's waterfall next to one span."""
+"""The Runs page, which lists and searches runs."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
-from fleetlens_analytics.coverage.clock_skews import offset_text
-from fleetlens_analytics.runs.clock_offsets import corrected, recorded_offsets
-from fleetlens_analytics.runs.revision import report_fault
-from fleetlens_analytics.runs.view import RunView
-from fleetlens_api.dependencies import ScopesDep, SettingsDep, StoreDep
-from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.models.base import Cursor, FindingKind, Id, Since, SpanId, TraceId, Until
-from fleetlens_api.models.findings import Finding, FindingQuery
-from fleetlens_api.models.runs import MAX_REASON_LENGTH, PersonScore, Run, RunQuery, RunSort
-from fleetlens_api.pages import waterfall
-from fleetlens_api.pages.context_charts import ThreadChart, thread_charts
+from fleetlens_api.dependencies import SettingsDep, StoreDep
+from fleetlens_api.models.base import Cursor, FindingKind, Since, Until
+from fleetlens_api.models.runs import RunQuery, RunSort
+from fleetlens_api.models.search import RunPage
+from fleetlens_api.pages import run
+from fleetlens_api.pages.forms import FormRoute, Mistake, checking, on_mistake
 from fleetlens_api.pages.parameters import PERIODS, FormText, PeriodName, WhereDep
-from fleetlens_api.pages.rendering import link, redirect, render
-from fleetlens_api.services import scores, traces
-from fleetlens_api.services.findings import list_findings
-from fleetlens_api.services.incidents import find_incident
+from fleetlens_api.pages.rendering import redirect, render
 from fleetlens_api.services.parameters import dimension_names, to_nanoseconds
-from fleetlens_api.services.runs import (
-    MAX_SPANS_TO_ASSEMBLE,
-    AssembledRun,
-    NotAssembled,
-    assemble_run,
-    list_runs,
-    with_person_score,
-)
-from fleetlens_core.clock import SECOND, to_datetime
-from fleetlens_core.model import run as stored
-from fleetlens_core.model.incident import Incident
-from fleetlens_core.model.kinds import FINDING_KINDS, Kind
+from fleetlens_api.services.runs import known_symptoms
+from fleetlens_api.services.search import search_runs
+from fleetlens_core.clock import to_datetime
+from fleetlens_core.model.kinds import FINDING_KINDS
 from fleetlens_core.model.run import Outcome, State
 from fleetlens_core.model.symptom import ANY_SYMPTOM
-from fleetlens_core.settings import Settings
-from fleetlens_core.settings.access import Scope
-from fleetlens_core.store import Store
 
-router = APIRouter()
+router = APIRouter(route_class=FormRoute)
+router.include_router(run.router)
 
 _PAGE_SIZE = 50
-_MAX_FINDINGS = 20
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
+_FAILING = "failing"
+_FIELDS = ("period", "state", "outcome", "kind", "symptom", "tool", "error", "score", "only", "user_id")
 
 
-@dataclass(frozen=True)
-class _Analysis:
-    """The parts of the Run page that come from the run's steps."""
+def _render(request: Request, **values: Any) -> Response:
+    """The form shows what the URL has, so it keeps a mistake too."""
+    settings, given = request.app.state.settings, request.query_params
+    return render(
+        request,
+        "runs.html",
+        text=(given.get("q") or given.get("find", "")).strip(),
+        chosen={name: given.get(name, "") for name in _FIELDS},
+        choices={
+            "state": [*State, "closed"],
+            "outcome": list(Outcome),
+            "kind": FINDING_KINDS,
+            "symptom": [ANY_SYMPTOM, *settings.symptoms.names],
+            "only": ["looping_now", "pinned"],
+        },
+        dimensions=dimension_names(settings),
+        **values,
+    )
 
-    view: RunView | None = None
-    charts: Sequence[ThreadChart] = ()
-    thread_count: int = 0
-    why_missing: NotAssembled | None = None
+
+def _show_form(request: Request, mistake: Mistake) -> Response:
+    where = request.query_params.getlist("where")
+    return _render(request, page=None, query=None, where=where, mistake=mistake, status=mistake.status)
 
 
 @router.get("/runs")
+@on_mistake(_show_form)
 def show_runs(
     request: Request,
     store: StoreDep,
     settings: SettingsDep,
     where: WhereDep,
+    q: FormText = "",
     find: FormText = "",
+    session_id: FormText = "",
+    user_id: FormText = "",
     period: PeriodName | Literal[""] = "",
     since: Since = None,
     until: Until = None,
@@ -73,195 +73,56 @@ def show_runs(
     outcome: Outcome | Literal[""] = "",
     kind: FindingKind | Literal[""] = "",
     symptom: Annotated[str, Query(max_length=200)] = "",
-    score: Literal["", "failing"] = "",
+    tool: FormText = "",
+    error: FormText = "",
+    score: FormText = "",
+    only: Literal["", "looping_now", "pinned"] = "",
     with_metric: FormText = "",
     without_metric: FormText = "",
     sort: RunSort = "-first_seen",
     cursor: Cursor = None,
 ) -> Response:
-    """List runs. `find` is a session id to filter by, or a trace id to go to."""
+    """List runs. `q` is the search box, and `find` is its name in older links."""
+    text, score = (q or find).strip(), score.strip()
     end = to_nanoseconds(until) if until else store.clock.now()
+    with checking("symptom"):
+        symptoms = known_symptoms(_listed(symptom), settings)
     query = RunQuery(
+        q=text or None,
         since=to_datetime(max(0, end - PERIODS[period])) if period else since,
         until=until,
         dimension=where,
-        session_id=find.strip() or None,
+        session_id=session_id or None,
+        user_id=user_id.strip() or None,
         state=[State.COMPLETE, State.INCOMPLETE] if state == "closed" else [state] if state else [],
         outcome=[outcome] if outcome else [],
         kind=[kind] if kind else [],
-        symptom=[symptom] if symptom else [],
-        failing_score=True if score else None,
+        symptom=symptoms,
+        tool=_listed(tool),
+        error=_listed(error),
+        score=[] if score.lower() == _FAILING else _listed(score),
+        failing_score=score.lower() == _FAILING or None,
+        pinned=only == "pinned" or None,
+        looping=only == "looping_now" or None,
         with_metric=with_metric or None,
         without_metric=without_metric or None,
         sort=sort,
         limit=_PAGE_SIZE,
         cursor=cursor,
     )
-    page = list_runs(store, settings, query)
-    # A session id can look like a trace id, so treat `find` as a trace id only if no session matches.
-    if not page.items and _TRACE_ID.fullmatch(trace_id := find.strip().lower()):
+    page = search_runs(store, settings, query)
+    if not cursor and (trace_id := _trace_meant(text, page)):
         return redirect(f"/runs/{trace_id}")
-    return render(
-        request,
-        "runs.html",
-        page=page,
-        query=query,
-        where=where,
-        chosen={
-            "period": period,
-            "state": state,
-            "outcome": outcome,
-            "kind": kind,
-            "symptom": symptom,
-            "score": score,
-        },
-        choices={
-            "state": [*State, "closed"],
-            "outcome": list(Outcome),
-            "kind": FINDING_KINDS,
-            "symptom": [ANY_SYMPTOM, *settings.symptoms.names],
-        },
-        dimensions=dimension_names(settings),
-    )
+    return _render(request, page=page, query=query, where=where)
 
 
-@router.get("/runs/{trace_id}")
-def show_run(
-    request: Request,
-    store: StoreDep,
-    settings: SettingsDep,
-    scopes: ScopesDep,
-    trace_id: TraceId,
-    span: SpanId | None = None,
-    incident: Id | None = None,
-    find: FormText = "",
-    only: Literal["", "flagged", "failed", "llm", "tool", "agent"] = "",
-    row: Annotated[int | None, Query(ge=0)] = None,
-) -> Response:
-    """Show a trace. Unless `span` is given, open the span where the run went wrong.
-
-    `incident` is the incident that the reader came from. `find` and `only` filter the waterfall, and `row` is
-    the first of its rows to show.
-    """
-    trace = traces.trace_status(store, settings, trace_id)
-    summary, has_spans = trace.summary, traces.has_readable_spans(store, settings, trace)
-    if summary is None and not has_spans:
-        raise ApiError(Code.NOT_FOUND, trace.why_no_spans)
-    incident_view = find_incident(store, settings, incident) if incident else None
-    from_incident = incident_view.incident if incident_view else None
-    findings = _findings_by_relevance(store, settings, trace_id, from_incident)
-    run = with_person_score(store, settings, summary, trace.verdict) if summary else None
-    analysis = _analyse(store, settings, summary, run, findings) if summary and run else _Analysis()
-    offsets = corrected(recorded_offsets(summary))
-
-    rows = []
-    if has_spans:
-        timings, tree = traces.get_timeline(store, settings, trace_id)
-        steps = analysis.view.steps if analysis.view else {}
-        rows = waterfall.build_rows(timings, tree, steps, list(offsets.values()), store.clock.now())
-        waterfall.mark_findings(rows, findings)
-    matching = [each for each in rows if each.matches(find.strip(), only)] if find or only else rows
-    window = waterfall.choose_window(matching, _findings_to_open(findings, from_incident, summary), span, row)
-    return render(
-        request,
-        "run.html",
-        trace_id=trace_id,
-        run=run,
-        is_run=bool(summary and summary.is_run),
-        has_root=bool(summary and summary.has_root),
-        incident=from_incident,
-        findings=findings,
-        why_no_spans="" if has_spans else trace.why_no_spans,
-        thread_charts=analysis.charts,
-        thread_count=analysis.thread_count,
-        why_no_steps=analysis.why_missing,
-        max_spans=MAX_SPANS_TO_ASSEMBLE,
-        skews={service: offset_text(offset / SECOND) for service, offset in offsets.items()},
-        window=window,
-        seconds=waterfall.position_bars(window.rows, whole_trace=len(window.rows) == len(rows)),
-        panel=traces.find_span(store, settings, trace, window.open_span) if window.open_span else None,
-        find=find,
-        only=only,
-        may_score=Scope.SCORE in scopes,
-        max_reason=MAX_REASON_LENGTH if settings.redaction.store_content else 0,
-    )
+def _listed(field: str) -> list[str]:
+    return [field.strip()] if field.strip() else []
 
 
-@router.get("/runs/{trace_id}/spans/{span_id}")
-def show_span(
-    request: Request, store: StoreDep, settings: SettingsDep, trace_id: TraceId, span_id: SpanId
-) -> Response:
-    """Render only the span panel. The page's script uses this to open a span without a reload."""
-    panel = traces.find_span(store, settings, traces.require_spans(store, settings, trace_id), span_id)
-    if panel is None:
-        raise ApiError(Code.NOT_FOUND, f"Trace {trace_id} has no span {span_id}.")
-    return render(request, "span.html", panel=panel)
-
-
-@router.post("/runs/{trace_id}/pin")
-def pin_run(store: StoreDep, settings: SettingsDep, trace_id: TraceId) -> Response:
-    traces.pin_trace(store, settings, trace_id)
-    return redirect(f"/runs/{trace_id}#pinned")
-
-
-@router.post("/runs/{trace_id}/score")
-def score_run(
-    request: Request,
-    store: StoreDep,
-    settings: SettingsDep,
-    trace_id: TraceId,
-    form: Annotated[PersonScore, Form()],
-    incident: Id | None = None,
-) -> Response:
-    scores.set_person_score(store, settings, trace_id, form, request.app.state.redact)
-    return redirect(link(f"/runs/{trace_id}", incident=incident) + "#scores")
-
-
-def _analyse(
-    store: Store, settings: Settings, summary: stored.Run, run: Run, findings: list[Finding]
-) -> _Analysis:
-    assembled = assemble_run(store, settings, summary)
-    if not isinstance(assembled, AssembledRun):
-        return _Analysis(why_missing=assembled)
-    try:
-        charts, thread_count = thread_charts(assembled.view, run, findings, settings, assembled.learned)
-    except Exception:  # a bug in the charts must not hide the spans
-        report_fault("context charts", summary.trace_id)
-        return _Analysis(why_missing="failed")
-    return _Analysis(assembled.view, charts, thread_count)
-
-
-def _findings_by_relevance(
-    store: Store, settings: Settings, trace_id: str, incident: Incident | None
-) -> list[Finding]:
-    """Return the run's findings, with those that match the incident first.
-
-    After that, findings that can cause an alert come before informational ones, what happened comes before
-    forecasts, and earlier findings come before later ones.
-    """
-    query = FindingQuery(trace_id=trace_id, sort="detected_at", limit=_MAX_FINDINGS)
-    kind, subject = (incident.kind, incident.subject) if incident else (None, "")
-    return sorted(
-        list_findings(store, settings, query).items,
-        key=lambda each: (
-            each.kind is not kind,
-            each.subject != subject,
-            each.informational,
-            each.kind is Kind.CONTEXT_RISK,
-        ),
-    )
-
-
-def _findings_to_open(
-    findings: list[Finding], incident: Incident | None, run: stored.Run | None
-) -> list[Finding]:
-    """Return the findings that may decide which span opens first.
-
-    An informational finding must not distract from a failure, or from the incident that the reader came from.
-    """
-    if incident is None:
-        failed = run is not None and run.outcome is Outcome.FAILED
-        return [each for each in findings if not (each.informational and failed)]
-    if incident.kind is Kind.ENVIRONMENT_FAULT:
-        return []  # the evidence for this kind of incident is the failed span
-    return [each for each in findings if each.kind is incident.kind or not each.informational]
+def _trace_meant(text: str, page: RunPage) -> str | None:
+    """Return the one trace that the text names. A whole id may be that of a trace that is not a run."""
+    matches = page.search.matches if page.search else []
+    if len(matches) == 1 and matches[0].by == "trace_id":
+        return matches[0].trace_id
+    return text.lower() if not matches and _TRACE_ID.fullmatch(text.lower()) else None

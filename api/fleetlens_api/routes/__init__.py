@@ -8,8 +8,8 @@ A route's function name is its OpenAPI operation id, and its docstring is its de
 
 from fastapi import APIRouter
 
-from fleetlens_api.routes import incidents, judges, reports, runs
+from fleetlens_api.routes import incidents, judges, reports, runs, transcripts
 
 router = APIRouter(prefix="/api/v1")
-for _module in (runs, incidents, reports, judges):
+for _module in (runs, transcripts, incidents, reports, judges):
     router.include_router(_module.router)

@@ -8,10 +8,11 @@ from fastapi.responses import StreamingResponse
 from pydantic import Discriminator, Field, Tag
 
 from fleetlens_api.dependencies import ScopesDep, SettingsDep, StoreDep
-from fleetlens_api.models.base import Cursor, Page, Text, TraceId
+from fleetlens_api.models.base import Cursor, Text, TraceId
 from fleetlens_api.models.runs import NewScore, PersonScore, Run, RunQuery, ScoresAccepted
+from fleetlens_api.models.search import RunPage
 from fleetlens_api.models.traces import Erasure, NewErasure, Pinned, TracePage
-from fleetlens_api.services import erasures, export, runs, scores, traces
+from fleetlens_api.services import erasures, export, runs, scores, search, traces
 
 router = APIRouter()
 
@@ -34,12 +35,12 @@ def _download(lines: Iterator[bytes], name: str) -> OtlpLines:
 
 
 @router.get("/runs", tags=["runs"])
-def list_runs(store: StoreDep, settings: SettingsDep, query: Annotated[RunQuery, Query()]) -> Page[Run]:
-    """List runs, newest first, whether or not their spans were kept.
+def list_runs(store: StoreDep, settings: SettingsDep, query: Annotated[RunQuery, Query()]) -> RunPage:
+    """List or search runs, newest first, whether or not their spans were kept.
 
     `since` and `until` apply to `started_at`.
     """
-    return runs.list_runs(store, settings, query)
+    return search.search_runs(store, settings, query)
 
 
 @router.get("/runs/{trace_id}", tags=["runs"])
@@ -70,6 +71,15 @@ def pin_trace(store: StoreDep, settings: SettingsDep, trace_id: TraceId) -> Pinn
     Returns 409 if the trace was dropped and has already left the hot window.
     """
     return traces.pin_trace(store, settings, trace_id)
+
+
+@router.delete("/traces/{trace_id}/pin", tags=["traces"])
+def unpin_trace(store: StoreDep, settings: SettingsDep, trace_id: TraceId) -> Pinned:
+    """Undo a pin. The sampler then decides about the trace as if it had none.
+
+    A kept trace that has already left the hot window stays until its spans expire. To delete it, erase it.
+    """
+    return traces.unpin_trace(store, settings, trace_id)
 
 
 @router.get("/traces/{trace_id}/export", tags=["traces"], response_class=OtlpLines)

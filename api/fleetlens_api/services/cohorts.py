@@ -15,12 +15,13 @@ from fleetlens_analytics.cohorts.selection import parse_cohort
 from fleetlens_api.models.reports import CohortQuery, CompareQuery
 from fleetlens_api.services.parameters import time_range, to_nanoseconds
 from fleetlens_core.clock import DAY, SECOND
+from fleetlens_core.queries.summaries.cohorts import Selection
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 # The imported functions feed the pages. They already have the form of a service, so they need no wrapper.
 __all__ = [
-    "common_values", "compare_cohorts", "list_cohorts", "metric_names", "query_cohorts_by_time_steps",
+    "Selection", "common_values", "compare_cohorts", "list_cohorts", "metric_names", "query_cohorts_by_time_steps",
     "query_means", "sides_by_age",
 ]  # fmt: skip
 

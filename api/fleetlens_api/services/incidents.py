@@ -32,6 +32,8 @@ from fleetlens_core.store import Store
 
 ONGOING = (IncidentStatus.OPEN, IncidentStatus.ACKNOWLEDGED)
 
+_MAX_RANKED = 200
+
 
 def find_incident(store: Store, settings: Settings, incident_id: str) -> IncidentView | None:
     return reads.read_incident(store, incident_id, settings.queries.limits())
@@ -101,6 +103,13 @@ def most_urgent_incidents(store: Store, settings: Settings, limit: int) -> tuple
     incidents = [incident_model(view) for view in views]
     incidents.sort(key=lambda each: (-each.severity.rank, each.status is not IncidentStatus.OPEN))
     return incidents[:limit], len(incidents) > limit
+
+
+def worst_incidents(store: Store, settings: Settings, limit: int) -> tuple[list[Incident], bool]:
+    """Like `most_urgent_incidents`, but within a severity those that affect the most sessions come first."""
+    incidents, more = most_urgent_incidents(store, settings, _MAX_RANKED)
+    incidents.sort(key=lambda each: (-each.severity.rank, -(each.impact.sessions or 0)))
+    return incidents[:limit], more or len(incidents) > limit
 
 
 def list_incident_findings(

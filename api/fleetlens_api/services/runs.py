@@ -1,8 +1,9 @@
 """Reads run summaries, and rebuilds a run from its stored steps."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from fleetlens_analytics.cohorts.query import runs_measured
 from fleetlens_analytics.runs.clock_offsets import recorded_offsets
@@ -25,13 +26,16 @@ from fleetlens_core.queries.notes import notes_of_traces
 from fleetlens_core.queries.scores import people_scores
 from fleetlens_core.queries.steps import steps_of_runs
 from fleetlens_core.queries.summaries import read_summaries
-from fleetlens_core.queries.summaries.listing import RunFilter, page_of_runs
+from fleetlens_core.queries.summaries.listing import Operator, RunFilter, ScoreTest, page_of_runs
 from fleetlens_core.queries.trace_index import first_seen_times
 from fleetlens_core.queries.verdicts import read_verdicts
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 MAX_SPANS_TO_ASSEMBLE = 30_000  # assembling a larger run would take many seconds
+
+_SCORE_TEST = re.compile(r"([^<=>]*[^<=>\s])\s*(<=|>=|<|>|=)\s*([^<=>]+)")
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 
 NotAssembled = Literal["too large", "expired", "failed"]
 """Why a run could not be assembled from its steps."""
@@ -45,6 +49,11 @@ class AssembledRun:
 
 
 def get_run(store: Store, settings: Settings, trace_id: str) -> Run:
+    return with_person_score(store, settings, *require_run(store, settings, trace_id))
+
+
+def require_run(store: Store, settings: Settings, trace_id: str) -> tuple[stored.Run, Verdict | None]:
+    """Return the run's summary and verdict, or raise an error that says why there is no such run."""
     trace = trace_status(store, settings, trace_id)
     if trace.summary is None:
         raise ApiError(Code.NOT_FOUND, f"There is no run {trace_id}: it has not arrived, or it has expired.")
@@ -53,7 +62,7 @@ def get_run(store: Store, settings: Settings, trace_id: str) -> Run:
             Code.NOT_FOUND,
             f"Trace {trace_id} has no GenAI span, so it is not a run. See /api/v1/traces/{trace_id}.",
         )
-    return with_person_score(store, settings, trace.summary, trace.verdict)
+    return trace.summary, trace.verdict
 
 
 def with_person_score(store: Store, settings: Settings, summary: stored.Run, verdict: Verdict | None) -> Run:
@@ -63,23 +72,47 @@ def with_person_score(store: Store, settings: Settings, summary: stored.Run, ver
 
 
 def list_runs(store: Store, settings: Settings, query: RunQuery) -> Page[Run]:
-    wanted = RunFilter(
-        started=time_range(query.since, query.until) if query.since or query.until else None,
-        dimensions=dimension_filter(query, settings),
-        session_id=query.session_id,
-        finding_kinds=query.kind,
-        symptoms=_known_symptoms(query.symptom, settings),
-        failing_score=query.failing_score,
-        states=query.state,
-        outcomes=query.outcome,
-        conditions=_metric_conditions(store, settings, query),
-    )
+    """This ignores `query.q`. See `search.search_runs`."""
+    wanted = run_filter(store, settings, query)
     after = decode_position(query.cursor, query.sort)
     first_seen, last = page_of_runs(
         store, wanted, sort=query.sort, after=after, limit=query.limit, limits=settings.queries.limits()
     )
-    runs = _read_runs(store, settings, first_seen)
+    runs = read_runs(store, settings, first_seen)
     return Page(items=list(runs.values()), next=encode_position(last, query.sort))
+
+
+def run_filter(store: Store, settings: Settings, query: RunQuery) -> RunFilter:
+    return RunFilter(
+        started=time_range(query.since, query.until) if query.since or query.until else None,
+        dimensions=dimension_filter(query, settings),
+        session_id=query.session_id,
+        finding_kinds=query.kind,
+        symptoms=known_symptoms(query.symptom, settings),
+        failing_score=query.failing_score,
+        states=query.state,
+        outcomes=query.outcome,
+        user_id=query.user_id,
+        trace_prefix=query.trace_prefix and query.trace_prefix.lower(),
+        tools=query.tool,
+        errors=query.error,
+        scores=[_score_test(text) for text in query.score],
+        pinned=query.pinned,
+        looping=query.looping,
+        conditions=_metric_conditions(store, settings, query),
+    )
+
+
+def _score_test(text: str) -> ScoreTest:
+    if parts := _SCORE_TEST.fullmatch(text.strip()):
+        name, operator, value = parts.groups()
+        if _NUMBER.fullmatch(value):
+            return ScoreTest(name, cast(Operator, operator), float(value))
+        if operator == "=":
+            return ScoreTest(name, "=", value)
+    raise ApiError(
+        Code.INVALID, "score: give a name, one of < <= = >= > and a number, as in success<0.5, or NAME=LABEL."
+    )
 
 
 def _metric_conditions(store: Store, settings: Settings, query: RunQuery) -> list[Where]:
@@ -91,7 +124,7 @@ def _metric_conditions(store: Store, settings: Settings, query: RunQuery) -> lis
     return [runs_measured(store, settings, metric, since, until, measured=bool(query.with_metric))]
 
 
-def _known_symptoms(names: list[str], settings: Settings) -> list[str]:
+def known_symptoms(names: list[str], settings: Settings) -> list[str]:
     """A misspelt name must not look like a symptom that no run has."""
     known = [ANY_SYMPTOM, *Symptom, *settings.symptoms.custom]
     if unknown := [name for name in names if name not in known]:
@@ -101,10 +134,10 @@ def _known_symptoms(names: list[str], settings: Settings) -> list[str]:
 
 def find_runs(store: Store, settings: Settings, trace_ids: list[str]) -> dict[str, Run]:
     """Return the runs by trace id. Runs that have expired or were erased are left out."""
-    return _read_runs(store, settings, first_seen_times(store, trace_ids, settings.queries.limits()))
+    return read_runs(store, settings, first_seen_times(store, trace_ids, settings.queries.limits()))
 
 
-def _read_runs(store: Store, settings: Settings, first_seen: Mapping[str, int]) -> dict[str, Run]:
+def read_runs(store: Store, settings: Settings, first_seen: Mapping[str, int]) -> dict[str, Run]:
     """The result has the same order as `first_seen`."""
     limits = settings.queries.limits()
     summaries, verdicts = read_summaries(store, first_seen, limits), read_verdicts(store, first_seen, limits)

@@ -1,41 +1,27 @@
 """`fleetlens compare`: check whether one cohort of runs is worse than another, for example in CI."""
 
-import os
 import sys
-from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from fleetlens.commands import options
+from fleetlens.commands.client import Client
 from fleetlens_core.clock import END_OF_TIME, from_datetime
 from fleetlens_core.errors import FleetlensError
 
-if TYPE_CHECKING:
-    from fleetlens_analytics.cohorts.compare.report import Comparison
-
-_TOKEN_VARIABLE = "FLEETLENS_TOKEN"
-_TIMEOUT_SECONDS = 120
 _EXIT_CODES = {"pass": 0, "regression": 1, "inconclusive": 3}
 
 
-def _dimension_option(purpose: str) -> Any:
-    return typer.Option(metavar="DIM=VALUE", help=f"{purpose} May be repeated.", show_default=False)
-
-
-def _time_option(purpose: str) -> Any:
-    return typer.Option(parser=datetime.fromisoformat, metavar="TIME", help=purpose, show_default=False)
-
-
 def compare(
-    baseline: Annotated[list[str], _dimension_option("Selects the runs to compare against.")],
-    candidate: Annotated[list[str], _dimension_option("Selects the runs to check.")],
+    baseline: Annotated[list[str], options.conditions("Selects the runs to compare against.")],
+    candidate: Annotated[list[str], options.conditions("Selects the runs to check.")],
     paths: Annotated[
         list[Path] | None,
         typer.Argument(help="OTLP files or folders. Without any, a running server is asked."),
     ] = None,
-    where: Annotated[list[str] | None, _dimension_option("Limits both sides to these runs.")] = None,
+    where: Annotated[list[str] | None, options.conditions("Limits both sides to these runs.")] = None,
     metric: Annotated[
         list[str] | None,
         typer.Option(
@@ -52,17 +38,9 @@ def compare(
             show_default="0.1",
         ),
     ] = None,
-    since: Annotated[
-        datetime | None, _time_option("Use only runs that started at or after this time (RFC 3339).")
-    ] = None,
-    until: Annotated[datetime | None, _time_option("Use only runs that started before this time.")] = None,
-    url: Annotated[
-        str | None,
-        typer.Option(
-            help="The server to ask. The token is read from FLEETLENS_TOKEN.",
-            show_default="the configured host and port",
-        ),
-    ] = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    url: options.Url = None,
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:
@@ -71,8 +49,8 @@ def compare(
     if paths and url:
         raise FleetlensError("Give files or --url, not both.")
     from fleetlens.commands.compare_report import print_comparison
-    from fleetlens_analytics.alerts.links import address
     from fleetlens_analytics.cohorts.compare.gate import MARGIN, Question
+    from fleetlens_analytics.cohorts.compare.report import Comparison
     from fleetlens_analytics.cohorts.compare.runs import check_question, compare_stored
     from fleetlens_analytics.cohorts.selection import parse_cohort
 
@@ -92,48 +70,13 @@ def compare(
             result = compare_stored(store, settings, question, where=scope, since=start, until=end)
             result.warnings += describe_usage(store, settings)
     else:
-        selection = {
-            "baseline": baseline,
-            "candidate": candidate,
-            "where": where,
-            "metric": metric,
-            "margin": margin,
-        }
-        times = {"since": since and since.isoformat(), "until": until and until.isoformat()}
-        query = {name: value for name, value in (selection | times).items() if value}
-        result = _ask_server(url or address(settings, settings.port), query)
+        chosen = {"baseline": baseline, "candidate": candidate, "where": where, "metric": metric}
+        client = Client(url, config, remedy="Give trace files, start `fleetlens serve`")
+        result = client.get(
+            Comparison, "/compare", {**chosen, "margin": margin, "since": since, "until": until}
+        )
     if json:
         sys.stdout.write(result.model_dump_json() + "\n")
     else:
         print_comparison(result)
     raise typer.Exit(_EXIT_CODES[result.verdict])
-
-
-def _ask_server(url: str, query: dict[str, Any]) -> "Comparison":
-    """Ask a running server for the comparison.
-
-    Every failure must be a `FleetlensError`. Any other error would exit with 1, which means a regression.
-    """
-    import httpx
-
-    from fleetlens_analytics.cohorts.compare.report import Comparison
-
-    token = os.environ.get(_TOKEN_VARIABLE, "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise FleetlensError(f"{_TOKEN_VARIABLE} must hold one token and nothing else.")
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    try:
-        address = f"{url.rstrip('/')}/api/v1/compare"
-        response = httpx.get(address, params=query, headers=headers, timeout=_TIMEOUT_SECONDS)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        remedy = "Give trace files, start `fleetlens serve`, or set --url"
-        raise FleetlensError(f"Cannot reach a server at {url}. {remedy}. Cause: {error}") from error
-    try:
-        if response.is_success:
-            return Comparison.model_validate_json(response.content)
-        message = response.json()["error"]["message"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise FleetlensError(
-            f"{url} does not look like a Fleetlens server (HTTP {response.status_code})."
-        ) from error
-    raise FleetlensError(f"{message}{f' Set {_TOKEN_VARIABLE}.' if response.status_code == 401 else ''}")

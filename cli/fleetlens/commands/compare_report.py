@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from rich.table import Table
 
 from fleetlens import terminal
-from fleetlens.terminal import printable
+from fleetlens.terminal import print_line, printable
 from fleetlens_analytics.cohorts.compare.report import Comparison, Direction, Estimate, MetricComparison
 from fleetlens_analytics.cohorts.metrics import metric_named
 
@@ -18,16 +18,16 @@ def print_comparison(result: Comparison) -> None:
         failures = side.environment_failures
         failed = f", {failures:,} failed because of their environment" if failures else ""
         scored = f", {side.scored_runs:,} scored" if side.scored_runs not in (None, 0, side.runs) else ""
-        _print_line(f"{role}  {cohort}  ({side.runs:,} runs{scored}{failed})")
+        print_line(f"{role}  {cohort}  ({side.runs:,} runs{scored}{failed})")
     methods = []
     if result.paired_tasks:
         methods.append(f"paired on {result.paired_tasks:,} tasks")
     if result.stratified_by:
         methods.append(f"stratified by {', '.join(result.stratified_by)}")
     if methods:
-        _print_line(f"method     {'; '.join(methods)}")
+        print_line(f"method     {'; '.join(methods)}")
     for other in result.also_differs:
-        _print_line(
+        print_line(
             f"differs    {other.name}: {_format_shares(other.baseline)} -> {_format_shares(other.candidate)}"
         )
     if result.metrics:
@@ -39,11 +39,11 @@ def print_comparison(result: Comparison) -> None:
             _add_rows(table, metric)
         terminal.out.print("", table, sep="\n")
         if not all(metric.gates for metric in result.metrics):
-            _print_line("Metrics in brackets do not affect the result.")
+            print_line("Metrics in brackets do not affect the result.")
     for warning in result.warnings:
         terminal.warn(warning)
     terminal.out.print()
-    _print_line(f"{result.verdict.upper()}. {result.summary}", _STYLES.get(result.verdict, "bold yellow"))
+    print_line(f"{result.verdict.upper()}. {result.summary}", _STYLES.get(result.verdict, "bold yellow"))
 
 
 def _add_rows(table: Table, metric: MetricComparison) -> None:
@@ -98,7 +98,3 @@ def _format_shares(shares: Mapping[str, float]) -> str:
     return ", ".join(
         (value or "(none)") + (f" {share:.0%}" if share < 1 else "") for value, share in shares.items()
     )
-
-
-def _print_line(text: str, style: str | None = None) -> None:
-    terminal.out.print(printable(text), style=style, soft_wrap=True)

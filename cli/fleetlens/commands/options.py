@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,6 +20,26 @@ Port = Annotated[
 ]
 GrpcPort = Annotated[int | None, typer.Option(help="The port for OTLP over gRPC.", show_default="4317")]
 HttpPort = Annotated[int | None, typer.Option(help="The port for OTLP over HTTP.", show_default="4318")]
+Limit = Annotated[int, typer.Option(min=1, max=1000, help="The most items to list.")]
+Url = Annotated[
+    str | None,
+    typer.Option(
+        help="The server to ask. The token is read from FLEETLENS_TOKEN.",
+        show_default="the configured host and port",
+    ),
+]
+
+
+def _time(purpose: str) -> Any:
+    return typer.Option(parser=datetime.fromisoformat, metavar="TIME", help=purpose, show_default=False)
+
+
+Since = Annotated[datetime | None, _time("Use only runs that started at or after this time (RFC 3339).")]
+Until = Annotated[datetime | None, _time("Use only runs that started before this time.")]
+
+
+def conditions(purpose: str) -> Any:
+    return typer.Option(metavar="DIM=VALUE", help=f"{purpose} May be repeated.", show_default=False)
 
 
 def settings(config: Path | None, flags: Mapping[str, Any] | None = None) -> "Settings":

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from fleetlens_core.settings.redaction import RedactionSettings
 
+CUT_MARK = "…[cut from "
 MARKER = "[REDACTED]"
 
 
@@ -151,7 +152,7 @@ def _truncate(text: str, max_bytes: int) -> str:
     encoded = text.encode()
     if len(encoded) <= max_bytes:
         return text
-    return f"{encoded[:max_bytes].decode(errors='ignore')}…[cut from {len(encoded)} bytes]"
+    return f"{encoded[:max_bytes].decode(errors='ignore')}{CUT_MARK}{len(encoded)} bytes]"
 
 
 def _rules_for(settings: RedactionSettings) -> list[_Rule]:

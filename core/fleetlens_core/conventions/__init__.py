@@ -11,6 +11,7 @@ a vendor's attribute name. Read the files in this order:
 5. `vocabulary.py`: how providers spell finish reasons and word their errors.
 6. `messages.py` and `envelopes.py`: parsers for the JSON inside content attributes.
 7. `transcript.py`: reads the content of a stored span, for the run page and for alerts.
+8. `searchable.py`: which of a span's texts a phrase search reads.
 
 To add a convention, copy `examples/sample_convention.py` into this folder and add its name to `registry.py`.
 """

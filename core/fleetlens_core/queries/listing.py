@@ -64,6 +64,11 @@ class Where:
         condition = f"({rank}, {id_column}) > ({{after:Int64}}, {{after_id:String}})"
         return self.also(condition, after=position.rank, after_id=position.id)
 
+    def up_to(self, rank: str, id_column: str, position: Position) -> Self:
+        """Require a row to be at `position`, or earlier in the list."""
+        condition = f"({rank}, {id_column}) <= ({{up_to:Int64}}, {{up_to_id:String}})"
+        return self.also(condition, up_to=position.rank, up_to_id=position.id)
+
 
 def rank_expression(sort: str, expressions: Mapping[str, str]) -> str:
     """Return the SQL for a row's rank. Unknown values come last in both directions.

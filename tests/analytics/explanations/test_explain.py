@@ -32,7 +32,7 @@ def test_a_tool_error_is_named_with_its_counts_release_and_victims_and_a_harmles
     [example] = [each for each in shop.hit if each.id == cause.example.trace_id]
     assert cause.example.span_id == example.spans[2].span_id.hex()
     assert explanation.summary.startswith("book fails with ValueError: 50 of 60 bad runs")
-    assert [each.name for each in explanation.shared.also_changed] == ["warm_cache"]
+    assert [each.name for each in explanation.shared.also_changed] == ["app.build", "warm_cache"]
 
     loss, [release] = explanation.loss, explanation.releases
     assert (loss.runs, loss.bad_runs, loss.compared_runs, loss.expected_rate) == (100, 60, 100, 0.1)
@@ -63,6 +63,13 @@ def test_an_error_comes_before_the_step_that_it_prevents_even_if_the_release_mov
     [cause] = explained(shop).shared.causes
     assert cause.summary == "check_stock fails"
     assert "The usual step book is missing" in [each.summary for each in cause.goes_with]
+
+
+def test_when_every_run_fails_the_error_leads_and_not_what_comes_with_the_cohort(shop):
+    shop.break_with("error", always=True)
+    [cause] = explained(shop).shared.causes
+    assert (cause.summary, cause.share_of_loss) == ("book fails with ValueError", None)
+    assert "region" not in [each.name for each in cause.goes_with]
 
 
 def test_a_loss_that_the_traces_do_not_show_has_no_cause(shop):

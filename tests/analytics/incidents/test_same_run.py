@@ -57,6 +57,7 @@ def test_the_stages_of_one_overflow_are_one_incident_in_any_order(desk, order):
     (incident,) = desk.incidents()
     assert {each.incident_id for each in outbox(desk.store)} == {incident.id}
     assert len(incident_findings(desk.store, incident.id, limit=10)[0]) == 3
+    assert incident.kinds == ["context_exhausted", "context_risk", "loop"]
 
 
 def test_a_run_that_overflows_without_the_loop_gets_its_own_incident_and_alert(desk):

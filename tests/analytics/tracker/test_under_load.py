@@ -10,7 +10,7 @@ from fleetlens_core.clock import SECOND
 from fleetlens_core.store.errors import StoreError
 from fleetlens_core.store.feeds import new_batch_id
 from testkit.traces import Trace
-from tests.support.loops import calling
+from tests.support.loops import calling, prose
 
 pytestmark = pytest.mark.jobs("tracker")
 
@@ -55,7 +55,7 @@ def test_an_unremarkable_run_is_written_within_the_longest_wait(busy, restart):
 
 def test_a_loop_is_found_at_once_in_a_run_whose_steps_were_released(open_fleet):
     fleet = open_fleet(analytics={"cache_bytes": 8000})
-    trace = calling([*(("read", {"page": n}, f"page {n}") for n in range(20)), *[("get", {}, "no")] * 4])
+    trace = calling([*(("read", {"page": n}, prose(n, 5)) for n in range(20)), *[("get", {}, "no")] * 4])
     for part in (slice(0, 40), slice(40, 44), slice(44, 47)):
         fleet.send(trace.request(trace.spans[part]))
     assert (fleet.run(trace).spans, fleet.findings("loop")) in [(40, []), (47, [])]

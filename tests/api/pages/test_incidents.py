@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from fleetlens_core.clock import MINUTE, rfc3339
@@ -8,7 +10,7 @@ from fleetlens_core.queries.acceptances import accepted_among
 from testkit.api import api_client
 from testkit.traces import START
 from tests.support.incidents import OnCall
-from tests.support.pages import visit
+from tests.support.pages import AS_BROWSER, Page, visit
 from tests.support.rows import put_runs, run_row
 
 SERIES = [
@@ -74,7 +76,7 @@ def test_a_cohort_is_drawn_against_its_band_and_the_fleet(on_call):
     page = visit(on_call.client, f"/incidents/{on_call.incidents()[0].id}")
     for shown in ("Onset", "85% (80% to 90%)", "Fleet average: 80%", "prompt_version=v2: 60%, 40 runs"):
         assert shown in page.text
-    assert "60% against 85% expected Runs affected 40" in page.text
+    assert "60% against 85% expected Runs in the cohort 40" in page.text
     finding_page = visit(on_call.client, next(link for link in page.links if link.startswith("/findings/")))
     assert "Observed 60%" in finding_page.text
     assert finding_page.having("chart")
@@ -97,6 +99,25 @@ def test_the_form_acknowledges_and_closes_an_incident_and_the_next_occurrence_sh
     on_call.find(3)
     text = visit(on_call.client, f"/incidents/{on_call.incidents()[-1].id}").text
     assert "Rolled <b>back</b>" in text.partition("Earlier occurrences")[2]
+
+
+def test_an_action_that_comes_too_late_keeps_its_note_on_the_incidents_page(on_call):
+    on_call.find(3)
+    [incident] = on_call.incidents()
+    path = f"/incidents/{incident.id}"
+    on_call.client.post(path, data={"action": "close"})
+    form = {"action": "acknowledge", "note": "Looking at it", "author": "Kim"}
+    response = on_call.client.post(path, data=form, headers=AS_BROWSER)
+    page = Page(response)
+    assert response.status_code == 409
+    for shown in (incident.title, "Looking at it", "This incident has ended."):
+        assert shown in page.text
+    assert any(attributes.get("value") == "Kim" for _, attributes in page.tags)
+
+
+def test_a_list_of_incidents_keeps_counts_and_shares_in_separate_columns(on_call):
+    on_call.find(3)
+    assert re.search(r"Sessions Share Wasted .* Open 3 \S+ ", visit(on_call.client, "/incidents").text)
 
 
 def test_the_fleet_page_puts_an_old_severe_incident_before_many_new_minor_ones(on_call):

@@ -59,6 +59,8 @@ def test_a_bad_url_gets_a_page_that_names_the_cause(api):
         ("/cohorts?metric=luck", 422, "'luck' is not a metric"),
         ("/?period=1y", 422, "period"),
         (f"/incidents/{'a' * 32}", 404, "There is no incident"),
+        ("/incidents/abc", 422, "incomplete or mistyped"),
+        ("/runs/0123456789", 200, "No run matches"),
         ("/nowhere", 404, "Not found"),
     ]:
         assert shown in visit(api, path, status).text

@@ -4,8 +4,10 @@ import re
 
 import pytest
 
+from fleetlens_api.models.findings import finding_model
 from fleetlens_api.models.runs import MAX_REASON_LENGTH
 from fleetlens_api.pages import waterfall
+from fleetlens_api.pages.formats import finding_label
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.note import COPY, Note
@@ -268,3 +270,12 @@ def test_a_mistake_in_a_form_is_shown_on_the_run_and_the_input_is_kept(fleet):
     page = visit(client, path, 422, only="odd")
     assert "only: Input should be" in page.text
     assert len(page.having("row")) == 2
+
+
+@pytest.mark.parametrize(
+    ("pattern", "informational", "label"),
+    [("runaway", False, "Unusually large"), ("repeat", True, "Suspected loop"), ("repeat", False, "Loop")],
+)
+def test_only_a_confirmed_loop_is_called_a_loop(pattern, informational, label):
+    finding = finding_row(1, kind=Kind.LOOP, evidence={"pattern": pattern}, informational=informational)
+    assert finding_label(finding_model(finding)) == label

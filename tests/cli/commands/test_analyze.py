@@ -36,7 +36,7 @@ def test_json_output_holds_runs_years_apart_from_files_and_standard_input(tmp_pa
     assert list(output) == ["runs", "findings", "judges"]
     assert {run["trace_id"]: (run["state"], run["input_tokens"]) for run in output["runs"]} == {
         old.id: ("complete", 10),
-        crashed.id: ("incomplete", 8000),
+        crashed.id: ("incomplete", 12000),
         recent.id: ("complete", 30),
         implausible.id: ("complete", 20),
     }
@@ -77,7 +77,7 @@ def test_the_report_shows_findings_and_blind_spots_with_names_as_plain_text(flee
     analyze_report.print_text(fleet.store)
     report = capsys.readouterr().out
 
-    assert "17 spans in 1 run" in report
+    assert "25 spans in 1 run" in report
     assert "[red]a[/red]" in report
     assert "loop: 1" in report
     assert "What is missing from the traces" in report

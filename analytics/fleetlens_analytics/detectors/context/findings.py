@@ -20,6 +20,8 @@ _DESCRIPTIONS = {
     Cue.INFERRED: "probably ran out of context: a prompt that looked too long was refused without a reason",
 }
 
+_PARTS = {"system": "the system prompt", "user": "the user's messages", "assistant": "the model's replies"}
+
 
 def risk_finding(trace_id: str, state: ThreadState, warning: RiskWarning) -> Finding:
     forecast, model, tokens = warning.forecast, model_of(warning.call), warning.call.input_tokens or 0
@@ -111,4 +113,6 @@ def _thread_evidence(state: ThreadState, call: Step) -> dict[str, Any]:
 def _largest_part(filled: list[dict[str, Any]]) -> str:
     if not filled or filled[0]["source"] == "unknown":
         return ""
-    return f" Largest part: {filled[0]['source']}, {filled[0]['share']:.0%}."
+    kind, _, tool = filled[0]["source"].partition(":")
+    part = f"the results of {tool}" if tool else _PARTS.get(kind, kind.replace("_", " "))
+    return f" Largest part: {part}, {filled[0]['share']:.0%}."

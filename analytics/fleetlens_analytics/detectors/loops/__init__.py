@@ -154,7 +154,13 @@ DETECTOR = Detector(
     kind=Kind.LOOP,
     title="Runs are looping",
     subject_format=" on {}",
-    titles_by_subject={Pattern.RUNAWAY: "Runs are going far beyond their usual size"},
+    titles_by_subject={
+        Pattern.RUNAWAY: "Runs are going far beyond their usual size",
+        Pattern.SESSION: "Sessions are repeating the same run",
+        "handoffs": "Agents are handing work back and forth",
+        "revisions": "Runs are revising their work without progress",
+        "text": "Runs are repeating the same text",
+    },
     rate=RateMetric("loop_rate"),
     blinded_by=(
         Gap.NO_TOOL_CONTENT,

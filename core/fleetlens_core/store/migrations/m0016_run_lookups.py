@@ -12,7 +12,8 @@ CHANGES: list[Change] = [
             "errors Array(LowCardinality(String))",
         ),
     ),
-    AddIndex(table="summaries", index="by_user user_id TYPE bloom_filter(0.001) GRANULARITY 8"),
+    # The end of an id is indexed, because a redacted id ends in a hash of this length.
+    AddIndex(table="summaries", index="by_user right(user_id, 17) TYPE bloom_filter(0.001) GRANULARITY 8"),
     # A view keeps the columns that `*` had when it was created.
     View(name="runs", select="SELECT * FROM summaries FINAL WHERE is_run"),
 ]

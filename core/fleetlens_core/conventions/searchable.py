@@ -1,0 +1,126 @@
+"""Which texts of a span a search reads: messages, arguments, results and errors, without their framing."""
+
+import re
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import Any
+
+import msgspec
+
+from fleetlens_core.conventions import events
+from fleetlens_core.conventions.convention import CONTENT_FACTS, Fact
+from fleetlens_core.conventions.envelopes import is_withheld
+from fleetlens_core.conventions.messages import as_text, role_of
+from fleetlens_core.conventions.registry import active_conventions, fact_attributes
+from fleetlens_core.model.span import StoredSpan
+from fleetlens_core.phrases import unescape
+from fleetlens_core.settings import Settings
+
+IsNew = Callable[[bytes | msgspec.Raw], bool]
+"""Returns False for a text that the caller already has. Such a text is not parsed."""
+
+_FRAMING = frozenset(
+    (
+        *("role", "type", "finish_reason", "index", "signature", "mime_type", "lc", "cache_control"),
+        *("id", "call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId"),
+    )
+)
+# These keys hold the user's own data, in which every key and value counts.
+_PAYLOADS = frozenset(("arguments", "args", "input", "response", "result", "output", "value", "json"))
+_BODIES = frozenset(("content", "parts", "text", "tool_calls", "kwargs", "data"))
+_HAS_MESSAGES = re.compile(rb'"(?:role"|type":\s*"(?:text|human|ai|constructor)")')
+_BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{1000}[A-Za-z0-9+/=]*")
+_MAX_DEPTH = 6  # of the envelopes around a list of messages
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw])
+
+
+class Holds(IntEnum):
+    """What an attribute holds."""
+
+    NOTHING = 0
+    CONTENT = 1
+    ERROR = 2
+
+
+class SearchedAttributes:
+    """Tells which attributes are searched. Tool definitions are not: they are the same in every run."""
+
+    def __init__(self, settings: Settings) -> None:
+        conventions = active_conventions(settings)
+        facts = {fact: Holds.CONTENT for fact in CONTENT_FACTS if fact is not Fact.TOOL_DEFINITIONS}
+        facts |= dict.fromkeys((Fact.ERROR_TYPE, Fact.ERROR_MESSAGE), Holds.ERROR)
+        self._keys = dict.fromkeys((events.EXCEPTION_TYPE, events.EXCEPTION_MESSAGE), Holds.ERROR) | {
+            key if isinstance(key, str) else key.key: holds
+            for fact, holds in facts.items()
+            for key in fact_attributes(conventions, fact)
+        }
+        prefixes = ((each.input_prefix, each.output_prefix) for each in conventions)
+        self._prefixes = tuple(prefix for own in prefixes for prefix in own if prefix)
+
+    def of_span(self, key: str) -> Holds:
+        if key.startswith(self._prefixes) and key.rpartition(".")[2] not in _FRAMING:
+            return Holds.CONTENT
+        return self._keys.get(key, Holds.NOTHING)
+
+    def of_event(self, name: str, key: str) -> Holds:
+        if name in events.MESSAGE_EVENTS or name == events.CHOICE_EVENT:
+            is_body = key in events.MESSAGE_FIELDS or key.partition(".")[0] in (*_BODIES, "message")
+            return Holds.CONTENT if is_body and key.rpartition(".")[2] not in _FRAMING else Holds.NOTHING
+        return self.of_span(key)
+
+    def values_of(self, span: StoredSpan) -> Iterator[str]:
+        yield span.status_message
+        yield from (
+            value for key, value in zip(span.span_keys, span.span_values, strict=True) if self.of_span(key)
+        )
+        for name, keys, values in zip(span.event_names, span.event_keys, span.event_values, strict=True):
+            yield from (value for key, value in zip(keys, values, strict=True) if self.of_event(name, key))
+
+
+def texts_in(value: bytes | msgspec.Raw, is_new: IsNew, depth: int = 0) -> list[str]:
+    """Return the new texts in an attribute's value, unescaped. Anything but a message is one whole text."""
+    if not is_new(value):
+        return []
+    value = bytes(value)
+    if value.startswith((b"[", b"{")) and depth < _MAX_DEPTH and _HAS_MESSAGES.search(value):
+        try:
+            if (texts := _texts_in_messages(value, is_new, depth)) is not None:
+                return texts
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            pass  # a length limit has cut it, or it is not JSON
+    text = value.decode(errors="replace")
+    return [unescape(text)] if _is_words(text) else []
+
+
+def _texts_in_messages(value: bytes, is_new: IsNew, depth: int) -> list[str] | None:
+    """Return None if the value only looks like messages, as a list of people and their roles does."""
+    items = _ITEMS.decode(value)
+    if isinstance(items, list):
+        return [text for item in items for text in texts_in(item, is_new, depth + 1)]
+    if ("role" in items or "type" in items) and not _BODIES.isdisjoint(items):
+        message = msgspec.json.decode(value)
+        if role_of(message) or message.get("type") == "text":
+            return [unescape(text) for text in _strings(message) if _is_words(text) and is_new(text.encode())]
+    if not any(_HAS_MESSAGES.search(item) for item in items.values()):
+        return None
+    items.pop("tools", None)  # their definitions
+    return [text for item in items.values() for text in texts_in(item, is_new, depth + 1)]
+
+
+def _strings(part: Any) -> Iterator[str]:
+    if isinstance(part, str):
+        yield part
+    elif isinstance(part, list):
+        for item in part:
+            yield from _strings(item)
+    elif isinstance(part, dict):
+        for key, item in part.items():
+            if key in _PAYLOADS or (key == "content" and isinstance(item, dict) and "type" not in item):
+                yield "" if item is None else as_text(item)
+            elif key not in _FRAMING:
+                yield from _strings(item)
+
+
+def _is_words(text: str) -> bool:
+    """Return False for a placeholder, and for an image or other file."""
+    return bool(text) and not is_withheld(text) and not (len(text) > 1000 and _BASE64.fullmatch(text))
