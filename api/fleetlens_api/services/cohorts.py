@@ -19,10 +19,10 @@ from fleetlens_core.queries.summaries.cohorts import Selection
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
-# The imported functions feed the pages. They already have the form of a service, so they need no wrapper.
+# The pages use these imports too. The functions already have the form of a service, so they need no wrapper.
 __all__ = [
-    "Selection", "common_values", "compare_cohorts", "list_cohorts", "metric_names", "query_cohorts_by_time_steps",
-    "query_means", "sides_by_age",
+    "Selection", "common_values", "compare_cohorts", "list_cohorts", "metric_names",
+    "query_cohorts_by_time_steps", "query_means", "sides_by_age",
 ]  # fmt: skip
 
 
