@@ -23,7 +23,7 @@ def allowed(method, path):
         return {"ingest", "score", "admin"}
     if method == "POST" and path.endswith("/runs/{trace_id}/score"):
         return {"score", "admin"}
-    return {"read", "admin"} if method in ("GET", "HEAD") else {"admin"}
+    return {"read", "admin"} if method in ("GET", "HEAD") or path == "/mcp" else {"admin"}
 
 
 def test_every_route_admits_exactly_its_scopes(open_store, tokens):

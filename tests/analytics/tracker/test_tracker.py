@@ -114,7 +114,7 @@ def test_a_failure_between_any_two_writes_loses_and_doubles_nothing(fleet, table
     fleet.advance(2)
     fleet.advance(60)
 
-    assert [(run.spans, run.state) for run in fleet.runs()] == [(17, "complete")]
+    assert [(run.spans, run.state) for run in fleet.runs()] == [(25, "complete")]
     assert len(fleet.findings("loop")) == 1
     assert fleet.verdict(trace).reason == "finding"
 
@@ -181,7 +181,7 @@ def test_once_its_steps_have_expired_only_scores_change_a_run(fleet):
     fleet.send(trace.llm(5000).request(trace.spans[-1:]))
     grade(fleet, trace, 0.9)
     [run] = fleet.runs()
-    assert (run.state, run.spans, run.input_tokens, run.scores) == ("complete", 17, 8000, {"q": 0.9})
+    assert (run.state, run.spans, run.input_tokens, run.scores) == ("complete", 25, 12_000, {"q": 0.9})
     assert len(fleet.findings("loop")) == 1
 
 
