@@ -35,6 +35,7 @@ _INVALID_CALL_WORDS = frozenset((b"tool", b"validation", b"invalid", b"argument"
 # A shell tool reports the errors of the programs that it runs, which say nothing about the call itself.
 _PROGRAM_OUTPUT_WORDS = frozenset((b"traceback", b"returncode", b"exit", b"stderr", b"stdout"))
 _NOT_FOUND = Phrases(("not", "found"), ("404 notfound", ""), not_after="command module")
+_BASE64 = re.compile(r"(?=.{0,999}[a-z])(?=.{0,999}[A-Z])(?=.{0,999}\d)[A-Za-z0-9+/_-]{1000}")
 _ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=str)
 
 
@@ -80,6 +81,8 @@ class Digester:
             found += (Mark.NOT_FOUND,)
         if not passage.words.isdisjoint(_INVALID_CALL_WORDS) and _reports_invalid_call(passage, found):
             found += (Mark.INVALID_CALL,)
+        if _BASE64.match(sent, len(sent) // 2):
+            found += (Mark.ENCODED,)
         steady = without_volatile_values(text)
         placeless = without_line_numbers(steady)
         return Digest(

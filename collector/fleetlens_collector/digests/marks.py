@@ -70,7 +70,7 @@ _ERROR = Phrases(
 _SHORT_ERROR = Phrases(
     ("error exception denied forbidden unauthorized invalid", ""),
     ("failed unable", "to"),
-    not_after="no 0 without",
+    not_after="no 0 without level severity",
     not_before="null none false 0",
 )
 _STARTS_WITH_ERROR = re.compile(rb" (?:\w*error|\w*exception|fatal) (?!null|none|false|0 )")

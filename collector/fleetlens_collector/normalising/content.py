@@ -54,6 +54,8 @@ class _Outline(NamedTuple):
     """(call id, tool) for each tool call that the message requests."""
     results: tuple[tuple[str, str, int], ...]
     """(call id, tool or "", characters) for each tool result that the message holds."""
+    attachments: int | None
+    """A hash of its images and other files, which `hash` leaves out."""
 
 
 class Cache(Generic[T]):
@@ -160,6 +162,8 @@ class ContentReader:
                 previous = first_new - 1 - roles[:first_new][::-1].index("user")
                 if (earlier := self._digest_user(items[previous])) and repeats(earlier, content.prompt):
                     content.prompt = replace(content.prompt, marks=(*content.prompt.marks, Mark.REPEATS))
+            if attachments := outlines[latest[-1]].attachments:
+                content.prompt = _with_attachments(content.prompt, attachments)
         returns = [each for at in latest if outlines[at].results for each in parse_message(items[at]).returns]
         # If this span's reply was not recorded, the previous span's may be missing too. Then the history is
         # the only record of the tool calls that the previous reply requested.
@@ -217,6 +221,12 @@ class ContentReader:
         return self._digests.get(("result", cache_key(value)), self._digester.result, value)
 
 
+def _with_attachments(prompt: Digest | None, attachments: int) -> Digest:
+    """Only the exact fingerprint tells two images apart, as a screenshot may differ only in its clock."""
+    text = prompt or Digest(fingerprint=1, chars=0)
+    return replace(text, fingerprint=text.fingerprint ^ attachments, loose=text.loose or text.fingerprint)
+
+
 def _is_recorded(text: str | None) -> TypeGuard[str]:
     return bool(text) and not envelopes.is_withheld(text)
 
@@ -267,6 +277,7 @@ def _outline_message(item: Any) -> _Outline:
             (each.call_id[:MAX_NAME_CHARS], each.tool[:MAX_NAME_CHARS], len(result))
             for each, result in zip(message.returns, results, strict=True)
         ),
+        attachments=exact_hash(as_text(message.attachments)) if message.attachments else None,
     )
 
 
@@ -274,7 +285,7 @@ def _chars_by_source(outlines: Sequence[_Outline], texts: Texts) -> dict[str, in
     """Return the characters of input from each source, for `Content.filled`."""
     filled = {"tool_definitions": len(texts.tool_definitions)} if texts.tool_definitions else {}
     tools: dict[str, str] = {}
-    for role, _, chars, requests, results in outlines:
+    for role, _, chars, requests, results, _ in outlines:
         if chars:
             filled[role] = filled.get(role, 0) + chars
         if requests:

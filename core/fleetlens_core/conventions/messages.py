@@ -30,6 +30,11 @@ _RETURN_TYPES = {
 _REQUEST_WRAPPERS = ("toolUse", "functionCall", "function_call")
 _RETURN_WRAPPERS = ("toolResult", "functionResponse", "function_response")
 _THOUGHT_TYPES = {"reasoning", "thinking", "redacted_thinking"}
+# Where a part has an image or another file, or its address.
+_ATTACHMENT_KEYS = (
+    *("uri", "url", "image_url", "image", "source", "file", "file_id", "file_data", "data", "document"),
+    *("input_audio", "inline_data", "inlineData", "fileData"),
+)
 _GENAI_KEYS = frozenset(("role", "parts", "finish_reason"))  # a message in the GenAI conventions
 _ID_KEYS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 
@@ -64,6 +69,7 @@ class Message:
     text: str = ""
     requests: list[RequestedCall] = field(default_factory=list)
     returns: list[ReturnedResult] = field(default_factory=list)
+    attachments: list[Any] = field(default_factory=list)
 
 
 def parse_json(text: str) -> Any:
@@ -258,6 +264,8 @@ def _add_part(message: Message, part: Any) -> None:
         message.requests.append(read_request(request))
     elif isinstance(returned := first_value(part, *_RETURN_WRAPPERS), dict):
         message.returns.append(_read_return(returned))
+    elif (attachment := first_value(part, *_ATTACHMENT_KEYS)) is not None:
+        message.attachments.append(attachment)
 
 
 def _read_return(part: dict[str, Any]) -> ReturnedResult:

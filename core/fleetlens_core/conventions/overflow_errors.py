@@ -77,7 +77,7 @@ INPUT_TOO_LONG = _too_much(_INPUT)
 MEASURES_SIZE = r"token|\b(len|long|large|big|size|limit|max|fit|short|reduce)"
 """A prompt can exceed other things, such as a filter's threshold."""
 MEASURES_TOKENS = r"\btokens\b|\btoken (count|limit|length)"
-MEASURES_LENGTH = r"\blength\b|\blong(er)?\b|\bmodel\b"
+MEASURES_LENGTH = r"\blength\b|\blong(er)?\b|\b(for|by) (the |this )?model\b|\bmodel'?s? (max|limit|capac)"
 
 NAMES_PROMPT = rf"{_PROMPT}|\b(inputs?|messages)\b|tokens in (the )?request|you requested"
 OUTPUT_LIMIT = r"\bmax (new |output |completion )?tokens|\b(output|completion) (tokens?|length|limit)"
@@ -89,5 +89,6 @@ OTHER_LIMIT = (
     r"[^\n]{0,20}(exceed|too (l|big)|above)"
     r"|(many|of|\d) (images|files|pages|tools|items|blocks|requests)\b"
     r"|\b(quota|budget|credits?|billing|balance|afford|deadline|timed out|timeout|took|retries)\b"
+    r"|\b(seconds|duration|time limit|concurrent|score|minimum)\b"
 )
 """A limit on something other than the prompt's tokens."""

@@ -48,6 +48,8 @@ class Mark(StrEnum):
     """The result is an empty list, or begins with a count of zero."""
     FAILED = "failed"
     """Tests or a build failed."""
+    ENCODED = "encoded"
+    """The result is mostly a file in base64, so its length says nothing about its tokens."""
     # Marks of a result or a reply that judges an attempt.
     APPROVED = "approved"
     REJECTED = "rejected"
@@ -107,7 +109,8 @@ class Digest(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     loose: int | None = None
     """A second fingerprint that ignores more, or None if the text has nothing more to ignore.
 
-    It ignores arguments such as `request_id`, a result's line numbers, and all numbers in a user message.
+    It ignores arguments such as `request_id`, a result's line numbers, and a user message's numbers and
+    attachments.
     """
     score: float | None = None
     """The score that the text states, such as 7 in "score: 7". Its scale is unknown."""

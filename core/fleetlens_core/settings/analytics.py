@@ -22,7 +22,8 @@ class AnalyticsSettings(Section):
     routine_steps_per_second: int = Field(default=2000, ge=1)
     """How many steps a second may be processed to update the summaries of open runs that show no sign of a
     problem. The default uses about 5% of a core. Above this rate those summaries lag, by two minutes at
-    most. Findings and closed runs are not delayed."""
+    most. Closed runs are not delayed. Nor are findings, except loops whose results all differ, which may
+    wait until the run has made a quarter more tool calls."""
     correct_clocks: bool = True
     """If a sender's clock is over 2 minutes ahead, or 30 minutes or more behind, date its runs by Fleetlens's
     clock, so that they count as live traffic. The error must first stay steady over at least three exports
@@ -68,7 +69,8 @@ class LoopSettings(Section):
     attempts. Raising it delays both in proportion."""
     poll_budget: int = Field(default=100, ge=1)
     """How many rounds without progress are allowed where healthy runs look the same, as in polling a pending
-    job. One more confirms a loop of any kind. The default allows over eight minutes at one poll every 5 s."""
+    job. One more of the same call confirms a loop. The default allows over eight minutes at one poll every
+    5 s."""
     runaway_factor: float = Field(default=3, gt=1)
     """A run is reported as a runaway when its calls, tokens or cost reach this multiple of its agent's
     99th percentile."""

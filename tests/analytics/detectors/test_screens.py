@@ -95,6 +95,13 @@ def test_a_screen_fires_at_the_step_that_brings_a_finding(name):
     assert set(new_findings(read(build()))) == {(kind, True)}
 
 
-def test_no_screen_fires_during_steady_work():
-    trace = calling(("read", {"page": page}, prose(page)) for page in range(30)).root()
-    assert not any(screen_results(read(trace)))
+@pytest.mark.parametrize(("calls", "times"), [(8, 0), (30, 6), (300, 6)])
+def test_the_revisions_that_steady_work_causes_cost_only_a_few_times_its_length(calls, times):
+    trace = calling(("read", {"page": page}, prose(page)) for page in range(calls)).root()
+    fired = screen_results(read(trace))
+    assert sum(at for at, each in enumerate(fired) if each) <= times * len(trace.spans)
+
+
+def test_a_screen_fires_at_the_step_with_which_a_looping_run_moves_on():
+    calls = [("lookup", {"order": 7}, "No such order")] * 9 + [("read", {"page": 1}, prose(1))]
+    assert list(screen_results(read(calling(calls))))[-1]

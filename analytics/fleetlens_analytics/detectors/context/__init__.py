@@ -14,6 +14,7 @@ from fleetlens_analytics.detectors.context.exhaustion import (
     context_errors,
     exhaustion_of,
     is_unexplained_refusal,
+    with_fallback,
 )
 from fleetlens_analytics.detectors.context.findings import exhausted_finding, risk_finding
 from fleetlens_analytics.detectors.context.forecast import ThreadState, follow_thread
@@ -45,6 +46,7 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     exhaustions = [
         exhaustion_of(state, errors, is_last=state.thread.calls[-1] is view.calls[-1]) for state in states
     ]
+    exhaustions = [with_fallback(each, view.calls) for each in exhaustions]
     status = context_status(states, exhaustions)
     measures: dict[str, float] = {}
     if any(state.last for state in states):

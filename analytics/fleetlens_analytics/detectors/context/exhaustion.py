@@ -1,11 +1,17 @@
 """Decides whether a thread has exhausted its context window."""
 
 import re
-from dataclasses import dataclass
+from bisect import bisect_left
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from fleetlens_analytics.detectors.context.forecast import ThreadState
-from fleetlens_analytics.detectors.context.windows import model_of, stated_limit, states_excess
+from fleetlens_analytics.detectors.context.windows import (
+    SMALLEST_WINDOW,
+    model_of,
+    stated_limit,
+    states_excess,
+)
 from fleetlens_analytics.runs.threads import is_measured
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.conventions.overflow_errors import OTHER_LIMIT, OUTPUT_LIMIT
@@ -13,6 +19,7 @@ from fleetlens_core.model.step import ErrorClass, Step, StepKind
 
 # A window this full counts as full. Usage leaves out a few framing tokens, and catalogues round windows.
 _FULL_SHARE = 0.98
+_NEARBY = 20  # calls, since parallel agents may come between a call and its fallback
 CUT_OFF_REASONS = ("length", "context_window")
 _REFUSED_STATUSES = (400, 413)
 _REFUSED_TYPES = ("badrequest", "invalidrequest", "400")
@@ -40,7 +47,7 @@ class Exhaustion:
     detected_at: int
     stated_limit: int | None = None
     recovered: bool = False
-    """True if a later call in the thread succeeded."""
+    """True if a later call in the thread succeeded, or another model took the call over."""
 
 
 def context_errors(view: RunView) -> dict[str, Step]:
@@ -82,6 +89,19 @@ def exhaustion_of(state: ThreadState, errors: dict[str, Step], *, is_last: bool)
         if (step.kind is StepKind.AGENT or not step.parent_span_id) and step.ended_at >= calls[-1].ended_at:
             return Exhaustion(Cue.ERROR, calls[-1], step.ended_at)
     return None
+
+
+def with_fallback(exhaustion: Exhaustion | None, calls: list[Step]) -> Exhaustion | None:
+    """Count a refused call as recovered if the next call beside it went to another model, which answered."""
+    if exhaustion is None or exhaustion.recovered or not (refused := exhaustion.call).error:
+        return exhaustion
+    at = bisect_left(calls, refused.ended_at, key=lambda call: call.started_at)
+    beside = (call for call in calls[at : at + _NEARBY] if call.parent_span_id == refused.parent_span_id)
+    following = next((call for call in beside if call is not refused), None)
+    if following is None or model_of(following) == model_of(refused) or not is_measured(following):
+        return exhaustion
+    # A small prompt is another job, such as writing the apology.
+    return replace(exhaustion, recovered=(following.input_tokens or 0) >= SMALLEST_WINDOW)
 
 
 def _call_exhaustion(call: Step, state: ThreadState, errors: dict[str, Step]) -> tuple[Cue, int, str] | None:

@@ -75,7 +75,7 @@ def exhausted_finding(trace_id: str, state: ThreadState, exhaustion: Exhaustion)
     before = f" The last accepted prompt had {served.input_tokens:,} tokens." if served else ""
     if exhaustion.cue is Cue.SILENT_TRUNCATION:
         before = f" {chars_of(call):,} characters were counted as {call.input_tokens:,} tokens."
-    after = " The run continued with a shorter prompt." if exhaustion.recovered else ""
+    after = " The run continued with a shorter prompt or another model." if exhaustion.recovered else ""
     return Finding(
         id=finding_id(Kind.CONTEXT_EXHAUSTED, trace_id, model),
         kind=Kind.CONTEXT_EXHAUSTED,

@@ -17,6 +17,7 @@ from fleetlens_analytics.detectors.context.chance import (
 from fleetlens_analytics.detectors.context.truncation import Truncation, truncation_of
 from fleetlens_analytics.detectors.context.windows import Window, model_of, window_for
 from fleetlens_analytics.runs.threads import Thread, is_compaction, is_measured, was_cut
+from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.step import ErrorClass, Step
 from fleetlens_core.settings import Settings
@@ -133,7 +134,7 @@ class _ThreadFollower:
         self._reports_tool_calls |= call.finish_reason == "tool_calls"
         self._update_forecast(call, call, window, limit, answered=answered)
         for tool in state.thread.tools.get(call.span_id, ()):
-            if tool.content and tool.content.result:
+            if tool.content and tool.content.result and Mark.ENCODED not in tool.content.result.marks:
                 self._estimator.add_result(tool.content.result.chars)
                 self._update_forecast(tool, call, window, limit, answered=False)
 

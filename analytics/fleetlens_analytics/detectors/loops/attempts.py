@@ -91,14 +91,15 @@ def _by_tools(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
 def _by_models(lane: list[Step]) -> Iterator[tuple[Hashable, Attempt]]:
     replies = _replies(lane)
     reviewers = _reviewers(replies)
-    drafts: list[_Reply] = []
+    draft: _Reply | None = None
     reviewed = False
     for reply in replies:
         if reply.speaker not in reviewers:
-            drafts, reviewed = [reply] if reviewed else [*drafts, reply], False
-        elif drafts:
+            # The longest text since the last review is the draft. A shorter one may be a supervisor's remark.
+            if draft is None or reviewed or reply.text.chars >= draft.text.chars:
+                draft, reviewed = reply, False
+        elif draft:
             reviewed = True
-            draft = max(reversed(drafts), key=lambda each: each.text.chars)  # not a supervisor's remark
             if draft.step.ended_at <= reply.step.started_at:
                 yield (
                     ("model", reply.speaker),

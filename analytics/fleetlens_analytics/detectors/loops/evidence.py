@@ -4,6 +4,7 @@ Such a round is a *stall*. The other modules say which rounds are stalls, and of
 much each kind weighs.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum
@@ -53,13 +54,14 @@ class Stall(Enum):
 class Limits:
     doubt: float
     proof: float
-    rounds: int
-    """More rounds than this confirm a loop, however little each of them proves."""
+    rounds: float = math.inf
+    """More rounds than this confirm a loop, however little each of them proves. This is only for a series of
+    one call, because a batch of different calls may have any length."""
 
     @classmethod
-    def scaled(cls, stalls: int, default_stalls: int, rounds: int) -> "Limits":
+    def scaled(cls, stalls: int, default_stalls: int) -> "Limits":
         """`stalls` is how many make a suspicion. A user who raises that also asks for more proof."""
-        return cls(stalls, _PROOF_NEEDED * stalls / default_stalls, rounds)
+        return cls(stalls, _PROOF_NEEDED * stalls / default_stalls)
 
 
 @dataclass(slots=True)
@@ -75,18 +77,18 @@ class Evidence:
     proof: float = 0
     stalls: Counter[Stall] = field(default_factory=Counter)
 
-    def add(self, stall: Stall, weight: float = 1) -> None:
+    def add(self, stall: Stall, weight: float = 1, *, is_proof: bool = True) -> None:
+        """Without `is_proof`, the round may be separate work that only looks the same. It adds only doubt."""
         self.rounds += 1
         self.stalls[stall] += 1
         self.doubt += stall.doubt * weight + _TOLERANCE
-        self.proof += stall.proof * weight + _TOLERANCE * bool(stall.proof)
+        if is_proof and stall.proof:
+            self.proof += stall.proof * weight + _TOLERANCE
 
     @property
     def proves(self) -> bool:
         """True if the rounds would confirm a loop for a tool with no history."""
-        # A few new words may be the data that the run wants, so no number of such rounds is proof.
-        rounds = self.rounds - self.stalls[Stall.OLD_WORDS]
-        return self.proof >= self.limits.proof or rounds > self.limits.rounds
+        return self.proof >= self.limits.proof or self.rounds > self.limits.rounds
 
     @property
     def suspects(self) -> bool:
@@ -112,9 +114,9 @@ class Series:
     suspected_by: Step | None = None
     confirmed_by: Step | None = None
 
-    def add(self, steps: list[Step], stall: Stall, weight: float = 1) -> None:
+    def add(self, steps: list[Step], stall: Stall, weight: float = 1, *, is_proof: bool = True) -> None:
         self.rounds.append(steps)
-        self.evidence.add(stall, weight)
+        self.evidence.add(stall, weight, is_proof=is_proof)
         if self.evidence.suspects:
             self.suspected_by = self.suspected_by or steps[-1]
         if self.evidence.confirms:

@@ -35,7 +35,7 @@ class Shown(IntEnum):
 
     NOTHING_NEW = 0
     NEW_NUMBERS = 1
-    """This may be a page number that moves on, or only a step counter."""
+    """Or a new image. This may be a page that moves on, or only a step counter or a clock."""
     SOMETHING_NEW = 2
 
 

@@ -33,7 +33,7 @@ _IF_PRAISED = 0.5  # the weight of a stall whose review says that an earlier obj
 def find_reflexion_loops(attempts: list[Attempt], lane: list[Step], settings: LoopSettings) -> Iterator[Loop]:
     """`attempts` are those of one reviewer."""
     default = LoopSettings.model_fields["revisions"].default
-    limits = Limits.scaled(settings.revisions, default, settings.poll_budget)
+    limits = Limits.scaled(settings.revisions, default)
     for task in _by_task(attempts):
         if len(task) < 3 or Mark.APPROVED in task[-1].review.marks:
             continue
@@ -44,7 +44,8 @@ def find_reflexion_loops(attempts: list[Attempt], lane: list[Step], settings: Lo
             best = score if rose else best
             if stall := None if rose else _stall(attempt, task[max(0, at - _REMEMBERED) : at]):
                 praised = Mark.BETTER in attempt.review.marks and stall is not Stall.ATTEMPT_RECURS
-                series.add(attempt.steps, stall, _IF_PRAISED if praised else 1)
+                is_proof = stall is Stall.ATTEMPT_RECURS or _is_retry(attempt, task[at - 1])
+                series.add(attempt.steps, stall, _IF_PRAISED if praised else 1, is_proof=is_proof)
                 continue
             if series.confirmed_by:
                 yield _loop(
@@ -93,11 +94,23 @@ def _is_fed_back(attempt: Attempt, before: Attempt) -> bool:
     )
 
 
+def _is_retry(attempt: Attempt, before: Attempt) -> bool:
+    """Return False if the reviews may be praise for one good piece of work after another."""
+    prompt, first = _prompt(attempt), _prompt(before)
+    if Mark.REJECTED in before.review.marks or (prompt and quotes(prompt, before.review)):
+        return True
+    has_new_material = bool(prompt and first and new_words(prompt, first) - words(before.work))
+    is_revision = similarity(before.work, attempt.work) >= REVISED
+    return before.review.score is None and is_revision and not has_new_material
+
+
 def _stall(attempt: Attempt, earlier: list[Attempt]) -> Stall | None:
     """Return why this attempt shows no progress, or None if it may be new work."""
     before, review = earlier[-1], attempt.review
     rejected = Mark.REJECTED in review.marks
     by_model = attempt.steps[-1].kind is StepKind.LLM
+    if attempt.work.fingerprint == review.fingerprint:
+        return None  # one reply that comes twice is no draft and review
     if any(attempt.key == each.key for each in earlier):
         return Stall.ATTEMPT_RECURS if rejected or (by_model and not _is_remark(attempt.work)) else None
     alike = similarity(before.work, attempt.work)

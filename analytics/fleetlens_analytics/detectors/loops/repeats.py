@@ -6,7 +6,7 @@ everything that the run did since the result last came, so a cycle of several ca
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleetlens_analytics.detectors.loops.evidence import Evidence, Limits, Series, Stall, cycle_weight
 from fleetlens_analytics.detectors.loops.findings import Loop
@@ -32,7 +32,7 @@ _RECENT_REPLIES = 4
 _FEW_WORDS = 2
 _ECHOES = 3  # how often a result may quote its arguments
 _OLD_WORDS = "old words"  # the key of the one series that takes every reply that says nothing new
-_WAITS = (Stall.WAITING, Stall.MAYBE_STATUS)
+_MAY_BE_WAITS = (Stall.WAITING, Stall.MAYBE_STATUS)
 _OUTLAST_PROGRESS = (Stall.NOT_FIXED, Stall.STILL_FAILING)
 
 Judge = Callable[[Move, Move, Event], Stall | None]
@@ -52,7 +52,7 @@ class _Followed:
 
 def repeat_limits(settings: LoopSettings) -> Limits:
     default = LoopSettings.model_fields["repeats"].default
-    return Limits.scaled(settings.repeats - 1, default - 1, settings.poll_budget)
+    return Limits.scaled(settings.repeats - 1, default - 1)
 
 
 class Repeats:
@@ -62,6 +62,7 @@ class Repeats:
         self._lane = lane
         self._has_model_calls = any(step.kind is StepKind.LLM for step in lane)
         self._limits = repeat_limits(settings)
+        self._one_call_limits = replace(self._limits, rounds=settings.poll_budget)
         self._longest_cycle = settings.longest_cycle
         self._usual_rounds = usual_rounds
         self._moves: list[Move] = []
@@ -77,7 +78,7 @@ class Repeats:
 
     def add(self, move: Move) -> None:
         followed = self._by_call.get(_call_key(move))
-        if followed and self._moves[followed.last].turn == move.turn and move.action is not None:
+        if followed and move.action is not None and _chosen_together(self._moves[followed.last], move):
             return  # equal calls that were chosen together count once
         sleeps = Mark.WAITS in move.marks and Mark.OK in move.marks
         self._record(len(self._moves), *events_before(move, has_model_calls=self._has_model_calls))
@@ -100,7 +101,7 @@ class Repeats:
         """Yield each tool and count of rounds that was harmless, if the run goes on to end well."""
         for each in self._long:
             move, evidence = self._moves[each.last], each.series.evidence
-            harmless = not evidence.proves or (each.resolved and evidence.main_stall in _WAITS)
+            harmless = not evidence.proves or (each.resolved and evidence.main_stall in _MAY_BE_WAITS)
             is_notable = evidence.doubt >= self._limits.doubt
             if move.step.kind is StepKind.TOOL and is_notable and harmless:
                 yield move.name, evidence.rounds
@@ -162,7 +163,8 @@ class Repeats:
     def _start(self, table: dict[Hashable, _Followed], key: Hashable) -> None:
         """Begin a series at the latest move."""
         move, same_call = self._moves[-1], table is self._by_call
-        series = Series([[move.step]], Evidence(self._limits, self._usual_rounds(move.name)))
+        limits = self._one_call_limits if same_call and not move.is_reply else self._limits
+        series = Series([[move.step]], Evidence(limits, self._usual_rounds(move.name)))
         table[key] = _Followed(series, len(self._moves) - 1, same_call)
         asked = (move.name, move.action) if same_call else move.name
         self._unresolved.setdefault(asked, []).append(table[key])
@@ -205,7 +207,7 @@ class Repeats:
 
     def _was_healthy(self, followed: _Followed) -> bool:
         """A new result clears a suspicion. It also shows that equal answers were only a wait."""
-        waited = followed.series.evidence.main_stall in _WAITS
+        waited = followed.series.evidence.main_stall in _MAY_BE_WAITS
         return followed.resolved and (waited or not followed.series.confirmed_by)
 
     def _loop(self, followed: _Followed, suspected_by: Step) -> Loop:
@@ -229,6 +231,12 @@ class Repeats:
 
 def _call_key(move: Move) -> Hashable:
     return move.name, move.action, move.outcome
+
+
+def _chosen_together(earlier: Move, move: Move) -> bool:
+    """A harness retries a call that met an outage without asking the model, so each retry is a round."""
+    is_retry = Mark.OUTAGE in earlier.marks and move.step.started_at >= earlier.step.ended_at
+    return earlier.turn == move.turn and not is_retry
 
 
 def _same_sort(one: Move, other: Move) -> bool:

@@ -22,6 +22,12 @@ from fleetlens_core.model.norm import NORMS, Norm
 from fleetlens_core.model.step import Content, ErrorClass, Step
 
 _FAILURE_MARKS = frozenset((Mark.ERROR, Mark.FAILED))
+# Results that only say the same in other words repeat no fingerprint. So a run is also checked whenever its
+# tool calls have grown by a share. That costs a few times its length, where every call would cost the square.
+_FIRST_CHECK, _CHECK_GROWTH = 9, 1.25
+_STEPS_AFTER = (
+    3  # once a run has repeated itself, this many more steps fire, to show at once that it moved on
+)
 _ANY_FAILURE, _BLANK_REPLY = 1, 2  # these stand in for fingerprints
 
 
@@ -47,6 +53,10 @@ class LoopScreen(Screen):
     errors: int = 0
     handoffs: int = 0
     tool_judgements: int = 0
+    tool_uses: int = 0
+    next_check: int = _FIRST_CHECK
+    """The value of `tool_uses` at which to fire anyway."""
+    steps_to_follow: int = 0
     replies: int = 0
     """Replies that request no tool. In a long series of them, some may be reviews."""
     fingerprints: "array[int]" = msgspec.field(default_factory=lambda: array("q"))
@@ -81,7 +91,12 @@ class LoopScreen(Screen):
         if step.error:
             self.errors += 1
             fired |= self.errors > limits.repeats or step.error is ErrorClass.STEP_LIMIT
-        return fired
+        follows = self.steps_to_follow > 0
+        self.steps_to_follow = _STEPS_AFTER if fired else max(0, self.steps_to_follow - 1)
+        self.tool_uses += len(tool_uses)
+        if is_due := self.tool_uses >= self.next_check:
+            self.next_check = math.ceil(self.tool_uses * _CHECK_GROWTH)
+        return fired or follows or is_due
 
     def _check_reply(self, content: Content, limits: _Thresholds) -> bool:
         fired = bool(content.blank) and self._repeats(_BLANK_REPLY, limits)

@@ -13,6 +13,7 @@ from fleetlens_core.model.digest import PARAGRAPH, Mark
 _PAUSE = 2 * SECOND
 # A tool or a model call with no span also leaves a gap, so where waiting is unlikely it takes this much.
 _LONG_PAUSE = 10 * SECOND
+_BACK_OFF = SECOND * 9 // 10  # a service that asks for a wait asks for a second or more
 _BACK_OFF_GROWTH = 1.5
 _STATUS_CHARS = 400  # a longer result is a document, and not the state of something
 _LABEL_CHARS = 40  # a shorter reply may be a label, which many separate items or votes can share
@@ -111,11 +112,18 @@ def same_reply_stall(move: Move, earlier: Move, since: Event) -> Stall | None:
     if since & (PROGRESS | Event.SMALL_CHANGE | Event.NEW_REPLY):
         return None
     is_label = move.result is not None and move.result.chars < _LABEL_CHARS
-    if not content(move.step).messages or since & (Event.REWORDED_REPLY | Event.NEW_NUMBERS):
+    if _may_have_other_input(move, earlier) or since & (Event.REWORDED_REPLY | Event.NEW_NUMBERS):
         return None if is_label else Stall.UNCLEAR  # the model may be answering something new each time
     if since & (Event.SLEEP | Event.PENDING | Event.LONG_PAUSE):
         return Stall.WAITING
     return Stall.SAME_LABEL if is_label and is_sample(move, earlier) else Stall.REPEATED
+
+
+def _may_have_other_input(move: Move, earlier: Move) -> bool:
+    """The item of a batch may be anywhere in the input. A conversation only adds to its messages."""
+    now, then = content(move.step), content(earlier.step)
+    is_swapped = len(now.messages) <= len(then.messages) and not set(now.messages) <= set(then.messages)
+    return not now.messages or is_swapped or now.task != then.task
 
 
 def is_sample(move: Move, earlier: Move) -> bool:
@@ -139,7 +147,8 @@ def _backs_off(move: Move, earlier: Move, since: Event) -> bool:
     """Return True if the run waits for a service that is down. The wait may be inside the tool's span."""
     took, before = (each.step.ended_at - each.step.started_at for each in (move, earlier))
     slows_down = took >= max(_PAUSE, _BACK_OFF_GROWTH * before)
-    return Event.OUTAGE in since and (slows_down or bool(since & (Event.PAUSE | Event.SLEEP)))
+    waited = move.pause >= _BACK_OFF or bool(since & (Event.PAUSE | Event.SLEEP))
+    return Event.OUTAGE in since and (slows_down or waited)
 
 
 def _waits(move: Move, since: Event, *, is_status: bool) -> bool:

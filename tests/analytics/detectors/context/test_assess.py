@@ -1,3 +1,6 @@
+import base64
+import random
+
 import pytest
 
 from fleetlens_analytics.detectors.context import assess
@@ -212,3 +215,15 @@ def test_a_page_gets_every_call_against_the_limit():
         (9000, 100_000, True),
         (None, 100_000, False),
     ]
+
+
+def test_an_image_in_a_result_is_not_counted_as_text():
+    encoded = base64.b64encode(random.Random(1).randbytes(450_000)).decode()
+    assert finding(Trace().llm(2000).tool("screenshot", {}, {"type": "image", "data": encoded})) is None
+    assert finding(Trace().llm(2000).tool("read", {}, "word " * 120_000))
+
+
+@pytest.mark.parametrize(("tokens", "recovered"), [(120_000, True), (200, False)])
+def test_a_refused_call_that_another_model_takes_over_is_informational(tokens, recovered):
+    trace = Trace().llm(900).llm(error=TOO_LONG).llm(tokens, model="gpt-4.1", text="Done.").root()
+    assert finding(trace, "context_exhausted").informational == recovered
