@@ -44,7 +44,7 @@ class Stall(Enum):
     STARTS_OVER = "each draft starts over", 1.0, 1.25
     UNEXPLAINED = "attempts are rejected with no reason to learn from", 4 / 3, 0.0
     MAYBE_SEPARATE = "no attempt is approved", 0.8, 0.0
-    REJECTED = "every revision is rejected", 0.8, 0.95
+    REJECTED = "every revision is rejected", 0.8, 0.4
 
     def __init__(self, reason: str, doubt: float, proof: float) -> None:
         self.reason, self.doubt, self.proof = reason, doubt, proof

@@ -5,7 +5,7 @@ happened just before it: whether the model was shown something new, and how long
 """
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -27,6 +27,7 @@ _THINKING_TOOL = re.compile(
     re.IGNORECASE,
 )
 _MIN_WRITTEN_WORDS = 4  # shorter arguments may only say "the next one"
+_LIST_ITEMS = 4  # after this many, the tool is working through a list, whose items may share their words
 _QUOTABLE_TEXTS = 6  # a prompt may quote the last few replies and results
 
 
@@ -57,7 +58,7 @@ class Move:
     pause: int = 0
     """The longest time since the previous move in which no step was running, in nanoseconds."""
     next_item: bool = False
-    """True if the arguments came from the model's input, and hold a word that no earlier call has used."""
+    """True if the arguments came from the model's input, and are not a mix of earlier calls' words."""
     thinks: bool = False
     """True for a tool that only records the model's thoughts or plan."""
     summarises: bool = False
@@ -78,6 +79,7 @@ def moves_in(lane: list[Step]) -> Iterator[Move]:
     busy_until = lane[0].started_at
     call: Step | None = None
     argued: set[bytes] = set()
+    items: Counter[str] = Counter()
     for step, following in zip(lane, [*lane[1:], None], strict=True):
         pause = max(pause, step.started_at - busy_until)
         if step.kind is StepKind.TOOL:
@@ -89,7 +91,8 @@ def moves_in(lane: list[Step]) -> Iterator[Move]:
             move = _model_move(step, following)
         prompts.may_quote(step)
         if move and move.arguments:
-            move.next_item = move.next_item and not words(move.arguments) <= argued
+            move.next_item &= items[move.name] >= _LIST_ITEMS or not words(move.arguments) <= argued
+            items[move.name] += move.next_item
             argued |= words(move.arguments)
         busy_until = max(busy_until, step.ended_at)
         if move:

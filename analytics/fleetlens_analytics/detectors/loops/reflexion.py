@@ -25,7 +25,7 @@ _RELATED = 0.3  # two turns of a conversation on one subject have less
 _NEW_IN_REWRITE = 0.6  # the largest share of new words; a text with more may be about something else
 _MIN_OBJECTION_WORDS = 4  # a bare "Rejected" is the same every time, but states no objection
 _MIN_SCORE_RISE = 0.01  # as a share of the best score so far; a smaller rise is the reviewer's noise
-_PROOF_IF_GIVEN_UP = 0.6  # the share of the usual proof that is enough if the run ends on a rejection
+_DOUBT_IF_GIVEN_UP = 1.25  # times the doubt of a suspicion confirms a run that ends on a rejection
 _REMEMBERED = 12  # attempts
 _IF_PRAISED = 0.5  # the weight of a stall whose review says that an earlier objection has been met
 
@@ -163,6 +163,7 @@ def _same_objection(review: Digest, earlier: Digest) -> bool:
 def _loop(series: Series, detected_by: Step, task: list[Attempt], lane: list[Step], *, ongoing: bool) -> Loop:
     evidence, reviewer = series.evidence, task[-1].steps[-1]
     reason, rejected = evidence.main_stall.reason, Mark.REJECTED in task[-1].review.marks
+    are_revisions = evidence.proof > 0 and evidence.main_stall.proof > 0
     scores = [each.review.score for each in task if each.review.score is not None]
     return Loop(
         pattern=Pattern.REFLEXION,
@@ -174,6 +175,8 @@ def _loop(series: Series, detected_by: Step, task: list[Attempt], lane: list[Ste
         lane=lane,
         ongoing=ongoing,
         ends_rejected=rejected and evidence.proof > 0,
-        confirmed_if_last=rejected and evidence.proof >= _PROOF_IF_GIVEN_UP * evidence.limits.proof,
+        confirmed_if_last=rejected
+        and are_revisions
+        and evidence.doubt >= _DOUBT_IF_GIVEN_UP * evidence.limits.doubt,
         evidence={"reason": reason} | ({"scores": scores[-10:]} if scores else {}),
     )

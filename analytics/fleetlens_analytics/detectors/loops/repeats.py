@@ -136,7 +136,9 @@ class Repeats:
                 own = move.name, move.outcome
                 self._start(self._by_result, self._first_like.setdefault(own, own))
         elif self._moves[self._by_result[key].last].turn != move.turn:
-            self._count(self._by_result, key, other_call_stall)
+            stall = self._count(self._by_result, key, other_call_stall)
+            if stall is Stall.UNCLEAR and not move.failed:
+                self._record(at, Event.MAYBE_WORK)
         self._start(self._by_call, _call_key(move))
 
     def _kind_of_progress(self, move: Move) -> Event:
@@ -169,7 +171,7 @@ class Repeats:
         asked = (move.name, move.action) if same_call else move.name
         self._unresolved.setdefault(asked, []).append(table[key])
 
-    def _count(self, table: dict[Hashable, _Followed], key: Hashable, judge: Judge) -> None:
+    def _count(self, table: dict[Hashable, _Followed], key: Hashable, judge: Judge) -> Stall | None:
         """Add the latest move to a series as a stall, or else begin that series again."""
         followed, move = table[key], self._moves[-1]
         earlier, since = self._moves[followed.last], self._since(followed.last)
@@ -178,7 +180,7 @@ class Repeats:
         stall = judge(move, earlier, since) if len(distinct) <= self._longest_cycle else None
         if stall is None:
             self._start(table, key)
-            return
+            return None
         series = followed.series
         if len(series.rounds) == 1:
             self._long.append(followed)
@@ -189,6 +191,7 @@ class Repeats:
         weight = cycle_weight(len(distinct)) if is_cycle else 1
         series.add([each.step for each in lap], stall, weight)
         followed.last, followed.lap = len(self._moves) - 1, tuple(distinct.values())
+        return stall
 
     def _lead_in(self, end: int, cycle: dict[Hashable, str]) -> list[Step]:
         """Return the steps of a cycle's first round that came before the move at `end`."""

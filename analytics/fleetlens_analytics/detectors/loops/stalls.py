@@ -34,6 +34,8 @@ class Event(Flag):
     """A repeated call got a result with a word or two changed. That may be a counter, or only an id."""
     NEW_WORK = auto()
     """The run changed something, in a way that it had not before."""
+    MAYBE_WORK = auto()
+    """A new call got an old answer, which may be an acknowledgement in words that are not recognised."""
     NEW_REPLY = auto()
     REWORDED_REPLY = auto()
     SUMMARY = auto()
@@ -47,7 +49,7 @@ class Event(Flag):
 
 
 PROGRESS = Event.NEW_PROMPT | Event.NEW_RESULT | Event.NEW_WORK
-_MAYBE_PROGRESS = Event.NEW_NUMBERS | Event.SMALL_CHANGE | Event.NEW_REPLY
+_MAYBE_PROGRESS = Event.NEW_NUMBERS | Event.SMALL_CHANGE | Event.MAYBE_WORK | Event.NEW_REPLY
 
 
 def events_before(move: Move, *, has_model_calls: bool) -> list[Event]:
@@ -85,7 +87,8 @@ def same_call_stall(move: Move, earlier: Move, since: Event) -> Stall | None:
     if move.failed:
         return Stall.REPEATED
     moved_unseen = is_status and Mark.NAVIGATES in move.marks
-    if move.outcome is None or moved_unseen or since & _MAYBE_PROGRESS:
+    passes_again = Mark.CHECKS in move.marks  # that is how a flaky test is shown to be fixed
+    if move.outcome is None or moved_unseen or passes_again or since & _MAYBE_PROGRESS:
         return Stall.UNCLEAR
     is_final = not is_status or not move.marks.isdisjoint((Mark.SEARCHES, Mark.EDITS, Mark.ENDED))
     return Stall.REPEATED if is_final else Stall.MAYBE_STATUS

@@ -82,3 +82,24 @@ def test_a_harness_that_retries_an_outage_is_looping_only_if_it_does_not_wait(af
         trace.tool("fetch", {"id": 7}, error=OUTAGE, seconds=0.05)
         trace.now += pause * SECOND
     assert [each.confidence for each in judged(trace).findings] == ([] if pause else ["high"])
+
+
+def test_saving_after_each_entry_is_no_proof_even_if_the_answers_are_not_understood():
+    chat = Chat("Remplis ma feuille de temps.")
+    for day in range(15):
+        chat.calls("remplir", {"champ": f"jour {day}", "valeur": "sept heures"}, "Champ rempli.")
+        chat.calls("valider", {"bouton": "Enregistrer"}, "Modifications prises en compte.")
+    assert not ever_confirmed(chat.trace)
+
+
+@pytest.mark.parametrize(("result", "confirmed"), [("1 passed in 0.3s", False), ("1 failed in 0.3s", True)])
+def test_running_a_test_again_and_again_is_proof_only_if_it_fails(result, confirmed):
+    assert ever_confirmed(calling([("bash", {"cmd": "pytest test_lock.py"}, result)] * 20)) == confirmed
+
+
+def test_the_items_of_a_list_may_share_their_words():
+    names = [f"{a} {b}" for b in ("Metals", "Freight", "Oils", "Paper") for a in prose(1, 6).split()]
+    chat = Chat("Screen these suppliers: " + ", ".join(names))
+    for name in names:
+        chat.calls("search", {"q": name}, "No results")
+    assert not ever_confirmed(chat.trace)

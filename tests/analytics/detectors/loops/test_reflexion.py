@@ -54,7 +54,7 @@ def revising(drafts, critiques, *, roles=("You write.", "You review."), quoted=T
 
 
 def growing(count):
-    return [" ".join([prose(0), *POINTS[:n]]) for n in range(count)]
+    return [" ".join([prose(0), *POINTS[:n], *map(str, range(len(POINTS), n))]) for n in range(count)]
 
 
 def new_points(count):
@@ -88,10 +88,10 @@ def test_objections_that_alternate_are_a_loop():
 
 @pytest.mark.parametrize("form", ["prose", "flag"])
 def test_new_objections_are_only_suspected_until_the_series_is_long(form):
-    critiques = [VERDICTS[form](prose(100 + n, 20)) for n in range(12)]
+    critiques = [VERDICTS[form](prose(100 + n, 20)) for n in range(26)]
     assert not ever_flagged(revising(growing(5), critiques[:5]))
-    assert not ever_confirmed(revising(growing(11), critiques[:11]))
-    assert verdict(revising(growing(12), critiques)) == ("every revision is rejected", "high")
+    assert not ever_confirmed(revising(growing(25), critiques[:25]))
+    assert verdict(revising(growing(26), critiques)) == ("every revision is rejected", "high")
 
 
 def test_a_run_that_ends_on_a_rejection_has_run_out_of_attempts():
@@ -149,7 +149,7 @@ def test_a_tool_that_keeps_sending_revisions_back_is_a_loop():
     trace = calling(
         ("review", {"text": draft}, review) for draft, review in zip(growing(12), reviews, strict=True)
     )
-    (finding,) = judged(trace).findings
+    (finding,) = judged(trace.root()).findings
     assert (finding.subject, finding.confidence) == ("review", "high")
 
 
