@@ -24,6 +24,7 @@ import yaml
 
 from benchmarks.explanations import agentdojo, planted
 from fleetlens.replay.from_files import replay_files
+from fleetlens_analytics.cohorts.metrics import SCORE
 from fleetlens_analytics.explanations.explain import explain
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries import incidents
@@ -77,7 +78,10 @@ def _report(cases: Iterable[Path]) -> None:
 
 
 def _check(folder: Path, wanted: list[dict[str, str]]) -> tuple[list[str], str]:
-    """Explain the most severe incident, which is the one that a person would open. Of equals, the first."""
+    """Explain the incident about the score, which is the planted harm. Of several, the most severe and first.
+
+    A change that comes with the fault may have an incident of its own, such as a dearer model.
+    """
     config = folder / "fleetlens.yaml"
     settings = Settings.model_validate(yaml.safe_load(config.read_text()) if config.exists() else {})
     with replay_files(sorted(folder.glob("traces.jsonl*")), settings) as store:
@@ -86,7 +90,8 @@ def _check(folder: Path, wanted: list[dict[str, str]]) -> tuple[list[str], str]:
         found = [each for each in found if each.kind not in (Kind.NO_TRAFFIC, Kind.NO_SCORES)]
         if not found:
             return [], ""
-        incident = max(found, key=lambda each: (each.severity.rank, -each.opened_at))
+        scored = [each for each in found if each.metric.startswith(SCORE)]
+        incident = max(scored or found, key=lambda each: (each.severity.rank, -each.opened_at))
         started = time.perf_counter()
         explanation = explain(store, settings, incident)
         said = f"[{incident.title}; {time.perf_counter() - started:.1f} s] {explanation.summary}"

@@ -49,7 +49,7 @@ def report() -> None:
                 problem = Problem(agents=(), onset=0, badness="", release={"agent_version": arm})
                 problem, _ = with_metric(store, settings, problem, "score:success")
                 strata = count_strata(store, problem, None)
-                shared, _ = what_bad_runs_share(store, settings, problem, strata, [])
+                shared, _ = what_bad_runs_share(store, settings, problem, strata, [], {})
         print(f"{arm}: {shared.summary}")
         for cause in shared.causes:
             for each in (cause, *cause.goes_with):

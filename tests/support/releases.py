@@ -75,6 +75,10 @@ class Shop:
             trace.tool("check_stock", {"id": n}, {"left": n})
         if fault == "error":
             trace.tool("book", {"id": n}, error=ERROR.format(n=n), attributes={"error.type": "ValueError"})
+        elif fault == "exception":
+            trace.tool("book", {"id": n}, {"booking": n})
+            event = trace.spans[-1].events.add(name="exception", time_unix_nano=trace.now)
+            event.attributes.add(key="exception.type").value.string_value = "KeyError"
         elif fault != "abort":
             trace.tool("book", {"id": n}, "[removed]" if fault == "blank" else {"booking": n})
         asked = [{"role": "user", "parts": [{"type": "text", "content": f"Please book order {n}."}]}]

@@ -1,6 +1,6 @@
 """Puts an incident's explanation together. It only reads, and each statement has the API's limits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def explain(store: Store, settings: Settings, incident: Incident) -> Explanation
             answer, f"With {plural(answer.loss.bad_runs, 'bad run')}, it is too early to say what they share."
         )
     answer.shared, answer.notes = what_bad_runs_share(
-        store, settings, problem, strata, [incident.kind, *incident.kinds]
+        store, settings, problem, strata, [incident.kind, *incident.kinds], runs.narrowed_by
     )
     answer.summary = answer.shared.summary
     return answer
@@ -93,12 +93,18 @@ def _affected(store: Store, settings: Settings, problem: Problem, bad_runs: int)
 
 
 def what_bad_runs_share(
-    store: Store, settings: Settings, problem: Problem, strata: Sequence[Stratum], kinds: Sequence[str]
+    store: Store,
+    settings: Settings,
+    problem: Problem,
+    strata: Sequence[Stratum],
+    kinds: Sequence[str],
+    cohort: Mapping[str, str],
 ) -> tuple[Shared, list[str]]:
-    """Also return notes on what could not be examined. `kinds` are those of the incident's findings."""
+    """Also return notes on what could not be examined. `kinds` and `cohort` are the incident's."""
     sample = read_sample(store, settings, problem, strata)
     ignored = {Key(TraitKind.DIMENSION, *pair) for pair in problem.release.items()}
-    ranking = rank(sample, ignored | {Key(TraitKind.FINDING, kind) for kind in kinds})
+    named = {Key(TraitKind.DIMENSION, *pair) for pair in cohort.items()}
+    ranking = rank(sample, ignored | {Key(TraitKind.FINDING, kind) for kind in kinds}, named)
     describe = _Describer(store, settings, sample)
     causes = [
         Cause(**dict(describe.trait(each)), goes_with=list(map(describe.trait, each.goes_with)))

@@ -23,7 +23,7 @@ import scipy
 
 from fleetlens_analytics.explanations.report import TraitKind
 from fleetlens_analytics.explanations.sample import Sample
-from fleetlens_analytics.explanations.traits import INPUT, LAST, Key
+from fleetlens_analytics.explanations.traits import AFTER_THE_END, INPUT, LAST, Key
 from fleetlens_analytics.statistics import Floats, Mask
 
 MIN_BAD_RUNS = 3
@@ -36,6 +36,7 @@ _MIN_SHARE_IF_NOT_NEW = 0.6
 _NEARLY_ALL = 0.95
 _MIN_RUNS_WITHOUT = 5
 _SAME_RUNS = 0.7  # two traits go together if this share of the rarer one's bad runs have the other
+_SAME_RUNS_IF_ENDED_EARLY = 0.5  # any early end leaves steps out, and each task loses different ones
 _CONTENDER = 0.5  # an earlier trait of the same runs leads if it explains this much of what the best one does
 _CLOSE_FIT = 0.75
 _MAX_SHOWN = 5
@@ -67,8 +68,11 @@ class Ranking:
     tried: int
 
 
-def rank(sample: Sample, ignored: set[Key]) -> Ranking:
-    """`ignored` holds the traits that are true by the incident's definition."""
+def rank(sample: Sample, ignored: set[Key], named: set[Key]) -> Ranking:
+    """`ignored` holds the traits that are true by the incident's definition.
+
+    `named` holds the other values of its cohort. The scan has already corrected for its choice of those.
+    """
     counts = Counter(key for own in sample.traits for key in own if key not in ignored)
     # Traits are chosen without looking at the outcomes, so that the correction covers every choice.
     keys = [key for key, runs in counts.most_common(_MAX_TRAITS) if MIN_BAD_RUNS <= runs < len(sample.runs)]
@@ -79,7 +83,7 @@ def rank(sample: Sample, ignored: set[Key]) -> Ranking:
     tests = _Tests(sample)
     passed = []
     for key, has in zip(keys, table, strict=True):
-        p_value = tests.more_common(has, sample.shows(key.kind)) * len(keys)
+        p_value = tests.more_common(has, sample.shows(key.kind)) * (1 if key in named else len(keys))
         if p_value <= _FIRST_LEVEL and not tests.records_outcome(key, has):
             passed.append(tests.measure(key, has, p_value))
     z = float(scipy.special.ndtri(1 - _SECOND_LEVEL / max(len(passed), 1)))
@@ -210,7 +214,7 @@ def _grouped(causes: list[Evidence], bad: Mask) -> list[Evidence]:
     remaining = sorted(causes, key=lambda each: (each.share is None, -_size(each), -each.fit))
     while remaining:
         best = remaining[0]
-        together = [each for each in remaining if each is best or _overlap(each, best, bad) >= _SAME_RUNS]
+        together = [each for each in remaining if each is best or _go_together(each, best, bad)]
         contenders = [each for each in together if _size(each) >= _CONTENDER * _size(best)]
         contenders = (
             [each for each in contenders if each.share is not None]
@@ -220,7 +224,7 @@ def _grouped(causes: list[Evidence], bad: Mask) -> list[Evidence]:
         best_fit = max(each.fit for each in contenders)
         # A task category that merely holds the runs with an error fits much less well than the error.
         leader = min((each for each in contenders if _may_lead(each, best_fit)), key=_order)
-        members = [each for each in remaining if each is leader or _overlap(each, leader, bad) >= _SAME_RUNS]
+        members = [each for each in remaining if each is leader or _go_together(each, leader, bad)]
         followers = [each for each in members if each is not leader and not _says_less(each, members)]
         leader.goes_with = sorted(followers, key=_order)[:_MAX_SHOWN]
         groups.append(leader)
@@ -232,11 +236,12 @@ def _size(trait: Evidence) -> float:
     return 1.0 if trait.share is None else trait.share
 
 
-def _overlap(one: Evidence, other: Evidence, bad: Mask) -> float:
-    both = bad & one.shows & other.shows
-    return float(
-        (one.has & other.has & both).sum() / max(min((one.has & both).sum(), (other.has & both).sum()), 1)
-    )
+def _go_together(one: Evidence, other: Evidence, bad: Mask) -> bool:
+    seen = bad & one.shows & other.shows
+    rarer = max(min((one.has & seen).sum(), (other.has & seen).sum()), 1)
+    ended_early = AFTER_THE_END in (one.position, other.position)
+    needed = _SAME_RUNS_IF_ENDED_EARLY if ended_early else _SAME_RUNS
+    return bool((one.has & other.has & seen).sum() >= needed * rarer)
 
 
 def _may_lead(trait: Evidence, best_fit: float) -> bool:
@@ -245,8 +250,9 @@ def _may_lead(trait: Evidence, best_fit: float) -> bool:
 
 
 def _order(trait: Evidence) -> tuple[float, float, bool, Key]:
-    """A step that is as common as ever only marks where the problem is, so it comes last."""
-    position = trait.position if trait.is_new or trait.position == INPUT else 2 * LAST
+    """A step or a task category that is as common as ever only marks where the problem is, so it is last."""
+    is_source = trait.position == INPUT and trait.key[:2] != (TraitKind.DIMENSION, "task_category")
+    position = trait.position if trait.is_new or is_source else 2 * LAST
     return position, -round(trait.fit, 2), trait.key.kind is not TraitKind.DIMENSION, trait.key
 
 

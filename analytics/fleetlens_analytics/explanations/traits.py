@@ -138,7 +138,7 @@ def _sightings(view: RunView, steps: list[Step]) -> Iterator[tuple[Key, Sighting
             yield Key(TraitKind.REPEATED_STEP, name), Sighting(place + _REPEATED, step.span_id)
         if step.kind is not StepKind.TOOL:
             continue
-        if failed(step):
+        if failed(step) or (step.error_type and not step.error):
             yield from _errors(step, name, place)
         elif result := step.content and step.content.result:
             if reads_as := next(

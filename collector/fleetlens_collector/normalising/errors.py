@@ -18,7 +18,10 @@ _READ_CHARS = 4000  # an error names its cause first; the rest is a stack trace 
 
 
 def with_errors(spans: pl.DataFrame) -> pl.DataFrame:
-    """Add the columns `error` and `malformed`. Clear the error type and message of spans without an error."""
+    """Add the columns `error` and `malformed`. Clear the error type and message of spans without an error.
+
+    A tool that recorded an exception keeps them. It has not failed, but the exception may explain a bad run.
+    """
     candidates = spans.filter(_failed() | pl.col("exception_type").is_not_null() | _message().is_not_null())
     errors = _classify(candidates) if candidates.height else None
     columns = {"error": "", "error_type": "", "error_message": "", "malformed": None}
@@ -89,11 +92,13 @@ def _classify(candidates: pl.DataFrame) -> pl.DataFrame:
         .with_columns(words=_as_words(text))
         .select(
             "row",
+            tool_raised=(pl.col("kind") == StepKind.TOOL) & pl.col("exception_type").is_not_null(),
             error=error,
             error_type=pl.coalesce("exception_type", Fact.ERROR_TYPE),
             error_message=_message(),
             malformed=pl.when(text.str.contains(MALFORMED_OUTPUT_PATTERN)).then(True),
         )
-        .filter(pl.col("error") != "")
+        .filter((pl.col("error") != "") | pl.col("tool_raised"))
+        .drop("tool_raised")
         .collect()
     )

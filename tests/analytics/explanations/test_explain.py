@@ -44,6 +44,7 @@ def test_a_tool_error_is_named_with_its_counts_release_and_victims_and_a_harmles
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [
+        ("exception", ("error", "book", "KeyError", None)),
         ("skip", ("missing_step", "check_stock", None, None)),
         ("refusal", ("symptom", "refusal", None, None)),
         ("tenant", ("dimension", "tenant", "acme", None)),
