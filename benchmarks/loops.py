@@ -233,6 +233,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, help="score only this folder of bad_* and ok_* files")
     folder = parser.parse_args().cases
+    if folder and not (any(folder.glob("bad_*")) and any(folder.glob("ok_*"))):
+        parser.error(f"{folder} needs both bad_* and ok_* files")
     print("| Data | Measure | Fleetlens | Baselines |\n| --- | --- | --- | --- |")
     missed = 0
     for rows in (

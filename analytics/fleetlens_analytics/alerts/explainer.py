@@ -129,7 +129,8 @@ class Explainer:
 
 def _facts(explanation: Explanation) -> dict[str, str]:
     facts = {}
-    if releases := [each for each in explanation.releases or () if not each.after_incident_opened]:
+    earlier = (each for each in explanation.releases or () if not each.after_incident_opened)
+    if releases := [each for each in earlier if each.suspected is not False]:
         facts["What changed"] = " ".join(each.summary for each in releases[:_MAX_RELEASES])
     if explanation.affected and explanation.loss and explanation.loss.bad_runs:
         facts["Who is affected"] = explanation.affected.summary

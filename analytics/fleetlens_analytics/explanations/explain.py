@@ -30,7 +30,14 @@ from fleetlens_core.conventions.transcript import transcript
 from fleetlens_core.model.incident import Incident
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries.spans import read_span
-from fleetlens_core.queries.summaries.bad_runs import Problem, Stratum, count_affected, count_strata
+from fleetlens_core.queries.summaries.bad_runs import (
+    MAX_CASES,
+    Problem,
+    Stratum,
+    count_affected,
+    count_strata,
+    list_bad_runs,
+)
 from fleetlens_core.queries.verdicts import read_verdicts
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -52,13 +59,16 @@ def explain(store: Store, settings: Settings, incident: Incident) -> Explanation
     if not runs.bad_means:
         return _only(answer, "This incident has no bad runs to compare with healthy ones.")
     strata = count_strata(store, problem, settings.queries.limits())
+    kept = list_bad_runs(store, runs.in_cohort, kept=True, limit=MAX_CASES, limits=settings.queries.limits())
     answer.loss = Loss(
         bad_means=f"A run counts as bad if {runs.bad_means}.",
+        agents=sorted({each.agent for each in strata if each.affected and each.agent}),
         where={**problem.where, **problem.release},
         since=to_datetime(problem.onset),
         until=to_datetime(min(problem.until, now)),
         runs=sum(each.affected for each in strata),
         bad_runs=sum(each.affected_bad for each in strata),
+        kept_bad_runs=len(kept),
         compared_runs=sum(each.compared for each in strata),
         expected_rate=expected_rate(strata),
     )
@@ -174,7 +184,7 @@ class _Describer:
             kind=key.kind,
             name=name,
             value=key.value or None,
-            text=self._text(key, details, example) or None,
+            text=self._text(key, details, example) or wording.left_out(key.kind, name, key.value),
             share_of_loss=None if evidence.share is None else round(max(evidence.share, 0), 2),
             bad=bad,
             healthy=healthy,

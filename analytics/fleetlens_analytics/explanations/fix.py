@@ -13,9 +13,9 @@ from fleetlens_analytics.explanations.sample import expected_rate
 from fleetlens_analytics.statistics.intervals import Z95, wilson
 from fleetlens_core.clock import END_OF_TIME, from_datetime, to_datetime
 from fleetlens_core.model.incident import Incident
-from fleetlens_core.queries.summaries.bad_runs import UNNAMED, count_strata
+from fleetlens_core.queries.summaries.bad_runs import UNNAMED, Problem, count_strata
 from fleetlens_core.settings import Settings
-from fleetlens_core.store import Store
+from fleetlens_core.store import Store, Values
 
 _MICROSECOND = 1000  # a datetime drops anything finer
 
@@ -58,7 +58,7 @@ def check_fix(
     expected = expected_rate(mixed)
     if expected is None and not incident.standing:
         expected = 0.0
-    state = FixState.TOO_EARLY
+    state, others = FixState.TOO_EARLY, ""
     if total and expected is not None:
         was = sum(each.affected_bad for each in during) / max(sum(each.affected for each in during), 1)
         loss = max(was - (expected_rate(during) or 0), 0)
@@ -67,15 +67,40 @@ def check_fix(
             state = FixState.NOT_WORKED
         elif high < expected + loss / 2:
             state = FixState.WORKED
+            rest, rest_bad = _not_reached(store, later, problem.release, agents, limits)
+            if rest and wilson(rest_bad / rest, rest, Z95)[0] > expected + loss / 4:
+                state, others = FixState.PARTLY_WORKED, " " + wording.not_reached(rest, rest_bad)
     expected_bad = None if expected is None else round(expected * total, 1)
     return Fix(
-        summary=wording.fix(state, attempt.words, total, bad, expected_bad),
+        summary=wording.fix(state, attempt.words, total, bad, expected_bad) + others,
         state=state,
         since=to_datetime(attempt.at),
         runs=total,
         bad_runs=bad,
         expected_bad_runs=expected_bad,
     )
+
+
+def _not_reached(
+    store: Store, later: Problem, faulty: Mapping[str, str], agents: set[str], limits: Values
+) -> tuple[int, int]:
+    """Count the incident's recent runs that lack the later release, and the bad ones among them.
+
+    A rollout takes a while, so only the second half of the time since it began counts.
+    """
+
+    def count(release: Mapping[str, str]) -> tuple[int, int]:
+        strata = count_strata(store, replace(later, onset=middle, release=release), limits)
+        own = [each for each in strata if each.agent in agents]
+        return sum(each.affected for each in own), sum(each.affected_bad for each in own)
+
+    if not later.release:
+        return 0, 0
+    middle = (later.onset + min(later.until, store.clock.now())) // 2
+    runs, bad = count(faulty)
+    replaces = not later.release.keys().isdisjoint(faulty)
+    reached, reached_bad = (0, 0) if replaces else count({**faulty, **later.release})
+    return runs - reached, bad - reached_bad
 
 
 def _latest_attempt(incident: Incident, releases: Sequence[Release]) -> _Attempt | None:

@@ -26,6 +26,7 @@ _MAX_RELEASES = 10
 _MIN_EARLIER_RUNS = 10
 _MIN_EVIDENCE = 7  # nats: a value that was always there, or still is, reaches this about once in a thousand
 _MIN_IDLE_TIME = MINUTE
+_CLEARLY_MORE, _NEARLY_ALL = 0.15, 0.9  # shares of the bad runs
 
 
 def find_releases(store: Store, settings: Settings, incident: Incident, problem: Problem) -> list[Release]:
@@ -48,13 +49,16 @@ def find_releases(store: Store, settings: Settings, incident: Incident, problem:
         return []
     times = sorted({END_OF_TIME, *(at for each in candidates for at in _period(each))})
     before = bad_runs.runs_before(store, followed, times, limits)
-    bad = bad_runs.bad_runs_by_value(store, problem, names, limits)
+    counts = bad_runs.bad_runs_by_value(store, problem, [*names, "agent"], limits)
+    bad = {key: runs for key, (runs, _) in counts.items()}
     new = [each for each in candidates if each.agent in before and _is_new(each, before[each.agent], used)]
     new.sort(key=lambda each: (-bad.get(each[:3], 0), each.dimension == PROMPT_VARIANT, each.first_seen))
     releases = []
     for each in new[:_MAX_RELEASES]:
         previous = _previous(each, used)
         diff = _prompt_diff(store, settings, each, previous)
+        of_agent = counts.get((each.agent, "agent", each.agent), (0, 0))
+        suspected = _is_suspected(counts.get(each[:3], (0, 0)), of_agent)
         releases.append(
             Release(
                 summary=wording.release(each, previous, diff),
@@ -66,12 +70,20 @@ def find_releases(store: Store, settings: Settings, incident: Incident, problem:
                 last_seen=to_datetime(each.last_seen),
                 runs=each.runs,
                 bad_runs=bad.get(each[:3], 0),
+                suspected=suspected,
                 after_incident_opened=each.first_seen > incident.opened_at,
                 withdrawn=_is_withdrawn(each, before[each.agent]),
                 prompt_diff=diff,
             )
         )
     return releases
+
+
+def _is_suspected(own: tuple[int, int], of_agent: tuple[int, int]) -> bool | None:
+    """Each pair counts bad runs and all runs. A release that nearly every run has cannot be cleared."""
+    if not of_agent[0]:
+        return None
+    return own[0] / of_agent[0] >= min(own[1] / of_agent[1] + _CLEARLY_MORE, _NEARLY_ALL)
 
 
 def _period(value: UsedValue) -> tuple[int, int, int]:

@@ -37,6 +37,9 @@ class Release(Answer):
     runs: int
     bad_runs: int
     """How many of the incident's bad runs have this value."""
+    suspected: bool | None
+    """False if it is no more common in the agent's bad runs than in all its runs since the onset. Null if the
+    agent has no bad runs."""
     after_incident_opened: bool
     """True for a release that cannot be the cause, but may be the fix."""
     withdrawn: bool
@@ -116,12 +119,15 @@ class Loss(Answer):
 
     bad_means: str
     """What makes a run bad in this incident."""
+    agents: list[str]
     where: dict[str, str]
     since: datetime
     until: datetime
-    """The affected runs have the dimension values in `where`, and started in this period."""
+    """The affected runs are those agents' runs with the values in `where` that started in this period."""
     runs: int
     bad_runs: int
+    kept_bad_runs: int
+    """How many of them the regression set has so far."""
     compared_runs: int
     """Other runs of the same agents: earlier ones, and those on another release."""
     expected_rate: float | None
@@ -154,6 +160,8 @@ class FixState(StrEnum):
     """No rollback or later release has been seen, and the incident has not ended."""
     TOO_EARLY = "too_early"
     WORKED = "worked"
+    PARTLY_WORKED = "partly_worked"
+    """The later release is back to normal, but the runs that do not have it yet are not."""
     NOT_WORKED = "not_worked"
 
 

@@ -12,7 +12,16 @@ from fleetlens_core.queries.summaries.bad_runs import UsedValue
 from fleetlens_core.text import plural
 
 _REPLY_FAULTS = {"truncated": "a reply is cut off", "malformed": "a reply cannot be parsed"}
+_OF_STEPS = (
+    TraitKind.ERROR,
+    TraitKind.RESULT,
+    TraitKind.MISSING_STEP,
+    TraitKind.STEP,
+    TraitKind.REPEATED_STEP,
+)
+_MAX_WORDS_IN_NAME = 3  # as in `POST /orders` or `invoke_agent Contract Reviewer`
 _FIX_STATES = {
+    FixState.PARTLY_WORKED: "Partly fixed",
     FixState.WORKED: "Back to normal",
     FixState.NOT_WORKED: "Not fixed",
     FixState.TOO_EARLY: "Too early to tell",
@@ -30,7 +39,20 @@ def release(value: UsedValue, previous: str | None, diff: PromptDiff | None) -> 
     )
 
 
+def left_out(kind: TraitKind, name: str | None, value: str | None) -> str | None:
+    """Return a step's name or an error's type that `trait` omits, because a sentence may be content."""
+    names = (name, value if kind is TraitKind.ERROR else None) if kind in _OF_STEPS else ()
+    return next((each for each in names if each and _is_sentence(each)), None)
+
+
+def _is_sentence(name: str) -> bool:
+    return len(name.split()) > _MAX_WORDS_IN_NAME
+
+
 def trait(kind: TraitKind, name: str | None, value: str | None) -> str:
+    if kind in _OF_STEPS:
+        name = "(long name left out)" if name and _is_sentence(name) else name
+        value = None if kind is TraitKind.ERROR and value and _is_sentence(value) else value
     match kind:
         case TraitKind.ERROR:
             return f"{'A model call' if name == MODEL_CALL else name} fails" + (
@@ -83,6 +105,10 @@ def affected(bad_runs: int, groups: Mapping[str, Group]) -> str:
         if group.count
     ]
     return plural(bad_runs, "bad run") + (f": {', '.join(counts)}." if counts else ".")
+
+
+def not_reached(runs: int, bad: int) -> str:
+    return f"But {bad:,} of {plural(runs, 'run')} without that release still went badly."
 
 
 def fix(state: FixState, since: str, runs: int, bad: int, expected: float | None) -> str:

@@ -45,6 +45,8 @@ _CLEARLY = 3.0
 _MIN_VARIANCE = 0.01
 _MOST_OF_THE_LOSS = 0.5
 _NEARLY_ALL_RUNS = 0.8
+# Two sets of bad runs can overlap by chance if one is very small, or holds most runs.
+_MIN_BAD_RUNS, _MOSTLY_BAD = 10, 0.6
 # Two estimates of one onset differ by about this much. With no runs to test, they may differ by the second.
 _SAME_ONSET, _UNTESTED_ONSET = 10 * MINUTE, HOUR
 _COST_METRICS = ("tokens", "cost_usd", LATENCY)
@@ -76,6 +78,12 @@ class _Runs:
 
     def hold_most_of_the_loss(self, runs: Mask) -> bool:
         return bool(0 < _MOST_OF_THE_LOSS * self.excess.sum() <= self.excess[runs].sum())
+
+    def bad_ids(self) -> set[str]:
+        """Return the runs that are worse than expected, or none if chance could make them overlap."""
+        bad = self.excess > 0
+        is_telling = self._bounded and bad.sum() >= _MIN_BAD_RUNS and bad.mean() < _MOSTLY_BAD
+        return set(self.rows["trace_id"].filter(bad)) if is_telling else set()
 
     def are_worse(self, runs: Mask) -> bool:
         """Return True if the runs are clearly worse than expected. A new cause shows first in the newest."""
@@ -241,6 +249,9 @@ class Regressions:
             return False
         shared = theirs.in_cohort(0)
         if min(runs.in_cohort(number).mean(), shared.mean()) >= _NEARLY_ALL_RUNS:
+            return True
+        fewer, more = sorted((runs.bad_ids(), theirs.bad_ids()), key=len)
+        if fewer and len(fewer & more) >= _NEARLY_ALL_RUNS * len(fewer):
             return True
         # The new regression may be the part of the older one that holds all of its loss.
         return theirs.hold_most_of_the_loss(shared) and theirs.are_unaffected(~shared)

@@ -200,14 +200,18 @@ async def cohorts(
 ) -> str:
     """Get a metric's mean and 95% interval for each value of one or two dimensions, over all closed runs.
 
-    The default range is the last day. A score is given as a quality from 0 (worst) to 1 (best), whatever its
-    own scale, which `unit` describes.
+    The default range is the last day. A score's `value` and interval are qualities from 0 (worst) to 1
+    (best). `mean_score` is the same mean on the score's own scale.
     """
     query = CohortQuery(
         metric=metric, by=list(by), where=list(where), since=since, until=until, sort=sort, limit=limit
     )
     found = await _call(context, list_cohorts, query)
-    return reply(found.model_dump(exclude={"items": {"__all__": {"series"}}}))
+    result = found.model_dump(exclude={"items": {"__all__": {"series"}}})
+    for item in result["items"]:
+        if found.unit and item["value"] is not None:
+            item["mean_score"] = found.unit.value(item["value"])
+    return reply(result)
 
 
 async def compare(

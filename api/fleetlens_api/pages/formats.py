@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE, is_share
 from fleetlens_analytics.cohorts.score_units import ScoreUnit
+from fleetlens_analytics.cohorts.wording import cohort_words
 from fleetlens_api.models.findings import Finding
 from fleetlens_api.pages.readable import readable
 from fleetlens_api.services.parameters import to_nanoseconds
@@ -171,6 +172,6 @@ def source_label(source: str) -> str:
 
 
 FILTERS = (
-    ago, cohort, compact, count, duration, finding_label, known, loop_label, metric_label, percent,
-    plural, prose, readable, source_label, span_title, symptom_description, usd, when, words,
+    ago, cohort, cohort_words, compact, count, duration, finding_label, known, loop_label, metric_label,
+    percent, plural, prose, readable, source_label, span_title, symptom_description, usd, when, words,
 )  # fmt: skip

@@ -96,9 +96,11 @@ def _render_incident(
     view = incidents.require_incident(store, settings, incident_id)
     incident = incidents.incident_detail(store, settings, view)
     findings = incidents.sample_findings(store, settings, view, _MAX_FINDINGS)
-    charted = [finding for finding in findings if finding.metric_series]
+    # An incident about single runs may explain a regression, whose cohort is then not to blame.
+    main = [each for each in findings if view.incident.standing or each.trace_id]
+    charted = [finding for finding in main if finding.metric_series]
     charted.sort(key=lambda each: (each.metric != incident.metric, each.status is not FindingStatus.ACTIVE))
-    controls = next((each.controls for each in (*charted, *findings) if each.controls), [])
+    controls = next((each.controls for each in (*charted, *main) if each.controls), [])
     runs = find_runs(store, settings, [*incident.examples, *controls])
     examples = [runs[trace_id] for trace_id in incident.examples if trace_id in runs]
     # The page's main button opens the first example, and a trace that was dropped may have no spans left.

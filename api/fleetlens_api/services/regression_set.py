@@ -22,11 +22,9 @@ from fleetlens_core.queries.notes import is_erased
 from fleetlens_core.queries.spans import ListedSpan, list_spans, read_listed_spans
 from fleetlens_core.queries.steps import steps_of_runs
 from fleetlens_core.queries.summaries import read_summaries
-from fleetlens_core.queries.summaries.bad_runs import count_strata, list_bad_runs
+from fleetlens_core.queries.summaries.bad_runs import MAX_CASES, count_strata, list_bad_runs
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
-
-MAX_CASES = 10_000
 
 _RUNS_PER_READ = 20
 _SPANS_AT_EACH_END = 10  # read in place of the first and last model calls, once the steps have expired

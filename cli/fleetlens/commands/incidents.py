@@ -89,7 +89,8 @@ def _print_heading(incident: "Incident") -> None:
 def _sections(incident: "Incident", explanation: "Explanation") -> dict[str, list[str]]:
     changed = []
     for release in explanation.releases or ():
-        changed.append(release.summary)
+        cleared = release.suspected is False and not release.after_incident_opened
+        changed.append(release.summary + " It is about as common in the healthy runs." * cleared)
         for edit in (release.prompt_diff and release.prompt_diff.edits) or ():
             changed += [f"  - {line}" for line in edit.removed.splitlines()]
             changed += [f"  + {line}" for line in edit.added.splitlines()]

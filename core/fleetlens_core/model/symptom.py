@@ -61,7 +61,7 @@ _WORDING: Mapping[str, tuple[str, str]] = {
     Symptom.INVALID_TOOL_CALL: ("invalid tool calls", "a tool call is invalid or names an unknown tool"),
     Symptom.NO_TOOL_USED: (
         "answers given without a tool",
-        "an agent that nearly always uses a tool uses none",
+        "the agent answers without calling a tool",
     ),
     Symptom.USER_REPEATED: ("users repeating themselves", "the user repeats or corrects themselves"),
     Symptom.UNBACKED_CLAIM: (

@@ -1,6 +1,8 @@
 import pytest
 
+from fleetlens_analytics.explanations import wording
 from fleetlens_analytics.explanations.explain import explain
+from fleetlens_analytics.explanations.report import TraitKind
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model.incident import Impact
 from fleetlens_core.model.kinds import Kind
@@ -88,6 +90,29 @@ def test_a_rollback_is_called_a_fix_only_after_enough_healthy_runs(shop):
     fix = explained(shop).fix
     assert (fix.state, fix.runs, fix.bad_runs, fix.expected_bad_runs) == ("worked", 60, 6, 6)
     assert "since the rollback of prompt v2" in fix.summary
+
+
+@pytest.mark.parametrize(("still_serving", "state"), [("v2", "partly_worked"), ("v3", "worked")])
+def test_a_fix_has_only_partly_worked_while_the_faulty_release_still_serves(shop, still_serving, state):
+    shop.break_with("error")
+    shop.serve("v3", runs=60)
+    shop.serve(still_serving, runs=60, fault="error" if still_serving == "v2" else None)
+    shop.serve("v3", runs=10)
+    assert explained(shop).fix.state == state
+
+
+def test_a_release_that_the_healthy_runs_have_as_often_is_not_suspected(shop):
+    shop.break_with("error")
+    assert [each.suspected for each in explained(shop).releases] == [True]
+    shop.serve("v1", fault="error")
+    shop.change_incident(cohort={})
+    assert [each.suspected for each in explained(shop).releases] == [False]
+
+
+def test_a_step_whose_name_is_a_sentence_is_named_only_in_the_text():
+    sentence = "Task: Jane asks about her divorce"
+    assert sentence not in wording.trait(TraitKind.STEP, sentence, None)
+    assert wording.left_out(TraitKind.STEP, sentence, None) == sentence
 
 
 def test_a_later_release_with_the_same_fault_is_not_a_fix(shop):

@@ -104,6 +104,17 @@ def test_two_names_for_the_same_runs_are_one_incident(desk):
     ]
 
 
+@pytest.mark.parametrize(("symptom_runs", "incidents"), [(FAIL, 1), (PASS, 2)])
+def test_two_metrics_that_have_the_same_bad_runs_are_one_incident(desk, symptom_runs, incidents):
+    access = {"task_category": "access"}
+    desk.healthy(30, tags=access, measures={"symptom_rate": 1.0}, **symptom_runs)
+    for tags, runs, score in ((access, 100, PASS), (access, 20, FAIL), ({}, 100, PASS), ({}, 80, FAIL)):
+        desk.healthy(runs, tags=tags, measures={"symptom_rate": 0.0}, **score)
+    regress(desk, {"agent": "support"}, 0.6)
+    regress(desk, access, 0.2, metric="symptom_rate", expected=0.01)
+    assert len(desk.incidents()) == incidents
+
+
 def test_two_causes_in_cohorts_that_overlap_are_two_incidents(desk):
     scored(desk, 120, 80, **V42, tenant="other")
     scored(desk, 20, 60, **V42, tenant="acme")

@@ -16,6 +16,9 @@ BLOCKED_BY_ENVIRONMENT = f"JSONHas(details, '{DETAILS}', 'blow')"
 """An error from the environment stopped the run. Unlike the failure's cause, this needs no score."""
 HAS_FINDING = "hasAny(finding_kinds, {kinds:Array(String)})"
 
+MAX_CASES = 10_000
+"""The most runs in a regression set."""
+
 UNNAMED = ""
 """The agent of a run that has a finding before its root span has named the agent."""
 
@@ -242,14 +245,15 @@ def runs_before(
 
 def bad_runs_by_value(
     store: Store, problem: Problem, dimensions: Sequence[str], limits: Values
-) -> dict[tuple[str, str, str], int]:
-    """Count the bad affected runs by agent, dimension and value."""
+) -> dict[tuple[str, str, str], tuple[int, int]]:
+    """Count the bad affected runs, and all runs since the onset, by agent, dimension and value."""
     runs, values = _divided(problem)
     rows = store.rows(
-        f"SELECT agent, pair.1 AS dimension, pair.2 AS value, count() AS n FROM {runs}"
-        " ARRAY JOIN dimensions AS pair WHERE affected AND bad AND dimension IN {names:Array(String)}"
+        "SELECT agent, pair.1 AS dimension, pair.2 AS value, countIf(affected AND bad) AS n, count()"
+        f" FROM {runs} ARRAY JOIN dimensions AS pair"
+        " WHERE (affected OR started_at >= {onset:Int64}) AND dimension IN {names:Array(String)}"
         f" GROUP BY agent, dimension, value ORDER BY n DESC LIMIT {_MAX_VALUES}",
         {**values, "names": list(dimensions)},
         limits,
     )
-    return {(agent, dimension, value): runs for agent, dimension, value, runs in rows}
+    return {(agent, dimension, value): (bad, runs) for agent, dimension, value, bad, runs in rows}
