@@ -71,7 +71,7 @@ def _tool_rounds(moves: list[Move], lane: list[Step], settings: LoopSettings) ->
         names_something_new = not asked <= argued
         argued |= asked
         recent.append(asked | said)
-        changed = was_made and not move.failed
+        changed = was_made and not move.failed and Mark.OUTAGE not in move.marks
         # One short question, asked again and again, may read a counter. In a cycle of several calls, or after
         # a whole text is sent again, a number that changes is more often a ticket's or a page's view count.
         is_counter = call == previous and len(asked) <= _NEW_IN_ARGUMENTS and not said <= known

@@ -144,3 +144,8 @@ def test_view_counts_do_not_hide_pages_that_link_to_each_other():
         ("oeffnen", {"seite": f"hilfe {n % 4}"}, f"{prose(n % 4, 20)} Aufrufe {700 + n}") for n in range(16)
     ]
     assert judged(calling(calls)).details["loop"]["looping"]
+
+
+def test_a_countdown_in_an_outage_is_not_a_counter_that_moves_on():
+    results = (f"429 Too Many Requests: the quota returns in {41_200 - 3 * n}" for n in range(12))
+    assert judged(calling(("get_stock", {"site": "north"}, result) for result in results)).findings
