@@ -25,7 +25,7 @@ RECORD = "record.json.xz"
 
 # Release 377c917 paged on loops of eight rounds, which by default are now only suspected. With this setting
 # they are confirmed, so its unfinished loops must still give the pages and incidents that it recorded.
-_SETTINGS = {"377c917": {"loops": {"repeats": 3}}}
+_SETTINGS = {"377c917": {"loops": {"poll_budget": 7}}}
 _RUN_FACTS = ("state", "spans", "llm_calls", "tool_calls", "input_tokens", "output_tokens", "scores")
 
 

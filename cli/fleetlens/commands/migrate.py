@@ -58,6 +58,7 @@ def migrate(
         terminal.err.print(f"{database} is up to date, at schema version {version}.")
     elif dry_run:
         opening = [f"CREATE DATABASE IF NOT EXISTS {database}{store.on_cluster}", f"USE {database}"]
-        typer.echo("\n".join(f"{statement};" for statement in dict.fromkeys([*opening, *statements])))
+        rest = [each for each in statements if each not in opening]
+        typer.echo("\n".join(f"{statement};" for statement in (*opening, *rest)))
     else:
         terminal.err.print(f"Ran {len(statements)} statements. {database} is at schema version {version}.")

@@ -58,7 +58,9 @@ def on_call(open_store):
 )
 def test_each_kind_has_an_incident_page_whose_links_work(on_call, kinds):
     on_call.healthy(5, outcome=Outcome.OK)
-    on_call.publish([on_call.finding(kind, **COHORT_FIELDS.get(kind, {})) for kind in kinds])
+    # With one subject, a warning would wait in the incident of its later stage.
+    fields = {Kind.CONTEXT_RISK: {"subject": "another model"}, **COHORT_FIELDS}
+    on_call.publish([on_call.finding(kind, **fields.get(kind, {})) for kind in kinds])
     on_call.advance(5)
     incidents = on_call.incidents()
     assert {incident.kind for incident in incidents} == set(kinds) - {Kind.DRIFT}
