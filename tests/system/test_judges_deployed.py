@@ -31,7 +31,9 @@ def test_the_chart_gives_the_leader_the_key_and_lets_it_call_out(tmp_path):
     assert key in leader["env"]
     assert objects["NetworkPolicy", "fleetlens-analytics"]["spec"]["policyTypes"] == ["Ingress"]
     [settings] = [
-        each["data"] for (kind, _), each in objects.items() if kind == "ConfigMap" and "JUDGE_KEY" in str(each)
+        each["data"]
+        for (kind, _), each in objects.items()
+        if kind == "ConfigMap" and "JUDGE_KEY" in str(each)
     ]
     [text] = settings.values()
     assert Settings.model_validate(yaml.safe_load(text)).judges[0].api_key.env == "JUDGE_KEY"
