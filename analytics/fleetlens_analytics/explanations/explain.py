@@ -31,12 +31,11 @@ from fleetlens_core.model.incident import Incident
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries.spans import read_span
 from fleetlens_core.queries.summaries.bad_runs import (
-    MAX_CASES,
     Problem,
     Stratum,
     count_affected,
     count_strata,
-    list_bad_runs,
+    regression_set_runs,
 )
 from fleetlens_core.queries.verdicts import read_verdicts
 from fleetlens_core.settings import Settings
@@ -59,7 +58,7 @@ def explain(store: Store, settings: Settings, incident: Incident) -> Explanation
     if not runs.bad_means:
         return _only(answer, "This incident has no bad runs to compare with healthy ones.")
     strata = count_strata(store, problem, settings.queries.limits())
-    kept = list_bad_runs(store, runs.in_cohort, kept=True, limit=MAX_CASES, limits=settings.queries.limits())
+    kept = regression_set_runs(store, runs.in_cohort, settings.queries.limits())
     answer.loss = Loss(
         bad_means=f"A run counts as bad if {runs.bad_means}.",
         agents=sorted({each.agent for each in strata if each.affected and each.agent}),

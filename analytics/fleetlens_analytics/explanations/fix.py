@@ -1,6 +1,6 @@
 """Says whether the runs since a rollback, or since a later release, are back to what is expected."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from fleetlens_analytics.explanations.sample import expected_rate
 from fleetlens_analytics.statistics.intervals import Z95, wilson
 from fleetlens_core.clock import END_OF_TIME, from_datetime, to_datetime
 from fleetlens_core.model.incident import Incident
-from fleetlens_core.queries.summaries.bad_runs import UNNAMED, Problem, count_strata
+from fleetlens_core.queries.summaries.bad_runs import UNNAMED, Problem, Stratum, count_strata
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, Values
 
@@ -51,8 +51,7 @@ def check_fix(
     agents = {each.agent for each in during if each.affected_bad}
     agents |= {each.agent for each in during if UNNAMED in agents}
     after = {each[:2]: each for each in count_strata(store, later, limits) if each.agent in agents}
-    total = sum(each.affected for each in after.values())
-    bad = sum(each.affected_bad for each in after.values())
+    total, bad = _runs_and_bad(after.values())
     # What is expected comes from the incident's compared runs, in the later runs' mix.
     mixed = [each._replace(affected=after[each[:2]].affected if each[:2] in after else 0) for each in during]
     expected = expected_rate(mixed)
@@ -60,15 +59,16 @@ def check_fix(
         expected = 0.0
     state, others = FixState.TOO_EARLY, ""
     if total and expected is not None:
-        was = sum(each.affected_bad for each in during) / max(sum(each.affected for each in during), 1)
-        loss = max(was - (expected_rate(during) or 0), 0)
+        total_during, bad_during = _runs_and_bad(during)
+        loss = max(bad_during / max(total_during, 1) - (expected_rate(during) or 0), 0)
         low, high = wilson(bad / total, total, Z95)
-        if low > expected + loss / 4:
+        still_bad = expected + loss / 4
+        if low > still_bad:
             state = FixState.NOT_WORKED
         elif high < expected + loss / 2:
             state = FixState.WORKED
             rest, rest_bad = _not_reached(store, later, problem.release, agents, limits)
-            if rest and wilson(rest_bad / rest, rest, Z95)[0] > expected + loss / 4:
+            if rest and wilson(rest_bad / rest, rest, Z95)[0] > still_bad:
                 state, others = FixState.PARTLY_WORKED, " " + wording.not_reached(rest, rest_bad)
     expected_bad = None if expected is None else round(expected * total, 1)
     return Fix(
@@ -81,6 +81,10 @@ def check_fix(
     )
 
 
+def _runs_and_bad(strata: Collection[Stratum]) -> tuple[int, int]:
+    return sum(each.affected for each in strata), sum(each.affected_bad for each in strata)
+
+
 def _not_reached(
     store: Store, later: Problem, faulty: Mapping[str, str], agents: set[str], limits: Values
 ) -> tuple[int, int]:
@@ -91,8 +95,7 @@ def _not_reached(
 
     def count(release: Mapping[str, str]) -> tuple[int, int]:
         strata = count_strata(store, replace(later, onset=middle, release=release), limits)
-        own = [each for each in strata if each.agent in agents]
-        return sum(each.affected for each in own), sum(each.affected_bad for each in own)
+        return _runs_and_bad([each for each in strata if each.agent in agents])
 
     if not later.release:
         return 0, 0

@@ -91,7 +91,8 @@ class Trait(Answer):
     healthy: Count
     """Healthy runs of the same agents, both in the incident and among those that it is compared with."""
     p_value: float
-    """For the trait being as common in healthy runs, multiplied by the number of traits tried."""
+    """For the trait being as common in healthy runs, multiplied by the number of traits tried. It is not
+    multiplied for a value that the incident names."""
     example: Example
     """A bad run with the trait. One whose spans are stored is preferred."""
 

@@ -22,7 +22,7 @@ from fleetlens_core.queries.notes import is_erased
 from fleetlens_core.queries.spans import ListedSpan, list_spans, read_listed_spans
 from fleetlens_core.queries.steps import steps_of_runs
 from fleetlens_core.queries.summaries import read_summaries
-from fleetlens_core.queries.summaries.bad_runs import MAX_CASES, count_strata, list_bad_runs
+from fleetlens_core.queries.summaries.bad_runs import count_strata, regression_set_runs
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
 
@@ -43,7 +43,7 @@ def export_regression_set(store: Store, settings: Settings, incident_id: str) ->
     runs = runs_of(store, settings, require_incident(store, settings, incident_id).incident)
     if not runs.bad_means:
         raise ApiError(Code.NOT_FOUND, "This incident is not about bad runs, so it has no regression set.")
-    kept = list_bad_runs(store, runs.in_cohort, kept=True, limit=MAX_CASES, limits=limits)
+    kept = regression_set_runs(store, runs.in_cohort, limits)
     if not kept:
         raise ApiError(Code.NOT_FOUND, "None of the incident's bad runs has been kept, or all have expired.")
     bad_runs = sum(each.affected_bad for each in count_strata(store, runs.in_cohort, limits))

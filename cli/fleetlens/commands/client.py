@@ -3,14 +3,14 @@
 import os
 from collections.abc import Mapping
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fleetlens.commands import options
 from fleetlens_core.errors import FleetlensError
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+
+    from fleetlens_core.settings import Settings
 
 _Reply = TypeVar("_Reply", bound="BaseModel")
 
@@ -25,10 +25,11 @@ class NotFoundError(FleetlensError):
 class Client:
     """Every failure is a `FleetlensError`. Any other would exit with 1, as a regression does."""
 
-    def __init__(self, url: str | None, config: Path | None, remedy: str = "Start `fleetlens serve`") -> None:
+    def __init__(
+        self, url: str | None, settings: "Settings", remedy: str = "Start `fleetlens serve`"
+    ) -> None:
         from fleetlens_analytics.alerts.links import address
 
-        settings = options.settings(config)
         self._url = url or address(settings, settings.port)
         self._remedy = remedy
 

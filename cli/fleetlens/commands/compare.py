@@ -71,7 +71,7 @@ def compare(
             result.warnings += describe_usage(store, settings)
     else:
         chosen = {"baseline": baseline, "candidate": candidate, "where": where, "metric": metric}
-        client = Client(url, config, remedy="Give trace files, start `fleetlens serve`")
+        client = Client(url, settings, remedy="Give trace files, start `fleetlens serve`")
         result = client.get(
             Comparison, "/compare", {**chosen, "margin": margin, "since": since, "until": until}
         )

@@ -35,7 +35,7 @@ def list_incidents(
     from fleetlens_api.models.incidents import Incident
 
     query = {"status": [] if include_ended else ["open", "acknowledged"], "agent": agent, "limit": limit}
-    page = Client(url, config).get(Page[Incident], "/incidents", query)
+    page = Client(url, options.settings(config)).get(Page[Incident], "/incidents", query)
     if json:
         sys.stdout.write(page.model_dump_json() + "\n")
         return
@@ -60,7 +60,7 @@ def show_incident(
 
     if not re.fullmatch(r"[0-9a-f]{32}", incident_id):
         raise FleetlensError("An incident's id has 32 hex digits. See `fleetlens incidents list`.")
-    client = Client(url, config)
+    client = Client(url, options.settings(config))
     incident = client.get(IncidentDetail, f"/incidents/{incident_id}")
     explanation = client.get(Explanation, f"/incidents/{incident_id}/explanation")
     if json:

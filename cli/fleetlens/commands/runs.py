@@ -51,7 +51,7 @@ def list_runs(
         **{"error": error, "symptom": symptom, "score": score, "pinned": pinned, "looping": looping},
         **{"since": since, "until": until, "limit": limit},
     }
-    page = Client(url, config).get(RunPage, "/runs", query)
+    page = Client(url, options.settings(config)).get(RunPage, "/runs", query)
     if json:
         sys.stdout.write(page.model_dump_json() + "\n")
         return
@@ -78,7 +78,7 @@ def show_run(
     """Show a run and its conversation."""
     from fleetlens_api.models.search import Transcript
 
-    client = Client(url, config)
+    client = Client(url, options.settings(config))
     run = _find_run(client, trace_id)
     try:
         transcript = client.get(Transcript, f"/runs/{run.trace_id}/transcript")

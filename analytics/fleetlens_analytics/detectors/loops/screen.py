@@ -25,9 +25,8 @@ _FAILURE_MARKS = frozenset((Mark.ERROR, Mark.FAILED))
 # Results that only say the same in other words repeat no fingerprint. So a run is also checked whenever its
 # tool calls have grown by a share. That costs a few times its length, where every call would cost the square.
 _FIRST_CHECK, _CHECK_GROWTH = 9, 1.25
-_STEPS_AFTER = (
-    3  # once a run has repeated itself, this many more steps fire, to show at once that it moved on
-)
+# Once a run has repeated itself, this many more steps fire, to show at once that it moved on.
+_STEPS_AFTER = 3
 _ANY_FAILURE, _BLANK_REPLY = 1, 2  # these stand in for fingerprints
 
 

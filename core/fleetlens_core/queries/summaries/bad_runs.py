@@ -16,9 +16,6 @@ BLOCKED_BY_ENVIRONMENT = f"JSONHas(details, '{DETAILS}', 'blow')"
 """An error from the environment stopped the run. Unlike the failure's cause, this needs no score."""
 HAS_FINDING = "hasAny(finding_kinds, {kinds:Array(String)})"
 
-MAX_CASES = 10_000
-"""The most runs in a regression set."""
-
 UNNAMED = ""
 """The agent of a run that has a finding before its root span has named the agent."""
 
@@ -31,6 +28,7 @@ _IN_INCIDENT = (
     f" (SELECT arrayJoin([0, argMax(stage, (NOT informational, sure, stage))]) FROM {_MAIN_FINDINGS}))"
 )
 _MAX_AGENTS = 200
+_MAX_CASES = 10_000
 _MAX_STRATA = 5000
 _MAX_VALUES = 2000
 _MOST_AFFECTED = 5
@@ -179,6 +177,11 @@ def list_bad_runs(
         limits,
     )
     return dict(rows)
+
+
+def regression_set_runs(store: Store, problem: Problem, limits: Values) -> dict[str, int]:
+    """Return the kept bad runs that a regression set holds, as `list_bad_runs` does."""
+    return list_bad_runs(store, problem, kept=True, limit=_MAX_CASES, limits=limits)
 
 
 class GroupCount(NamedTuple):
