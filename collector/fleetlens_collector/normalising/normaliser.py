@@ -62,6 +62,8 @@ _NUMBER_COLUMNS = {
     "output_tokens": pa.int64(),
     "cache_read_tokens": pa.int64(),
     "cache_write_tokens": pa.int64(),
+    "hour_cache_write_tokens": pa.int64(),
+    "stated_cost": pa.float64(),
     "max_output_tokens": pa.int64(),
     "max_steps": pa.int64(),
     "compacted": pa.bool_(),

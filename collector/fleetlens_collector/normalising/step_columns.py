@@ -16,6 +16,7 @@ MAX_MESSAGE_CHARS = 2000
 _TRUNCATION_MARKER = "...[cut]"
 _PARENT_IS_REMOTE = 0x200  # a bit in a span's flags
 _MAX_TOKENS = 10**9  # far above any model's window, but below 2^31 - 1, which senders use for "no limit"
+_MAX_COST = 10**6  # US dollars
 _TOKEN_COUNTS = (
     Fact.INPUT_TOKENS,
     Fact.UNCACHED_TOKENS,
@@ -24,6 +25,7 @@ _TOKEN_COUNTS = (
     Fact.TOTAL_TOKENS,
     Fact.CACHE_READ_TOKENS,
     Fact.CACHE_WRITE_TOKENS,
+    Fact.HOUR_CACHE_WRITE_TOKENS,
     Fact.MAX_OUTPUT_TOKENS,
 )
 
@@ -60,6 +62,8 @@ def _stages() -> list[list[pl.Expr]]:
         [
             _whole_number(Fact.HTTP_STATUS, 999),
             _whole_number(Fact.MAX_STEPS, 10**9),
+            _number(Fact.STATED_COST, _MAX_COST),
+            pl.col(Fact.SERVICE_TIER).str.to_lowercase(),
             pl.col(quoted).str.strip_chars('"'),
             *_times(),
             pl.coalesce(_custom_model_call(), declared_kind, _inferred_kind()).alias("kind"),
@@ -113,10 +117,14 @@ def _token_stages() -> list[list[pl.Expr]]:
     ]
 
 
-def _whole_number(column: str, maximum: int) -> pl.Expr:
+def _number(column: str, maximum: int) -> pl.Expr:
     """Parse a number from 0 to `maximum`. Anything else becomes null, including NaN, which sorts highest."""
     number = pl.col(column).str.strip_chars().cast(pl.Float64, strict=False)
-    return pl.when(number.is_between(0, maximum)).then(number).round().cast(pl.Int64).alias(column)
+    return pl.when(number.is_between(0, maximum)).then(number).alias(column)
+
+
+def _whole_number(column: str, maximum: int) -> pl.Expr:
+    return _number(column, maximum).round().cast(pl.Int64)
 
 
 def _finish_reason(sent: pl.Expr) -> pl.Expr:

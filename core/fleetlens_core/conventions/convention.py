@@ -40,7 +40,12 @@ class Fact(StrEnum):
     TOTAL_TOKENS = auto()
     CACHE_READ_TOKENS = auto()
     CACHE_WRITE_TOKENS = auto()
+    HOUR_CACHE_WRITE_TOKENS = auto()
+    """The part of the cache write that is kept for an hour."""
     MAX_OUTPUT_TOKENS = auto()
+    SERVICE_TIER = auto()
+    STATED_COST = auto()
+    """The cost in US dollars. Do not list an attribute in credits or another currency."""
 
     STATUS = auto()
     """A word such as `error`, for vendors that report failures in an attribute and not in the span status."""

@@ -76,6 +76,7 @@ CONVENTION = Convention(
             "input_tokens.cache_write",
         ),
         Fact.MAX_OUTPUT_TOKENS: ("gen_ai.request.max_tokens",),
+        Fact.SERVICE_TIER: ("openai.response.service_tier",),
         Fact.STATUS: ("gen_ai.tool.status",),
         Fact.ERROR_TYPE: ("error.type",),
         Fact.ERROR_MESSAGE: ("error.message",),

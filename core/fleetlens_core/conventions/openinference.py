@@ -36,6 +36,7 @@ CONVENTION = Convention(
             JsonField(_PARAMETERS, "$.max_completion_tokens"),
             JsonField(_PARAMETERS, "$.max_output_tokens"),
         ),
+        Fact.STATED_COST: ("llm.cost.total",),
         Fact.INPUT: ("input.value",),
         Fact.OUTPUT: ("output.value",),
     },

@@ -44,6 +44,9 @@ CONVENTION = Convention(
             "ai.usage.inputTokenDetails.cacheWriteTokens",
             JsonField("ai.response.providerMetadata", "$.anthropic.cacheCreationInputTokens"),
         ),
+        Fact.HOUR_CACHE_WRITE_TOKENS: (
+            JsonField("ai.response.providerMetadata", "$..ephemeral_1h_input_tokens"),
+        ),
         Fact.MAX_OUTPUT_TOKENS: ("ai.settings.maxOutputTokens", "ai.settings.maxTokens"),
         Fact.INPUT: ("ai.prompt.messages", "ai.prompt"),
         Fact.OUTPUT: ("ai.response.text", "ai.response.object", "ai.result.text"),

@@ -138,6 +138,12 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
+    hour_cache_write_tokens: int | None = None
+    """The part of `cache_write_tokens` that is cached for an hour, and costs more."""
+    service_tier: str = ""
+    """How the provider served the call, in lower case: `flex`, `priority`, `batch`, or the value sent."""
+    stated_cost: float | None = None
+    """The cost that the span itself states, in US dollars."""
     max_output_tokens: int | None = None
     max_steps: int | None = None
     """An agent's step limit, where its span states one."""
