@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from fleetlens_analytics.runs.tree import Ancestry, span_agent
+from fleetlens_core.conventions.vocabulary import UNNAMED_GRAPH
 from fleetlens_core.model.dimensions import LABELS
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.step import Step, StepKind
@@ -26,8 +27,7 @@ def identify(
     for step in reversed(ranked):
         known |= step.labels
     if "agent" not in known:
-        named = _first(span_agent(step) for step in ranked if step.kind is StepKind.AGENT)
-        if agent := named or known.get("service"):
+        if agent := _from_span_names(ranked) or known.get("service"):
             known["agent"] = agent
     run.dimensions = {name: value for name, value in sorted(known.items()) if name not in LABELS}
     run.labels = {name: value for name, value in sorted(known.items()) if name in LABELS}
@@ -40,6 +40,17 @@ def identify(
 
 def _first(values: Iterable[str]) -> str:
     return next(filter(None, values), "")
+
+
+def _from_span_names(ranked: Sequence[Step]) -> str:
+    """Return the name of the outermost agent span or named graph. A graph is the span above its nodes."""
+    above_nodes = {step.parent_span_id for step in ranked if step.in_graph}
+    for step in ranked:
+        is_graph = step.kind is StepKind.CHAIN and step.span_id in above_nodes and not step.in_graph
+        name = span_agent(step) if is_graph or step.kind is StepKind.AGENT else ""
+        if name and not (is_graph and name == UNNAMED_GRAPH):
+            return name
+    return ""
 
 
 def _models(

@@ -1,5 +1,6 @@
 """Turns a batch's attributes into one column for each fact, and into maps of labels."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from fleetlens_collector.normalising.step_columns import MAX_NAME_CHARS, truncate
-from fleetlens_core.conventions.convention import ANY_OTHER_VALUE, Convention, Fact, JsonField
+from fleetlens_core.conventions.convention import ANY_OTHER_VALUE, Attribute, Convention, Fact, JsonField
 from fleetlens_core.conventions.registry import fact_attributes
 from fleetlens_core.conventions.vocabulary import RETRIEVAL_OPERATIONS
 from fleetlens_core.model.step import RETRIEVAL, StepKind
@@ -28,7 +29,7 @@ class Translated:
     table: Mapping[str, str]
 
 
-AttributeSource = str | JsonField | Translated
+AttributeSource = Attribute | Translated
 
 
 class AttributePicker:
@@ -86,7 +87,13 @@ class AttributePicker:
 
 def _derive(source: JsonField | Translated) -> pl.Expr:
     if isinstance(source, JsonField):
-        return _VALUE.str.json_path_match(source.path)
+        # Parsing is slow, and most values do not mention the field.
+        words = re.findall("[A-Za-z_]+", source.path) or [""]
+        return (
+            pl.when(_VALUE.str.contains(words[-1], literal=True))
+            .then(_VALUE)
+            .str.json_path_match(source.path)
+        )
     table = dict(source.table)
     other = table.pop(ANY_OTHER_VALUE, None)
     return _VALUE.str.to_lowercase().replace_strict(table, default=other, return_dtype=pl.String)
@@ -116,13 +123,13 @@ def kind_sources(conventions: Sequence[Convention]) -> list[AttributeSource]:
 
 
 def resource_label_keys(
-    label_keys: Mapping[str, tuple[str, ...]], conventions: Sequence[Convention]
+    label_keys: Mapping[str, tuple[Attribute, ...]], conventions: Sequence[Convention]
 ) -> list[tuple[str, str]]:
     """Return (label, attribute) pairs for `resource_labels`. The pair with the highest priority is last.
 
     Besides the usual labels, a resource can say which agent, model and provider its process uses.
     """
-    pairs = [(name, key) for name, keys in label_keys.items() for key in keys]
+    pairs = [(name, key) for name, keys in label_keys.items() for key in keys if isinstance(key, str)]
     for fact in (Fact.AGENT, Fact.MODEL, Fact.PROVIDER):
         pairs += [(fact.value, key) for key in fact_attributes(conventions, fact) if isinstance(key, str)]
     return pairs[::-1]

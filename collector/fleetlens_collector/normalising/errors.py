@@ -40,6 +40,7 @@ def _failed() -> pl.Expr:
     return (
         (status == STATUS_ERROR)
         | (pl.col(Fact.STATUS).str.to_lowercase() == "error")
+        | (pl.col(Fact.SUCCEEDED).str.to_lowercase() == "false")
         | (
             (status != STATUS_OK)
             & (pl.col(Fact.ERROR_TYPE).is_not_null() | (call_without_output & has_error_details))

@@ -30,6 +30,7 @@ from fleetlens_collector.normalising.step_columns import (
     with_step_columns,
 )
 from fleetlens_collector.normalising.texts import Texts, logged_texts, span_texts
+from fleetlens_collector.normalising.token_counts import with_nested_usage
 from fleetlens_core.clock import plausible
 from fleetlens_core.conventions.convention import Fact
 from fleetlens_core.conventions.events import (
@@ -42,6 +43,7 @@ from fleetlens_core.conventions.events import (
     EXCEPTION_MESSAGE,
     EXCEPTION_TYPE,
 )
+from fleetlens_core.conventions.metadata import named_by_user
 from fleetlens_core.conventions.registry import active_conventions, fact_attributes, label_attributes
 from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import NO_CONTENT, Content, Step, StepKind
@@ -63,6 +65,8 @@ _NUMBER_COLUMNS = {
     "cache_read_tokens": pa.int64(),
     "cache_write_tokens": pa.int64(),
     "hour_cache_write_tokens": pa.int64(),
+    "unexplained_tokens": pa.int64(),
+    "in_graph": pa.bool_(),
     "stated_cost": pa.float64(),
     "max_output_tokens": pa.int64(),
     "max_steps": pa.int64(),
@@ -108,9 +112,13 @@ class Normaliser:
                 "declared_kind": kind_sources(self._conventions),
                 **{fact.value: fact_attributes(self._conventions, fact) for fact in Fact},
                 **{f"label {name}": keys for name, keys in self._labels.items()},
-                **{self._score_columns[name]: (key,) for name, key in scored.items()},
+                **{
+                    self._score_columns[name]: named_by_user(key, self._conventions)
+                    for name, key in scored.items()
+                },
             }
         )
+        self._usage_keys = [key for each in self._conventions for key in each.usage_attributes]
         self._event_picker = AttributePicker(_FROM_EVENTS)
         self._reader = ContentReader(settings)
         self._keeps_prompts = settings.prompt_variants.enabled
@@ -120,9 +128,8 @@ class Normaliser:
         prompts = Prompts()
         if not frames.spans.height:
             return Normalised(_SCHEMA.empty_table(), [], prompts.table())
-        spans = self._with_content(
-            with_errors(with_step_columns(self._pick_columns(frames))), frames, prompts
-        )
+        spans = with_nested_usage(self._pick_columns(frames), frames.attributes, self._usage_keys)
+        spans = self._with_content(with_errors(with_step_columns(spans)), frames, prompts)
         picked_labels = {name: spans[f"label {name}"] for name in self._labels}
         steps = (
             _scalar_columns(spans)

@@ -1,9 +1,10 @@
-"""Computes a step's kind, token counts, times and names from the attribute values picked for its span."""
+"""Computes a step's kind, times and names from the attribute values picked for its span."""
 
 from functools import cache
 
 import polars as pl
 
+from fleetlens_collector.normalising.token_counts import number, token_stages, whole_number
 from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE
 from fleetlens_core.conventions import vocabulary
 from fleetlens_core.conventions.convention import Fact
@@ -15,19 +16,7 @@ MAX_MESSAGE_CHARS = 2000
 
 _TRUNCATION_MARKER = "...[cut]"
 _PARENT_IS_REMOTE = 0x200  # a bit in a span's flags
-_MAX_TOKENS = 10**9  # far above any model's window, but below 2^31 - 1, which senders use for "no limit"
 _MAX_COST = 10**6  # US dollars
-_TOKEN_COUNTS = (
-    Fact.INPUT_TOKENS,
-    Fact.UNCACHED_TOKENS,
-    Fact.OUTPUT_TOKENS,
-    Fact.REASONING_TOKENS,
-    Fact.TOTAL_TOKENS,
-    Fact.CACHE_READ_TOKENS,
-    Fact.CACHE_WRITE_TOKENS,
-    Fact.HOUR_CACHE_WRITE_TOKENS,
-    Fact.MAX_OUTPUT_TOKENS,
-)
 
 
 def with_step_columns(spans: pl.DataFrame) -> pl.DataFrame:
@@ -58,11 +47,11 @@ def _stages() -> list[list[pl.Expr]]:
     tool_in_span_name = pl.col("name").str.replace_all(vocabulary.TOOL_SPAN_DECORATION, "")
     is_answer = tool.is_in(vocabulary.ANSWER_TOOLS)
     return [
-        *_token_stages(),
+        *token_stages(),
         [
-            _whole_number(Fact.HTTP_STATUS, 999),
-            _whole_number(Fact.MAX_STEPS, 10**9),
-            _number(Fact.STATED_COST, _MAX_COST),
+            whole_number(Fact.HTTP_STATUS, 999),
+            whole_number(Fact.MAX_STEPS, 10**9),
+            number(Fact.STATED_COST, _MAX_COST),
             pl.col(Fact.SERVICE_TIER).str.to_lowercase(),
             pl.col(quoted).str.strip_chars('"'),
             *_times(),
@@ -71,6 +60,7 @@ def _stages() -> list[list[pl.Expr]]:
             _finish_reason(pl.coalesce(Fact.FINISH_REASON, "choice_finish_reason")),
             pl.col(Fact.COMPACTED).str.to_lowercase() == "true",
             ((pl.col("flags") & _PARENT_IS_REMOTE) != 0).alias("parent_remote"),
+            _has(Fact.GRAPH_NODE).alias("in_graph"),
             pl.col("scope_name").alias("instrumentation"),
         ],
         [
@@ -84,49 +74,6 @@ def _stages() -> list[list[pl.Expr]]:
     ]
 
 
-def _token_stages() -> list[list[pl.Expr]]:
-    """Make the input count include cached tokens, and the output count include reasoning, exactly once.
-
-    Providers differ on whether they already do. The total tells which: any part of the total that is in
-    neither count must be the cached tokens, the reasoning tokens, or both.
-    """
-    stated_input = pl.coalesce(Fact.INPUT_TOKENS, Fact.UNCACHED_TOKENS)
-    output = pl.col(Fact.OUTPUT_TOKENS)
-    reasoning = pl.col(Fact.REASONING_TOKENS).fill_null(0)
-    cached, uncounted, cached_to_add = pl.col("cached"), pl.col("uncounted"), pl.col("cached_to_add")
-    input_excludes_cache = (
-        pl.when(cached > stated_input)
-        .then(True)
-        .when((uncounted == cached) | (uncounted == cached + reasoning))
-        .then(True)
-        .when((uncounted == 0) | (uncounted == reasoning))
-        .then(False)
-        .otherwise(pl.col(Fact.INPUT_TOKENS).is_null())
-    )
-    return [
-        [_whole_number(count, _MAX_TOKENS) for count in _TOKEN_COUNTS],
-        [
-            pl.sum_horizontal(Fact.CACHE_READ_TOKENS, Fact.CACHE_WRITE_TOKENS).alias("cached"),
-            (pl.col(Fact.TOTAL_TOKENS) - stated_input - output.fill_null(0)).alias("uncounted"),
-        ],
-        [pl.when(input_excludes_cache).then(cached).otherwise(0).alias("cached_to_add")],
-        [
-            (stated_input + cached_to_add).alias(Fact.INPUT_TOKENS),
-            output + pl.when(uncounted - cached_to_add == reasoning).then(reasoning).otherwise(0),
-        ],
-    ]
-
-
-def _number(column: str, maximum: int) -> pl.Expr:
-    """Parse a number from 0 to `maximum`. Anything else becomes null, including NaN, which sorts highest."""
-    number = pl.col(column).str.strip_chars().cast(pl.Float64, strict=False)
-    return pl.when(number.is_between(0, maximum)).then(number).alias(column)
-
-
-def _whole_number(column: str, maximum: int) -> pl.Expr:
-    return _number(column, maximum).round().cast(pl.Int64)
-
-
 def _finish_reason(sent: pl.Expr) -> pl.Expr:
     """Return the standard spelling. The value may be a list, or an enum member like `FinishReason.STOP`."""
     word = sent.str.extract(r"(?:\w+\.)?([\w-]+)").str.to_lowercase().str.replace_all("-", "_", literal=True)
@@ -134,24 +81,35 @@ def _finish_reason(sent: pl.Expr) -> pl.Expr:
 
 
 def _custom_model_call() -> pl.Expr:
-    """Recognise a model call under an unknown operation name, by its response id and output tokens."""
+    """Recognise a model call under an unknown operation name, by its usage and its model or response id."""
     unknown = [f"{each.name} {StepKind.CHAIN}" for each in CONVENTIONS if each.has_custom_operations]
-    replied = pl.col(Fact.RESPONSE_ID).is_not_null() & (pl.col(Fact.OUTPUT_TOKENS) > 0)
-    return pl.when(pl.col("declared_kind").is_in(unknown) & replied).then(pl.lit(StepKind.LLM.value))
+    replied = _has(Fact.RESPONSE_ID) & (pl.col(Fact.OUTPUT_TOKENS) > 0)
+    used_model = _has(Fact.MODEL, Fact.RESPONSE_MODEL) & _has(Fact.INPUT_TOKENS, Fact.OUTPUT_TOKENS)
+    is_call = pl.col("declared_kind").is_in(unknown) & (replied | used_model) & ~_generates_nothing()
+    return pl.when(is_call).then(pl.lit(StepKind.LLM.value))
+
+
+def _has(*facts: Fact) -> pl.Expr:
+    return pl.any_horizontal(pl.col(facts).is_not_null())
+
+
+def _generates_nothing() -> pl.Expr:
+    matches = pl.col(Fact.OPERATION, Fact.MODEL, Fact.RESPONSE_MODEL).str.contains(
+        vocabulary.NOT_A_CALL_PATTERN
+    )
+    return pl.any_horizontal(matches.fill_null(False))
 
 
 def _inferred_kind() -> pl.Expr:
     """Infer the kind of a span that declares none, from its name and from which facts it has."""
-    has_model = pl.col(Fact.MODEL).is_not_null() | pl.col(Fact.RESPONSE_MODEL).is_not_null()
-    has_usage = pl.col(Fact.INPUT_TOKENS).is_not_null() | pl.col(Fact.OUTPUT_TOKENS).is_not_null()
     name = pl.col("name")
     rules = [
-        (StepKind.CHAIN, pl.col(Fact.MODEL).str.contains("embed|rerank")),
+        (StepKind.CHAIN, _generates_nothing()),
         (StepKind.AGENT, name.str.starts_with(vocabulary.AGENT_SPAN_PREFIX)),
         (StepKind.TOOL, name.str.starts_with(vocabulary.TOOL_SPAN_PREFIX)),
-        (StepKind.LLM, has_model | has_usage),
-        (StepKind.TOOL, pl.col(Fact.TOOL).is_not_null()),
-        (StepKind.AGENT, pl.col(Fact.AGENT).is_not_null() & name.str.contains("(?i)agent")),
+        (StepKind.LLM, _has(Fact.MODEL, Fact.RESPONSE_MODEL, Fact.INPUT_TOKENS, Fact.OUTPUT_TOKENS)),
+        (StepKind.TOOL, _has(Fact.TOOL)),
+        (StepKind.AGENT, _has(Fact.AGENT) & name.str.contains("(?i)agent")),
     ]
     choices = (pl.when(matches).then(pl.lit(kind.value)) for kind, matches in rules)
     return pl.coalesce(*choices, pl.lit(StepKind.OTHER.value))

@@ -17,6 +17,10 @@ class Fact(StrEnum):
     SESSION_ID = auto()
     USER_ID = auto()
     """The end user, for whom the agent works."""
+    GRAPH_NODE = auto()
+    """The node of a graph, such as LangGraph's, in which the span ran."""
+    OPERATION = auto()
+    """The sender's own word for what the span did, where senders may invent such words."""
     MODEL = auto()
     """The model that was requested."""
     RESPONSE_MODEL = auto()
@@ -37,6 +41,8 @@ class Fact(StrEnum):
     """Use this instead of `INPUT_TOKENS` if the vendor's input count leaves out cached tokens."""
     OUTPUT_TOKENS = auto()
     REASONING_TOKENS = auto()
+    HOSTED_TOOL_TOKENS = auto()
+    """Input from the provider's own tools, such as web search, that the input count leaves out."""
     TOTAL_TOKENS = auto()
     CACHE_READ_TOKENS = auto()
     CACHE_WRITE_TOKENS = auto()
@@ -49,6 +55,8 @@ class Fact(StrEnum):
 
     STATUS = auto()
     """A word such as `error`, for vendors that report failures in an attribute and not in the span status."""
+    SUCCEEDED = auto()
+    """`true` or `false`, for vendors that report failures in that way."""
     ERROR_TYPE = auto()
     ERROR_MESSAGE = auto()
     HTTP_STATUS = auto()
@@ -86,6 +94,9 @@ class JsonField:
     """A JSONPath, such as `$.usage.input`."""
 
 
+Attribute = str | JsonField
+
+
 @dataclass(frozen=True, kw_only=True)
 class Convention:
     """One vendor's attribute names. Real spans mix conventions, so all of them are tried on every span."""
@@ -94,10 +105,14 @@ class Convention:
     """One word, without spaces. It is stored with each step whose kind this convention decided."""
     kinds: Mapping[str, Mapping[str, StepKind]]
     """How to tell what a span is, as {attribute: {value in lower case: kind}}."""
-    facts: Mapping[Fact, tuple[str | JsonField, ...]]
+    facts: Mapping[Fact, tuple[Attribute, ...]]
     """The attributes that may hold each fact. The first one that the span has is used."""
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The vendor's attributes for the dimensions and labels that `model/dimensions.py` names."""
+    metadata: tuple[str, ...] = ()
+    """Where the vendor puts the user's own metadata: attributes that hold JSON, or prefixes ending in `.`."""
+    usage_attributes: tuple[str, ...] = ()
+    """Attributes that may hold a provider's usage object, or part of one. See `usage.py`."""
     input_prefix: str | None = None
     output_prefix: str | None = None
     """For vendors that flatten messages into attributes named `<prefix><index>.<field>`."""
@@ -112,7 +127,7 @@ class Convention:
     has_custom_operations: bool = False
     """True if senders may invent values for the attributes in `kinds`.
 
-    A span with an unlisted value then counts as a model call if it has a response id and output tokens.
+    A span with an unlisted value then counts as a model call if it has usage, and a model or a response id.
     """
     has_generic_span_names: bool = False
     """True if agent spans are named after the SDK's functions, so that a span's name is not an agent's."""

@@ -35,6 +35,7 @@ CONVENTION = Convention(
         Fact.AGENT: (AGENT_NAME,),
         Fact.SESSION_ID: ("session.id", "gen_ai.conversation.id", "gen_ai.thread.id"),
         Fact.USER_ID: ("user.id", "enduser.id", "enduser.pseudo.id"),
+        Fact.OPERATION: (OPERATION_NAME,),
         Fact.MODEL: (REQUEST_MODEL,),
         Fact.RESPONSE_MODEL: ("gen_ai.response.model",),
         Fact.PROVIDER: ("gen_ai.provider.name", "gen_ai.system"),
@@ -47,14 +48,17 @@ CONVENTION = Convention(
         Fact.COMPACTED: ("gen_ai.conversation.compacted",),
         Fact.OUTPUT_TYPE: ("gen_ai.output.type", "gen_ai.openai.request.response_format"),
         Fact.TOOL: (TOOL_NAME,),
-        Fact.TOOL_CALL_ID: ("gen_ai.tool.call.id",),
+        Fact.TOOL_CALL_ID: ("gen_ai.tool.call.id", "gen_ai.tool.call_id"),
         Fact.INPUT_TOKENS: (*_usage("input_tokens", "prompt_tokens"), "gen_ai.response.prompt_tokens"),
         Fact.OUTPUT_TOKENS: (
             *_usage("output_tokens", "completion_tokens"),
             "gen_ai.response.completion_tokens",
         ),
         Fact.REASONING_TOKENS: _usage(
-            "reasoning.output_tokens", "reasoning_tokens", "details.reasoning_tokens"
+            "reasoning.output_tokens",
+            "reasoning_tokens",
+            "details.reasoning_tokens",
+            "completion_tokens_details.reasoning_tokens",
         ),
         Fact.TOTAL_TOKENS: _usage("total_tokens"),
         Fact.CACHE_READ_TOKENS: _usage(
@@ -65,6 +69,7 @@ CONVENTION = Convention(
             "input_cached_tokens",
             "cached_input_tokens",
             "input_tokens.cached",
+            "prompt_tokens_details.cached_tokens",
         ),
         Fact.CACHE_WRITE_TOKENS: _usage(
             "cache_write.input_tokens",
@@ -74,9 +79,16 @@ CONVENTION = Convention(
             "cache_write_tokens",
             "details.cache_write_tokens",
             "input_tokens.cache_write",
+            "prompt_tokens_details.cache_creation_tokens",
         ),
         Fact.MAX_OUTPUT_TOKENS: ("gen_ai.request.max_tokens",),
-        Fact.SERVICE_TIER: ("openai.response.service_tier",),
+        # The tier that served the call can differ from the one that was asked for.
+        Fact.SERVICE_TIER: tuple(
+            f"{vendor}.{side}.service_tier"
+            for side in ("response", "request")
+            for vendor in ("openai", "gen_ai.openai", "gen_ai")
+        ),
+        Fact.STATED_COST: (*_usage("cost", "total_cost"), "operation.cost"),
         Fact.STATUS: ("gen_ai.tool.status",),
         Fact.ERROR_TYPE: ("error.type",),
         Fact.ERROR_MESSAGE: ("error.message",),

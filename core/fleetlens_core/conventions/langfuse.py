@@ -4,6 +4,7 @@ from fleetlens_core.conventions.convention import Convention, Fact, JsonField
 from fleetlens_core.model.step import StepKind
 
 _PARAMETERS = "langfuse.observation.model.parameters"
+_COST = "langfuse.observation.cost_details"
 _USAGE = "langfuse.observation.usage_details"
 
 
@@ -26,8 +27,7 @@ CONVENTION = Convention(
         }
     },
     facts={
-        Fact.AGENT: (_metadata("lc_agent_name"),),
-        Fact.SESSION_ID: ("langfuse.session.id", _metadata("thread_id")),
+        Fact.SESSION_ID: ("langfuse.session.id",),
         Fact.USER_ID: ("langfuse.user.id", _metadata("langfuse_user_id")),
         Fact.MODEL: (_metadata("ls_model_name"), "langfuse.observation.model.name"),
         Fact.RESPONSE_MODEL: ("langfuse.observation.model.name",),
@@ -52,6 +52,8 @@ CONVENTION = Convention(
             JsonField(_PARAMETERS, "$.max_tokens"),
             JsonField(_PARAMETERS, "$.max_completion_tokens"),
         ),
+        Fact.SERVICE_TIER: (JsonField(_PARAMETERS, "$.service_tier"),),
+        Fact.STATED_COST: (JsonField(_COST, "$.total"), JsonField(_COST, "$.total_cost")),
         Fact.STATUS: ("langfuse.observation.level",),
         Fact.ERROR_MESSAGE: ("langfuse.observation.status_message",),
         Fact.INPUT: ("langfuse.observation.input",),
@@ -64,5 +66,12 @@ CONVENTION = Convention(
         "prompt_name": ("langfuse.observation.prompt.name",),
         "prompt_version": ("langfuse.observation.prompt.version",),
     },
-    safe_attributes=(_USAGE, "langfuse.observation.cost_details"),
+    metadata=(
+        "langfuse.observation.metadata.",
+        "langfuse.observation.metadata",
+        "langfuse.trace.metadata.",
+        "langfuse.trace.metadata",
+    ),
+    usage_attributes=(_USAGE,),
+    safe_attributes=(_USAGE, _COST),
 )

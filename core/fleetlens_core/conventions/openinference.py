@@ -16,7 +16,7 @@ CONVENTION = Convention(
         }
     },
     facts={
-        Fact.AGENT: ("agent.name", JsonField("metadata", "$.lc_agent_name")),
+        Fact.AGENT: ("agent.name",),
         Fact.MODEL: ("llm.request.model_name", JsonField(_PARAMETERS, "$.model"), "llm.model_name"),
         Fact.RESPONSE_MODEL: ("llm.response.model_name", "llm.model_name"),
         Fact.PROVIDER: ("llm.provider", "llm.system"),
@@ -36,11 +36,13 @@ CONVENTION = Convention(
             JsonField(_PARAMETERS, "$.max_completion_tokens"),
             JsonField(_PARAMETERS, "$.max_output_tokens"),
         ),
+        Fact.SERVICE_TIER: (JsonField(_PARAMETERS, "$.service_tier"),),
         Fact.STATED_COST: ("llm.cost.total",),
         Fact.INPUT: ("input.value",),
         Fact.OUTPUT: ("output.value",),
     },
     labels={"prompt_version": ("llm.prompt_template.version",)},
+    metadata=("metadata",),
     input_prefix="llm.input_messages.",
     tools_prefix="llm.tools.",
     output_prefix="llm.output_messages.",

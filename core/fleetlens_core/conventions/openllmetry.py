@@ -10,11 +10,7 @@ CONVENTION = Convention(
         "traceloop.span.kind": {"tool": StepKind.TOOL, "agent": StepKind.AGENT, "*": StepKind.CHAIN},
     },
     facts={
-        Fact.SESSION_ID: (
-            "traceloop.association.properties.session_id",
-            "traceloop.association.properties.thread_id",
-        ),
-        Fact.USER_ID: ("traceloop.association.properties.user_id",),
+        Fact.OPERATION: ("llm.request.type",),
         Fact.FINISH_REASON: (
             "llm.response.finish_reason",
             "llm.response.stop_reason",
@@ -23,11 +19,13 @@ CONVENTION = Convention(
         Fact.TOOL: ("traceloop.entity.name",),
         Fact.INPUT_TOKENS: ("llm.usage.prompt_tokens",),
         Fact.OUTPUT_TOKENS: ("llm.usage.completion_tokens",),
+        Fact.REASONING_TOKENS: ("llm.usage.reasoning_tokens",),
         Fact.TOTAL_TOKENS: ("llm.usage.total_tokens",),
         Fact.INPUT: ("traceloop.entity.input",),
         Fact.OUTPUT: ("traceloop.entity.output",),
     },
     labels={"prompt_name": ("traceloop.prompt.key",), "prompt_version": ("traceloop.prompt.version",)},
+    metadata=("traceloop.association.properties.",),
     input_prefix="gen_ai.prompt.",
     tools_prefix="llm.request.functions.",
     output_prefix="gen_ai.completion.",

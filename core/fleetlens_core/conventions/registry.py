@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 
-from fleetlens_core.conventions.convention import ANY_OTHER_VALUE, CONTENT_FACTS, Convention, Fact, JsonField
+from fleetlens_core.conventions.convention import ANY_OTHER_VALUE, CONTENT_FACTS, Attribute, Convention, Fact
+from fleetlens_core.conventions.metadata import FACT_NAMES, LABEL_NAMES, in_metadata, named_by_user
 from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS, LABELS
 from fleetlens_core.model.step import StepKind
 from fleetlens_core.settings import Settings
@@ -11,11 +12,16 @@ from fleetlens_core.settings import Settings
 # Each name is a module in this folder that defines `CONVENTION`.
 # If a span states a fact in two conventions, the earlier one in this list wins.
 _MODULES = (
+    "langsmith",
+    "spring_ai",
+    "mastra",
     "genai",
+    "mcp",
     "vercel",
     "openinference",
     "openllmetry",
     "langfuse",
+    "litellm",
 )
 
 CONVENTIONS: tuple[Convention, ...] = tuple(
@@ -47,20 +53,22 @@ def active_conventions(settings: Settings) -> tuple[Convention, ...]:
             key: {value.lower(): StepKind(kind) for value, kind in kinds.items()}
             for key, kinds in settings.attributes.kinds.items()
         },
-        facts={Fact(fact): (key,) for fact, key in named.items()},
+        facts={Fact(fact): named_by_user(key, CONVENTIONS) for fact, key in named.items()},
     )
     return (custom, *CONVENTIONS)
 
 
-def fact_attributes(conventions: Iterable[Convention], fact: Fact) -> list[str | JsonField]:
+def fact_attributes(conventions: Sequence[Convention], fact: Fact) -> list[Attribute]:
     """Return the attributes that may hold a fact, in order of priority."""
-    return [attribute for convention in conventions for attribute in convention.facts.get(fact, ())]
+    listed = [attribute for convention in conventions for attribute in convention.facts.get(fact, ())]
+    return [*listed, *in_metadata(FACT_NAMES.get(fact, ()), conventions)]
 
 
-def label_attributes(settings: Settings) -> dict[str, tuple[str, ...]]:
+def label_attributes(settings: Settings) -> dict[str, tuple[Attribute, ...]]:
     """Return the attributes that may hold each dimension or label, in order of priority."""
-    attributes: dict[str, tuple[str, ...]] = {name: (key,) for name, key in settings.dimensions.items()}
-    for table in (BUILT_IN_DIMENSIONS, LABELS, *(convention.labels for convention in CONVENTIONS)):
+    attributes = {name: named_by_user(key, CONVENTIONS) for name, key in settings.dimensions.items()}
+    metadata = {label: in_metadata(names, CONVENTIONS) for label, names in LABEL_NAMES.items()}
+    for table in (BUILT_IN_DIMENSIONS, LABELS, *(each.labels for each in CONVENTIONS), metadata):
         for name, keys in table.items():
             attributes[name] = attributes.get(name, ()) + keys
     return {name: keys for name, keys in attributes.items() if keys}
@@ -81,7 +89,7 @@ def attributes_without_content(settings: Settings) -> set[str]:
         *_GENERAL_SAFE_ATTRIBUTES,
         *_names_ids_and_counts(CONVENTIONS),
         *(key for convention in CONVENTIONS for key in convention.safe_attributes),
-        *(key for keys in label_attributes(settings).values() for key in keys),
+        *(key for keys in label_attributes(settings).values() for key in keys if isinstance(key, str)),
     }
 
 

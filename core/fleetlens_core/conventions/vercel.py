@@ -1,6 +1,6 @@
 """The Vercel AI SDK's telemetry."""
 
-from fleetlens_core.conventions.convention import Convention, Fact, JsonField
+from fleetlens_core.conventions.convention import Convention, Fact
 from fleetlens_core.model.step import StepKind
 
 CONVENTION = Convention(
@@ -21,13 +21,6 @@ CONVENTION = Convention(
     },
     facts={
         Fact.AGENT: ("ai.telemetry.functionId",),
-        Fact.SESSION_ID: (
-            "ai.telemetry.metadata.sessionId",
-            "ai.telemetry.metadata.session_id",
-            "ai.telemetry.metadata.conversationId",
-            "ai.telemetry.metadata.threadId",
-        ),
-        Fact.USER_ID: ("ai.telemetry.metadata.userId", "ai.telemetry.metadata.user_id"),
         Fact.MODEL: ("ai.model.id",),
         Fact.RESPONSE_MODEL: ("ai.response.model",),
         Fact.PROVIDER: ("ai.model.provider",),
@@ -40,13 +33,7 @@ CONVENTION = Convention(
         Fact.REASONING_TOKENS: ("ai.usage.reasoningTokens",),
         Fact.TOTAL_TOKENS: ("ai.usage.totalTokens",),
         Fact.CACHE_READ_TOKENS: ("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
-        Fact.CACHE_WRITE_TOKENS: (
-            "ai.usage.inputTokenDetails.cacheWriteTokens",
-            JsonField("ai.response.providerMetadata", "$.anthropic.cacheCreationInputTokens"),
-        ),
-        Fact.HOUR_CACHE_WRITE_TOKENS: (
-            JsonField("ai.response.providerMetadata", "$..ephemeral_1h_input_tokens"),
-        ),
+        Fact.CACHE_WRITE_TOKENS: ("ai.usage.inputTokenDetails.cacheWriteTokens",),
         Fact.MAX_OUTPUT_TOKENS: ("ai.settings.maxOutputTokens", "ai.settings.maxTokens"),
         Fact.INPUT: ("ai.prompt.messages", "ai.prompt"),
         Fact.OUTPUT: ("ai.response.text", "ai.response.object", "ai.result.text"),
@@ -55,6 +42,8 @@ CONVENTION = Convention(
         Fact.ARGUMENTS: ("ai.toolCall.args", "ai.toolCall.input"),
         Fact.RESULT: ("ai.toolCall.result", "ai.toolCall.output"),
     },
+    metadata=("ai.telemetry.metadata.",),
+    usage_attributes=("ai.response.providerMetadata",),
     safe_attributes=("ai.usage.*",),
     has_generic_span_names=True,
 )

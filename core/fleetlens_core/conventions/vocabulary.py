@@ -12,6 +12,14 @@ ANSWER_TOOLS = ("final_answer", "final_result")
 RETRIEVAL_OPERATIONS = ("retrieval", "retriever")
 """The declared kinds of a span that fetches documents."""
 
+NOT_A_CALL_PATTERN = r"(?i)embed|rerank|^invoke_workflow$"
+"""An operation or a model that matches has a model and usage, but generates no reply of its own."""
+
+CACHE_ONLY_IN_TOTAL_PATTERN = r"(?i)claude|anthropic|bedrock|amazon\.nova"
+"""With these models or providers, a total above input plus output holds cached tokens, not thinking."""
+HOSTED_TOOL_PATTERN = r"""(?i)["'](google_?search\w*|google_?maps|url_?context|code_?execution)["']: ?\{"""
+"""Gemini's own tools, in a request. What they read is in the total, but in neither input nor output."""
+
 _FINISH_REASON_SPELLINGS = {
     "stop": ("end_turn", "stop_sequence", "complete", "completed", "eos", "eos_token"),
     "tool_calls": ("tool_call", "tool_use", "function_call"),
@@ -33,8 +41,10 @@ AGENT_SPAN_DECORATION = (
     r"|(?s:\.\S.*)?\._execute_core$"  # CrewAI puts the task's name after the agent's role
 )
 """Removing this from the name of an agent span leaves the name of the agent."""
+UNNAMED_GRAPH = "LangGraph"
+"""The span name of a graph that was given no name."""
 TOOL_SPAN_PREFIX = "execute_tool "
-TOOL_SPAN_DECORATION = rf"^{TOOL_SPAN_PREFIX}|\.(__call__|acall)$"
+TOOL_SPAN_DECORATION = rf"^({TOOL_SPAN_PREFIX}|tools/call )|\.(__call__|acall)$"
 """Removing this from the name of a tool span leaves the name of the tool."""
 
 # Frameworks raise these exceptions to pause or hand off a run, so they are not failures. Only the start of

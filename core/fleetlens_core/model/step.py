@@ -118,6 +118,8 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     received_at: int = 0
     """When a collector received the span. It is 0 for a log event, and where it was not recorded."""
     agent: str = ""
+    in_graph: bool = False
+    """True if the span ran in a node of a graph, such as LangGraph's."""
     session_id: str = ""
     user_id: str = ""
     labels: dict[str, str] = {}
@@ -140,6 +142,8 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     cache_write_tokens: int | None = None
     hour_cache_write_tokens: int | None = None
     """The part of `cache_write_tokens` that is cached for an hour, and costs more."""
+    unexplained_tokens: int = 0
+    """The part of the span's total that may be input or output, and so is in neither count."""
     service_tier: str = ""
     """How the provider served the call, in lower case: `flex`, `priority`, `batch`, or the value sent."""
     stated_cost: float | None = None
