@@ -27,7 +27,7 @@ def steps_of(trace, **settings):
     return as_steps(normalised(trace, **settings).steps)
 
 
-def step_of(attributes, name="span", **settings):
+def step_of(attributes, /, name="span", **settings):
     return steps_of(Trace().span(name, attributes), **settings)[0]
 
 

@@ -135,3 +135,29 @@ def test_other_spellings_of_a_tool_call_give_the_same_step(name, attributes):
     (usual,) = steps_of(Trace().tool("search", {"q": "tea"}, "found"))
     step = step_of({"openinference.span.kind": "TOOL", **attributes}, name)
     assert (step.tool, step.content) == ("search", usual.content)
+
+
+USED = {"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 9}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "kind"),
+    [
+        ({"gen_ai.operation.name": "ask_the_oracle", **USED}, "llm"),
+        ({"gen_ai.operation.name": "ask_the_oracle", "gen_ai.request.model": "m"}, "chain"),
+        ({"gen_ai.operation.name": "aembedding", **USED}, "chain"),
+        ({"gen_ai.operation.name": "chain", "langsmith.span.kind": "chain", **USED}, "chain"),
+        ({"gen_ai.operation.name": "chat", "langsmith.span.kind": "prompt"}, "chain"),
+        ({"gen_ai.operation.name": "framework", "spring.ai.kind": "tool_call"}, "tool"),
+        ({"gen_ai.operation.name": "framework", "spring.ai.kind": "advisor"}, "chain"),
+        ({"gen_ai.operation.name": "model_step", "mastra.span.type": "model_step"}, "llm"),
+        ({"mcp.method.name": "tools/call"}, "tool"),
+        ({"mcp.method.name": "tools/list"}, "other"),
+    ],
+)
+def test_a_span_is_known_by_its_most_exact_marks(attributes, kind):
+    assert step_of(attributes).kind == kind
+
+
+def test_an_mcp_span_names_its_tool():
+    assert step_of({"mcp.method.name": "tools/call"}, name="tools/call get_doc").tool == "get_doc"
