@@ -80,9 +80,13 @@ def test_only_queries_and_the_store_name_a_table():
 
 
 def test_vendor_attribute_names_are_only_in_conventions():
-    # The demo plays an instrumented agent, so it writes these names.
+    # The demo plays an instrumented agent, and two file readers rebuild one's spans. They write these names.
     files = outside(
-        "core/fleetlens_core/conventions/", "core/fleetlens_core/store/migrations/", "cli/fleetlens/demo/"
+        "core/fleetlens_core/conventions/",
+        "core/fleetlens_core/store/migrations/",
+        "cli/fleetlens/demo/",
+        "cli/fleetlens/replay/files/readers/langfuse.py",
+        "cli/fleetlens/replay/files/readers/span_list.py",
     )
     assert breaches(vendor_names, files) == {}
 

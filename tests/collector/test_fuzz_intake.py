@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from fleetlens.replay.files.formats import NotOtlpError, read_stream
+from fleetlens.replay.files.formats import UnknownFormatError, read_stream
 from fleetlens.replay.files.requests import BrokenFileError
 from fleetlens_collector.otlp.compression import decompress
 from fleetlens_collector.otlp.errors import MalformedError, TooLargeError
@@ -107,7 +107,7 @@ def test_a_mutated_file_is_named_as_broken_or_read_as_valid():
                 if request.signal:
                     check(request.signal, request.parsed)
                     requests += 1
-        except (BrokenFileError, NotOtlpError):
+        except (BrokenFileError, UnknownFormatError):
             pass
     assert requests
 

@@ -5,25 +5,43 @@ import gzip
 import io
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 from typing import Any, Protocol
 
 from fleetlens.replay.files.json_documents import JsonDocuments
-from fleetlens.replay.files.requests import BrokenFileError, Request, from_document, from_protobuf
+from fleetlens.replay.files.readers import console
+from fleetlens.replay.files.records import read_documents
+from fleetlens.replay.files.requests import (
+    NEITHER,
+    BrokenFileError,
+    BrokenRecordError,
+    Request,
+    from_document,
+    from_protobuf,
+    warning,
+)
 from fleetlens_collector.otlp import json_request, wire
 from fleetlens_collector.otlp.compression import GZIP_MAGIC, ZSTD_MAGIC, decompress, zstd
 from fleetlens_collector.otlp.errors import MalformedError, TooLargeError
 from fleetlens_core.settings.intake import LimitSettings
 
-_HEAD_BYTES = 2**16
+_HEAD_BYTES = 2**20  # a program may print this much before its console exporter's first span
+_BUFFER_BYTES = 2**16
+_MAX_UNKNOWN_DOCUMENTS = 20  # at the start of a file, such as a header line
 _RESOURCE_TAG = wire.tag(1, wire.DELIMITED)
 # A protobuf request begins with 0x0A, a newline, and its next byte (a length) can be `{`. So two bytes are
 # not enough to recognise JSON.
-_JSON_START = re.compile(r'\s*(\[\s*)?(\{\s*("\w|\})|\])')
-_OTLP_KEY = re.compile(r'"resource(Spans|Logs|Metrics|_spans|_logs|_metrics)"')
+_JSON_START = re.compile(r'\s*(\[\s*){0,2}(\{\s*("\w|\})|\])')
+# A JSON file with one of these keys holds telemetry. If it cannot be parsed, it is broken and not skipped.
+_TELEMETRY_KEY = re.compile(
+    r'"(resource(Spans|Logs|Metrics|_spans|_logs|_metrics)|(scope|instrumentationLibrary)Spans'
+    r'|localEndpoint)"|"(spanID|parentObservationId|parent_span_id|parentSpanId)":\s*("|null)'
+)
 _PROTOBUF_SUFFIXES = {".pb", ".binpb", ".protobuf", ".otlp"}
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_PROSE_SUFFIXES = {".md", ".mdx", ".rst"}  # a span in these is an example
 _ZSTD_SKIPPABLE = b"\x50\x2a\x4d\x18"  # files from pzstd begin with this "skippable frame"
 _DECOMPRESSION_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError)
 
@@ -32,12 +50,12 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-class NotOtlpError(Exception):
-    """The file is some other kind of file. For broken OTLP, see `BrokenFileError`."""
+class UnknownFormatError(Exception):
+    """The file is some other kind of file. For a broken trace file, see `BrokenFileError`."""
 
 
 def read_stream(source: Readable, suffixes: Sequence[str], limits: LimitSettings) -> Iterator[Request]:
-    """Yield a file's requests. The name's suffixes only decide if an unreadable file is broken OTLP."""
+    """Yield a file's requests. The name's suffixes mostly decide if an unreadable file is broken."""
     place = "at the start"
     try:
         head, stream = _peek(source, _HEAD_BYTES)
@@ -57,34 +75,43 @@ def _read_detected_format(
 ) -> Iterator[Request]:
     encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     text = head.decode(encoding, "replace")
-    known_to_be_otlp = bool(suffixes & _PROTOBUF_SUFFIXES)
+    known = bool(suffixes & _PROTOBUF_SUFFIXES)
     if _is_length_prefixed(head):
         requests = _read_length_prefixed(stream, limits)
     elif head.startswith(_RESOURCE_TAG) and b"\x12" in head and not _JSON_START.match(text):
         requests = _read_bare_protobuf(stream, limits)
-        known_to_be_otlp = known_to_be_otlp or b"\n\x0cservice.name\x12" in head
+        known = known or b"\n\x0cservice.name\x12" in head
+    elif console.SIGN.search(text) and not suffixes & _PROSE_SUFFIXES:
+        requests, known = _read_console_output(io.TextIOWrapper(stream, encoding, "replace"), limits), True
     elif not text.strip() or _JSON_START.match(text) or suffixes & _JSON_SUFFIXES:
-        requests = _read_json(io.TextIOWrapper(stream, encoding, "replace"), limits)
-        known_to_be_otlp = bool(_OTLP_KEY.search(text))
-    elif known_to_be_otlp:
+        lines = io.TextIOWrapper(stream, encoding, "replace")
+        requests = read_documents(JsonDocuments(lines, limits.request_bytes))
+        known = bool(_TELEMETRY_KEY.search(text))
+    elif known:
         requests = _read_bare_protobuf(stream, limits)
     else:
-        raise NotOtlpError("Not OTLP.")
-    if not known_to_be_otlp:
-        yield from _check_first_request(requests)
+        raise UnknownFormatError("Not a trace file.")
+    if not known:
+        yield from _check_start(requests)
     yield from requests
 
 
-def _check_first_request(requests: Iterator[Request]) -> list[Request]:
-    """Read the first request, and raise `NotOtlpError` unless it shows that the file is OTLP."""
+def _check_start(requests: Iterator[Request]) -> list[Request]:
+    """Read the first requests, and raise `UnknownFormatError` unless one shows that the format is known."""
+    first: list[Request] = []
     try:
-        first = next(requests, None)
+        for request in islice(requests, _MAX_UNKNOWN_DOCUMENTS):
+            first.append(request)
+            # Only JSON is rejected here. Protobuf with the right structure may be metrics, then traces.
+            if request.parsed is not NEITHER or not request.place.startswith("line"):
+                return first
+    except BrokenRecordError:
+        raise
     except BrokenFileError as error:
-        raise NotOtlpError(f"Not OTLP ({str(error).rstrip('.')}).") from None
-    # Only JSON is rejected here. Protobuf with the right structure may be metrics, followed by traces.
-    if first and not first.signal and first.place.startswith("line"):
-        raise NotOtlpError("JSON, but with no resourceSpans or resourceLogs.")
-    return [first] if first else []
+        raise UnknownFormatError(f"Not a trace file ({str(error).rstrip('.')}).") from None
+    if first:
+        raise UnknownFormatError("JSON, but in none of the formats that are read.")
+    return first
 
 
 def _is_length_prefixed(head: bytes) -> bool:
@@ -92,12 +119,17 @@ def _is_length_prefixed(head: bytes) -> bool:
     return len(head) > 4 and head[0] < ord("\t") and head[4:].startswith(starts)
 
 
-def _read_json(stream: io.TextIOWrapper, limits: LimitSettings) -> Iterator[Request]:
-    for line, document in JsonDocuments(stream, limits.request_bytes):
-        try:
-            yield from from_document(f"line {line}", document)
-        except MalformedError as error:
-            raise BrokenFileError(f"line {line}", error) from None
+def _read_console_output(stream: io.TextIOWrapper, limits: LimitSettings) -> Iterator[Request]:
+    """A program that is killed cuts its last span short, so a broken document is only a warning."""
+    broken: Counter[str] = Counter()
+
+    def count_broken(error: BrokenFileError) -> None:
+        broken[next(iter(broken), error.place)] += 1
+
+    documents = JsonDocuments(stream, limits.request_bytes)
+    yield from read_documents(documents.among_text(console.DOCUMENT_START, count_broken))
+    for first_place, total in broken.items():
+        yield warning(first_place, f"Spans or log records left out because their JSON is broken: {total}.")
 
 
 def _read_length_prefixed(stream: Readable, limits: LimitSettings) -> Iterator[Request]:
@@ -165,4 +197,4 @@ class _HeadThenRest(io.RawIOBase):
 def _peek(stream: Readable, size: int) -> tuple[bytes, io.BufferedReader]:
     """Return the first bytes, and a stream that still begins with them. Pipes cannot seek back."""
     head = stream.read(size)
-    return head, io.BufferedReader(_HeadThenRest(head, stream), size)
+    return head, io.BufferedReader(_HeadThenRest(head, stream), _BUFFER_BYTES)

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import TextIO
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TextIO
 
 from fleetlens.replay.files.requests import BrokenFileError
 from fleetlens_collector.otlp.errors import TooLargeError
@@ -15,12 +15,18 @@ _ONE_PER_LINE = re.compile(r'\{[^\n]*"[^\n]*(\n+\{|\s*\Z)')
 # An error this close to the end of a chunk may only be a number, literal or escape that continues in the next
 # chunk.
 _MAX_TOKEN_CHARACTERS = 32
+_MAX_START_CHARACTERS = 2**13
 _DECODER = json.JSONDecoder(strict=False)
 
 
-class JsonDocuments:
-    """Yields the number of the line on which each document starts, and the document."""
+class JsonDocument(NamedTuple):
+    line: int
+    """The line on which it starts."""
+    characters: int
+    value: object
 
+
+class JsonDocuments:
     def __init__(self, stream: TextIO, limit: int) -> None:
         self._stream = stream
         self._limit = limit
@@ -28,17 +34,35 @@ class JsonDocuments:
         self._position = 0
         self._line = 1
 
-    def __iter__(self) -> Iterator[tuple[int, object]]:
+    def __iter__(self) -> Iterator[JsonDocument]:
+        """Yield the documents of a file that holds nothing else."""
         in_array = False
         while character := self._next_character():
             if character == ("]" if in_array else "["):
                 in_array = not in_array
                 self._position += 1
             else:
-                line = self._line
-                yield line, self._document()
+                yield self._document()
         if in_array:
             raise BrokenFileError(f"line {self._line}", "The file ends inside a JSON array.")
+
+    def among_text(
+        self, start: re.Pattern[str], on_broken: Callable[[BrokenFileError], None]
+    ) -> Iterator[JsonDocument]:
+        """Yield the documents that begin with `start`, and pass over all other text."""
+        while True:
+            if found := start.search(self._text, self._position):
+                self._move_to(found.start())
+                try:
+                    yield self._document()
+                except BrokenFileError as error:
+                    on_broken(error)
+                    self._move_to(self._position + 1)
+            else:
+                # The end of this chunk may hold the first part of a start.
+                self._move_to(max(self._position, len(self._text) - _MAX_START_CHARACTERS))
+                if not self._read_more():
+                    return
 
     def _next_character(self) -> str:
         while True:
@@ -49,7 +73,7 @@ class JsonDocuments:
             if not self._read_more():
                 return ""
 
-    def _document(self) -> object:
+    def _document(self) -> JsonDocument:
         while True:
             try:
                 document, end = _DECODER.raw_decode(self._text, self._position)
@@ -66,8 +90,9 @@ class JsonDocuments:
                 reason = "The JSON is nested too deeply, or holds a number with thousands of digits."
                 raise BrokenFileError(f"line {self._line}", reason) from None
             else:
+                found = JsonDocument(self._line, end - self._position, document)
                 self._move_to(end)
-                return document
+                return found
 
     def _syntax_error(self, error: json.JSONDecodeError) -> BrokenFileError:
         lines_ahead = self._text.count("\n", self._position, error.pos)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from fleetlens.replay.files.formats import NotOtlpError, read_stream
+from fleetlens.replay.files.formats import UnknownFormatError, read_stream
 from fleetlens.replay.files.requests import BrokenFileError
 from fleetlens_collector.otlp.parse import Parsed
 from fleetlens_collector.record import Signal
@@ -16,7 +16,12 @@ from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings.intake import LimitSettings
 
 _STDIN = Path("-")
-_EXPECTED = "Fleetlens reads OTLP as protobuf, JSON or JSON Lines, plain, gzip or zstd."
+_EXPECTED = (
+    "Fleetlens reads OTLP (protobuf, JSON or JSON Lines), bare ResourceSpans, the JSON of Jaeger, Tempo,"
+    " Langfuse and Zipkin v2, the output of Python's console exporter, and lists of spans that each have a"
+    " trace_id, span_id, name, start_time and end_time. Each may be plain, gzip or zstd."
+)
+_MAX_WARNINGS = 10  # different messages for one file
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ def read_paths(
     """Yield every request that has spans or log records. A folder's files are read in name order.
 
     `progress` is called with the bytes read so far and the total bytes. Raise `FleetlensError` if a file is
-    broken, if a file that the user named is not OTLP, or if no OTLP is found at all.
+    broken, if a file that the user named is in no known format, or if nothing is found at all.
     """
     try:
         files = [file for path in dict.fromkeys(paths) for file in _find(path, warn)]
@@ -95,16 +100,18 @@ def _read(
     file: _File, stream: "_CountingReader", limits: LimitSettings, warn: Callable[[str], None]
 ) -> Iterator[tuple[Signal, Parsed]]:
     requests = 0
-    first_warning, warnings = "", 0
+    places: dict[str, str] = {}
+    repeats = 0
     try:
         for request in read_stream(stream, file.path.suffixes, limits):
             requests += 1
-            if request.parsed.message:
-                first_warning = first_warning or f"{file}, {request.place}: {request.parsed.message}"
-                warnings += 1
+            if (message := request.parsed.message) and (message in places or len(places) >= _MAX_WARNINGS):
+                repeats += 1
+            elif message:
+                places[message] = request.place
             if request.signal and request.parsed.items:
                 yield request.signal, request.parsed
-    except NotOtlpError as error:
+    except UnknownFormatError as error:
         if file.named:
             raise FleetlensError(f"{file}: {error} {_EXPECTED}") from None
         warn(f"Skipped {file}: {error}")
@@ -113,8 +120,9 @@ def _read(
         raise FleetlensError(f"{file}, {error}") from None
     if not requests:
         warn(f"Skipped {file}: empty.")
-    if warnings:
-        warn(first_warning + (f" Later requests with a warning: {warnings - 1}." if warnings > 1 else ""))
+    for number, (message, place) in enumerate(places.items(), 1):
+        further = f" Further warnings in this file: {repeats}." if repeats and number == len(places) else ""
+        warn(f"{file}, {place}: {message}{further}")
 
 
 class _CountingReader:

@@ -6,13 +6,13 @@ from fleetlens_collector.otlp import wire
 from fleetlens_collector.otlp.parse import Parsed, parse_document, parse_protobuf
 from fleetlens_collector.record import Signal
 
-_JSON_KEYS = {
+OTLP_KEYS = {
     "resourceSpans": Signal.TRACES,
     "resource_spans": Signal.TRACES,
     "resourceLogs": Signal.LOGS,
     "resource_logs": Signal.LOGS,
 }
-_OTHER_SIGNAL = Parsed(b"", 0, message="Skipped, as it holds neither OTLP traces nor logs.")
+NEITHER = Parsed(b"", 0, message="Skipped, as it holds neither traces nor logs in a known format.")
 # Spans, log records and metrics are wrapped in the same field numbers. These fields of the items themselves,
 # as (number, wire type), tell them apart.
 _SPAN_FIELDS = {(6, wire.VARINT), (7, wire.FIXED64), (8, wire.FIXED64), (16, wire.FIXED32)}
@@ -20,10 +20,15 @@ _LOG_FIELDS = {(1, wire.FIXED64), (2, wire.VARINT), (6, wire.DELIMITED), (11, wi
 
 
 class BrokenFileError(Exception):
-    """The file is OTLP, but it cannot be read from this place on."""
+    """The file holds traces or logs, but it cannot be read from this place on."""
 
     def __init__(self, place: str, reason: object) -> None:
         super().__init__(f"{place}: {reason}")
+        self.place = place
+
+
+class BrokenRecordError(BrokenFileError):
+    """The JSON is valid and its format was recognised, but a record breaks that format."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,16 @@ class Request:
     parsed: Parsed
 
 
+def warning(place: str, message: str) -> Request:
+    """Return a request that holds only a message for the user."""
+    return Request(place, None, Parsed(b"", 0, message=message))
+
+
 def from_document(place: str, document: object) -> list[Request]:
     keys = document if isinstance(document, dict) else {}
-    signals = dict.fromkeys(signal for key, signal in _JSON_KEYS.items() if key in keys)
+    signals = dict.fromkeys(signal for key, signal in OTLP_KEYS.items() if key in keys)
     requests = [Request(place, signal, parse_document(signal, document)) for signal in signals]
-    return requests or [Request(place, None, Parsed(b"", 0) if document == {} else _OTHER_SIGNAL)]
+    return requests or [Request(place, None, Parsed(b"", 0) if document == {} else NEITHER)]
 
 
 def from_protobuf(place: str, body: bytes) -> Request:
@@ -50,7 +60,7 @@ def from_protobuf(place: str, body: bytes) -> Request:
                 items += 1
                 if signal := _signal(item):
                     return Request(place, signal, parse_protobuf(signal, body))
-    return Request(place, None, _OTHER_SIGNAL if items else Parsed(b"", 0))
+    return Request(place, None, NEITHER if items else Parsed(b"", 0))
 
 
 def _children(message: bytes, wanted: int) -> list[bytes]:

@@ -99,7 +99,7 @@ def test_logs_are_distinguished_from_traces_and_metrics_are_skipped(reader, form
     data = lines if form == "json" else length_prefixed(*(each.SerializeToString() for each in mixed))
     read = [(signal, parsed.items) for signal, parsed in reader.read(reader.write("mixed", data))]
     assert read == [(Signal.LOGS, 2), (Signal.TRACES, 3)]
-    assert "neither OTLP traces nor logs" in reader.warnings[0]
+    assert "neither traces nor logs" in reader.warnings[0]
 
 
 def test_other_files_in_a_folder_are_skipped_with_one_warning_each(reader):
@@ -147,11 +147,11 @@ def test_a_broken_file_is_named_with_the_place(reader, name):
         reader.spans(reader.folder)
 
 
-def test_a_named_file_must_exist_and_be_otlp(reader):
+def test_a_named_file_must_exist_and_hold_traces(reader):
     good = reader.write("good.pb", PROTOBUF[0])
     with pytest.raises(FleetlensError, match=r"absent: No such file"):
         reader.spans(good, reader.folder / "absent")
-    with pytest.raises(FleetlensError, match=r"notes\.txt: Not OTLP"):
+    with pytest.raises(FleetlensError, match=r"notes\.txt: Not a trace file"):
         reader.spans(good, reader.write("notes.txt", b"notes"))
 
 
