@@ -15,6 +15,7 @@ from fleetlens.commands.backup import backup, restore
 from fleetlens.commands.compare import compare
 from fleetlens.commands.demo import demo
 from fleetlens.commands.migrate import migrate
+from fleetlens.commands.send import send
 from fleetlens.commands.serve import serve
 from fleetlens_core.errors import FleetlensError
 
@@ -23,6 +24,7 @@ app.command()(serve)
 app.command()(demo)
 app.command()(analyze)
 app.command()(compare)
+app.command()(send)
 app.command()(migrate)
 app.command()(backup)
 app.command()(restore)

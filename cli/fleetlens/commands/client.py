@@ -14,12 +14,20 @@ if TYPE_CHECKING:
 
 _Reply = TypeVar("_Reply", bound="BaseModel")
 
-_TOKEN_VARIABLE = "FLEETLENS_TOKEN"
+TOKEN_VARIABLE = "FLEETLENS_TOKEN"
 _TIMEOUT_SECONDS = 120
 
 
 class NotFoundError(FleetlensError):
     """The server has no such thing. The message says why."""
+
+
+def authorization() -> dict[str, str]:
+    """Return the header that carries the user's token, if there is one."""
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise FleetlensError(f"{TOKEN_VARIABLE} must hold one token and nothing else.")
+    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 class Client:
@@ -37,10 +45,7 @@ class Client:
         """Get a path under `/api/v1`. Parameters with empty values are left out."""
         import httpx
 
-        token = os.environ.get(_TOKEN_VARIABLE, "").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise FleetlensError(f"{_TOKEN_VARIABLE} must hold one token and nothing else.")
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        headers = authorization()
         params = {
             name: value.isoformat() if isinstance(value, datetime) else value
             for name, value in (query or {}).items()
@@ -64,4 +69,4 @@ class Client:
             ) from error
         if response.status_code == 404:
             raise NotFoundError(message)
-        raise FleetlensError(f"{message}{f' Set {_TOKEN_VARIABLE}.' if response.status_code == 401 else ''}")
+        raise FleetlensError(f"{message}{f' Set {TOKEN_VARIABLE}.' if response.status_code == 401 else ''}")
