@@ -1,7 +1,5 @@
-"""Access control for the API port: which token a request needs, and the browser's sign-in cookie."""
+"""Access control for the API port: who is calling, and which scope their request needs."""
 
-import hashlib
-import hmac
 import re
 from urllib.parse import urlsplit
 
@@ -10,15 +8,13 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from fleetlens_api.cookies import COOKIE_NAME, SignInCookies
 from fleetlens_api.error_responses import error_response
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_core.access import Access
-from fleetlens_core.clock import DAY, SECOND, Clock
+from fleetlens_core.caller import NOBODY
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.access import Scope
-
-COOKIE_NAME = "fleetlens"
-COOKIE_LIFETIME = 7 * DAY  # one on-call shift
 
 MCP_PATH = "/mcp"
 
@@ -31,7 +27,25 @@ _PUBLIC_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
 # A browser needs the sign-in form and the static files before it has a cookie. They contain no data.
 _SIGN_IN_PATHS = ("/sign-in", "/sign-out")
 _STATIC_PREFIX = "/static/"
-_PERSON_SCORE_PATH = re.compile(r"(/api/v1)?/runs/[^/]+/score")
+
+# The first rule that matches "METHOD PATH" gives the accepted scopes. A page's form posts to the path of
+# its route, without the prefix. Any other read needs `read`, and any other write needs `admin`.
+_RULES = [
+    (re.compile(pattern), scopes)
+    for pattern, scopes in {
+        r"(GET|HEAD) /api/v1/runs/[^/]+/verdict|POST /api/v1/verdicts": (Scope.VERDICT, Scope.READ),
+        r"(GET|HEAD) /api/v1/actions": (Scope.ADMIN,),
+        f"POST {MCP_PATH}": (Scope.READ,),  # its messages are posted, but its tools only read
+        r"POST /api/v1/scores": (Scope.SCORE, Scope.INGEST),
+        # Not `ingest`: an agent must not pose as a person.
+        r"POST (/api/v1)?/runs/[^/]+/score": (Scope.RESPOND, Scope.SCORE),
+        r"POST (/api/v1)?/runs/[^/]+/(pin|unpin|stop)": (Scope.RESPOND,),
+        r"(POST|DELETE) /api/v1/traces/[^/]+/pin": (Scope.RESPOND,),
+        r"POST (/api/v1)?/incidents/[^/]+(/(acknowledge|close|note|accept|silence|stop))?": (Scope.RESPOND,),
+        r"POST /api/v1/findings/[^/]+/accept": (Scope.RESPOND,),
+        r"POST /api/v1/silences|DELETE /api/v1/silences/[^/]+": (Scope.RESPOND,),
+    }.items()
+]
 
 # A response that needs a looser policy, such as a page with a style sheet, sets its own header.
 _DEFAULT_HEADERS = {
@@ -46,51 +60,17 @@ def accepted_scopes(method: str, path: str) -> tuple[Scope, ...]:
     """Return the scopes that allow a request. Any one is enough. If there are none, it needs no token."""
     if path in _SIGN_IN_PATHS:
         return ()
-    if method in _READ_METHODS:
-        return () if path in _PUBLIC_PATHS or path.startswith(_STATIC_PREFIX) else (Scope.READ,)
-    if path == MCP_PATH:
-        return (Scope.READ,)  # its messages are posted, but its tools only read
-    if (method, path) == ("POST", "/api/v1/scores"):
-        return Scope.SCORE, Scope.INGEST
-    if method == "POST" and _PERSON_SCORE_PATH.fullmatch(path):
-        return (Scope.SCORE,)  # not `ingest`: an agent must not pose as a person
-    return (Scope.ADMIN,)
-
-
-class SignInCookies:
-    """Issues and checks the cookie that a browser sends instead of a token.
-
-    The cookie holds an expiry time signed with the token. It never holds the token itself, because browsers
-    send cookies to every port of a host. Any replica can check the cookie. Replacing or removing a token
-    signs out everyone who signed in with it.
-    """
-
-    def __init__(self, access: Access, clock: Clock) -> None:
-        self._access = access
-        self._clock = clock
-
-    def issue(self, token: str) -> str | None:
-        """Return a cookie for the token, or None if the token does not have the `read` scope."""
-        if Scope.READ not in (self._access.scopes(f"Bearer {token}") or ()):
-            return None
-        return _sign(token.strip(), str((self._clock.now() + COOKIE_LIFETIME) // SECOND))
-
-    def scopes(self, cookie: str) -> frozenset[Scope] | None:
-        """Return the scopes of the cookie's token, or None if the cookie is missing, altered or expired."""
-        expiry = cookie.partition(".")[0]
-        for token in self._access.tokens() if cookie.isascii() else ():
-            if hmac.compare_digest(_sign(token, expiry), cookie):
-                expired = self._clock.now() >= int(expiry) * SECOND
-                return None if expired else self._access.scopes(f"Bearer {token}")
-        return None
-
-
-def _sign(token: str, expiry: str) -> str:
-    return f"{expiry}.{hmac.new(token.encode(), f'sign-in:{expiry}'.encode(), hashlib.sha256).hexdigest()}"
+    reads = method in _READ_METHODS
+    if reads and (path in _PUBLIC_PATHS or path.startswith(_STATIC_PREFIX)):
+        return ()
+    for rule, scopes in _RULES:
+        if rule.fullmatch(f"{method} {path}"):
+            return scopes
+    return (Scope.READ,) if reads else (Scope.ADMIN,)
 
 
 class AccessMiddleware:
-    """Checks each request before its body is read, and puts the caller's scopes in `request.state.scopes`.
+    """Checks each request before its body is read, and puts its `Caller` in `request.state.caller`.
 
     The middleware wraps the whole app, so no route or mount can forget to check.
     """
@@ -127,17 +107,17 @@ class AccessMiddleware:
             )
         if request.method not in _READ_METHODS and self._is_cross_origin(request):
             raise ApiError(Code.FORBIDDEN, "A page from another origin cannot write to Fleetlens.")
-        granted = self._access.scopes(request.headers.get("authorization"))
-        if granted is None:
-            granted = self._cookies.scopes(request.cookies.get(COOKIE_NAME, ""))
-        request.state.scopes = granted or frozenset()
+        caller = self._access.caller(request.headers.get("authorization"))
+        if caller is None:
+            caller = self._cookies.caller(request.cookies.get(COOKIE_NAME, ""))
+        request.state.caller = caller or NOBODY
         accepted = accepted_scopes(request.method, request.scope["path"])
         if not accepted:
             return
         needed = f"a token with the {' or '.join(accepted)} scope"
-        if granted is None:
+        if caller is None:
             raise ApiError(Code.UNAUTHENTICATED, f"Send {needed}, as `Authorization: Bearer TOKEN`.")
-        if granted.isdisjoint(accepted):
+        if caller.scopes.isdisjoint(accepted):
             raise ApiError(Code.FORBIDDEN, f"This request needs {needed}.")
 
     def _is_cross_origin(self, request: Request) -> bool:

@@ -10,7 +10,8 @@ from fastapi.telemetry import TelemetryConfig
 from starlette.routing import Route
 
 from fleetlens_api import mcp, pages, routes
-from fleetlens_api.access import MCP_PATH, AccessMiddleware, SignInCookies, accepted_scopes
+from fleetlens_api.access import MCP_PATH, AccessMiddleware, accepted_scopes
+from fleetlens_api.cookies import SignInCookies
 from fleetlens_api.error_responses import add_error_handlers
 from fleetlens_api.errors import ErrorBody
 from fleetlens_api.routes import health

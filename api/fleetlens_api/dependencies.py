@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from fleetlens_api.errors import ApiError, Code
+from fleetlens_core.caller import Caller
 from fleetlens_core.settings import Settings
-from fleetlens_core.settings.access import Scope
 from fleetlens_core.store import Store
 
 # The dependencies are coroutines, so that FastAPI does not use a worker thread to run them.
@@ -33,12 +33,12 @@ async def _settings(request: Request) -> Settings:
     return settings
 
 
-async def _scopes(request: Request) -> frozenset[Scope]:
-    scopes: frozenset[Scope] = request.state.scopes
-    return scopes
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
 
 
 StoreDep = Annotated[Store, Depends(limited_store, scope="function")]
 SettingsDep = Annotated[Settings, Depends(_settings)]
-ScopesDep = Annotated[frozenset[Scope], Depends(_scopes)]
-"""The scopes of the caller's token. `AccessMiddleware` has already checked that they allow the request."""
+CallerDep = Annotated[Caller, Depends(_caller)]
+"""Who is calling. `AccessMiddleware` has already checked that their scopes allow the request."""

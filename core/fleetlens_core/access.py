@@ -3,15 +3,15 @@
 import hashlib
 import hmac
 import ipaddress
-from functools import partial
+from functools import partial, reduce
 from urllib.parse import urlsplit
 
+from fleetlens_core.caller import ANYONE, Caller
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings import Settings
-from fleetlens_core.settings.access import Scope, TokenSettings
+from fleetlens_core.settings.access import TokenSettings
 from fleetlens_core.watched_files import WatchedFiles
 
-_EVERY_SCOPE = frozenset(Scope)
 _MIN_SAFE_TOKEN_LENGTH = 16  # characters
 
 
@@ -67,7 +67,7 @@ class Access:
         self._tokens = [
             (
                 WatchedFiles([token.file] if token.file else [], partial(_load_token, token)),
-                _EVERY_SCOPE if Scope.ADMIN in token.scopes else frozenset(token.scopes),
+                Caller.of(token.recorded_name, token.scopes, token.where),
             )
             for token in settings.access.tokens
         ]
@@ -83,19 +83,19 @@ class Access:
         """Return the tokens that are valid now."""
         return [source.current()[0] for source, _ in self._tokens]
 
-    def scopes(self, authorization: str | None) -> frozenset[Scope] | None:
-        """Return the scopes that an `Authorization` header grants, or None if its token is missing or
-        unknown."""
+    def caller(self, authorization: str | None) -> Caller | None:
+        """Return who an `Authorization` header belongs to, or None if its token is missing or unknown.
+
+        A token that is listed several times has the scopes and the limits of all its entries.
+        """
         if not self.needs_token:
-            return _EVERY_SCOPE
+            return ANYONE
         scheme, _, token = (authorization or "").partition(" ")
         if scheme.lower() != "bearer":
             return None
         digest = _digest(token.strip())
-        granted = [
-            scopes for source, scopes in self._tokens if hmac.compare_digest(source.current()[1], digest)
-        ]
-        return frozenset().union(*granted) or None
+        found = [each for source, each in self._tokens if hmac.compare_digest(source.current()[1], digest)]
+        return reduce(Caller.joined, found) if found else None
 
     def allows_host(self, host_header: str) -> bool:
         """Return True if a request with this `Host` header may be answered.

@@ -11,7 +11,7 @@ from fleetlens_core import watched_files
 from testkit.api import api_client
 from testkit.server import eventually
 
-EVERYONE = {None, "wrong", "ingest", "score", "read", "admin"}
+EVERYONE = {None, "wrong", "ingest", "score", "read", "respond", "verdict", "admin"}
 SCORES = "/api/v1/scores"
 
 
@@ -22,8 +22,12 @@ def allowed(method, path):
     if (method, path) == ("POST", SCORES):
         return {"ingest", "score", "admin"}
     if method == "POST" and path.endswith("/runs/{trace_id}/score"):
-        return {"score", "admin"}
-    return {"read", "admin"} if method in ("GET", "HEAD") or path == "/mcp" else {"admin"}
+        return {"respond", "score", "admin"}
+    if path.endswith(("/verdict", "/verdicts")):
+        return {"verdict", "read", "admin"}
+    if path == "/api/v1/actions" or (method, path) == ("POST", "/api/v1/erasures"):
+        return {"admin"}
+    return {"read", "admin"} if method in ("GET", "HEAD") or path == "/mcp" else {"respond", "admin"}
 
 
 def test_every_route_admits_exactly_its_scopes(open_store, tokens):

@@ -17,6 +17,7 @@ from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.pages import formats
 from fleetlens_api.pages.evidence import evidence_rows
 from fleetlens_api.pages.parameters import PERIODS
+from fleetlens_core.caller import NOBODY
 from fleetlens_core.settings.access import Scope
 
 router = APIRouter()
@@ -88,14 +89,14 @@ def render(
         return link(url.path, **(query | changes))
 
     values.setdefault("mistake", None)
-    scopes = getattr(request.state, "scopes", ())
+    caller = getattr(request.state, "caller", NOBODY)
     page = _TEMPLATES.get_template(template).render(
         here=here,
         unit_of=lambda metric: score_unit(metric, request.app.state.settings),
         section=request.url.path.split("/")[1],
         now=request.app.state.store.clock.now(),
-        may_read=Scope.READ in scopes,
-        may_act=Scope.ADMIN in scopes,
+        may_read=Scope.READ in caller.scopes,
+        may_act=Scope.RESPOND in caller.scopes,
         has_tokens=bool(request.app.state.settings.access.tokens),
         **values,
     )

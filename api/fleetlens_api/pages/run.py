@@ -140,7 +140,7 @@ def _render_run(
         pinned=traces.is_pinned(store, settings, trace_id),
         is_final=trace.is_final,
         hot_window=settings.sampling.hot_window.total_seconds(),
-        may_score=Scope.SCORE in request.state.scopes,
+        may_score=not request.state.caller.scopes.isdisjoint({Scope.RESPOND, Scope.SCORE}),
         max_reason=MAX_REASON_LENGTH if settings.redaction.store_content else 0,
     )
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
 
-from fleetlens_api.access import COOKIE_LIFETIME, COOKIE_NAME, SignInCookies
+from fleetlens_api.cookies import COOKIE_LIFETIME, COOKIE_NAME, SignInCookies
 from fleetlens_api.dependencies import SettingsDep
 from fleetlens_api.pages.rendering import redirect, render
 from fleetlens_core.clock import SECOND

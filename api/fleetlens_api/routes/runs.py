@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import Discriminator, Field, Tag
 
-from fleetlens_api.dependencies import ScopesDep, SettingsDep, StoreDep
+from fleetlens_api.dependencies import CallerDep, SettingsDep, StoreDep
 from fleetlens_api.models.base import Cursor, Text, TraceId
 from fleetlens_api.models.runs import NewScore, PersonScore, Run, RunQuery, ScoresAccepted
 from fleetlens_api.models.search import RunPage
@@ -99,7 +99,7 @@ def add_scores(
     request: Request,
     store: StoreDep,
     settings: SettingsDep,
-    scopes: ScopesDep,
+    caller: CallerDep,
     body: Annotated[_OneOrManyScores, Body()],
 ) -> ScoresAccepted:
     """Add one score or a list of scores, before or after the trace arrives.
@@ -110,7 +110,7 @@ def add_scores(
     recorded as the agent's own, and never replace a grader's scores.
     """
     sent = body if isinstance(body, list) else [body]
-    return scores.add_scores(store, settings, sent, scopes, request.app.state.redact)
+    return scores.add_scores(store, settings, sent, caller.scopes, request.app.state.redact)
 
 
 @router.post("/runs/{trace_id}/score", tags=["scores"])

@@ -44,10 +44,11 @@ class Senders:
             raise RefusalError(Reason.FORBIDDEN, "Requests from web pages of another origin are refused.")
         if not self._access.needs_token:
             return _AGENT
-        scopes = self._access.scopes(headers.get("authorization"))
-        if scopes is None:
+        caller = self._access.caller(headers.get("authorization"))
+        if caller is None:
             message = "The token is missing or unknown. Send the header Authorization: Bearer <token>."
             raise RefusalError(Reason.UNAUTHENTICATED, message)
+        scopes = caller.scopes
         if signal is Signal.LOGS and Scope.SCORE in scopes:
             return Sender(Source.GRADER, scores_only=Scope.INGEST not in scopes)
         if Scope.INGEST not in scopes:

@@ -3,7 +3,7 @@
 import os
 from enum import StrEnum
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, FilePath, model_validator
 
@@ -15,22 +15,37 @@ class Scope(StrEnum):
     INGEST = "ingest"
     SCORE = "score"
     READ = "read"
+    RESPOND = "respond"
+    VERDICT = "verdict"
     ADMIN = "admin"
 
 
+_Values = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=1000)]
+Where = dict[Literal["agent", "service", "environment", "tenant"], _Values]
+
+
 class TokenSettings(Section):
+    name: Annotated[str, Field(min_length=1, max_length=100)] | None = None
+    """The name that is recorded with the token's actions. If null, its variable or file name is used."""
     scopes: list[Scope] = Field(min_length=1)
     """What the token allows. `admin` includes all other scopes."""
     file: Path | None = None
     """A file that contains the token. Fleetlens reads the file again when it changes."""
     env: str | None = None
     """An environment variable that contains the token."""
+    where: Where = {}
+    """Limits the token to runs with one of these values, as in `{tenant: [acme]}`. The keys are `agent`,
+    `service`, `environment` and `tenant`. If there are several, all must hold."""
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         if (self.file is None) == (self.env is None):
             raise ValueError("give exactly one of file and env")
         return self
+
+    @property
+    def recorded_name(self) -> str:
+        return self.name or f"token {self.file.name if self.file else self.env}"
 
     def read(self) -> str:
         try:

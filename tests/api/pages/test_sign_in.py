@@ -1,6 +1,6 @@
 import pytest
 
-from fleetlens_api.access import COOKIE_LIFETIME, COOKIE_NAME
+from fleetlens_api.cookies import COOKIE_LIFETIME, COOKIE_NAME
 from testkit.api import api_client
 from tests.support.pages import AS_BROWSER, visit
 
