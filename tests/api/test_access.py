@@ -37,7 +37,8 @@ def test_every_route_admits_exactly_its_scopes(open_store, tokens):
     for method, path in routes:
         for token in EVERYONE:
             headers = {"Authorization": f"Bearer {token}"} if token else {}
-            status = api.request(method, re.sub(r"{.*?}", "a" * 32, path), headers=headers).status_code
+            url = re.sub(r"{.*?}", "a" * 32, path)
+            status = api.request(method, url, headers=headers, follow_redirects=False).status_code
             if token in allowed(method, path):
                 assert status not in (401, 403) and status < 500, (method, path, token)  # noqa: PT018
             else:
