@@ -12,7 +12,7 @@ from fleetlens_collector.otlp.compression import ENCODINGS, check_encoding
 from fleetlens_collector.otlp.errors import MalformedError, UnsupportedError
 from fleetlens_collector.receivers.intake import Intake
 from fleetlens_collector.receivers.replies import (
-    NO_METRICS,
+    METRICS_DISCARDED,
     RETRY_SECONDS,
     Reason,
     RefusalError,
@@ -37,16 +37,17 @@ class Call:
 
     def __init__(self, intake: Intake, headers: Mapping[str, str]) -> None:
         path = headers.get(":path", "")
-        if path not in _SIGNALS:
+        if path not in _SIGNALS and path != _METRICS:
             unknown = f"This is the OTLP/gRPC port, and it has no method {path[:100]!r}."
-            raise RefusalError(Reason.UNKNOWN_PATH, NO_METRICS if path == _METRICS else unknown)
+            raise RefusalError(Reason.UNKNOWN_PATH, unknown)
         if headers.get("content-type", "") not in ("application/grpc", "application/grpc+proto"):
             raise UnsupportedError("The content type must be application/grpc.")
         self._encoding = headers.get("grpc-encoding", "")
         check_encoding(self._encoding)
         self._intake = intake
         self._prefix = b""
-        self.upload = intake.admit(_SIGNALS[path], headers)
+        self._is_metrics = path == _METRICS
+        self.upload = intake.admit(_SIGNALS.get(path, Signal.TRACES), headers)
 
     def add(self, data: bytes) -> None:
         if missing := _PREFIX_BYTES - len(self._prefix):
@@ -60,6 +61,9 @@ class Call:
         """Store the request, and return the reply message with its length prefix."""
         if len(self._prefix) < _PREFIX_BYTES or self.upload.size != self.upload.declared_size:
             raise MalformedError("A call must hold exactly one whole gRPC message.")
+        if self._is_metrics:
+            METRICS_DISCARDED.inc()
+            return bytes(_PREFIX_BYTES)  # an empty message
         encoding = self._encoding if self._prefix[0] else ""
         parsed = await self._intake.accept(self.upload, encoding, json=False)
         reply = partial_success(self.upload.signal, parsed).SerializeToString() if parsed.message else b""

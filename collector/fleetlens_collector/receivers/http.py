@@ -12,7 +12,7 @@ from fleetlens_collector.otlp.compression import check_encoding
 from fleetlens_collector.otlp.errors import MalformedError, UnsupportedError
 from fleetlens_collector.receivers.intake import Intake
 from fleetlens_collector.receivers.replies import (
-    NO_METRICS,
+    METRICS_DISCARDED,
     RETRY_SECONDS,
     Reason,
     RefusalError,
@@ -24,7 +24,7 @@ from fleetlens_collector.record import Signal
 _Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 _Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 
-_PATHS = {"v1/traces": Signal.TRACES, "v1/logs": Signal.LOGS}
+_PATHS = {"v1/traces": Signal.TRACES, "v1/logs": Signal.LOGS, "v1/metrics": None}
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _TYPES = (_PROTOBUF, _JSON, "application/protobuf")
 _REFUSAL_HEADERS = {
@@ -63,10 +63,13 @@ class HttpReceiver:
         await send({"type": "http.response.body", "body": body})
 
     async def _export(
-        self, signal: Signal, headers: dict[str, str], media_type: str, receive: _Receive
+        self, signal: Signal | None, headers: dict[str, str], media_type: str, receive: _Receive
     ) -> Message | None:
-        """Read and store one request. Return None if the reply has nothing to report."""
-        upload = self._intake.admit(signal, headers)
+        """Read and store one request. Return None if the reply has nothing to report.
+
+        Metrics have no signal. They need the same token as traces, and are read but not parsed.
+        """
+        upload = self._intake.admit(signal or Signal.TRACES, headers)
         try:
             if media_type not in _TYPES:
                 raise UnsupportedError(f"Content-Type must be {_PROTOBUF} or {_JSON}.")
@@ -79,16 +82,17 @@ class HttpReceiver:
             await _read_body(receive, upload, self._intake.limits.body_timeout.total_seconds())
             if "content-length" in headers and upload.size != upload.declared_size:
                 raise RefusalError(Reason.UNAVAILABLE, "The body was not as long as its Content-Length.")
+            if signal is None:
+                METRICS_DISCARDED.inc()
+                return None
             parsed = await self._intake.accept(upload, encoding, json=media_type == _JSON)
         finally:
             upload.release()
         return partial_success(signal, parsed) if parsed.message else None
 
 
-def _signal(scope: Mapping[str, Any]) -> Signal:
+def _signal(scope: Mapping[str, Any]) -> Signal | None:
     path = scope["path"].strip("/")
-    if path == "v1/metrics":
-        raise RefusalError(Reason.UNKNOWN_PATH, NO_METRICS)
     if path not in _PATHS:
         message = f"This is the OTLP/HTTP port: post to /v1/traces or /v1/logs, not {scope['path'][:100]!r}."
         raise RefusalError(Reason.UNKNOWN_PATH, message)

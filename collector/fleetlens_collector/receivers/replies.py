@@ -5,6 +5,7 @@ from enum import Enum
 from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from prometheus_client import Counter
 
 from fleetlens_collector.otlp.parse import Parsed
 from fleetlens_collector.record import Signal
@@ -13,9 +14,9 @@ from fleetlens_collector.record import Signal
 # drop the batch if they are asked to wait longer.
 RETRY_SECONDS = 1
 
-NO_METRICS = (
-    "Fleetlens does not accept OTLP metrics, only traces and logs."
-    " Send metrics elsewhere, or set OTEL_METRICS_EXPORTER=none."
+METRICS_DISCARDED = Counter(
+    "fleetlens_otlp_metrics_discarded",
+    "Requests of OTLP metrics. They are accepted and discarded, because some senders print each refusal.",
 )
 
 

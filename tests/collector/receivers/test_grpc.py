@@ -98,7 +98,6 @@ def test_each_final_refusal_has_its_code_and_no_retry_hint(open_receivers):
     receivers = open_receivers(limits={"request_bytes": 10_000})
     for error, code, cause in [
         (receivers.refusal(BODY[:-2]), "INVALID_ARGUMENT", "cut short"),
-        (receivers.refusal(BODY, "metrics"), "UNIMPLEMENTED", "does not accept OTLP metrics"),
         (receivers.refusal(BODY * 20_000), "RESOURCE_EXHAUSTED", "limits.request_bytes"),
         (receivers.refusal(BODY * 20, compression=grpc.Compression.Gzip), "RESOURCE_EXHAUSTED", "10,000"),
     ]:
@@ -152,3 +151,9 @@ def test_mutated_connections_crash_nothing_and_leak_no_bytes_in_flight(open_rece
                 pass
     assert any(RawCall().status(receivers, framed(BODY * 2)) == 0 for _ in range(1000))
     assert [record.getMessage() for record in caplog.records if record.exc_info] == []
+
+
+def test_metrics_are_accepted_and_discarded(open_receivers):
+    receivers = open_receivers()
+    assert receivers.method("metrics")(BODY) == b""
+    assert receivers.spooled() == []

@@ -58,7 +58,6 @@ def test_each_refusal_has_its_status_and_names_the_cause(open_receivers):
     for reply, status, cause in [
         (receivers.post(BODY[:-2]), 400, "cut short"),
         (receivers.post(BODY, content_encoding="gzip"), 400, "gzip"),
-        (receivers.post(BODY, "metrics"), 404, "does not accept OTLP metrics"),
         (receivers.post(BODY, "spans"), 404, "/v1/traces"),
         (receivers.http.get("/v1/traces"), 405, "POST"),
         (receivers.post(BODY * 3000), 413, "limits.request_bytes"),
@@ -115,3 +114,9 @@ def test_an_internal_error_asks_the_sender_to_retry(receivers, monkeypatch, erro
 
     monkeypatch.setattr("fleetlens_collector.receivers.intake.parse_request", fail)
     assert receivers.post(BODY).status_code == 503
+
+
+def test_metrics_are_accepted_and_discarded(open_receivers):
+    receivers = open_receivers()
+    assert receivers.post(BODY, "metrics").status_code == 200
+    assert receivers.spooled() == []
