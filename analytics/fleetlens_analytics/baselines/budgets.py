@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import scipy
 
 from fleetlens_core.clock import DAY, SECOND
+from fleetlens_core.model.certainty import Bound
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.loop import LOOPED
 from fleetlens_core.model.run import Spending
@@ -20,7 +21,7 @@ _MAX_RUNS = 5000
 _WINDOW = 30 * DAY
 
 FIGURES: dict[str, Callable[[Spending], float | None]] = {
-    "llm_calls": lambda run: run.llm_calls,
+    "llm_calls": lambda run: None if run.bounds.get("llm_calls") == Bound.UNKNOWN else run.llm_calls,
     "tool_calls": lambda run: run.tool_calls,
     "input_tokens": lambda run: run.input_tokens,
     "output_tokens": lambda run: run.output_tokens,

@@ -18,8 +18,8 @@ _MAX_RUNS = 100_000  # of all agents, about 15 MB
 
 
 def worked(run: Run | RunWork) -> bool:
-    """Return True if the run has a tool call, or a model call that was not empty."""
-    return (run.llm_calls > 0 and run.output_tokens != 0) or bool(run.tool_calls)
+    """Return True if the run has a tool call, or a model call that was not empty. A total counts too."""
+    return (run.llm_calls > 0 and run.output_tokens != 0) or bool(run.output_tokens or run.tool_calls)
 
 
 class VisibleWork(Learner):

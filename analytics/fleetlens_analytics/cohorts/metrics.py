@@ -49,6 +49,8 @@ class Metric:
     """Gives NULL if the run has no value. A score's expression uses the bound parameter `score`."""
     scanned: bool = True
     """Whether the cohort scan looks for changes in this metric."""
+    figures: tuple[str, ...] = ()
+    """The fields of a run that it is made from, if they can be inexact."""
 
     @property
     def bounded(self) -> bool:
@@ -107,8 +109,13 @@ _METRICS = [
     Metric("malformed_rate", Scale.RATE, _measure("malformed")),
     *_OTHER_SCANNED_RATES,
     Metric(SYMPTOM_RATE, Scale.RATE, _measure(SYMPTOM_RATE)),
-    Metric("tokens", Scale.AMOUNT, _if_run_has_root("input_tokens + output_tokens")),
-    Metric("cost_usd", Scale.AMOUNT, _if_run_has_root("cost_usd")),
+    Metric(
+        "tokens",
+        Scale.AMOUNT,
+        _if_run_has_root("input_tokens + output_tokens"),
+        figures=("input_tokens", "output_tokens"),
+    ),
+    Metric("cost_usd", Scale.AMOUNT, _if_run_has_root("cost_usd"), figures=("cost_usd",)),
     Metric("environment_cost_usd", Scale.AMOUNT, _if_run_has_root(_measure("environment_cost_usd"))),
     Metric(LATENCY, Scale.AMOUNT, _if_run_has_root("(ended_at - started_at) / 1e9")),
     # The rest are not scanned. They would repeat another finding, or they describe traffic and not the agent.
@@ -118,8 +125,20 @@ _METRICS = [
         f"if(outcome = 'unknown', NULL, {ENVIRONMENT_FAILED})",
         scanned=False,
     ),
-    Metric("input_tokens", Scale.AMOUNT, _if_run_has_root("input_tokens"), scanned=False),
-    Metric("output_tokens", Scale.AMOUNT, _if_run_has_root("output_tokens"), scanned=False),
+    Metric(
+        "input_tokens",
+        Scale.AMOUNT,
+        _if_run_has_root("input_tokens"),
+        scanned=False,
+        figures=("input_tokens",),
+    ),
+    Metric(
+        "output_tokens",
+        Scale.AMOUNT,
+        _if_run_has_root("output_tokens"),
+        scanned=False,
+        figures=("output_tokens",),
+    ),
     Metric("incomplete_rate", Scale.RATE, "state = 'incomplete'", scanned=False),
     *_detector_rates(scanned=False),
 ]

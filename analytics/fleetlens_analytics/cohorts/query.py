@@ -6,7 +6,7 @@ means of several metrics at once, for charts. Neither adjusts for the mix of wor
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -16,8 +16,9 @@ from fleetlens_analytics.cohorts.selection import Answer, check_dimensions
 from fleetlens_analytics.statistics.intervals import SessionSums, amount_interval, share_interval
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.errors import FleetlensError
+from fleetlens_core.model.certainty import Bound, bound_of_sum
 from fleetlens_core.queries.listing import Where
-from fleetlens_core.queries.summaries import CLOSED, cohorts
+from fleetlens_core.queries.summaries import CLOSED, cohorts, may_be_high, may_be_low
 from fleetlens_core.queries.summaries.cohorts import MAX_BUCKETS, Ranking, Selection
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -41,6 +42,8 @@ class Level(Answer):
     p50: float | None
     p95: float | None
     """`p50` and `p95` are given only for tokens, cost and latency."""
+    bound: Bound | None = None
+    """Set if some of the runs' tokens or costs are not exact. It then applies to `value` and `total`."""
 
 
 class Point(Level):
@@ -141,6 +144,7 @@ def query_cohorts_by_time_steps(
         by=by,
         time_steps=time_steps,
         quantiles=not metric.bounded,
+        figures=metric.figures,
         rankings=[_ranking(sort, metric) for sort in sorts],
         limit=limit + 1,
         limits=_grouping_limits(settings),
@@ -201,7 +205,8 @@ def _level_fields(metric: Metric, row: cohorts.Sums) -> dict[str, Any]:
     finite = {
         name: value if value is not None and math.isfinite(value) else None for name, value in figures.items()
     }
-    return {"runs": row.n, "sessions": row.sessions, **finite}
+    bound = bound_of_sum(row.may_be_low, row.may_be_high)
+    return {"runs": row.n, "sessions": row.sessions, "bound": bound, **finite}
 
 
 def runs_measured(
@@ -224,6 +229,7 @@ class Mean:
     runs: int
     """The number of closed runs that have a value for the metric."""
     value: float
+    bound: Bound | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -262,10 +268,17 @@ def query_means(
     """
     check_dimensions(where or {}, settings)
     metrics = [metric_named(name) for name in names]
+    # After the metrics come two counts for each that can be inexact: of its low runs, and of its high runs.
+    inexact = [
+        f"toFloat64(isFinite({metric.number}) AND ({condition(*metric.figures)}))"
+        for metric in metrics
+        if metric.figures
+        for condition in (may_be_low, may_be_high)
+    ]
     totals = cohorts.metric_totals(
         store,
         Selection(since, until, where or {}),
-        [metric.number for metric in metrics],
+        [*(metric.number for metric in metrics), *inexact],
         {name: value for metric in metrics for name, value in metric.parameters.items()},
         step=step,
         agents=agents,
@@ -274,18 +287,24 @@ def query_means(
     )
     series: dict[str, list[TimeStepMean]] = {}
     for at, bucket in totals.by_bucket:
-        for name, mean in _means(names, bucket).items():
+        for name, mean in _means(metrics, bucket).items():
             series.setdefault(name, []).append(TimeStepMean(mean.runs, mean.value, to_datetime(at)))
     return Means(
-        overall=_means(names, totals.overall),
+        overall=_means(metrics, totals.overall),
         series=series,
-        agents={agent: _means(names, of_agent) for agent, of_agent in totals.by_agent.items()},
+        agents={agent: _means(metrics, of_agent) for agent, of_agent in totals.by_agent.items()},
         sessions=totals.sessions if sessions else None,
     )
 
 
-def _means(names: Sequence[str], totals: cohorts.Totals) -> dict[str, Mean]:
-    return {name: Mean(runs, total / runs) for name, (runs, total) in zip(names, totals, strict=True) if runs}
+def _means(metrics: Sequence[Metric], totals: cohorts.Totals) -> dict[str, Mean]:
+    inexact = (bool(count) for _, count in totals[len(metrics) :])
+    means = {}
+    for metric, (runs, total) in zip(metrics, totals, strict=False):
+        bound = bound_of_sum(next(inexact), next(inexact)) if metric.figures else None
+        if runs:
+            means[metric.name] = Mean(runs, total / runs, bound=bound)
+    return means
 
 
 def _grouping_limits(settings: Settings) -> dict[str, int]:

@@ -6,7 +6,7 @@ is held to the highest of their ceilings. `_possible_agents` keeps that set as s
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from enum import StrEnum, auto
 from operator import attrgetter
@@ -16,10 +16,11 @@ from fleetlens_analytics.detectors.detector import Assessment, Detector
 from fleetlens_analytics.detectors.screens import LLM_STEP, TOOL_STEP, Screen, ScreenContext, ToolUse
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.merging import failed
-from fleetlens_analytics.runs.prices import cost
+from fleetlens_analytics.runs.prices import price
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import END_OF_TIME, SECOND
-from fleetlens_core.model.finding import Finding, finding_id
+from fleetlens_core.model.certainty import EFFECTS, Bound, Doubt, reasons
+from fleetlens_core.model.finding import Confidence, Finding, finding_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import State
@@ -56,14 +57,17 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
         if ceiling == math.inf:
             continue
         total, partial = _total(view, figure), _is_partial(view, figure)
+        most = _dollars(sum(view.costs.values())) if figure is Figure.COST_USD else total
         if total > ceiling:
-            result.findings.append(_finding(view, figure, total, ceiling, at_least=partial))
-        elif partial:
+            result.findings.append(_finding(view, figure, total, ceiling, at_least=partial or most > total))
+        elif most > ceiling:
+            result.findings.append(_possible_finding(view, total, most, ceiling))
+        if total <= ceiling and (partial or most > ceiling):
             result.gaps = [Gap.UNCHECKED_CEILING.value]
-    if result.findings:
+    if passed := [finding for finding in result.findings if not finding.informational]:
         result.details[CEILINGS_PASSED] = [
             {"name": each.subject, **each.evidence, "span_id": each.span_id, "finding_id": each.id}
-            for each in sorted(result.findings, key=attrgetter("detected_at"))
+            for each in sorted(passed, key=attrgetter("detected_at"))
         ]
     return result
 
@@ -114,11 +118,11 @@ def _tokens(step: Step) -> int:
 
 
 def _total(view: RunView, figure: Figure) -> float:
-    """Return the known part of the figure."""
+    """Return the least that the figure can be."""
     run = view.run
     match figure:
         case Figure.COST_USD:
-            return _dollars(sum(view.costs.values()))
+            return _dollars(sum(view.least_costs.values()))
         case Figure.TOKENS:
             return (run.input_tokens or 0) + (run.output_tokens or 0)
         case Figure.LLM_CALLS:
@@ -134,18 +138,10 @@ def _is_partial(view: RunView, figure: Figure) -> bool:
     run = view.run
     if figure is Figure.TOOL_CALLS:
         return run.tool_calls is None and run.llm_calls > 0
-    if figure is Figure.COST_USD and run.cost_usd is None and run.input_tokens is not None:
-        return True
-    return (
-        figure in (Figure.COST_USD, Figure.TOKENS)
-        and not _is_hosted(view)
-        and any(None in (call.input_tokens, call.output_tokens) for call in view.calls if not failed(call))
-    )
-
-
-def _is_hosted(view: RunView) -> bool:
-    """Return True if the run's token counts come from agent spans, because its model calls have none."""
-    return view.run.peak_context_tokens is None and view.run.input_tokens is not None
+    # Spans that are still to come are not a gap in the instrumentation.
+    effects = (EFFECTS[Doubt(doubt)] for doubt in run.doubts if doubt != Doubt.MISSING_SPANS)
+    fields = {"input_tokens", "output_tokens"} if figure is Figure.TOKENS else {figure.value}
+    return any(each.bound is not Bound.AT_MOST and fields.intersection(each.figures) for each in effects)
 
 
 def _running_totals(view: RunView, figure: Figure) -> Iterator[tuple[Step, float]]:
@@ -154,18 +150,21 @@ def _running_totals(view: RunView, figure: Figure) -> Iterator[tuple[Step, float
         steps = sorted(view.steps.values(), key=_by_end)
         yield from ((step, (step.ended_at - view.run.started_at) / SECOND) for step in steps)
         return
-    if figure is Figure.TOOL_CALLS:
-        steps = view.tools
-    elif figure is not Figure.LLM_CALLS and _is_hosted(view):
-        steps = [step for step in view.steps.values() if step.input_tokens is not None]
-    else:
-        steps = [call for call in view.calls if not failed(call)]
-    total = 0.0
+    if figure is Figure.COST_USD:
+        yield from _running_costs(view, view.least_costs)
+        return
+    answered = [call for call in view.calls if not failed(call)]
+    steps = {Figure.TOOL_CALLS: view.tools, Figure.TOKENS: view.billed}.get(figure, answered)
+    total = 0
     for step in sorted(steps, key=_by_end):
-        if figure is Figure.COST_USD:
-            total += view.costs.get(step.span_id, 0)
-        else:
-            total += _tokens(step) if figure is Figure.TOKENS else 1
+        total += _tokens(step) if figure is Figure.TOKENS else 1
+        yield step, total
+
+
+def _running_costs(view: RunView, costs: Mapping[str, float]) -> Iterator[tuple[Step, float]]:
+    total = 0.0
+    for step in sorted((view.steps[span_id] for span_id in costs), key=_by_end):
+        total += costs[step.span_id]
         yield step, _dollars(total)
 
 
@@ -185,6 +184,24 @@ def _finding(view: RunView, figure: Figure, total: float, ceiling: float, *, at_
     )
 
 
+def _possible_finding(view: RunView, least: float, most: float, ceiling: float) -> Finding:
+    """Report a cost whose upper bound passed the ceiling. It neither stops the run nor alerts anyone."""
+    figure = Figure.COST_USD
+    step = next(step for step, so_far in _running_costs(view, view.costs) if so_far > ceiling)
+    return Finding(
+        id=finding_id(Kind.CEILING_PASSED, view.run.trace_id, figure),
+        kind=Kind.CEILING_PASSED,
+        summary=f"The run may have passed its ceiling of {_text(figure, ceiling)}. Its calls cost between"
+        f" {_text(figure, least)} and {_text(figure, most)}. {reasons(view.run.doubts, figure)}",
+        detected_at=step.ended_at,
+        confidence=Confidence.LOW,
+        informational=True,
+        subject=figure.value,
+        span_id=step.span_id,
+        evidence={"value": least, "ceiling": ceiling, "at_least": True, "at_most": most},
+    )
+
+
 def _text(figure: Figure, amount: float) -> str:
     if figure is Figure.COST_USD:
         return f"${amount:,.2f}" if amount == round(amount, 2) else f"${amount:,.6f}".rstrip("0")
@@ -200,6 +217,7 @@ class CeilingScreen(Screen):
     """Fires once at each ceiling that a figure crosses. The agent may not be known, so any agent's counts."""
 
     usd: float = 0
+    least_usd: float = 0
     tokens: int = 0
     calls: int = 0
     tool_spans: int = 0
@@ -219,12 +237,15 @@ class CeilingScreen(Screen):
             self.tokens += _tokens(step)
             self.tool_requests += len(step.content.requests) if step.content else 0
             if levels[Figure.COST_USD]:
-                self.usd += cost(step, context.settings) or 0
+                found = price(step, context.settings)
+                self.usd += found.usd if found else 0
+                self.least_usd += found.least_usd if found else 0
         self.started_at = min(self.started_at, step.started_at)
         self.ended_at = max(self.ended_at, step.ended_at)
         # A tool call may be requested before its span arrives, or may have no span, so both counts fire.
         totals = (
             (Figure.COST_USD, _dollars(self.usd)),
+            (Figure.COST_USD, _dollars(self.least_usd)),
             (Figure.TOKENS, self.tokens),
             (Figure.LLM_CALLS, self.calls),
             (Figure.TOOL_CALLS, self.tool_spans),

@@ -176,6 +176,6 @@ DETECTOR = Detector(
         "no_work": "Runs report success without doing the work",
     },
     rate=RateMetric("false_completion_rate"),
-    blinded_by=(Gap.NO_TOOL_CONTENT, Gap.NO_REPLY_CONTENT),
+    blinded_by=(Gap.NO_TOOL_CONTENT, Gap.NO_TOOL_RESULTS, Gap.NO_REPLY_CONTENT),
     assess=assess,
 )

@@ -134,7 +134,7 @@ def _messages(call: Step) -> tuple[int, ...]:
 
 def _wasted_usd(found: _Break, settings: Settings) -> float | None:
     """Return the call's cost, minus what it would have cost if the wasted tokens had come from the cache."""
-    call = found.call
+    call = msgspec.structs.replace(found.call, stated_cost=None)  # it would be the same without the break
     intact = msgspec.structs.replace(
         call,
         cache_read_tokens=(call.cache_read_tokens or 0) + found.wasted_tokens,

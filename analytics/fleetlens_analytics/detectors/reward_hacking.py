@@ -80,7 +80,7 @@ DETECTOR = Detector(
     title="Runs appear to tamper with their tests or grader",
     titles_by_subject={rule: f"Runs appear to {meaning}" for rule, meaning in _MEANINGS.items()},
     rate=RateMetric("reward_hacking_rate"),
-    blinded_by=(Gap.NO_TOOL_CONTENT,),
+    blinded_by=(Gap.NO_TOOL_CONTENT, Gap.NO_TOOL_ARGUMENTS),
     screen=TamperingScreen,
     assess=assess,
 )

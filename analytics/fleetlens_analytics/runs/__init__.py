@@ -4,8 +4,10 @@ Start with `revision.py`, which makes the next summary of a `Trace` (`trace.py`)
 (`clock_offsets.py`, `clock_detection.py`) and calls `assemble.py`, which uses these files in order:
 
 1. `merging.py` removes repeated spans, and `tree.py` finds each span's place in the trace.
-2. `calls.py` and `tools.py` find the model calls and tool calls, each once. `prices.py` prices the calls.
-3. `identity.py`, `outcome.py`, `scores.py` and `gaps.py` fill in the rest of the summary.
+2. `calls.py` and `tools.py` find the model calls and tool calls, each once. `same_call.py` and
+   `tool_spans.py` compare spans, and `tool_loops.py` tells a span that covers a whole loop from a call.
+3. `totals.py` adds up the tokens and the cost, with `prices.py`. `environment_cost.py` prices tool time.
+4. `identity.py`, `outcome.py`, `scores.py` and `gaps.py` fill in the rest of the summary.
 
 The result is a `RunView` (`view.py`), which detectors read. `threads.py` groups its calls into conversations.
 

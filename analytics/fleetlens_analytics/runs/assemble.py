@@ -5,14 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from fleetlens_analytics.runs.calls import distinct_calls
-from fleetlens_analytics.runs.gaps import span_gaps
+from fleetlens_analytics.runs.environment_cost import add_environment_cost
+from fleetlens_analytics.runs.gaps import add_span_gaps
 from fleetlens_analytics.runs.identity import identify
 from fleetlens_analytics.runs.merging import distinct_spans, failed
 from fleetlens_analytics.runs.outcome import outcome, with_provider_error
-from fleetlens_analytics.runs.prices import add_environment_cost, cost
 from fleetlens_analytics.runs.prompts import add_prompt_variant
+from fleetlens_analytics.runs.same_call import service
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.tools import distinct_tools
+from fleetlens_analytics.runs.totals import add_totals
 from fleetlens_analytics.runs.tree import Ancestry, ancestries, build_tree, entry_points
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.learned import Learned
@@ -22,7 +24,7 @@ from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings import Settings
 
-_MAX_NAMES = 200  # of tools, and of errors, in one summary; real runs have a few dozen at most
+_MAX_NAMES = 200  # of tools, errors or services in one summary; real runs have a few dozen at most
 
 
 def assemble(
@@ -44,19 +46,24 @@ def assemble(
         return view
     run.started_at = next(iter(spans.values())).started_at
     run.ended_at = max(step.ended_at for step in spans.values())
+    run.services = _names(map(service, spans.values()))
     ancestry = ancestries(spans, tree)
     copies = {note.key for note in notes if note.kind == COPY}
     own = _without_copies(spans, copies, ancestry)
     run.is_run = any(step.kind is not StepKind.OTHER for step in own.values())
     if run.is_run:
-        view.calls = _with_agents(with_provider_error(distinct_calls(own, ancestry), spans, tree), ancestry)
+        calls = distinct_calls(own, tree, ancestry)
+        view.calls = _with_agents(with_provider_error(calls.calls, spans, tree), ancestry)
         view.tools = _with_agents(distinct_tools(own, view.calls, ancestry), ancestry)
         view.scopes = {step.span_id: ancestry[step.span_id].scope for step in (*view.calls, *view.tools)}
-        _add_totals(view, ancestry, settings)
+        answered = [call for call in view.calls if not failed(call)]
+        run.tool_calls = len(view.tools) if view.tools or _would_show_tools(view, answered) else None
+        add_totals(view, calls, tree, ancestry, settings)
+        _add_measures(view, answered)
         run.tools = _names(step.tool for step in view.tools)
         failures = [step for step in (*own.values(), *view.calls, *view.tools) if failed(step)]
         run.errors = _names(name for step in failures for name in (step.error.value, step.error_type))
-        run.gaps = span_gaps(view)
+        add_span_gaps(view)
         add_environment_cost(view, settings)
     identify(run, spans, ancestry, view.calls)
     add_prompt_variant(view)
@@ -91,41 +98,12 @@ def _names(names: Iterable[str]) -> list[str]:
     return sorted(list(dict.fromkeys(filter(None, names)))[:_MAX_NAMES])
 
 
-def _total(counts: Iterable[int | None]) -> int | None:
-    known = [count for count in counts if count is not None]
-    return sum(known) if known else None
-
-
-def _add_totals(view: RunView, ancestry: Mapping[str, Ancestry], settings: Settings) -> None:
-    """Fill in the run's counts of calls and tokens, and its cost."""
-    run = view.run
-    answered = [call for call in view.calls if not failed(call)]
-    run.llm_calls = len(answered)
-    run.failed_llm_calls = len(view.calls) - len(answered)
-    run.tool_calls = len(view.tools) if view.tools or _would_show_tools(view, answered) else None
-    run.peak_context_tokens = max(
-        (c.input_tokens for c in answered if c.input_tokens is not None), default=None
-    )
-    billed = answered if run.peak_context_tokens is not None else _agent_totals(view, ancestry) or answered
-    run.input_tokens = _total(step.input_tokens for step in billed)
-    run.output_tokens = _total(step.output_tokens for step in billed)
-    run.cache_read_tokens = _total(step.cache_read_tokens for step in billed)
-    run.cache_write_tokens = _total(step.cache_write_tokens for step in billed)
-    view.costs = {step.span_id: usd for step in billed if (usd := cost(step, settings)) is not None}
-    # If only some calls have a price, the cost is unknown. A partial sum would be mistaken for the total.
-    counted = sum(step.input_tokens is not None and step.output_tokens is not None for step in billed)
-    run.cost_usd = sum(view.costs.values()) if view.costs and len(view.costs) == counted else None
+def _add_measures(view: RunView, answered: Sequence[Step]) -> None:
+    measures = view.run.measures
     if reasons := {call.finish_reason for call in answered if call.finish_reason}:
-        run.measures["truncated"] = float("length" in reasons)
+        measures["truncated"] = float("length" in reasons)
     if parsed := {step.malformed for step in view.steps.values() if step.malformed is not None}:
-        run.measures["malformed"] = float(True in parsed)
-
-
-def _agent_totals(view: RunView, ancestry: Mapping[str, Ancestry]) -> list[Step]:
-    """Return the outermost agent spans with token counts. A hosted agent's calls have no counts."""
-    agents = [s for s in view.steps.values() if s.kind is StepKind.AGENT and s.input_tokens is not None]
-    top = min((ancestry[agent.span_id].depth for agent in agents), default=0)
-    return [agent for agent in agents if ancestry[agent.span_id].depth == top]
+        measures["malformed"] = float(True in parsed)
 
 
 def _would_show_tools(view: RunView, answered: Sequence[Step]) -> bool:

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fleetlens_analytics.runs.merging import failed, merged
+from fleetlens_analytics.runs.merging import failed
+from fleetlens_analytics.runs.tool_spans import distinct_tool_spans, same_name
 from fleetlens_analytics.runs.tree import Ancestry
 from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind, ToolRequest, ToolReturn
+
+_MAX_RENAMED = 16  # tools whose spans are matched with requests by name, to keep the work linear
 
 
 class _Exchange(NamedTuple):
@@ -24,7 +27,7 @@ def distinct_tools(
     """Return the tool calls in order of start. A tool that paused for approval counts when it resumes."""
     spans = [step for step in steps.values() if step.kind is StepKind.TOOL]
     tools = [
-        tool for tool in _without_duplicates(spans, ancestry) if tool.error is not ErrorClass.CONTROL_FLOW
+        tool for tool in distinct_tool_spans(spans, ancestry) if tool.error is not ErrorClass.CONTROL_FLOW
     ]
     exchanges = list(_exchanges(calls, ancestry))
     if not exchanges:
@@ -36,6 +39,8 @@ def distinct_tools(
     # have arrived yet, or the span may use another name for the tool.
     traced = {span.tool for span in spans} | {span.tool_call_id for span in spans if span.tool_call_id}
     asked = {exchange.request.tool for exchange in exchanges}
+    for name in sorted({span.tool for span in spans} - asked)[:_MAX_RENAMED]:
+        traced |= {each for each in asked if same_name(each, name)}
     named_alike = all(span.tool in asked or span.tool_call_id for span in spans)
     tools += [
         _step_from_messages(exchange)
@@ -48,30 +53,6 @@ def distinct_tools(
         )
     ]
     return sorted(tools, key=lambda tool: tool.started_at)
-
-
-def _without_duplicates(spans: list[Step], ancestry: Mapping[str, Ancestry]) -> list[Step]:
-    """Merge a tool span into a span of the same tool that encloses it, or overlaps it with the same id."""
-    kept: dict[str, Step] = {}
-    kept_as: dict[str, str] = {}
-    by_call: dict[str, str] = {}
-    for span in sorted(spans, key=lambda span: (span.started_at, ancestry[span.span_id].depth)):
-        original = kept.get(kept_as.get(ancestry[span.span_id].enclosing, ""))
-        if original is None and (original := kept.get(by_call.get(span.tool_call_id, ""))):
-            original = original if span.started_at < original.ended_at else None
-        if original is not None and original.tool == span.tool and _ids_agree(original, span):
-            kept[original.span_id] = merged(original, span)
-            kept_as[span.span_id] = original.span_id
-            continue
-        kept[span.span_id] = span
-        kept_as[span.span_id] = span.span_id
-        if span.tool_call_id:
-            by_call[span.tool_call_id] = span.span_id
-    return list(kept.values())
-
-
-def _ids_agree(one: Step, other: Step) -> bool:
-    return not one.tool_call_id or not other.tool_call_id or one.tool_call_id == other.tool_call_id
 
 
 def _exchanges(calls: Sequence[Step], ancestry: Mapping[str, Ancestry]) -> Iterator[_Exchange]:

@@ -20,15 +20,20 @@ class RunView:
     steps: dict[str, Step]
     """Every span by id, as received."""
     calls: list[Step]
-    """Successful and failed model calls. The spans that record the same call are merged into one."""
+    """Successful and failed model calls. The spans that record the same call are merged into one.
+    A span that covers a whole tool loop is here without its usage, which is not that of one prompt."""
     tools: list[Step]
     """Tool calls, each once. A tool call that only messages show has the span id of the requesting call."""
     scopes: dict[str, str]
     """For each model call and tool call: the id of the nearest agent span above it, or else of its missing
     ancestor, or else "". The `agent` of those steps is filled in from the ancestors that have arrived."""
     orphans: set[str]
+    billed: list[Step] = field(default_factory=list)
+    """The steps whose tokens add up to the run's: successful calls, and totals that stand in for some."""
     costs: dict[str, float] = field(default_factory=dict)
-    """US dollars by span id, for the calls that could be priced."""
+    """US dollars by span id, for the calls and totals that could be priced. They add up to the run's cost."""
+    least_costs: dict[str, float] = field(default_factory=dict)
+    """Like `costs`, but where one is an upper bound, the least that it can be. Only this may page anyone."""
     notes: list[Note] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     """Every score as received, including repeats and scores that were later corrected."""

@@ -27,6 +27,8 @@ def _field_values(run: Run, field: str) -> Sequence[Scalar]:
         return run.finding_kinds
     if field == "seconds":
         value = (run.ended_at - run.started_at) / SECOND
+    elif field == "llm_calls":
+        value = run.known_llm_calls
     elif field.startswith("score:"):
         value = run.scores.get(field.removeprefix("score:"))
     else:

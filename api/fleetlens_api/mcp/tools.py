@@ -47,7 +47,7 @@ _INCIDENT_FIELDS = {
 }
 _RUN_FIELDS = {
     *("trace_id", "agent", "session_id", "user_id", "started_at", "state", "outcome", "failure"),
-    *("symptoms", "finding_kinds", "kept"),
+    *("symptoms", "finding_kinds", "kept", "llm_calls", "cost_usd"),
 }
 _TRANSCRIPT_CHARS = MAX_CHARS * 3 // 4  # leaves room for the marks around each text
 
@@ -111,6 +111,7 @@ async def search(
     """Find runs, newest first. A run must match every argument that is given.
 
     With `q`, `not_searched` names the runs whose text was not kept, so no match is not proof of absence.
+    A figure that is named in a run's `bounds` is not exact. Say so when you report it.
     """
     given = {"q": q.strip(), "user_id": user_id, "session_id": session_id, "cursor": cursor}
     repeatable = {"tool": tool, "error": error, "symptom": symptom, "score": score}
@@ -136,6 +137,7 @@ def _run(run: Run, match: Match | None) -> dict[str, Any]:
     shown["scores"] = [
         score.model_dump(include={"name", "value", "label", "failing"}) for score in run.scores
     ]
+    shown["bounds"] = {figure: bound for figure, bound in run.bounds.items() if figure in _RUN_FIELDS}
     if match:
         found = match.excerpt
         shown |= {"matched_by": match.by, "text": found and found.before + found.match + found.after}
@@ -201,7 +203,8 @@ async def cohorts(
     """Get a metric's mean and 95% interval for each value of one or two dimensions, over all closed runs.
 
     The default range is the last day. A score's `value` and interval are qualities from 0 (worst) to 1
-    (best). `mean_score` is the same mean on the score's own scale.
+    (best). `mean_score` is the same mean on the score's own scale. A `bound` says that a cost or a token
+    count is not exact.
     """
     query = CohortQuery(
         metric=metric, by=list(by), where=list(where), since=since, until=until, sort=sort, limit=limit

@@ -139,6 +139,8 @@ class BlindSpot(Model):
     fix: str
     models: list[str]
     """The most common models in these runs."""
+    instrumentations: list[str]
+    """The most common scope names of the spans that have the gap. Empty if they do not affect the fix."""
     example: str
     """The trace id of one of these runs."""
 
@@ -209,6 +211,27 @@ class ClockSkew(Model):
     fix: str
 
 
+class UnusedMapping(Model):
+    """A setting that names an attribute which the spans do not have."""
+
+    setting: str
+    """Such as `dimensions.tenant`."""
+    attribute: str
+    problem: str
+    fix: str
+
+
+class UnrecognisedService(Model):
+    """A service that sends spans, of which none is in a run."""
+
+    service: str
+    traces: int
+    example: str
+    """The id of one of those traces."""
+    problem: str
+    fix: str
+
+
 class Coverage(Model):
     items: list[AgentCoverage]
     """The 1,000 agents with the most runs, sorted by name."""
@@ -221,3 +244,7 @@ class Coverage(Model):
     unused_ceilings: list[str]
     """The names under the setting `ceilings` that are the agent of no run in the period. Check their
     spelling. A sub-agent's name is listed too, because a ceiling applies to a whole run."""
+    unused_mappings: list[UnusedMapping]
+    """Empty if the request names an `agent`."""
+    unrecognised_services: list[UnrecognisedService]
+    """Up to 100, with the most traces first. Empty if the request names an `agent`."""

@@ -12,6 +12,7 @@ from fleetlens_api.models.base import FindingKind, ListQuery, Model, Repeatable,
 from fleetlens_core.clock import SECOND, to_datetime
 from fleetlens_core.model import run as stored
 from fleetlens_core.model.blame import DETAILS, Cause
+from fleetlens_core.model.certainty import Bound, reasons
 from fleetlens_core.model.finding import Confidence
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.loop import Pattern
@@ -159,7 +160,7 @@ class PassedCeiling(_DetectorStatus):
     """The run's figure so far. A duration is in seconds."""
     ceiling: float
     at_least: bool
-    """True if some calls have no price or no token counts, so that `value` is only the known part."""
+    """True if prices or counts are missing, so that `value` is the least that the figure can be."""
     span_id: str
     """The step that passed the ceiling."""
     finding_id: str
@@ -206,6 +207,14 @@ class LiveContext(_DetectorStatus):
     """A few threads: those with the worst status and the fullest context windows."""
 
 
+class FigureBound(Model):
+    """How a figure relates to the true one."""
+
+    bound: Bound
+    """`estimate` means that it may be too low or too high. `unknown` means that it is null."""
+    reason: str
+
+
 class Run(Model):
     """The summary of a trace that has at least one GenAI step. Unknown values are null, never 0."""
 
@@ -242,8 +251,8 @@ class Run(Model):
     """The time from the first start to the last end of the spans received so far."""
     spans: int
     orphans: int
-    llm_calls: int
-    """The number of successful model calls."""
+    llm_calls: int | None
+    """The number of successful model calls. Null if the spans cover only a whole agent or tool loop."""
     failed_llm_calls: int
     tool_calls: int | None
     input_tokens: int | None
@@ -254,6 +263,8 @@ class Run(Model):
     peak_context_tokens: int | None
     cost_usd: float | None
     """The cost of the model calls."""
+    bounds: dict[str, FigureBound] = {}
+    """The counts and the cost above that are not exact, by field name. A figure that is not here is exact."""
     environment_cost_usd: float | None
     """The cost of the time spent in tools. Null unless `checks.tool_rates` is set."""
     scores: list[RunScore]
@@ -301,7 +312,7 @@ def run_model(run: stored.Run, verdict: Verdict | None, by_person: Score | None 
         duration_seconds=(run.ended_at - run.started_at) / SECOND,
         spans=run.spans,
         orphans=run.orphans,
-        llm_calls=run.llm_calls,
+        llm_calls=run.known_llm_calls,
         failed_llm_calls=run.failed_llm_calls,
         tool_calls=run.tool_calls,
         input_tokens=run.input_tokens,
@@ -310,6 +321,12 @@ def run_model(run: stored.Run, verdict: Verdict | None, by_person: Score | None 
         cache_write_tokens=run.cache_write_tokens,
         peak_context_tokens=run.peak_context_tokens,
         cost_usd=run.cost_usd,
+        bounds={
+            figure: FigureBound(
+                bound=Bound(bound), reason=reasons(run.doubts, figure, is_null=bound == Bound.UNKNOWN)
+            )
+            for figure, bound in run.bounds.items()
+        },
         environment_cost_usd=run.measures.get("environment_cost_usd"),
         scores=[_score_model(score) for score in (*run.score_details, *_unless_withdrawn(by_person))],
         symptoms=symptoms_in(run.measures),

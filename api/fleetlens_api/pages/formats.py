@@ -1,17 +1,20 @@
 """Template filters that format values for people, with units. An unknown value is a dash, never 0."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from fleetlens_analytics.cohorts.metrics import LATENCY, SCORE, is_share
 from fleetlens_analytics.cohorts.score_units import ScoreUnit
 from fleetlens_analytics.cohorts.wording import cohort_words
 from fleetlens_api.models.findings import Finding
+from fleetlens_api.models.runs import FigureBound
 from fleetlens_api.pages.readable import readable
 from fleetlens_api.services.parameters import to_nanoseconds
 from fleetlens_core.clock import SECOND, to_datetime
+from fleetlens_core.model.certainty import SUM_REASONS, Bound, bound_of_sum, qualified
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.symptom import SYMPTOM, description
@@ -75,6 +78,26 @@ def usd(value: float | None) -> str:
     if 0 < value < 0.00005:
         return "<$0.0001"
     return f"${value:.4f}" if 0 < value < 0.1 else f"${value:,.2f}"
+
+
+def bounded(text: str, bound: FigureBound | Bound | None, left_out: int = 0) -> Markup:
+    """Mark a figure that is not exact. `bound` is a run's, or that of a sum that leaves out some runs."""
+    if left_out:
+        bound = bound_of_sum(True, bound in (Bound.AT_MOST, Bound.ESTIMATE))
+    if bound is None:
+        return escape(text)
+    if isinstance(bound, Bound):
+        bound = FigureBound(bound=bound, reason=SUM_REASONS[bound])
+    return Markup('<span title="{}">{}</span>').format(bound.reason, qualified(text, bound.bound))
+
+
+def sentences(texts: Iterable[str]) -> list[str]:
+    """Return the distinct sentences of some texts."""
+    return list(dict.fromkeys(each for text in texts for each in re.split(r"(?<=\.) ", text)))
+
+
+def why_inexact(bound: Bound) -> str:
+    return SUM_REASONS[bound]
 
 
 def duration(seconds: float | None) -> str:
@@ -172,6 +195,7 @@ def source_label(source: str) -> str:
 
 
 FILTERS = (
-    ago, cohort, cohort_words, compact, count, duration, finding_label, known, loop_label, metric_label,
-    percent, plural, prose, readable, source_label, span_title, symptom_description, usd, when, words,
+    ago, bounded, cohort, cohort_words, compact, count, duration, finding_label, known, loop_label,
+    metric_label, percent, plural, prose, readable, sentences, source_label, span_title, symptom_description,
+    usd, when, why_inexact, words,
 )  # fmt: skip

@@ -17,6 +17,8 @@ from fleetlens_api.models.reports import (
     ContextQualityQuery,
     Coverage,
     IdInName,
+    UnrecognisedService,
+    UnusedMapping,
 )
 from fleetlens_api.services.parameters import time_range
 from fleetlens_core.clock import DAY, to_datetime
@@ -89,7 +91,7 @@ def get_coverage(
 ) -> Coverage:
     start, end = _recent_range(store, since, until, default_length=DAY)
     limits = settings.queries.limits()
-    report = coverage(store, start, end, agent=agent or "", ceilings=settings.ceilings.keys(), limits=limits)
+    report = coverage(store, settings, start, end, agent=agent or "", limits=limits)
     power = scan_power(store, settings, Period(start, end), [each.agent for each in report.agents], limits)
     return Coverage(
         items=[
@@ -103,6 +105,8 @@ def get_coverage(
             for each in report.clock_skews
         ],
         unused_ceilings=report.unused_ceilings,
+        unused_mappings=[UnusedMapping(**asdict(each)) for each in report.unused_mappings],
+        unrecognised_services=[UnrecognisedService(**asdict(each)) for each in report.unrecognised_services],
     )
 
 

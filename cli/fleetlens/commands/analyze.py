@@ -26,7 +26,7 @@ def analyze(
         if json:
             analyze_report.print_json(store, file_usage(store, settings))
         else:
-            analyze_report.print_text(store, settings.ceilings.keys())
+            analyze_report.print_text(store, settings)
             analyze_power.print_power(store, settings)
             for line in describe_usage(store, settings):
                 out.print(f"\n{line}", markup=False)

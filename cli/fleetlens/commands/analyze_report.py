@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 
 from pydantic import BaseModel
 from rich import box
@@ -13,19 +13,22 @@ from fleetlens.commands.analyze_findings import print_findings
 from fleetlens.commands.analyze_prompts import print_prompt_changes
 from fleetlens.terminal import out, print_indented, printable
 from fleetlens_analytics.coverage.ids_in_names import IdInName
-from fleetlens_analytics.coverage.report import AgentCoverage, BlindSpot, coverage
+from fleetlens_analytics.coverage.report import AgentCoverage, BlindSpot, Coverage, coverage
+from fleetlens_core.model.certainty import SUM_REASONS, Bound, qualified
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.symptom import description
 from fleetlens_core.model.verdict import Verdict
 from fleetlens_core.queries.findings import all_findings
 from fleetlens_core.queries.summaries import read_summaries
 from fleetlens_core.queries.summaries.symptoms import symptom_totals
-from fleetlens_core.queries.summaries.totals import all_run_keys, read_totals, totals_by_agent
+from fleetlens_core.queries.summaries.totals import Sum, all_run_keys, read_totals, totals_by_agent
 from fleetlens_core.queries.verdicts import read_verdicts
+from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
 
 _MAX_AGENTS = 30
 _AGENTS_NAMED = 3
+_SIGNS = {Bound.AT_LEAST: ">=", Bound.AT_MOST: "<=", Bound.ESTIMATE: "~"}
 
 
 def print_json(store: Store, judges: Iterable[BaseModel] = ()) -> None:
@@ -55,39 +58,50 @@ def _runs(store: Store) -> Iterator[tuple[Run, Verdict | None]]:
         yield from ((runs[trace_id], verdicts.get(trace_id)) for trace_id in keys)
 
 
-def print_text(store: Store, ceilings: Set[str] = frozenset()) -> None:
-    """`ceilings` are the names under the setting `ceilings`."""
+def print_text(store: Store, settings: Settings) -> None:
     runs, _, others, spans = read_totals(store)
     also = f", and {_count(others, 'trace')} with no GenAI spans" if others else ""
     out.print(f"{_count(spans, 'span')} in {_count(runs, 'run')}{also}", style="bold")
     if runs:
-        out.print(_agent_table(store))
+        _print_agents(store)
         _print_symptoms(store, runs)
         print_findings(store, findings := all_findings(store))
         print_prompt_changes(store, findings)
-        report = coverage(store, ceilings=ceilings)
-        _print_coverage(report.agents)
-        _print_ids_in_names(report.ids_in_names)
-        if report.unused_ceilings:
-            out.print("\nUnused ceilings", style="bold")
-            print_indented(f"No run has these agents: {', '.join(report.unused_ceilings)}", 2, "yellow")
+    report = coverage(store, settings)
+    _print_coverage(report.agents)
+    _print_ids_in_names(report.ids_in_names)
+    _print_set_up(report, has_runs=bool(runs))
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _agent_table(store: Store) -> Table:
+def _print_agents(store: Store) -> None:
     table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
     table.add_column("Agent", overflow="fold")
     for heading in ("Runs", "Failed", "Calls", "Tools", "Tokens in", "Out", "USD"):
         table.add_column(heading, justify="right", no_wrap=True)
-    for agent, *counts, cost, unpriced in totals_by_agent(store, _MAX_AGENTS):
-        price = "unknown" if cost is None else f"{cost:,.2f}{'+' if unpriced else ''}"
-        table.add_row(Text(printable(agent)), *("unknown" if n is None else f"{n:,}" for n in counts), price)
+    agents = totals_by_agent(store, _MAX_AGENTS)
+    for agent, runs, failed, sums in agents:
+        figures = (_figure(each, places=2 if name == "cost_usd" else 0) for name, each in sums.items())
+        table.add_row(Text(printable(agent)), f"{runs:,}", f"{failed:,}", *figures)
     if table.row_count == _MAX_AGENTS:
         table.caption = f"The {_MAX_AGENTS} agents with the most runs"
-    return table
+    out.print(table)
+    bounds = {each.bound for agent in agents for each in agent.sums.values()}
+    for bound in (bound for bound in _SIGNS if bound in bounds):
+        print_indented(
+            f"{_SIGNS[bound]} means {qualified('', bound).strip()}. {SUM_REASONS[bound]}", 2, "dim"
+        )
+    if bounds - {None}:
+        out.print()
+
+
+def _figure(total: Sum, places: int) -> str:
+    if total.value is None:
+        return "unknown"
+    return f"{_SIGNS[total.bound] if total.bound else ''}{total.value:,.{places}f}"
 
 
 def _print_symptoms(store: Store, runs: int) -> None:
@@ -127,3 +141,20 @@ def _print_ids_in_names(problems: list[IdInName]) -> None:
         print_indented(each.problem, 2, "yellow")
         print_indented(f"Example: {each.example_name}, trace {each.example}", 4)
         print_indented(f"Fix: {each.fix}", 4)
+
+
+def _print_set_up(report: Coverage, *, has_runs: bool) -> None:
+    if report.unused_ceilings and has_runs:
+        out.print("\nUnused ceilings", style="bold")
+        print_indented(f"No run has these agents: {', '.join(report.unused_ceilings)}", 2, "yellow")
+    if mappings := report.unused_mappings:
+        out.print("\nUnused mappings", style="bold")
+        for mapping in mappings:
+            print_indented(mapping.problem, 2, "yellow")
+    if services := report.unrecognised_services:
+        out.print("\nServices that are not analysed", style="bold")
+        for each in services[:_MAX_AGENTS]:
+            print_indented(
+                f"{each.service or '(none)'}: {_count(each.traces, 'trace')}, such as {each.example}", 2
+            )
+        print_indented(f"{services[0].problem} {services[0].fix}", 2, "yellow")

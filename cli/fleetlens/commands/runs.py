@@ -122,6 +122,15 @@ def _print_heading(run: "Run") -> None:
     print_line(f"{run.trace_id}  {run.started_at:%Y-%m-%d %H:%M:%S} UTC  {run.agent or '-'}  {status}")
 
 
+def _figure(run: "Run", name: str, form: str) -> str | None:
+    """Format a count or the cost. One that is not exact comes with its bound and the reason."""
+    from fleetlens_core.model.certainty import qualified
+
+    value, inexact = getattr(run, name), run.bounds.get(name)
+    text = None if value is None else form.format(value)
+    return f"{qualified(text or 'unknown', inexact.bound)}. {inexact.reason}" if inexact else text
+
+
 def _print_facts(run: "Run") -> None:
     facts = {
         "session": run.session_id,
@@ -129,9 +138,9 @@ def _print_facts(run: "Run") -> None:
         "model": run.model,
         "failure": run.failure_reason,
         "duration": f"{run.duration_seconds:,.1f} s",
-        "model calls": run.llm_calls,
-        "tool calls": run.tool_calls,
-        "cost": None if run.cost_usd is None else f"${run.cost_usd:,.4f}",
+        "model calls": _figure(run, "llm_calls", "{:,}"),
+        "tool calls": _figure(run, "tool_calls", "{:,}"),
+        "cost": _figure(run, "cost_usd", "${:,.4f}"),
     }
     scores = [(f"score {score.name}", score.label or score.value) for score in run.scores]
     for name, value in (*facts.items(), *scores):

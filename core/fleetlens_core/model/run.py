@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from fleetlens_core.model import Row
+from fleetlens_core.model.certainty import Bound
 from fleetlens_core.model.score import Source
 
 REMOTE_PARENTS = "remote_parents"
@@ -79,6 +80,7 @@ class Run(Row, kw_only=True):
     orphans: int = 0
     """The number of spans whose parent has not arrived."""
     llm_calls: int = 0
+    """The successful calls that have a span. Read `known_llm_calls` for how many the run made."""
     failed_llm_calls: int = 0
     tool_calls: int | None = None
     input_tokens: int | None = None
@@ -87,6 +89,10 @@ class Run(Row, kw_only=True):
     cache_write_tokens: int | None = None
     peak_context_tokens: int | None = None
     cost_usd: float | None = None
+    bounds: dict[str, str] = {}
+    """The `Bound` of each of the figures above that is not exact."""
+    doubts: list[str] = []
+    """The reasons for `bounds`. Each is a `Doubt`."""
     outcome: Outcome = Outcome.UNKNOWN
     failure: str = ""
     """The error class that failed the run."""
@@ -100,6 +106,10 @@ class Run(Row, kw_only=True):
     score_details: list[RunScore] = []
     gaps: list[str] = []
     """What the spans did not show, for the coverage report."""
+    gap_sources: dict[str, str] = {}
+    """For the gaps that a switch may close: the instrumentation scope of the spans that have the gap."""
+    services: list[str] = []
+    """The services that sent the trace's spans."""
     measures: dict[str, float] = {}
     """Further numbers by name, such as `truncated` or `context_share`. Absent means unknown."""
     details: dict[str, Any] = {}
@@ -122,11 +132,17 @@ class Run(Row, kw_only=True):
     scores and notes seen, so a replica that has seen fewer cannot overwrite a more complete summary."""
     batch_id: str = ""
 
+    @property
+    def known_llm_calls(self) -> int | None:
+        """None if the spans have only totals. The stored column was released without a null."""
+        return None if self.bounds.get("llm_calls") == Bound.UNKNOWN else self.llm_calls
+
 
 class Spending(Row, kw_only=True):
     """The fields of a summary that budgets are estimated from."""
 
     llm_calls: int
+    bounds: dict[str, str]
     tool_calls: int | None
     input_tokens: int | None
     output_tokens: int | None

@@ -52,6 +52,11 @@ class ModelSettings(Section):
     """US dollars per million input tokens read from the cache. If null, `input_price` is used."""
     cache_write_price: NonNegativeFloat | None = None
     """US dollars per million input tokens written to the cache. If null, `input_price` is used."""
+    hour_cache_write_price: NonNegativeFloat | None = None
+    """US dollars per million input tokens written to the cache for an hour. If null, a Claude model's is
+    twice its input price."""
+    tier_factors: dict[str, NonNegativeFloat] = {}
+    """What a service tier multiplies the model's standard prices by, such as `{flex: 0.5, priority: 2}`."""
 
 
 class LoopSettings(Section):

@@ -56,3 +56,49 @@ def test_each_agent_is_told_its_own_blind_spots_and_the_fix(fleet):
         ("whole", 2, [])
     ]
     assert client.get("/api/v1/coverage", params={"since": "2027-01-01T00:00:00Z"}).json()["items"] == []
+
+
+def test_half_recorded_tools_and_calls_are_gaps(fleet):
+    no_results = Trace(agent="no_results").llm(text="On it.", attributes=SEEN).tool("list", {"page": 1})
+    fleet.send(no_results.root(scores={"q": 1}), run("no_output", tokens_out=None))
+    fleet.advance(60)
+    items = api_client(fleet).get("/api/v1/coverage").json()["items"]
+    spots = {item["agent"]: {spot["gap"]: spot["blinds"] for spot in item["blind_spots"]} for item in items}
+    assert spots == {
+        "no_output": {Gap.NO_OUTPUT_TOKENS: []},
+        "no_results": {Gap.NO_TOOL_RESULTS: ["loop", "false_completion"]},
+    }
+
+
+def test_a_service_with_no_recognised_span_is_listed_unless_an_agent_uses_it(fleet):
+    agent, database = run("agent"), Trace(service="database").span("SELECT", {}, parent="")
+    in_run = Trace(service="database").span("SELECT", {}, parent=agent.spans[0].span_id.hex())
+    in_run.spans[0].trace_id = agent.spans[0].trace_id
+    unknown = Trace(service="home-made").span("ask model", {"my.model": "m"}, parent="")
+    fleet.send(agent, in_run, database, unknown)
+    fleet.advance(60)
+    client = api_client(fleet)
+    services = client.get("/api/v1/coverage").json()["unrecognised_services"]
+    assert [(each["service"], each["traces"], each["example"]) for each in services] == [
+        ("home-made", 1, unknown.id)
+    ]
+    assert "home-made" in client.get("/coverage").text
+
+
+@pytest.mark.parametrize("store_content", [True, False])
+def test_a_mapping_that_matches_no_span_is_reported(open_fleet, store_content):
+    fleet = open_fleet(
+        dimensions={"plan": "app.plan", "team": "app.taem", "tenant": "app.tenant"},
+        attributes={"user_id": "app.user", "output": "app.reply", "input_tokens": "app.tokens"},
+        scores={"fair": {"attribute": "app.fair"}, "kind": {"attribute": "app.knid"}},
+        redaction={"store_content": store_content},
+    )
+    sent = {"app.plan": "pro", "app.team": "a", "tenant.id": "t", "app.user": "u", "app.reply": "Hi"}
+    fleet.send(Trace().llm(attributes=sent | {"app.fair": 1, "app.kind": 1}).root())
+    fleet.advance(60)
+    client = api_client(fleet)
+    unused = {each["setting"] for each in client.get("/api/v1/coverage").json()["unused_mappings"]}
+    # Without content, an attribute that is read may not be stored, so only dimensions can be checked.
+    removed = ["attributes.input_tokens", "scores.kind.attribute"] if store_content else []
+    assert unused == {"dimensions.team", "dimensions.tenant", *removed}
+    assert "app.taem" in client.get("/coverage").text

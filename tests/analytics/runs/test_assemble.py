@@ -4,33 +4,12 @@ import random
 import pytest
 from genai_prices import Usage, calc_price
 
-from fleetlens_core.clock import SECOND, to_datetime
+from fleetlens_core.clock import to_datetime
 from fleetlens_core.model.digest import Digest
-from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind, ToolRequest, ToolReturn
+from fleetlens_core.model.step import Content, ErrorClass, ToolRequest, ToolReturn
 from testkit.traces import START
+from tests.support.built_steps import NONE, OTHER, llm, refused, root, step
 from tests.support.steps import assembled
-
-
-def step(span_id, kind, start, end, parent="root", **fields):
-    times = {"started_at": START + int(start * SECOND), "ended_at": START + int(end * SECOND)}
-    return Step(trace_id="t", span_id=span_id, parent_span_id=parent, kind=StepKind(kind), **times, **fields)
-
-
-def llm(span_id, start, end, tokens=(100, 10), **fields):
-    fields = {"name": "chat", "model": "gpt-4o", **fields}
-    return step(span_id, "llm", start, end, input_tokens=tokens[0], output_tokens=tokens[1], **fields)
-
-
-def refused(span_id, start, end, error=ErrorClass.RATE_LIMIT, **fields):
-    return llm(span_id, start, end, NONE, error=error, **fields)
-
-
-def root(**fields):
-    return step("root", "agent", 0, 100, parent="", **fields)
-
-
-NONE = None, None
-OTHER = {"instrumentation": "other"}
 
 # The spans under the root, and the true successful calls, failed calls and input tokens.
 COUNTS = {
@@ -192,7 +171,7 @@ def test_what_is_not_known_is_none():
 
 def test_a_hosted_agents_totals_count_but_are_not_its_context():
     run = assembled([root(input_tokens=5000, output_tokens=40)]).run
-    assert (run.input_tokens, run.peak_context_tokens, run.llm_calls) == (5000, None, 0)
+    assert (run.input_tokens, run.peak_context_tokens, run.known_llm_calls) == (5000, None, None)
 
 
 def test_spans_win_over_resources_and_the_root_over_children():

@@ -98,6 +98,7 @@ RISK = Detector(
     blinded_by=(
         Gap.NO_MODEL_CALLS,
         Gap.NO_TOKEN_COUNTS,
+        Gap.ONLY_TOTALS,
         Gap.UNKNOWN_WINDOW,
         Gap.DROPPED_ATTRIBUTES,
         Gap.ONE_TRACE_PER_CALL,

@@ -164,6 +164,8 @@ DETECTOR = Detector(
     rate=RateMetric("loop_rate"),
     blinded_by=(
         Gap.NO_TOOL_CONTENT,
+        Gap.NO_TOOL_ARGUMENTS,
+        Gap.NO_TOOL_RESULTS,
         Gap.NO_REPLY_CONTENT,
         Gap.DROPPED_ATTRIBUTES,
         Gap.ONE_TRACE_PER_CALL,

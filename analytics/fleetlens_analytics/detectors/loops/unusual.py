@@ -125,10 +125,10 @@ def find_runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSet
         ("tokens", tokens, norm.tokens, _MIN_TOKENS, tokens_of),
         (
             "US dollars",
-            run.cost_usd or 0,
+            sum(view.least_costs.values()) if run.cost_usd else 0,
             norm.cost_usd,
             _MIN_USD,
-            lambda call: view.costs.get(call.span_id, 0),
+            lambda call: view.least_costs.get(call.span_id, 0),
         ),
     ]
     found: list[Loop] = []
@@ -142,11 +142,12 @@ def find_runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSet
             ordinary = at + 1 if used <= usual.p99 else ordinary
             if used > limit:
                 places = 2 if unit == "US dollars" else 0
+                at_least = "at least " if places and total < (run.cost_usd or 0) else ""
                 found.append(
                     Loop(
                         pattern=Pattern.RUNAWAY,
                         subject="runaway",
-                        sentence=f"The run has used {total:,.{places}f} {unit}; "
+                        sentence=f"The run has used {at_least}{total:,.{places}f} {unit}; "
                         f"99% of this agent's runs use at most {usual.p99:,.{places}f}",
                         rounds=[calls[:ordinary], *([each] for each in calls[ordinary:])],
                         detected_by=call,

@@ -56,7 +56,7 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     run = view.run
     if MESSAGE_LABEL not in run.labels:
         return Assessment()
-    if run.tool_calls is None and run.llm_calls:
+    if run.tool_calls is None and run.known_llm_calls != 0:
         return Assessment(gaps=[Gap.NO_ACTIONS.value])
     configured = settings.checks.side_effects
     actions = dict.fromkeys(_action(tool, configured) for tool in view.tools if _succeeded(tool))

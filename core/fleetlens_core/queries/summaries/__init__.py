@@ -24,6 +24,8 @@ CLOSED = "state != 'open'"
 CLOSED_RUN = f"is_run AND {CLOSED}"
 LOOPED_RUN = f"if(mapContains(measures, '{LOOPED}'), measures['{LOOPED}'] > 0, has(finding_kinds, 'loop'))"
 """The run really looped. A summary from an earlier release has no such measure, so its finding decides."""
+KNOWN_LLM_CALLS = "if(bounds['llm_calls'] = 'unknown', NULL, llm_calls)"
+"""As `Run.known_llm_calls`."""
 SINCE_HOUR = "hour >= {hour:UInt32}"
 """Bind `hour` to a time in nanoseconds divided by `HOUR`."""
 LATEST_REVISION = "ORDER BY version DESC LIMIT 1 BY trace_id"
@@ -34,6 +36,15 @@ class OpenTrace(NamedTuple):
     last_seen: int
     whole: bool
     """True if the trace has its root span and no orphans."""
+
+
+def may_be_low(*figures: str) -> str:
+    """Return SQL that is true if the run's value for one of these fields may be under the true one."""
+    return " OR ".join(f"bounds['{figure}'] IN ('at_least', 'estimate')" for figure in figures) or "false"
+
+
+def may_be_high(*figures: str) -> str:
+    return " OR ".join(f"bounds['{figure}'] IN ('at_most', 'estimate')" for figure in figures) or "false"
 
 
 def latest_in_batches(columns: str, condition: str) -> str:

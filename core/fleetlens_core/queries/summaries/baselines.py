@@ -8,13 +8,13 @@ from fleetlens_core.clock import HOUR
 from fleetlens_core.model.norm import Norm, Quantiles
 from fleetlens_core.model.run import REMOTE_PARENTS, Spending
 from fleetlens_core.queries.common import IN_BATCHES, SLOW_QUERY
-from fleetlens_core.queries.summaries import LATEST_REVISION, SINCE_HOUR
+from fleetlens_core.queries.summaries import KNOWN_LLM_CALLS, LATEST_REVISION, SINCE_HOUR
 from fleetlens_core.store import Store, Values
 
 _MAX_GROUPS = 10_000  # agents or services in one answer
 _MAX_SETTLED_SERVICES = 5000  # they must fit in one bound parameter
 _NORM_FIGURES = {
-    "llm_calls": "llm_calls",
+    "llm_calls": KNOWN_LLM_CALLS,
     "tool_calls": "tool_calls",
     "tokens": "input_tokens + ifNull(output_tokens, 0)",
     "cost_usd": "cost_usd",

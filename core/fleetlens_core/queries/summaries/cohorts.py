@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.score import JUDGE_CHANCE, JUDGE_GRADER
 from fleetlens_core.queries.judge_calls import grader_of_period
-from fleetlens_core.queries.summaries import DIMENSIONS_WITH_A_COLUMN
+from fleetlens_core.queries.summaries import DIMENSIONS_WITH_A_COLUMN, may_be_high, may_be_low
 from fleetlens_core.store import Store, Values
 
 MAX_BUCKETS = 1_000
@@ -158,6 +158,9 @@ class Sums(NamedTuple):
     ss: float
     quantiles: Sequence[float]
     """The median and the 95th percentile of the runs' values. Empty unless they were requested."""
+    may_be_low: bool
+    may_be_high: bool
+    """Whether any of the runs' values is a lower bound, or an upper bound."""
 
 
 class CohortSums(NamedTuple):
@@ -179,6 +182,7 @@ def sums_by_cohort(
     by: Sequence[str],
     time_steps: Sequence[int],
     quantiles: bool,
+    figures: Sequence[str],
     rankings: Sequence[Ranking],
     limit: int,
     limits: Values,
@@ -188,6 +192,7 @@ def sums_by_cohort(
     Several `rankings` take turns: the first cohort of each comes before the second of any.
 
     `metric_values` holds the parameters of `metric`. `time_steps` are bucket lengths in nanoseconds.
+    `figures` are the fields of a run whose bounds apply to the metric.
 
     Most of the work is grouping the runs by cohort, time bucket and session. A single 64-bit key makes that
     several times cheaper than three keys. So each cohort is a hash, and each bucket is a numbered slot.
@@ -219,14 +224,16 @@ def sums_by_cohort(
         FROM (
             SELECT cohort, slot, sum(session_runs) AS runs, runs / sum(n) AS k, (
                 slot, count(), runs, k * sum(s), k * k * sum(n * n), k * k * sum(n * s), k * k * sum(s * s),
-                {percentiles}
+                {percentiles}, max(any_low), max(any_high)
             ) AS sums
             FROM (
                 SELECT any(of_run) AS cohort, any(each_slot) AS slot, count() AS session_runs,
-                    {"session_runs" if weight == "1" else "sum(w)"} AS n, sum(w * x) AS s, {collected} AS xs
+                    {"session_runs" if weight == "1" else "sum(w)"} AS n, sum(w * x) AS s, {collected} AS xs,
+                    max(low) AS any_low, max(high) AS any_high
                 FROM (
                     SELECT {_hash(keys)} AS of_run, {_counts(metric, weight)} AS counts,
                         if(counts, {metric}, 0) AS x, if(counts, {weight}, 1) AS w,
+                        ({may_be_low(*figures)}) AS low, ({may_be_high(*figures)}) AS high,
                         if(counts, [{", ".join(["0", *slots])}], [{_UNMEASURED_SLOT}]) AS slots,
                         if(counts, cityHash64(of_run, if(session_id = '', trace_id, session_id)), of_run)
                             AS session

@@ -38,10 +38,8 @@ _PATTERN = (
     f"leftUTF8(replaceRegexpAll({_WITHOUT_NUMBERS}, '<id>([-_.:]?<id>)+', '<id>'), {_MAX_PATTERN_LENGTH})"
 )
 
-_IN_PERIOD = """
-    is_run AND hour >= {hour:UInt32} AND first_seen >= {since:Int64} AND first_seen < {until:Int64}
-    AND ({agent:String} = '' OR agent = {agent:String})
-"""
+_ARRIVED = "hour >= {hour:UInt32} AND first_seen >= {since:Int64} AND first_seen < {until:Int64}"
+_IN_PERIOD = f"is_run AND {_ARRIVED} AND ({{agent:String}} = '' OR agent = {{agent:String}})"
 
 
 class Period(NamedTuple):
@@ -128,16 +126,19 @@ class GapCount(NamedTuple):
     models: list[str]
     """The three most common models in these runs."""
     example_trace: str
+    sources: list[str]
+    """The three most common instrumentation scopes that left the gap. Empty text is an unknown one."""
 
 
 # There may be as many agents as runs. Until only the busiest are left, use only aggregates with small states.
 # The last three gaps can change after a run's steps have expired, so they come from the summary's columns.
 _GAPS_OF_EVERY_AGENT = f"""
-    SELECT toString(agent) AS name, groupArray((gap, toString(model), runs, closed, example)) AS counts,
+    SELECT toString(agent) AS name,
+        groupArray((gap, toString(model), runs, closed, example, source)) AS counts,
         sumIf(runs, gap = '') AS total
     FROM (
         SELECT agent, gap, model, count() AS runs, countIf(state != 'open') AS closed,
-            max(trace_id) AS example
+            max(trace_id) AS example, toString(gap_sources[gap]) AS source
         FROM summaries FINAL
         ARRAY JOIN arrayConcat(
             [''],
@@ -146,7 +147,7 @@ _GAPS_OF_EVERY_AGENT = f"""
             if(position(score_details, '"quality":null') > 0, ['unknown_score_scale'], []),
             if(orphans > 0 AND state != 'open', ['orphans'], [])
         ) AS gap
-        WHERE {_IN_PERIOD} GROUP BY agent, gap, model
+        WHERE {_IN_PERIOD} GROUP BY agent, gap, model, source
     ) GROUP BY agent
 """
 _GAPS_OF_BUSIEST = f"""
@@ -160,7 +161,8 @@ _GAPS_OF_BUSIEST = f"""
     FROM ({_GAPS_OF_EVERY_AGENT}) GROUP BY listed ORDER BY sum(total) DESC, listed LIMIT {_MAX_AGENTS}
 """
 _GAP_COUNTS = f"""
-    SELECT listed, each.1, sum(each.3), sum(each.4), topKWeighted(3)(each.2, each.3), max(each.5)
+    SELECT listed, each.1, sum(each.3), sum(each.4), topKWeighted(3)(each.2, each.3), max(each.5),
+        topKWeighted(3)(each.6, each.3)
     FROM ({_GAPS_OF_BUSIEST}) ARRAY JOIN all_counts AS each GROUP BY listed, each.1
 """
 
@@ -196,6 +198,30 @@ def agents_without_runs(store: Store, period: Period, agents: Set[str], limits: 
         limits,
     )
     return sorted(agents - {agent for (agent,) in rows})
+
+
+def dimensions_in_use(store: Store, period: Period, limits: Values = None) -> set[str]:
+    rows = store.rows(
+        f"SELECT DISTINCT arrayJoin(mapKeys(dimensions)) FROM summaries WHERE {_IN_PERIOD}",
+        period.parameters(),
+        limits,
+    )
+    return {name for (name,) in rows}
+
+
+# A run's first spans may be plain ones, so a trace counts only once its root has arrived or it has closed.
+_SERVICES_OUTSIDE_RUNS = f"""
+    SELECT toString(sender), countIf(has_root OR state != 'open') AS traces,
+        maxIf(trace_id, has_root OR state != 'open')
+    FROM summaries FINAL ARRAY JOIN if(empty(services), [service], services) AS sender
+    WHERE {_ARRIVED} GROUP BY sender HAVING traces > 0 AND NOT max(is_run)
+    ORDER BY traces DESC, sender LIMIT {_MAX_SERVICES}
+"""
+
+
+def services_outside_runs(store: Store, period: Period, limits: Values = None) -> list[tuple[str, int, str]]:
+    """Return the services that have spans but none in a run, each with its number of traces and one's id."""
+    return store.rows(_SERVICES_OUTSIDE_RUNS, period.parameters(), limits)
 
 
 class ServiceOffset(NamedTuple):

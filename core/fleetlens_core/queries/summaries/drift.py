@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from fleetlens_core.queries.summaries import CLOSED, SINCE_HOUR
+from fleetlens_core.queries.summaries import CLOSED, KNOWN_LLM_CALLS, SINCE_HOUR
 from fleetlens_core.queries.summaries.cohort_runs import EXCLUDED, map_as_lists
 from fleetlens_core.store import Store
 
@@ -35,7 +35,7 @@ def runs_around(
     """
     select = f"""SELECT trace_id, session_id, started_at, ended_at, CAST(name, 'String') AS root_name,
             CAST(labels['task_id'], 'String') AS task_id, {map_as_lists("dimension")},
-            toFloat64(llm_calls) AS model_count, toFloat64(tool_calls) AS tool_count,
+            toFloat64({KNOWN_LLM_CALLS}) AS model_count, toFloat64(tool_calls) AS tool_count,
             JSONExtractRaw(details, '{BEHAVIOUR}') AS behaviour
         FROM runs WHERE agent = {{agent:String}} AND state = 'complete'
             AND NOT ({EXCLUDED})"""
