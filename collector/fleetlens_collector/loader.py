@@ -5,7 +5,12 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from fleetlens_collector.decoding import decode_batch, decode_logs
+from fleetlens_collector.decoding.logs import LogEvent
 from fleetlens_collector.derived import DerivedRows
+from fleetlens_collector.log_events.agent_spans import agent_spans, as_standard_events
+from fleetlens_collector.log_events.content_spans import content_spans
+from fleetlens_collector.log_events.prompt_starts import in_runs_of_prompts
+from fleetlens_collector.log_events.requests import as_records
 from fleetlens_collector.normalising import Normaliser
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.redaction import Redactor
@@ -22,7 +27,7 @@ from fleetlens_core.store.feeds import Stream, publish
 
 
 class Loader:
-    """Turns records into rows of `steps`, `scores`, `prompts` and `hot_spans`.
+    """Turns records into rows of `steps`, `scores`, `prompts`, `prompt_starts` and `hot_spans`.
 
     It holds only hashes of the texts that it has stored for search, which are safe to lose.
     """
@@ -59,7 +64,7 @@ class Loader:
         It is safe to load a batch again with the same id. ClickHouse skips the repeated rows, unless they
         fall into a new partition. In that case the jobs that read the rows skip them.
         """
-        derived = self._derive(records)
+        derived = in_runs_of_prompts(self._store, self._derive(records))
         # Insert the steps first. The sweep deletes hot spans once the tracker has caught up, so a hot span
         # without a step could be deleted before it was analysed.
         steps = self._insert(insert_steps, derived.steps, batch_id)
@@ -76,12 +81,16 @@ class Loader:
         """Build the rows. Normalising comes before redaction, so different secrets get different hashes."""
         derived, normalised_signals = DerivedRows(), []
         requests = [each for each in records if not each.derived]
-        if traces := [each for each in requests if each.signal is Signal.TRACES]:
+        logs = [decode_logs([each]) for each in requests if each.signal is Signal.LOGS]
+        traces = [each for each in requests if each.signal is Signal.TRACES]
+        traces += as_records([span for events in logs for span in agent_spans(events)])
+        if traces:
             frames, columns = decode_batch(traces)
             normalised_signals.append(self._normaliser.spans(frames))
             derived.spans.append(self._redactor.spans(columns).table())
-        if events := decode_logs([each for each in requests if each.signal is Signal.LOGS]):
-            normalised_signals.append(self._normaliser.logs(events))
+        if events := [event for each in logs for event in as_standard_events(each)]:
+            normalised_signals.append(logged := self._normaliser.logs(events))
+            derived.spans += self._content_spans(events, logged.steps)
         for normalised in normalised_signals:
             derived.steps.append(self._redactor.steps(normalised.steps))
             derived.scores += self._redactor.scores(normalised.scores)
@@ -91,6 +100,13 @@ class Loader:
             if record.derived:
                 derived.extend(DerivedRows.unpack(record.derived))
         return derived
+
+    def _content_spans(self, events: Sequence[LogEvent], steps: pa.Table) -> list[pa.Table]:
+        if self.strips_content or not steps.num_rows:
+            return []
+        owners = set(zip(steps["trace_id"].to_pylist(), steps["span_id"].to_pylist(), strict=True))
+        _, columns = decode_batch(as_records(list(content_spans(events, owners))))
+        return [self._redactor.spans(columns).table()]
 
     def _insert(
         self, insert: Callable[[Store, pa.Table, str], None], parts: Sequence[pa.Table], batch_id: str

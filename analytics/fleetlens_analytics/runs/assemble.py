@@ -8,6 +8,7 @@ from fleetlens_analytics.runs.calls import distinct_calls
 from fleetlens_analytics.runs.environment_cost import add_environment_cost
 from fleetlens_analytics.runs.gaps import add_span_gaps
 from fleetlens_analytics.runs.identity import identify
+from fleetlens_analytics.runs.logged import with_events_merged
 from fleetlens_analytics.runs.merging import distinct_spans, failed
 from fleetlens_analytics.runs.outcome import outcome, with_provider_error
 from fleetlens_analytics.runs.prompts import add_prompt_variant
@@ -18,7 +19,7 @@ from fleetlens_analytics.runs.totals import add_totals
 from fleetlens_analytics.runs.tree import Ancestry, ancestries, build_tree, entry_points
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.note import COPY, Note
+from fleetlens_core.model.note import COPY, WHOLE_TRACE, Note
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step, StepKind
@@ -36,7 +37,7 @@ def assemble(
     learned: Learned,
 ) -> RunView:
     """Steps may repeat and may come in any order. This function does not change them."""
-    spans = distinct_spans(steps)
+    spans = with_events_merged(distinct_spans(steps))
     tree = build_tree(spans, entry_points(settings, learned))
     run = Run(trace_id=trace_id, has_root=bool(tree.roots), spans=len(spans), orphans=len(tree.orphans))
     apply_scores(run, scores, settings)
@@ -78,6 +79,8 @@ def _without_copies(
     """Leave out the model calls that another trace counts, and the spans directly inside them."""
     if not copies:
         return spans
+    if WHOLE_TRACE in copies:
+        return {}
     return {
         span_id: step
         for span_id, step in spans.items()

@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
+from fleetlens_analytics.runs.logged import merges_into
 from fleetlens_core.conventions import envelopes
+from fleetlens_core.conventions.logged import with_logged_content
 from fleetlens_core.conventions.messages import Message, as_text, parse_json, read_message
 from fleetlens_core.conventions.transcript import Transcript, transcript
 from fleetlens_core.model.run import Run
@@ -89,7 +91,9 @@ def turns_of(spans: Sequence[StoredSpan], steps: Mapping[str, Step], settings: S
     """Join the spans of one run. `steps` is by span id. The kind of a span that has no step is inferred."""
     calls: dict[str, _Span] = {}
     wrappers: list[_Span] = []
-    for span in sorted(spans, key=lambda span: (span.start_time, -span.end_time)):
+    for span in sorted(
+        with_logged_content(spans, merges_into(steps)), key=lambda span: (span.start_time, -span.end_time)
+    ):
         step = steps.get(span.span_id)
         content = transcript(span, step.kind if step else None, settings)
         has_messages = bool(content.new or content.reply)

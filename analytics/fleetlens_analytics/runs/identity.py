@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from fleetlens_analytics.runs.tree import Ancestry, span_agent
+from fleetlens_core.conventions.registry import CODING_AGENTS
 from fleetlens_core.conventions.vocabulary import UNNAMED_GRAPH
 from fleetlens_core.model.dimensions import LABELS
 from fleetlens_core.model.run import Run
@@ -22,12 +23,14 @@ def identify(
     known: dict[str, str] = {}
     for step in reversed(ranked):
         known |= step.resource_labels
-    stated = {**_models(ranked, ancestry, calls), "agent": _first(step.agent for step in ranked)}
+    # A coding agent often names only its sub-agents.
+    naming = [s for s in ranked if s.dialect not in CODING_AGENTS or not s.parent_span_id]
+    stated = {**_models(ranked, ancestry, calls), "agent": _first(step.agent for step in naming)}
     known.update((name, value) for name, value in stated.items() if value)
     for step in reversed(ranked):
         known |= step.labels
     if "agent" not in known:
-        if agent := _from_span_names(ranked) or known.get("service"):
+        if agent := _from_span_names(naming) or known.get("service"):
             known["agent"] = agent
     run.dimensions = {name: value for name, value in sorted(known.items()) if name not in LABELS}
     run.labels = {name: value for name, value in sorted(known.items()) if name in LABELS}

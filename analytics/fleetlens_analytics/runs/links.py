@@ -7,12 +7,19 @@ import polars as pl
 from msgspec.structs import replace
 
 from fleetlens_analytics.runs.copies import Call, find_copies
+from fleetlens_analytics.runs.second_records import SecondRecords
 from fleetlens_core.clock import nanoseconds
-from fleetlens_core.model.note import COPY, Note
+from fleetlens_core.conventions.registry import CODING_AGENTS
+from fleetlens_core.model.note import COPY, WHOLE_TRACE, Note
 from fleetlens_core.model.score import Score
 from fleetlens_core.queries.notes import publish_notes
 from fleetlens_core.queries.scores import latest_unlinked_scores, publish_scores, unlinked_scores_in_batches
-from fleetlens_core.queries.steps import latest_llm_calls, llm_calls_by_response, llm_calls_in_batches
+from fleetlens_core.queries.steps import (
+    coding_agent_traces,
+    latest_llm_calls,
+    llm_calls_by_response,
+    llm_calls_in_batches,
+)
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Feed, Stream
@@ -26,7 +33,7 @@ _MAX_CALLS_PER_RESPONSE = 20  # the candidates for a score whose response id was
 class Linker:
     """Reads new model calls, and new scores that have no trace id.
 
-    It writes a `COPY` note for each copied call, and writes each score again with its trace id. In memory it
+    It writes a `COPY` note for each copied call or trace, and writes each score again with its trace id. In memory it
     holds the latest calls and unlinked scores, which it reads back after a restart.
     """
 
@@ -41,12 +48,19 @@ class Linker:
         self._scores: dict[str, list[Score]] = {}
         """Unlinked scores by response id, oldest first."""
         self._score_count = 0
+        self._second_records = SecondRecords()
 
     def tick(self) -> bool:
         if batches := self._feed.poll():
             self._link(batches.ids)
+            self._mark_second_records(batches.ids)
         self._feed.commit()
         return self._feed.behind
+
+    def _mark_second_records(self, batch_ids: list[str]) -> None:
+        traces = coding_agent_traces(self._store, batch_ids, list(CODING_AGENTS))
+        repeated = self._second_records.find(traces, self._store.clock.now())
+        publish_notes(self._store, [Note(trace_id=each, kind=COPY, key=WHOLE_TRACE) for each in repeated])
 
     def _link(self, batch_ids: list[str]) -> None:
         known = self._restore() if self._calls is None else self._calls

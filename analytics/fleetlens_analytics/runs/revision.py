@@ -10,6 +10,7 @@ from prometheus_client import Counter
 from fleetlens_analytics.runs.assemble import assemble
 from fleetlens_analytics.runs.clock_detection import ClockDetector
 from fleetlens_analytics.runs.clock_offsets import as_measures, on_our_clock, recorded_offsets
+from fleetlens_analytics.runs.logged import has_unknown_end
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.trace import Trace
 from fleetlens_analytics.runs.tree import remote_parents
@@ -51,7 +52,10 @@ class Reviser:
 
         # Only a new span reopens a closed trace. A resent span, a score or a note does not.
         stays_closed = previous and previous.state is not State.OPEN and previous.last_seen >= trace.last_seen
-        closed = bool(stays_closed) or is_idle(trace.last_seen, is_whole(run))
+        end_is_unknown = view is not None and has_unknown_end(view.steps)
+        closed = bool(stays_closed) or is_idle(trace.last_seen, is_whole(run) and not end_is_unknown)
+        if end_is_unknown and not closed:  # it is then treated like any run whose root is still to come
+            run.has_root = False
         run.state = (State.COMPLETE if is_whole(run) else State.INCOMPLETE) if closed else State.OPEN
         run.first_seen, run.last_seen = trace.first_seen, trace.last_seen
         run.first_closed = (previous.first_closed if previous else 0) or (now if closed else 0)

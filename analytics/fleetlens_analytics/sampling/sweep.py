@@ -27,6 +27,7 @@ from fleetlens_core.store import Store, in_chunks
 from fleetlens_core.store.feeds import LOOKBACK, TRACKER, Stream, progress, publish
 
 _CHECK_EVERY = 30 * SECOND
+_HAS_ONLY_LOG_EVENTS = pl.col("stored_spans").eq_missing(0) & pl.col("state").is_null()
 
 _CARRIED = Counter(
     "fleetlens_carried_spans", "Spans that stayed in the hot window because their trace had no final verdict."
@@ -109,7 +110,7 @@ class Sweep:
         summary_is_current = (stored_spans <= pl.col("summarised_spans")).fill_null(False)
         verdict_is_current = (pl.col("run_version") == pl.col("summary_version")).fill_null(False)
         is_open = pl.col("state").eq_missing("open")
-        not_final = traces.filter(~pl.col("final"))
+        not_final = traces.filter(~pl.col("final") & ~_HAS_ONLY_LOG_EVENTS)
         now_final = not_final.filter(summary_is_current & verdict_is_current & ~is_open).select("trace_id")
         final_verdicts = verdicts.join(now_final, on="trace_id", how="semi")
         final_verdicts = final_verdicts.with_columns(final=True, version=pl.col("version") + FINAL_RANK)
@@ -152,8 +153,10 @@ class Sweep:
 def _count_swept_spans(traces: pl.DataFrame, now_final: pl.Series, without_steps: list[str]) -> None:
     """Count each of the page's spans in the metrics as kept, expired or carried."""
     has_no_steps = pl.col("trace_id").is_in(pl.Series(without_steps, dtype=pl.String).implode())
-    leaves = pl.col("final") | pl.col("trace_id").is_in(now_final.implode()) | has_no_steps
-    kept = pl.col("kept") | has_no_steps
+    leaves = (
+        pl.col("final") | pl.col("trace_id").is_in(now_final.implode()) | has_no_steps | _HAS_ONLY_LOG_EVENTS
+    )
+    kept = pl.col("kept").fill_null(False) | has_no_steps
     count_spans(SpanStage.KEPT, int(traces.filter(leaves & kept)["hot_spans"].sum()))
     count_spans(SpanStage.EXPIRED, int(traces.filter(leaves & ~kept)["hot_spans"].sum()))
     _CARRIED.inc(int(traces.filter(~leaves)["hot_spans"].sum()))

@@ -12,6 +12,7 @@ from fleetlens_analytics.runs.scores import deciding_scores
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.services.incidents import require_incident
 from fleetlens_core.clock import rfc3339
+from fleetlens_core.conventions.logged import with_logged_content
 from fleetlens_core.conventions.messages import Message, as_text
 from fleetlens_core.conventions.transcript import Transcript, transcript
 from fleetlens_core.model.run import Run
@@ -74,7 +75,7 @@ def _first_and_last_spans(
         listed[each.trace_id].append(each)
     wanted = [each for trace_id, own in listed.items() for each in _ends(own, steps[trace_id])]
     found = defaultdict(list)
-    spans = read_listed_spans(store, runs, wanted) if wanted else []
+    spans = with_logged_content(read_listed_spans(store, runs, wanted)) if wanted else []
     for span in sorted(spans, key=lambda span: (span.start_time, span.end_time)):
         known = steps[span.trace_id].get(span.span_id)
         found[span.trace_id].append((span, transcript(span, known.kind if known else None, settings)))
@@ -86,7 +87,10 @@ def _ends(spans: Sequence[ListedSpan], steps: Mapping[str, Step]) -> set[ListedS
     if not steps:
         return {*roots, *spans[:_SPANS_AT_EACH_END], *spans[-_SPANS_AT_EACH_END:]}
     calls = [each for each in spans if (step := steps.get(each.span_id)) and step.kind is StepKind.LLM]
-    return {*(roots or spans[:1]), *calls[:1], *calls[-1:]}
+    ends = {*(roots or spans[:1]), *calls[:1], *calls[-1:]}
+    ids = {each.span_id for each in ends}
+    # A child with no step holds the content of its parent's log events.
+    return ends | {each for each in spans if each.parent_span_id in ids and each.span_id not in steps}
 
 
 def _case(incident_id: str, run: Run, spans: Sequence[tuple[StoredSpan, Transcript]]) -> dict[str, Any]:

@@ -89,7 +89,7 @@ def _what_is_missing(conversation: Conversation, settings: Settings) -> str | No
         return None
     if not settings.redaction.store_content:
         return "The run has no messages, because content storage is off (redaction.store_content)."
-    return "The run's messages were not recorded, or were sent as log events, which are not stored."
+    return "The run's messages were not recorded."
 
 
 def _transcript(

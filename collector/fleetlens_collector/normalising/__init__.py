@@ -2,8 +2,9 @@
 
 `normaliser.py` runs the other files in this order:
 
-1. `attributes.py` picks the value of each fact and label from a span's attributes.
-2. `step_columns.py` cleans those values up: the kind, token counts, times and finish reason.
+1. `attributes.py` picks the value of each fact and label from a span's attributes, after `coding_agents.py`
+   has marked the spans that coding agents sent.
+2. `step_columns.py` cleans those values up: the kind, times, finish reason and, in `token_counts.py`, tokens.
 3. `errors.py` decides whether the span failed, and how.
 4. `texts.py` gathers the span's messages, arguments and results.
 5. `content.py` reduces those texts to digests, with the `digests` package.

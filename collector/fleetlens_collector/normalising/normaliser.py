@@ -20,6 +20,7 @@ from fleetlens_collector.normalising.attributes import (
     resource_labels,
     span_labels,
 )
+from fleetlens_collector.normalising.coding_agents import find_coding_agents, with_own_names
 from fleetlens_collector.normalising.content import ContentReader, DigestedContent
 from fleetlens_collector.normalising.errors import with_errors
 from fleetlens_collector.normalising.prompts import Prompts
@@ -102,7 +103,7 @@ class Normaliser:
     """Turns decoded spans and log events into steps and scores. It caches digests between batches."""
 
     def __init__(self, settings: Settings) -> None:
-        self._conventions = active_conventions(settings)
+        self._conventions = tuple(map(with_own_names, active_conventions(settings)))
         self._labels = label_attributes(settings)
         self._resource_keys = resource_label_keys(self._labels, self._conventions)
         scored = {name: score.attribute for name, score in settings.scores.items() if score.attribute}
@@ -128,6 +129,7 @@ class Normaliser:
         prompts = Prompts()
         if not frames.spans.height:
             return Normalised(_SCHEMA.empty_table(), [], prompts.table())
+        frames = find_coding_agents(frames)
         spans = with_nested_usage(self._pick_columns(frames), frames.attributes, self._usage_keys)
         spans = self._with_content(with_errors(with_step_columns(spans)), frames, prompts)
         picked_labels = {name: spans[f"label {name}"] for name in self._labels}

@@ -1,5 +1,6 @@
 """Computes a step's kind, times and names from the attribute values picked for its span."""
 
+from enum import StrEnum
 from functools import cache
 
 import polars as pl
@@ -9,7 +10,7 @@ from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE
 from fleetlens_core.conventions import vocabulary
 from fleetlens_core.conventions.convention import Fact
 from fleetlens_core.conventions.registry import CONVENTIONS
-from fleetlens_core.model.step import RETRIEVAL, StepKind
+from fleetlens_core.model.step import RETRIEVAL, LoggedAs, StepKind, TraceSource
 
 MAX_NAME_CHARS = 256
 MAX_MESSAGE_CHARS = 2000
@@ -56,7 +57,9 @@ def _stages() -> list[list[pl.Expr]]:
             pl.col(quoted).str.strip_chars('"'),
             *_times(),
             pl.coalesce(_custom_model_call(), declared_kind, _inferred_kind()).alias("kind"),
-            convention_name.alias("dialect"),
+            pl.coalesce("coding_agent", convention_name).alias("dialect"),
+            _one_of(Fact.LOGGED_AS, LoggedAs),
+            _one_of(Fact.TRACE_SOURCE, TraceSource),
             _finish_reason(pl.coalesce(Fact.FINISH_REASON, "choice_finish_reason")),
             pl.col(Fact.COMPACTED).str.to_lowercase() == "true",
             ((pl.col("flags") & _PARENT_IS_REMOTE) != 0).alias("parent_remote"),
@@ -72,6 +75,10 @@ def _stages() -> list[list[pl.Expr]]:
         ],
         [pl.when(is_answer).then(pl.lit(StepKind.CHAIN.value)).otherwise(kind).alias("kind")],
     ]
+
+
+def _one_of(column: str, values: type[StrEnum]) -> pl.Expr:
+    return pl.when(pl.col(column).is_in([each.value for each in values])).then(column).alias(column)
 
 
 def _finish_reason(sent: pl.Expr) -> pl.Expr:
@@ -105,6 +112,8 @@ def _inferred_kind() -> pl.Expr:
     name = pl.col("name")
     rules = [
         (StepKind.CHAIN, _generates_nothing()),
+        # A coding agent's inner spans repeat the names of the model and the tool.
+        (StepKind.OTHER, pl.col("coding_agent").is_not_null() & ~_has(Fact.INPUT_TOKENS, Fact.OUTPUT_TOKENS)),
         (StepKind.AGENT, name.str.starts_with(vocabulary.AGENT_SPAN_PREFIX)),
         (StepKind.TOOL, name.str.starts_with(vocabulary.TOOL_SPAN_PREFIX)),
         (StepKind.LLM, _has(Fact.MODEL, Fact.RESPONSE_MODEL, Fact.INPUT_TOKENS, Fact.OUTPUT_TOKENS)),

@@ -64,7 +64,7 @@ def token_stages() -> list[list[pl.Expr]]:
     neither count must be the cached tokens, the reasoning tokens, or both.
     """
     stated_input = pl.coalesce(Fact.INPUT_TOKENS, Fact.UNCACHED_TOKENS)
-    output = pl.col(Fact.OUTPUT_TOKENS)
+    output = pl.col(Fact.OUTPUT_TOKENS) + pl.col(Fact.UNCOUNTED_REASONING_TOKENS).fill_null(0)
     reasoning = pl.col(Fact.REASONING_TOKENS).fill_null(0)
     hosted = pl.col(Fact.HOSTED_TOOL_TOKENS).fill_null(0)
     cached, uncounted, cached_to_add = pl.col("cached"), pl.col("uncounted"), pl.col("cached_to_add")

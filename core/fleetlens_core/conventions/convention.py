@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from fleetlens_core.model.step import StepKind
+from fleetlens_core.model.step import LoggedAs, StepKind
 
 ANY_OTHER_VALUE = "*"
 """In `Convention.kinds`, this matches every value that is not listed."""
+
+SPAN_NAME = "span name"
+"""In a coding agent's `Convention.kinds`, this stands for the span's name, as if that were an attribute."""
 
 
 class Fact(StrEnum):
@@ -41,6 +44,8 @@ class Fact(StrEnum):
     """Use this instead of `INPUT_TOKENS` if the vendor's input count leaves out cached tokens."""
     OUTPUT_TOKENS = auto()
     REASONING_TOKENS = auto()
+    UNCOUNTED_REASONING_TOKENS = auto()
+    """Use this instead of `REASONING_TOKENS` if the vendor's output count always leaves them out."""
     HOSTED_TOOL_TOKENS = auto()
     """Input from the provider's own tools, such as web search, that the input count leaves out."""
     TOTAL_TOKENS = auto()
@@ -52,6 +57,10 @@ class Fact(StrEnum):
     SERVICE_TIER = auto()
     STATED_COST = auto()
     """The cost in US dollars. Do not list an attribute in credits or another currency."""
+
+    LOGGED_AS = auto()
+    TRACE_SOURCE = auto()
+    """The collector writes these two on the spans that it makes from log events."""
 
     STATUS = auto()
     """A word such as `error`, for vendors that report failures in an attribute and not in the span status."""
@@ -97,6 +106,41 @@ class JsonField:
 Attribute = str | JsonField
 
 
+@dataclass(frozen=True)
+class AgentEvent:
+    """A log event of a coding agent that becomes a span, with the same name and attributes."""
+
+    logged_as: LoggedAs
+    needs: tuple[str, ...] = ()
+    """If set, the event counts only when one of these attributes has a value other than 0."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodingAgent:
+    """How to recognise a coding agent's spans, and which of its log events to read."""
+
+    prefixes: tuple[str, ...]
+    """A span is this agent's if its name or its instrumentation scope starts with one of these."""
+    events: Mapping[str, AgentEvent] = field(default_factory=dict)
+    session_id: str = ""
+    """The attribute of an event that names its session."""
+    prompt_id: str = ""
+    """The attribute of an event that names the user's prompt that it belongs to."""
+    prompt_id_is_exact: bool = False
+    """True if every event of a prompt has the same id, and no other event has it."""
+    request_events: Mapping[str, str] = field(default_factory=dict)
+    """Events that add a model's input to the span that they name, and the attribute that holds it."""
+    events_know_more: bool = False
+    """If events and spans record a prompt in separate traces, True counts the events, and False the spans."""
+    span_events: tuple[str, ...] = ()
+    """Span events whose attributes are read as if they were the span's."""
+    ignored_attributes: tuple[str, ...] = ()
+    """Standard attributes that the agent uses for something else."""
+
+    def sent(self, span_name: str, scope_name: str) -> bool:
+        return span_name.startswith(self.prefixes) or scope_name.startswith(self.prefixes)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Convention:
     """One vendor's attribute names. Real spans mix conventions, so all of them are tried on every span."""
@@ -131,3 +175,5 @@ class Convention:
     """
     has_generic_span_names: bool = False
     """True if agent spans are named after the SDK's functions, so that a span's name is not an agent's."""
+    coding_agent: CodingAgent | None = None
+    """If set, the convention applies only to that agent's spans, so its names may be words like `model`."""

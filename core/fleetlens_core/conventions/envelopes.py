@@ -57,6 +57,8 @@ def input_items(text: str) -> list[Any]:
 
 def output_items(value: Any) -> list[Any] | None:
     """Return the messages in a model's response, or None if `value` is in no known response format."""
+    if isinstance(value, list) and any(isinstance(each, dict) and "candidates" in each for each in value):
+        return [_joined_chunks(value)]
     if isinstance(value, dict) and not role_of(value):
         if alternatives := _as_list(first_value(value, "choices", "generations", "candidates")):
             value = alternatives[0]
@@ -66,6 +68,14 @@ def output_items(value: Any) -> list[Any] | None:
             value = value["message"]
     items = _as_list(value)
     return items if items and all(_is_reply(item) for item in items) else None
+
+
+def _joined_chunks(chunks: list[Any]) -> dict[str, Any]:
+    """Return the one message in the chunks of Gemini's streamed response."""
+    messages = [item for chunk in chunks if isinstance(chunk, dict) for item in output_items(chunk) or ()]
+    parts = [part for each in messages for part in _as_list(each.get("parts")) if isinstance(part, dict)]
+    text = "".join(first_text(part, "text") for part in parts if not part.get("thought"))
+    return {"role": "assistant", "parts": [{"text": text}, *(part for part in parts if "text" not in part)]}
 
 
 def reply_items(value: Any) -> list[Any]:

@@ -4,21 +4,29 @@ from typing import Any
 
 from fleetlens_core.conventions.messages import WHOLE_MESSAGE, parse_json
 
+EVENT_NAME = "event.name"
+"""The attribute in which older senders name an event."""
+
 MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 """Events that each hold one input message, and the role of that message."""
 CHOICE_EVENT = "gen_ai.choice"
 """Holds a model's reply."""
 CHOICE_FINISH_REASON = "finish_reason"
-DETAIL_EVENTS = (
-    "gen_ai.client.inference.operation.details",
-    "gen_ai.content.prompt",
-    "gen_ai.content.completion",
-)
+DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+DETAIL_EVENTS = (DETAILS_EVENT, "gen_ai.content.prompt", "gen_ai.content.completion")
 """Events that hold content in the same attributes as a span does."""
 CONTENT_EVENTS = frozenset((*MESSAGE_EVENTS, CHOICE_EVENT, *DETAIL_EVENTS))
 
-MESSAGE_FIELDS = {"message": "content", "gen_ai.event.content": WHOLE_MESSAGE}
+INPUT_MESSAGES = "gen_ai.input.messages"
+EVENT_CONTENT = "gen_ai.event.content"
+
+MESSAGE_FIELDS = {"message": "content", EVENT_CONTENT: WHOLE_MESSAGE}
 """Attributes of message events and choice events that are renamed to give the fields of a message."""
+
+# Every coding agent's events use these names.
+EVENT_DURATION_MS = "duration_ms"
+EVENT_SUCCESS = "success"
+EVENT_ERRORS = ("error.message", "error")
 
 EXCEPTION_EVENT = "exception"
 EXCEPTION_TYPE = "exception.type"

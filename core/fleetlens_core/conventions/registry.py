@@ -12,6 +12,11 @@ from fleetlens_core.settings import Settings
 # Each name is a module in this folder that defines `CONVENTION`.
 # If a span states a fact in two conventions, the earlier one in this list wins.
 _MODULES = (
+    "logged",
+    "claude_code",
+    "codex",
+    "gemini_cli",
+    "copilot",
     "langsmith",
     "spring_ai",
     "mastra",
@@ -27,6 +32,9 @@ _MODULES = (
 CONVENTIONS: tuple[Convention, ...] = tuple(
     import_module(f"fleetlens_core.conventions.{module}").CONVENTION for module in _MODULES
 )
+
+CODING_AGENTS = {each.name: each.coding_agent for each in CONVENTIONS if each.coding_agent}
+"""By the name of their convention."""
 
 WITH_GENERIC_SPAN_NAMES = frozenset(each.name for each in CONVENTIONS if each.has_generic_span_names)
 """The names of the conventions in which an agent span's name does not say which agent ran."""
@@ -87,7 +95,8 @@ def attributes_without_content(settings: Settings) -> set[str]:
     """
     return {
         *_GENERAL_SAFE_ATTRIBUTES,
-        *_names_ids_and_counts(CONVENTIONS),
+        # On another sender's span, a coding agent's plain names may hold anything.
+        *_names_ids_and_counts([each for each in CONVENTIONS if not each.coding_agent]),
         *(key for convention in CONVENTIONS for key in convention.safe_attributes),
         *(key for keys in label_attributes(settings).values() for key in keys if isinstance(key, str)),
     }

@@ -53,10 +53,15 @@ def transcript(span: StoredSpan, kind: StepKind | None, settings: Settings) -> T
 
     The kind comes from the span's step, which may expire before the span does.
     """
-    conventions = active_conventions(settings)
+    conventions = [
+        each
+        for each in active_conventions(settings)
+        if not each.coding_agent or each.coding_agent.sent(span.name, span.scope.name)
+    ]
+    own_events = [name for each in conventions if each.coding_agent for name in each.coding_agent.span_events]
     attributes = span.attributes
     for event in span.events:
-        if event.name in DETAIL_EVENTS:
+        if event.name in (*DETAIL_EVENTS, *own_events):
             attributes = event.attributes | attributes
     texts = {fact: _first_text(attributes, fact_attributes(conventions, fact)) for fact in CONTENT_FACTS}
     sent, received = _event_messages(span)

@@ -8,6 +8,8 @@ from fleetlens_core.model import Row
 
 COPY = "copy"
 """The kind of note that marks a span as a copy of a call in another trace. Its key is the span's id."""
+WHOLE_TRACE = "*"
+"""The key of a `COPY` note if another trace records all of this trace's work."""
 ERASED = "erased"
 """The kind of note that makes analytics forget a trace, and ignore it from then on."""
 VARIANT = "variant"

@@ -11,6 +11,12 @@ from fleetlens_core.model.attribute_values import to_python
 
 STATUS_OK, STATUS_ERROR = 1, 2  # OTLP's status codes
 
+CONTENT_SPAN = "fleetlens.log_events"
+"""The name of a stored span that holds, as its events, the content that log events added to its parent.
+
+It has no step of its own, so it is in no count.
+"""
+
 
 def _attributes(keys: Sequence[str], types: Sequence[int], values: Sequence[str]) -> dict[str, Any]:
     return {key: to_python(kind, text) for key, kind, text in zip(keys, types, values, strict=True)}

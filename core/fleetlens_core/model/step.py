@@ -22,6 +22,27 @@ class StepKind(StrEnum):
     """Not a span. It holds the content that log events added to the span with the same id."""
 
 
+class LoggedAs(StrEnum):
+    """What a coding agent's log event records. The collector makes a span of each such event."""
+
+    NOTHING = ""
+    """The step is from a span that was sent as one."""
+    PROMPT = "prompt"
+    CALL = "call"
+    REPLY = "reply"
+    """The text of a reply, apart from its call."""
+    TOOL = "tool"
+
+
+class TraceSource(StrEnum):
+    """Where a step's trace id comes from. Log events often have none."""
+
+    SENT = ""
+    PROMPT_ID = "prompt_id"
+    SESSION = "session"
+    """The event belongs to the latest prompt of its session."""
+
+
 class ErrorClass(StrEnum):
     NONE = ""
     CONTEXT_LENGTH = "context_length"
@@ -106,9 +127,11 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     name: str = ""
     kind: StepKind = StepKind.OTHER
     dialect: str = ""
-    """The name of the convention that decided `kind`. The field is named after its stored column."""
+    """The name of the coding agent that sent the span, or else of the convention that decided `kind`."""
     instrumentation: str = ""
     """The name of the instrumentation scope. Two instrumentations may each record the same call."""
+    logged_as: LoggedAs = LoggedAs.NOTHING
+    trace_source: TraceSource = TraceSource.SENT
     started_at: int = 0
     ended_at: int = 0
     """Both times are plausible and in order. If neither was plausible as sent, both are the arrival time."""

@@ -11,14 +11,17 @@ from typing import NamedTuple
 import msgspec
 import pyarrow as pa
 
+from fleetlens_core.conventions.logged import with_logged_content
 from fleetlens_core.model.run import Run
-from fleetlens_core.model.span import Origin, StoredSpan
+from fleetlens_core.model.span import CONTENT_SPAN, Origin, StoredSpan
 from fleetlens_core.queries.common import OF_TRACES
 from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.errors import StoreError
 
 _SPAN_BYTES = "content_bytes + length(resource) + length(scope)"
 """The approximate size of a span that is written out with its own copy of its resource and scope."""
+
+IS_CONTENT_SPAN = f"name = '{CONTENT_SPAN}'"
 
 _PAGE_BYTES = 16 * 2**20
 _MAX_ATTRIBUTE_VALUES = 1000
@@ -73,9 +76,11 @@ def has_spans(store: Store, trace_id: str, limits: Values = None) -> bool:
 
 
 def read_span(store: Store, trace_id: str, span_id: str, limits: Values = None) -> StoredSpan | None:
-    condition = f"{_OF_TRACE} AND span_id = {{span_id:String}}"
+    """Return the span, with the content that log events added to it."""
+    its_content = f"parent_span_id = {{span_id:String}} AND {IS_CONTENT_SPAN}"
+    condition = f"{_OF_TRACE} AND (span_id = {{span_id:String}} OR {its_content})"
     spans = select_spans(store, condition, {"trace_id": trace_id, "span_id": span_id}, limits)
-    return spans[0] if spans else None
+    return next((span for span in with_logged_content(spans) if span.span_id == span_id), None)
 
 
 def read_spans(
@@ -158,7 +163,7 @@ def span_timings(
     rows = store.rows(
         f"SELECT span_id, parent_span_id, leftUTF8(name, {max_name_length:d}), start_time, end_time,"
         f" status_code, leftUTF8(tool, {max_name_length:d})"
-        f" FROM {_both_tables(columns, _OF_TRACE)} ORDER BY end_time",
+        f" FROM {_both_tables(columns, _OF_TRACE)} WHERE NOT {IS_CONTENT_SPAN} ORDER BY end_time",
         {"trace_id": trace_id, "keys": list(tool_keys)},
         limits,
     )

@@ -12,6 +12,7 @@ import polars as pl
 from fleetlens_core.clock import HOUR, MINUTE
 from fleetlens_core.model.note import ERASED
 from fleetlens_core.queries.common import IN_BATCHES
+from fleetlens_core.queries.spans import IS_CONTENT_SPAN
 from fleetlens_core.store import Store, in_chunks
 
 PARTITION_LENGTH = 10 * MINUTE
@@ -108,8 +109,15 @@ def insert_final_verdicts(store: Store, verdicts: pl.DataFrame) -> None:
 
 
 def carry_undecided_spans(store: Store, page: Page, without_steps: Sequence[str]) -> None:
-    """Copy the spans of traces with no final verdict into the current partition, except `without_steps`."""
-    undecided = f"trace_id NOT IN ({_WITH_FINAL_VERDICT} {_AND_WITHOUT_STEPS})"
+    """Copy the spans of traces with no final verdict into the current partition, except `without_steps`.
+
+    Content from log events is left behind if its trace sent no span, because that trace gets no verdict.
+    """
+    with_spans = (
+        f"SELECT trace_id FROM trace_index WHERE {_IN_PAGE}"
+        f" UNION ALL SELECT trace_id {_FROM_PAGE} AND NOT {IS_CONTENT_SPAN}"
+    )
+    undecided = f"trace_id NOT IN ({_WITH_FINAL_VERDICT} {_AND_WITHOUT_STEPS}) AND trace_id IN ({with_spans})"
     _copy_spans(store, "hot_spans", undecided, page.values(without_steps=list(without_steps)))
 
 

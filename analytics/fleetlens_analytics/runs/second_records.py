@@ -1,0 +1,43 @@
+"""Finds a coding agent's traces that only repeat another trace of the same session.
+
+If an agent's log events name no trace, they get a trace of their own. Its spans then record the same work.
+"""
+
+import polars as pl
+
+from fleetlens_core.clock import MINUTE
+from fleetlens_core.conventions.registry import CODING_AGENTS
+
+_REMEMBERED = 10 * MINUTE  # events and spans are exported within seconds of each other
+_MAX_ROWS = 100_000
+_EVENTS_KNOW_MORE = [name for name, agent in CODING_AGENTS.items() if agent.events_know_more]
+
+
+class SecondRecords:
+    """Holds the recent rows of `coding_agent_traces`. After a restart, the feed gives the latest again."""
+
+    def __init__(self) -> None:
+        self._recent: pl.DataFrame | None = None
+
+    def find(self, new: pl.DataFrame, now: int) -> list[str]:
+        """Return the traces that overlap a better record of their session, if either is among the `new`."""
+        if not new.height:
+            return []
+        is_better = pl.col("from_events").cast(pl.Boolean) == pl.col("coding_agent").is_in(_EVENTS_KNOW_MORE)
+        new = new.with_columns(is_better=is_better, seen_at=now)
+        recent = new if self._recent is None else pl.concat([self._recent, new], rechunk=True)
+        self._recent = recent.filter(pl.col("seen_at") >= now - _REMEMBERED).tail(_MAX_ROWS)
+        traces = (
+            self._recent.join(new, on="session_id", how="semi")
+            .group_by("session_id", "coding_agent", "trace_id", "is_better")
+            .agg(pl.min("first"), pl.max("last", "seen_at"))
+        )
+        pairs = traces.filter(~pl.col("is_better")).join(
+            traces.filter("is_better"), on=["session_id", "coding_agent"], suffix="_better"
+        )
+        repeated = pairs.filter(
+            pl.col("first") <= pl.col("last_better"),
+            pl.col("last") >= pl.col("first_better"),
+            pl.max_horizontal("seen_at", "seen_at_better") == now,
+        )
+        return sorted(set(repeated["trace_id"]))
