@@ -29,9 +29,8 @@ def identify(
     known.update((name, value) for name, value in stated.items() if value)
     for step in reversed(ranked):
         known |= step.labels
-    if "agent" not in known:
-        if agent := _from_span_names(naming) or known.get("service"):
-            known["agent"] = agent
+    if "agent" not in known and (agent := _from_span_names(naming) or known.get("service")):
+        known["agent"] = agent
     run.dimensions = {name: value for name, value in sorted(known.items()) if name not in LABELS}
     run.labels = {name: value for name, value in sorted(known.items()) if name in LABELS}
     run.agent, run.service, run.model = (known.get(name, "") for name in ("agent", "service", "model"))

@@ -33,8 +33,8 @@ _MAX_CALLS_PER_RESPONSE = 20  # the candidates for a score whose response id was
 class Linker:
     """Reads new model calls, and new scores that have no trace id.
 
-    It writes a `COPY` note for each copied call or trace, and writes each score again with its trace id. In memory it
-    holds the latest calls and unlinked scores, which it reads back after a restart.
+    It writes a `COPY` note for each copied call or trace, and writes each score again with its trace id. In
+    memory it holds the latest calls and unlinked scores, which it reads back after a restart.
     """
 
     name = "links"

@@ -27,12 +27,12 @@ def with_events_merged(spans: dict[str, Step]) -> dict[str, Step]:
     for event_id, span_id in merges_into(spans).items():
         event, span = spans[event_id], spans[span_id]
         if event.logged_as is LoggedAs.REPLY:
-            spans[span_id] = merged(span, event)
+            spans[span_id] = replace(merged(span, event), logged_as=span.logged_as)
         else:  # only the event has all the tokens, and knows that a tool failed
             place = {name: getattr(span, name) for name in _PLACE_IN_TRACE}
             spans[span_id] = replace(merged(event, span), **place, logged_as=LoggedAs.NOTHING)
         spans[event_id] = without_kind(event)
-    # A reply without its call is not counted as one. A prompt that only gave a command, like /exit, is no run.
+    # A reply without its call is not counted as one. A prompt that is only a command, like /exit, is no run.
     did_work = any(step.kind in _KEYS and step.logged_as is not LoggedAs.REPLY for step in spans.values())
     return {
         span_id: without_kind(step) if step.logged_as is LoggedAs.REPLY or not did_work else step

@@ -95,12 +95,13 @@ def oldest_step_time(store: Store) -> int:
 
 
 def coding_agent_traces(store: Store, batch_ids: Sequence[str], dialects: Sequence[str]) -> pl.DataFrame:
-    """Return the session and times of each trace that was built from events, or that has the agent's spans."""
+    """Return the session and times of each trace that was built from events, or has an agent's spans."""
     return store.frame(
         "SELECT session_id, toString(dialect) AS coding_agent, trace_id, trace_source != '' AS from_events,"
         " min(started_at) AS first, max(ended_at) AS last"
         f" FROM steps WHERE {IN_BATCHES} AND dialect IN {{dialects:Array(String)}} AND session_id != ''"
-        " AND (logged_as = '' OR trace_source != '') GROUP BY session_id, coding_agent, trace_id, from_events",
+        " AND (logged_as = '' OR trace_source != '')"
+        " GROUP BY session_id, coding_agent, trace_id, from_events",
         {"ids": list(batch_ids), "dialects": list(dialects)},
     )
 
