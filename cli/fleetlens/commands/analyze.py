@@ -10,7 +10,7 @@ from fleetlens.commands import options
 
 def analyze(
     paths: Annotated[
-        list[Path], typer.Argument(help="OTLP files, folders of them, or - for standard input.")
+        list[Path], typer.Argument(help="Trace files, folders of them, or - for standard input.")
     ],
     config: options.Config = None,
     json: options.Json = False,

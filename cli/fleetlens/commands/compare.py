@@ -19,7 +19,7 @@ def compare(
     candidate: Annotated[list[str], options.conditions("Selects the runs to check.")],
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(help="OTLP files or folders. Without any, a running server is asked."),
+        typer.Argument(help="Trace files or folders. Without any, a running server is asked."),
     ] = None,
     where: Annotated[list[str] | None, options.conditions("Limits both sides to these runs.")] = None,
     metric: Annotated[

@@ -40,8 +40,8 @@ def send(
     from rich.progress import Progress
 
     from fleetlens.commands.send_client import OtlpClient
-    from fleetlens.replay.files import read_paths
     from fleetlens.replay.outgoing import Outgoing
+    from fleetlens.replay.reading import read_into
     from fleetlens.replay.timeline import Timeline
     from fleetlens_analytics.alerts.links import address, base_url
 
@@ -53,14 +53,7 @@ def send(
     ):
         # Everything is read first. A broken file then sends nothing, and each trace's spans arrive together.
         timeline = Timeline(scratch_file, time.time_ns())
-        reading = bar.add_task("Reading", total=None)
-        for signal, parsed in read_paths(
-            paths,
-            settings.limits,
-            warn=terminal.warn,
-            progress=lambda done, total: bar.update(reading, completed=done, total=total or None),
-        ):
-            timeline.add(signal, parsed.payload)
+        read_into(timeline, paths, settings.limits, bar)
         sending = bar.add_task("Sending", total=timeline.items)
         outgoing = Outgoing(settings.limits.request_bytes)
         try:

@@ -22,6 +22,7 @@ _TIMEOUT_SECONDS = 60
 _MAX_WAIT_SECONDS = 120  # for one request, over all its retries
 _MAX_BACKOFF_SECONDS = 16
 _MAX_MESSAGES = 10
+_TLS_ADVICE = " A private CA needs SSL_CERT_FILE, and the server may ask for --client-cert."
 _RETRIED = (429, 502, 503, 504)
 _REFUSES_ONLY_THIS_REQUEST = (400, 413)
 
@@ -79,9 +80,10 @@ class OtlpClient:
                 response = self._http.post(f"{self.url}/v1/{request.signal}", content=request.body)
             except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError, UnicodeError) as error:
                 if not self.accepted:  # until a server has answered, the address is probably wrong
+                    tls = _TLS_ADVICE if self.url.startswith("https") else ""
                     raise FleetlensError(
-                        f"Cannot reach a server at {self.url}. Start `fleetlens serve`, or set --url."
-                        f" Cause: {error}"
+                        f"Cannot reach a server at {self.url}. Start `fleetlens serve`, or set --url to its"
+                        f" OTLP/HTTP port.{tls} Cause: {error}"
                     ) from error
                 reason = str(error)
             else:

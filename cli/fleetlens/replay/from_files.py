@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.progress import Progress
 
 from fleetlens import terminal
-from fleetlens.replay.files import read_paths
+from fleetlens.replay.reading import read_into
 from fleetlens.replay.simulation import Simulation
 from fleetlens.replay.timeline import Timeline
 from fleetlens_analytics.cohorts.scan.job import CohortScan
@@ -55,14 +55,7 @@ def replay_files(
         timeline = Timeline(stack.enter_context((directory / "timeline").open("w+b")), time.time_ns())
 
         with Progress(console=terminal.err, transient=True, disable=not terminal.err.is_terminal) as bar:
-            reading = bar.add_task("Reading", total=None)
-            for signal, parsed in read_paths(
-                paths,
-                settings.limits,
-                warn=terminal.warn,
-                progress=lambda done, total: bar.update(reading, completed=done, total=total or None),
-            ):
-                timeline.add(signal, parsed.payload)
+            read_into(timeline, paths, settings.limits, bar)
 
             analysing = bar.add_task("Analysing", total=timeline.items)
             batches = timeline.batches()

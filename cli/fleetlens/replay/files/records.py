@@ -8,7 +8,7 @@ import msgspec
 from fleetlens.replay.files.json_documents import JsonDocument
 from fleetlens.replay.files.readers import console, jaeger, langfuse, span_list, tempo, zipkin
 from fleetlens.replay.files.readers.otlp import Document, Reader
-from fleetlens.replay.files.readers.values import Fields
+from fleetlens.replay.files.readers.values import Fields, decoded
 from fleetlens.replay.files.requests import OTLP_KEYS, BrokenRecordError, Request, from_document, warning
 from fleetlens_collector.otlp.errors import MalformedError
 
@@ -84,6 +84,7 @@ def _find_records(
     value: object, readers: tuple[Reader, ...], inherited: Document
 ) -> Iterator[tuple[Reader | None, Document]]:
     """Yield each record with its reader. An object in a list that has no record is yielded with None."""
+    value = decoded(value)  # a program may save each span's JSON as a string
     if isinstance(value, list):
         for each in value:
             found = list(_find_records(each, readers, inherited))
@@ -106,7 +107,7 @@ def _read(group: _Group, warned: set[str]) -> Iterator[Request]:
         try:
             for document in reader.read(records, warnings.setdefault):
                 yield from from_document(group.place, document)
-        except (MalformedError, msgspec.ValidationError, RecursionError) as error:
+        except (MalformedError, msgspec.ValidationError, RecursionError, UnicodeError) as error:
             reason = error if reader is _OTLP else f"{reader.name}, from this line on: {error}"
             raise BrokenRecordError(group.place, reason) from None
     yield from (warning(group.place, each) for each in warnings if each not in warned)

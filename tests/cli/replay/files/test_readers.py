@@ -223,6 +223,14 @@ def test_langfuse_adds_no_usage_or_call_that_the_agent_did_not_send(read):
     assert file.resources["call"] == {"service.name": "s"}
 
 
+def test_a_score_from_the_newest_langfuse_api_finds_its_observation(read):
+    subject = {"kind": "observation", "id": "id-call", "traceId": "my-trace"}
+    score = SCORE | {"traceId": None, "dataType": "BOOLEAN", "value": True, "subject": subject}
+    file = read([{"data": [CALL]}, {"data": [score]}])
+    call = file.spans["call"]
+    assert [(log.trace_id, log.span_id) for log in file.logs] == [(call.trace_id, call.span_id)]
+
+
 def test_a_list_of_langfuse_traces_says_that_it_has_no_calls(read):
     assert "no model calls" in read({"data": [LANGFUSE | {"observations": ["id-call"]}]}).warnings[0]
 
@@ -348,7 +356,10 @@ def test_what_is_assumed_or_left_out_is_said(read, parts, said):
     [
         (plain(times={"start_time": 12.5, "end_time": 13}), "line 1: .*time 12.5 is not in this century"),
         (plain(times={"start_time": "01/02/2025", "duration_s": 1}), "Cannot read the time '01/02/2025'"),
-        (plain(times={"start_time": ISO_START, "duration": 5}), "duration 5 has no known unit"),
+        (
+            plain(times={"start_time": ISO_START, "duration": 5}),
+            "duration 5 is not a number with a known unit",
+        ),
         (zipkin("a", ROOT, "s", duration="long"), r"Zipkin.*\$\.duration"),
         ({"traces": [{"traceID": TRACE, "rootServiceName": "a"}]}, "Jaeger, Tempo, Langfuse and Zipkin"),
         ({"trace_id": TRACE, "span_id": ROOT, "name": "a log line", "timestamp": 1}, "none of the formats"),
@@ -357,6 +368,10 @@ def test_what_is_assumed_or_left_out_is_said(read, parts, said):
 def test_what_cannot_be_read_stops_with_the_cause(read, saved, said):
     with pytest.raises(FleetlensError, match=said):
         read(saved)
+
+
+def test_spans_that_were_saved_as_json_strings_are_read(read):
+    assert read([json.dumps(plain())]).count == 1
 
 
 def test_a_header_line_does_not_hide_the_spans_after_it(read):

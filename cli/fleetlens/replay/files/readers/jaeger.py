@@ -43,8 +43,8 @@ class _Reference(msgspec.Struct, rename={**_IDS, "type": "refType"}):
 
 class _Span(msgspec.Struct, rename={**_IDS, "name": "operationName", "start": "startTime"}):
     span: str
-    name: str
     start: int
+    name: str | None = None
     duration: int = 0
     trace: str = ""
     parent: str | None = None
@@ -94,7 +94,7 @@ def _span(span: _Span, trace: _Trace) -> Span:
             trace_id=own_trace,
             span_id=span_id(span.span),
             parent_id=parent,
-            name=span.name,
+            name=span.name or "",
             start=span.start * MICROSECOND,
             end=(span.start + span.duration) * MICROSECOND,
             attributes=tags,

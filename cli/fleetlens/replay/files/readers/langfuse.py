@@ -34,6 +34,7 @@ from fleetlens_core.conventions.registry import CONVENTIONS, fact_attributes
 # Langfuse keeps these parts of an OpenTelemetry span in the metadata.
 _SPAN_PARTS = ("attributes", "resourceAttributes", "scope")
 _INPUT_COUNTS = set(fact_attributes(CONVENTIONS, Fact.INPUT_TOKENS))
+_TYPES = ("GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER")
 _MODEL = ("model", "providedModelName")
 _TYPE = "langfuse.observation.type"
 
@@ -46,8 +47,9 @@ class _Trace:
 
 
 def _is_observation(record: Fields) -> bool:
-    typical = record.has("parentObservationId", "usageDetails") or record.text("type") == "GENERATION"
-    return typical and all(record.has(key) for key in ("id", "traceId", "type", "startTime"))
+    typical = record.has("parentObservationId", "usageDetails") or record.text("type") in _TYPES
+    required = ("id", "traceId", "type", "startTime")
+    return typical and not record.has("attributes") and all(map(record.has, required))
 
 
 def _is_score(record: Fields) -> bool:
@@ -72,7 +74,7 @@ def _read(records: list[Document], warn: Warn) -> Iterator[Document]:
         if _is_observation(record):
             traces[trace_id(record.get("traceId"))].observations[span_id(record.get("id"))] = record
         elif _is_score(record):
-            traces[trace_id(record.get("traceId"))].scores.append(record)
+            traces[_scored(record)[0]].scores.append(record)
         else:
             trace = traces[trace_id(record.get("id"))]
             trace.record = record
@@ -184,6 +186,17 @@ def _cost(record: Fields) -> Attributes | None:
     return {**({"total": float(total)} if total else {}), **record.mapping("costDetails")} or None
 
 
+def _scored(score: Fields) -> tuple[str, str]:
+    """Return the trace id and span id of what is scored. Version 3 of the API has them in a `subject`."""
+    subject = Fields(score.get("subject"))
+    match subject.get("kind"):
+        case "trace":
+            return trace_id(subject.get("id")), ""
+        case "observation":
+            return trace_id(subject.get("traceId")), span_id(subject.get("id"))
+    return trace_id(score.get("traceId")), span_id(score.get("observationId"))
+
+
 def _score(key: str, score: Fields, warn: Warn) -> Document | None:
     data_type = score.text("dataType")
     if not key or data_type in ("TEXT", "CORRECTION"):
@@ -197,7 +210,7 @@ def _score(key: str, score: Fields, warn: Warn) -> Document | None:
     return {
         "eventName": events.EVALUATION_EVENT,
         "traceId": key,
-        "spanId": span_id(score.get("observationId")),
+        "spanId": _scored(score)[1],
         "timeUnixNano": nanoseconds(score.get("timestamp"), warn),
         "attributes": key_values(attributes),
     }

@@ -178,7 +178,8 @@ def _duration(record: Fields, warn: Warn) -> int:
         return int(count * unit_of_time(start))
     if str(duration).startswith("P"):  # ISO 8601
         return msgspec.convert(duration, timedelta) // timedelta(microseconds=1) * MICROSECOND
+    stated = record.get("duration", *_DURATIONS)
     raise MalformedError(
-        f"The duration {duration!r:.40} has no known unit. Give a number as duration_ns, duration_us,"
-        " duration_ms or duration_s, or give an end_time."
+        f"The duration {stated!r:.40} is not a number with a known unit. Give duration_ns, duration_us,"
+        " duration_ms, duration_s or end_time."
     )

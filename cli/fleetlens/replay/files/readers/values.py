@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from fleetlens_collector.otlp.errors import MalformedError
@@ -35,11 +36,11 @@ class Fields:
         self._values = {_plain_key(key): each for key, each in self.original.items()}
 
     def has(self, *keys: str) -> bool:
-        return any(_plain_key(key) in self._values for key in keys)
+        return not self._values.keys().isdisjoint(map(_plain_key, keys))
 
     def get(self, *keys: str) -> Any:
         """Return the first of these fields that is neither null nor an empty string."""
-        values = (self._values.get(_plain_key(key)) for key in keys)
+        values = map(self._values.get, map(_plain_key, keys))
         return next((value for value in values if value is not None and value != ""), None)
 
     def text(self, *keys: str) -> str:
@@ -55,6 +56,7 @@ class Fields:
         return [Fields(each) for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
+@lru_cache(maxsize=4096)
 def _plain_key(key: str) -> str:
     return key.translate(_WORD_SEPARATORS).lower()
 
