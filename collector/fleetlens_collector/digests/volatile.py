@@ -32,7 +32,7 @@ _TIME = re.compile(
     re.VERBOSE,
 )
 _LABELS = (
-    "request req trace rid ref reference nonce etag timestamp ts attempt attempts retry retries pid "
+    "request req trace rid ref reference nonce etag timestamp ts attempt attempts retry retries pid pgid "
     "elapsed latency duration took corr correlation"
 )
 _ID_LABELS = (
@@ -60,6 +60,8 @@ _LABEL_WORDS = frozenset(
     for ending in ("", *endings.split())
 )
 _LABEL_CHARS = 150
+# Codex starts a command's output with a random id. Anywhere else, a chunk's id is data.
+_OUTPUT_HEADER = re.compile(r"\AChunk ID: [0-9a-f]{6}\s(?=Wall time)")
 
 _ID_CHARACTERS = (string.ascii_letters + string.digits + "-_").encode()
 _WORD_CHARACTERS = (string.ascii_lowercase + "-_").encode()
@@ -92,6 +94,7 @@ def without_line_numbers(text: str) -> str:
 
 def without_volatile_values(text: str) -> str:
     """Return the text without its volatile values. If nothing else is in it, return it unchanged."""
+    text = _OUTPUT_HEADER.sub("", text)
     if len(text) > _HEAD + _TAIL:
         return _strip(text[:_HEAD]) + text[_HEAD:-_TAIL] + _strip(text[-_TAIL:])
     stripped = " ".join(_strip(text).split())
