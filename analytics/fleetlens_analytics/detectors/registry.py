@@ -17,6 +17,8 @@ from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import FINDING_KINDS, Kind
 from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.note import OTHER_OWNERS
+from fleetlens_core.model.owners import together
 from fleetlens_core.settings import Settings
 
 
@@ -83,5 +85,6 @@ def assess_run(
         for finding in assessment.findings:
             finding.trace_id, finding.session_id = run.trace_id, run.session_id
             finding.dimensions = run.dimensions
+            finding.owners = together(run.owners, finding.evidence.pop(OTHER_OWNERS, run.owners))
             findings[finding.id] = finding
     return findings

@@ -53,7 +53,12 @@ def request_erasure(store: Store, target: Target, value: str) -> Erasure:
     """Store a new request. The job carries it out even if the caller never runs a round."""
     now = store.clock.now()
     erasure = Erasure(
-        id=secrets.token_hex(16), target=target, value=value, requested_at=now, due_at=now + _FIRST_PAUSE
+        id=secrets.token_hex(16),
+        target=target,
+        value=value,
+        requested_at=now,
+        within=store.within,
+        due_at=now + _FIRST_PAUSE,
     )
     save_erasure(store, erasure)
     return erasure

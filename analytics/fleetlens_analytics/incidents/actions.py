@@ -22,6 +22,7 @@ from fleetlens_core.model.incident import (
     Silence,
     stable_id,
 )
+from fleetlens_core.model.owners import is_inside
 from fleetlens_core.queries import incident_actions, silences
 from fleetlens_core.store import Store, Values
 
@@ -45,7 +46,7 @@ def record_action(
 ) -> Action:
     """Store an action, unless it is a duplicate. For an action on one finding, `about` is its id."""
     now = store.clock.now()
-    prefix = _id_prefix(incident_id, kind, author, note, about)
+    prefix = _id_prefix(store, incident_id, kind, author, note, about)
     previous = incident_actions.last_with_id_prefix(store, prefix)
     if previous and now - previous.created_at < _DUPLICATE_WITHIN:
         return previous
@@ -56,6 +57,7 @@ def record_action(
         author=author,
         note=note,
         created_at=now,
+        within=store.within,
     )
     incident_actions.insert(store, action)
     return action
@@ -91,14 +93,16 @@ def apply_actions(incident: Incident, actions: Sequence[Action]) -> None:
     for action in actions:
         if incident.ended_at is not None:
             return
+        if not is_inside(incident.owners, action.within):  # another team's finding has joined since
+            continue
         if action.kind is ActionKind.ACKNOWLEDGE:
             incident.status = IncidentStatus.ACKNOWLEDGED
         elif action.kind is ActionKind.CLOSE:
             incident.status, incident.resolution = IncidentStatus.CLOSED, Resolution.CLOSED
-            incident.ended_at = action.created_at
+            incident.ended_at, incident.ended_within = action.created_at, action.within
         elif action.kind is ActionKind.ACCEPT:
             incident.status, incident.resolution = IncidentStatus.RESOLVED, Resolution.ACCEPTED
-            incident.ended_at = action.created_at
+            incident.ended_at, incident.ended_within = action.created_at, action.within
 
 
 # Silences
@@ -117,7 +121,9 @@ def add_silence(
 ) -> Silence:
     """Silence one incident and its recurrences, or every incident with this kind, agent and environment."""
     now = store.clock.now()
-    prefix = _id_prefix(incident.id if incident else "", kind, agent, environment, author, note, duration)
+    prefix = _id_prefix(
+        store, incident.id if incident else "", kind, agent, environment, author, note, duration
+    )
     previous = silences.last_with_id_prefix(store, prefix)
     # The window is shorter for a short silence, so that a script can renew it with an identical request.
     duplicate_within = min(_DUPLICATE_WITHIN, duration // 10)
@@ -134,6 +140,7 @@ def add_silence(
         note=note,
         created_at=now,
         ends_at=now + duration,
+        within=store.within,
     )
     silences.insert(store, silence)
     return silence
@@ -154,6 +161,7 @@ def end_silence(
             author=author,
             note=note,
             created_at=now,
+            within=silence.within,
         )
         incident_actions.insert(store, action)
     ended = msgspec.structs.replace(silence, ends_at=now, version=1)
@@ -167,6 +175,8 @@ def silenced_until(incident: Incident, candidates: Iterable[Silence]) -> int | N
 
 
 def covers(silence: Silence, incident: Incident) -> bool:
+    if not is_inside(incident.owners, silence.within):
+        return False
     # If an incident may belong to several agents, a silence on one of them must not mute it for the others.
     same_agent = silence.agent in ("", incident.agent) or incident.agents == [silence.agent]
     if silence.cause:  # the silence was made for one incident
@@ -186,8 +196,8 @@ def covers(silence: Silence, incident: Incident) -> bool:
 # reaches two API replicas at once, both write the same id, and the table keeps one row.
 
 
-def _id_prefix(*request: object) -> str:
-    return stable_id(*request)[:_ID_PREFIX_LENGTH]
+def _id_prefix(store: Store, *request: object) -> str:
+    return stable_id(*request, *store.within.items())[:_ID_PREFIX_LENGTH]
 
 
 def _next_id(prefix: str, previous: Action | Silence | None) -> str:

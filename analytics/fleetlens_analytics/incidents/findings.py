@@ -113,6 +113,7 @@ def _convert(finding: Finding, settings: Settings, now: int) -> IncomingFinding:
         session=xxhash.xxh3_64_intdigest((finding.session_id or finding.trace_id or finding.id).encode()),
         agent="" if agent == service else agent,
         environment=environment,
+        owners=finding.owners,
         subject=subject,
         cohort={name: dimensions[name] for name in finding.cohort},
         release={name: dimensions[name] for name in finding.release if name in finding.cohort},

@@ -18,6 +18,7 @@ from fleetlens_analytics.incidents.resolution import mark_resolved
 from fleetlens_core.clock import DAY
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.incident import Incident, IncidentFinding, Resolution, Severity, stable_id
+from fleetlens_core.model.owners import is_inside
 from fleetlens_core.queries import incidents
 from fleetlens_core.store import Store, in_chunks
 
@@ -206,6 +207,8 @@ class Grouping:
         Such a finding joins the ended incident. It does not mean that the problem has come back.
         """
         if incident.resolution not in (Resolution.CLOSED, Resolution.ACCEPTED) or incident.ended_at is None:
+            return False
+        if not is_inside(finding.row.owners, incident.ended_within):  # another team ended it
             return False
         ended_recently = incident.ended_at > self._now - self._grace_after_close
         return ended_recently and finding.row.detected_at <= incident.ended_at

@@ -22,6 +22,7 @@ from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.incident import Incident, IncidentFinding, stable_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries import incident_findings, incidents
+from fleetlens_core.queries.owners import owners_of_agents
 from fleetlens_core.queries.traffic import SLOT
 from fleetlens_core.settings.alerts import AlertSettings
 from fleetlens_core.store import Store, in_chunks
@@ -160,12 +161,16 @@ class TrafficStops:
         for series, last in last_slot.items():
             if not series.score and now - last * SLOT <= DAY:
                 by_environment[series.environment].append(last)
+        since = min((last_slot[series] for series in stopped), default=0) * SLOT - HOUR
+        owners = owners_of_agents(self._store, {series.agent for series in stopped}, since)
         findings = []
         for series in stopped:
             last_slots = by_environment[series.environment]
             with_others = sum(last >= last_slot[series] - _STOPPED_TOGETHER for last in last_slots) > 1
             all_stopped = not series.score and with_others and now // SLOT - max(last_slots) >= _MIN_STOP
-            findings.append(_as_incoming(self._row_for(series, now), whole_environment=all_stopped))
+            row = self._row_for(series, now)
+            row.owners = owners.get((series.agent, series.environment), {})
+            findings.append(_as_incoming(row, whole_environment=all_stopped))
         return findings
 
     def _row_for(self, series: Series, now: int) -> IncidentFinding:

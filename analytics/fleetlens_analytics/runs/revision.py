@@ -18,6 +18,7 @@ from fleetlens_analytics.runs.view import RunView, is_whole
 from fleetlens_analytics.symptoms.assess import add_symptoms
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.owners import named_by
 from fleetlens_core.model.run import REMOTE_PARENTS, Run, State
 from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings import Settings
@@ -111,6 +112,7 @@ def assemble_trace(
         report_fault("assembly", trace.id)
         return None
     view.run.measures |= as_measures(offsets)
+    view.run.owners = named_by(steps, view.run.agent)
     return view
 
 

@@ -11,6 +11,7 @@ from fleetlens_analytics.variants.learner import MAX_HELD_RUNS, Learner
 from fleetlens_analytics.variants.samples import HeldRun, Sample
 from fleetlens_core.clock import MINUTE, nanoseconds
 from fleetlens_core.model.note import VARIANT, Note
+from fleetlens_core.model.owners import together
 from fleetlens_core.model.prompt import AgentVariants, is_plain_text
 from fleetlens_core.queries import prompts
 from fleetlens_core.queries.notes import publish_notes
@@ -139,6 +140,7 @@ class PromptVariants:
             texts = {each: text for each, text in texts.items() if not is_plain_text(text)}
         for run in runs:
             learner, asked = self._learner(run.agent), run.details.prompts
+            _add_owners(learner, run)
             held = HeldRun(run.trace_id, min(run.started_at, self._store.clock.now()), asked)
             self._catalogues.latest_run_at = max(self._catalogues.latest_run_at, held.started_at)
             session, clock = learner.session(run.session_id, run.trace_id)
@@ -176,3 +178,12 @@ class PromptVariants:
             each.changed = False
         prompts.save_variants(self._store, [each.known for each in catalogues])
         self._unsaved = self._unsaved - agents
+
+
+def _add_owners(learner: Learner, run: PromptRun) -> None:
+    known = learner.catalogue.known
+    is_first = not (known.sessions or known.templates or known.owners)
+    owners = run.owners if is_first else together(known.owners, run.owners)
+    if known.templates and owners != known.owners:
+        learner.catalogue.changed = True
+    known.owners = owners

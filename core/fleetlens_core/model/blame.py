@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from fleetlens_core.model import Row
+from fleetlens_core.model.owners import Owners
 
 DETAILS = "environment"
 """The key of a run's `Blame` in its `details`."""
@@ -70,6 +71,7 @@ class EnvironmentRun(Row, kw_only=True, gc=False):
     blame: Blame = msgspec.field(default_factory=Blame)
     failure_dimensions: dict[str, str] = {}
     """The run's dimensions if the environment failed it. Otherwise empty, to save memory."""
+    owners: Owners = {}
 
     def outcomes(self) -> dict[Suspect, bool]:
         """Return each suspect that the run used, with True if that suspect may have failed the run."""

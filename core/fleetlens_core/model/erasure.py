@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from fleetlens_core.model import Row
+from fleetlens_core.model.owners import Owners
 
 
 class Target(StrEnum):
@@ -18,6 +19,8 @@ class Erasure(Row, kw_only=True):
     value: str
     """The id or the tenant. It is emptied after the last round, as it may be personal data."""
     requested_at: int
+    within: Owners = {}
+    """The limits of the caller who asked. Only traces that are inside them are erased."""
     searched_until: int = 0
     """Rows that were inserted before this time have been searched for matching traces."""
     due_at: int | None = 0

@@ -8,6 +8,7 @@ import msgspec
 
 from fleetlens_core.model import Row
 from fleetlens_core.model.kinds import COHORT_SCAN_KINDS, Kind
+from fleetlens_core.model.owners import Owners
 
 
 class FindingStatus(StrEnum):
@@ -101,6 +102,7 @@ class Finding(Row, EvidenceProperties, kw_only=True):
     session_id: str = ""
     dimensions: dict[str, str] = {}
     """The run's dimensions, or those that all of a cohort's runs share. Alert routes match on them."""
+    owners: Owners = {}
 
     cohort: dict[str, str] = {}
     metric: str = ""

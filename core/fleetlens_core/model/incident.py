@@ -9,6 +9,7 @@ from fleetlens_core.clock import MINUTE
 from fleetlens_core.model import Row
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.owners import Owners
 
 IMPACT_WINDOW = 15 * MINUTE
 """An incident's recent impact is measured over this period, which ends at its latest finding."""
@@ -101,6 +102,7 @@ class Incident(Row, kw_only=True):
     """The affected agents. While the agent is unknown, the agents that the service has run."""
     service: str = ""
     environment: str = ""
+    owners: Owners = {}
 
     title: str = ""
     summary: str = ""
@@ -138,6 +140,8 @@ class Incident(Row, kw_only=True):
     accepted: bool = False
     """True if an operator accepted a cohort's new level as normal. That does not count as a recovery."""
     ended_at: int | None = None
+    ended_within: Owners = {}
+    """The limits of the operator who ended the incident."""
     version: int = 0
 
     @property
@@ -174,6 +178,7 @@ class IncidentFinding(Row, kw_only=True):
     agent: str = ""
     """Empty until the run names its agent."""
     environment: str = ""
+    owners: Owners = {}
     subject: str = ""
     """The tool, model or rule. For a score that stopped arriving, the score's name."""
     cohort: dict[str, str] = {}
@@ -225,6 +230,8 @@ class Action(Row, kw_only=True):
     author: str = ""
     note: str = ""
     created_at: int
+    within: Owners = {}
+    """The operator's limits. The action changes only an incident that is inside them."""
 
 
 class Silence(Row, kw_only=True):
@@ -241,6 +248,8 @@ class Silence(Row, kw_only=True):
     note: str = ""
     created_at: int
     ends_at: int
+    within: Owners = {}
+    """The operator's limits. The silence covers only incidents that are inside them."""
     version: int = 0
 
     @property

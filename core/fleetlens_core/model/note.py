@@ -17,6 +17,9 @@ VARIANT = "variant"
 REBUILD = "rebuild"
 """The kind of note that only asks for a new summary, because stored data about the trace was damaged."""
 
+OTHER_OWNERS = "other_owners"
+"""In a note that becomes a finding's evidence, the key of the owners of another run that the note cites."""
+
 
 class Note(Row, kw_only=True):
     """A note is published on the spans stream, and makes the tracker summarise its trace again.

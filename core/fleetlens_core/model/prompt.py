@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from fleetlens_core.model import Row
+from fleetlens_core.model.owners import Owners
 
 PROMPT_VARIANT = "prompt_variant"
 """The name of the dimension."""
@@ -77,6 +78,8 @@ class AgentVariants(Row, kw_only=True):
     """The number of sessions seen. It is the clock by which a change counts as new."""
     templates: list[Template] = []
     variants: list[Variant] = []
+    owners: Owners = {}
+    """Of all the runs that the templates may have been learned from."""
     full: bool = False
     """True if the latest new prompt got no variant, because a limit was reached."""
     version: int = 0

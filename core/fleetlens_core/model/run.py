@@ -7,6 +7,7 @@ import msgspec
 
 from fleetlens_core.model import Row
 from fleetlens_core.model.certainty import Bound
+from fleetlens_core.model.owners import Owners
 from fleetlens_core.model.score import Source
 
 REMOTE_PARENTS = "remote_parents"
@@ -72,6 +73,7 @@ class Run(Row, kw_only=True):
     dimensions: dict[str, str] = {}
     """Every known dimension, `agent`, `service` and `model` included."""
     labels: dict[str, str] = {}
+    owners: Owners = {}
     trace_state: str = ""
     started_at: int = 0
     ended_at: int = 0

@@ -8,6 +8,7 @@ import re
 from fleetlens_core.model.erasure import Erasure, Target
 from fleetlens_core.model.note import ERASED
 from fleetlens_core.model.redacted import hash_suffix, stored_hash_suffix
+from fleetlens_core.queries.owners import inside, limit_values
 from fleetlens_core.store import Store, Values
 from fleetlens_core.store.migrations import tables
 
@@ -43,11 +44,13 @@ def unmarked_traces(store: Store, erasure: Erasure, *, inserted_after: int, limi
     if erasure.target is Target.TRACE:
         candidates = "SELECT {value:String} AS trace_id"
     else:
+        # Only a summary says whose a whole trace is.
+        searched = {"summaries FINAL": _SEARCHED["summaries"]} if erasure.within else _SEARCHED
         candidates = " UNION ALL ".join(
             f"SELECT trace_id FROM {table} WHERE inserted_at >= {{after:Int64}}"
-            f" AND least({time}, inserted_at) <= {{requested_at:Int64}}"
+            f" AND least({time}, inserted_at) <= {{requested_at:Int64}} AND {inside(erasure.within)}"
             f" AND {_matches(tenant_columns if erasure.target is Target.TENANT else [erasure.target.value])}"
-            for table, (time, tenant_columns) in _SEARCHED.items()
+            for table, (time, tenant_columns) in searched.items()
             if (table, erasure.target) != ("findings", Target.USER)  # a finding names no user
         )
     rows = store.rows(
@@ -72,7 +75,7 @@ def delete_marked_traces(store: Store, erasure: Erasure) -> int:
             store.delete(table.name, condition, values, among=("trace_id", _MARKED))
     if erasure.target is Target.TENANT:
         of_tenant = _matches(["cohort['tenant']", "dimensions['tenant']"])
-        condition = f"{of_tenant} AND detected_at <= {{requested_at:Int64}}"
+        condition = f"{of_tenant} AND detected_at <= {{requested_at:Int64}} AND {inside(erasure.within)}"
         store.delete("findings", condition, _match_values(erasure))
     return int(store.scalar(f"SELECT uniqExact(trace_id) FROM {_MARKED}", values))
 
@@ -88,4 +91,5 @@ def _match_values(erasure: Erasure) -> dict[str, object]:
         "value": erasure.value,
         "suffix": hash_suffix(erasure.value),
         "requested_at": erasure.requested_at,
+        **limit_values(erasure.within),
     }

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from fleetlens_core.clock import HOUR
 from fleetlens_core.model.incident import IMPACT_WINDOW, MAX_EXAMPLES, IncidentFinding
+from fleetlens_core.model.owners import Owners
+from fleetlens_core.queries.owners import all_owners
 from fleetlens_core.store import Store, Values, in_chunks
 
 _MAX_AGENTS = 10_000
@@ -173,6 +175,8 @@ class FindingTotals:
     agents: list[str]
     """In the order in which they joined."""
     environment: str
+    owners: Owners
+    """Of all findings that were not withdrawn."""
     kinds: list[str]
     """The kinds of all findings that were not withdrawn, even those that do not count."""
     related: list[tuple[str, str]]
@@ -209,7 +213,8 @@ _TOTALS = f"""
         max(counted AND accepted), uniqExactIf(metric, counted),
         arrayMap(pair -> pair.2,
             groupArraySortedIf({_MAX_AGENTS})((agent_joined_at, own_agent), first_of_agent)),
-        max(environment), groupUniqArrayIf(toString(kind), status != 'withdrawn'),
+        max(environment), {all_owners("status != 'withdrawn'")},
+        groupUniqArrayIf(toString(kind), status != 'withdrawn'),
         groupUniqArrayIf({_MAX_RELATED_CAUSES})(
             (toString(kind), subject), related AND trace_id != '' AND status != 'withdrawn'),
         arraySort(groupUniqArrayIf(toString(metric), related AND metric != '' AND status != 'withdrawn')),

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from fleetlens_core.clock import Clock
 from fleetlens_core.model import Row
+from fleetlens_core.model.owners import Owners
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import cluster, encoding
 from fleetlens_core.store.connection import Connections
@@ -53,8 +54,15 @@ class Store:
         so these counts let a feed skip its query when nothing is new. Only feeds should use them."""
         self.on_cluster = cluster.on_cluster(settings.clickhouse.cluster)
         """The ON CLUSTER clause for DDL statements. It is empty without a cluster."""
+        self.within: Owners = {}
+        """The limits of the caller whom this store serves. Only a `LimitedStore` has any."""
         self._clickhouse = settings.clickhouse
         self._connections = Connections(settings)
+
+    @property
+    def unlimited(self) -> "Store":
+        """This store without its caller's limits. Nothing that is read from it may be shown unchecked."""
+        return self
 
     def close(self) -> None:
         self._connections.close()

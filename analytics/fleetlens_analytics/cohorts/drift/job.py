@@ -1,6 +1,7 @@
 """The job that finds new releases, and writes a finding for each one that behaves differently."""
 
 from collections.abc import Collection
+from functools import reduce
 from typing import NamedTuple
 
 import polars as pl
@@ -14,8 +15,10 @@ from fleetlens_core.clock import HOUR, rfc3339
 from fleetlens_core.model.dimensions import RELEASE_DIMENSIONS
 from fleetlens_core.model.finding import Finding, FindingStatus, finding_id
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.owners import together
 from fleetlens_core.model.prompt import PROMPT_CHANGE, PROMPT_VARIANT
 from fleetlens_core.queries.findings import drift_findings, publish_findings
+from fleetlens_core.queries.owners import owners_of_agents
 from fleetlens_core.queries.summaries import drift
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -138,6 +141,8 @@ class Drift:
         reported = [each["what"] for each in earlier.evidence["moved"]] if earlier else []
         if moves := what_moved(settled, reported):
             findings[release.id] = _to_finding(release, comparison, moves, earlier, now)
+            owners = owners_of_agents(self._store, [agent], hours[0] * HOUR).values()
+            findings[release.id].owners = reduce(together, owners) if owners else {}
             self._write(findings[release.id], now)
         elif earlier:
             self._end(earlier, "recovered", now)

@@ -18,6 +18,7 @@ from fleetlens_analytics.statistics.intervals import Z95
 from fleetlens_core.clock import MINUTE, rfc3339
 from fleetlens_core.model.finding import Finding, finding_id
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.owners import OWNER_DIMENSIONS, Owners, owners_from
 from fleetlens_core.model.prompt import PROMPT_CHANGE
 
 _MAX_EXAMPLES = 5
@@ -91,6 +92,7 @@ def to_finding(
         informational=change.direction == BETTER,
         onset=change.onset,
         dimensions=_shared_values(snapshot, rows),
+        owners=_owners(snapshot, rows),
         cohort=cohort,
         metric=metric.name,
         effect=evidence["effect"],
@@ -145,6 +147,14 @@ def _shared_values(snapshot: Snapshot, rows: Mask) -> dict[str, str]:
     same = np.flatnonzero((codes == codes[0]).all(axis=0) & (codes[0] != ABSENT))
     shared = snapshot.history.decode_cohort({int(column): int(codes[0, column]) for column in same})
     return {name: value for name, value in shared.items() if name != ROLES}
+
+
+def _owners(snapshot: Snapshot, rows: Mask) -> Owners:
+    history, values = snapshot.history, {}
+    for column, name in enumerate(history.dimensions):
+        if name in OWNER_DIMENSIONS and ABSENT not in (codes := np.unique(snapshot.codes[rows, column])):
+            values[name] = [history.value_by_code[column][code] for code in codes]
+    return owners_from(values)
 
 
 def _replaced_values(snapshot: Snapshot, change: Change, rows: Mask) -> dict[str, list[str]]:

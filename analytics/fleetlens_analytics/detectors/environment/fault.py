@@ -12,6 +12,7 @@ from fleetlens_core.clock import MINUTE, from_datetime, rfc3339, to_datetime
 from fleetlens_core.model.blame import AGENT, NODE, EnvironmentRun, Suspect
 from fleetlens_core.model.finding import Finding, FindingStatus, finding_id
 from fleetlens_core.model.kinds import Kind
+from fleetlens_core.model.owners import together
 
 ACCEPTED = "accepted"
 
@@ -81,6 +82,7 @@ class Fault:
                 evidence={"expected": round(usual, 4), "as_of": rfc3339(onset)},
                 onset=onset,
                 dimensions=runs[first].failure_dimensions,
+                owners=runs[first].owners,
                 cohort={suspect.kind: suspect.name},
                 metric=ENVIRONMENT_FAILURE_RATE,
                 session_share=round(used / fleet_runs, 4),
@@ -167,6 +169,7 @@ class Fault:
         self._agent_runs += 1
         if failed is None:
             return
+        self._finding.owners = together(self._finding.owners, run.owners)
         self._last_use, self._runs_elsewhere = max(self._last_use, run.at), 0
         blocked_by = run.blame.blocked_by
         if not failed or blocked_by is None:

@@ -1,12 +1,13 @@
 """The job that compares each run with earlier runs of the same task or message."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from fleetlens_analytics.detectors.repeated.replay_divergence import MAX_MESSAGES, MessageIndex
 from fleetlens_analytics.detectors.repeated.split_leak import MAX_TASKS, SplitIndex
 from fleetlens_core.clock import DAY
-from fleetlens_core.model.note import Note
+from fleetlens_core.model.note import OTHER_OWNERS, Note
 from fleetlens_core.queries.notes import publish_notes
+from fleetlens_core.queries.summaries import find_summaries
 from fleetlens_core.queries.summaries.labelled_runs import (
     MESSAGE_LABEL,
     SPLIT_LABEL,
@@ -61,8 +62,16 @@ class RepeatedWork:
         # An index returns each note only once. If the write fails, the index must be dropped and rebuilt.
         index = self._indexes.pop(label, None) or self._restore(label)
         if notes := index.observe(runs):
+            self._add_other_owners([note.value for note in notes if note.value])
             publish_notes(self._store, notes)
         self._indexes[label] = index
+
+    def _add_other_owners(self, values: list[dict[str, Any]]) -> None:
+        """A finding that compares two teams' runs belongs to both, so neither may see it alone."""
+        others = find_summaries(self._store, {value["other_trace_id"] for value in values})
+        for value in values:
+            other = others.get(value["other_trace_id"])
+            value[OTHER_OWNERS] = other.owners if other else {}
 
     def _restore(self, label: str) -> _Index:
         store, now = self._store, self._store.now()

@@ -13,7 +13,7 @@ _MAX_RECENT = 50_000
 # `least` corrects a sender's clock that is ahead: a run cannot end after its last span arrived.
 # 'blow' is the stored name of `Blame.blocked_by`.
 _COLUMNS = f"""
-    trace_id, agent, dimensions['node'] AS node, session_id, least(ended_at, last_seen) AS at,
+    trace_id, agent, dimensions['node'] AS node, session_id, owners, least(ended_at, last_seen) AS at,
     JSONExtractRaw(details, '{DETAILS}') AS blame,
     mapFilter((k, v) -> JSONHas(blame, 'blow'), dimensions) AS failure_dimensions
 """

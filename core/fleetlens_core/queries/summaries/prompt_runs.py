@@ -7,6 +7,7 @@ import msgspec
 from fleetlens_core.clock import HOUR
 from fleetlens_core.model import Row
 from fleetlens_core.model.note import ERASED
+from fleetlens_core.model.owners import Owners
 from fleetlens_core.model.prompt import PROMPT_VARIANT, PROMPTS, RunPrompts
 from fleetlens_core.queries.common import IN_BATCHES
 from fleetlens_core.queries.summaries import CLOSED, LATEST_REVISION, SINCE_HOUR
@@ -33,6 +34,7 @@ class PromptRun(Row, kw_only=True):
     agent: str
     session_id: str
     dimensions: dict[str, str]
+    owners: Owners
     started_at: int
     first_batch: str
     last_batch: str
