@@ -97,8 +97,12 @@ COST_PER_RUN = Figure(
     "Cost per run",
     "avg(if(has_root, cost_usd, NULL))",
     "currencyUSD",
-    "The mean cost of closed runs that have a root span and a known price.",
+    "The mean cost of closed runs that have a root span and a known price. It may be a bound.",
 )
+_MAY_BE_LOW = "max(bounds['cost_usd'] IN ('at_least', 'estimate'))"
+_MAY_BE_HIGH = "max(bounds['cost_usd'] IN ('at_most', 'estimate'))"
+COST_BOUND = f"['exact', 'at least', 'at most', 'about'][1 + {_MAY_BE_LOW} + 2 * {_MAY_BE_HIGH}]"
+"""SQL that says how sure the cost of a group of runs is."""
 LATENCY = Figure(
     "Latency, 95th percentile",
     "quantileTDigest(0.95)(if(has_root, duration_seconds, NULL))",

@@ -1,9 +1,10 @@
 """What each gap means, and how to close it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleetlens_analytics.runs.gaps import Gap
-from fleetlens_core.conventions.switches import Need
+from fleetlens_core.conventions.switches import Need, switch_for
 
 
 class Advice(NamedTuple):
@@ -12,11 +13,11 @@ class Advice(NamedTuple):
     min_share: float = 0
     """Report the gap only if this share of the agent's runs have it. Rarer cases are not a set-up mistake."""
     need: Need | None = None
-    """What to turn on. If the instrumentation's switch for it is known, that replaces `fix`."""
+    """What to turn on. If the instrumentation's switch for it is known, the fix names it."""
 
 
 _CAPTURE = "Turn on content capture in the instrumentation."
-WITHOUT_STORING = (
+_WITHOUT_STORING = (
     "To have Fleetlens analyse the content without storing it, set redaction.store_content to false."
 )
 
@@ -154,3 +155,17 @@ ADVICE = {
         "Fix this agent's gap in prices, token counts or tools, or set a ceiling on llm_calls or duration.",
     ),
 }
+
+
+def fix_for(gap: Gap, scopes: Sequence[str]) -> str:
+    """Return the fix for a gap that the instrumentations with these scope names left."""
+    _, general, _, need = ADVICE[gap]
+    if need is None:
+        return general
+    switches = [switch_for(scope, need) for scope in scopes]
+    is_content = need in (Need.MESSAGES, Need.TOOL_CONTENT)
+    # Missing usage has other causes than a switch, so the general advice stays.
+    rest = [] if is_content and switches and all(switches) else [general]
+    return " ".join(
+        [*dict.fromkeys(filter(None, switches)), *rest, *([_WITHOUT_STORING] if is_content else [])]
+    )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import groupby
 
-from fleetlens_analytics.coverage.advice import ADVICE, WITHOUT_STORING
+from fleetlens_analytics.coverage.advice import ADVICE, fix_for
 from fleetlens_analytics.coverage.clock_skews import ClockSkew, clock_skews
 from fleetlens_analytics.coverage.ids_in_names import IdInName, ids_in_names
 from fleetlens_analytics.coverage.unrecognised import UnrecognisedService, unrecognised_services
@@ -11,7 +11,6 @@ from fleetlens_analytics.coverage.unused_mappings import UnusedMapping, unused_m
 from fleetlens_analytics.detectors.registry import kinds_blinded_by
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_core.clock import END_OF_TIME
-from fleetlens_core.conventions.switches import Need, switch_for
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries.summaries.coverage import GapCount, Period, agents_without_runs, gap_counts
 from fleetlens_core.settings import Settings
@@ -98,12 +97,7 @@ def _agent_coverage(total: GapCount, *counts: GapCount) -> AgentCoverage:
 
 def _blind_spot(count: GapCount) -> BlindSpot:
     gap, models = Gap(count.gap), [model for model in count.models if model]
-    problem, fix, _, need = ADVICE[gap]
-    scopes = [scope for scope in count.sources if scope]
-    if need:
-        fix = " ".join(dict.fromkeys(switch_for(scope, need) or fix for scope in count.sources))
-    if need in (Need.MESSAGES, Need.TOOL_CONTENT):
-        fix = f"{fix} {WITHOUT_STORING}"
+    problem, fix = ADVICE[gap].problem, fix_for(gap, count.sources)
     if len(models) == 1:
         fix = fix.replace("models.<name>", f"models.{models[0]}")
     return BlindSpot(
@@ -113,6 +107,6 @@ def _blind_spot(count: GapCount) -> BlindSpot:
         blinds=kinds_blinded_by(gap),
         fix=fix,
         models=models,
-        instrumentations=scopes,
+        instrumentations=[scope for scope in count.sources if scope],
         example=count.example_trace,
     )

@@ -130,7 +130,8 @@ def _print_coverage(agents: list[AgentCoverage]) -> None:
         more = f" and {len(affected) - _AGENTS_NAMED} more" if len(affected) > _AGENTS_NAMED else ""
         print_indented(problem, 2, "yellow")
         print_indented(f"Runs: {', '.join(named)}{more}", 4)
-        print_indented(f"Affects: {', '.join(affected[0][1].blinds)}", 4)
+        if blinds := affected[0][1].blinds:
+            print_indented(f"Affects: {', '.join(blinds)}", 4)
         print_indented(f"Fix: {fix}", 4)
 
 

@@ -5,6 +5,7 @@ from dashboards.generator.frame import board
 from dashboards.generator.panels import TRACE_COLUMN, bars, lines, listing, total
 from dashboards.generator.selections import (
     CLOSED_RUNS,
+    COST_BOUND,
     COST_PER_RUN,
     EXHAUSTION_RATE,
     FAILURE_RATE,
@@ -22,7 +23,12 @@ from dashboards.generator.variables import option
 from fleetlens_core.settings import Settings
 
 _RUNS = Figure("Runs", "count()", "short", "Every run that started, whether or not its spans were kept.")
-_COST = Figure("Cost", "sum(cost_usd)", "currencyUSD", "The total cost of runs with a known price.")
+_COST = Figure(
+    "Cost",
+    "sum(cost_usd)",
+    "currencyUSD",
+    "The total cost of runs with a known price. The table of agents says whether it is exact.",
+)
 _TOKENS = Figure(
     "Tokens",
     "sum(input_tokens + output_tokens)",
@@ -76,7 +82,9 @@ def dashboard() -> Dashboard:
             {
                 "Agent": "agent",
                 "Runs": "count()",
-                **columns(*_RATES, COST_PER_RUN, LATENCY),
+                **columns(*_RATES, COST_PER_RUN),
+                "Cost is": f"if(count(cost_usd) = 0, NULL, {COST_BOUND})",
+                **columns(LATENCY),
             },
             f"{CLOSED_RUNS}\nGROUP BY agent ORDER BY count() DESC, agent",
         ),

@@ -27,6 +27,8 @@ def dashboard() -> Dashboard:
                 "Spans": "spans",
                 "Duration": ("duration_seconds", "s"),
                 "Cost": ("cost_usd", "currencyUSD"),
+                "Cost is": "if(cost_usd IS NULL, NULL, transform(bounds['cost_usd'],"
+                " ['at_least', 'at_most', 'estimate'], ['at least', 'at most', 'about'], 'exact'))",
             },
             f"{RUNS}\nORDER BY empty(finding_kinds), ifNull(outcome, '') != 'failed', started_at DESC",
             height=7,

@@ -72,7 +72,7 @@ def test_the_attribute_that_holds_the_id_is_the_one_named(open_store, attribute)
 
 def test_an_id_in_a_tools_name_is_named_in_the_report_of_analyze(fleet, capsys):
     fleet.send(*(Trace().llm().tool(f"fetch_{IDS['hex'](n)}").tool("search").root() for n in range(25)))
-    analyze_report.print_text(fleet.store)
+    analyze_report.print_text(fleet.store, fleet.settings)
     printed = " ".join(capsys.readouterr().out.split())
     for shown in ("25 tool names seem to hold an id", "Example: fetch_", "gen_ai.tool.name"):
         assert shown in printed

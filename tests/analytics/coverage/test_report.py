@@ -102,3 +102,14 @@ def test_a_mapping_that_matches_no_span_is_reported(open_fleet, store_content):
     removed = ["attributes.input_tokens", "scores.kind.attribute"] if store_content else []
     assert unused == {"dimensions.team", "dimensions.tenant", *removed}
     assert "app.taem" in client.get("/coverage").text
+
+
+def test_the_fix_names_the_switch_of_the_instrumentation_that_left_the_gap(fleet):
+    request = run("silent", content=False).request()
+    request.resource_spans[0].scope_spans[0].scope.name = "agent_framework"
+    fleet.send(request.SerializeToString())
+    fleet.advance(60)
+    [item] = api_client(fleet).get("/api/v1/coverage").json()["items"]
+    assert {
+        (spot["fix"].split(" To have")[0], *spot["instrumentations"]) for spot in item["blind_spots"]
+    } == {("Set ENABLE_SENSITIVE_DATA=true.", "agent_framework")}

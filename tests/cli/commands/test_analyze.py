@@ -74,7 +74,7 @@ def test_a_small_file_is_checked_against_baselines_learned_from_the_same_file(tm
 def test_the_report_shows_findings_and_blind_spots_with_names_as_plain_text(fleet, capsys):
     fleet.send(looping("\x1b[2Jwipe", agent="[red]a[/red]").root())
     fleet.finish()
-    analyze_report.print_text(fleet.store)
+    analyze_report.print_text(fleet.store, fleet.settings)
     report = capsys.readouterr().out
 
     assert "25 spans in 1 run" in report
