@@ -1,4 +1,4 @@
-"""The inputs that are shaped like public bug reports, and other people's saved files, through the commands."""
+"""The inputs that are shaped like public bug reports, and people's saved files, through the commands."""
 
 import contextlib
 import json

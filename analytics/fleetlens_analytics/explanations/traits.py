@@ -179,11 +179,11 @@ def skipped_attributes(settings: Settings) -> str:
     """Return a pattern for attributes that other traits cover, that hold content, or that are outcomes."""
     conventions = active_conventions(settings)
     facts = (each for fact in Fact for each in fact_attributes(conventions, fact))
-    keys = {each if isinstance(each, str) else each.key for each in facts}
-    keys.update(key for convention in conventions for key in convention.kinds)
-    keys.update(
-        key for name, own in label_attributes(settings).items() for key in own if name not in _KEPT_LABELS
+    labels = (
+        each for name, own in label_attributes(settings).items() for each in own if name not in _KEPT_LABELS
     )
+    keys = {each if isinstance(each, str) else each.key for each in (*facts, *labels)}
+    keys.update(key for convention in conventions for key in convention.kinds)
     exact, prefixes = (
         "|".join(map(re.escape, sorted(each))) for each in (keys, message_prefixes(conventions))
     )

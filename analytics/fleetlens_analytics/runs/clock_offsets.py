@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fleetlens_core.clock import DAY, MINUTE, SECOND
+from fleetlens_core.model.dimensions import SENT_FROM
 from fleetlens_core.model.run import CLOCK_OFFSET, Run
 from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step
@@ -50,6 +51,7 @@ def _offset(step: Step) -> int:
 def wrong_clocks(steps: Sequence[Step]) -> dict[Sender, Arrival]:
     """For each sender that seems to have a wrong clock, return the arrival of its least delayed span."""
     suspects = {step.trace_id for step in steps if step.received_at and abs(_offset(step)) > TOLERANCE}
+    suspects -= {step.trace_id for step in steps if SENT_FROM in step.resource_labels} if suspects else set()
     newest: dict[Sender, Arrival] = {}
     for step in steps if suspects else ():
         if step.received_at and step.trace_id in suspects:

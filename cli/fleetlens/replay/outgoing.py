@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from fleetlens_collector.otlp.parse import REQUESTS
 from fleetlens_collector.record import Record, Signal
 from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE
+from fleetlens_core.model.dimensions import SENT_FROM
 
-MARK = "fleetlens.source", "file"
+MARK = SENT_FROM, "file"
 """The resource attribute that lets a sampling rule tell these spans from live ones."""
 
 _REQUEST_BYTES = 1_000_000  # under the 1 MiB to which proxies often limit a body

@@ -39,8 +39,14 @@ def with_nested_usage(spans: pl.DataFrame, attributes: pl.DataFrame, keys: Seque
         {f"nested {fact}": [usage.get(fact) for usage in found.values()] for fact in USAGE_FACTS},
         schema={f"nested {fact}": pl.String for fact in USAGE_FACTS},
     ).with_columns(row=pl.Series(list(found), dtype=pl.UInt32))
-    return spans.join(nested, on="row", how="left", maintain_order="left").with_columns(
-        _own_or_nested(fact).alias(fact) for fact in USAGE_FACTS
+    # The span may have copied a count that leaves out the cache. Its total is then a mere sum.
+    is_copy = (pl.col(Fact.INPUT_TOKENS) == pl.col(f"nested {Fact.UNCACHED_TOKENS}")).fill_null(False)
+    return (
+        spans.join(nested, on="row", how="left", maintain_order="left")
+        .with_columns(_own_or_nested(fact).alias(fact) for fact in USAGE_FACTS)
+        .with_columns(
+            pl.when(~is_copy).then(fact).alias(fact) for fact in (Fact.INPUT_TOKENS, Fact.TOTAL_TOKENS)
+        )
     )
 
 
@@ -69,7 +75,7 @@ def token_stages() -> list[list[pl.Expr]]:
     hosted = pl.col(Fact.HOSTED_TOOL_TOKENS).fill_null(0)
     cached, uncounted, cached_to_add = pl.col("cached"), pl.col("uncounted"), pl.col("cached_to_add")
     input_excludes_cache = (
-        pl.when((cached > stated_input) | (pl.col(Fact.INPUT_TOKENS) == pl.col(Fact.UNCACHED_TOKENS)))
+        pl.when(cached > stated_input)
         .then(True)
         .when((uncounted == cached) | (uncounted == cached + reasoning))
         .then(True)

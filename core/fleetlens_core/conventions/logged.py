@@ -38,7 +38,7 @@ def with_logged_content(spans: Sequence[StoredSpan], merges_into: Mapping[str, s
     targets |= merges_into
     present = {(span.trace_id, span.span_id) for span in spans if span.span_id not in targets}
     parts: dict[tuple[str, str], list[StoredSpan]] = defaultdict(list)
-    whole = []
+    whole: list[StoredSpan] = []
     for span in spans:
         target = span.trace_id, targets.get(span.span_id, "")
         (parts[target] if target in present else whole).append(span)

@@ -28,6 +28,9 @@ BUILT_IN_DIMENSIONS: dict[str, tuple[str, ...]] = {
 # If several arrive together, a drift finding names the first.
 RELEASE_DIMENSIONS = ("model", "checkpoint", "commit", "response_model", "provider", "prompt_variant")
 
+SENT_FROM = "fleetlens.source"
+"""The attribute and the label with which `fleetlens send` marks old traces."""
+
 # Labels are recorded to match runs with each other or to explain them. They never define a cohort.
 LABELS: dict[str, tuple[str, ...]] = {
     "task_id": ("task.id",),
@@ -37,4 +40,5 @@ LABELS: dict[str, tuple[str, ...]] = {
     "dirty": ("vcs.dirty", "git.dirty"),
     "environment_version": ("environment.version",),
     "grader_version": ("grader.version",),
+    SENT_FROM: (SENT_FROM,),
 }
