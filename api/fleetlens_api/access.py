@@ -21,12 +21,15 @@ MCP_PATH = "/mcp"
 MAX_BODY_BYTES = 4 << 20
 """The largest request is a list of scores, and 10,000 scores take about 1 MB."""
 
-_READ_METHODS = ("GET", "HEAD")
+READ_METHODS = ("GET", "HEAD")
 # Probes cannot send a token, and the API reference is the same on every installation.
 _PUBLIC_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
 # A browser needs the sign-in form and the static files before it has a cookie. They contain no data.
 _SIGN_IN_PATHS = ("/sign-in", "/sign-out")
 _STATIC_PREFIX = "/static/"
+# These describe the whole process or the whole fleet, and cannot be limited.
+_UNLIMITED_PATHS = ("/metrics", "/api/v1/judges")
+_LIMITS_HEADER = "Fleetlens-Limited-By"
 
 # The first rule that matches "METHOD PATH" gives the accepted scopes. A page's form posts to the path of
 # its route, without the prefix. Any other read needs `read`, and any other write needs `admin`.
@@ -60,7 +63,7 @@ def accepted_scopes(method: str, path: str) -> tuple[Scope, ...]:
     """Return the scopes that allow a request. Any one is enough. If there are none, it needs no token."""
     if path in _SIGN_IN_PATHS:
         return ()
-    reads = method in _READ_METHODS
+    reads = method in READ_METHODS
     if reads and (path in _PUBLIC_PATHS or path.startswith(_STATIC_PREFIX)):
         return ()
     for rule, scopes in _RULES:
@@ -87,6 +90,8 @@ class AccessMiddleware:
                 headers = MutableHeaders(scope=message)
                 for name, value in _DEFAULT_HEADERS.items():
                     headers.setdefault(name, value)
+                if where := scope.get("state", {}).get("caller", NOBODY).where:
+                    headers[_LIMITS_HEADER] = ", ".join(sorted(where))
             await send(message)
 
         app = self._app
@@ -105,7 +110,7 @@ class AccessMiddleware:
                 Code.FORBIDDEN,
                 "The request's Host is not allowed on this port. Add it to access.allowed_hosts.",
             )
-        if request.method not in _READ_METHODS and self._is_cross_origin(request):
+        if request.method not in READ_METHODS and self._is_cross_origin(request):
             raise ApiError(Code.FORBIDDEN, "A page from another origin cannot write to Fleetlens.")
         caller = self._access.caller(request.headers.get("authorization"))
         if caller is None:
@@ -119,6 +124,8 @@ class AccessMiddleware:
             raise ApiError(Code.UNAUTHENTICATED, f"Send {needed}, as `Authorization: Bearer TOKEN`.")
         if caller.scopes.isdisjoint(accepted):
             raise ApiError(Code.FORBIDDEN, f"This request needs {needed}.")
+        if caller.where and request.scope["path"] in _UNLIMITED_PATHS:
+            raise ApiError(Code.FORBIDDEN, "This covers every team, so it needs a token without `where`.")
 
     def _is_cross_origin(self, request: Request) -> bool:
         """Browsers send `Sec-Fetch-Site` or `Origin` with every write. Other clients send neither."""

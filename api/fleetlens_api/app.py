@@ -5,19 +5,21 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.telemetry import TelemetryConfig
 from starlette.routing import Route
 
 from fleetlens_api import mcp, pages, routes
 from fleetlens_api.access import MCP_PATH, AccessMiddleware, accepted_scopes
 from fleetlens_api.cookies import SignInCookies
+from fleetlens_api.dependencies import log_changes
 from fleetlens_api.error_responses import add_error_handlers
 from fleetlens_api.errors import ErrorBody
 from fleetlens_api.routes import health
 from fleetlens_api.services.scores import Redact
 from fleetlens_core.access import Access
 from fleetlens_core.model.health import Stall
+from fleetlens_core.queries.limited import LimitedStore
 from fleetlens_core.roles import Role
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -78,7 +80,11 @@ def create_app(
         telemetry=_NO_TELEMETRY,
     )
     app.state.settings = settings
-    app.state.store = store
+    app.state.clock = store.clock
+    # No route can reach the store except through this, so none can forget the caller's limits.
+    app.state.store_for = lambda caller: (
+        LimitedStore(store, caller.where, settings.queries.limits()) if caller.where else store
+    )
     app.state.request_limit = asyncio.Semaphore(_MAX_CONCURRENT_REQUESTS)
     app.state.ready = ready
     app.state.alive = alive
@@ -90,8 +96,8 @@ def create_app(
     app.add_middleware(AccessMiddleware, settings, access, app.state.cookies)
     add_error_handlers(app)
     if serves_api:
-        app.include_router(routes.router)
-        app.include_router(pages.router)
+        for router in (routes.router, pages.router):
+            app.include_router(router, dependencies=[Depends(log_changes, scope="function")])
         app.router.routes.append(Route(MCP_PATH, mcp.Endpoint(), methods=["POST"]))
     app.include_router(health.router)
     return app

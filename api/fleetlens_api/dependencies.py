@@ -5,13 +5,25 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 
+from fleetlens_api.access import READ_METHODS, accepted_scopes
 from fleetlens_api.errors import ApiError, Code
+from fleetlens_api.services.actions import log_action
 from fleetlens_core.caller import Caller
 from fleetlens_core.settings import Settings
+from fleetlens_core.settings.access import Scope
 from fleetlens_core.store import Store
 
+_MAX_CHOICE_LENGTH = 40
+
 # The dependencies are coroutines, so that FastAPI does not use a worker thread to run them.
+
+
+def store_of(request: Request) -> Store:
+    """Return a store that has only what the caller may see."""
+    store: Store = request.app.state.store_for(request.state.caller)
+    return store
 
 
 async def limited_store(request: Request) -> AsyncIterator[Store]:
@@ -23,9 +35,23 @@ async def limited_store(request: Request) -> AsyncIterator[Store]:
     except TimeoutError:
         raise ApiError(Code.UNAVAILABLE, "Too many queries are running. Try again shortly.") from None
     try:
-        yield request.app.state.store
+        yield store_of(request)
     finally:
         request_limit.release()
+
+
+async def log_changes(request: Request) -> AsyncIterator[None]:
+    """Log every write that needs `respond` or `admin`, once it has succeeded and before it is answered."""
+    yield
+    path = request.scope["path"]
+    scopes = accepted_scopes(request.method, path)
+    if request.method in READ_METHODS or {Scope.RESPOND, Scope.ADMIN}.isdisjoint(scopes):
+        return
+    action = request.scope["route"].name
+    # One form may offer several actions.
+    if not path.startswith("/api/") and "action" in (form := await request.form()):
+        action += f":{form['action']}"[:_MAX_CHOICE_LENGTH]
+    await run_in_threadpool(log_action, store_of(request), request.state.caller, action, path)
 
 
 async def _settings(request: Request) -> Settings:

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 
 from fleetlens_api.errors import ApiError, Code, Error, ErrorBody
 from fleetlens_core.errors import FleetlensError
+from fleetlens_core.queries.limited import OutsideError, SharedError
 from fleetlens_core.store.errors import OverLimitError, StoreError
 
 _LOG = logging.getLogger(__name__)
@@ -71,6 +72,10 @@ def describe_error(error: Exception) -> tuple[Code, str]:
             return Code.INVALID, "; ".join(map(_describe_invalid_field, problems))
         case HTTPException():
             return _CODE_FOR_STATUS.get(error.status_code, Code.BAD_REQUEST), error.detail
+        case OutsideError():
+            return Code.NOT_FOUND, str(error)
+        case SharedError():
+            return Code.FORBIDDEN, str(error)
         case OverLimitError():
             return Code.OVER_LIMIT, (
                 "The query exceeded its time or memory limit. Ask for a shorter time range or a smaller page,"

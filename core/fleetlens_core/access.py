@@ -67,7 +67,7 @@ class Access:
         self._tokens = [
             (
                 WatchedFiles([token.file] if token.file else [], partial(_load_token, token)),
-                Caller.of(token.recorded_name, token.scopes, token.where),
+                Caller.of(token.recorded_name, token.scopes, token.where, is_named=bool(token.name)),
             )
             for token in settings.access.tokens
         ]

@@ -10,8 +10,10 @@ from fleetlens_analytics.incidents.actions import (
     read_actions,
     silenced_until,
 )
+from fleetlens_analytics.incidents.shared import describe_own_part
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.incident import Action, ActionKind, Incident, Silence
+from fleetlens_core.model.owners import is_inside
 from fleetlens_core.queries import incident_actions, incidents, silences
 from fleetlens_core.queries.findings import findings_by_key
 from fleetlens_core.queries.incident_findings import finding_ids_page
@@ -30,6 +32,8 @@ class IncidentView:
     silenced_until: int | None
     silences: dict[str, Silence]
     """The silences in `actions`, by id. The action that starts a silence has the silence's id."""
+    shared: bool = False
+    """True if some of its runs are outside the caller's limits. It then describes only the others."""
 
 
 def list_incidents(
@@ -84,6 +88,8 @@ def incident_findings(
 def _views(store: Store, stored: Sequence[Incident], limits: Values) -> list[IncidentView]:
     if not stored:
         return []
+    shared = {each.id: each for each in stored if not is_inside(each.owners, store.within)}
+    describe_own_part(store, list(shared.values()))
     actions = read_actions(store, [incident.id for incident in stored], limits)
     for (
         incident
@@ -107,6 +113,7 @@ def _views(store: Store, stored: Sequence[Incident], limits: Values) -> list[Inc
                 actions=in_time_order(history),
                 silenced_until=silenced_until(incident, active) if incident.ended_at is None else None,
                 silences={silence.id: silence for silence in covering[incident.id]},
+                shared=incident.id in shared,
             )
         )
     return views

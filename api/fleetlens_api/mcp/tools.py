@@ -43,7 +43,7 @@ _Position = Annotated[int, Field(ge=0, description="From the `next` of the previ
 
 _INCIDENT_FIELDS = {
     *("id", "title", "summary", "kind", "severity", "status", "agent", "cohort", "started_at", "ended_at"),
-    "impact",
+    *("impact", "shared"),
 }
 _RUN_FIELDS = {
     *("trace_id", "agent", "session_id", "user_id", "started_at", "state", "outcome", "failure"),

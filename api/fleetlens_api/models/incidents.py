@@ -43,7 +43,7 @@ class IncidentQuery(Model, extra="ignore"):
 
 class Remark(Model):
     author: Annotated[str, Field(max_length=200)] | None = None
-    """Who is taking the action. Fleetlens does not verify the name."""
+    """Who is taking the action. It is replaced with the caller's name, unless the caller has none."""
     note: Annotated[str, Field(max_length=4000)] | None = None
     """What was found or done."""
 
@@ -55,6 +55,16 @@ class Action(Remark):
     """For a `silence` action, when the silence ends or ended."""
 
 
+class LoggedAction(Model):
+    author: str | None
+    """The person who was signed in, or the token's name. Null if no token was needed."""
+    action: str
+    """The operation's id, such as `close_incident`. A page's form adds the button that was pressed."""
+    path: str
+    """The request's path, which has the id of what was changed."""
+    created_at: datetime
+
+
 class Impact(Model):
     findings: int
     sessions: int | None
@@ -64,7 +74,7 @@ class Impact(Model):
     """The number of sessions affected in the 15 minutes up to the latest finding."""
     session_share: float | None
     """The fraction of the agent's sessions that were affected in those 15 minutes. For a cohort, the fraction
-    of sessions that are in the cohort."""
+    of sessions that are in the cohort. Null for a limited caller, because it counts every team's."""
     effect: float | None
     """See `effect` in Finding."""
     incidents: int | None
@@ -112,6 +122,9 @@ class Incident(Model):
     silenced_until: datetime | None
     actions: list[Action]
     """What operators did, oldest first. Includes every silence that covered the incident."""
+    shared: bool
+    """True if some of its runs are outside the caller's limits. Its title, impact and examples then come from
+    only the others, and the caller cannot act on it."""
 
 
 class HeldBack(Model):
@@ -216,4 +229,5 @@ def incident_model(view: IncidentView) -> Incident:
             )
             for action in view.actions
         ],
+        shared=view.shared,
     )

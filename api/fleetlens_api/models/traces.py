@@ -74,6 +74,8 @@ class TracePage(Model):
     trace_id: str
     total_spans: int
     """The number of spans on all pages together."""
+    shared: bool
+    """True if the trace has spans that are outside the caller's limits. Those are not listed or counted."""
     spans: list[Span]
     missing_parents: list[MissingParent]
     next: str | None

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastapi import Request
 
+from fleetlens_api.dependencies import store_of
 from fleetlens_api.pages.formats import metric_label
 from fleetlens_api.pages.parameters import PERIODS, Period
 from fleetlens_api.services.cohorts import metric_names
@@ -15,7 +16,7 @@ from fleetlens_core.store.errors import OverLimitError
 
 def form_values(request: Request, period: Period | None, where: list[str] | None) -> dict[str, Any]:
     """Return what `cohort_forms.html` needs. After a mistake, pass None to show what was sent."""
-    store, settings, given = request.app.state.store, request.app.state.settings, request.query_params
+    store, settings, given = store_of(request), request.app.state.settings, request.query_params
     now = store.clock.now()
     since, until = (period.since, period.until) if period else (max(now - DAY, 0), now)
     try:

@@ -24,6 +24,7 @@ from fleetlens_api.dependencies import limited_store
 from fleetlens_api.error_responses import HTTP_STATUS, MAX_MESSAGE_LENGTH, describe_error
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_core.errors import FleetlensError
+from fleetlens_core.settings.access import Scope
 from fleetlens_core.store.errors import StoreError
 
 _FIXABLE = (Code.INVALID, Code.OVER_LIMIT, Code.CONFLICT)  # the errors that other input may avoid
@@ -76,7 +77,10 @@ class FormRoute(APIRoute):
             except (FleetlensError, RequestValidationError) as error:
                 show_again = _SHOW_AGAIN.get(self.endpoint)
                 wants_page = "text/html" in request.headers.get("accept", "")
-                if not (show_again and wants_page and (mistake := await _mistake(request, error))):
+                may_read = Scope.READ in request.state.caller.scopes  # the form's own scope may be another
+                if not (
+                    show_again and wants_page and may_read and (mistake := await _mistake(request, error))
+                ):
                     raise
             async with asynccontextmanager(limited_store)(request):
                 return await run_in_threadpool(show_again, request, mistake)

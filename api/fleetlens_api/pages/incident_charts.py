@@ -45,7 +45,7 @@ def cohort_chart(finding: Finding, settings: Settings) -> Chart | None:
     expected = [Point(at, row["expected"], row["low"], row["high"]) for at, row in rows]
     observed = [Point(at, row["observed"], note=plural(row["runs"], "run")) for at, row in rows]
     lines = [Line("Expected, with its 95% band", "expected", expected)]
-    if any(row["fleet"] != row["observed"] for row in series.values()):
+    if any(row["fleet"] not in (None, row["observed"]) for row in series.values()):
         lines.append(Line("Fleet average", "fleet", [Point(at, row["fleet"]) for at, row in rows]))
     lines.append(Line(formats.cohort(finding.cohort or {}), "bad", observed))
     marks = [(from_datetime(finding.onset), "Onset")] if finding.onset else []

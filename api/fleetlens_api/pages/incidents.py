@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response
 
-from fleetlens_api.dependencies import SettingsDep, StoreDep
+from fleetlens_api.dependencies import CallerDep, SettingsDep, StoreDep, store_of
 from fleetlens_api.models.base import Cursor, FindingKind, Id, IncidentKind, Text
 from fleetlens_api.models.findings import FindingQuery, FindingSort
 from fleetlens_api.models.incidents import Delivery, IncidentDetail, IncidentQuery, IncidentSilence, Remark
@@ -15,6 +15,7 @@ from fleetlens_api.pages.incident_charts import affected_dimensions, chart_range
 from fleetlens_api.pages.parameters import FormText, period_covering
 from fleetlens_api.pages.rendering import redirect, render
 from fleetlens_api.services import alerts, incidents
+from fleetlens_api.services.actions import signed
 from fleetlens_api.services.explanations import BackgroundExplanations
 from fleetlens_api.services.findings import get_finding, list_findings
 from fleetlens_api.services.runs import find_runs
@@ -86,8 +87,8 @@ def show_incident(request: Request, store: StoreDep, settings: SettingsDep, inci
 
 
 def _show_again(request: Request, mistake: Mistake) -> Response:
-    state = request.app.state
-    return _render_incident(request, state.store, state.settings, request.path_params["incident_id"], mistake)
+    settings, incident_id = request.app.state.settings, request.path_params["incident_id"]
+    return _render_incident(request, store_of(request), settings, incident_id, mistake)
 
 
 def _render_incident(
@@ -145,8 +146,13 @@ def _history(incident: IncidentDetail, deliveries: list[Delivery]) -> list[Histo
 @router.post("/incidents/{incident_id}")
 @on_mistake(_show_again)
 def act_on_incident(
-    store: StoreDep, settings: SettingsDep, incident_id: Id, form: Annotated[ActionForm, Form()]
+    store: StoreDep,
+    settings: SettingsDep,
+    caller: CallerDep,
+    incident_id: Id,
+    form: Annotated[ActionForm, Form()],
 ) -> Response:
+    form = signed(form, caller)
     match form.action:
         case "acknowledge":
             incidents.acknowledge_incident(store, settings, incident_id, form)

@@ -26,7 +26,7 @@ def show_judges(
         request,
         "judges.html",
         period=period,
-        judges=list_judges(store, settings, since, until).items,
+        judges=[] if store.within else list_judges(store, settings, since, until).items,
         agent=agent.strip(),
         agreement=agreement,
     )

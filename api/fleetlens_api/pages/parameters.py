@@ -86,7 +86,7 @@ async def _period(
     request: Request, period: PeriodName = "24h", since: FormText = "", until: FormText = ""
 ) -> Period:
     """`since`, if it is given, takes the place of `period`."""
-    end = _time("until", until) if until else request.app.state.store.clock.now()
+    end = _time("until", until) if until else request.app.state.clock.now()
     if not since:
         return _named_period(period, end, fixed=bool(until))
     if (start := _time("since", since)) >= end:

@@ -94,9 +94,10 @@ def render(
         here=here,
         unit_of=lambda metric: score_unit(metric, request.app.state.settings),
         section=request.url.path.split("/")[1],
-        now=request.app.state.store.clock.now(),
+        now=request.app.state.clock.now(),
         may_read=Scope.READ in caller.scopes,
         may_act=Scope.RESPOND in caller.scopes,
+        reader=caller,  # Jinja keeps the name `caller` for itself
         has_tokens=bool(request.app.state.settings.access.tokens),
         **values,
     )

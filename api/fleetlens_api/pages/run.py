@@ -10,7 +10,7 @@ from fleetlens_analytics.coverage.clock_skews import offset_text
 from fleetlens_analytics.runs.clock_offsets import corrected, recorded_offsets
 from fleetlens_analytics.runs.revision import report_fault
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_api.dependencies import SettingsDep, StoreDep
+from fleetlens_api.dependencies import SettingsDep, StoreDep, store_of
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.base import Id, SpanId, TraceId
 from fleetlens_api.models.findings import Finding, FindingQuery
@@ -57,7 +57,7 @@ class _Analysis:
 def _show_again(request: Request, mistake: Mistake) -> Response:
     state, trace_id = request.app.state, request.path_params["trace_id"].lower()
     incident = None if mistake.field == "incident" else request.query_params.get("incident")
-    return _render_run(request, state.store, state.settings, trace_id, incident, mistake=mistake)
+    return _render_run(request, store_of(request), state.settings, trace_id, incident, mistake=mistake)
 
 
 @router.get("/runs/{trace_id}")

@@ -1,4 +1,4 @@
-"""Routes for findings, incidents, silences and alert deliveries."""
+"""Routes for findings, incidents, silences, alert deliveries and the log of actions."""
 
 from typing import Annotated
 
@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from fleetlens_analytics.explanations.report import Explanation
-from fleetlens_api.dependencies import SettingsDep, StoreDep
-from fleetlens_api.models.base import DEFAULT_LIMIT, Cursor, Id, Limit, Page, Text
+from fleetlens_api.dependencies import CallerDep, SettingsDep, StoreDep
+from fleetlens_api.models.base import DEFAULT_LIMIT, Cursor, Id, Limit, Page, Since, Text, Until
 from fleetlens_api.models.findings import Finding, FindingQuery
 from fleetlens_api.models.incidents import (
     Delivery,
@@ -15,11 +15,13 @@ from fleetlens_api.models.incidents import (
     IncidentDetail,
     IncidentQuery,
     IncidentSilence,
+    LoggedAction,
     NewSilence,
     Remark,
     Silence,
 )
-from fleetlens_api.services import alerts, explanations, findings, incidents, regression_set
+from fleetlens_api.services import actions, alerts, explanations, findings, incidents, regression_set
+from fleetlens_api.services.actions import signed
 from fleetlens_core.model.notification import DeliveryState
 
 router = APIRouter()
@@ -45,13 +47,13 @@ def get_finding(store: StoreDep, settings: SettingsDep, finding_id: Text) -> Fin
 
 @router.post("/findings/{finding_id}/accept", tags=["cohorts"], status_code=202)
 def accept_level(
-    store: StoreDep, settings: SettingsDep, finding_id: Text, remark: Remark | None = None
+    store: StoreDep, settings: SettingsDep, caller: CallerDep, finding_id: Text, remark: Remark | None = None
 ) -> Finding:
     """Accept the new level of a cohort's metric as normal.
 
     The cohort scan resolves the finding the next time that it runs.
     """
-    return findings.accept_level(store, settings, finding_id, remark or Remark())
+    return findings.accept_level(store, settings, finding_id, signed(remark or Remark(), caller))
 
 
 @router.get("/incidents", tags=["incidents"])
@@ -102,32 +104,34 @@ def list_incident_findings(
 
 @router.post("/incidents/{incident_id}/acknowledge", tags=["incidents"])
 def acknowledge_incident(
-    store: StoreDep, settings: SettingsDep, incident_id: Id, remark: Remark | None = None
+    store: StoreDep, settings: SettingsDep, caller: CallerDep, incident_id: Id, remark: Remark | None = None
 ) -> Incident:
     """Record that someone is working on an incident. The incident can still escalate and resolve."""
-    return incidents.acknowledge_incident(store, settings, incident_id, remark or Remark())
+    return incidents.acknowledge_incident(store, settings, incident_id, signed(remark or Remark(), caller))
 
 
 @router.post("/incidents/{incident_id}/close", tags=["incidents"])
 def close_incident(
-    store: StoreDep, settings: SettingsDep, incident_id: Id, remark: Remark | None = None
+    store: StoreDep, settings: SettingsDep, caller: CallerDep, incident_id: Id, remark: Remark | None = None
 ) -> Incident:
     """End an incident. If it has already ended, only add the note. Later occurrences show the note."""
-    return incidents.close_incident(store, settings, incident_id, remark or Remark())
+    return incidents.close_incident(store, settings, incident_id, signed(remark or Remark(), caller))
 
 
 @router.post("/incidents/{incident_id}/note", tags=["incidents"])
-def note_incident(store: StoreDep, settings: SettingsDep, incident_id: Id, remark: Remark) -> Incident:
+def note_incident(
+    store: StoreDep, settings: SettingsDep, caller: CallerDep, incident_id: Id, remark: Remark
+) -> Incident:
     """Add a note to an incident without changing its status. Later occurrences show the note."""
-    return incidents.note_incident(store, settings, incident_id, remark)
+    return incidents.note_incident(store, settings, incident_id, signed(remark, caller))
 
 
 @router.post("/incidents/{incident_id}/accept", tags=["incidents"])
 def accept_incident(
-    store: StoreDep, settings: SettingsDep, incident_id: Id, remark: Remark | None = None
+    store: StoreDep, settings: SettingsDep, caller: CallerDep, incident_id: Id, remark: Remark | None = None
 ) -> Incident:
     """Accept the new metric level in each of the incident's findings as normal, and end the incident."""
-    return incidents.accept_incident(store, settings, incident_id, remark or Remark())
+    return incidents.accept_incident(store, settings, incident_id, signed(remark or Remark(), caller))
 
 
 @router.get("/silences", tags=["silences"])
@@ -139,25 +143,25 @@ def list_silences(
 
 
 @router.post("/silences", tags=["silences"], status_code=201)
-def create_silence(store: StoreDep, body: NewSilence) -> Silence:
+def create_silence(store: StoreDep, caller: CallerDep, body: NewSilence) -> Silence:
     """Mute the alerts of incidents by kind, agent and environment, for example during planned work."""
-    return alerts.create_silence(store, body)
+    return alerts.create_silence(store, signed(body, caller))
 
 
 @router.post("/incidents/{incident_id}/silence", tags=["silences"], status_code=201)
 def silence_incident(
-    store: StoreDep, settings: SettingsDep, incident_id: Id, body: IncidentSilence
+    store: StoreDep, settings: SettingsDep, caller: CallerDep, incident_id: Id, body: IncidentSilence
 ) -> Silence:
     """Mute the alerts of one incident, and of later occurrences of the same problem."""
-    return alerts.silence_incident(store, settings, incident_id, body)
+    return alerts.silence_incident(store, settings, incident_id, signed(body, caller))
 
 
 @router.delete("/silences/{silence_id}", tags=["silences"])
 def delete_silence(
-    store: StoreDep, settings: SettingsDep, silence_id: Id, remark: Remark | None = None
+    store: StoreDep, settings: SettingsDep, caller: CallerDep, silence_id: Id, remark: Remark | None = None
 ) -> Silence:
     """End a silence now. The alerts that it muted are then sent, if their incidents are still open."""
-    return alerts.end_silence(store, settings, silence_id, remark or Remark())
+    return alerts.end_silence(store, settings, silence_id, signed(remark or Remark(), caller))
 
 
 @router.get("/deliveries", tags=["deliveries"])
@@ -179,4 +183,20 @@ def list_deliveries(
         state=state,
         limit=limit,
         cursor=cursor,
+    )
+
+
+@router.get("/actions", tags=["actions"])
+def list_actions(
+    store: StoreDep,
+    settings: SettingsDep,
+    author: Text | None = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+) -> Page[LoggedAction]:
+    """List who did what, newest first: every successful write that needs `respond` or `admin`."""
+    return actions.list_actions(
+        store, settings, author=author, since=since, until=until, limit=limit, cursor=cursor
     )

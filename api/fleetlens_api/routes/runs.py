@@ -117,7 +117,7 @@ def add_scores(
 def score_run(
     request: Request, store: StoreDep, settings: SettingsDep, trace_id: TraceId, body: PersonScore
 ) -> ScoresAccepted:
-    """Mark a run good or bad as a person, or withdraw the mark. Needs the `score` scope.
+    """Mark a run good or bad as a person, or withdraw the mark. Needs the `respond` or `score` scope.
 
     The score shows in the run's `scores` at once, and counts in `/agreement`. It changes no rate, finding,
     incident or comparison, because people do not choose runs at random.

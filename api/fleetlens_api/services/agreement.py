@@ -88,7 +88,8 @@ def get_agreement(
     judges = {cells.signal for each in references for cells in each.cells if cells.grader >= 0}
     signals = [Cells(name, -1) for name in symptoms]
     # As in the charts, only a judge's last model and question of the period count.
-    for name in sorted(judges | {judge.name for judge in settings.judges}):
+    configured = () if store.within else (judge.name for judge in settings.judges)
+    for name in sorted(judges.union(configured)):
         signals.append(Cells(name, grader_of_period(store, name, start, end, limits) or 0))
     return Agreement(
         since=to_datetime(start),

@@ -8,7 +8,7 @@ from fleetlens_analytics.incidents.reads import IncidentView
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.base import Page
 from fleetlens_api.models.incidents import Attempt, Delivery, IncidentSilence, NewSilence, Remark, Silence
-from fleetlens_api.services.incidents import note_incident, require_incident
+from fleetlens_api.services.incidents import note_incident, require_own_incident
 from fleetlens_api.services.parameters import decode_time_and_id, paginate
 from fleetlens_core.clock import nanoseconds, to_datetime
 from fleetlens_core.model import incident as stored
@@ -31,12 +31,20 @@ def list_silences(
 
 
 def create_silence(store: Store, request: NewSilence) -> Silence:
+    named = {"agent": request.agent, "environment": request.environment}
+    limited = {name: value for name, value in named.items() if value and name in store.within}
+    if store.within and not (limited and all(value in store.within[name] for name, value in limited.items())):
+        raise ApiError(
+            Code.FORBIDDEN,
+            "With limited access, a silence must name an agent or an environment that your `where` lists."
+            " Silence one incident instead, or use a token without `where`.",
+        )
     fields = request.model_dump(mode="json", exclude={"duration"}, exclude_none=True)
     return _silence_model(actions.add_silence(store, _duration(request), **fields))
 
 
 def silence_incident(store: Store, settings: Settings, incident_id: str, request: IncidentSilence) -> Silence:
-    incident = require_incident(store, settings, incident_id).incident
+    incident = require_own_incident(store, settings, incident_id).incident
     author, note = request.author or "", request.note or ""
     return _silence_model(
         actions.add_silence(store, _duration(request), incident=incident, author=author, note=note)
@@ -66,7 +74,7 @@ def own_silences(store: Store, settings: Settings, view: IncidentView) -> list[S
 
 def unsilence_incident(store: Store, settings: Settings, incident_id: str, remark: Remark) -> None:
     """End the incident's own silences, and record the note exactly once."""
-    own = own_silences(store, settings, require_incident(store, settings, incident_id))
+    own = own_silences(store, settings, require_own_incident(store, settings, incident_id))
     if not own:  # the silence expired while the operator was writing the note
         note_incident(store, settings, incident_id, remark)
     for index, silence in enumerate(own):

@@ -3,6 +3,7 @@
 from fleetlens_analytics.erasure.job import request_erasure, run_round
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.traces import Erasure, NewErasure
+from fleetlens_api.services.traces import require_inside, trace_status
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.model import erasure as stored
 from fleetlens_core.queries.erasures import find_erasure
@@ -13,8 +14,10 @@ from fleetlens_core.store import Store
 def erase(store: Store, settings: Settings, wanted: NewErasure) -> Erasure:
     """Record the request and erase the first traces now. A background job erases any that remain."""
     ((target, value),) = wanted.model_dump(exclude_none=True).items()
+    if wanted.trace_id and store.within:
+        require_inside(store, trace_status(store, settings, wanted.trace_id))
     erasure = request_erasure(store, stored.Target(target), value)
-    run_round(store, settings, erasure)
+    run_round(store.unlimited, settings, erasure)  # the request holds the caller's limits
     return _erasure_model(erasure)
 
 

@@ -27,6 +27,7 @@ from fleetlens_core.queries import alert_decisions
 from fleetlens_core.queries.acceptances import request_acceptance
 from fleetlens_core.queries.incident_findings import acceptable_finding_ids
 from fleetlens_core.queries.incidents import IncidentFilter
+from fleetlens_core.queries.limited import SHARED_INCIDENT, SharedError
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
@@ -42,6 +43,13 @@ def find_incident(store: Store, settings: Settings, incident_id: str) -> Inciden
 def require_incident(store: Store, settings: Settings, incident_id: str) -> IncidentView:
     if (view := find_incident(store, settings, incident_id)) is None:
         raise ApiError(Code.NOT_FOUND, f"There is no incident {incident_id}.")
+    return view
+
+
+def require_own_incident(store: Store, settings: Settings, incident_id: str) -> IncidentView:
+    """Return an incident that the caller may act on."""
+    if (view := require_incident(store, settings, incident_id)).shared:
+        raise SharedError(SHARED_INCIDENT)
     return view
 
 
@@ -137,7 +145,7 @@ def has_level_to_accept(store: Store, settings: Settings, view: IncidentView) ->
 
 
 def acknowledge_incident(store: Store, settings: Settings, incident_id: str, remark: Remark) -> Incident:
-    if require_incident(store, settings, incident_id).incident.ended_at is not None:
+    if require_own_incident(store, settings, incident_id).incident.ended_at is not None:
         raise ApiError(Code.CONFLICT, "This incident has ended. You can still add a note to it.")
     return _record(store, settings, incident_id, ActionKind.ACKNOWLEDGE, remark)
 
@@ -150,14 +158,14 @@ def close_incident(store: Store, settings: Settings, incident_id: str, remark: R
 
 
 def note_incident(store: Store, settings: Settings, incident_id: str, remark: Remark) -> Incident:
-    history = require_incident(store, settings, incident_id).actions
+    history = require_own_incident(store, settings, incident_id).actions
     add_note(store, incident_id, history, author=remark.author or "", note=remark.note or "")
     return incident_model(require_incident(store, settings, incident_id))
 
 
 def accept_incident(store: Store, settings: Settings, incident_id: str, remark: Remark) -> Incident:
     """Accept the levels in all of the incident's findings. If that is already done, only add the note."""
-    incident = require_incident(store, settings, incident_id).incident
+    incident = require_own_incident(store, settings, incident_id).incident
     if incident.resolution == Resolution.ACCEPTED:
         return note_incident(store, settings, incident_id, remark)
     finding_ids = acceptable_finding_ids(store, incident_id, settings.queries.limits())

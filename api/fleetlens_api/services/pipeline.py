@@ -44,8 +44,8 @@ class Stage:
 @dataclass(frozen=True)
 class PipelineHealth:
     last_stored: int | None
-    recent_rows: int
-    """The number of spans, scores and notes stored in the last 15 minutes."""
+    recent_rows: int | None
+    """The number of spans, scores and notes stored in the last 15 minutes. None for a limited caller."""
     stages: list[Stage]
     overdue_alerts: int
     failed_alerts: int
@@ -70,9 +70,15 @@ def current_faults(store: Store, settings: Settings, own_stalls: list[Stall]) ->
     """Return stalled jobs and recent data damage. `own_stalls` are included even if ClickHouse is down."""
     stalled, damaged, limits = list(own_stalls), [], settings.queries.limits()
     with suppress(StoreError):  # the caller's other queries will report the error
-        stalled += stalls.of_other_processes(store, settings, limits=limits)
-        damaged = damage.by_place(store, store.now() - _SHOW_DAMAGE_FOR, limits)
+        stalled += stalls.of_other_processes(store.unlimited, settings, limits=limits)
+        damaged = damage.by_place(store.unlimited, store.now() - _SHOW_DAMAGE_FOR, limits)
     stalled.sort(key=lambda stall: not stall.stops_alerts)
+    if store.within:  # the details may name other teams' destinations, and count their traces
+        return Faults(
+            stalls=["Someone with unlimited access can see which part."] if stalled else [],
+            stalled_jobs={stall.job for stall in stalled},
+            damage=[(place.last_found, "Some of your runs may be missing.") for place in damaged[:1]],
+        )
     return Faults(
         stalls=[stalls.describe(stall) for stall in stalled],
         stalled_jobs={stall.job for stall in stalled},
@@ -81,20 +87,22 @@ def current_faults(store: Store, settings: Settings, own_stalls: list[Stall]) ->
 
 
 def pipeline_health(store: Store, settings: Settings) -> PipelineHealth:
-    now, limits = store.now(), settings.queries.limits()
+    """A limited caller is told whether the stages keep up, and only about their own alerts."""
+    now, limits, whole = store.now(), settings.queries.limits(), store.unlimited
     forwarders = [
         (f"Forwarding to {each.name}", f"forwarder:{each.name}", Stream.VERDICTS)
         for each in settings.forwarding.destinations
+        if not store.within
     ]
     stages = []
     for name, reader, stream in (*_STAGES, *forwarders):
-        handled_until = progress(store, reader) + (0 if reader == TRACKER else _UNSAVED_PROGRESS)
-        oldest = batches.first_publication_after(store, stream, handled_until, limits)
+        handled_until = progress(whole, reader) + (0 if reader == TRACKER else _UNSAVED_PROGRESS)
+        oldest = batches.first_publication_after(whole, stream, handled_until, limits)
         # The tracker's position does not pass a batch until the runs that the batch changed are revised.
         allowed = _ALLOWED_DELAY + (LONGEST_WAIT if reader == TRACKER else 0)
         waiting_since = oldest if oldest and now - oldest > allowed else None
         stages.append(Stage(name, job=reader.partition(":")[0], waiting_since=waiting_since))
-    activity = batches.stream_activity(store, Stream.SPANS, now - _RECENT, limits)
+    activity = batches.stream_activity(whole, Stream.SPANS, now - _RECENT, limits)
     pending, failed = (
         notifications.newest(store, state=state, limit=_MAX_DELIVERIES, limits=limits)
         for state in (DeliveryState.PENDING, DeliveryState.FAILED)
@@ -102,7 +110,7 @@ def pipeline_health(store: Store, settings: Settings) -> PipelineHealth:
     silenced = silenced_notifications(store, pending, limits)
     return PipelineHealth(
         last_stored=activity.last_published_at or None,
-        recent_rows=activity.recent_rows,
+        recent_rows=None if store.within else activity.recent_rows,
         stages=stages,
         overdue_alerts=sum(
             now - each.created_at > _ALLOWED_DELAY for each in pending if each.id not in silenced

@@ -160,6 +160,6 @@ def assemble_run(store: Store, settings: Settings, summary: stored.Run) -> Assem
         return "expired"
     for note in notes_of_traces(store, [trace.id], limits):
         trace.add_note(note)
-    learned = read_learned(store)
+    learned = read_learned(store.unlimited)  # only entry points and models' windows are used
     view = assemble_trace(trace, trace.steps(), recorded_offsets(summary), settings, learned)
     return "failed" if view is None else AssembledRun(view, learned)

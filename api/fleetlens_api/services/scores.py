@@ -45,6 +45,10 @@ def add_scores(
             # Default times are a nanosecond apart, so that a later item in the list replaces an earlier one.
             scored_at=to_nanoseconds(score.scored_at) if score.scored_at else now + index,
         )
+        if store.within and not row.trace_id:
+            raise ApiError(
+                Code.INVALID, "With limited access, every score needs a trace_id. No score was stored."
+            )
         if problem := _why_invalid(row, settings, now):
             raise ApiError(
                 Code.INVALID, f"Score {index + 1} of {len(scores)}: {problem}. No score was stored."

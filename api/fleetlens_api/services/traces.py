@@ -88,6 +88,12 @@ def trace_status(store: Store, settings: Settings, trace_id: str) -> TraceStatus
     return TraceStatus(trace_id, summary, read_verdicts(store, first_seen, limits).get(trace_id))
 
 
+def require_inside(store: Store, trace: TraceStatus) -> None:
+    """A limited caller cannot act on a trace before it arrives, because it may turn out to be another's."""
+    if store.within and trace.summary is None:
+        raise ApiError(Code.NOT_FOUND, trace.why_no_spans)
+
+
 def has_readable_spans(store: Store, settings: Settings, trace: TraceStatus) -> bool:
     return not trace.permanently_dropped and spans.has_spans(store, trace.trace_id, settings.queries.limits())
 
@@ -136,6 +142,7 @@ def get_trace(
     return TracePage(
         trace_id=trace_id,
         total_spans=len(sizes),
+        shared=bool(store.within) and trace.summary is None,
         spans=[span_model(span, orphan=orphan if span.span_id in tree.orphans else False) for span in page],
         missing_parents=[MissingParent(span_id=each, children=missing[each]) for each in sorted(missing)],
         next=encode_cursor(ids[-1]) if len(remaining) > len(ids) else None,
@@ -195,7 +202,8 @@ def _span_tree(store: Store, settings: Settings, trace_id: str, outlines: list[S
     }
     # The learned entry points matter only for a span whose remote parent is missing.
     needs_learned = any(step.parent_remote and step.parent_span_id not in steps for step in steps.values())
-    return build_tree(steps, entry_points(settings, read_learned(store) if needs_learned else Learned()))
+    learned = read_learned(store.unlimited) if needs_learned else Learned()
+    return build_tree(steps, entry_points(settings, learned))
 
 
 def find_span(store: Store, settings: Settings, trace: TraceStatus, span_id: str) -> SpanDetail | None:
@@ -239,6 +247,7 @@ def _current_pin(store: Store, settings: Settings, trace_id: str) -> Pin | None:
 
 
 def _set_pin(store: Store, settings: Settings, trace: TraceStatus, *, pinned: bool) -> Pinned:
+    require_inside(store, trace)
     before = _current_pin(store, settings, trace.trace_id)
     if pinned or before:
         revision = before.revision + 1 if before else 0

@@ -190,6 +190,7 @@ class FindingTotals:
     # The rest describe the main finding: active before resolved, then one whose effect is large enough to
     # raise the severity, then one that names a release, then a score's, then the largest, then the latest.
     kind: str
+    subject: str
     headline: str
     metric: str
     cohort: dict[str, str]
@@ -220,7 +221,8 @@ _TOTALS = f"""
         arraySort(groupUniqArrayIf(toString(metric), related AND metric != '' AND status != 'withdrawn')),
         argMaxIf(release, size, blamed), maxIf(size, blamed),
         argMaxIf(ifNull(session_share, 0), size, blamed),
-        argMaxIf(kind, priority, counted), argMaxIf(headline, priority, NOT related),
+        argMaxIf(kind, priority, counted), argMaxIf(subject, priority, counted),
+        argMaxIf(headline, priority, NOT related),
         argMaxIf(metric, priority, NOT related), argMaxIf(cohort, priority, NOT related),
         argMaxIf(effect, priority, NOT related),
         argMax(size, priority), argMaxIf(session_share, priority, NOT related),
