@@ -14,8 +14,8 @@ install: $(INSTALLED)
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --quiet --constraint constraints.txt --editable '.[dev]'
+$(INSTALLED): pyproject.toml guard/pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --quiet --constraint constraints.txt --editable '.[dev]' --editable ./guard
 	touch $@ $(RUNNABLE)
 
 # Without the test and lint tools.
