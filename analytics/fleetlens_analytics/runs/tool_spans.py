@@ -98,7 +98,7 @@ def _longest_first(tool: Step) -> int:
 
 def _is_mcp(tool: Step) -> bool:
     """MCP's spans are named after the protocol's method, whichever convention gave them their kind."""
-    return tool.dialect == mcp.CONVENTION.name or "tools/call" in tool.name
+    return tool.dialect == mcp.CONVENTION.name or mcp.TOOL_CALL in tool.name
 
 
 def same_name(one: str, other: str) -> bool:

@@ -93,6 +93,8 @@ def add_totals(
         doubts.add(Doubt.MISSING_INPUT_TOKENS)
     if any(step.output_tokens is None for step in view.billed):
         doubts.add(Doubt.MISSING_OUTPUT_TOKENS)
+    if any(step.unexplained_tokens for step in view.billed):
+        doubts.add(Doubt.UNEXPLAINED_TOKENS)
     _add_bounds(run, doubts if is_whole(run) else {*doubts, Doubt.MISSING_SPANS})
 
 

@@ -69,7 +69,7 @@ def _excerpts(span: StoredSpan, attributes: SearchedAttributes, forms: list[str]
 
 def _notes(found: Found, settings: Settings) -> list[str]:
     why_no_content = (
-        "their messages, arguments and results were not recorded, or were sent as log events"
+        "their messages, arguments and results were not recorded"
         if settings.redaction.store_content
         else "content storage is off (`redaction.store_content`)"
     )

@@ -22,6 +22,7 @@ class Doubt(StrEnum):
     MISSING_SPANS = auto()
     MISSING_INPUT_TOKENS = auto()
     MISSING_OUTPUT_TOKENS = auto()
+    UNEXPLAINED_TOKENS = auto()
     CALLS_NOT_COSTED = auto()
     NO_PRICE = auto()
     NO_CACHE_COUNTS = auto()
@@ -58,6 +59,11 @@ EFFECTS = {
     ),
     Doubt.MISSING_OUTPUT_TOKENS: Effect(
         Bound.AT_LEAST, ("output_tokens",), "Some model calls have no output token count."
+    ),
+    Doubt.UNEXPLAINED_TOKENS: Effect(
+        Bound.AT_LEAST,
+        ("input_tokens", "output_tokens", *_COST),
+        "A call's total has more tokens than its input and output, and the span does not say what they are.",
     ),
     Doubt.CALLS_NOT_COSTED: Effect(
         Bound.AT_LEAST, _COST, "Model calls that lack a token count are left out of the cost."

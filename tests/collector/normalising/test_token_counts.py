@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.support.steps import step_of
+from testkit.traces import Trace
+from tests.support.steps import step_of, view_of
 
 
 def call(model, sent, received, **more):
@@ -124,3 +125,9 @@ def test_the_tier_that_served_a_call_wins_over_the_one_that_was_asked_for():
     assert step_of(call("m", 10, 1, **asked)).service_tier == "priority"
     served = {"output.value": json.dumps({"service_tier": "default", "usage": {}})}
     assert step_of(call("m", 10, 1, **asked, **served)).service_tier == "default"
+
+
+def test_tokens_that_are_not_explained_make_the_counts_lower_bounds():
+    more = {"llm.token_count.total": 900, "llm.token_count.completion_details.reasoning": 30}
+    run = view_of(Trace().span("call", call("gemini-2.5-flash", 20, 100, **more)).root()).run
+    assert run.bounds == dict.fromkeys(("input_tokens", "output_tokens", "cost_usd"), "at_least")
