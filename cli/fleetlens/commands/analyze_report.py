@@ -28,6 +28,10 @@ from fleetlens_core.store import Store, in_chunks
 
 _MAX_AGENTS = 30
 _AGENTS_NAMED = 3
+_ONLY_LOGS = (
+    "The files have only log records. Runs are built from the log events of Claude Code, Codex and Gemini"
+    " CLI, and none of their prompts or calls is here. Any other agent must export its traces too."
+)
 _SIGNS = {Bound.AT_LEAST: ">=", Bound.AT_MOST: "<=", Bound.ESTIMATE: "~"}
 
 
@@ -62,6 +66,8 @@ def print_text(store: Store, settings: Settings) -> None:
     runs, _, others, spans = read_totals(store)
     also = f", and {_count(others, 'trace')} with no GenAI spans" if others else ""
     out.print(f"{_count(spans, 'span')} in {_count(runs, 'run')}{also}", style="bold")
+    if not spans:
+        print_indented(_ONLY_LOGS, 2, "yellow")
     if runs:
         _print_agents(store)
         _print_symptoms(store, runs)
