@@ -17,6 +17,7 @@ from fleetlens_api.error_responses import add_error_handlers
 from fleetlens_api.errors import ErrorBody
 from fleetlens_api.routes import health
 from fleetlens_api.services.scores import Redact
+from fleetlens_api.services.stop_list import StopList
 from fleetlens_core.access import Access
 from fleetlens_core.model.health import Stall
 from fleetlens_core.queries.limited import LimitedStore
@@ -85,6 +86,7 @@ def create_app(
     app.state.store_for = lambda caller: (
         LimitedStore(store, caller.where, settings.queries.limits()) if caller.where else store
     )
+    app.state.stop_list = StopList(store, settings)
     app.state.request_limit = asyncio.Semaphore(_MAX_CONCURRENT_REQUESTS)
     app.state.ready = ready
     app.state.alive = alive

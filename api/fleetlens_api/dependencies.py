@@ -10,6 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from fleetlens_api.access import READ_METHODS, accepted_scopes
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.services.actions import log_action
+from fleetlens_api.services.stop_list import StopList
 from fleetlens_core.caller import Caller
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.access import Scope
@@ -24,6 +25,11 @@ def store_of(request: Request) -> Store:
     """Return a store that has only what the caller may see."""
     store: Store = request.app.state.store_for(request.state.caller)
     return store
+
+
+def stop_list_of(request: Request) -> StopList:
+    stop_list: StopList = request.app.state.stop_list
+    return stop_list
 
 
 async def limited_store(request: Request) -> AsyncIterator[Store]:

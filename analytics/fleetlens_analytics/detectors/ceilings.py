@@ -1,12 +1,12 @@
 """The `ceiling_passed` detector, for runs that use more than the setting `ceilings` allows their agent.
 
 The root span names a run's agent, and arrives last. Until then the run may belong to several agents, so it
-is held to the highest of their ceilings. `_possible_agents` keeps that set as small as it safely can.
+is held to the highest of their ceilings. `possible_agents` keeps that set as small as it safely can.
 """
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 from enum import StrEnum, auto
 from operator import attrgetter
@@ -26,7 +26,7 @@ from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import State
 from fleetlens_core.model.step import Step
 from fleetlens_core.settings import Settings
-from fleetlens_core.settings.ceilings import OTHER_AGENTS, Ceilings, CeilingSettings
+from fleetlens_core.settings.ceilings import OTHER_AGENTS, CeilingSettings
 from fleetlens_core.text import plural
 
 CEILINGS_PASSED = "ceilings_passed"
@@ -49,7 +49,7 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     """Return one finding for each ceiling that the run has passed."""
     if not settings.ceilings:
         return Assessment()
-    agents = _possible_agents(view, settings.ceilings, learned)
+    agents = possible_agents(view, settings.ceilings, learned)
     entries = [settings.ceilings.get(agent) or settings.ceilings.get(OTHER_AGENTS) for agent in agents]
     result = Assessment()
     for figure in Figure:
@@ -72,12 +72,12 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     return result
 
 
-def _possible_agents(view: RunView, ceilings: Ceilings, learned: Learned) -> set[str]:
-    """Return the agents that the run may turn out to belong to. `UNKNOWN_AGENT` is any unlisted one."""
+def possible_agents(view: RunView, configured: Collection[str], learned: Learned) -> set[str]:
+    """Return the agents that the run may turn out to belong to. `UNKNOWN_AGENT` is any not `configured`."""
     run = view.run
     if run.has_root or (run.state is not State.OPEN and run.agent != run.service):
         return {run.agent}
-    listed = ceilings.keys() - {OTHER_AGENTS}
+    listed = set(configured) - {OTHER_AGENTS}
     usual = agents_of_service(learned, run.service) - {UNKNOWN_AGENT}
 
     def named_by(call: Step) -> str:

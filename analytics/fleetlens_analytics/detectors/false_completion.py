@@ -14,6 +14,7 @@ from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Run, RunScore, State
 from fleetlens_core.model.score import Source
 from fleetlens_core.model.step import NO_CONTENT, ErrorClass, Step
+from fleetlens_core.model.stop import STOPPED
 from fleetlens_core.settings import Settings
 
 _MAX_CLAIM_CHARS = 300  # a longer reply may itself be the work
@@ -40,6 +41,8 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     run = view.run
     # Until the run has closed, the step that did the work or passed the check may still arrive.
     if not run.has_root or run.failure or (run.state is State.OPEN and not run.first_closed):
+        return Assessment()
+    if STOPPED in run.measures:  # its last reply was not meant to be the last
         return Assessment()
     claim = _success_claim(view)
     found = _grader_disagrees(run, claim[0] if claim else None)

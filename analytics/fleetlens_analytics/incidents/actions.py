@@ -32,6 +32,7 @@ _ID_PREFIX_LENGTH = 24
 # The order of actions that have the same timestamp.
 _TIE_ORDER = (
     ActionKind.ACKNOWLEDGE,
+    ActionKind.STOP,
     ActionKind.SILENCE,
     ActionKind.UNSILENCE,
     ActionKind.ACCEPT_FINDING,

@@ -14,6 +14,7 @@ from fleetlens_analytics.runs.outcome import outcome, with_provider_error
 from fleetlens_analytics.runs.prompts import add_prompt_variant
 from fleetlens_analytics.runs.same_call import service
 from fleetlens_analytics.runs.scores import apply_scores
+from fleetlens_analytics.runs.stops import add_stop_measures
 from fleetlens_analytics.runs.tools import distinct_tools
 from fleetlens_analytics.runs.totals import add_totals
 from fleetlens_analytics.runs.tree import Ancestry, ancestries, build_tree, entry_points
@@ -23,6 +24,7 @@ from fleetlens_core.model.note import COPY, WHOLE_TRACE, Note
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.score import Score
 from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.model.stop import STOPPED
 from fleetlens_core.settings import Settings
 
 _MAX_NAMES = 200  # of tools, errors or services in one summary; real runs have a few dozen at most
@@ -61,6 +63,7 @@ def assemble(
         run.tool_calls = len(view.tools) if view.tools or _would_show_tools(view, answered) else None
         add_totals(view, calls, tree, ancestry, settings)
         _add_measures(view, answered)
+        add_stop_measures(view)
         run.tools = _names(step.tool for step in view.tools)
         failures = [step for step in (*own.values(), *view.calls, *view.tools) if failed(step)]
         run.errors = _names(name for step in failures for name in (step.error.value, step.error_type))
@@ -68,8 +71,9 @@ def assemble(
         add_environment_cost(view, settings)
     identify(run, spans, ancestry, view.calls)
     add_prompt_variant(view)
-    run.outcome, failure = outcome(spans, tree, view.calls, view.tools)
-    run.failure = failure.value
+    if STOPPED not in run.measures:  # nobody knows how a stopped run would have ended
+        run.outcome, failure = outcome(spans, tree, view.calls, view.tools)
+        run.failure = failure.value
     return view
 
 

@@ -21,6 +21,7 @@ from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.owners import named_by
 from fleetlens_core.model.run import REMOTE_PARENTS, Run, State
 from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.model.stop import AUTOMATIC_STOP, StopEvent, StopEventKind
 from fleetlens_core.settings import Settings
 
 _LOG = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Revision:
     """All the findings that now hold, by id."""
     changed_findings: list[Finding]
     """The rows to write: new findings, changed findings, and withdrawals."""
+    stop_event: StopEvent | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class Reviser:
                 run.details[REMOTE_PARENTS] = arrived
         run.finding_ids = sorted(findings)
         run.finding_kinds = sorted({finding.kind.value for finding in findings.values()})
-        return Revision(run, findings, _changes(trace.findings, findings, run.version))
+        changes = _changes(trace.findings, findings, run.version)
+        return Revision(run, findings, changes, _stop_event(previous, run, now))
 
     def _assemble(self, trace: Trace, previous: Run | None) -> RunView | None:
         steps = trace.steps()
@@ -122,6 +125,15 @@ def report_fault(part: str, trace_id: str) -> None:
     if part not in _logged_faults:
         _logged_faults.add(part)
         _LOG.exception("%s failed on trace %s; further failures are only counted", part, trace_id)
+
+
+def _stop_event(previous: Run | None, run: Run, now: int) -> StopEvent | None:
+    """Return an event if the run's automatic stop has changed. Its owners decide who may hear of it."""
+    before, reason = previous and previous.details.get(AUTOMATIC_STOP), run.details.get(AUTOMATIC_STOP)
+    if reason == before and not (reason and previous and previous.owners != run.owners):
+        return None
+    kind = StopEventKind(reason or StopEventKind.WITHDRAWN)
+    return StopEvent(trace_id=run.trace_id, kind=kind, created_at=now, owners=run.owners)
 
 
 def _unversioned(finding: Finding) -> Finding:

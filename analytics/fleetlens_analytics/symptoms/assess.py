@@ -22,6 +22,7 @@ from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import Note
 from fleetlens_core.model.run import Run, State
 from fleetlens_core.model.step import NO_CONTENT
+from fleetlens_core.model.stop import STOPPED
 from fleetlens_core.model.symptom import (
     FIRST_REQUEST,
     LATER_TURN,
@@ -59,7 +60,7 @@ def add_symptoms(
 
 def _add_from_steps(view: RunView, settings: SymptomSettings) -> None:
     run, names = view.run, settings.names
-    if run.state is State.OPEN and not is_whole(run):
+    if (run.state is State.OPEN and not is_whole(run)) or STOPPED in run.measures:
         return
     end = ending(view)
     if not (is_whole(run) or (end.call and is_reply(end.call))):

@@ -24,6 +24,7 @@ from fleetlens_core.queries.learned import refresh_learned
 from fleetlens_core.queries.notes import notes_in_batches
 from fleetlens_core.queries.scores import scores_in_batches
 from fleetlens_core.queries.steps import steps_in_batches
+from fleetlens_core.queries.stops import insert_stop_events
 from fleetlens_core.queries.summaries import insert_summaries, open_traces, publish_summaries_after_crash
 from fleetlens_core.queries.trace_index import Replica, index_traces
 from fleetlens_core.settings import Settings
@@ -39,7 +40,7 @@ _CACHED = Gauge("fleetlens_tracker_cache_bytes", "Memory that counts towards ana
 
 
 class Tracker:
-    """Reads the steps, scores and notes of this replica's traces, and writes their summaries and findings.
+    """Reads the steps, scores and notes of this replica's traces, and writes summaries, findings and stops.
 
     In memory it holds the open traces, their closing deadlines, the queue of traces to revise, and a filter
     of known trace ids. All of this is rebuilt from the store after a restart.
@@ -222,6 +223,7 @@ class Tracker:
             finding.batch_id = batch_id
         index_traces(self._store, {trace.id: trace.first_seen for trace in traces if not trace.indexed})
         insert_findings(self._store, findings)
+        insert_stop_events(self._store, [each.stop_event for each in revisions if each.stop_event])
         insert_summaries(self._store, runs)
         publish(self._store, batch_id, {Stream.RUNS: len(runs), Stream.FINDINGS: len(findings)})
         # Mark the rows as written only after they are published, so that a failed tick writes them again.

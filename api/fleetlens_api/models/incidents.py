@@ -17,6 +17,7 @@ from fleetlens_api.models.base import (
     Text,
     Until,
 )
+from fleetlens_api.models.stops import StopCounts
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.model.finding import Confidence
 from fleetlens_core.model.incident import ActionKind, IncidentStatus, Resolution, Severity
@@ -138,6 +139,8 @@ class HeldBack(Model):
 
 class IncidentDetail(Incident):
     held_back: list[HeldBack]
+    stops: StopCounts | None
+    """Null if none of the incident's runs has a stop."""
     earlier: list[Incident]
     """Up to 20 earlier occurrences, newest first. If there are more, those with notes are chosen first."""
 

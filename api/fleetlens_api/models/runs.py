@@ -18,6 +18,7 @@ from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.run import Outcome, State
 from fleetlens_core.model.score import Score, Source
+from fleetlens_core.model.stop import STOPPED
 from fleetlens_core.model.symptom import symptoms_in
 from fleetlens_core.model.verdict import Reason, Verdict
 
@@ -234,6 +235,8 @@ class Run(Model):
     state: State
     outcome: Outcome | None
     """Null while the run is open, or if its spans do not show how it ended."""
+    stopped: bool = False
+    """True if its spans show that it gave up because it was told to stop. `outcome` is then null."""
     failure: str | None
     """The class of the error that made the run fail."""
     failure_cause: Cause | None
@@ -303,6 +306,7 @@ def run_model(run: stored.Run, verdict: Verdict | None, by_person: Score | None 
         labels=run.labels,
         state=run.state,
         outcome=run.outcome if closed and run.outcome is not Outcome.UNKNOWN else None,
+        stopped=STOPPED in run.measures,
         failure=(run.failure or None) if closed else None,
         failure_cause=blame.get("cause"),
         failure_reason=blame.get("reason"),

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response
 
-from fleetlens_api.dependencies import CallerDep, SettingsDep, StoreDep, store_of
+from fleetlens_api.dependencies import CallerDep, SettingsDep, StoreDep, stop_list_of, store_of
 from fleetlens_api.models.base import Cursor, FindingKind, Id, IncidentKind, Text
 from fleetlens_api.models.findings import FindingQuery, FindingSort
 from fleetlens_api.models.incidents import Delivery, IncidentDetail, IncidentQuery, IncidentSilence, Remark
@@ -14,7 +14,7 @@ from fleetlens_api.pages.forms import FormRoute, Mistake, on_mistake
 from fleetlens_api.pages.incident_charts import affected_dimensions, chart_range, cohort_chart, rate_chart
 from fleetlens_api.pages.parameters import FormText, period_covering
 from fleetlens_api.pages.rendering import redirect, render
-from fleetlens_api.services import alerts, incidents
+from fleetlens_api.services import alerts, incidents, stops
 from fleetlens_api.services.actions import signed
 from fleetlens_api.services.explanations import BackgroundExplanations
 from fleetlens_api.services.findings import get_finding, list_findings
@@ -36,7 +36,7 @@ _STATUS_FILTERS = {"open": incidents.ONGOING, "ended": (IncidentStatus.RESOLVED,
 
 
 class ActionForm(Remark):
-    action: Literal["acknowledge", "silence", "unsilence", "accept", "close", "note"]
+    action: Literal["acknowledge", "silence", "unsilence", "accept", "close", "note", "stop"]
     duration: Literal["1h", "4h", "1d", "7d"] = "4h"
 
 
@@ -127,6 +127,7 @@ def _render_incident(
         flood_incidents=incidents.list_incidents(store, settings, in_flood)
         if view.incident.is_flood
         else None,
+        runs_to_stop=stops.count_runs_to_stop(store, settings, view.incident),
         may_accept=incidents.has_level_to_accept(store, settings, view),
         silences=alerts.own_silences(store, settings, view) if view.silenced_until else [],
     )
@@ -146,6 +147,7 @@ def _history(incident: IncidentDetail, deliveries: list[Delivery]) -> list[Histo
 @router.post("/incidents/{incident_id}")
 @on_mistake(_show_again)
 def act_on_incident(
+    request: Request,
     store: StoreDep,
     settings: SettingsDep,
     caller: CallerDep,
@@ -162,6 +164,9 @@ def act_on_incident(
             incidents.accept_incident(store, settings, incident_id, form)
         case "note":
             incidents.note_incident(store, settings, incident_id, form)
+        case "stop":
+            incident = incidents.require_incident(store, settings, incident_id).incident
+            stops.stop_incident(store, settings, stop_list_of(request), incident, form)
         case "silence":
             silence = IncidentSilence(duration=form.duration, author=form.author, note=form.note)
             alerts.silence_incident(store, settings, incident_id, silence)

@@ -10,17 +10,19 @@ from fleetlens_analytics.coverage.clock_skews import offset_text
 from fleetlens_analytics.runs.clock_offsets import corrected, recorded_offsets
 from fleetlens_analytics.runs.revision import report_fault
 from fleetlens_analytics.runs.view import RunView
-from fleetlens_api.dependencies import SettingsDep, StoreDep, store_of
+from fleetlens_api.dependencies import CallerDep, SettingsDep, StoreDep, stop_list_of, store_of
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.base import Id, SpanId, TraceId
 from fleetlens_api.models.findings import Finding, FindingQuery
+from fleetlens_api.models.incidents import Remark
 from fleetlens_api.models.runs import MAX_REASON_LENGTH, PersonScore, Run
 from fleetlens_api.pages import waterfall
 from fleetlens_api.pages.context_charts import ThreadChart, thread_charts
 from fleetlens_api.pages.forms import FormRoute, Mistake, on_mistake
 from fleetlens_api.pages.parameters import FormText
 from fleetlens_api.pages.rendering import link, redirect, render
-from fleetlens_api.services import scores, traces
+from fleetlens_api.services import scores, stops, traces
+from fleetlens_api.services.actions import signed
 from fleetlens_api.services.findings import list_findings
 from fleetlens_api.services.incidents import find_incident
 from fleetlens_api.services.runs import (
@@ -138,6 +140,7 @@ def _render_run(
         find=find,
         only=only,
         pinned=traces.is_pinned(store, settings, trace_id),
+        stop=stops.find_stop(store, settings, trace_id) if summary else None,
         is_final=trace.is_final,
         hot_window=settings.sampling.hot_window.total_seconds(),
         may_score=not request.state.caller.scopes.isdisjoint({Scope.RESPOND, Scope.SCORE}),
@@ -170,6 +173,20 @@ def unpin_run(
     store: StoreDep, settings: SettingsDep, trace_id: TraceId, incident: Id | None = None
 ) -> Response:
     traces.unpin_trace(store, settings, trace_id)
+    return redirect(link(f"/runs/{trace_id}", incident=incident))
+
+
+@router.post("/runs/{trace_id}/stop")
+@on_mistake(_show_again)
+def stop_run(
+    request: Request,
+    store: StoreDep,
+    settings: SettingsDep,
+    caller: CallerDep,
+    trace_id: TraceId,
+    incident: Id | None = None,
+) -> Response:
+    stops.stop_run(store, settings, stop_list_of(request), trace_id, signed(Remark(), caller))
     return redirect(link(f"/runs/{trace_id}", incident=incident))
 
 

@@ -8,8 +8,9 @@ A route's function name is its OpenAPI operation id, and its docstring is its de
 
 from fastapi import APIRouter
 
-from fleetlens_api.routes import incidents, judges, reports, runs, transcripts
+from fleetlens_api.routes import incidents, judges, reports, runs, stops, transcripts
 
 router = APIRouter(prefix="/api/v1")
-for _module in (runs, transcripts, incidents, reports, judges):
+# Routes are matched in order, and agents ask for verdicts thousands of times a second.
+for _module in (stops, runs, transcripts, incidents, reports, judges):
     router.include_router(_module.router)

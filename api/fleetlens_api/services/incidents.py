@@ -21,6 +21,7 @@ from fleetlens_api.services.parameters import (
     paginate,
     time_range,
 )
+from fleetlens_api.services.stops import count_stops
 from fleetlens_core.clock import to_datetime
 from fleetlens_core.model.incident import ActionKind, IncidentStatus, Resolution, Severity
 from fleetlens_core.queries import alert_decisions
@@ -68,7 +69,8 @@ def incident_detail(store: Store, settings: Settings, view: IncidentView) -> Inc
         )
         for decision in alert_decisions.held_back(store, view.incident.id, limits)
     ]
-    return IncidentDetail(**dict(incident_model(view)), held_back=held_back, earlier=earlier)
+    stops = count_stops(store, settings, view.incident.id)
+    return IncidentDetail(**dict(incident_model(view)), held_back=held_back, stops=stops, earlier=earlier)
 
 
 def list_incidents(store: Store, settings: Settings, query: IncidentQuery) -> Page[Incident]:

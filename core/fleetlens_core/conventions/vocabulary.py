@@ -47,12 +47,16 @@ TOOL_SPAN_PREFIX = "execute_tool "
 TOOL_SPAN_DECORATION = rf"^({TOOL_SPAN_PREFIX}|tools/call )|\.(__call__|acall)$"
 """Removing this from the name of a tool span leaves the name of the tool."""
 
+STOP_SPAN = "fleetlens.stop"
+"""The name of the span with which an agent records that it has learned of its stop."""
+
 # Frameworks raise these exceptions to pause or hand off a run, so they are not failures. Only the start of
 # a line is matched, because ordinary error messages can mention interrupts too.
 CONTROL_FLOW_PATTERN = (
     r"(?m)^\(?\[?(\w+\.)*(Graph(Interrupt|BubbleUp|Drained)|NodeInterrupt|ParentCommand|InterruptException"
     r"|CallDeferred|ApprovalRequired|Handoff(Exception|Signal)?|AgentHandoff|WaitingForEvent|GeneratorExit"
-    r"|Stop(Async)?Iteration|(Human|User)InputRequired|HumanFeedbackPending)(\(|:|$)"
+    r"|Stop(Async)?Iteration|(Human|User)InputRequired|HumanFeedbackPending"
+    r"|fleetlens_guard\.RunStopped)(\(|:|$)"
     r"|^\(?\[?(Interrupt\((value|id)=|Command\((graph|goto|update)=)"
 )
 

@@ -218,6 +218,8 @@ class ActionKind(StrEnum):
     """One finding's new level was accepted, and other findings are still active."""
     SILENCE = "silence"
     UNSILENCE = "unsilence"
+    STOP = "stop"
+    """The incident's open runs were stopped."""
 
 
 class Action(Row, kw_only=True):

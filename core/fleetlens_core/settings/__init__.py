@@ -30,6 +30,7 @@ from fleetlens_core.settings.judges import JudgeSettings, check_judges
 from fleetlens_core.settings.redaction import RedactionSettings
 from fleetlens_core.settings.sampling import RULE_FIELDS, ForwardingSettings, SamplingSettings
 from fleetlens_core.settings.section import Identifier, Section
+from fleetlens_core.settings.stopping import Stopping
 from fleetlens_core.settings.symptoms import SymptomSettings
 from fleetlens_core.settings.variants import VariantSettings
 
@@ -72,6 +73,9 @@ class Settings(Section):
     ceilings: Ceilings = {}
     """The most that one run should use, by agent name. A run that uses more gets a `ceiling_passed` finding.
     The name `*` sets every ceiling that an agent does not set itself. Null in an agent's entry lifts one."""
+    stopping: Stopping = {}
+    """When a run's verdict says stop, by agent name. The name `*` sets what an agent does not set itself.
+    Both reasons are on by default, because only an agent that asks for its verdict can be stopped."""
     context: ContextSettings = ContextSettings()
     cohorts: CohortSettings = CohortSettings()
     symptoms: SymptomSettings = SymptomSettings()

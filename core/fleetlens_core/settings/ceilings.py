@@ -1,13 +1,15 @@
 """Settings for ceilings: the most that one run of an agent should use."""
 
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from fleetlens_core.settings.section import Duration, Section
 
 OTHER_AGENTS = "*"
+
+_Entry = TypeVar("_Entry", bound=Section)
 
 
 class CeilingSettings(Section):
@@ -23,13 +25,14 @@ class CeilingSettings(Section):
     """The time from the run's first start to its last end."""
 
 
-def _fill_in(ceilings: dict[str, CeilingSettings]) -> dict[str, CeilingSettings]:
-    """Give each agent the ceilings of `*` that it does not mention. An explicit null is a mention."""
-    defaults = ceilings.get(OTHER_AGENTS, CeilingSettings())
+def with_defaults(by_agent: dict[str, _Entry]) -> dict[str, _Entry]:
+    """Give each agent the values of `*` that it does not mention. An explicit null is a mention."""
     return {
-        agent: defaults.model_copy(update=own.model_dump(exclude_unset=True))
-        for agent, own in ceilings.items()
+        agent: by_agent.get(OTHER_AGENTS, own).model_copy(update=own.model_dump(exclude_unset=True))
+        for agent, own in by_agent.items()
     }
 
 
-Ceilings = Annotated[dict[Annotated[str, Field(min_length=1)], CeilingSettings], AfterValidator(_fill_in)]
+Ceilings = Annotated[
+    dict[Annotated[str, Field(min_length=1)], CeilingSettings], AfterValidator(with_defaults)
+]

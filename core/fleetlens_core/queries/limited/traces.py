@@ -25,7 +25,7 @@ from fleetlens_core.store.feeds import LOOKBACK, TRACKER, progress
 
 _SPAN_TABLES = ("hot_spans", "spans")
 _WITH_CONTENT = (*_SPAN_TABLES, "steps", "prompts")
-TRACE_TABLES = (*_WITH_CONTENT, "trace_index", "verdicts", "scores", "notes", "pins")
+TRACE_TABLES = (*_WITH_CONTENT, "trace_index", "verdicts", "scores", "notes", "pins", "stop_events")
 
 MAX_SPANS_OF_SHARED = 5000
 """A shared trace with more spans than this is hidden whole."""

@@ -1,0 +1,65 @@
+"""Routes with which agents ask whether to go on, and responders stop them."""
+
+from fastapi import APIRouter, Request
+
+from fleetlens_api.dependencies import CallerDep, SettingsDep, StoreDep, stop_list_of
+from fleetlens_api.models.base import Id, TraceId
+from fleetlens_api.models.incidents import Remark
+from fleetlens_api.models.stops import RunsStopped, RunStop, RunVerdict, RunVerdicts, VerdictQuery
+from fleetlens_api.services import stops
+from fleetlens_api.services.actions import signed
+from fleetlens_api.services.incidents import require_incident
+
+router = APIRouter(tags=["stops"])
+
+
+@router.get("/runs/{trace_id}/verdict")
+async def get_run_verdict(request: Request, trace_id: TraceId) -> RunVerdict:
+    """Say whether a run should go on. A run that has not arrived may go on.
+
+    The first answer that says to stop is recorded as the time when the run was told.
+    """
+    (verdict,) = await stop_list_of(request).verdicts([trace_id], request.state.caller.where)
+    return verdict
+
+
+@router.post("/verdicts")
+async def get_run_verdicts(request: Request, body: VerdictQuery) -> RunVerdicts:
+    """Say for each of several runs whether it should go on."""
+    return RunVerdicts(items=await stop_list_of(request).verdicts(body.trace_ids, request.state.caller.where))
+
+
+@router.get("/runs/{trace_id}/stop")
+def get_stop(store: StoreDep, settings: SettingsDep, trace_id: TraceId) -> RunStop:
+    """Get the record of a run's stop: why, by whom, and whether the run obeyed."""
+    return stops.get_stop(store, settings, trace_id)
+
+
+@router.post("/runs/{trace_id}/stop")
+def stop_run(
+    request: Request,
+    store: StoreDep,
+    settings: SettingsDep,
+    caller: CallerDep,
+    trace_id: TraceId,
+    remark: Remark | None = None,
+) -> RunStop:
+    """Make a run's verdict say stop. This cannot be undone, and works only if the agent asks."""
+    return stops.stop_run(
+        store, settings, stop_list_of(request), trace_id, signed(remark or Remark(), caller)
+    )
+
+
+@router.post("/incidents/{incident_id}/stop")
+def stop_incident(
+    request: Request,
+    store: StoreDep,
+    settings: SettingsDep,
+    caller: CallerDep,
+    incident_id: Id,
+    remark: Remark | None = None,
+) -> RunsStopped:
+    """Stop the open runs that have a finding in the incident. Runs that join it later are not stopped."""
+    incident = require_incident(store, settings, incident_id).incident
+    remark = signed(remark or Remark(), caller)
+    return stops.stop_incident(store, settings, stop_list_of(request), incident, remark)

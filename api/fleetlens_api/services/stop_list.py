@@ -1,0 +1,129 @@
+"""Answers agents' questions about their runs from memory, so that a question costs no query."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+from fleetlens_api.errors import ApiError, Code
+from fleetlens_api.models.stops import RunVerdict
+from fleetlens_core.clock import SECOND
+from fleetlens_core.model.owners import Limits, is_inside
+from fleetlens_core.model.stop import Stop, StopEvent, StopEventKind
+from fleetlens_core.queries import stops
+from fleetlens_core.settings import Settings
+from fleetlens_core.store import Store
+from fleetlens_core.store.errors import StoreError
+from fleetlens_core.store.feeds import LOOKBACK, TableFeed
+
+_LOG = logging.getLogger(__name__)
+
+MAX_STOPS = 100_000
+_FRESH_FOR = SECOND // 2
+_MAX_WAIT_SECONDS = 3  # less than the guard waits for its answer
+_GATHER_SECONDS = 0.1
+
+
+class StopList:
+    """The latest `MAX_STOPS` stops of every team. Each answer is checked against its caller's limits.
+
+    One worker thread reads and writes `stop_events`, and only while agents ask. All requests that need it at
+    the same time wait for the same piece of work. Call the methods from the event loop, except `expire`.
+    """
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._limits = store, settings.queries.limits()
+        self._feed = TableFeed(store, stops.TABLE)
+        self._worker = ThreadPoolExecutor(1, "stop-list")
+        self._stops: dict[str, Stop] = {}
+        self._read_until = 0
+        self._last_changes: dict[str, tuple[int, int]] = {}
+        self._refreshing: Future[None] | None = None
+        self._refreshed_at = 0
+        self._told: dict[str, int] = {}
+        """When each run was first told to stop, until that is stored."""
+        self._saving: Future[None] | None = None
+
+    def expire(self) -> None:
+        """Make the next answer include a stop that this process has just stored."""
+        self._refreshing = None
+
+    async def verdicts(self, trace_ids: Sequence[str], where: Limits) -> list[RunVerdict]:
+        """A run that is unknown, or outside the limits `where`, may go on."""
+        try:
+            await _wait_for(self._refresh_if_stale())
+        except TimeoutError:
+            raise ApiError(
+                Code.UNAVAILABLE, "The stops could not be read in time. Go on, and ask again."
+            ) from None
+        verdicts, untold = [], []
+        for trace_id in trace_ids:
+            stop = self._stops.get(trace_id)
+            if stop and not is_inside(stop.owners, where):
+                stop = None
+            verdicts.append(
+                RunVerdict(trace_id=trace_id, stop=bool(stop), reason=stop.reason if stop else None)
+            )
+            if stop and not stop.told_at:
+                untold.append(trace_id)
+        if untold:
+            with suppress(TimeoutError):  # the agent must hear of its stop, even if that cannot be recorded
+                await _wait_for(self._record_told(untold))
+        return verdicts
+
+    def _refresh_if_stale(self) -> Future[None]:
+        now, last = self._store.clock.now(), self._refreshing
+        if last is None or (last.done() and not 0 <= now - self._refreshed_at < _FRESH_FOR):
+            self._refreshed_at = now
+            last = self._refreshing = self._worker.submit(self._refresh)
+        return last
+
+    def _record_told(self, trace_ids: list[str]) -> Future[None]:
+        for trace_id in trace_ids:
+            self._told.setdefault(trace_id, self._store.clock.now())
+        saving = self._saving
+        if saving is None or saving.done():
+            saving = self._saving = self._worker.submit(self._save_told, _GATHER_SECONDS)
+        return saving
+
+    # The rest runs in the worker.
+
+    def _refresh(self) -> None:
+        if self._told:
+            self._save_told()
+        if not self._feed.poll():
+            return
+        now = self._store.now()
+        changes = stops.latest_changes(self._store, self._read_until - LOOKBACK, MAX_STOPS, self._limits)
+        changed = [each for each in reversed(changes) if changes[each] != self._last_changes.get(each)]
+        found = stops.read_stops(self._store, changed, self._limits)
+        current = dict(self._stops)  # requests go on reading the old one
+        for trace_id in changed:
+            current.pop(trace_id, None)
+            if (stop := found.get(trace_id)) and not stop.withdrawn:
+                current[trace_id] = stop
+        self._stops = current if len(current) <= MAX_STOPS else dict(list(current.items())[-MAX_STOPS:])
+        self._read_until, self._last_changes = now, changes
+        self._feed.commit()
+
+    def _save_told(self, gather_seconds: float = 0) -> None:
+        """Wait a moment first, so that stopping thousands of runs at once makes only a few inserts."""
+        time.sleep(gather_seconds)
+        self._saving = None
+        told = dict(self._told)
+        events = [StopEvent(trace_id=each, kind=StopEventKind.TOLD, created_at=told[each]) for each in told]
+        try:
+            stops.insert_stop_events(self._store, events)
+        except StoreError as error:
+            _LOG.warning("Could not record that runs were told to stop, and will try again: %s", error)
+            return
+        for trace_id in told:
+            del self._told[trace_id]
+
+
+async def _wait_for(work: Future[None]) -> None:
+    if not work.done():
+        await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(work)), _MAX_WAIT_SECONDS)
+    work.result()
