@@ -1,5 +1,6 @@
 """Access control for the API port: who is calling, and which scope their request needs."""
 
+import logging
 import re
 from urllib.parse import urlsplit
 
@@ -8,13 +9,17 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from fleetlens_api.cookies import COOKIE_NAME, SignInCookies
+from fleetlens_api.cookies import COOKIE_NAME
 from fleetlens_api.error_responses import error_response
 from fleetlens_api.errors import ApiError, Code
+from fleetlens_api.sign_in.sessions import Sessions
 from fleetlens_core.access import Access
-from fleetlens_core.caller import NOBODY
+from fleetlens_core.caller import NOBODY, Caller
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.access import Scope
+from fleetlens_core.store.errors import StoreError
+
+_LOG = logging.getLogger(__name__)
 
 MCP_PATH = "/mcp"
 
@@ -25,7 +30,7 @@ READ_METHODS = ("GET", "HEAD")
 # Probes cannot send a token, and the API reference is the same on every installation.
 _PUBLIC_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
 # A browser needs the sign-in form and the static files before it has a cookie. They contain no data.
-_SIGN_IN_PATHS = ("/sign-in", "/sign-out")
+_SIGN_IN_PATHS = ("/sign-in", "/sign-in/start", "/sign-in/callback", "/sign-out")
 _STATIC_PREFIX = "/static/"
 # These describe the whole process or the whole fleet, and cannot be limited.
 _UNLIMITED_PATHS = ("/metrics", "/api/v1/judges")
@@ -39,6 +44,7 @@ _RULES = [
         r"(GET|HEAD) /api/v1/runs/[^/]+/verdict|POST /api/v1/verdicts": (Scope.VERDICT, Scope.READ),
         r"(GET|HEAD) /api/v1/actions": (Scope.ADMIN,),
         f"POST {MCP_PATH}": (Scope.READ,),  # its messages are posted, but its tools only read
+        r"POST /account": (Scope.READ,),  # it changes only the caller's own cookie
         r"POST /api/v1/scores": (Scope.SCORE, Scope.INGEST),
         # Not `ingest`: an agent must not pose as a person.
         r"POST (/api/v1)?/runs/[^/]+/score": (Scope.RESPOND, Scope.SCORE),
@@ -78,10 +84,10 @@ class AccessMiddleware:
     The middleware wraps the whole app, so no route or mount can forget to check.
     """
 
-    def __init__(self, app: asgi.ASGIApp, settings: Settings, access: Access, cookies: SignInCookies) -> None:
+    def __init__(self, app: asgi.ASGIApp, settings: Settings, access: Access, sessions: Sessions) -> None:
         self._app = app
         self._access = access
-        self._cookies = cookies
+        self._sessions = sessions
         self._public_host = urlsplit(settings.public_url or "").netloc.lower()
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
@@ -99,12 +105,12 @@ class AccessMiddleware:
             return await send({"type": "websocket.close"})
         if scope["type"] == "http":
             try:
-                self._check(Request(scope))
+                await self._check(Request(scope))
             except ApiError as error:
                 app = error_response(Request(scope), error.code, str(error))
         return await app(scope, _limit_body_size(receive), send_with_headers)
 
-    def _check(self, request: Request) -> None:
+    async def _check(self, request: Request) -> None:
         if not self._access.allows_host(request.headers.get("host", "")):
             raise ApiError(
                 Code.FORBIDDEN,
@@ -112,11 +118,12 @@ class AccessMiddleware:
             )
         if request.method not in READ_METHODS and self._is_cross_origin(request):
             raise ApiError(Code.FORBIDDEN, "A page from another origin cannot write to Fleetlens.")
-        caller = self._access.caller(request.headers.get("authorization"))
-        if caller is None:
-            caller = self._cookies.caller(request.cookies.get(COOKIE_NAME, ""))
-        request.state.caller = caller or NOBODY
         accepted = accepted_scopes(request.method, request.scope["path"])
+        caller = self._access.caller(request.headers.get("authorization"))
+        request.state.session = None
+        if caller is None and accepted:  # a public path must not wait for ClickHouse
+            caller = await self._signed_in(request)
+        request.state.caller = caller or NOBODY
         if not accepted:
             return
         needed = f"a token with the {' or '.join(accepted)} scope"
@@ -126,6 +133,21 @@ class AccessMiddleware:
             raise ApiError(Code.FORBIDDEN, f"This request needs {needed}.")
         if caller.where and request.scope["path"] in _UNLIMITED_PATHS:
             raise ApiError(Code.FORBIDDEN, "This covers every team, so it needs a token without `where`.")
+
+    async def _signed_in(self, request: Request) -> Caller | None:
+        try:
+            found = await self._sessions.check(request.cookies.get(COOKIE_NAME, ""))
+        except StoreError as error:
+            _LOG.warning("A session could not be checked: %s", error)
+            raise ApiError(
+                Code.UNAVAILABLE,
+                "ClickHouse did not answer, so no page can be shown. You are still signed in."
+                " See /readyz and the server's log for the cause.",
+            ) from None
+        if found is None:
+            return None
+        request.state.session, caller = found
+        return caller
 
     def _is_cross_origin(self, request: Request) -> bool:
         """Browsers send `Sec-Fetch-Site` or `Origin` with every write. Other clients send neither."""

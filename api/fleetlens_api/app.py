@@ -11,13 +11,16 @@ from starlette.routing import Route
 
 from fleetlens_api import mcp, pages, routes
 from fleetlens_api.access import MCP_PATH, AccessMiddleware, accepted_scopes
-from fleetlens_api.cookies import SignInCookies
 from fleetlens_api.dependencies import log_changes
 from fleetlens_api.error_responses import add_error_handlers
 from fleetlens_api.errors import ErrorBody
+from fleetlens_api.pages import sign_on
 from fleetlens_api.routes import health
 from fleetlens_api.services.scores import Redact
 from fleetlens_api.services.stop_list import StopList
+from fleetlens_api.sign_in.failures import Failures
+from fleetlens_api.sign_in.provider import Provider
+from fleetlens_api.sign_in.sessions import Sessions
 from fleetlens_core.access import Access
 from fleetlens_core.model.health import Stall
 from fleetlens_core.queries.limited import LimitedStore
@@ -94,12 +97,18 @@ def create_app(
     app.state.redact = redact
     app.state.error_page = pages.error_page if serves_api else None
     access = Access(settings)
-    app.state.cookies = SignInCookies(access, store.clock)
-    app.add_middleware(AccessMiddleware, settings, access, app.state.cookies)
+    # Only the api role reads the secrets of sign-on, so the others need not be given them.
+    sign_on_settings = settings.sign_on if serves_api else None
+    app.state.sessions = Sessions(settings, access, store, sign_on_settings)
+    app.state.failures = Failures(store.clock)
+    app.add_middleware(AccessMiddleware, settings, access, app.state.sessions)
     add_error_handlers(app)
     if serves_api:
         for router in (routes.router, pages.router):
             app.include_router(router, dependencies=[Depends(log_changes, scope="function")])
         app.router.routes.append(Route(MCP_PATH, mcp.Endpoint(), methods=["POST"]))
+    if sign_on_settings:
+        app.state.provider = Provider(sign_on_settings, sign_on.callback_url(settings), store.clock)
+        app.include_router(sign_on.router)
     app.include_router(health.router)
     return app

@@ -1,45 +1,49 @@
-"""The cookie that a browser gets by signing in."""
+"""Signed cookies, which any replica can check. The browser can read their content, but cannot change it."""
 
-import hashlib
+import base64
 import hmac
+from typing import TypeVar
 
-from fleetlens_core.access import Access
-from fleetlens_core.caller import Caller
-from fleetlens_core.clock import DAY, SECOND, Clock
-from fleetlens_core.settings.access import Scope
+import msgspec
+from starlette.responses import Response
+
+from fleetlens_core.clock import SECOND, nanoseconds
+from fleetlens_core.settings.sign_on import MAX_SESSION
 
 COOKIE_NAME = "fleetlens"
-COOKIE_LIFETIME = 7 * DAY  # one on-call shift
+COOKIE_LIFETIME = nanoseconds(MAX_SESSION)
+MAX_COOKIE_LENGTH = 4000
+"""Browsers silently drop a cookie of over 4,096 bytes, including its name."""
+
+T = TypeVar("T", bound=msgspec.Struct)
 
 
-class SignInCookies:
-    """Issues and checks the cookie that a browser sends instead of a token.
+def sign(content: msgspec.Struct, key: str) -> str:
+    text = base64.urlsafe_b64encode(msgspec.json.encode(content)).decode().rstrip("=")
+    return f"{text}.{_signature(type(content), text, key)}"
 
-    The cookie holds an expiry time signed with the token. It never holds the token itself, because browsers
-    send cookies to every port of a host. Any replica can check the cookie. Replacing or removing a token
-    signs out everyone who signed in with it.
-    """
 
-    def __init__(self, access: Access, clock: Clock) -> None:
-        self._access = access
-        self._clock = clock
-
-    def issue(self, token: str) -> str | None:
-        """Return a cookie for the token, or None if the token does not have the `read` scope."""
-        caller = self._access.caller(f"Bearer {token}")
-        if caller is None or Scope.READ not in caller.scopes:
-            return None
-        return _sign(token.strip(), str((self._clock.now() + COOKIE_LIFETIME) // SECOND))
-
-    def caller(self, cookie: str) -> Caller | None:
-        """Return who the cookie belongs to, or None if the cookie is missing, altered or expired."""
-        expiry = cookie.partition(".")[0]
-        for token in self._access.tokens() if cookie.isascii() else ():
-            if hmac.compare_digest(_sign(token, expiry), cookie):
-                expired = self._clock.now() >= int(expiry) * SECOND
-                return None if expired else self._access.caller(f"Bearer {token}")
+def verify(kind: type[T], cookie: str, key: str) -> T | None:
+    """Return the cookie's content, or None unless it is a `kind` that was signed with this key."""
+    text, _, signature = cookie.partition(".")
+    if not (cookie.isascii() and hmac.compare_digest(_signature(kind, text, key), signature)):
+        return None
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(f"{text}=="), type=kind)
+    except (ValueError, msgspec.DecodeError):
         return None
 
 
-def _sign(token: str, expiry: str) -> str:
-    return f"{expiry}.{hmac.new(token.encode(), f'sign-in:{expiry}'.encode(), hashlib.sha256).hexdigest()}"
+def set_cookie(
+    response: Response, name: str, value: str, lifetime: int, *, secure: bool, path: str = "/"
+) -> None:
+    # With SameSite=Lax, the cookie is sent when a person follows an alert's link or returns from a provider.
+    response.set_cookie(
+        name, value, lifetime // SECOND, path=path, secure=secure, httponly=True, samesite="lax"
+    )
+
+
+def _signature(kind: type[msgspec.Struct], text: str, key: str) -> str:
+    # The fields are signed too, so a cookie of another kind, or from a release with other fields, is refused.
+    message = f"{kind.__name__}{kind.__struct_fields__}:{text}"
+    return hmac.new(key.encode(errors="replace"), message.encode(), "sha256").hexdigest()

@@ -5,7 +5,7 @@ A page handler gets its data from `fleetlens_api.services`, and renders a file i
 1. Shared by all pages: `rendering.py`, `parameters.py`, `formats.py`, `forms.py`, `names.py`, `charts.py` and
    `evidence.py`.
 2. The pages: `fleet.py`, `incidents.py`, `cohorts.py`, `comparison.py`, `runs.py`, `run.py`,
-   `conversation.py`, `judges.py`, `sign_in.py` and `reference.py`.
+   `conversation.py`, `judges.py`, `sign_in.py`, `sign_on.py` and `reference.py`.
 3. Parts of pages: `incident_charts.py`, `heat_map.py`, `cohort_forms.py`, `waterfall.py` and
    `context_charts.py`.
 """

@@ -30,6 +30,7 @@ from fleetlens_core.settings.judges import JudgeSettings, check_judges
 from fleetlens_core.settings.redaction import RedactionSettings
 from fleetlens_core.settings.sampling import RULE_FIELDS, ForwardingSettings, SamplingSettings
 from fleetlens_core.settings.section import Identifier, Section
+from fleetlens_core.settings.sign_on import SignOnSettings, check_sign_on
 from fleetlens_core.settings.stopping import Stopping
 from fleetlens_core.settings.symptoms import SymptomSettings
 from fleetlens_core.settings.variants import VariantSettings
@@ -62,6 +63,8 @@ class Settings(Section):
     clickhouse: ClickHouseSettings = ClickHouseSettings()
     retention: RetentionSettings = RetentionSettings()
     access: AccessSettings = AccessSettings()
+    sign_on: SignOnSettings | None = None
+    """Single sign-on for the pages, by OpenID Connect. It needs `public_url` and `access.tokens`."""
     limits: LimitSettings = LimitSettings()
     spool: SpoolSettings = SpoolSettings()
     attributes: AttributeSettings = AttributeSettings()
@@ -96,6 +99,8 @@ class Settings(Section):
         if taken := sorted(self.dimensions.keys() & LABELS.keys()):
             raise ValueError(f"dimensions.{taken[0]} is a reserved name; choose another")
         check_judges(self.judges, self.redaction)
+        if self.sign_on:
+            check_sign_on(self.access, self.public_url)
         known = {*RULE_FIELDS, *BUILT_IN_DIMENSIONS, *self.dimensions}
         for rule in self.sampling.rules:
             for field in rule.when.keys() - known:

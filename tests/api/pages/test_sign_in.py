@@ -1,6 +1,8 @@
 import pytest
 
 from fleetlens_api.cookies import COOKIE_LIFETIME, COOKIE_NAME
+from fleetlens_api.sign_in.failures import FAILURES_PER_MINUTE
+from fleetlens_core.clock import MINUTE
 from testkit.api import api_client
 from tests.support.pages import AS_BROWSER, visit
 
@@ -65,3 +67,42 @@ def test_signing_in_never_leads_to_another_site(browser):
 def test_the_cookie_is_secure_where_the_browser_came_by_https(browser):
     behind_proxy = {"Origin": "https://lens.test", "Sec-Fetch-Site": "same-origin"}
     assert "Secure" in sign_in(browser, "read", behind_proxy).headers["set-cookie"]
+
+
+def test_signing_out_ends_that_session_on_every_replica_and_no_other(browser):
+    replica = api_client(browser.settings, browser.store)
+    other, copied = (sign_in(browser, "read").cookies[COOKIE_NAME] for _ in range(2))
+
+    def status(cookie):
+        return replica.get("/api/v1/silences", headers={"Cookie": f"{COOKIE_NAME}={cookie}"}).status_code
+
+    assert status(copied) == 200
+    browser.post("/sign-out")
+    assert (status(copied), status(f"{copied}="), status(other)) == (401, 401, 200)
+
+
+def test_a_session_that_cannot_be_checked_gets_nothing_but_outlasts_the_fault(browser):
+    browser.store.command("RENAME TABLE sign_outs TO away")
+    cookie = {"Cookie": f"{COOKIE_NAME}={sign_in(browser, 'read').cookies[COOKIE_NAME]}"}
+    assert "still signed in" in visit(browser, "/runs", status=503).text
+    assert browser.get("/static/pages.css").status_code == 200
+    assert browser.get("/metrics", headers={"Authorization": "Bearer read"}).status_code == 200
+
+    response = browser.post("/sign-out")
+    assert (response.status_code, dict(browser.cookies)) == (503, {})
+    assert "did not record it" in response.text
+    browser.store.command("RENAME TABLE away TO sign_outs")
+    assert browser.get("/api/v1/silences", headers=cookie).status_code == 200
+
+
+def test_guessing_is_limited_but_cannot_lock_out_a_token_that_is_too_long_to_guess(browser, tmp_path):
+    (tmp_path / "admin").write_text(long := "0123456789abcdef" * 2)
+    client = api_client(browser.settings, browser.store)
+    client.follow_redirects = False
+    assert {sign_in(client, "wrong" * 8).status_code for _ in range(FAILURES_PER_MINUTE)} == {401}
+    for token in ("wrong" * 8, "read"):
+        response = sign_in(client, token)
+        assert (response.status_code, response.headers["Retry-After"]) == (429, "60")
+    assert sign_in(client, long).status_code == 303
+    browser.store.clock.move_to(browser.store.clock.now() + MINUTE)
+    assert sign_in(client, "read").status_code == 303
