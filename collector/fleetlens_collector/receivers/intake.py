@@ -5,13 +5,14 @@ import logging
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from prometheus_client import Counter
 
 from fleetlens_collector.otlp.compression import decompress
 from fleetlens_collector.otlp.errors import MalformedError, TooLargeError, UnsupportedError
 from fleetlens_collector.otlp.parse import Parsed, parse_request
+from fleetlens_collector.receivers.claims import Claims
 from fleetlens_collector.receivers.replies import Reason, RefusalError
 from fleetlens_collector.receivers.senders import Senders, keep_scores
 from fleetlens_collector.receivers.uploads import InFlightBytes, Upload
@@ -53,7 +54,8 @@ class Intake:
         self._settings = settings
         self._committer = committer
         self._clock = clock
-        self._senders = Senders(settings)
+        self._senders = Senders(settings, clock)
+        self._claims = Claims(settings) if any(token.where for token in settings.access.tokens) else None
         self._parsers = ThreadPoolExecutor(_PARSING_THREADS, "otlp-parse")
         self._logged_at: dict[Reason, float] = {}
         self._in_flight = InFlightBytes(settings.limits)
@@ -68,6 +70,8 @@ class Intake:
 
     async def accept(self, upload: Upload, encoding: str, *, json: bool) -> Parsed:
         """Parse the upload and write it to the spool. The request is on disk when this returns."""
+        if upload.sender.allowance:  # so that a sender over its rate costs no parsing
+            upload.sender.allowance.check()
         parsed = await self._parse(upload, encoding, json)
         spooled = 0
         try:
@@ -104,15 +108,19 @@ class Intake:
         self._parsers.shutdown(wait=False, cancel_futures=True)
 
     async def _parse(self, upload: Upload, encoding: str, json: bool) -> Parsed:
-        body = upload.take_body()
+        body, where = upload.take_body(), upload.sender.where
 
         def parse(limit: int) -> Parsed:
             decompressed = decompress(encoding, body, min(limit, self.request_bytes))
             parsed = parse_request(upload.signal, decompressed, json=json, limits=self._settings.limits)
-            return keep_scores(parsed) if upload.sender.scores_only else parsed
+            parsed = keep_scores(parsed) if upload.sender.scores_only else parsed
+            if where and self._claims:
+                return self._claims.keep_own(upload.signal, parsed, where)
+            return parsed
 
-        with suppress(TooLargeError):
-            return parse(_INLINE_JSON_BYTES if json else _INLINE_PROTOBUF_BYTES)
+        if not where:  # checking claims takes milliseconds, which other senders must not wait for
+            with suppress(TooLargeError):
+                return parse(_INLINE_JSON_BYTES if json else _INLINE_PROTOBUF_BYTES)
         return await asyncio.get_running_loop().run_in_executor(self._parsers, parse, self.request_bytes)
 
     async def _spool(self, upload: Upload, parsed: Parsed) -> None:
@@ -128,4 +136,6 @@ class Intake:
         # Repairing can make a payload larger. Count at most the limit for one request, so that a request that
         # arrived within that limit can always be accepted.
         upload.resize(min(len(parsed.payload), self.request_bytes))
-        await self._committer.commit(record)
+        allowance = upload.sender.allowance
+        with allowance.spending(len(parsed.payload)) if allowance else nullcontext():
+            await self._committer.commit(record)

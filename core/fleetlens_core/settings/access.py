@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, FilePath, model_validator
 
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.settings.section import Section
+from fleetlens_core.settings.section import Bytes, Section
 
 
 class Scope(StrEnum):
@@ -20,7 +20,9 @@ class Scope(StrEnum):
     ADMIN = "admin"
 
 
-_Values = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=1000)]
+_Values = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=256)]], Field(min_length=1, max_length=1000)
+]
 Where = dict[Literal["agent", "service", "environment", "tenant"], _Values]
 
 
@@ -36,11 +38,16 @@ class TokenSettings(Section):
     where: Where = {}
     """Limits the token to runs with one of these values, as in `{tenant: [acme]}`. The keys are `agent`,
     `service`, `environment` and `tenant`. If there are several, all must hold."""
+    bytes_per_second: Bytes | None = None
+    """The most that the token may add to each collector's spool, uncompressed. Over that, it is asked to
+    retry. It needs `name`, and tokens with the same name share it."""
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         if (self.file is None) == (self.env is None):
             raise ValueError("give exactly one of file and env")
+        if self.bytes_per_second and not self.name:
+            raise ValueError("a token with bytes_per_second needs a name")
         return self
 
     @property
