@@ -15,7 +15,7 @@ from fleetlens_api.dependencies import log_changes
 from fleetlens_api.error_responses import add_error_handlers
 from fleetlens_api.errors import ErrorBody
 from fleetlens_api.pages import sign_on
-from fleetlens_api.routes import health
+from fleetlens_api.routes import health, verdicts
 from fleetlens_api.services.scores import Redact
 from fleetlens_api.services.stop_list import StopList
 from fleetlens_api.sign_in.failures import Failures
@@ -104,6 +104,7 @@ def create_app(
     app.add_middleware(AccessMiddleware, settings, access, app.state.sessions)
     add_error_handlers(app)
     if serves_api:
+        verdicts.add_routes(app)
         for router in (routes.router, pages.router):
             app.include_router(router, dependencies=[Depends(log_changes, scope="function")])
         app.router.routes.append(Route(MCP_PATH, mcp.Endpoint(), methods=["POST"]))

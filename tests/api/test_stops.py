@@ -221,3 +221,13 @@ def test_the_oldest_stop_is_forgotten_when_there_are_too_many(agents, monkeypatc
         fleet.send(trace)
         fleet.reasons(UNKNOWN)
     assert fleet.reasons(*runs) == [None, "loop", "loop"]
+
+
+def test_a_bad_request_is_refused_and_an_unreadable_store_is_not_taken_for_no_stops(api, monkeypatch):
+    def refuse(*_):
+        raise StoreError("ClickHouse is down.")
+
+    for body in ({"trace_ids": ["nonsense"]}, {"trace_ids": [UNKNOWN] * 10_001}, None):
+        assert api.post("/api/v1/verdicts", json=body).json()["error"]["code"] == "invalid"
+    monkeypatch.setattr(stops, "latest_changes", refuse)
+    assert [api.get(f"/api/v1/runs/{UNKNOWN}/verdict").status_code for _ in range(2)] == [503, 503]

@@ -3,7 +3,8 @@
 A route's function name is its OpenAPI operation id, and its docstring is its description.
 `access.py` checks tokens for every route, so the routes do not.
 
-`health.py` is served by every role. The other modules are served by the api role.
+`health.py` is served by every role. The other modules are served by the api role. `verdicts.py` adds its
+routes to the app itself.
 """
 
 from fastapi import APIRouter
@@ -11,6 +12,5 @@ from fastapi import APIRouter
 from fleetlens_api.routes import incidents, judges, reports, runs, stops, transcripts
 
 router = APIRouter(prefix="/api/v1")
-# Routes are matched in order, and agents ask for verdicts thousands of times a second.
-for _module in (stops, runs, transcripts, incidents, reports, judges):
+for _module in (runs, stops, transcripts, incidents, reports, judges):
     router.include_router(_module.router)

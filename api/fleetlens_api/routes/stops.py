@@ -1,32 +1,16 @@
-"""Routes with which agents ask whether to go on, and responders stop them."""
+"""Routes with which responders stop runs."""
 
 from fastapi import APIRouter, Request
 
 from fleetlens_api.dependencies import CallerDep, SettingsDep, StoreDep, stop_list_of
 from fleetlens_api.models.base import Id, TraceId
 from fleetlens_api.models.incidents import Remark
-from fleetlens_api.models.stops import RunsStopped, RunStop, RunVerdict, RunVerdicts, VerdictQuery
+from fleetlens_api.models.stops import RunsStopped, RunStop
 from fleetlens_api.services import stops
 from fleetlens_api.services.actions import signed
 from fleetlens_api.services.incidents import require_incident
 
 router = APIRouter(tags=["stops"])
-
-
-@router.get("/runs/{trace_id}/verdict")
-async def get_run_verdict(request: Request, trace_id: TraceId) -> RunVerdict:
-    """Say whether a run should go on. A run that has not arrived may go on.
-
-    The first answer that says to stop is recorded as the time when the run was told.
-    """
-    (verdict,) = await stop_list_of(request).verdicts([trace_id], request.state.caller.where)
-    return verdict
-
-
-@router.post("/verdicts")
-async def get_run_verdicts(request: Request, body: VerdictQuery) -> RunVerdicts:
-    """Say for each of several runs whether it should go on."""
-    return RunVerdicts(items=await stop_list_of(request).verdicts(body.trace_ids, request.state.caller.where))
 
 
 @router.get("/runs/{trace_id}/stop")

@@ -22,6 +22,7 @@ _LOG = logging.getLogger(__name__)
 
 MAX_STOPS = 100_000
 _FRESH_FOR = SECOND // 2
+_USABLE_FOR = 2 * SECOND
 _MAX_WAIT_SECONDS = 3  # less than the guard waits for its answer
 _GATHER_SECONDS = 0.1
 
@@ -29,8 +30,8 @@ _GATHER_SECONDS = 0.1
 class StopList:
     """The latest `MAX_STOPS` stops of every team. Each answer is checked against its caller's limits.
 
-    One worker thread reads and writes `stop_events`, and only while agents ask. All requests that need it at
-    the same time wait for the same piece of work. Call the methods from the event loop, except `expire`.
+    One worker thread reads and writes `stop_events`, and only while agents ask. Call `verdicts` from the
+    event loop.
     """
 
     def __init__(self, store: Store, settings: Settings) -> None:
@@ -41,23 +42,19 @@ class StopList:
         self._read_until = 0
         self._last_changes: dict[str, tuple[int, int]] = {}
         self._refreshing: Future[None] | None = None
-        self._refreshed_at = 0
+        self._tried_at = self._current_at = 0
         self._told: dict[str, int] = {}
         """When each run was first told to stop, until that is stored."""
         self._saving: Future[None] | None = None
+        self._save_failed = False
 
     def expire(self) -> None:
         """Make the next answer include a stop that this process has just stored."""
-        self._refreshing = None
+        self._refreshing, self._current_at = None, 0
 
     async def verdicts(self, trace_ids: Sequence[str], where: Limits) -> list[RunVerdict]:
         """A run that is unknown, or outside the limits `where`, may go on."""
-        try:
-            await _wait_for(self._refresh_if_stale())
-        except TimeoutError:
-            raise ApiError(
-                Code.UNAVAILABLE, "The stops could not be read in time. Go on, and ask again."
-            ) from None
+        await self._refresh_if_stale()
         verdicts, untold = [], []
         for trace_id in trace_ids:
             stop = self._stops.get(trace_id)
@@ -69,32 +66,42 @@ class StopList:
             if stop and not stop.told_at:
                 untold.append(trace_id)
         if untold:
-            with suppress(TimeoutError):  # the agent must hear of its stop, even if that cannot be recorded
-                await _wait_for(self._record_told(untold))
+            await self._record_told(untold)
         return verdicts
 
-    def _refresh_if_stale(self) -> Future[None]:
-        now, last = self._store.clock.now(), self._refreshing
-        if last is None or (last.done() and not 0 <= now - self._refreshed_at < _FRESH_FOR):
-            self._refreshed_at = now
-            last = self._refreshing = self._worker.submit(self._refresh)
-        return last
+    async def _refresh_if_stale(self) -> None:
+        """The request that starts a refresh waits for it. Others do so only if the list is old."""
+        now, refreshing = self._store.clock.now(), self._refreshing
+        if refreshing is None or (refreshing.done() and not 0 <= now - self._tried_at < _FRESH_FOR):
+            self._tried_at = now
+            refreshing = self._refreshing = self._worker.submit(self._refresh, now)
+        elif now - self._current_at < _USABLE_FOR:
+            return
+        try:
+            await _wait_for(refreshing)
+        except TimeoutError:
+            raise ApiError(Code.UNAVAILABLE, "The stops could not be read in time. Ask again.") from None
 
-    def _record_told(self, trace_ids: list[str]) -> Future[None]:
+    async def _record_told(self, trace_ids: list[str]) -> None:
         for trace_id in trace_ids:
             self._told.setdefault(trace_id, self._store.clock.now())
         saving = self._saving
         if saving is None or saving.done():
             saving = self._saving = self._worker.submit(self._save_told, _GATHER_SECONDS)
-        return saving
+            with suppress(TimeoutError):  # the agent must hear of its stop, even if that cannot be recorded
+                await _wait_for(saving)
 
     # The rest runs in the worker.
 
-    def _refresh(self) -> None:
-        if self._told:
+    def _refresh(self, asked_at: int) -> None:
+        if self._feed.poll():
+            self._read_changes()
+            self._feed.commit()
+        self._current_at = asked_at
+        if self._told and self._saving is None:
             self._save_told()
-        if not self._feed.poll():
-            return
+
+    def _read_changes(self) -> None:
         now = self._store.now()
         changes = stops.latest_changes(self._store, self._read_until - LOOKBACK, MAX_STOPS, self._limits)
         changed = [each for each in reversed(changes) if changes[each] != self._last_changes.get(each)]
@@ -106,7 +113,6 @@ class StopList:
                 current[trace_id] = stop
         self._stops = current if len(current) <= MAX_STOPS else dict(list(current.items())[-MAX_STOPS:])
         self._read_until, self._last_changes = now, changes
-        self._feed.commit()
 
     def _save_told(self, gather_seconds: float = 0) -> None:
         """Wait a moment first, so that stopping thousands of runs at once makes only a few inserts."""
@@ -117,8 +123,11 @@ class StopList:
         try:
             stops.insert_stop_events(self._store, events)
         except StoreError as error:
-            _LOG.warning("Could not record that runs were told to stop, and will try again: %s", error)
+            if not self._save_failed:
+                _LOG.warning("Could not record that runs were told to stop, and will try again: %s", error)
+            self._save_failed = True
             return
+        self._save_failed = False
         for trace_id in told:
             del self._told[trace_id]
 
