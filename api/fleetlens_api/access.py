@@ -141,7 +141,7 @@ class AccessMiddleware:
             _LOG.warning("A session could not be checked: %s", error)
             raise ApiError(
                 Code.UNAVAILABLE,
-                "ClickHouse did not answer, so no page can be shown. You are still signed in."
+                "ClickHouse did not answer, so no page can be shown. You need not sign in again."
                 " See /readyz and the server's log for the cause.",
             ) from None
         if found is None:

@@ -87,21 +87,23 @@ async def finish_sign_on(request: Request, state: str = "") -> Response:
 
 
 @router.get("/account")
-def show_account(request: Request, settings: SettingsDep) -> Response:
+def show_account(request: Request, settings: SettingsDep, next: str = "/") -> Response:
     session = _session_of_person(request)
     assert settings.sign_on
     groups = mapped_groups(settings.sign_on, session.groups, session.chosen_group)
     choices = [(group.name, caller_as(session.person, group, groups)) for group in groups]
     ends_at = request.app.state.sessions.ends_at(session)
-    return render(request, "account.html", choices=choices, ends_at=ends_at)
+    return render(request, "account.html", choices=choices, ends_at=ends_at, next=safe_target(next))
 
 
 @router.post("/account")
-def switch_group(request: Request, group: Annotated[str, Form()]) -> Response:
+def switch_group(
+    request: Request, group: Annotated[str, Form()], next: Annotated[str, Form()] = "/"
+) -> Response:
     session = _session_of_person(request)
     if group not in session.groups:
         raise ApiError(Code.FORBIDDEN, "You were not in that group when you signed in.")
-    response = redirect("/")
+    response = redirect(safe_target(next))
     _set_session(request, response, msgspec.structs.replace(session, chosen_group=group))
     return response
 

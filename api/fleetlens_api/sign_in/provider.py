@@ -1,6 +1,7 @@
 """Talks to the OpenID provider: the authorization code flow, with PKCE. Authlib checks the tokens."""
 
 import asyncio
+import logging
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from fleetlens_core.clock import MINUTE, SECOND, Clock
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings.sign_on import SignOnSettings
 from fleetlens_core.watched_files import WatchedFiles
+
+_LOG = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 10
 _CLOCK_SKEW_SECONDS = 60
@@ -111,6 +114,7 @@ class Provider:
                 try:
                     self._discovered, lifetime = await self._discover(), _DISCOVERY_LIFETIME
                 except (ProviderError, RefusedError) as error:
+                    _LOG.warning("Nobody can sign on: %s", error)
                     self._discovered, lifetime = str(error), _RETRY_DISCOVERY
                 self._discover_at = self._clock.now() + lifetime
         if isinstance(self._discovered, str):

@@ -84,7 +84,7 @@ def test_signing_out_ends_that_session_on_every_replica_and_no_other(browser):
 def test_a_session_that_cannot_be_checked_gets_nothing_but_outlasts_the_fault(browser):
     browser.store.command("RENAME TABLE sign_outs TO away")
     cookie = {"Cookie": f"{COOKIE_NAME}={sign_in(browser, 'read').cookies[COOKIE_NAME]}"}
-    assert "still signed in" in visit(browser, "/runs", status=503).text
+    assert "need not sign in again" in visit(browser, "/runs", status=503).text
     assert browser.get("/static/pages.css").status_code == 200
     assert browser.get("/metrics", headers={"Authorization": "Bearer read"}).status_code == 200
 

@@ -206,7 +206,10 @@ def test_a_person_is_limited_like_a_token_and_acts_under_their_own_name(open_sto
     assert action["author"] == "ada@example.com"
 
     assert browser.post("/account", data={"group": "platform"}).status_code == 403
-    browser.post("/account", data={"group": "billing"})
+    hidden = f"/runs/{billing.id}"
+    form = visit(browser, next(each for each in visit(browser, hidden, 404).links if "?next" in each))
+    [wanted] = [field["value"] for _, field in form.tags if field.get("name") == "next"]
+    assert browser.post("/account", data={"group": "billing", "next": wanted}).headers["location"] == hidden
     assert (seen(), browser.post(f"/runs/{billing.id}/pin").status_code) == (["billing"], 403)
 
 
