@@ -18,9 +18,15 @@ extraVolumeMounts: []
 auth:
   # If false, anyone who can reach the Services can read, write and erase data.
   enabled: true
+  # More tokens, besides ingest, score, read and admin. Each is the key NAME-token of the Secret. For example:
+  #   - {name: search-agents, scopes: [ingest, verdict], where: {tenant: [acme]}, bytesPerSecond: 5MiB}
+  tokens: []
+  # For single sign-on: your Secret with the OpenID client's secret. The rest goes under settings.sign_on.
+  clientSecret: {name: "", key: client-secret}
 
 # The name of your own Secret, to use instead of the generated one. It needs the keys ingest-token, score-token,
-# read-token and admin-token. With the bundled ClickHouse it also needs clickhouse-password and grafana-password.
+# read-token and admin-token, and one for each of auth.tokens. With the bundled ClickHouse it also needs
+# clickhouse-password and grafana-password. With single sign-on it also needs session-secret.
 existingSecret: ""
 
 # If empty, pods use the namespace's default service account. The account's token is never mounted.

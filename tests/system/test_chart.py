@@ -14,6 +14,8 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from fleetlens_core.access import Access
+from fleetlens_core.caller import Caller
 from fleetlens_core.clock import WallClock
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.load import load_settings
@@ -152,12 +154,42 @@ def test_the_chart_lints_installs_upgrades_and_uninstalls_in_a_restricted_namesp
         ({"settings": {"analytics": {"replicas": 2}}}, "replicas"),
         ({"ingress": {"enabled": True}}, "ingress.host"),
         ({"backup": {"enabled": True}}, "backup.url"),
+        ({"auth": {"tokens": [{"name": "admin", "scopes": ["read"]}]}}, "already taken"),
+        ({"auth": {"tokens": [{"name": "a", "scopes": ["read"], "where": {"team": ["a"]}}]}}, "team"),
+        ({"auth": {"enabled": False, "tokens": [{"name": "a", "scopes": ["read"]}]}}, "auth.enabled"),
+        ({**VALUES["everything"], "auth": {"enabled": False, "clientSecret": {"name": "a"}}}, "auth.enabled"),
+        ({**VALUES["everything"], "auth": {}}, "auth.clientSecret.name"),
+        ({**VALUES["everything"], "ingress": {}}, "public_url"),
     ],
 )
 def test_bad_values_are_refused_by_name(tools, values, named):
     done = tools.run("helm", "template", CHART, "--values", "-", stdin=values, check=False)
     assert done.returncode != 0
     assert named in done.stderr
+
+
+def test_the_api_pod_mounts_what_its_named_tokens_and_sign_on_need(tools, tmp_path, open_store):
+    objects = tools.render(VALUES["everything"])
+    secrets = {"fleetlens": objects["Secret", "fleetlens"]["data"], "openid": {"client-secret": "c2VjcmV0"}}
+    pod = objects["Deployment", "fleetlens-api"]["spec"]["template"]["spec"]
+    mounts = {each["name"]: each["mountPath"] for each in pod["containers"][0]["volumeMounts"]}
+    for volume in pod["volumes"]:
+        for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
+            secret = source.get("secret", {})
+            for item in secret.get("items", []):
+                path = Path(f"{tmp_path}{mounts[volume['name']]}", item["path"])
+                path.parent.mkdir(parents=True, exist_ok=True)
+                data = secrets[secret.get("name") or secret["secretName"]]
+                path.write_bytes(base64.b64decode(data[item["key"]]))
+    rendered = json.loads(json.dumps(settings_of(objects)).replace('"/etc/', f'"{tmp_path}/etc/'))
+    settings, store = open_store(**{name: rendered[name] for name in ("access", "sign_on", "public_url")})
+
+    token = base64.b64decode(secrets["fleetlens"]["search-agents-token"]).decode()
+    caller = Access(settings).caller(f"Bearer {token}")
+    assert caller == Caller("search-agents", {"ingest", "verdict"}, {"tenant": {"acme"}})
+    assert settings.access.tokens[-1].bytes_per_second == 5 * 2**20
+    assert "https://fleetlens.example.com/sign-in/start" in api_client(settings, store).get("/sign-in").text
+    assert "openid" not in json.dumps(objects["StatefulSet", "fleetlens-collector"])
 
 
 def test_only_settings_that_cannot_be_reloaded_restart_the_pods(tools):

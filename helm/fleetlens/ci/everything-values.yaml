@@ -7,6 +7,15 @@ settings:
     destinations:
       - {type: webhook, url: "https://example.com/hook", secret: {env: HOOK_SECRET}}
   health: {heartbeat_url: {env: HEARTBEAT_URL}}
+  sign_on:
+    issuer: https://login.example.com
+    client_id: fleetlens
+    groups:
+      - {name: search, scopes: [read, respond], where: {tenant: [acme]}}
+auth:
+  tokens:
+    - {name: search-agents, scopes: [ingest, verdict], where: {tenant: [acme]}, bytesPerSecond: 5MiB}
+  clientSecret: {name: openid}
 extraEnv:
   - {name: HEARTBEAT_URL, valueFrom: {secretKeyRef: {name: heartbeat, key: url}}}
   - {name: HOOK_SECRET, valueFrom: {secretKeyRef: {name: hook, key: secret}}}

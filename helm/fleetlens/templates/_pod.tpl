@@ -46,6 +46,9 @@ volumeMounts:
   {{- if and $.Values.auth.enabled (ne $role "backup") }}
   - {name: fleetlens-tokens, mountPath: /etc/fleetlens-tokens, readOnly: true}
   {{- end }}
+  {{- if and $.Values.settings.sign_on (eq $role "api") }}
+  - {name: fleetlens-sign-on, mountPath: /etc/fleetlens-sign-on, readOnly: true}
+  {{- end }}
   {{- if eq $role "collector" }}
   - {name: spool, mountPath: /var/lib/fleetlens}
   {{- end }}
@@ -143,9 +146,21 @@ volumes:
     secret:
       secretName: {{ include "fleetlens.secret" $ | quote }}
       items:
-        {{- range list "ingest" "score" "read" "admin" }}
-        - {key: {{ . }}-token, path: {{ . }}}
+        {{- range include "fleetlens.tokenNames" $ | fromJsonArray }}
+        - {key: {{ . }}-token, path: {{ quote . }}}
         {{- end }}
+  {{- end }}
+  {{- if and $.Values.settings.sign_on (eq (last .) "api") }}
+  {{- $client := $.Values.auth.clientSecret | default dict }}
+  - name: fleetlens-sign-on
+    projected:
+      sources:
+        - secret:
+            name: {{ required "settings.sign_on needs auth.clientSecret.name." $client.name | quote }}
+            items: [{key: {{ $client.key | default "client-secret" | quote }}, path: client-secret}]
+        - secret:
+            name: {{ include "fleetlens.secret" $ | quote }}
+            items: [{key: session-secret, path: session-secret}]
   {{- end }}
   {{- with $.Values.extraVolumes }}
   {{- toYaml . | nindent 2 }}

@@ -15,6 +15,18 @@ database: fleetlens
 {{- end -}}
 {{- end -}}
 
+{{/* The names of all the tokens, as a JSON list. Each is the key NAME-token of the Secret. */}}
+{{- define "fleetlens.tokenNames" -}}
+{{- $names := list "ingest" "score" "read" "admin" -}}
+{{- range .Values.auth.tokens -}}
+{{- if has .name $names -}}
+{{- fail (printf "auth.tokens: the name %q is already taken." .name) -}}
+{{- end -}}
+{{- $names = append $names .name -}}
+{{- end -}}
+{{- toJson $names -}}
+{{- end -}}
+
 {{/* The settings file: the chart's defaults, overridden by the user's settings. */}}
 {{- define "fleetlens.settings" -}}
 {{- $own := dict "host" "0.0.0.0" "data_dir" "/var/lib/fleetlens" "clickhouse" (include "fleetlens.clickhouse" . | fromYaml) "access" dict -}}
@@ -27,7 +39,21 @@ database: fleetlens
 {{- range list "ingest" "score" "read" "admin" -}}
 {{- $tokens = append $tokens (dict "scopes" (list .) "file" (printf "/etc/fleetlens-tokens/%s" .)) -}}
 {{- end -}}
+{{- range .Values.auth.tokens -}}
+{{- $token := set (pick . "name" "scopes" "where") "file" (printf "/etc/fleetlens-tokens/%s" .name) -}}
+{{- with .bytesPerSecond -}}
+{{- $_ := set $token "bytes_per_second" . -}}
+{{- end -}}
+{{- $tokens = append $tokens $token -}}
+{{- end -}}
 {{- $_ := set $settings.access "tokens" $tokens -}}
+{{- with $settings.sign_on -}}
+{{- $_ := required "settings.sign_on needs ingress.enabled or settings.public_url." $settings.public_url -}}
+{{- $_ := set . "client_secret" (dict "file" "/etc/fleetlens-sign-on/client-secret") -}}
+{{- $_ := set . "session_secret" (dict "file" "/etc/fleetlens-sign-on/session-secret") -}}
+{{- end -}}
+{{- else if or .Values.auth.tokens $settings.sign_on -}}
+{{- fail "auth.tokens and settings.sign_on need auth.enabled. Without it, anyone can read and erase data." -}}
 {{- else -}}
 {{- $_ := set $settings.access "allow_anonymous" true -}}
 {{- with $settings.access.allowed_hosts -}}

@@ -3,7 +3,11 @@
 {{- $grafanaPassword := "$GRAFANA_CLICKHOUSE_PASSWORD" }}
 {{- if not .Values.existingSecret }}
 {{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
-{{- range list "ingest-token" "score-token" "read-token" "admin-token" "clickhouse-password" "grafana-password" }}
+{{- $keys := list "clickhouse-password" "grafana-password" "session-secret" }}
+{{- range include "fleetlens.tokenNames" . | fromJsonArray }}
+{{- $keys = append $keys (printf "%s-token" .) }}
+{{- end }}
+{{- range $keys }}
 {{- $_ := set $data . (get $data . | default (randAlphaNum 40 | b64enc)) }}
 {{- end }}
 {{- $grafanaPassword = get $data "grafana-password" | b64dec | replace "$" "$$" }}
