@@ -11,6 +11,7 @@ from fleetlens_collector.log_events.agent_spans import agent_spans, as_standard_
 from fleetlens_collector.log_events.content_spans import content_spans
 from fleetlens_collector.log_events.prompt_starts import in_runs_of_prompts
 from fleetlens_collector.log_events.requests import as_records
+from fleetlens_collector.log_events.unread import unread_signs
 from fleetlens_collector.normalising import Normaliser
 from fleetlens_collector.record import Record, Signal
 from fleetlens_collector.redaction import Redactor
@@ -83,12 +84,13 @@ class Loader:
         requests = [each for each in records if not each.derived]
         logs = [decode_logs([each]) for each in requests if each.signal is Signal.LOGS]
         traces = [each for each in requests if each.signal is Signal.TRACES]
-        traces += as_records([span for events in logs for span in agent_spans(events)])
+        events = [event for each in logs for event in as_standard_events(each)]
+        traces += as_records([*(span for each in logs for span in agent_spans(each)), *unread_signs(events)])
         if traces:
             frames, columns = decode_batch(traces)
             normalised_signals.append(self._normaliser.spans(frames))
             derived.spans.append(self._redactor.spans(columns).table())
-        if events := [event for each in logs for event in as_standard_events(each)]:
+        if events:
             normalised_signals.append(logged := self._normaliser.logs(events))
             derived.spans += self._content_spans(events, logged.steps)
         for normalised in normalised_signals:

@@ -15,7 +15,8 @@ class UnrecognisedService:
     problem: str = "No span of this service is recognised as a model call, a tool or an agent."
     fix: str = (
         "If it runs an agent, instrument the model's client, or map your own spans with the setting"
-        " attributes.kinds. If it does not, there is nothing to fix."
+        " attributes.kinds. Its log events are read only if it is a coding agent that Fleetlens knows."
+        " If it runs no agent, there is nothing to fix."
     )
 
 

@@ -56,7 +56,7 @@ def distinct_calls(steps: Mapping[str, Step], tree: Tree, ancestry: Mapping[str,
     if len(calls) > 1:
         calls = _merge_stream_ends(calls)
         calls = _merge_nested(calls, steps, ancestry, inside, found) if inside else calls
-        calls = _merge_side_by_side(calls, steps, ancestry, found)
+        calls = _without_totals_beside(_merge_side_by_side(calls, steps, ancestry, found), found)
     rounds = {span_id for each in found.rounds.values() for span_id in each}
     found.calls = with_inherited_model(_without_preparation(calls, rounds), steps, tree)
     if inside:
@@ -83,6 +83,20 @@ def with_inherited_model(calls: list[Step], steps: Mapping[str, Step], tree: Tre
         return replace(call, model=source.model, response_model=source.response_model, provider=provider)
 
     return [call if call.model or call.response_model else inherit(call) for call in calls]
+
+
+def _without_totals_beside(calls: list[Step], found: Calls) -> list[Step]:
+    """Move to `found` each span that holds the usage of several calls that are not inside it."""
+    uncounted = [call for call in calls if not has_usage(call)]
+    if len(uncounted) < 2:
+        return calls
+    kept = []
+    for call in calls:
+        if rounds := tool_loops.rounds_beside(call, uncounted):
+            found.add_group(call, rounds)
+        else:
+            kept.append(call)
+    return kept
 
 
 def _mark_whole_loops(found: Calls, rounds: set[str], inside: Mapping[str, list[Step]]) -> None:

@@ -4,13 +4,14 @@ Such a span looks like a call, but its usage is the sum over several. Taken for 
 seem to fill the context window.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise, takewhile
 
 from msgspec.structs import replace
 
 from fleetlens_analytics.runs.merging import failed, merged
-from fleetlens_analytics.runs.same_call import SLACK, has_usage, usage
+from fleetlens_analytics.runs.same_call import SLACK, has_usage, recorder, usage
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model.step import NO_CONTENT, Content, Step, StepKind
 
@@ -27,6 +28,19 @@ def are_rounds(outer: Step, inner: Sequence[Step], *, runs_tools: bool) -> bool:
         return False
     in_turn = all(a.name == b.name and a.ended_at <= b.started_at + SLACK for a, b in pairwise(rounds))
     return in_turn and (runs_tools or (has_usage(outer) and not any(map(has_usage, rounds))))
+
+
+def rounds_beside(total: Step, calls: Sequence[Step]) -> list[Step]:
+    """Return the calls with no usage that a span beside them sums up, or none. `calls` are in order of start.
+
+    Such a span is of another name, has usage but no reply, and lasts from the first call to the last.
+    """
+    if not has_usage(total) or total.response_id or total.finish_reason or total.content:
+        return []
+    first = bisect_left(calls, total.started_at - SLACK, key=lambda call: call.started_at)
+    during = takewhile(lambda call: call.ended_at <= total.ended_at + SLACK, islice(calls, first, None))
+    rounds = [call for call in during if call.name != total.name and recorder(call) == recorder(total)]
+    return rounds if are_rounds(total, rounds, runs_tools=False) else []
 
 
 def as_rounds(loop: Step, inner: Sequence[Step]) -> list[Step]:

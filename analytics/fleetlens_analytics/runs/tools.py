@@ -49,6 +49,7 @@ def distinct_tools(
         or (
             named_alike
             and exchange.returned
+            and exchange.request.tool  # a request with no name may be any of the spans
             and traced.isdisjoint((exchange.request.tool, exchange.request.call_id))
         )
     ]

@@ -64,7 +64,7 @@ def _runs(store: Store) -> Iterator[tuple[Run, Verdict | None]]:
 
 def print_text(store: Store, settings: Settings) -> None:
     runs, _, others, spans = read_totals(store)
-    also = f", and {_count(others, 'trace')} with no GenAI spans" if others else ""
+    also = f", and {_count(others, 'trace')} with no GenAI spans or only copies" if others else ""
     out.print(f"{_count(spans, 'span')} in {_count(runs, 'run')}{also}", style="bold")
     if not spans:
         print_indented(_ONLY_LOGS, 2, "yellow")
@@ -107,6 +107,8 @@ def _print_agents(store: Store) -> None:
 def _figure(total: Sum, places: int) -> str:
     if total.value is None:
         return "unknown"
+    if places and 0 < total.value < 10**-places:  # it must not look free
+        places *= 2
     return f"{_SIGNS[total.bound] if total.bound else ''}{total.value:,.{places}f}"
 
 

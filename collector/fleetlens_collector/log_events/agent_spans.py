@@ -29,15 +29,19 @@ def agent_spans(events: Sequence[LogEvent]) -> Iterator[tuple[LogEvent, Span]]:
     """Yield the spans for the events of one request."""
     seen: Counter[bytes] = Counter()
     for event in events:
-        # Each agent puts the full name somewhere else.
-        places = (event.attributes.get(names.EVENT_NAME), event.name, event.body)
-        name = next((each for each in places if each and each in _AGENT_BY_EVENT), None)
+        name = known_name(event)
         if name is None or not _counts(event, (agent := _AGENT_BY_EVENT[name]).events[name]):
             continue
         # Parallel tool calls can be logged at the same instant, with the same attributes.
         identity = span_id_from(name, event.time, event.attributes)
         seen[identity] += 1
         yield event, _span(event, name, agent, span_id_from(identity, seen[identity]))
+
+
+def known_name(event: LogEvent) -> str | None:
+    """Return the full name of a coding agent's event. Each agent puts it somewhere else."""
+    places = (event.attributes.get(names.EVENT_NAME), event.name, event.body)
+    return next((each for each in places if each in _AGENT_BY_EVENT), None)
 
 
 def as_standard_events(events: Sequence[LogEvent]) -> Iterator[LogEvent]:

@@ -143,6 +143,7 @@ def span_labels(columns: Mapping[str, pl.Series], rows: int) -> pa.Array:
     known = np.column_stack([column.is_not_null().to_numpy() for column in present.values()])
     row, label = np.nonzero(known)
     values = pl.concat(present.values()).gather(label * rows + row).to_frame("value")
+    values = values.select(_VALUE.str.replace(r'^"(.*)"$', "${1}"))  # some SDKs write text as JSON
     return pa.MapArray.from_arrays(
         np.concatenate([[0], known.sum(axis=1).cumsum()]).astype(np.int32),
         pa.array(present.keys(), pa.string()).take(label),

@@ -3,23 +3,29 @@
 from fleetlens_core.conventions.convention import AgentEvent, CodingAgent, Convention, Fact, JsonField
 from fleetlens_core.model.step import LoggedAs, StepKind
 
-CONVENTION = Convention(
-    name="gemini_cli",
-    coding_agent=CodingAgent(
-        prefixes=("gemini_cli.", "gemini-cli"),
+
+def coding_agent(*, events: str, scope: str) -> CodingAgent:
+    """Describe Gemini CLI or a fork of it. `events` starts the names of its events."""
+    return CodingAgent(
+        prefixes=(events, scope),
         events={
-            "gemini_cli.user_prompt": AgentEvent(LoggedAs.PROMPT),
-            "gemini_cli.api_response": AgentEvent(LoggedAs.CALL),
-            "gemini_cli.api_error": AgentEvent(LoggedAs.CALL),
-            "gemini_cli.tool_call": AgentEvent(LoggedAs.TOOL),
+            f"{events}user_prompt": AgentEvent(LoggedAs.PROMPT),
+            f"{events}api_response": AgentEvent(LoggedAs.CALL),
+            f"{events}api_error": AgentEvent(LoggedAs.CALL),
+            f"{events}tool_call": AgentEvent(LoggedAs.TOOL),
         },
         session_id="session.id",
         prompt_id="prompt_id",  # a sub-agent has its own, and a resumed headless session uses one again
-        request_events={"gemini_cli.api_request": "request_text"},
+        request_events={f"{events}api_request": "request_text"},
         # The spans lack thinking and cached tokens. When it runs headless, each is also a trace of its own.
         events_know_more=True,
         ignored_attributes=("gen_ai.prompt.name",),  # it holds the prompt's id
-    ),
+    )
+
+
+CONVENTION = Convention(
+    name="gemini_cli",
+    coding_agent=coding_agent(events="gemini_cli.", scope="gemini-cli"),
     kinds={
         "gen_ai.operation.name": {
             "user_prompt": StepKind.AGENT,

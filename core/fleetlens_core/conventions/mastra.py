@@ -1,7 +1,10 @@
 """What Mastra's OpenTelemetry exporter writes besides the GenAI conventions."""
 
-from fleetlens_core.conventions.convention import Convention, Fact
+from fleetlens_core.conventions.convention import Convention, Fact, JsonField
 from fleetlens_core.model.step import StepKind
+
+_STEP_OUTPUT = "mastra.model_step.output"
+_ANSWER = "mastra.agent_run.output"
 
 CONVENTION = Convention(
     name="mastra",
@@ -19,7 +22,8 @@ CONVENTION = Convention(
         Fact.HOUR_CACHE_WRITE_TOKENS: ("gen_ai.usage.cache_creation.1h_input_tokens",),
         Fact.SUCCEEDED: ("gen_ai.tool.success",),
         Fact.INPUT: ("mastra.agent_run.input",),
-        Fact.OUTPUT: ("mastra.agent_run.output",),
+        Fact.OUTPUT: (JsonField(_STEP_OUTPUT, "$.text"), JsonField(_ANSWER, "$.text"), _ANSWER),
+        Fact.TOOL_REQUESTS: (JsonField(_STEP_OUTPUT, "$.toolCalls"),),
     },
     metadata=("mastra.metadata.",),
 )

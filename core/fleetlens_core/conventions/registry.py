@@ -16,6 +16,7 @@ _MODULES = (
     "claude_code",
     "codex",
     "gemini_cli",
+    "qwen_code",
     "copilot",
     "langsmith",
     "spring_ai",

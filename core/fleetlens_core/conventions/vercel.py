@@ -42,7 +42,7 @@ CONVENTION = Convention(
         Fact.ARGUMENTS: ("ai.toolCall.args", "ai.toolCall.input"),
         Fact.RESULT: ("ai.toolCall.result", "ai.toolCall.output"),
     },
-    metadata=("ai.telemetry.metadata.",),
+    metadata=("ai.telemetry.metadata.", "ai.settings.context."),
     usage_attributes=("ai.response.providerMetadata",),
     safe_attributes=("ai.usage.*",),
     has_generic_span_names=True,

@@ -12,6 +12,9 @@ ANSWER_TOOLS = ("final_answer", "final_result")
 RETRIEVAL_OPERATIONS = ("retrieval", "retriever")
 """The declared kinds of a span that fetches documents."""
 
+TOKEN_COUNT_PATTERN = r"(?i)(input|prompt)[._]?token"
+"""A log event with such an attribute seems to record a model call."""
+
 NOT_A_CALL_PATTERN = r"(?i)embed|rerank|^invoke_workflow$"
 """An operation or a model that matches has a model and usage, but generates no reply of its own."""
 

@@ -224,3 +224,9 @@ def test_a_call_that_ends_with_the_tools_that_it_asked_for_is_one_call():
     assert figures([call, IN_LOOP[0]]) == (1, 126_000, 126_000)
     handed_over = step("helper", "agent", 5, 20, parent="loop")
     assert figures([LOOP, IN_LOOP[0], handed_over]) == (1, 126_000, 126_000)
+
+
+def test_a_span_that_sums_the_calls_beside_it_is_their_total():
+    rounds = [llm(f"round{n}", 10 * n, 10 * n + 5, NONE) for n in (1, 2, 3)]
+    run = assembled([root(), llm("sum", 1, 40, (18_000, 300), name="usage"), *rounds]).run
+    assert (run.llm_calls, run.input_tokens, run.peak_context_tokens) == (3, 18_000, None)

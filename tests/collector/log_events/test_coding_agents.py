@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from fleetlens_analytics.coverage.report import coverage
 from fleetlens_analytics.runs.conversation import read_conversation
 from fleetlens_core.clock import SECOND
 from testkit.traces import START, Trace
@@ -163,3 +164,22 @@ def test_a_loop_is_found_in_events(fleet):
 def test_an_agents_plain_names_mean_nothing_on_other_spans():
     step = step_of({"model": "sedan", "input_tokens": 4, "tool_name": "wrench", "span.type": "tool"})
     assert (step.kind, step.model, step.input_tokens) == ("other", "", None)
+
+
+def test_a_fork_of_gemini_cli_may_count_thinking_in_its_output(fleet):
+    log = Log("qwen-code", {"session.id": "s"}).event("qwen-code.user_prompt")
+    for total in (107, 112):
+        log.event("qwen-code.api_response", GEMINI_CALL, thoughts_token_count=5, total_token_count=total)
+    fleet.send(log.request())
+    assert counts(fleet) == [(2, 0, 200, 19)]
+
+
+def test_coverage_lists_an_unknown_agent_that_only_logs_its_calls(fleet):
+    editor = (
+        Log("editor")
+        .event("request", {"editor.input_tokens": 5})
+        .event("request", {"editor.input_tokens": 9})
+    )
+    fleet.send(editor.request(), Log("shop").event("order placed", total=3).request())
+    services = coverage(fleet.store, fleet.settings).unrecognised_services
+    assert [(each.service, each.traces) for each in services] == [("editor", 1)]

@@ -16,6 +16,10 @@ PLACES = {
     "openinference": {"metadata": json.dumps(METADATA)},
     "langfuse, whole": {"langfuse.trace.metadata": json.dumps(METADATA)},
     "langfuse": flattened("langfuse.observation.metadata."),
+    "langfuse, as JSON": {
+        key: json.dumps(value) for key, value in flattened("langfuse.trace.metadata.").items()
+    },
+    "vercel 7": flattened("ai.settings.context."),
     "langsmith": flattened("langsmith.metadata."),
     "openllmetry": flattened("traceloop.association.properties."),
     "vercel": flattened("ai.telemetry.metadata."),

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fleetlens_core.conventions import genai, vercel
 from fleetlens_core.conventions.convention import CONTENT_FACTS
-from fleetlens_core.conventions.registry import CONVENTIONS, fact_attributes
+from fleetlens_core.conventions.registry import fact_attributes
 from fleetlens_core.conventions.transcript import transcript
 from fleetlens_core.model.span import StoredSpan
 from fleetlens_core.model.step import Step, StepKind
@@ -98,7 +99,7 @@ ANY_JSON = st.recursive(
 )
 CONTENT_KEYS = st.sampled_from(
     [
-        *(fact_attributes(CONVENTIONS, fact)[0] for fact in CONTENT_FACTS),
+        *(fact_attributes((genai.CONVENTION, vercel.CONVENTION), fact)[0] for fact in CONTENT_FACTS),
         "gen_ai.prompt.0.content",
         "gen_ai.prompt.0.1",
     ]
