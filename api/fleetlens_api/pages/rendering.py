@@ -98,7 +98,7 @@ def render(
         may_read=Scope.READ in caller.scopes,
         may_act=Scope.RESPOND in caller.scopes,
         reader=caller,  # Jinja keeps the name `caller` for itself
-        session=getattr(request.state, "session", None),
+        signed_in=getattr(request.state, "session", None),
         has_tokens=bool(request.app.state.settings.access.tokens),
         **values,
     )
