@@ -143,6 +143,7 @@ class OnCall:
         return Run(
             trace_id=trace_id,
             is_run=True,
+            owners={name: [value] for name, value in dimensions.items() if value},
             agent=dimensions.get("agent", ""),
             service=dimensions.get("service", ""),
             dimensions=dimensions,

@@ -34,7 +34,8 @@ def newest_actions(
     return store.select(
         LoggedAction,
         "FROM action_log FINAL WHERE created_at >= {since:Int64} AND created_at < {until:Int64}"
-        " AND (created_at, id) < ({at:Int64}, {id:String}) AND {author:String} IN ('', author)"
+        " AND (created_at, id) < ({at:Int64}, {id:String})"
+        " AND ({author:String} = '' OR author = {author:String})"
         f" ORDER BY created_at DESC, id DESC LIMIT {limit:d}",
         {"since": period[0], "until": period[1], "at": at, "id": action_id, "author": author or ""},
         limits,

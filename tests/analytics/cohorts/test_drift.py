@@ -47,6 +47,7 @@ def test_one_finding_says_all_that_moved_and_opens_no_incident(fleet):
         " to 100%. This does not show that it is worse."
     )
     assert (finding.evidence["came_with"], len(finding.examples)) == ({"service_version": "b"}, 3)
+    assert finding.owners == {"agent": ["support"], "service": ["shop"]}
     assert fleet.store.select(Incident, "FROM incidents FINAL") == []
     assert suspect_cohorts(fleet.store) == [V2]
     client = api_client(fleet)

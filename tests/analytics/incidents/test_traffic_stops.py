@@ -64,6 +64,7 @@ def test_steady_traffic_that_stops_alerts_once_and_resolves_when_it_is_back(desk
     desk.advance(1200, every=300)
     (incident,) = desk.incidents()
     assert (incident.kind, incident.agent, incident.severity) == ("no_traffic", "support", "critical")
+    assert incident.owners["agent"] == ["support"]
 
     desk.restart()
     desk.advance(1200, every=300)

@@ -16,6 +16,7 @@ _COHORT_EVIDENCE = (
 _NORM_EVIDENCE = ("usual_p99", "usual_of_runs")
 # A regression's summary goes on to other releases and to the fleet, and a runaway's to its agent's norm.
 _SUMMARY = r"replaceRegexpOne(summary, '(?s)(\\. That is |; 99% of this agent).*', '.')"
+_NO_SHARE = "The share of sessions affected counts other teams too, so it is not shown"
 _NO_TEXTS, _NO_MAP = "CAST([], 'Array(String)')", "CAST(map(), 'Map(String, String)')"
 
 # What replaces the columns of a shared incident. `incidents/shared.py` fills some in again.
@@ -32,15 +33,14 @@ def visible_tables(limits: Limits) -> dict[str, str]:
     """Return a query for each table, with the table's columns. Bind `limit_values(limits)`."""
     own, by_team = inside(limits), inside(limits, "within")
     own_incidents = f"(SELECT id FROM incidents FINAL WHERE {own})"
-    incidents = f"FROM incidents FINAL WHERE {own} OR id IN {_with_own_findings(limits)}"
     variants = f"FROM prompt_variants FINAL WHERE {own}"
     notifications = f"FROM notifications FINAL WHERE incident_id IN {own_incidents}"
     # A silence by kind, agent or environment that may cover the caller's incidents is shown, without text.
-    covers_some = "incident_id = '' AND empty(within)" + "".join(
-        f" AND ({name} = '' OR {name} IN (SELECT {name} FROM incidents FINAL WHERE {own}))"
-        for name in ("agent", "environment")
+    covers_some = (
+        "incident_id = '' AND empty(within) AND (agent = '' AND environment = '' OR (agent, environment) IN ("
+        "SELECT arrayJoin([(agent, environment), (agent, ''), ('', environment)])"
+        f" FROM incidents FINAL WHERE {own}))"
     )
-    own_silence = f"({by_team} OR incident_id IN {own_incidents})"
     return {
         "summaries": f"SELECT * FROM summaries FINAL WHERE {own}",
         "runs": f"SELECT * FROM summaries FINAL WHERE is_run AND {own}",
@@ -58,13 +58,14 @@ def visible_tables(limits: Limits) -> dict[str, str]:
             summary=_SUMMARY,
             session_share="CAST(NULL, 'Nullable(Float64)')",
         ),
-        "incidents": _incidents(limits, incidents),
+        "incidents": _incidents(limits),
         "incident_actions": f"SELECT * FROM incident_actions FINAL WHERE {by_team}"
         f" OR incident_id IN {own_incidents}",
         "silences": _masked(
-            f"FROM silences FINAL WHERE {own_silence} OR ({covers_some})",
-            author=f"if({own_silence}, author, '')",
-            note=f"if({own_silence}, note, '')",
+            f", {by_team} OR incident_id IN {own_incidents} AS is_own"
+            f" FROM silences FINAL WHERE is_own OR ({covers_some})",
+            author="if(is_own, author, '')",
+            note="if(is_own, note, '')",
         ),
         "notifications": f"SELECT * {notifications}",
         "delivery_attempts": "SELECT * FROM delivery_attempts FINAL"
@@ -76,6 +77,7 @@ def visible_tables(limits: Limits) -> dict[str, str]:
 
 
 def _masked(rows: str, **columns: str) -> str:
+    """`rows` follows `SELECT *`. It may begin with more columns, for the replacements to use."""
     replaced = ", ".join(f"{value} AS {name}" for name, value in columns.items())
     return f"SELECT * REPLACE ({replaced}) FROM (SELECT * {rows})"
 
@@ -104,7 +106,7 @@ def _with_own_findings(limits: Limits) -> str:
     )
 
 
-def _incidents(limits: Limits, rows: str) -> str:
+def _incidents(limits: Limits) -> str:
     """Occurrences are counted again, among the incidents that the caller sees."""
     window = (
         "OVER (PARTITION BY cause, agent, environment, resolution = 'withdrawn' ORDER BY opened_at, sequence"
@@ -115,15 +117,16 @@ def _incidents(limits: Limits, rows: str) -> str:
     added = f"{inside(limits)} AS is_own, row_number() {window} AS place, lagInFrame(id) {window} AS before"
     # The share of sessions is a share of every team's.
     impact = """replaceRegexpOne(impact, '"session_share":[^,}]+', '"session_share":null')"""
+    reason = f"if(text LIKE '%of sessions%', '{_NO_SHARE}', text)"
     return _masked(
-        f", {added} {rows}",
+        f", {added} FROM incidents FINAL WHERE is_own OR id IN {_with_own_findings(limits)}",
         **{name: f"if(is_own, {name}, {blank})" for name, blank in _OF_SHARED_INCIDENT.items()},
         agent=f"if(is_own OR (length(agents) <= 1 AND {agent_allowed}), agent, '')",
         environment=f"if(is_own OR {environment_allowed}, environment, '')",
         owners="mapFilter((dimension, listed) -> is_own, owners)",
         summary=f"if(is_own, {_SUMMARY}, '')",
         impact=f"if(is_own, {impact}, '')",
-        reasons="arrayFilter(reason -> is_own AND reason NOT LIKE '%of sessions%', reasons)",
+        reasons=f"if(is_own, arrayDistinct(arrayMap(text -> {reason}, reasons)), [])",
         occurrence="toUInt32(least(occurrence, place))",
         previous_id="if(previous_id = '', '', before)",
         relapses="toUInt32(least(relapses, place - 1))",

@@ -62,6 +62,7 @@ def test_a_backlog_delivered_at_once_is_checked_minute_by_minute(scanned):
     assert START + HOUR < finding.detected_at < START + HOUR + 25 * MINUTE
     assert abs(finding.onset - START - HOUR) < 5 * MINUTE
     assert finding.dimensions == {"agent": "support", **EU}
+    assert finding.owners == {"agent": ["support"]}
 
 
 def test_runs_that_are_delivered_again_and_again_count_once(scanned):

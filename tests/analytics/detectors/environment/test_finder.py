@@ -25,6 +25,14 @@ def test_a_fault_gets_one_finding_that_names_it_even_with_no_healthy_past(cause,
     ]
 
 
+def test_a_fault_belongs_to_the_teams_of_all_the_runs_that_it_counts():
+    runs = Traffic(seed=1).runs(1000, {("node", "n2"): 0.7})
+    for run in runs:
+        run.owners = {"tenant": ["failed" if run.blame.blocked_by else "healthy"], "service": [run.node]}
+    (finding,) = findings_after(runs)
+    assert finding.owners == {"tenant": ["failed", "healthy"], "service": ["n2"]}
+
+
 def test_two_causes_get_a_finding_each():
     traffic, node, provider = Traffic(seed=2), ("node", "n1"), ("provider", "openai")
     stretches = (
