@@ -3,15 +3,16 @@
     python -m benchmarks.verdicts [--runs 10000] [--seconds 20]
 
 One `fleetlens serve` process, with all its roles, holds the open runs. They all belong to one incident. A
-second process asks as the guard does, on a new connection each time and with a token that is limited to the
-runs' service. It keeps to its schedule however slow the answers are, and checks each answer. Last, the real
-guard is timed in a loop that does nothing but make spans, while the server is up, hanging and killed.
+second process asks as the guard does, with a connection for each agent process and a token that is limited to
+the runs' service. It keeps to its schedule however slow the answers are, and checks each answer. Last, the
+real guard is timed in a loop that does nothing but make spans, while the server is up, hanging and killed.
 """
 
 import argparse
 import asyncio
 import json
 import logging
+import resource
 import signal
 import tempfile
 import time
@@ -55,52 +56,67 @@ def open_runs(server, count):
     return [each.id for each in traces], f"/api/v1/incidents/{eventually(incident, seconds=300, every=1)}"
 
 
-async def ask(port, trace_ids, should_stop, due):
-    """Return the seconds from when the request was due to its answer, or None if it failed."""
+def request_for(trace_ids):
     body = json.dumps({"trace_ids": trace_ids})
-    request = (
+    return (
         "POST /api/v1/verdicts HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer agent\r\n"
-        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n{body}"
-    )
-    try:
-        async with asyncio.timeout(_INTERVAL):  # as the guard's
-            reader, writer = await asyncio.open_connection("127.0.0.1", port)
-            try:
-                writer.write(request.encode())
-                head, _, answer = (await reader.read()).partition(b"\r\n\r\n")
-            finally:
-                writer.close()
-    except OSError:
-        return None
-    if not head.startswith(b"HTTP/1.1 200"):
-        return None
-    verdicts = [(each["trace_id"], each["stop"]) for each in json.loads(answer)["items"]]
-    assert verdicts == [(each, should_stop) for each in trace_ids]
-    return time.monotonic() - due
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    ).encode()
 
 
-def load(server, trace_ids, per_process, rounds, should_stop=False):
-    batches = [trace_ids[start : start + per_process] for start in range(0, len(trace_ids), per_process)]
-    port = urlsplit(server.url).port
+class Process(asyncio.Protocol):
+    """Stands for one agent process: one connection, and at most one request under way."""
 
-    async def ask_in_turn():
-        asking = []
-        for number, batch in enumerate(batches * rounds):
-            due = began + number * _INTERVAL / len(batches)
-            await asyncio.sleep(due - time.monotonic())
-            asking.append(asyncio.create_task(ask(port, batch, should_stop, due)))
-        await asyncio.sleep(began + rounds * _INTERVAL - time.monotonic())
-        return await asyncio.gather(*asking)
+    def __init__(self, trace_ids):
+        self.trace_ids, self.request = trace_ids, request_for(trace_ids)
+        self.due, self.received, self.answers = None, b"", []
 
+    def connection_made(self, transport):
+        self.transport = transport
+
+    def ask(self, due):
+        if self.due is None:
+            self.due = due
+            self.transport.write(self.request)
+
+    def data_received(self, data):
+        self.received += data
+        if self.received.endswith((b"]}", b"}}")):  # the end of the verdicts, or of an error
+            self.answers.append((self.received, time.monotonic() - self.due))
+            self.due, self.received = None, b""
+
+
+async def load(server, trace_ids, per_process, rounds, should_stop=False):
+    """A request has failed if it was not answered within five seconds of when it was due."""
+    loop, port = asyncio.get_running_loop(), urlsplit(server.url).port
+    processes = [Process(trace_ids[at : at + per_process]) for at in range(0, len(trace_ids), per_process)]
+    for process in processes:
+        await loop.create_connection(lambda process=process: process, "127.0.0.1", port)
+    await asyncio.sleep(1)
     usage, began = Usage(server.process), time.monotonic()
-    waits = uvloop.run(ask_in_turn())
-    answered = [each for each in waits if each is not None]
-    return {
-        "requests a second": len(batches) / _INTERVAL,
-        "failed": len(waits) - len(answered),
-        "ms, p50 and p99": (1000 * np.percentile(answered or [np.nan], (50, 99))).round(1).tolist(),
-        **cost(usage, began),
+    for number, process in enumerate(processes * rounds):
+        due = began + number * _INTERVAL / len(processes)
+        while (early := due - time.monotonic()) > 0:
+            await asyncio.sleep(max(early, 0.001))
+        process.ask(due)
+    end = began + rounds * _INTERVAL
+    while time.monotonic() < end + _INTERVAL * any(each.due for each in processes):
+        await asyncio.sleep(0.05)
+    used, waits = cost(usage, began), []
+    for process in processes:
+        process.transport.close()
+        for answer, wait in process.answers:
+            if answer.startswith(b"HTTP/1.1 200") and wait < _INTERVAL:
+                items = json.loads(answer.partition(b"\r\n\r\n")[2])["items"]
+                verdicts = [(each["trace_id"], each["stop"]) for each in items]
+                assert verdicts == [(each, should_stop) for each in process.trace_ids]
+                waits.append(wait)
+    figures = {
+        "requests a second": len(processes) / _INTERVAL,
+        "failed": len(processes) * rounds - len(waits),
+        "ms, p50 and p99": (1000 * np.percentile(waits or [np.nan], (50, 99))).round(1).tolist(),
     }
+    return figures | used
 
 
 def cost(usage, began):
@@ -135,6 +151,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=20, help="the length of each measurement")
     options = parser.parse_args()
     rounds = max(1, options.seconds // _INTERVAL)
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     with tempfile.TemporaryDirectory() as directory, Server(directory, _SETTINGS, env=_TOKENS) as server:
         server.api.headers["Authorization"] = "Bearer admin"
         trace_ids, incident = open_runs(server, options.runs)
@@ -143,12 +160,15 @@ def main():
         time.sleep(rounds * _INTERVAL)
         report(f"{options.runs} open runs, and nobody asks", cost(usage, began))
         for per_process in _RUNS_PER_PROCESS:
-            report(f"{per_process} in each process", load(server, trace_ids, per_process, rounds))
+            report(f"{per_process} in each process", uvloop.run(load(server, trace_ids, per_process, rounds)))
 
         stopped = server.api.post(f"{incident}/stop")
         assert stopped.json()["stopped"] == options.runs
         report("seconds to stop them all", round(stopped.elapsed.total_seconds(), 2))
-        report("1 in each process, all told to stop", load(server, trace_ids, 1, 1, should_stop=True))
+        report(
+            "1 in each process, all told to stop", uvloop.run(load(server, trace_ids, 1, 1, should_stop=True))
+        )
+        time.sleep(_INTERVAL)
         counted = server.api.get(incident)
         assert counted.json()["stops"]["not_known"] == min(options.runs, 10_000)
         report("seconds to count who obeyed", round(counted.elapsed.total_seconds(), 2))

@@ -1,10 +1,9 @@
 """The one request that the guard makes."""
 
 import json
-import ssl
-from functools import cached_property
-from urllib import request
-from urllib.error import HTTPError
+from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPSConnection
+from ssl import SSLEOFError
 from urllib.parse import urlsplit
 
 from opentelemetry.trace import format_trace_id
@@ -20,43 +19,62 @@ _ADVICE = {
 }
 
 
-class Client:
-    def __init__(self, url: str, token: str | None) -> None:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
-            raise ValueError("url must look like http://HOST:8420 or https://HOST, with no user or password.")
-        token = (token or "").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise ValueError("token must be one line of ASCII text.")
-        self.url = url.rstrip("/")
-        self._headers = {"Content-Type": "application/json", "User-Agent": "fleetlens-guard"}
-        if token:
-            self._headers["Authorization"] = f"Bearer {token}"
+class AnswerError(Exception):
+    """The server answered, but not with verdicts."""
 
-    @cached_property
-    def _opener(self) -> request.OpenerDirector:
-        """It follows no redirect, which would take the token to another host."""
-        opener = request.OpenerDirector()
-        opener.add_handler(request.ProxyHandler())
-        opener.add_handler(request.HTTPHandler())
-        opener.add_handler(request.HTTPSHandler(context=ssl.create_default_context()))
-        opener.add_handler(request.HTTPErrorProcessor())
-        opener.add_handler(request.HTTPDefaultErrorHandler())
-        return opener
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    token: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        parts = urlsplit(self.url)
+        if (
+            parts.scheme not in ("http", "https")
+            or not parts.hostname
+            or parts.port == 0
+            or "@" in parts.netloc
+        ):
+            raise ValueError("url must look like http://HOST:8420 or https://HOST, with no user or password.")
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise ValueError("token must be one line of ASCII text.")
+
+
+class Client:
+    """Keeps its connection open, which halves the server's work. It belongs to one thread."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        parts = urlsplit(endpoint.url)
+        connection = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+        self._connection = connection(parts.netloc, timeout=_TIMEOUT_SECONDS)
+        self._path = f"{parts.path.rstrip('/')}/api/v1/verdicts"
+        self._headers = {"Content-Type": "application/json", "User-Agent": "fleetlens-guard"}
+        if endpoint.token:
+            self._headers["Authorization"] = f"Bearer {endpoint.token}"
+
+    def close(self) -> None:
+        """The next request connects again."""
+        self._connection.close()
 
     def reasons_to_stop(self, trace_ids: list[int]) -> list[tuple[int, str]]:
-        """Return those of the runs that should stop, each with the reason."""
+        """Return those of the runs that should stop, each with the reason. After an error, call `close`."""
         asked = {format_trace_id(each): each for each in trace_ids}
         body = json.dumps({"trace_ids": list(asked)}).encode()
-        post = request.Request(f"{self.url}/api/v1/verdicts", body, self._headers)
-        with self._opener.open(post, timeout=_TIMEOUT_SECONDS) as reply:
-            verdicts = json.loads(reply.read(_MAX_REPLY_BYTES))["items"]
-        return [(asked[each["trace_id"]], str(each["reason"])) for each in verdicts if each["stop"] is True]
+        try:
+            answer = self._post(body)
+        except (ConnectionError, SSLEOFError):  # servers and proxies close idle connections
+            self.close()
+            answer = self._post(body)
+        try:
+            stops = [each for each in json.loads(answer)["items"] if each["stop"] is True]
+            return [(asked[each["trace_id"]], str(each["reason"])) for each in stops]
+        except (ValueError, LookupError, TypeError):
+            raise AnswerError("Its answer was not a list of verdicts.") from None
 
-
-def describe(error: Exception) -> str:
-    if isinstance(error, HTTPError):
-        return f"It said HTTP {error.code}. {_ADVICE.get(error.code, '')}".strip()
-    if isinstance(error, ValueError | LookupError | TypeError):
-        return "Its answer was not a list of verdicts."
-    return f"The request failed: {error}"
+    def _post(self, body: bytes) -> bytes:
+        self._connection.request("POST", self._path, body, self._headers)
+        with self._connection.getresponse() as reply:
+            if reply.status != 200:
+                raise AnswerError(f"It said HTTP {reply.status}. {_ADVICE.get(reply.status, '')}".strip())
+            return reply.read(_MAX_REPLY_BYTES)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from fleetlens_guard._client import Client
+from fleetlens_guard._client import Endpoint
 from fleetlens_guard._current import current_span
 from fleetlens_guard._watcher import Watcher
 
@@ -57,7 +57,7 @@ class Guard:
             raise ValueError("interval must be above 0 and at most 3600 seconds.")
         self._on_stop = on_stop
         self._tracer = provider.get_tracer("fleetlens_guard")
-        self._watcher = Watcher(Client(url, token), interval)
+        self._watcher = Watcher(Endpoint(url, (token or "").strip()), interval)
         self._warned = False
         provider.add_span_processor(self._watcher)
 

@@ -5,12 +5,13 @@ import os
 import random
 import threading
 import weakref
+from contextlib import closing
 from dataclasses import dataclass
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
-from fleetlens_guard._client import MAX_RUNS_PER_REQUEST, Client, describe
+from fleetlens_guard._client import MAX_RUNS_PER_REQUEST, Client, Endpoint
 
 _LOG = logging.getLogger("fleetlens_guard")
 
@@ -29,10 +30,10 @@ class Stop:
 class Watcher(SpanProcessor):
     """The agent's threads never wait for the background thread: they share only single dict operations."""
 
-    def __init__(self, client: Client, interval: float) -> None:
+    def __init__(self, endpoint: Endpoint, interval: float) -> None:
         self.stops: dict[int, Stop] = {}
         """By trace id, oldest first. Only the background thread adds and removes entries."""
-        self._client = client
+        self._endpoint = endpoint
         self._interval = interval
         self._is_shut_down = False
         self._reset()
@@ -73,30 +74,32 @@ class Watcher(SpanProcessor):
     def _run(self) -> None:
         # The SDK's exporters set the same key, so that instrumented HTTP clients make no span.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, context.Context()))
+        with closing(Client(self._endpoint)) as client:
+            self._ask_until_shutdown(client)
+
+    def _ask_until_shutdown(self, client: Client) -> None:
         jitter = random.Random()  # the agent may have seeded the shared generator
-        pause, problem = self._interval, ""
+        pause, failing = self._interval, False
         while not (self._is_shut_down or self._wake.wait(pause * jitter.uniform(0.9, 1.1))):
             try:
-                asked = self._ask()
+                asked = self._ask(client)
             except Exception as error:
-                if not problem:
-                    problem = describe(error)
-                    _LOG.warning("Runs go on unguarded until %s answers. %s", self._client.url, problem)
-                pause = min(2 * pause, max(_LONGEST_RETRY_SECONDS, self._interval))
+                client.close()
+                if not failing:
+                    _LOG.warning("Runs go on unguarded until %s answers: %s", self._endpoint.url, error)
+                pause, failing = min(2 * pause, max(_LONGEST_RETRY_SECONDS, self._interval)), True
                 continue
-            if asked and problem:
+            if asked and failing:
                 _LOG.info("Fleetlens answers again.")
-                pause, problem = self._interval, ""
+                pause, failing = self._interval, False
 
-    def _ask(self) -> bool:
+    def _ask(self, client: Client) -> bool:
         """Return False if there was no run to ask about."""
         spans = (reference() for reference in self._open.valuerefs())
         traces = {span.get_span_context().trace_id for span in spans if span and span.is_recording()}
         wanted = [each for each in traces if each not in self.stops]
         for start in range(0, len(wanted), MAX_RUNS_PER_REQUEST):
-            for trace_id, reason in self._client.reasons_to_stop(
-                wanted[start : start + MAX_RUNS_PER_REQUEST]
-            ):
+            for trace_id, reason in client.reasons_to_stop(wanted[start : start + MAX_RUNS_PER_REQUEST]):
                 self.stops[trace_id] = Stop(reason)
                 if len(self.stops) > _MAX_STOPS:
                     del self.stops[next(iter(self.stops))]

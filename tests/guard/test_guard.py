@@ -8,6 +8,7 @@ import multiprocessing
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -21,8 +22,13 @@ from testkit.server import eventually
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_POST(self):
         stand_in = self.server.stand_in
+        stand_in.connections.add(self.client_address)
+        self.close_connection = stand_in.hangs_up
         ids = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["trace_ids"]
         stand_in.tokens.add(self.headers["Authorization"])
         stand_in.asked.append(ids)
@@ -30,8 +36,11 @@ class _Handler(BaseHTTPRequestHandler):
         items = [{"trace_id": each, "stop": each in stand_in.to_stop, "reason": "loop"} for each in ids]
         self.send_response(stand_in.status)
         self.send_header("Location", "/elsewhere")
+        body = stand_in.body or json.dumps({"items": items}).encode()
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(stand_in.body or json.dumps({"items": items}).encode())
+        with suppress(ConnectionError):
+            self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -40,6 +49,7 @@ class _Handler(BaseHTTPRequestHandler):
 class StandIn:
     def __init__(self):
         self.to_stop, self.asked, self.tokens, self.status, self.body = set(), [], set(), 200, None
+        self.connections, self.hangs_up = set(), False
         self.may_answer = threading.Event()
         self.may_answer.set()
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -229,6 +239,16 @@ def test_a_bad_answer_is_logged_once_and_the_guard_recovers(
     assert "secret" not in warning
 
 
+def test_a_connection_is_reused_and_one_that_the_server_closed_is_no_outage(fleetlens, guard, tracer, caplog):
+    with tracer.start_as_current_span("run"):
+        fleetlens.await_requests()
+        assert len(fleetlens.connections) == 1
+        fleetlens.hangs_up = True
+        fleetlens.await_requests(4)
+    assert len(fleetlens.connections) > 1
+    assert warnings(caplog) == []
+
+
 def test_the_guards_requests_are_hidden_from_instrumentation(fleetlens, guard, tracer, monkeypatch):
     seen, ask = [], _client.Client.reasons_to_stop
 
@@ -249,7 +269,7 @@ def test_a_forked_child_is_guarded_too(fleetlens, guard, tracer):
         child.start()
         fleetlens.to_stop.add(id_of(run))
         child.join()
-    assert child.exitcode == 0
+    assert (child.exitcode, len(fleetlens.connections)) == (0, 2)
 
 
 @pytest.mark.parametrize(
