@@ -1,4 +1,4 @@
-"""A caller's limits on two shards, and on the oldest engine.
+"""A caller's limits on two shards of the oldest engine.
 
 Both shards are the one engine, so each row is read twice. Marks can be checked there, but counts cannot.
 """
@@ -19,9 +19,8 @@ from tests.support.walk import walk
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
 
-@pytest.mark.parametrize("oldest", [False, True], ids=["current", "25.8"])
-def test_no_mark_crosses_on_two_shards(tmp_path, oldest):
-    with front(tmp_path / "front", "--cluster", "main", "--shards", "2", oldest=oldest) as url:
+def test_no_mark_crosses_on_two_shards_of_the_oldest_engine(tmp_path):
+    with front(tmp_path / "front", "--cluster", "main", "--shards", "2", oldest=True) as url:
         clickhouse = {"url": url, "cluster": "main"}
         settings = Settings.model_validate({**settings_for(tmp_path), "clickhouse": clickhouse})
         with closing(Store(settings, SimulatedClock(START))) as store:

@@ -78,8 +78,9 @@ def coverage(
         agents=[_agent_coverage(*own) for _, own in groupby(counts, lambda count: count.agent)],
         ids_in_names=with_ids,
         clock_skews=clock_skews(store, period, limits),
-        unused_ceilings=agents_without_runs(store, period, with_ceilings, limits),
-        unused_mappings=[] if agent else unused_mappings(store, settings, period, limits),
+        # The settings may name other teams' agents, and attributes that only their spans have.
+        unused_ceilings=[] if store.within else agents_without_runs(store, period, with_ceilings, limits),
+        unused_mappings=[] if agent or store.within else unused_mappings(store, settings, period, limits),
         unrecognised_services=[] if agent else unrecognised_services(store, period, limits),
     )
 

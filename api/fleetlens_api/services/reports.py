@@ -104,11 +104,8 @@ def get_coverage(
             ClockSkew.model_validate(asdict(each) | {"last_seen": to_datetime(each.last_seen)})
             for each in report.clock_skews
         ],
-        # The settings name other teams' agents, and other teams' spans may use them.
-        unused_ceilings=[] if store.within else report.unused_ceilings,
-        unused_mappings=[
-            UnusedMapping(**asdict(each)) for each in report.unused_mappings if not store.within
-        ],
+        unused_ceilings=report.unused_ceilings,
+        unused_mappings=[UnusedMapping(**asdict(each)) for each in report.unused_mappings],
         unrecognised_services=[UnrecognisedService(**asdict(each)) for each in report.unrecognised_services],
     )
 

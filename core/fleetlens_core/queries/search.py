@@ -178,8 +178,8 @@ def _search(store: Store, runs: pl.DataFrame, where: Where, text: str, limits: V
     )
     # The sweep deletes a dropped trace one partition at a time. What remains of it is not served.
     dropped = store.frame(
-        "SELECT trace_id, toUInt8(1) AS dropped FROM verdicts FINAL WHERE final AND NOT kept"
-        f" AND hour BETWEEN {{first_hour:UInt32}} AND {{last_hour:UInt32}} AND {of_runs}",
+        f"SELECT trace_id, toUInt8(1) AS dropped FROM verdicts FINAL WHERE {of_runs} AND final AND NOT kept"
+        " AND hour BETWEEN {first_hour:UInt32} AND {last_hour:UInt32}",
         values,
         limits,
     )

@@ -196,7 +196,8 @@ def _hour_ranges(
     A list sorted by `first_seen` follows `hour`, so its ranges start small and grow, and most pages need only
     the first range. Any other sort has one range for the whole table.
     """
-    low, high = store.rows("SELECT min(hour), max(hour) FROM summaries", None, limits)[0]
+    # For the whole table this needs no scan, and a wider range shows a limited caller nothing more.
+    low, high = store.unlimited.rows("SELECT min(hour), max(hour) FROM summaries", None, limits)[0]
     if wanted.started:
         # A span's start time can be at most a day after its arrival, but any time before its arrival.
         low = max(low, (wanted.started[0] - DAY) // HOUR)
