@@ -165,6 +165,7 @@ def main():
         stopped = server.api.post(f"{incident}/stop")
         assert stopped.json()["stopped"] == options.runs
         report("seconds to stop them all", round(stopped.elapsed.total_seconds(), 2))
+        assert server.api.get(f"/api/v1/runs/{trace_ids[0]}/verdict").json()["stop"]
         report(
             "1 in each process, all told to stop", uvloop.run(load(server, trace_ids, 1, 1, should_stop=True))
         )

@@ -22,7 +22,7 @@ _LOG = logging.getLogger(__name__)
 
 MAX_STOPS = 100_000
 _FRESH_FOR = SECOND // 2
-_USABLE_FOR = 2 * SECOND
+_USABLE_FOR = 10 * SECOND  # when the store is slow or down
 _MAX_WAIT_SECONDS = 3  # less than the guard waits for its answer
 _GATHER_SECONDS = 0.1
 
@@ -50,7 +50,7 @@ class StopList:
 
     def expire(self) -> None:
         """Make the next answer include a stop that this process has just stored."""
-        self._refreshing, self._current_at = None, 0
+        self._refreshing = None
 
     async def verdicts(self, trace_ids: Sequence[str], where: Limits) -> list[RunVerdict]:
         """A run that is unknown, or outside the limits `where`, may go on."""
@@ -75,12 +75,19 @@ class StopList:
         if refreshing is None or (refreshing.done() and not 0 <= now - self._tried_at < _FRESH_FOR):
             self._tried_at = now
             refreshing = self._refreshing = self._worker.submit(self._refresh, now)
-        elif now - self._current_at < _USABLE_FOR:
+        elif self._is_usable():
             return
         try:
             await _wait_for(refreshing)
+        except StoreError:
+            if not self._is_usable():
+                raise
         except TimeoutError:
-            raise ApiError(Code.UNAVAILABLE, "The stops could not be read in time. Ask again.") from None
+            if not self._is_usable():
+                raise ApiError(Code.UNAVAILABLE, "The stops could not be read in time. Ask again.") from None
+
+    def _is_usable(self) -> bool:
+        return self._store.clock.now() - self._current_at < _USABLE_FOR
 
     async def _record_told(self, trace_ids: list[str]) -> None:
         for trace_id in trace_ids:
