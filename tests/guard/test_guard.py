@@ -6,12 +6,14 @@ import json
 import logging
 import multiprocessing
 import pickle
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import trustme
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -247,6 +249,20 @@ def test_a_connection_is_reused_and_one_that_the_server_closed_is_no_outage(flee
         fleetlens.await_requests(4)
     assert len(fleetlens.connections) > 1
     assert warnings(caplog) == []
+
+
+def test_over_https_the_token_goes_only_to_a_trusted_server(fleetlens, provider, tracer, caplog, monkeypatch):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    fleetlens.server.socket = tls.wrap_socket(fleetlens.server.socket, server_side=True)
+    url = fleetlens.url.replace("http", "https")
+    with tracer.start_as_current_span("run") as run, authority.cert_pem.tempfile() as trusted:
+        fleetlens.to_stop.add(id_of(run))
+        Guard(url, "doubting", interval=0.005, tracer_provider=provider).check()
+        assert "CERTIFICATE_VERIFY_FAILED" in eventually(lambda: warnings(caplog), every=0.005)[0]
+        monkeypatch.setenv("SSL_CERT_FILE", trusted)
+        await_stop(Guard(url, "trusting", interval=0.005, tracer_provider=provider))
+    assert fleetlens.tokens == {"Bearer trusting"}
 
 
 def test_the_guards_requests_are_hidden_from_instrumentation(fleetlens, guard, tracer, monkeypatch):

@@ -108,11 +108,13 @@ class Caller:
             "name": ["pages.css"],
         }
         self._ids["flood_id"] = [each["flood_id"] for each in incidents if each.get("flood_id")]
-        actions = ("acknowledge", "silence", "unsilence", "accept", "close")
+        self._api.post(f"/api/v1/runs/{fleet.open_runs[0].id}/stop").raise_for_status()
+        actions = ("acknowledge", "stop", "silence", "unsilence", "accept", "close")
         self._bodies = {
             "/api/v1/scores": [{"json": {"trace_id": fleet.graded.id, "name": "late", "value": 1}}],
             "/api/v1/runs/{trace_id}/score": [{"json": {"label": "bad", "reason": "Wrong."}}],
             "/runs/{trace_id}/score": [{"data": {"label": "good"}}],
+            "/api/v1/verdicts": [{"json": {"trace_ids": self._ids["trace_id"]}}],
             "/api/v1/silences": [{"json": {"duration": "1h", "kind": "loop"}}],
             "/api/v1/incidents/{incident_id}/silence": [{"json": {"duration": "1h"}}],
             "/api/v1/erasures": [{"json": {"session_id": "long"}}, {"json": {"trace_id": "1" * 32}}],
