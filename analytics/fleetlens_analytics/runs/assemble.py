@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from fleetlens_analytics.runs.agent_events import with_events_merged
 from fleetlens_analytics.runs.calls import distinct_calls
 from fleetlens_analytics.runs.environment_cost import add_environment_cost
 from fleetlens_analytics.runs.gaps import add_span_gaps
 from fleetlens_analytics.runs.identity import identify
-from fleetlens_analytics.runs.logged import with_events_merged
 from fleetlens_analytics.runs.merging import distinct_spans, failed
 from fleetlens_analytics.runs.outcome import outcome, with_provider_error
 from fleetlens_analytics.runs.prompts import add_prompt_variant
@@ -58,7 +58,9 @@ def assemble(
         calls = distinct_calls(own, tree, ancestry)
         view.calls = _with_agents(with_provider_error(calls.calls, spans, tree), ancestry)
         view.tools = _with_agents(distinct_tools(own, view.calls, ancestry), ancestry)
-        view.scopes = {step.span_id: ancestry[step.span_id].scope for step in (*view.calls, *view.tools)}
+        view.scopes = {
+            step.span_id: ancestry[step.span_id].scope + step.thread for step in (*view.calls, *view.tools)
+        }
         answered = [call for call in view.calls if not failed(call)]
         run.tool_calls = len(view.tools) if view.tools or _would_show_tools(view, answered) else None
         add_totals(view, calls, tree, ancestry, settings)

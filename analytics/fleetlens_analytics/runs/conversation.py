@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
-from fleetlens_analytics.runs.logged import merges_into
+from fleetlens_analytics.runs.agent_events import merges_into
 from fleetlens_core.conventions import envelopes
 from fleetlens_core.conventions.logged import with_logged_content
 from fleetlens_core.conventions.messages import Message, as_text, parse_json, read_message

@@ -59,8 +59,11 @@ class Linker:
 
     def _mark_second_records(self, batch_ids: list[str]) -> None:
         traces = coding_agent_traces(self._store, batch_ids, list(CODING_AGENTS))
-        repeated = self._second_records.find(traces, self._store.clock.now())
-        publish_notes(self._store, [Note(trace_id=each, kind=COPY, key=WHOLE_TRACE) for each in repeated])
+        notes = [
+            Note(trace_id=copy, kind=COPY, key=WHOLE_TRACE, value={"of": original})
+            for copy, original in self._second_records.find(traces, self._store.clock.now()).items()
+        ]
+        publish_notes(self._store, notes)
 
     def _link(self, batch_ids: list[str]) -> None:
         known = self._restore() if self._calls is None else self._calls

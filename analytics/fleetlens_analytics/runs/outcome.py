@@ -50,6 +50,7 @@ def _unrecovered(steps: Mapping[str, Step], tree: Tree, calls: Sequence[Step]) -
     errors = [step for step in steps.values() if step.error and failed(step)]
     if not errors:
         return []
+    calls = [call for call in calls if not call.thread] or calls  # a side task may fail after the answer
     last_success = max((call.ended_at for call in calls if not failed(call)), default=-1)
     last_agent = max(
         (s.started_at for s in steps.values() if s.kind is StepKind.AGENT and not failed(s)), default=-1

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from prometheus_client import Counter
 
+from fleetlens_analytics.runs.agent_events import has_unknown_end
 from fleetlens_analytics.runs.assemble import assemble
 from fleetlens_analytics.runs.clock_detection import ClockDetector
 from fleetlens_analytics.runs.clock_offsets import as_measures, on_our_clock, recorded_offsets
-from fleetlens_analytics.runs.logged import has_unknown_end
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.trace import Trace
 from fleetlens_analytics.runs.tree import remote_parents

@@ -9,6 +9,7 @@ from fleetlens_core.clock import MINUTE
 from fleetlens_core.conventions.registry import CODING_AGENTS
 
 _REMEMBERED = 10 * MINUTE  # events and spans are exported within seconds of each other
+_SESSION = ("session_id", "coding_agent")
 _MAX_ROWS = 100_000
 _EVENTS_KNOW_MORE = [name for name, agent in CODING_AGENTS.items() if agent.events_know_more]
 
@@ -19,25 +20,31 @@ class SecondRecords:
     def __init__(self) -> None:
         self._recent: pl.DataFrame | None = None
 
-    def find(self, new: pl.DataFrame, now: int) -> list[str]:
-        """Return the traces that overlap a better record of their session, if either is among the `new`."""
+    def find(self, new: pl.DataFrame, now: int) -> dict[str, str]:
+        """Return the traces that overlap a better record of their session, each with that record."""
         if not new.height:
-            return []
+            return {}
         is_better = pl.col("from_events").cast(pl.Boolean) == pl.col("coding_agent").is_in(_EVENTS_KNOW_MORE)
         new = new.with_columns(is_better=is_better, seen_at=now)
         recent = new if self._recent is None else pl.concat([self._recent, new], rechunk=True)
-        self._recent = recent.filter(pl.col("seen_at") >= now - _REMEMBERED).tail(_MAX_ROWS)
+        recent = recent.filter(pl.col("seen_at") >= now - _REMEMBERED).tail(_MAX_ROWS)
         traces = (
-            self._recent.join(new, on="session_id", how="semi")
-            .group_by("session_id", "coding_agent", "trace_id", "is_better")
-            .agg(pl.min("first"), pl.max("last", "seen_at"))
+            recent.join(new, on="session_id", how="semi")
+            .group_by(*_SESSION, "trace_id", "is_better")
+            .agg(pl.min("first"), pl.max("last"))
         )
-        pairs = traces.filter(~pl.col("is_better")).join(
-            traces.filter("is_better"), on=["session_id", "coding_agent"], suffix="_better"
+        better = (
+            traces.filter("is_better")
+            .sort("first")
+            .select(
+                *_SESSION, original="trace_id", since="first", until=pl.col("last").cum_max().over(_SESSION)
+            )
         )
-        repeated = pairs.filter(
-            pl.col("first") <= pl.col("last_better"),
-            pl.col("last") >= pl.col("first_better"),
-            pl.max_horizontal("seen_at", "seen_at_better") == now,
+        repeated = (
+            traces.filter(~pl.col("is_better"))
+            .sort("last")
+            .join_asof(better, left_on="last", right_on="since", by=_SESSION, check_sortedness=False)
+            .filter(pl.col("first") <= pl.col("until"))
         )
-        return sorted(set(repeated["trace_id"]))
+        self._recent = recent.join(repeated, on="trace_id", how="anti")
+        return dict(repeated.select("trace_id", "original").iter_rows())

@@ -171,10 +171,11 @@ def _match_in_other_scopes(
 
 
 def _can_follow(thread: _OpenThread, call: Step) -> bool:
-    """Return True if the call starts after the thread's last call, and agent and session do not differ."""
+    """Return True if the call starts after the thread's last call, and nothing that they name differs."""
     last = thread.calls[-1]
     return (
         last.ended_at <= call.started_at + _CLOCK_SLACK
+        and last.thread == call.thread
         and (last.agent == call.agent or not last.agent or not call.agent)
         and (last.session_id == call.session_id or not last.session_id or not call.session_id)
     )

@@ -26,7 +26,9 @@ class RunView:
     """Tool calls, each once. A tool call that only messages show has the span id of the requesting call."""
     scopes: dict[str, str]
     """For each model call and tool call: the id of the nearest agent span above it, or else of its missing
-    ancestor, or else "". The `agent` of those steps is filled in from the ancestors that have arrived."""
+    ancestor, or else "". The step's own `thread` is added to that.
+
+    The `agent` of those steps is filled in from the ancestors that have arrived."""
     orphans: set[str]
     billed: list[Step] = field(default_factory=list)
     """The steps whose tokens add up to the run's: successful calls, and totals that stand in for some."""

@@ -29,6 +29,7 @@ _PENDING = Phrases(
     ("still", f"(?:{_IS_BUSY}|being)"),
     ("done ready complete completed finished", _NO),
     ("pending running", "true"),
+    ("process", "running with"),
     ("not", "(?:yet )?(?:ready|finished|done|complete|completed|available) yet"),
 )
 _SHORT_PENDING = Phrases(

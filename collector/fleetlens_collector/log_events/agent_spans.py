@@ -20,9 +20,6 @@ _AGENT_BY_EVENT = {name: agent for agent in CODING_AGENTS.values() for name in a
 _REQUEST_EVENTS = {
     name: key for agent in CODING_AGENTS.values() for name, key in agent.request_events.items()
 }
-_SCOPES_WITH_OWN_EVENTS = tuple(
-    prefix for agent in CODING_AGENTS.values() if agent.events for prefix in agent.prefixes
-)
 
 
 def agent_spans(events: Sequence[LogEvent]) -> Iterator[tuple[LogEvent, Span]]:
@@ -44,6 +41,11 @@ def known_name(event: LogEvent) -> str | None:
     return next((each for each in places if each in _AGENT_BY_EVENT), None)
 
 
+def has_own_events(event: LogEvent) -> bool:
+    """Return True if the sender is a coding agent that logs its work in events of its own."""
+    return any(agent.events and agent.sent("", event.scope.name) for agent in CODING_AGENTS.values())
+
+
 def as_standard_events(events: Sequence[LogEvent]) -> Iterator[LogEvent]:
     """Yield the events, with the content that a coding agent adds to its spans in the standard form.
 
@@ -52,9 +54,7 @@ def as_standard_events(events: Sequence[LogEvent]) -> Iterator[LogEvent]:
     for event in events:
         if (key := _REQUEST_EVENTS.get(event.name)) and (request := event.attributes.get(key)):
             yield replace(event, name=names.DETAILS_EVENT, attributes={names.INPUT_MESSAGES: request})
-        elif event.name not in names.CONTENT_EVENTS or not event.scope.name.startswith(
-            _SCOPES_WITH_OWN_EVENTS
-        ):
+        elif event.name not in names.CONTENT_EVENTS or not has_own_events(event):
             yield event
 
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from fleetlens_collector.decoding.logs import LogEvent
-from fleetlens_collector.log_events.agent_spans import known_name
+from fleetlens_collector.log_events.agent_spans import has_own_events, known_name
 from fleetlens_collector.log_events.requests import span_id_from, time_of, trace_id_from
 from fleetlens_core.clock import HOUR
-from fleetlens_core.conventions.registry import CODING_AGENTS
 from fleetlens_core.conventions.vocabulary import TOKEN_COUNT_PATTERN
 
 _NAME = "fleetlens.unread_log_events"
@@ -20,9 +19,7 @@ def unread_signs(events: Sequence[LogEvent]) -> Iterator[tuple[LogEvent, Span]]:
     """Yield one empty trace for each service and hour. An event in a trace is left to that trace's spans."""
     seen: set[bytes] = set()
     for event in events:
-        is_known = known_name(event) or any(
-            each.sent(event.name, event.scope.name) for each in CODING_AGENTS.values()
-        )
+        is_known = known_name(event) or has_own_events(event)
         if event.trace_id or is_known or not any(map(_TOKEN_COUNT.search, event.attributes)):
             continue
         service = [

@@ -15,10 +15,9 @@ from fleetlens_core.conventions.registry import CODING_AGENTS
 _AGENTS = CODING_AGENTS.items()
 _SPAN_EVENTS = [f"{name} {event}" for name, agent in _AGENTS for event in agent.span_events]
 _IGNORED = [f"{name} {key}" for name, agent in _AGENTS for key in agent.ignored_attributes]
+_SCOPE_AND_NAME = pl.concat_str("scope_name", "name", separator="\n")
 _SENDER = pl.coalesce(
-    pl.when(pl.any_horizontal(pl.col("name", "scope_name").str.starts_with(prefix))).then(pl.lit(name))
-    for name, agent in _AGENTS
-    for prefix in agent.prefixes
+    pl.when(_SCOPE_AND_NAME.str.contains(agent.pattern.pattern)).then(pl.lit(name)) for name, agent in _AGENTS
 )
 
 

@@ -10,6 +10,7 @@ from fleetlens_core.conventions.vocabulary import (
     CONTROL_FLOW_PATTERN,
     ERROR_PATTERNS,
     MALFORMED_OUTPUT_PATTERN,
+    USER_ABORT_PATTERN,
 )
 from fleetlens_core.model.span import STATUS_ERROR, STATUS_OK
 from fleetlens_core.model.step import ErrorClass, StepKind
@@ -80,8 +81,11 @@ def _classify(candidates: pl.DataFrame) -> pl.DataFrame:
     text, http = pl.col("text"), pl.col(Fact.HTTP_STATUS)
     sources = ("exception_type", Fact.ERROR_TYPE, "exception_message", "status_message", Fact.ERROR_MESSAGE)
     parts = [*(pl.col(source).str.head(_READ_CHARS) for source in sources), http.cast(pl.String)]
+    user_interrupted = pl.col("coding_agent").is_not_null() & text.str.contains(USER_ABORT_PATTERN)
     error = pl.coalesce(
-        pl.when(text.str.contains(CONTROL_FLOW_PATTERN)).then(pl.lit(ErrorClass.CONTROL_FLOW.value)),
+        pl.when(text.str.contains(CONTROL_FLOW_PATTERN) | user_interrupted).then(
+            pl.lit(ErrorClass.CONTROL_FLOW.value)
+        ),
         pl.when(~_failed()).then(pl.lit(ErrorClass.NONE.value)),
         pl.when(pl.col(Fact.FINISH_REASON) == "step_limit").then(pl.lit(ErrorClass.STEP_LIMIT.value)),
         *(pl.when(_is_class(each)).then(pl.lit(each.value)) for each in ERROR_PATTERNS),

@@ -70,6 +70,7 @@ _NUMBER_COLUMNS = {
     "in_graph": pa.bool_(),
     "stated_cost": pa.float64(),
     "max_output_tokens": pa.int64(),
+    "window_tokens": pa.int64(),
     "max_steps": pa.int64(),
     "compacted": pa.bool_(),
     "malformed": pa.bool_(),

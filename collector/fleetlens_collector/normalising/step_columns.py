@@ -9,7 +9,7 @@ from fleetlens_collector.normalising.token_counts import number, token_stages, w
 from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE
 from fleetlens_core.conventions import vocabulary
 from fleetlens_core.conventions.convention import Fact
-from fleetlens_core.conventions.registry import CONVENTIONS
+from fleetlens_core.conventions.registry import CODING_AGENTS, CONVENTIONS
 from fleetlens_core.model.step import RETRIEVAL, LoggedAs, StepKind, TraceSource
 
 MAX_NAME_CHARS = 256
@@ -17,6 +17,7 @@ MAX_MESSAGE_CHARS = 2000
 
 _TRUNCATION_MARKER = "...[cut]"
 _PARENT_IS_REMOTE = 0x200  # a bit in a span's flags
+_MAIN_THREAD = "|".join(f"^{start}" for agent in CODING_AGENTS.values() for start in agent.main_threads)
 _MAX_COST = 10**6  # US dollars
 
 
@@ -58,6 +59,7 @@ def _stages() -> list[list[pl.Expr]]:
             *_times(),
             pl.coalesce(_custom_model_call(), declared_kind, _inferred_kind()).alias("kind"),
             pl.coalesce("coding_agent", convention_name).alias("dialect"),
+            pl.when(~pl.col(Fact.THREAD).str.contains(_MAIN_THREAD)).then(Fact.THREAD).alias(Fact.THREAD),
             _one_of(Fact.LOGGED_AS, LoggedAs),
             _one_of(Fact.TRACE_SOURCE, TraceSource),
             _finish_reason(pl.coalesce(Fact.FINISH_REASON, "choice_finish_reason")),

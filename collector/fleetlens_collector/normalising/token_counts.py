@@ -29,8 +29,8 @@ def with_nested_usage(spans: pl.DataFrame, attributes: pl.DataFrame, keys: Seque
     responses = calls.filter(pl.col(Fact.OUTPUT).str.contains(MENTIONS_USAGE))
     holders = attributes.filter(pl.col("key").is_in(keys) & pl.col("row").is_in(calls["row"].implode()))
     found: dict[int, Usage] = defaultdict(dict)
-    for row, text in responses.select("row", Fact.OUTPUT).iter_rows():
-        found[row] = usage_in_response(text)
+    for row, text, sent, received in responses.select("row", Fact.OUTPUT, *_ONLY_TOGETHER[:2]).iter_rows():
+        found[row] = usage_in_response(text, sent, received)
     for row, text in holders.select("row", "value").drop_nulls().iter_rows():
         found[row] |= usage_in_attribute(text)
     if not found:
@@ -121,7 +121,9 @@ def _place_of(surplus: pl.Expr) -> pl.Expr:
         .then(pl.lit("input"))
         .when(has_hosted_tool & pl.col(Fact.HOSTED_TOOL_TOKENS).is_null())
         .then(pl.lit("unknown"))
-        .otherwise(pl.lit("output"))
+        .when(names.str.contains(vocabulary.THINKING_ONLY_IN_TOTAL_PATTERN))
+        .then(pl.lit("output"))
+        .otherwise(pl.lit("unknown"))
     )
 
 

@@ -6,7 +6,8 @@ from fleetlens_core.model.step import LoggedAs, StepKind
 CONVENTION = Convention(
     name="claude_code",
     coding_agent=CodingAgent(
-        prefixes=("claude_code.", "com.anthropic.claude_code"),
+        scopes=("com.anthropic.claude_code",),
+        span_prefix="claude_code.",
         events={
             "claude_code.user_prompt": AgentEvent(LoggedAs.PROMPT),
             "claude_code.api_request": AgentEvent(LoggedAs.CALL),
@@ -18,6 +19,8 @@ CONVENTION = Convention(
         prompt_id="prompt.id",
         prompt_id_is_exact=True,
         span_events=("tool.output",),
+        main_threads=("repl_main_thread", "sdk"),
+        vague_errors=("ShellError", "Shell command failed"),
     ),
     kinds={
         "span.type": {
@@ -28,6 +31,8 @@ CONVENTION = Convention(
         }
     },
     facts={
+        Fact.THREAD: ("agent_id", "query_source", "query_source_safe"),
+        Fact.WINDOW_TOKENS: ("context_window_size",),
         Fact.MODEL: ("model",),
         Fact.TOOL: (JsonField("tool_parameters", "$.mcp_tool_name"), "tool_name"),
         Fact.TOOL_CALL_ID: ("tool_use_id", "use_id"),

@@ -8,7 +8,16 @@ _TURN = "codex.turn.token_usage"
 CONVENTION = Convention(
     name="codex",
     coding_agent=CodingAgent(
-        prefixes=("codex.", "codex_", "codex-"),
+        # The scope of a span is the service's name, which depends on how Codex was started.
+        scopes=(
+            "codex_otel",
+            "codex_exec",
+            "codex_cli_rs",
+            "codex-app-server",
+            "codex_app_server",
+            "codex_mcp_server",
+            "codex_vscode",
+        ),
         events={
             "codex.user_prompt": AgentEvent(LoggedAs.PROMPT),
             # A request is logged when its headers arrive, and its usage later, at the end of the stream.

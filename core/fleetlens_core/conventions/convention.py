@@ -1,8 +1,10 @@
 """The `Convention` class: a table that says which span attributes hold each fact."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import cached_property
 
 from fleetlens_core.model.step import LoggedAs, StepKind
 
@@ -22,6 +24,8 @@ class Fact(StrEnum):
     """The end user, for whom the agent works."""
     GRAPH_NODE = auto()
     """The node of a graph, such as LangGraph's, in which the span ran."""
+    THREAD = auto()
+    """The sub-agent or the side task that made a call, where no span above the call shows it."""
     OPERATION = auto()
     """The sender's own word for what the span did, where senders may invent such words."""
     MODEL = auto()
@@ -54,6 +58,8 @@ class Fact(StrEnum):
     HOUR_CACHE_WRITE_TOKENS = auto()
     """The part of the cache write that is kept for an hour."""
     MAX_OUTPUT_TOKENS = auto()
+    WINDOW_TOKENS = auto()
+    """The size of the model's context window."""
     SERVICE_TIER = auto()
     STATED_COST = auto()
     """The cost in US dollars. Do not list an attribute in credits or another currency."""
@@ -119,9 +125,11 @@ class AgentEvent:
 class CodingAgent:
     """How to recognise a coding agent's spans, and which of its log events to read."""
 
-    prefixes: tuple[str, ...]
-    """A span is this agent's if its name or its instrumentation scope starts with one of these."""
+    scopes: tuple[str, ...]
+    """The agent's instrumentation scopes. A scope may go on after a dot."""
     events: Mapping[str, AgentEvent] = field(default_factory=dict)
+    span_prefix: str = ""
+    """If set, a span whose name starts with this is the agent's, whatever its scope."""
     session_id: str = ""
     """The attribute of an event that names its session."""
     prompt_id: str = ""
@@ -136,9 +144,21 @@ class CodingAgent:
     """Span events whose attributes are read as if they were the span's."""
     ignored_attributes: tuple[str, ...] = ()
     """Standard attributes that the agent uses for something else."""
+    main_threads: tuple[str, ...] = ()
+    """The starts of the values of `Fact.THREAD` that mean the conversation with the user."""
+    vague_errors: tuple[str, ...] = ()
+    """Error types and messages that are the same whatever went wrong, so that two prove no repeat."""
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Matches a span of this agent, written as its scope, a line break and its name."""
+        names = [f"{re.escape(name)}$" for name in self.events]
+        names += [re.escape(self.span_prefix)] if self.span_prefix else []
+        scopes = "|".join(map(re.escape, self.scopes))
+        return re.compile("|".join([rf"^({scopes})[.\n]", *(rf"\n{name}" for name in names)]))
 
     def sent(self, span_name: str, scope_name: str) -> bool:
-        return span_name.startswith(self.prefixes) or scope_name.startswith(self.prefixes)
+        return bool(self.pattern.search(f"{scope_name}\n{span_name}"))
 
 
 @dataclass(frozen=True, kw_only=True)

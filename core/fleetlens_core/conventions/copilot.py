@@ -7,7 +7,7 @@ from fleetlens_core.conventions.convention import CodingAgent, Convention
 
 CONVENTION = Convention(
     name="copilot",
-    coding_agent=CodingAgent(prefixes=("github.copilot", "copilot-chat")),
+    coding_agent=CodingAgent(scopes=("github.copilot", "copilot-chat")),
     kinds={},
     facts={},
 )

@@ -7,7 +7,7 @@ from fleetlens_core.model.step import LoggedAs, StepKind
 def coding_agent(*, events: str, scope: str) -> CodingAgent:
     """Describe Gemini CLI or a fork of it. `events` starts the names of its events."""
     return CodingAgent(
-        prefixes=(events, scope),
+        scopes=(scope,),
         events={
             f"{events}user_prompt": AgentEvent(LoggedAs.PROMPT),
             f"{events}api_response": AgentEvent(LoggedAs.CALL),
@@ -19,6 +19,7 @@ def coding_agent(*, events: str, scope: str) -> CodingAgent:
         request_events={f"{events}api_request": "request_text"},
         # The spans lack thinking and cached tokens. When it runs headless, each is also a trace of its own.
         events_know_more=True,
+        main_threads=("main",),
         ignored_attributes=("gen_ai.prompt.name",),  # it holds the prompt's id
     )
 
@@ -35,6 +36,7 @@ CONVENTION = Convention(
         }
     },
     facts={
+        Fact.THREAD: ("role",),
         Fact.MODEL: ("model",),
         Fact.TOOL: ("function_name",),
         Fact.FINISH_REASON: ("finish_reasons",),

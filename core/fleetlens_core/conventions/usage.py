@@ -42,12 +42,17 @@ _MAX_DEPTH = 8
 _MAX_REPR_CHARS = 4000
 
 
-def usage_in_response(text: str) -> Usage:
-    """Return the facts in a whole response. LangChain's repeats them, and then the first mention wins."""
-    usage: Usage = {}
-    for fact, value in _find(parse_json(text), in_usage=False):
-        usage.setdefault(fact, value)
-    return usage
+def usage_in_response(text: str, input_tokens: str | None, output_tokens: str | None) -> Usage:
+    """Return the facts in a whole response. The counts are the span's own.
+
+    A structured answer may have a `usage` of its own. So the object must have counts of tokens, and if both
+    it and the span count the input or the output, they must agree on one of them.
+    """
+    usage = _first_mentions(parse_json(text), in_usage=False)
+    inputs = usage.get(Fact.INPUT_TOKENS) or usage.get(Fact.UNCACHED_TOKENS), input_tokens
+    agreements = [a == b for a, b in (inputs, (usage.get(Fact.OUTPUT_TOKENS), output_tokens)) if a and b]
+    has_counts = any(fact.endswith("_tokens") for fact in usage)
+    return usage if has_counts and any(agreements or [True]) else {}
 
 
 def usage_in_attribute(text: str) -> Usage:
@@ -58,7 +63,12 @@ def usage_in_attribute(text: str) -> Usage:
             value = ast.literal_eval(value)
         except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             return {}
-    return dict(reversed(list(_find(value, in_usage=True))))
+    return _first_mentions(value, in_usage=True)
+
+
+def _first_mentions(value: Any, *, in_usage: bool) -> Usage:
+    """LangChain's response has its own usage object first, and then the provider's."""
+    return dict(reversed(list(_find(value, in_usage=in_usage))))
 
 
 def _find(value: Any, *, in_usage: bool, depth: int = 0) -> Iterator[tuple[Fact, str]]:

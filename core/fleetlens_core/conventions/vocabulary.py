@@ -18,8 +18,11 @@ TOKEN_COUNT_PATTERN = r"(?i)(input|prompt)[._]?token"
 NOT_A_CALL_PATTERN = r"(?i)embed|rerank|^invoke_workflow$"
 """An operation or a model that matches has a model and usage, but generates no reply of its own."""
 
-CACHE_ONLY_IN_TOTAL_PATTERN = r"(?i)claude|anthropic|bedrock|amazon\.nova"
-"""With these models or providers, a total above input plus output holds cached tokens, not thinking."""
+# A total may be above input plus output. The model or the provider tells what the rest is.
+CACHE_ONLY_IN_TOTAL_PATTERN = r"(?i)claude|anthropic|sonnet|opus|haiku|bedrock|amazon\.nova"
+THINKING_ONLY_IN_TOTAL_PATTERN = (
+    r"(?i)gemini|google|vertex|grok|\bxai|gpt-(5|oss)|\bo[134]\b|deepseek|qwen|think"
+)
 HOSTED_TOOL_PATTERN = r"""(?i)["'](google_?search\w*|google_?maps|url_?context|code_?execution)["']: ?\{"""
 """Gemini's own tools, in a request. What they read is in the total, but in neither input nor output."""
 
@@ -62,6 +65,9 @@ CONTROL_FLOW_PATTERN = (
     r"|fleetlens_guard\.RunStopped)(\(|:|$)"
     r"|^\(?\[?(Interrupt\((value|id)=|Command\((graph|goto|update)=)"
 )
+
+USER_ABORT_PATTERN = r"(?m)^Request was aborted"
+"""From a coding agent, this means that its user interrupted it. From another program, it may be a timeout."""
 
 
 def _http_status(codes: str) -> str:

@@ -35,7 +35,7 @@ class LoggedAs(StrEnum):
 
 
 class TraceSource(StrEnum):
-    """Where a step's trace id comes from. Log events often have none."""
+    """Where a step's trace id comes from. Log events often have none. Queries rely on `SENT` being empty."""
 
     SENT = ""
     PROMPT_ID = "prompt_id"
@@ -141,6 +141,8 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     received_at: int = 0
     """When a collector received the span. It is 0 for a log event, and where it was not recorded."""
     agent: str = ""
+    thread: str = ""
+    """The sub-agent or side task that a coding agent names. It is empty in the conversation with the user."""
     in_graph: bool = False
     """True if the span ran in a node of a graph, such as LangGraph's."""
     session_id: str = ""
@@ -172,6 +174,8 @@ class Step(Row, kw_only=True, gc=False, array_like=True):
     stated_cost: float | None = None
     """The cost that the span itself states, in US dollars."""
     max_output_tokens: int | None = None
+    window_tokens: int | None = None
+    """The context window, where the span states it."""
     max_steps: int | None = None
     """An agent's step limit, where its span states one."""
     finish_reason: str = ""

@@ -6,13 +6,17 @@ A trace is "marked" for an erasure once it has an `ERASED` note whose key is the
 import re
 
 from fleetlens_core.model.erasure import Erasure, Target
-from fleetlens_core.model.note import ERASED
+from fleetlens_core.model.note import COPY, ERASED, WHOLE_TRACE
 from fleetlens_core.model.redacted import hash_suffix, stored_hash_suffix
 from fleetlens_core.queries.owners import inside, limit_values
 from fleetlens_core.store import Store, Values
 from fleetlens_core.store.migrations import tables
 
 _MARKED = f"(SELECT trace_id FROM notes WHERE kind = '{ERASED}' AND key = {{id:String}})"
+_WHOLE_COPIES = (
+    f"SELECT trace_id FROM notes WHERE kind = '{COPY}' AND key = '{WHOLE_TRACE}'"
+    " AND JSONExtractString(notes.value, 'of') = {value:String}"
+)
 
 # Each searched table, with its time column and the columns that may name a tenant. Steps reveal a trace that
 # has no summary yet. Summaries and findings reveal a trace whose steps have expired.
@@ -42,7 +46,7 @@ def next_due_erasure(store: Store, now: int) -> Erasure | None:
 def unmarked_traces(store: Store, erasure: Erasure, *, inserted_after: int, limit: int) -> list[str]:
     """Return matching traces that are not marked yet. Traces that began after the request do not match."""
     if erasure.target is Target.TRACE:
-        candidates = "SELECT {value:String} AS trace_id"
+        candidates = f"SELECT {{value:String}} AS trace_id UNION ALL {_WHOLE_COPIES}"
     else:
         # Only a summary says whose a whole trace is.
         searched = {"summaries FINAL": _SEARCHED["summaries"]} if erasure.within else _SEARCHED

@@ -114,7 +114,7 @@ def carry_undecided_spans(store: Store, page: Page, without_steps: Sequence[str]
     Content from log events is left behind if its trace sent no span, because that trace gets no verdict.
     """
     with_spans = (
-        f"SELECT trace_id FROM trace_index WHERE {_IN_PAGE}"
+        f"SELECT trace_id FROM summaries WHERE {_IN_HOURS} AND {_IN_ID_RANGE}"
         f" UNION ALL SELECT trace_id {_FROM_PAGE} AND NOT {IS_CONTENT_SPAN}"
     )
     undecided = f"trace_id NOT IN ({_WITH_FINAL_VERDICT} {_AND_WITHOUT_STEPS}) AND trace_id IN ({with_spans})"

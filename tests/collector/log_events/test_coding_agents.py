@@ -3,8 +3,10 @@ import json
 import pytest
 
 from fleetlens_analytics.coverage.report import coverage
+from fleetlens_analytics.erasure.job import request_erasure, run_round
 from fleetlens_analytics.runs.conversation import read_conversation
 from fleetlens_core.clock import SECOND
+from fleetlens_core.model.erasure import Target
 from testkit.traces import START, Trace
 from tests.support.logs import Log, sent_by
 from tests.support.steps import step_of
@@ -183,3 +185,57 @@ def test_coverage_lists_an_unknown_agent_that_only_logs_its_calls(fleet):
     fleet.send(editor.request(), Log("shop").event("order placed", total=3).request())
     services = coverage(fleet.store, fleet.settings).unrecognised_services
     assert [(each.service, each.traces) for each in services] == [("editor", 1)]
+
+
+@pytest.mark.parametrize("scope", ["codex-review-bot", "gemini-client"])
+def test_a_program_with_a_similar_name_is_not_a_coding_agent(fleet, scope):
+    trace = Trace().span("codex_reviewer", {"gen_ai.request.model": "m"}, error="boom").root()
+    fleet.send(sent_by(scope, trace))
+    assert fleet.run(trace).failed_llm_calls == 1
+
+
+def claude_prompt():
+    return Log("claude-code", {"session.id": "s", "prompt.id": "p"}).event("claude_code.user_prompt")
+
+
+@pytest.mark.parametrize(("edits", "confirmed"), [(True, []), (False, ["high"])])
+def test_a_shell_error_that_says_nothing_is_a_loop_only_if_nothing_else_happens(fleet, edits, confirmed):
+    log, failure = (
+        claude_prompt(),
+        {"success": "false", "error": "Shell command failed", "error_type": "ShellError"},
+    )
+    for n in range(15):
+        if edits:
+            log.event("claude_code.api_request", CLAUDE_CALL)
+            log.event(
+                "claude_code.tool_result", tool_name="Edit", tool_input=json.dumps({"new_string": f"x = {n}"})
+            )
+        log.event("claude_code.api_request", CLAUDE_CALL)
+        log.event("claude_code.tool_result", failure, tool_name="Bash", tool_input='{"command": "make test"}')
+    fleet.send(log.request())
+    assert [each.confidence for each in fleet.findings("loop") if each.confidence == "high"] == confirmed
+
+
+def test_sub_agents_and_side_calls_are_threads_of_their_own_and_do_not_fail_the_run(fleet):
+    log = claude_prompt()
+    for sub_agent, tokens in [("a", 90_000), ("b", 5000), ("a", 95_000), ("b", 9000)]:
+        log.event("claude_code.api_request", CLAUDE_CALL, input_tokens=tokens, agent_id=sub_agent)
+    log.event("claude_code.api_request", CLAUDE_CALL, query_source="repl_main_thread")
+    log.event("claude_code.api_error", error="Overloaded", query_source="generate_session_title")
+    fleet.send(log.request())
+    fleet.finish()
+    (run,) = fleet.runs()
+    assert (run.outcome, run.failed_llm_calls, run.measures["compactions"]) == ("ok", 1, 0)
+
+
+def test_a_stated_window_wins_over_the_catalogue(fleet):
+    call = CLAUDE_CALL | {"input_tokens": 189_905, "context_window_size": 1_000_000}
+    fleet.send(claude_prompt().event("claude_code.api_request", call).request())
+    assert fleet.runs()[0].measures["context_share"] == pytest.approx(0.19)
+
+
+def test_erasing_a_run_erases_its_second_record(fleet):
+    trace = claude_spans()
+    fleet.send(claude("p1").request(), trace)
+    run_round(fleet.store, fleet.settings, request_erasure(fleet.store, Target.TRACE, trace.id))
+    assert fleet.store.scalar("SELECT count() FROM hot_spans") == 0

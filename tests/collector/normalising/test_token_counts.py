@@ -41,7 +41,18 @@ RESPONSES = {
     "gemini": {"usageMetadata": {"promptTokenCount": 1000, "cachedContentTokenCount": 300}},
     "langchain": {
         "generations": [
-            [{"message": {"kwargs": {"usage_metadata": {"input_token_details": {"cache_read": 300}}}}}]
+            [
+                {
+                    "message": {
+                        "kwargs": {
+                            "usage_metadata": {
+                                "input_tokens": 1000,
+                                "input_token_details": {"cache_read": 300},
+                            }
+                        }
+                    }
+                }
+            ]
         ],
         "llm_output": {"usage": {"input_tokens": 700, "cache_read_input_tokens": 300}},
     },
@@ -123,7 +134,7 @@ def test_only_a_cost_in_dollars_is_read(attributes, usd):
 def test_the_tier_that_served_a_call_wins_over_the_one_that_was_asked_for():
     asked = {"llm.invocation_parameters": '{"service_tier": "priority"}'}
     assert step_of(call("m", 10, 1, **asked)).service_tier == "priority"
-    served = {"output.value": json.dumps({"service_tier": "default", "usage": {}})}
+    served = {"output.value": json.dumps({"service_tier": "default", "usage": {"prompt_tokens": 10}})}
     assert step_of(call("m", 10, 1, **asked, **served)).service_tier == "default"
 
 
@@ -131,3 +142,10 @@ def test_tokens_that_are_not_explained_make_the_counts_lower_bounds():
     more = {"llm.token_count.total": 900, "llm.token_count.completion_details.reasoning": 30}
     run = view_of(Trace().span("call", call("gemini-2.5-flash", 20, 100, **more)).root()).run
     assert run.bounds == dict.fromkeys(("input_tokens", "output_tokens", "cost_usd"), "at_least")
+
+
+@pytest.mark.parametrize(
+    "answer", [{"kwh": 300, "cost": 84.5}, {"input_tokens": 9, "output_tokens": 9, "cost": 84.5}]
+)
+def test_a_structured_answer_about_usage_is_not_the_calls_cost(answer):
+    assert step_of(call("m", 100, 10, **{"output.value": json.dumps({"usage": answer})})).stated_cost is None

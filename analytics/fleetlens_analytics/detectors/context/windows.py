@@ -1,4 +1,4 @@
-"""Finds the size of a model's context window, from the settings, providers' errors or a catalogue."""
+"""Finds a model's context window, from the settings, the span, providers' errors or a catalogue."""
 
 import re
 from dataclasses import dataclass
@@ -37,6 +37,7 @@ _LIMIT_IN_ERROR = re.compile(
 
 class WindowSource(StrEnum):
     CONFIGURED = "configured"
+    STATED = "stated"
     LEARNED = "learned"
     CATALOGUE = "catalogue"
 
@@ -73,6 +74,8 @@ def window_for(call: Step, largest_accepted: int, settings: Settings, learned: L
     names = [name for name in (call.model, call.response_model) if name]
     if configured := _configured_window(names, settings):
         return Window(configured, WindowSource.CONFIGURED)
+    if call.window_tokens and call.window_tokens >= max(largest_accepted, SMALLEST_WINDOW):
+        return Window(call.window_tokens, WindowSource.STATED)
     catalogued = next(filter(None, (_catalogue_window(name, call.provider) for name in names)), None)
     if catalogued and catalogued.tokens < largest_accepted:
         catalogued = None

@@ -36,6 +36,7 @@ from fleetlens_analytics.detectors.loops.unusual import (
 )
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
+from fleetlens_core.conventions.registry import CODING_AGENTS
 from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import Kind
@@ -53,7 +54,9 @@ _BAD_ENDINGS = frozenset((Mark.REFUSES, Mark.GIVES_UP, Mark.HANDS_OVER))
 
 def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     rules, assessment = settings.loops, Assessment()
-    norm = learned.get(NORMS, view.run.agent, Norm)
+    # People give a coding agent tasks of any size, so a large run is no sign of a loop.
+    is_coding = any(call.dialect in CODING_AGENTS for call in view.calls[:1])
+    norm = None if is_coding else learned.get(NORMS, view.run.agent, Norm)
     steps = in_order(view.calls, [tool for tool in view.tools if tool.tool not in rules.ignore_tools])
     loops = list(find_repeated_text(steps))
     healthy: dict[str, int] = {}

@@ -12,6 +12,7 @@ from enum import IntEnum
 
 from fleetlens_analytics.detectors.loops.lanes import content
 from fleetlens_analytics.runs.merging import NO_FAULT
+from fleetlens_core.conventions.registry import CODING_AGENTS
 from fleetlens_core.model.digest import Digest, Mark, new_words, quotes, words
 from fleetlens_core.model.step import Content, ErrorClass, Step, StepKind
 
@@ -173,7 +174,7 @@ def _tool_move(step: Step, call: Step | None, *, is_last: bool) -> Move | None:
     outcome: Hashable | None = None
     if result:
         outcome = result.loose or result.fingerprint
-    elif step.error not in NO_FAULT:
+    elif step.error not in NO_FAULT and not _is_vague(step):
         outcome = _error(step)
     if Mark.EDITS in marks and Mark.OK in marks and arguments and len(words(arguments)) >= _MIN_WRITTEN_WORDS:
         outcome = Mark.OK  # writing the same thing again is a repeat, even if each copy gets its own number
@@ -200,6 +201,14 @@ def _error_marks(step: Step) -> tuple[Mark, ...]:
     if step.error in NO_FAULT:
         return ()
     return (Mark.OUTAGE,) if step.error in _OUTAGES else (Mark.ERROR,)
+
+
+def _is_vague(step: Step) -> bool:
+    """Return True if a coding agent's error would be the same whatever went wrong."""
+    agent = CODING_AGENTS.get(step.dialect)
+    if agent is None:
+        return False
+    return not step.error_message or not {step.error_type, step.error_message}.isdisjoint(agent.vague_errors)
 
 
 def _error(step: Step) -> Hashable:

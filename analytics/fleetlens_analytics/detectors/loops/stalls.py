@@ -73,7 +73,7 @@ def same_call_stall(move: Move, earlier: Move, since: Event) -> Stall | None:
         return None
     if since & PROGRESS:
         # Looking at the same thing between other work is normal, unless it is a failure that stays.
-        if not move.failed or Mark.NOT_FOUND in move.marks:
+        if not move.failed or move.outcome is None or Mark.NOT_FOUND in move.marks:
             return None
         return Stall.STILL_FAILING if Event.NEW_RESULT in since else Stall.NOT_FIXED
     if Mark.OUTAGE in move.marks:

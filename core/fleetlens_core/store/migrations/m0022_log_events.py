@@ -4,7 +4,13 @@ from fleetlens_core.store.migrations.schema import BY_TRACE, AddColumns, Change,
 
 CHANGES: list[Change] = [
     AddColumns(
-        table="steps", columns=("logged_as LowCardinality(String)", "trace_source LowCardinality(String)")
+        table="steps",
+        columns=(
+            "logged_as LowCardinality(String)",
+            "trace_source LowCardinality(String)",
+            "thread String",
+            "window_tokens Nullable(Int64)",
+        ),
     ),
     Table(
         name="prompt_starts",

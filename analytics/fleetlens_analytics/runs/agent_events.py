@@ -1,4 +1,7 @@
-"""Counts a coding agent's work once, although its log events and its spans may both record it."""
+"""Counts a coding agent's work once, although its log events and its spans may both record it.
+
+This file merges the two within one trace. `second_records.py` finds those that are in separate traces.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict, deque
