@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPSConnection
 from ssl import SSLEOFError
+from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry.trace import format_trace_id
@@ -11,7 +12,7 @@ from opentelemetry.trace import format_trace_id
 MAX_RUNS_PER_REQUEST = 1000
 
 _TIMEOUT_SECONDS = 5
-_MAX_REPLY_BYTES = 1 << 20
+_MAX_REPLY_BYTES = 4 << 20
 _ADVICE = {
     401: "The token is missing or wrong.",
     403: "The token lacks the verdict scope, or the host name is not in access.allowed_hosts.",
@@ -21,6 +22,13 @@ _ADVICE = {
 
 class AnswerError(Exception):
     """The server answered, but not with verdicts."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: str
+    span_ids: frozenset[int]
+    """Only the work beneath these spans should stop. If there are none, the whole trace should."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +65,8 @@ class Client:
         """The next request connects again."""
         self._connection.close()
 
-    def reasons_to_stop(self, trace_ids: list[int]) -> list[tuple[int, str]]:
-        """Return those of the runs that should stop, each with the reason. After an error, call `close`."""
+    def stops(self, trace_ids: list[int]) -> dict[int, Stop]:
+        """Return the stops of those runs that have one. After an error, call `close`."""
         asked = {format_trace_id(each): each for each in trace_ids}
         body = json.dumps({"trace_ids": list(asked)}).encode()
         try:
@@ -68,7 +76,7 @@ class Client:
             answer = self._post(body)
         try:
             stops = [each for each in json.loads(answer)["items"] if each["stop"] is True]
-            return [(asked[each["trace_id"]], str(each["reason"])) for each in stops]
+            return {asked[each["trace_id"]]: _stop_from(each) for each in stops}
         except (ValueError, LookupError, TypeError):
             raise AnswerError("Its answer was not a list of verdicts.") from None
 
@@ -78,3 +86,7 @@ class Client:
             if reply.status != 200:
                 raise AnswerError(f"It said HTTP {reply.status}. {_ADVICE.get(reply.status, '')}".strip())
             return reply.read(_MAX_REPLY_BYTES)
+
+
+def _stop_from(verdict: dict[str, Any]) -> Stop:
+    return Stop(str(verdict["reason"]), frozenset(int(each, 16) for each in verdict.get("span_ids") or ()))

@@ -14,6 +14,7 @@ _LOG = logging.getLogger("fleetlens_guard")
 
 _STOP_SPAN = "fleetlens.stop"
 """A span with this name tells Fleetlens when the agent learned of the stop."""
+_WHOLE_TRACE = 0  # no span has this id
 
 
 class RunStopped(RuntimeError):  # noqa: N818 - a stop is not an error
@@ -64,7 +65,7 @@ class Guard:
     def check(self) -> None:
         """Raise `RunStopped` if the caller's run should stop, or pass it to `on_stop` if that was given.
 
-        This reads only memory. Once a run should stop, every later check in that run says so too.
+        This reads only memory. A loop's stop reaches only the code that runs beneath the looping span.
         """
         span = current_span()
         if span is None:
@@ -72,11 +73,14 @@ class Guard:
             return
         self._watcher.watch(span)  # it may have started before the guard, or before a fork
         trace_id = span.get_span_context().trace_id
-        stop = self._watcher.stops.get(trace_id)
-        if stop is None:
+        if (known := self._watcher.stops.get(trace_id)) is None:
             return
-        if not stop.marked:
-            stop.marked = True
+        stop, marked = known
+        reached = stop.span_ids.intersection(self._watcher.lineage(span)) if stop.span_ids else {_WHOLE_TRACE}
+        if not reached:
+            return
+        if not reached <= marked:
+            marked.update(reached)
             parent = trace.set_span_in_context(span)
             self._tracer.start_span(_STOP_SPAN, parent, attributes={"fleetlens.reason": stop.reason}).end()
         stopped = RunStopped(trace.format_trace_id(trace_id), stop.reason)

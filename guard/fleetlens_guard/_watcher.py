@@ -6,12 +6,11 @@ import random
 import threading
 import weakref
 from contextlib import closing
-from dataclasses import dataclass
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
-from fleetlens_guard._client import MAX_RUNS_PER_REQUEST, Client, Endpoint
+from fleetlens_guard._client import MAX_RUNS_PER_REQUEST, Client, Endpoint, Stop
 
 _LOG = logging.getLogger("fleetlens_guard")
 
@@ -20,19 +19,14 @@ _MAX_STOPS = 50_000
 _LONGEST_RETRY_SECONDS = 15.0
 
 
-@dataclass
-class Stop:
-    reason: str
-    marked: bool = False
-    """True once the run's trace shows the stop."""
-
-
 class Watcher(SpanProcessor):
     """The agent's threads never wait for the background thread: they share only single dict operations."""
 
     def __init__(self, endpoint: Endpoint, interval: float) -> None:
-        self.stops: dict[int, Stop] = {}
-        """By trace id, oldest first. Only the background thread adds and removes entries."""
+        self.stops: dict[int, tuple[Stop, set[int]]] = {}
+        """By trace id, oldest first. Only the background thread adds and removes entries.
+
+        The set holds the stopped spans for which the trace already shows the stop."""
         self._endpoint = endpoint
         self._interval = interval
         self._is_shut_down = False
@@ -56,6 +50,15 @@ class Watcher(SpanProcessor):
                 threading.Thread(target=self._run, name="fleetlens-guard", daemon=True).start()
             except RuntimeError as error:
                 _LOG.warning("The guard could not start, so no run will be stopped: %s", error)
+
+    def lineage(self, span: trace.Span) -> list[int]:
+        """Return the ids of the span and its ancestors, up to the first that is not open in this process."""
+        ids = [span.get_span_context().span_id]
+        parent = getattr(self._open.get(ids[0], span), "parent", None)
+        while parent and parent.span_id not in ids:
+            ids.append(parent.span_id)
+            parent = getattr(self._open.get(parent.span_id), "parent", None)
+        return ids
 
     def on_start(self, span: trace.Span, parent_context: context.Context | None = None) -> None:
         self.watch(span)
@@ -94,13 +97,21 @@ class Watcher(SpanProcessor):
                 pause, failing = self._interval, False
 
     def _ask(self, client: Client) -> bool:
-        """Return False if there was no run to ask about."""
+        """Ask about stopped runs too, as a stop can move or be withdrawn. Return False if none is open."""
         spans = (reference() for reference in self._open.valuerefs())
-        traces = {span.get_span_context().trace_id for span in spans if span and span.is_recording()}
-        wanted = [each for each in traces if each not in self.stops]
-        for start in range(0, len(wanted), MAX_RUNS_PER_REQUEST):
-            for trace_id, reason in client.reasons_to_stop(wanted[start : start + MAX_RUNS_PER_REQUEST]):
-                self.stops[trace_id] = Stop(reason)
-                if len(self.stops) > _MAX_STOPS:
-                    del self.stops[next(iter(self.stops))]
-        return bool(wanted)
+        traces = list({span.get_span_context().trace_id for span in spans if span and span.is_recording()})
+        for start in range(0, len(traces), MAX_RUNS_PER_REQUEST):
+            asked = traces[start : start + MAX_RUNS_PER_REQUEST]
+            stops = client.stops(asked)
+            for trace_id in asked:
+                self._update(trace_id, stops.get(trace_id))
+        return bool(traces)
+
+    def _update(self, trace_id: int, stop: Stop | None) -> None:
+        if stop is None:
+            self.stops.pop(trace_id, None)
+            return
+        _, marked = self.stops.get(trace_id, (None, set[int]()))
+        self.stops[trace_id] = stop, marked
+        if len(self.stops) > _MAX_STOPS:
+            del self.stops[next(iter(self.stops))]

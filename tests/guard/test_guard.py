@@ -35,7 +35,8 @@ class _Handler(BaseHTTPRequestHandler):
         stand_in.tokens.add(self.headers["Authorization"])
         stand_in.asked.append(ids)
         stand_in.may_answer.wait()
-        items = [{"trace_id": each, "stop": each in stand_in.to_stop, "reason": "loop"} for each in ids]
+        stop = {"reason": "loop", "span_ids": stand_in.span_ids}
+        items = [{"trace_id": each, "stop": each in stand_in.to_stop, **stop} for each in ids]
         self.send_response(stand_in.status)
         self.send_header("Location", "/elsewhere")
         body = stand_in.body or json.dumps({"items": items}).encode()
@@ -51,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
 class StandIn:
     def __init__(self):
         self.to_stop, self.asked, self.tokens, self.status, self.body = set(), [], set(), 200, None
-        self.connections, self.hangs_up = set(), False
+        self.connections, self.hangs_up, self.span_ids = set(), False, None
         self.may_answer = threading.Event()
         self.may_answer.set()
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -114,15 +115,17 @@ def warnings(caplog):
     return [each.getMessage() for each in caplog.records if each.levelno >= logging.WARNING]
 
 
-def test_a_check_passes_until_the_verdict_is_to_stop_and_then_always_raises(fleetlens, guard, tracer):
+def test_a_check_raises_for_as_long_as_the_verdict_is_to_stop(fleetlens, guard, tracer):
     with tracer.start_as_current_span("run") as run:
         fleetlens.await_requests()
         assert stop_of(guard) is None
         fleetlens.to_stop.add(id_of(run))
         stop = await_stop(guard)
-        fleetlens.to_stop.clear()
         with tracer.start_as_current_span("step"):
             assert stop_of(guard)
+        fleetlens.to_stop.clear()
+        fleetlens.await_requests()
+        assert stop_of(guard) is None
     assert (stop.trace_id, stop.reason) == (id_of(run), "loop")
     assert str(pickle.loads(pickle.dumps(stop))) == f"Fleetlens stopped run {id_of(run)} (loop)"
     assert fleetlens.tokens == {"Bearer secret"}
@@ -138,6 +141,25 @@ def test_a_callback_replaces_the_exception_and_the_trace_shows_the_stop_once(fle
     assert provider.force_flush()
     marker, root = exporter.get_finished_spans()
     assert (marker.name, marker.parent, root.name) == ("fleetlens.stop", run.get_span_context(), "run")
+
+
+def test_a_loops_stop_reaches_only_the_work_beneath_its_span(fleetlens, guard, provider, tracer):
+    exporter = InMemorySpanExporter()
+    provider.add_span_processor(BatchSpanProcessor(exporter))
+    with tracer.start_as_current_span("batch") as batch:
+        for _ in range(2):
+            with tracer.start_as_current_span("ticket") as ticket:
+                assert stop_of(guard) is None
+                fleetlens.span_ids = [trace.format_span_id(ticket.get_span_context().span_id)]
+                fleetlens.to_stop.add(id_of(batch))
+                await_stop(guard)
+                with tracer.start_as_current_span("node"), tracer.start_as_current_span("step"):
+                    assert stop_of(guard)
+            assert stop_of(guard) is None
+        fleetlens.span_ids = None
+        await_stop(guard)
+    provider.force_flush()
+    assert [each.name for each in exporter.get_finished_spans()].count("fleetlens.stop") == 3
 
 
 def test_only_the_right_one_of_several_threads_is_stopped(fleetlens, guard, tracer):
@@ -266,13 +288,13 @@ def test_over_https_the_token_goes_only_to_a_trusted_server(fleetlens, provider,
 
 
 def test_the_guards_requests_are_hidden_from_instrumentation(fleetlens, guard, tracer, monkeypatch):
-    seen, ask = [], _client.Client.reasons_to_stop
+    seen, ask = [], _client.Client.stops
 
     def spy(*arguments):
         seen.append((context.get_value(context._SUPPRESS_INSTRUMENTATION_KEY), trace.get_current_span()))
         return ask(*arguments)
 
-    monkeypatch.setattr(_client.Client, "reasons_to_stop", spy)
+    monkeypatch.setattr(_client.Client, "stops", spy)
     with tracer.start_as_current_span("run"):
         fleetlens.await_requests()
     assert seen[0] == (True, trace.INVALID_SPAN)
