@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fleetlens_analytics.detectors.detector import Detector
 from fleetlens_analytics.detectors.screens import RunScreens
-from fleetlens_analytics.detectors.stopping import reason_to_stop
+from fleetlens_analytics.detectors.stopping import add_automatic_stop
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.revision import report_fault
 from fleetlens_analytics.runs.view import RunView
@@ -20,7 +20,6 @@ from fleetlens_core.model.kinds import FINDING_KINDS, Kind
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import OTHER_OWNERS
 from fleetlens_core.model.owners import together
-from fleetlens_core.model.stop import AUTOMATIC_STOP
 from fleetlens_core.settings import Settings
 
 
@@ -89,6 +88,5 @@ def assess_run(
             finding.dimensions = run.dimensions
             finding.owners = together(run.owners, finding.evidence.pop(OTHER_OWNERS, run.owners))
             findings[finding.id] = finding
-    if reason := reason_to_stop(view, settings, learned):
-        run.details[AUTOMATIC_STOP] = reason.value
+    add_automatic_stop(view, settings, learned)
     return findings

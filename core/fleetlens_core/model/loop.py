@@ -10,6 +10,8 @@ LOOPED = "looped"
 """The key in `Run.measures` of a run with a `loop` finding: 1, or 0 if it is only suspected or only large."""
 HEALTHY_REPEATS = "healthy_repeats"
 """The key in `Run.details` for the most rounds that each tool repeated in a run that ended well."""
+LOOPING_SPANS = "looping_spans"
+"""The key in `Run.details` for the spans that drive confirmed loops, each with whether it still loops."""
 SESSION_ROUND = "session_round"
 """The key in `Run.details` of a `SessionRound`."""
 

@@ -14,12 +14,16 @@ from fleetlens_core.model.run import State
 
 AUTOMATIC_STOP = "automatic_stop"
 """The key in `Run.details` of a `StopReason`, while a loop or a ceiling says that the run should stop."""
+SPANS_TO_STOP = "spans_to_stop"
+"""The key in `Run.details` of that stop's `span_ids`, unless it is for the whole trace."""
 STOPPED = "stopped"
 """The key in `Run.measures` of a run whose spans show that it gave up because it was told to stop."""
 CALLS_TO_WIND_UP = 3
-"""How many more calls a run may start and still have obeyed: the rest of a round, or a last reply."""
+"""A run that has obeyed may still start this many model calls, and as many tool calls, to finish up."""
 WORKING_AT = "working_at"
 """The key in `Run.measures` of the latest time from which the run started over `CALLS_TO_WIND_UP` calls."""
+LOOP_STOPPED, LOOP_WORKING_AT, LOOP_ENDED_AT = "loop_stopped", "loop_working_at", "loop_ended_at"
+"""The keys in `Run.measures` of the `Work` beneath the spans that drive a run's confirmed loops."""
 
 
 class StopReason(StrEnum):
@@ -47,6 +51,8 @@ class StopEvent(Row, kw_only=True):
     created_at: int
     author: str = ""
     note: str = ""
+    span_ids: list[str] = []
+    """Only the work beneath these spans should stop. If there are none, the whole trace should."""
     owners: Owners = {}
 
 
@@ -58,6 +64,7 @@ class Stop:
     created_at: int
     author: str
     note: str
+    span_ids: list[str]
     owners: Owners
     told_at: int | None = None
     withdrawn: bool = False
@@ -74,16 +81,25 @@ def stop_from(events: Iterable[StopEvent]) -> Stop | None:
         elif event.kind is StopEventKind.WITHDRAWN:
             stop = stop and replace(stop, withdrawn=True)
         elif stop and not stop.withdrawn and event.kind is not StopEventKind.RESPONDER:
-            stop = replace(stop, reason=StopReason(event.kind), owners=event.owners)
+            stop = replace(stop, reason=StopReason(event.kind), span_ids=event.span_ids, owners=event.owners)
         else:
             stop = Stop(
                 reason=StopReason(event.kind),
                 created_at=event.created_at,
                 author=event.author,
                 note=event.note,
+                span_ids=event.span_ids,
                 owners=event.owners,
             )
     return replace(stop, told_at=told_at) if stop and (told_at or not stop.withdrawn) else None
+
+
+class Work(NamedTuple):
+    """What a run, or a part of it, did. See `STOPPED` and `WORKING_AT`."""
+
+    stopped: bool
+    working_at: float
+    ended_at: float
 
 
 class Activity(NamedTuple):
@@ -96,6 +112,12 @@ class Activity(NamedTuple):
     working_at: float
     last_seen: int
     owners: Owners
+    loop: Work | None
+    """Null if the run has no confirmed loop."""
+
+    def ended_before(self, stop: Stop) -> bool:
+        """Return True if there was nothing left to stop, as when a loop arrives together with its root."""
+        return self.whole and not self.stopped and self.last_seen <= stop.created_at
 
 
 class Obedience(StrEnum):
@@ -110,10 +132,13 @@ def obedience(stop: Stop, run: Activity | None) -> Obedience:
     """Judge by the run's spans. Silence proves nothing: spans may be late, or lost with their process."""
     if run is None:
         return Obedience.NOT_KNOWN
-    if run.stopped:
+    work = Work(run.stopped, run.working_at, run.last_seen)
+    if stop.span_ids and run.loop:
+        work = run.loop
+    if work.stopped:
         return Obedience.OBEYED if run.whole or run.state is not State.OPEN else Obedience.NOT_KNOWN
-    if run.working_at > (stop.told_at or stop.created_at):
+    if work.working_at > (stop.told_at or stop.created_at):
         return Obedience.WENT_ON if stop.told_at else Obedience.NEVER_ASKED
     if not run.whole:
         return Obedience.NOT_KNOWN
-    return Obedience.OBEYED if stop.told_at and stop.told_at < run.last_seen else Obedience.ENDED_FIRST
+    return Obedience.OBEYED if stop.told_at and stop.told_at < work.ended_at else Obedience.ENDED_FIRST

@@ -8,6 +8,7 @@ Read `evidence` first: it is the one rule. The other modules find the rounds tha
 - The traces of one session: `sessions`, and `session_job`.
 
 `unusual` has the checks that compare no results. `findings` merges the matches and grades them.
+`reach` finds the spans that a stop is for.
 """
 
 from collections import defaultdict
@@ -23,6 +24,7 @@ from fleetlens_analytics.detectors.loops.handoffs import find_handoff_loops, is_
 from fleetlens_analytics.detectors.loops.lanes import content, in_order, split_into_lanes
 from fleetlens_analytics.detectors.loops.moves import REPLY, moves_in
 from fleetlens_analytics.detectors.loops.old_words import find_old_words
+from fleetlens_analytics.detectors.loops.reach import looping_spans
 from fleetlens_analytics.detectors.loops.reflexion import find_reflexion_loops
 from fleetlens_analytics.detectors.loops.repeats import Repeats
 from fleetlens_analytics.detectors.loops.screen import LoopScreen
@@ -38,10 +40,17 @@ from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.conventions.registry import CODING_AGENTS
 from fleetlens_core.model.digest import Mark
-from fleetlens_core.model.finding import Finding
+from fleetlens_core.model.finding import Confidence, Finding
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.loop import HEALTHY_REPEATS, LOOPED, SESSION_ROUND, LoopStatus, Pattern
+from fleetlens_core.model.loop import (
+    HEALTHY_REPEATS,
+    LOOPED,
+    LOOPING_SPANS,
+    SESSION_ROUND,
+    LoopStatus,
+    Pattern,
+)
 from fleetlens_core.model.norm import NORMS, Norm
 from fleetlens_core.model.run import Outcome
 from fleetlens_core.model.score import Score
@@ -75,11 +84,15 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
         (loop_finding(view, group, ordinal), any(loop.ongoing for loop in group))
         for ordinal, group in enumerate(group_matches(loops))
     ]
+    spans = looping_spans(view, loops)
     if view.run.session_id and view.run.has_root:
         if own := session_round(steps):
             assessment.details[SESSION_ROUND] = msgspec.to_builtins(own)
         if finding := session_finding(view, steps):
             found.append((finding, True))
+            spans |= {"": True} if finding.confidence is Confidence.HIGH else {}
+    if spans:
+        assessment.details[LOOPING_SPANS] = spans
     if found:
         _add_findings(assessment, found)
     return assessment

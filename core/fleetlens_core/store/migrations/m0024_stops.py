@@ -11,6 +11,7 @@ CHANGES: list[Change] = [
             created_at Int64,
             author String,
             note String,
+            span_ids Array(String),
             owners Map(LowCardinality(String), Array(LowCardinality(String))),
             INDEX by_insert inserted_at TYPE minmax GRANULARITY 1
         """,
