@@ -200,7 +200,7 @@ def case_grades(path: Path) -> tuple[set[str], set[str]]:
         for _, view in datasets.prefixes(trace, SETTINGS):
             assessment, run = assess(view, SETTINGS, Learned()), view.run
             if own := assessment.details.get(SESSION_ROUND):
-                names = run.trace_id, run.service, run.session_id
+                names = run.trace_id, run.service, run.dimensions.get("tenant", ""), run.session_id
                 sessions.add(
                     SessionRun(*names, run.started_at, run.ended_at, msgspec.convert(own, SessionRound))
                 )

@@ -63,7 +63,7 @@ class RepeatedRequests:
 
     def _add(self, run: RunRequest) -> _Session:
         # Other agents and entry points of the session may be given the same message, such as a guardrail.
-        key = run.service, run.agent, run.name, run.session_id, run.request.system
+        key = run.service, run.tenant, run.agent, run.name, run.session_id, run.request.system
         session = self._sessions.pop(key, _Session())
         self._sessions[key] = session  # the most recent session is last
         if len(self._sessions) > _MAX_SESSIONS:

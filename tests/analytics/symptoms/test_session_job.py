@@ -8,9 +8,9 @@ from tests.support.chats import ANSWER, QUESTION, Chat, symptoms_of
 pytestmark = pytest.mark.jobs("tracker", "repeated_requests")
 
 
-def turn(minute, question=QUESTION, session="s1", agent="support"):
+def turn(minute, question=QUESTION, session="s1", agent="support", tenant=None):
     chat = Chat(question, agent=agent, at=START + minute * MINUTE)
-    return chat.say(ANSWER).root({"session.id": session})
+    return chat.say(ANSWER).root({"session.id": session, "tenant.id": tenant})
 
 
 @pytest.mark.parametrize("newest_first", [False, True])
@@ -43,6 +43,7 @@ def test_the_same_words_are_not_a_repeat_in_another_conversation_or_after_a_fail
     others = [
         *(turn(0, session=name) for name in ("s1", "late")),
         turn(1, session="s2"),
+        turn(1, tenant="globex"),
         turn(1, agent="guardrail"),
         turn(40, session="late"),
         turn(1, session="retry"),

@@ -58,10 +58,10 @@ class SessionLinker:
     def _link(self, session_ids: list[str]) -> None:
         since = max(0, self._store.clock.now() - _LOOKBACK)
         runs = runs_of_sessions(self._store, session_ids, since, _TRACES_PER_SESSION)
-        sessions: dict[tuple[str, str], list[SessionRun]] = defaultdict(list)
+        sessions: dict[tuple[str, str, str], list[SessionRun]] = defaultdict(list)
         for run in sorted(runs, key=lambda run: (run.started_at, run.trace_id)):
             if run.threads:
-                sessions[run.service, run.session_id].append(run)
+                sessions[run.service, run.tenant, run.session_id].append(run)
         notes = [note for session in sessions.values() for note in _notes_for(session)]
         changed = [note for note in notes if self._note_checksums.get(note.trace_id) != _checksum(note)]
         if changed:

@@ -66,7 +66,7 @@ class Sessions:
 
     def __init__(self, settings: LoopSettings) -> None:
         self._limits = repeat_limits(settings)
-        self._sessions: dict[tuple[str, str], list[_Round]] = {}
+        self._sessions: dict[tuple[str, str, str], list[_Round]] = {}
         self.unsent: dict[str, Note] = {}
         """The notes to write, by trace id."""
 
@@ -74,7 +74,7 @@ class Sessions:
         self.unsent[trace_id] = Note(trace_id=trace_id, kind=SESSION_LOOP, value=msgspec.to_builtins(loop))
 
     def add(self, run: SessionRun) -> None:
-        key = run.service, run.session_id
+        key = run.service, run.tenant, run.session_id
         rounds = self._sessions[key] = self._sessions.pop(key, [])  # the most recent session is last
         if len(self._sessions) > _MAX_SESSIONS:
             del self._sessions[next(iter(self._sessions))]

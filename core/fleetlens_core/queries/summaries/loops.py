@@ -17,6 +17,7 @@ _MAX_TOOLS = 10_000
 class SessionRun(NamedTuple):
     trace_id: str
     service: str
+    tenant: str
     session_id: str
     started_at: int
     ended_at: int
@@ -26,7 +27,7 @@ class SessionRun(NamedTuple):
 def session_rounds_in_batches(store: Store, batch_ids: Sequence[str]) -> list[SessionRun]:
     """Return the latest revision of each ended run that can be compared with others, in order of start."""
     rows = store.rows(
-        "SELECT * FROM (SELECT trace_id, service, session_id, started_at, ended_at,"
+        "SELECT * FROM (SELECT trace_id, service, dimensions['tenant'], session_id, started_at, ended_at,"
         f" JSONExtractRaw(details, '{SESSION_ROUND}') AS own"
         f" FROM summaries WHERE {IN_BATCHES} AND session_id != '' {LATEST_REVISION})"
         " WHERE own != '' ORDER BY started_at, trace_id",

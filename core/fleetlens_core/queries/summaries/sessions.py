@@ -32,6 +32,7 @@ class SessionRun(Row, kw_only=True):
 
     trace_id: str
     service: str
+    tenant: str = ""
     session_id: str
     started_at: int
     ended_at: int
@@ -58,8 +59,9 @@ def runs_of_sessions(
 ) -> list[SessionRun]:
     """Return each session's latest runs, in no particular order."""
     clauses = (
-        f"FROM (SELECT * FROM summaries WHERE {SINCE_HOUR} AND session_id IN {{ids:Array(String)}}"
-        f" {LATEST_REVISION}) ORDER BY started_at DESC LIMIT {limit_each:d} BY session_id"
+        f"FROM (SELECT *, dimensions['tenant'] AS tenant FROM summaries"
+        f" WHERE {SINCE_HOUR} AND session_id IN {{ids:Array(String)}}"
+        f" {LATEST_REVISION}) ORDER BY started_at DESC LIMIT {limit_each:d} BY tenant, session_id"
     )
     return [
         run

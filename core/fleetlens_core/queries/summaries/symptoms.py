@@ -28,6 +28,7 @@ _USED = f"measures['{USED_TOOLS}']"
 class RunRequest(NamedTuple):
     trace_id: str
     service: str
+    tenant: str
     agent: str
     name: str
     session_id: str
@@ -55,7 +56,8 @@ class ToolUse(NamedTuple):
 def requests_in_batches(store: Store, batch_ids: Sequence[str]) -> list[RunRequest]:
     """Return the latest revision of each run that holds a request, in order of start."""
     rows = store.rows(
-        "SELECT * FROM (SELECT trace_id, service, agent, name, session_id, started_at, ended_at,"
+        "SELECT * FROM (SELECT trace_id, service, dimensions['tenant'], agent, name, session_id,"
+        " started_at, ended_at,"
         f" measures['{SYMPTOM}{Symptom.USER_REPEATED}'] > 0,"
         f" JSONExtractRaw(details, '{FIRST_REQUEST}') AS request"
         f" FROM summaries WHERE {IN_BATCHES} AND session_id != '' {LATEST_REVISION})"

@@ -10,12 +10,13 @@ FAILS = ("import_csv", {"file": "feed.csv"}, "Error: the header is wrong")
 PROFILE = ("get_profile", {"user": "ada"}, "Gold member")
 
 
-def session(fleet, turns, pause=SECOND):
+def session(fleet, turns, pause=SECOND, last_tenant=None):
     """Send one trace for each (request, tool call, reply), and return each one's confidence of a loop."""
     traces, at = [], fleet.clock.now() - len(turns) * (pause + 3 * SECOND)
     for request, call, reply in turns:
         trace = Chat(request, Trace(at=at)).calls(*call).says(reply).trace
-        traces.append(trace.root({"gen_ai.conversation.id": "one"}))
+        tenant = last_tenant if len(traces) == len(turns) - 1 else None
+        traces.append(trace.root({"gen_ai.conversation.id": "one", "tenant.id": tenant}))
         at = trace.now + pause
     fleet.send(*traces)
     fleet.finish()
@@ -30,6 +31,11 @@ def test_a_task_that_is_queued_again_after_each_failure_is_a_loop(fleet):
         ("session", 9),
         ("session", 10),
     }
+
+
+def test_another_tenants_run_with_the_same_session_id_is_not_a_round(fleet):
+    turns = [("Import the feed", FAILS, prose(n)) for n in range(10)]
+    assert session(fleet, turns, last_tenant="globex")[-2:] == ["high", None]
 
 
 def test_only_the_latest_trace_is_suspected(fleet):
