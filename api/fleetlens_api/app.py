@@ -87,7 +87,9 @@ def create_app(
     app.state.clock = store.clock
     # No route can reach the store except through this, so none can forget the caller's limits.
     app.state.store_for = lambda caller: (
-        LimitedStore(store, caller.where, settings.queries.limits()) if caller.where else store
+        LimitedStore(store, caller.where, settings.queries.limits(), settings.access.shared_services)
+        if caller.where
+        else store
     )
     app.state.stop_list = StopList(store, settings)
     app.state.request_limit = asyncio.Semaphore(_MAX_CONCURRENT_REQUESTS)

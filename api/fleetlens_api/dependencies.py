@@ -32,7 +32,7 @@ def stop_list_of(request: Request) -> StopList:
     return stop_list
 
 
-async def limited_store(request: Request) -> AsyncIterator[Store]:
+async def store_in_turn(request: Request) -> AsyncIterator[Store]:
     """Limit how many requests use the store at once, so that slow ones leave connections for ingest."""
     request_limit: asyncio.Semaphore = request.app.state.request_limit
     try:
@@ -70,7 +70,7 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-StoreDep = Annotated[Store, Depends(limited_store, scope="function")]
+StoreDep = Annotated[Store, Depends(store_in_turn, scope="function")]
 SettingsDep = Annotated[Settings, Depends(_settings)]
 CallerDep = Annotated[Caller, Depends(_caller)]
 """Who is calling. `AccessMiddleware` has already checked that their scopes allow the request."""

@@ -73,8 +73,19 @@ def test_only_a_confirmed_loop_or_a_certain_ceiling_stops_a_run(agents):
         "ceiling",
         None,
     ]
-    assert fleet.get(f"runs/{looping.id}/verdict") == {"trace_id": looping.id, "stop": True, "reason": "loop"}
-    assert fleet.get(f"runs/{UNKNOWN}/verdict") == {"trace_id": UNKNOWN, "stop": False, "reason": None}
+    assert fleet.get(f"runs/{looping.id}/verdict") == {
+        "trace_id": looping.id,
+        "stop": True,
+        "reason": "loop",
+        "span_ids": [looping.root_id],
+    }
+    assert fleet.get(f"runs/{long.id}/verdict")["span_ids"] is None
+    assert fleet.get(f"runs/{UNKNOWN}/verdict") == {
+        "trace_id": UNKNOWN,
+        "stop": False,
+        "reason": None,
+        "span_ids": None,
+    }
 
 
 def test_a_run_is_stopped_only_if_every_agent_that_it_may_belong_to_would_be(agents):
@@ -135,7 +146,11 @@ def test_an_incident_counts_what_its_stopped_runs_then_did(agents):
     assert "Stop 6 open runs" in fleet.api.get(f"/incidents/{incident}").text
 
     fleet.api.post(f"/incidents/{incident}", data={"action": "stop", "author": "Ana"}).raise_for_status()
-    assert fleet.api.post(f"/api/v1/incidents/{incident}/stop").json() == {"stopped": 0, "partial": False}
+    assert fleet.api.post(f"/api/v1/incidents/{incident}/stop").json() == {
+        "stopped": 0,
+        "partial": False,
+        "only_own": False,
+    }
     assert fleet.reasons(guarded, polling, swallows, silent, healthy) == [*["responder"] * 4, None]
     assert fleet.get(f"incidents/{incident}")["stops"]["not_known"] == 6
 
@@ -187,7 +202,7 @@ def test_a_limited_token_neither_hears_of_nor_makes_another_teams_stop(agents, t
     assert fleet.reasons(*runs) == ["loop", None]
     assert fleet.get(f"incidents/{incident}")["stops"]["runs"] == 1
     assert fleet.api.post(f"/api/v1/runs/{theirs.id}/stop").status_code == 404
-    assert fleet.api.post(f"/api/v1/incidents/{incident}/stop").status_code == 403
+    assert fleet.api.post(f"/api/v1/incidents/{incident}/stop").json()["stopped"] == 1
     assert fleet.api.post(f"/api/v1/runs/{ours.id}/stop").json()["reason"] == "responder"
 
     fleet.api.headers["Authorization"] = "Bearer globex"
@@ -196,6 +211,97 @@ def test_a_limited_token_neither_hears_of_nor_makes_another_teams_stop(agents, t
     fleet.api.headers["Authorization"] = "Bearer verdict"
     assert fleet.reasons(*runs) == ["responder", "loop"]
     assert fleet.api.get(f"/api/v1/runs/{ours.id}/stop").status_code == 403
+
+
+def test_a_limited_agent_hears_of_a_stop_unless_the_run_is_wholly_another_teams(agents, tokens, tmp_path):
+    for name, scope in (("agent", "verdict"), ("reader", "read")):
+        (tmp_path / name).write_text(name)
+        tokens["tokens"].append({"file": tmp_path / name, "scopes": [scope], "where": {"tenant": ["acme"]}})
+    fleet = agents(access=tokens)
+    acme, globex = {"tenant.id": "acme"}, {"tenant.id": "globex"}
+    unnamed, theirs = fleet.start(rounds=12), fleet.start(rounds=12, resource=globex)
+    shared = fleet.repeat(fleet.start(resource=globex).llm(attributes=acme), 12)
+    named_later, joined_later = fleet.start(), fleet.start(resource=globex)
+    runs = unnamed, shared, theirs, named_later, joined_later
+    fleet.send(*runs)
+    for trace in (named_later, joined_later):
+        fleet.api.post(f"/api/v1/runs/{trace.id}/stop").raise_for_status()
+
+    fleet.api.headers["Authorization"] = "Bearer reader"
+    assert fleet.reasons(*runs) == [None] * 5
+    fleet.api.headers["Authorization"] = "Bearer agent"
+    assert fleet.reasons(*runs) == ["loop", "loop", None, "responder", None]
+    fleet.send(named_later.llm(attributes=acme), joined_later.llm(attributes=acme))
+    fleet.advance(1)
+    assert fleet.reasons(*runs) == ["loop", "loop", None, "responder", "responder"]
+
+
+def test_an_agent_that_only_its_root_span_will_name_hears_of_its_stop(agents, tokens, tmp_path):
+    (tmp_path / "agent").write_text("agent")
+    limited = {"file": tmp_path / "agent", "scopes": ["verdict"], "where": {"agent": ["planner"]}}
+    tokens["tokens"].append(limited)
+    fleet = agents(access=tokens)
+    unnamed, theirs = fleet.start("planner", rounds=12), fleet.start("billing", rounds=12).root()
+    fleet.send(unnamed, theirs)
+    assert fleet.reasons(unnamed, theirs) == ["loop", "loop"]
+    fleet.api.headers["Authorization"] = "Bearer agent"
+    assert fleet.reasons(unnamed, theirs) == ["loop", None]
+
+
+def test_a_loop_in_a_batch_is_stopped_and_judged_apart_from_the_rest(agents):
+    fleet = agents()
+    obeys, ignores = runs = [fleet.start(rounds=0) for _ in range(2)]
+    ticket = "cd" * 8
+
+    def stuck(trace, rounds):
+        for _ in range(rounds):
+            trace.llm(parent=ticket, seconds=0.1).tool("lookup", {"n": 7}, "None", parent=ticket, seconds=0.1)
+        return trace
+
+    fleet.send(stuck(obeys, 12), stuck(ignores, 12))
+    assert [fleet.get(f"runs/{each.id}/verdict")["span_ids"] for each in runs] == [[ticket]] * 2
+    for trace in runs:
+        fleet.from_now(trace).span("fleetlens.stop", seconds=0, parent=ticket)
+    stuck(ignores, 5)
+    for trace in runs:
+        trace.span("ticket", span_id=ticket, seconds=0)
+        for number in range(8):
+            trace.llm(seconds=0.1).tool(f"tool{number}", {"n": number}, f"news {number}", seconds=0.1)
+        trace.root()
+    fleet.advance(5)
+    fleet.send(*runs)
+    assert [fleet.get(f"runs/{each.id}/stop")["obedience"] for each in runs] == ["obeyed", "went_on"]
+    fleet.advance(120, every=60)
+    assert fleet.get(f"runs/{obeys.id}")["outcome"] == "ok"
+
+
+def test_a_run_that_goes_on_with_only_tools_has_not_obeyed_and_keeps_its_outcome(agents):
+    fleet = agents()
+    marked, unmarked = runs = fleet.start(), fleet.start()
+    fleet.send(*runs)
+    for trace in runs:
+        fleet.api.post(f"/api/v1/runs/{trace.id}/stop")
+    assert fleet.reasons(*runs) == ["responder"] * 2
+    fleet.from_now(marked).span("fleetlens.stop", seconds=0)
+    for trace in (marked, fleet.from_now(unmarked)):
+        for number in range(5):
+            trace.tool("delete_row", {"n": number}, "ok", seconds=0.1)
+        trace.root(error="gave up")
+    fleet.advance(2)
+    fleet.send(*runs)
+    assert [fleet.get(f"runs/{each.id}/stop")["obedience"] for each in runs] == ["went_on"] * 2
+    fleet.advance(120, every=60)
+    run = fleet.get(f"runs/{marked.id}")
+    assert (run["stopped"], run["outcome"]) == (False, "failed")
+
+
+def test_an_incident_does_not_count_a_run_that_had_ended_before_its_stop(agents):
+    fleet = agents()
+    fleet.send(fleet.start(rounds=12).root())
+    incident = fleet.incident()
+    assert fleet.get(f"incidents/{incident}")["stops"] is None
+    fleet.send(fleet.start(rounds=12))
+    assert fleet.get(f"incidents/{fleet.incident()}")["stops"]["runs"] == 1
 
 
 def test_an_agent_hears_of_its_stop_even_if_that_cannot_be_recorded_yet(agents, monkeypatch):

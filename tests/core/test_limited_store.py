@@ -73,6 +73,42 @@ def test_another_teams_span_is_hidden_even_before_it_is_analysed(fleet):
     assert names() == (own, set())
 
 
+def test_spans_under_another_services_missing_parent_are_never_shown(fleet):
+    trace = Trace("planner").llm(attributes={"gen_ai.agent.name": "planner"}).span("call")
+    fleet.send(trace)
+    theirs = Trace(service="hr")
+    theirs.id = trace.id
+    theirs.span("secret", parent="ab" * 8)
+
+    def names():
+        store = LimitedStore(fleet.store, {"agent": ["planner"]})
+        by_id = {each.name for each in spans.read_spans(store, trace.id, limit=10)}
+        return by_id, {name for (name,) in store.rows("SELECT name FROM hot_spans")}
+
+    own = {span.name for span in trace.spans}
+    fleet.simulation.load([fleet.record(theirs.request())])
+    assert names() == (own, own)
+    fleet.advance(150)
+    assert names() == (own, set())
+
+
+def test_a_statement_gives_the_same_rows_however_it_is_worded(fleet):
+    one, two, theirs = (Trace().llm().root({"tenant.id": each}) for each in ("acme", "acme", "globex"))
+    fleet.send(one, two, theirs)
+    store, values = LimitedStore(fleet.store, ACME), {"one": one.id, "theirs": theirs.id}
+    for condition, expected in {
+        "trace_id = {one:String} OR trace_id != ''": {one.id, two.id},
+        "NOT trace_id = {one:String}": {two.id},
+        "(trace_id = {theirs:String} AND true) = false": {one.id, two.id},
+        "kind = 'none' or true": {one.id, two.id},
+        "trace_id IN (SELECT trace_id FROM summaries WHERE false) OR (true)": {one.id, two.id},
+        "trace_id = {one:String} UNION ALL SELECT trace_id FROM steps": {one.id, two.id},
+        "(true AND trace_id = {one:String})": {one.id},
+    }.items():
+        found = store.rows(f"SELECT trace_id FROM steps WHERE {condition}", values)
+        assert {trace_id for (trace_id,) in found} == expected, condition
+
+
 def test_a_table_or_a_view_without_a_rule_is_empty_and_cannot_be_written(fleet):
     fleet.send(Trace().llm().root({"tenant.id": "acme"}))
     learn(fleet.store, "topic", {"acme": 1})

@@ -12,6 +12,7 @@ from fleetlens_core.clock import SECOND, nanoseconds
 from fleetlens_core.model.erasure import Erasure, Target
 from fleetlens_core.model.note import ERASED, Note
 from fleetlens_core.queries.erasures import (
+    count_skipped,
     delete_marked_traces,
     next_due_erasure,
     save_erasure,
@@ -72,6 +73,8 @@ def run_round(store: Store, settings: Settings, erasure: Erasure) -> None:
     )
     publish_notes(store, [Note(trace_id=trace_id, kind=ERASED, key=erasure.id) for trace_id in found])
     erasure.traces = delete_marked_traces(store, erasure)
+    if not erasure.searched_until:
+        erasure.skipped = count_skipped(store, erasure)
     age = now - erasure.requested_at
     if len(found) == TRACES_PER_ROUND:
         erasure.due_at = now

@@ -22,7 +22,6 @@ from fleetlens_core.model.incident import (
     Silence,
     stable_id,
 )
-from fleetlens_core.model.owners import is_inside
 from fleetlens_core.queries import incident_actions, silences
 from fleetlens_core.store import Store, Values
 
@@ -94,7 +93,7 @@ def apply_actions(incident: Incident, actions: Sequence[Action]) -> None:
     for action in actions:
         if incident.ended_at is not None:
             return
-        if not is_inside(incident.owners, action.within):  # another team's finding has joined since
+        if not incident.belongs_to(action.within):  # another team's finding has joined since
             continue
         if action.kind is ActionKind.ACKNOWLEDGE:
             incident.status = IncidentStatus.ACKNOWLEDGED
@@ -104,6 +103,17 @@ def apply_actions(incident: Incident, actions: Sequence[Action]) -> None:
         elif action.kind is ActionKind.ACCEPT:
             incident.status, incident.resolution = IncidentStatus.RESOLVED, Resolution.ACCEPTED
             incident.ended_at, incident.ended_within = action.created_at, action.within
+
+
+def drop_lapsed_acknowledgement(incident: Incident, actions: Sequence[Action]) -> None:
+    """Open the incident again if only limited callers acknowledged it, and another team has joined since."""
+    limits = [action.within for action in actions if action.kind is ActionKind.ACKNOWLEDGE]
+    if (
+        incident.status is IncidentStatus.ACKNOWLEDGED
+        and limits
+        and not any(map(incident.belongs_to, limits))
+    ):
+        incident.status = IncidentStatus.OPEN
 
 
 # Silences
@@ -176,7 +186,7 @@ def silenced_until(incident: Incident, candidates: Iterable[Silence]) -> int | N
 
 
 def covers(silence: Silence, incident: Incident) -> bool:
-    if not is_inside(incident.owners, silence.within):
+    if not incident.belongs_to(silence.within):
         return False
     # If an incident may belong to several agents, a silence on one of them must not mute it for the others.
     same_agent = silence.agent in ("", incident.agent) or incident.agents == [silence.agent]

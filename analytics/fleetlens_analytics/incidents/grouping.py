@@ -18,7 +18,7 @@ from fleetlens_analytics.incidents.resolution import mark_resolved
 from fleetlens_core.clock import DAY
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.incident import Incident, IncidentFinding, Resolution, Severity, stable_id
-from fleetlens_core.model.owners import is_inside
+from fleetlens_core.model.owners import NOT_YET, is_inside
 from fleetlens_core.queries import incidents
 from fleetlens_core.store import Store, in_chunks
 
@@ -89,13 +89,17 @@ class Grouping:
     def stays(self, finding: IncomingFinding, stored: IncidentFinding | None) -> bool:
         """Return True if the finding has an incident. `stored` is the row of an earlier version of it.
 
-        It needs a new one if that incident has ended and the finding has become active again.
+        It needs a new one if that incident has ended and the finding has become active again, or if a
+        limited caller ended it and the finding has turned out to be another team's.
         """
         if not (stored and (incident := self.incidents.get(stored.incident_id))):
             return False
         row = finding.row
         reactivated = row.status is FindingStatus.ACTIVE and stored.status is not FindingStatus.ACTIVE
-        return row.version < stored.version or not (reactivated and incident.ended_at is not None)
+        known = {n: each for n, each in incident.ended_within.items() if n not in row.owners.get(NOT_YET, ())}
+        is_anothers = NOT_YET in stored.owners and not is_inside(row.owners, known)
+        leaves = reactivated or (is_anothers and row.status is FindingStatus.ACTIVE)
+        return row.version < stored.version or not (leaves and incident.ended_at is not None)
 
     def assign(
         self,

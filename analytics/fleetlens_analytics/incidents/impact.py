@@ -97,7 +97,8 @@ class ImpactAssessor:
             incident.kind = Kind(totals.kind)
         incident.kinds = sorted({incident.kind, *totals.kinds} - {""})
         incident.related_causes = sorted(cause_of(Kind(kind), name, {}) for kind, name in totals.related)
-        incident.cohort, incident.metric, incident.owners = totals.cohort, totals.metric, totals.owners
+        incident.cohort, incident.metric = totals.cohort, totals.metric
+        incident.owners, incident.known_owners = totals.owners, totals.known_owners
         incident.title, incident.summary = title(incident, totals, len(agents)), totals.summary
         incident.active, incident.accepted = bool(totals.active), bool(totals.accepted)
         incident.sure, incident.late = bool(totals.sure), bool(totals.late)

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from fleetlens_analytics.incidents.actions import apply_actions, read_actions, silenced_until
+from fleetlens_analytics.incidents.actions import (
+    apply_actions,
+    drop_lapsed_acknowledgement,
+    read_actions,
+    silenced_until,
+)
 from fleetlens_analytics.incidents.findings import IncomingFinding, read_findings
 from fleetlens_analytics.incidents.floods import FloodSummaries
 from fleetlens_analytics.incidents.grouping import Grouping, latest_occurrences
@@ -142,6 +147,8 @@ class Incidents:
 
         # 4. Queue notifications, and resolve the incidents that are over.
         grouped = grouping.incidents.values()
+        for incident in grouped:
+            drop_lapsed_acknowledgement(incident, actions.get(incident.id, ()))
         active_silences = silences.active(store) if self._destinations and (grouped or loaded) else []
         floods = FloodSummaries(store, [each for each in loaded if each.is_flood], self._resolve_after, now)
         rate_limiter = RateLimiter(self._destinations, store, grouped, floods.flood_id_for, now)

@@ -106,7 +106,9 @@ class Outbox:
             wanted = incident.active and _is_routed_to(self._destinations[destination], incident)
             return Event.OPENED if wanted else None, incident.opened_at + _OPENING_DELAY
         if last.event is not Event.ACKNOWLEDGED and any(
-            action.kind is ActionKind.ACKNOWLEDGE and action.created_at >= last.created_at
+            action.kind is ActionKind.ACKNOWLEDGE
+            and action.created_at >= last.created_at
+            and incident.belongs_to(action.within)
             for action in self._actions.get(incident.id, ())
         ):
             return Event.ACKNOWLEDGED, now

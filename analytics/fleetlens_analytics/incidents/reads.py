@@ -33,7 +33,9 @@ class IncidentView:
     silences: dict[str, Silence]
     """The silences in `actions`, by id. The action that starts a silence has the silence's id."""
     shared: bool = False
-    """True if some of its runs are outside the caller's limits. It then describes only the others."""
+    """True if some of its runs are known to be outside the caller's limits, so that they may not act."""
+    in_part: bool = False
+    """True if it describes only the caller's runs. The others are another team's, or nobody's yet."""
 
 
 def list_incidents(
@@ -45,7 +47,11 @@ def list_incidents(
     limits: Values = None,
 ) -> list[IncidentView]:
     """Return a page of incidents, newest first. `before` is the `opened_at` and `id` of the last one read."""
-    statuses = incident_actions.resulting_statuses(store, limits=limits) if wanted.statuses else {}
+    statuses = (
+        incident_actions.resulting_statuses(store, limits=limits, lasting_only=True)
+        if wanted.statuses
+        else {}
+    )
     found = incidents.matching(store, wanted, statuses, before=before, limit=limit, limits=limits)
     return _views(store, found, limits)
 
@@ -88,8 +94,8 @@ def incident_findings(
 def _views(store: Store, stored: Sequence[Incident], limits: Values) -> list[IncidentView]:
     if not stored:
         return []
-    shared = {each.id: each for each in stored if not is_inside(each.owners, store.within)}
-    describe_own_part(store, list(shared.values()))
+    in_part = {each.id: each for each in stored if not is_inside(each.owners, store.within)}
+    describe_own_part(store, list(in_part.values()))
     actions = read_actions(store, [incident.id for incident in stored], limits)
     for (
         incident
@@ -113,7 +119,8 @@ def _views(store: Store, stored: Sequence[Incident], limits: Values) -> list[Inc
                 actions=in_time_order(history),
                 silenced_until=silenced_until(incident, active) if incident.ended_at is None else None,
                 silences={silence.id: silence for silence in covering[incident.id]},
-                shared=incident.id in shared,
+                shared=not incident.belongs_to(store.within),
+                in_part=incident.id in in_part,
             )
         )
     return views

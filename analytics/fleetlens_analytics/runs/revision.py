@@ -1,7 +1,7 @@
 """Makes a trace's next summary and findings, from everything that has arrived for the trace."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -18,10 +18,12 @@ from fleetlens_analytics.runs.view import RunView, is_whole
 from fleetlens_analytics.symptoms.assess import add_symptoms
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.owners import named_by
+from fleetlens_core.model.owners import NOT_YET, is_inside
 from fleetlens_core.model.run import REMOTE_PARENTS, Run, State
+from fleetlens_core.model.score import Score
+from fleetlens_core.model.span_owners import owners_of_run
 from fleetlens_core.model.step import Step, StepKind
-from fleetlens_core.model.stop import AUTOMATIC_STOP, StopEvent, StopEventKind
+from fleetlens_core.model.stop import AUTOMATIC_STOP, SPANS_TO_STOP, StopEvent, StopEventKind
 from fleetlens_core.settings import Settings
 
 _LOG = logging.getLogger(__name__)
@@ -60,6 +62,8 @@ class Reviser:
         if end_is_unknown and not closed:  # it is then treated like any run whose root is still to come
             run.has_root = False
         run.state = (State.COMPLETE if is_whole(run) else State.INCOMPLETE) if closed else State.OPEN
+        if not closed and not is_whole(run):
+            _mark_owners_to_come(run, self.settings)
         run.first_seen, run.last_seen = trace.first_seen, trace.last_seen
         run.first_closed = (previous.first_closed if previous else 0) or (now if closed else 0)
         if previous and trace.steps_expired:
@@ -93,7 +97,7 @@ class Reviser:
     def _without_view(self, trace: Trace) -> Run:
         """Return a summary for a trace whose steps have expired, or could not be assembled."""
         if trace.steps_expired and (run := trace.summary):
-            apply_scores(run, list(trace.scores.values()), self.settings)
+            apply_scores(run, _allowed_scores(run, trace.scores.values()), self.settings)
             return run
         # This summary has no root, so the trace closes as incomplete and is kept for a person to inspect.
         spans = [step for step in trace.steps() if step.kind is not StepKind.LOG]
@@ -115,8 +119,28 @@ def assemble_trace(
         report_fault("assembly", trace.id)
         return None
     view.run.measures |= as_measures(offsets)
-    view.run.owners = named_by(steps, view.run.agent)
+    view.run.owners = owners_of_run(steps, view.run.agent, settings.access.shared_services)
+    if len(allowed := _allowed_scores(view.run, view.scores)) < len(view.scores):
+        view.scores = allowed
+        apply_scores(view.run, allowed, settings)
     return view
+
+
+def _allowed_scores(run: Run, scores: Iterable[Score]) -> list[Score]:
+    """A limited sender's score counts only while the run is inside their limits."""
+    return [score for score in scores if is_inside(run.owners, score.within)]
+
+
+def _mark_owners_to_come(run: Run, settings: Settings) -> None:
+    """Only dimensions that limit someone are marked, because removing the mark rewrites each finding."""
+    groups = settings.sign_on.groups if settings.sign_on else []
+    limited = {name for each in settings.access.tokens for name in each.where}
+    limited.update(name for each in groups for name in each.where)
+    unnamed = limited - run.owners.keys()
+    if "agent" in limited and run.owners.get("agent") == [run.service]:
+        unnamed.add("agent")
+    if unnamed:
+        run.owners[NOT_YET] = sorted(unnamed)
 
 
 def report_fault(part: str, trace_id: str) -> None:
@@ -129,11 +153,16 @@ def report_fault(part: str, trace_id: str) -> None:
 
 def _stop_event(previous: Run | None, run: Run, now: int) -> StopEvent | None:
     """Return an event if the run's automatic stop has changed. Its owners decide who may hear of it."""
-    before, reason = previous and previous.details.get(AUTOMATIC_STOP), run.details.get(AUTOMATIC_STOP)
-    if reason == before and not (reason and previous and previous.owners != run.owners):
+    if _automatic_stop(run) == (previous and _automatic_stop(previous)):
         return None
-    kind = StopEventKind(reason or StopEventKind.WITHDRAWN)
-    return StopEvent(trace_id=run.trace_id, kind=kind, created_at=now, owners=run.owners)
+    kind = StopEventKind(run.details.get(AUTOMATIC_STOP, StopEventKind.WITHDRAWN))
+    span_ids = run.details.get(SPANS_TO_STOP, [])
+    return StopEvent(trace_id=run.trace_id, kind=kind, created_at=now, span_ids=span_ids, owners=run.owners)
+
+
+def _automatic_stop(run: Run) -> tuple[object, ...] | None:
+    reason = run.details.get(AUTOMATIC_STOP)
+    return (reason, run.details.get(SPANS_TO_STOP), run.owners) if reason else None
 
 
 def _unversioned(finding: Finding) -> Finding:

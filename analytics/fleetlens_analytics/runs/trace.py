@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.note import ERASED, Note
@@ -38,7 +38,7 @@ class Trace:
     """If the steps were released to save memory, roughly how many the store holds. Otherwise 0."""
     may_have_root: bool = False
     """A span with no parent, or with a remote parent, has arrived."""
-    scores: dict[tuple[object, ...], Score] = field(default_factory=dict)
+    scores: dict[bytes, Score] = field(default_factory=dict)
     notes: dict[tuple[str, str, str], Note] = field(default_factory=dict)
     _summary: bytes = b""
     findings: dict[str, Finding] = field(default_factory=dict)
@@ -112,7 +112,7 @@ class Trace:
         self.spans, self.logs, self.step_bytes = {}, set(), 0
 
     def add_score(self, score: Score) -> None:
-        self.scores[astuple(score)] = score
+        self.scores[_pack(score)] = score
 
     def add_note(self, note: Note) -> None:
         self.notes[note.kind, note.key, note.batch_id] = note

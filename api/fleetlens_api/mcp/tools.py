@@ -11,7 +11,7 @@ from pydantic import Field
 
 from fleetlens_analytics.cohorts.compare.gate import MARGIN
 from fleetlens_analytics.cohorts.query import CohortSort
-from fleetlens_api.dependencies import limited_store
+from fleetlens_api.dependencies import store_in_turn
 from fleetlens_api.error_responses import describe_error
 from fleetlens_api.mcp.replies import MAX_CHARS, as_json, cut, reply
 from fleetlens_api.models.base import DimensionValue, FindingKind, Id, Since, Text, TraceId, Until
@@ -57,7 +57,7 @@ async def _call(context: _Context, service: Callable[..., _Result], *args: Any, 
     request = context.request_context.request
     assert request is not None
     try:
-        async with asynccontextmanager(limited_store)(request) as store:
+        async with asynccontextmanager(store_in_turn)(request) as store:
             return await run_in_threadpool(service, store, request.app.state.settings, *args, **kwargs)
     except FleetlensError as error:
         raise ToolError(describe_error(error)[1]) from error

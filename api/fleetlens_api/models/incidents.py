@@ -124,8 +124,11 @@ class Incident(Model):
     actions: list[Action]
     """What operators did, oldest first. Includes every silence that covered the incident."""
     shared: bool
-    """True if some of its runs are outside the caller's limits. Its title, impact and examples then come from
-    only the others, and the caller cannot act on it."""
+    """True if some of its runs are known to be outside the caller's limits. The caller can then only stop
+    their own runs."""
+    in_part: bool
+    """True if its title, impact and examples come from only the caller's runs. It is shared, or has open runs
+    that have not named their owner yet."""
 
 
 class HeldBack(Model):
@@ -233,4 +236,5 @@ def incident_model(view: IncidentView) -> Incident:
             for action in view.actions
         ],
         shared=view.shared,
+        in_part=view.in_part,
     )

@@ -16,6 +16,8 @@ class RunVerdict(Model):
     stop: bool
     reason: StopReason | None
     """Null if the run may go on."""
+    span_ids: list[str] | None = None
+    """If given, only the work beneath these spans should stop, and the rest of the trace may go on."""
 
 
 class VerdictQuery(Model):
@@ -42,13 +44,16 @@ class RunStop(Model):
 
 
 class StopCounts(Model):
-    """What the runs of an incident did after a stop, automatic or not. The five counts add up to `runs`."""
+    """What the runs of an incident did after a stop, automatic or not. The five counts add up to `runs`.
+
+    A run that had ended before its stop was ordered is not counted.
+    """
 
     runs: int
     obeyed: int
     """They were told to stop, and ended."""
     went_on: int
-    """They were told to stop, and started more than three further calls."""
+    """They were told to stop, and started more than three further model calls or tool calls."""
     never_asked: int
     """They started more than three further calls, and have not asked for their verdict."""
     ended_first: int
@@ -64,3 +69,5 @@ class RunsStopped(Model):
     """How many open runs this request stopped. A run that a responder had already stopped is not counted."""
     partial: bool
     """True if the incident has over 100,000 runs, and only the latest were considered."""
+    only_own: bool
+    """True if the incident also has runs outside the caller's limits. Those were not stopped."""

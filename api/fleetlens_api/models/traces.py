@@ -114,6 +114,10 @@ class Erasure(Model):
     """How many traces have been erased so far."""
     done_at: datetime | None
     """When the last trace was erased. Null while a large erasure continues in the background."""
+    skipped: int
+    """How many matching runs were left, because they may hold data that is outside the caller's limits."""
+    warning: str | None
+    """Why runs were skipped, and what to do. Null if none was."""
 
 
 def span_model(span: StoredSpan, *, orphan: bool | None) -> Span:

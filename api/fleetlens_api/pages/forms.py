@@ -20,7 +20,7 @@ from fastapi.datastructures import FormData, QueryParams
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from fleetlens_api.dependencies import limited_store
+from fleetlens_api.dependencies import store_in_turn
 from fleetlens_api.error_responses import HTTP_STATUS, MAX_MESSAGE_LENGTH, describe_error
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_core.errors import FleetlensError
@@ -82,7 +82,7 @@ class FormRoute(APIRoute):
                     show_again and wants_page and may_read and (mistake := await _mistake(request, error))
                 ):
                     raise
-            async with asynccontextmanager(limited_store)(request):
+            async with asynccontextmanager(store_in_turn)(request):
                 return await run_in_threadpool(show_again, request, mistake)
 
         return handle_form

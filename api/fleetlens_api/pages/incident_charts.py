@@ -84,7 +84,8 @@ def rate_chart(store: Store, settings: Settings, incident: Incident) -> RateChar
     if metric := rate_metric_name(incident.kind) or "":
         title = formats.metric_label(metric)
         fleet = series(metric, {}) if affected else []
-        lines = [Line("Fleet average", "fleet", metric_points(each, step)) for each in fleet]
+        everyone = "All your runs" if store.within else "Fleet average"
+        lines = [Line(everyone, "fleet", metric_points(each, step)) for each in fleet]
         lines += [Line(label, "bad", metric_points(each, step)) for each in series(metric, affected)]
     else:
         title = f"Runs per {formats.duration(step / SECOND)}"

@@ -165,8 +165,8 @@ def act_on_incident(
         case "note":
             incidents.note_incident(store, settings, incident_id, form)
         case "stop":
-            incident = incidents.require_incident(store, settings, incident_id).incident
-            stops.stop_incident(store, settings, stop_list_of(request), incident, form)
+            view = incidents.require_incident(store, settings, incident_id)
+            stops.stop_incident(store, settings, stop_list_of(request), view, form)
         case "silence":
             silence = IncidentSilence(duration=form.duration, author=form.author, note=form.note)
             alerts.silence_incident(store, settings, incident_id, silence)

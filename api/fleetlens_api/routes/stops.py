@@ -44,6 +44,6 @@ def stop_incident(
     remark: Remark | None = None,
 ) -> RunsStopped:
     """Stop the open runs that have a finding in the incident. Runs that join it later are not stopped."""
-    incident = require_incident(store, settings, incident_id).incident
+    view = require_incident(store, settings, incident_id)
     remark = signed(remark or Remark(), caller)
-    return stops.stop_incident(store, settings, stop_list_of(request), incident, remark)
+    return stops.stop_incident(store, settings, stop_list_of(request), view, remark)

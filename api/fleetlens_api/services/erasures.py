@@ -10,6 +10,11 @@ from fleetlens_core.queries.erasures import find_erasure
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
+_SKIPPED = (
+    "Some matching runs were not erased. They have spans that are not known to be yours, or were stored by a"
+    " release without limits. Repeat the request with a token that has no `where`."
+)
+
 
 def erase(store: Store, settings: Settings, wanted: NewErasure) -> Erasure:
     """Record the request and erase the first traces now. A background job erases any that remain."""
@@ -33,5 +38,7 @@ def _erasure_model(erasure: stored.Erasure) -> Erasure:
         target=erasure.target,
         requested_at=to_datetime(erasure.requested_at),
         traces=erasure.traces,
+        skipped=erasure.skipped,
+        warning=_SKIPPED if erasure.skipped else None,
         done_at=None if erasure.done_at is None else to_datetime(erasure.done_at),
     )

@@ -42,6 +42,7 @@ def add_scores(
             value=score.value,
             label=score.label or "",
             source=source,
+            within=store.within,
             # Default times are a nanosecond apart, so that a later item in the list replaces an earlier one.
             scored_at=to_nanoseconds(score.scored_at) if score.scored_at else now + index,
         )

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from fleetlens_analytics.incidents.actions import record_action
+from fleetlens_analytics.incidents.reads import IncidentView
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.incidents import Remark
 from fleetlens_api.models.stops import RunsStopped, RunStop, StopCounts
@@ -20,6 +21,10 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 
 _MAX_COUNTED = 10_000
+_ONLY_OTHERS_LEFT = (
+    "No run was stopped: none of yours is left to stop. This incident also has runs that are outside your"
+    " limits, or have not named their owner yet. They may be open. Ask someone whose access covers them."
+)
 
 
 def find_stop(store: Store, settings: Settings, trace_id: str) -> RunStop | None:
@@ -54,17 +59,22 @@ def stop_run(store: Store, settings: Settings, stop_list: StopList, trace_id: st
 
 
 def stop_incident(
-    store: Store, settings: Settings, stop_list: StopList, incident: Incident, remark: Remark
+    store: Store, settings: Settings, stop_list: StopList, view: IncidentView, remark: Remark
 ) -> RunsStopped:
+    """A limited caller stops only their own runs, whoever else has runs in the incident."""
+    incident = view.incident
     if incident.standing or incident.is_flood:
         raise ApiError(Code.CONFLICT, "This incident is not about single runs, so it has none to stop.")
     runs, partial = _runs_to_stop(store, settings, incident.id, MAX_STOPS)
-    if runs:
-        # This goes first, because it is refused if the incident has other teams' runs too. The note stays
-        # with the incident for the same reason: each run's team can read the run's stop.
+    if view.in_part and not runs:
+        raise ApiError(Code.CONFLICT, _ONLY_OTHERS_LEFT)
+    if view.shared:  # the caller may not write to the incident, so the note goes with their runs
+        _stop(store, stop_list, runs, remark.author, remark.note)
+    elif runs:
+        # The note stays with the incident, because the runs may be several teams' and each can read its stop.
         record_action(store, incident.id, ActionKind.STOP, author=remark.author or "", note=remark.note or "")
         _stop(store, stop_list, runs, remark.author)
-    return RunsStopped(stopped=len(runs), partial=partial)
+    return RunsStopped(stopped=len(runs), partial=partial, only_own=view.in_part)
 
 
 def count_runs_to_stop(store: Store, settings: Settings, incident: Incident) -> int | None:
@@ -79,9 +89,13 @@ def count_stops(store: Store, settings: Settings, incident_id: str) -> StopCount
     """Return None if none of the incident's runs has a stop."""
     limits = settings.queries.limits()
     trace_ids = runs_of_incident(store, incident_id, _MAX_COUNTED + 1, limits)
-    if not (stops := read_stops(store, trace_ids[:_MAX_COUNTED], limits)):
-        return None
+    stops = read_stops(store, trace_ids[:_MAX_COUNTED], limits)
     activity = read_activity(store, stops, limits)
+    for trace_id, run in activity.items():
+        if run.ended_before(stops[trace_id]):
+            del stops[trace_id]
+    if not stops:
+        return None
     counts = Counter(obedience(stop, activity.get(trace_id)) for trace_id, stop in stops.items())
     return StopCounts(
         runs=len(stops), partial=len(trace_ids) > _MAX_COUNTED, **{each: counts[each] for each in Obedience}

@@ -31,6 +31,9 @@ RELEASE_DIMENSIONS = ("model", "checkpoint", "commit", "response_model", "provid
 SENT_FROM = "fleetlens.source"
 """The attribute and the label with which `fleetlens send` marks old traces."""
 
+SENDER_AGENT = "fleetlens.sender.agent"
+"""The attribute and the label for the one agent that a sender's token allows. It never renames a run."""
+
 # Labels are recorded to match runs with each other or to explain them. They never define a cohort.
 LABELS: dict[str, tuple[str, ...]] = {
     "task_id": ("task.id",),
@@ -41,4 +44,5 @@ LABELS: dict[str, tuple[str, ...]] = {
     "environment_version": ("environment.version",),
     "grader_version": ("grader.version",),
     SENT_FROM: (SENT_FROM,),
+    SENDER_AGENT: (SENDER_AGENT,),
 }

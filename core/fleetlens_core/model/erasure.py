@@ -29,4 +29,6 @@ class Erasure(Row, kw_only=True):
     """When a round first left no matching trace."""
     traces: int = 0
     """How many traces have been erased so far."""
+    skipped: int = 0
+    """How many matching runs had the caller's dimensions, but were not known to be wholly theirs."""
     version: int = 0

@@ -9,7 +9,7 @@ from fleetlens_core.clock import MINUTE
 from fleetlens_core.model import Row
 from fleetlens_core.model.finding import FindingStatus
 from fleetlens_core.model.kinds import Kind
-from fleetlens_core.model.owners import Owners
+from fleetlens_core.model.owners import Limits, Owners, is_inside
 
 IMPACT_WINDOW = 15 * MINUTE
 """An incident's recent impact is measured over this period, which ends at its latest finding."""
@@ -103,6 +103,8 @@ class Incident(Row, kw_only=True):
     service: str = ""
     environment: str = ""
     owners: Owners = {}
+    known_owners: Owners = {}
+    """The same, without the findings of open runs that have not named their owner yet."""
 
     title: str = ""
     summary: str = ""
@@ -143,6 +145,10 @@ class Incident(Row, kw_only=True):
     ended_within: Owners = {}
     """The limits of the operator who ended the incident."""
     version: int = 0
+
+    def belongs_to(self, limits: Limits) -> bool:
+        """True if someone with these limits may act on it, because no finding is known to be another's."""
+        return is_inside(self.owners, limits) or is_inside(self.known_owners, limits)
 
     @property
     def agent_unknown(self) -> bool:

@@ -3,10 +3,11 @@
 A row's `owners` lists, for each dimension that a caller can be limited by, every value that its data names.
 The row is *inside* a caller's limits if all of those values are allowed. A dimension that is missing is not
 known, so the row is outside every limit on it. A row that is partly inside is *shared*.
+
+`span_owners.py` has the rule that gives spans and runs their owners.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Protocol
+from collections.abc import Collection, Mapping
 
 from fleetlens_core.model.redacted import hash_suffix
 
@@ -17,32 +18,14 @@ Limits = Mapping[str, Collection[str]]
 OWNER_DIMENSIONS = ("agent", "service", "environment", "tenant")
 MAX_OWNERS = 200
 """A dimension with more values than this counts as not known."""
+NOT_YET = "not_yet"
+"""In the owners of an open run and its findings, the key of the dimensions that a later span may name."""
 
 _SUFFIX_LENGTH = len(hash_suffix(""))
 
 
-class Claimant(Protocol):
-    """The part of a step that says whose it is."""
-
-    agent: str
-    labels: dict[str, str]
-    resource_labels: dict[str, str]
-
-
 def owners_from(values: Mapping[str, Collection[str]]) -> Owners:
     return {name: sorted(each) for name, each in values.items() if 0 < len(each) <= MAX_OWNERS}
-
-
-def named_by(steps: Iterable[Claimant], agent: str = "") -> Owners:
-    """Return the values that the steps or their resources name. `agent` is one more agent."""
-    pairs = {("agent", agent)}
-    for step in steps:
-        pairs.update(step.labels.items(), step.resource_labels.items(), (("agent", step.agent),))
-    values: dict[str, list[str]] = {name: [] for name in OWNER_DIMENSIONS}
-    for name, value in pairs:
-        if value and name in values:
-            values[name].append(value)
-    return owners_from(values)
 
 
 def together(first: Owners, second: Owners) -> Owners:

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from fleetlens_core.model import Row
+from fleetlens_core.model.owners import Owners
 
 JUDGE_CHANCE = "judge_chance:"
 JUDGE_GRADER = "judge_grader:"
@@ -40,3 +41,5 @@ class Score(Row, kw_only=True):
     grader: int = 0
     """The id of the judge's model and question: `JudgeSettings.grader`."""
     batch_id: str = ""
+    within: Owners = {}
+    """The limits of the API caller who sent it. It counts only for a run that is inside them."""

@@ -8,7 +8,7 @@ import re
 from fleetlens_core.model.erasure import Erasure, Target
 from fleetlens_core.model.note import COPY, ERASED, WHOLE_TRACE
 from fleetlens_core.model.redacted import hash_suffix, stored_hash_suffix
-from fleetlens_core.queries.owners import inside, limit_values
+from fleetlens_core.queries.owners import inside, is_allowed, limit_values
 from fleetlens_core.store import Store, Values
 from fleetlens_core.store.migrations import tables
 
@@ -64,6 +64,22 @@ def unmarked_traces(store: Store, erasure: Erasure, *, inserted_after: int, limi
         _SEARCH_LIMITS,
     )
     return [trace_id for (trace_id,) in rows]
+
+
+def count_skipped(store: Store, erasure: Erasure) -> int:
+    """Count the matching runs that have a limited caller's dimensions, but are not inside their limits.
+
+    A run's dimensions hold one value each, so they do not show whether it has another team's spans too.
+    """
+    if not erasure.within or erasure.target is Target.TRACE:
+        return 0
+    column = "dimensions['tenant']" if erasure.target is Target.TENANT else erasure.target.value
+    look_own = " AND ".join(is_allowed(name, f"dimensions['{name}']") for name in erasure.within)
+    sql = (
+        f"SELECT count() FROM summaries FINAL WHERE {_matches([column])} AND {look_own}"
+        f" AND least(started_at, inserted_at) <= {{requested_at:Int64}} AND NOT {inside(erasure.within)}"
+    )
+    return int(store.rows(sql, _match_values(erasure), _SEARCH_LIMITS)[0][0])
 
 
 def delete_marked_traces(store: Store, erasure: Erasure) -> int:

@@ -35,13 +35,19 @@ def latest(store: Store, incident_ids: Iterable[str], limits: Values = None) -> 
     ]
 
 
-def resulting_statuses(store: Store, since: int = 0, limits: Values = None) -> dict[str, str]:
-    """Return, by incident id, the status that recent actions give to an incident that was open."""
+def resulting_statuses(
+    store: Store, since: int = 0, limits: Values = None, *, lasting_only: bool = False
+) -> dict[str, str]:
+    """Return, by incident id, the status that recent actions give to an incident that was open.
+
+    `lasting_only` leaves out limited callers' acknowledgements, which lapse if another team joins.
+    """
+    lasting = " AND (kind != 'acknowledge' OR empty(within))" if lasting_only else ""
     rows = store.rows(
         "SELECT incident_id, multiIf(max(kind = 'close'), 'closed', max(kind = 'accept'), 'resolved',"
         " 'acknowledged') FROM incident_actions"
         " WHERE inserted_at >= {since:Int64} AND kind IN ('acknowledge', 'close', 'accept')"
-        f" GROUP BY incident_id ORDER BY max(inserted_at) DESC LIMIT {_MAX_INCIDENTS}",
+        f"{lasting} GROUP BY incident_id ORDER BY max(inserted_at) DESC LIMIT {_MAX_INCIDENTS}",
         {"since": since},
         limits,
     )

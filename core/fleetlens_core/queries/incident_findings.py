@@ -177,6 +177,7 @@ class FindingTotals:
     environment: str
     owners: Owners
     """Of all findings that were not withdrawn."""
+    known_owners: Owners
     kinds: list[str]
     """The kinds of all findings that were not withdrawn, even those that do not count."""
     related: list[tuple[str, str]]
@@ -215,6 +216,7 @@ _TOTALS = f"""
         arrayMap(pair -> pair.2,
             groupArraySortedIf({_MAX_AGENTS})((agent_joined_at, own_agent), first_of_agent)),
         max(environment), {all_owners("status != 'withdrawn'")},
+        {all_owners("status != 'withdrawn'", known_only=True)},
         groupUniqArrayIf(toString(kind), status != 'withdrawn'),
         groupUniqArrayIf({_MAX_RELATED_CAUSES})(
             (toString(kind), subject), related AND trace_id != '' AND status != 'withdrawn'),

@@ -3,15 +3,10 @@
 from collections.abc import Collection
 
 from fleetlens_core.clock import HOUR
-from fleetlens_core.model.owners import MAX_OWNERS, OWNER_DIMENSIONS, Limits, Owners
+from fleetlens_core.model.owners import MAX_OWNERS, NOT_YET, OWNER_DIMENSIONS, Limits, Owners
 from fleetlens_core.model.redacted import hash_suffix, stored_hash_suffix
 from fleetlens_core.store import Store, in_chunks
 
-_LISTS = ", ".join(
-    f"'{name}', if(max(empty(owners['{name}']) AND {{0}}), [],"
-    f" arraySort(groupUniqArrayArrayIf({MAX_OWNERS + 1})(CAST(owners['{name}'], 'Array(String)'), {{0}})))"
-    for name in OWNER_DIMENSIONS
-)
 _AGENTS_PER_QUERY = 200
 
 
@@ -37,9 +32,20 @@ def inside(limits: Limits, column: str = "owners") -> str:
     return f"({' AND '.join(tests) or 'true'})"
 
 
-def all_owners(condition: str) -> str:
-    """Return an aggregate for the owners of the rows that meet the condition, as `together` gives them."""
-    lists = _LISTS.format(f"({condition})")
+def all_owners(condition: str, *, known_only: bool = False) -> str:
+    """Return an aggregate for the owners of the rows that meet the condition, as `together` gives them.
+
+    With `known_only`, a row does not count for a dimension that its run may still name.
+    """
+
+    def values(name: str) -> str:
+        counts = f"({condition})" + (f" AND NOT has(owners['{NOT_YET}'], '{name}')" if known_only else "")
+        return (
+            f"if(max(empty(owners['{name}']) AND {counts}), [], arraySort("
+            f"groupUniqArrayArrayIf({MAX_OWNERS + 1})(CAST(owners['{name}'], 'Array(String)'), {counts})))"
+        )
+
+    lists = ", ".join(f"'{name}', {values(name)}" for name in OWNER_DIMENSIONS)
     return f"mapFilter((dimension, listed) -> length(listed) BETWEEN 1 AND {MAX_OWNERS}, map({lists}))"
 
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from fleetlens_core.model.owners import is_inside
 from fleetlens_core.model.score import Score, Source
 from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
+from fleetlens_core.queries.summaries import find_summaries
 from fleetlens_core.queries.trace_index import Replica, owned_by
 from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.feeds import Stream, batch_floor, write_batch
@@ -55,14 +57,17 @@ def people_scores(store: Store, trace_ids: Iterable[str], limits: Values = None)
 
 
 def grader_scores(store: Store, trace_id: str, limit: int, limits: Values = None) -> list[Score]:
-    """Return the scores that graders sent for a trace, newest first."""
-    return store.select(
+    """Return the scores that graders sent for a trace, newest first, except another team's."""
+    scores = store.select(
         Score,
         "FROM scores WHERE trace_id = {id:String} AND source = {source:String}"
         f" ORDER BY scored_at DESC LIMIT {limit:d}",
         {"id": trace_id, "source": Source.GRADER.value},
         limits,
     )
+    runs = find_summaries(store, {score.trace_id for score in scores if score.within}, limits)
+    owners = runs[trace_id].owners if runs else {}
+    return [score for score in scores if is_inside(owners, score.within)]
 
 
 def unlinked_scores_in_batches(store: Store, batch_ids: Sequence[str]) -> list[Score]:

@@ -77,6 +77,9 @@ class AccessSettings(Section):
     tokens: list[TokenSettings] = []
     """The bearer tokens that are accepted. If there are none, every request is allowed, and `host` must be
     a loopback address."""
+    shared_services: list[Annotated[str, Field(min_length=1, max_length=256)]] = []
+    """Services that every team's traces may pass through, such as a gateway or a database. For `where`, their
+    spans belong to whoever owns the spans around them. A change applies to runs as they are analysed."""
     allow_anonymous: bool = False
     """Allow `host` to be a non-loopback address even though there are no tokens."""
     allowed_hosts: list[str] = []

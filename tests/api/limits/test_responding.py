@@ -3,6 +3,8 @@
 import pytest
 
 from fleetlens_core.clock import SECOND
+from fleetlens_core.model.run import Run
+from fleetlens_core.queries.scores import grader_scores
 from testkit.api import api_client, every_item
 from testkit.traces import Trace
 from tests.support.incidents import UNSENT, looping, outbox
@@ -50,6 +52,77 @@ def test_a_teams_silence_stops_covering_an_incident_that_another_team_joins(flee
         )
         assert (refusal.status_code, "outside your limits" in refusal.text) == (403, True)
     assert fleet.admin.get(incident).json()["status"] == "open"
+
+
+@pytest.mark.parametrize(("tenant", "stays_own"), [("acme", True), ("globex", False), (None, False)])
+def test_an_open_run_that_has_not_named_its_tenant_makes_no_incident_shared(fleet, tenant, stays_own):
+    incident = loop(fleet, "acme")
+    fleet.acme.post(f"{incident}/silence", json={"duration": "1h"})
+    unnamed = looping(fleet.clock.now())
+    fleet.send(unnamed)
+    fleet.advance(10)
+    seen = fleet.acme.post(f"{incident}/acknowledge").json()
+    assert (seen["status"], seen["shared"], seen["in_part"]) == ("acknowledged", False, True)
+    assert unnamed.id not in fleet.acme.get(incident).text
+    assert "have not said whose" in fleet.acme.get(incident.removeprefix("/api/v1")).text
+    fleet.advance(10)
+    assert outbox(fleet.store) == []
+
+    fleet.send(unnamed.root({"tenant.id": tenant}))
+    fleet.advance(20)
+    assert fleet.acme.get(incident).json()["shared"] is not stays_own
+    assert [each.event for each in outbox(fleet.store)] == ([] if stays_own else ["opened"])
+    (listed,) = every_item(fleet.admin, "/api/v1/incidents", status="acknowledged" if stays_own else "open")
+    assert listed["status"] == ("acknowledged" if stays_own else "open")
+
+
+def test_a_run_that_turns_out_to_be_another_teams_leaves_the_incident_that_a_team_closed(fleet):
+    incident, unnamed = loop(fleet, "acme"), looping(fleet.clock.now())
+    fleet.send(unnamed)
+    assert fleet.acme.post(f"{incident}/close").json()["status"] == "closed"
+    fleet.advance(10)
+    fleet.send(unnamed.root({"tenant.id": "globex"}))
+    (theirs,) = every_item(fleet.admin, "/api/v1/incidents", status="open")
+    assert fleet.acme.get(f"/api/v1/incidents/{theirs['id']}").status_code == 404
+
+
+def test_stopping_a_shared_incident_stops_only_the_callers_runs_and_says_so(fleet):
+    runs = [looping(fleet.clock.now()).span("work", {"tenant.id": each}) for each in ("acme", "globex")]
+    fleet.send(*runs)
+    (incident,) = (f"/incidents/{each['id']}" for each in every_item(fleet.acme, "/api/v1/incidents"))
+    assert "Stop your 1 open run" in fleet.acme.get(incident).text
+    reply = fleet.acme.post(f"/api/v1{incident}/stop").json()
+    assert (reply["stopped"], reply["only_own"]) == (1, True)
+    authors = [fleet.admin.get(f"/api/v1/runs/{run.id}/stop").json().get("author") for run in runs]
+    assert authors == ["Acme on call", None]
+    again = fleet.acme.post(f"/api/v1{incident}/stop")
+    assert (again.status_code, "outside your limits" in again.text) == (409, True)
+
+
+def test_a_limited_score_may_come_before_its_run_and_never_counts_for_another_teams(fleet):
+    own, theirs, late = runs = [Trace().llm().root({"tenant.id": t}) for t in ("acme", "globex", "acme")]
+    fleet.send(own, theirs)
+    for run in runs:
+        reply = fleet.acme.post("/api/v1/scores", json={"trace_id": run.id, "name": "ok", "value": 0})
+        assert (reply.status_code, reply.json()["accepted"]) == (200, 1)
+    fleet.send(late)
+    fleet.advance(150, every=50)
+    assert [fleet.run(each).scores for each in runs] == [{"ok": 0}, {}, {"ok": 0}]
+    assert [len(grader_scores(fleet.store, each.id, 10)) for each in runs] == [1, 0, 1]
+
+
+def test_a_limited_erasure_says_how_many_runs_without_owners_it_left(fleet):
+    now = fleet.clock.now()
+    old = [Run(trace_id=t, first_seen=now, is_run=True, dimensions={"tenant": t}) for t in ("acme", "globex")]
+    fleet.store.insert("summaries", old)
+    own, theirs = (fleet.acme.post("/api/v1/erasures", json={"tenant": t}).json() for t in ("acme", "globex"))
+    assert (own["traces"], own["skipped"], "not erased" in own["warning"]) == (0, 1, True)
+    assert (theirs["skipped"], theirs["warning"]) == (0, None)
+    for page in ("/", "/runs", "/incidents"):
+        assert ["shared_services" in each.get(page).text for each in (fleet.acme, fleet.admin)] == [
+            True,
+            False,
+        ]
 
 
 def test_closing_an_incident_does_not_swallow_another_teams_finding_that_was_on_its_way(fleet):

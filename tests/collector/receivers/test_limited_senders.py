@@ -48,6 +48,7 @@ def guarded(open_receivers, monkeypatch):
         ({"metadata": json.dumps({"tenant": "globex"})}, False),
         ({"gen_ai.agent.name": "billing"}, False),
         ({"service.name": "bank"}, False),
+        ({"fleetlens.sender.agent": "billing"}, False),
     ],
 )
 def test_a_span_is_refused_if_it_names_a_value_that_is_not_allowed(attributes, accepted):
@@ -61,6 +62,19 @@ def test_a_resource_or_an_event_can_also_name_another_team():
     trace.spans[1].events.add(name=DETAILS_EVENT, attributes=key_values({"tenant.id": "globex"}))
     request.MergeFrom(trace.request())
     assert kept(request) == ["plain"]
+
+
+def test_only_a_tokens_single_value_is_added_to_a_resource_that_names_none():
+    request = Trace(resource={"deployment.environment": ""}).span("plain").request()
+    limits = {**LIMITS, "environment": {"production"}}
+    payload = CLAIMS.keep_own(Signal.TRACES, Parsed(request.SerializeToString(), 1), limits).payload
+    attributes = type(request).FromString(payload).resource_spans[0].resource.attributes
+    assert [(each.key, each.value.string_value) for each in attributes] == [
+        ("service.name", "shop"),
+        ("fleetlens.sender.agent", "support"),
+        ("deployment.environment.name", "production"),
+    ]
+    assert kept(Trace(resource={"fleetlens.sender.agent": "billing"}).span("forged").request()) == []
 
 
 def test_the_sender_is_told_how_many_spans_were_refused_and_why(guarded):
@@ -82,6 +96,7 @@ def test_a_score_that_names_another_team_is_refused(guarded):
     reply = guarded.post(request.SerializeToString(), "logs", authorization="Bearer acme")
     assert ExportLogsServiceResponse.FromString(reply.content).partial_success.rejected_log_records == 1
     del records[0]
+    request.resource_logs[0].resource.attributes.extend(key_values({"tenant.id": "acme"}))
     assert [each.payload for each in guarded.spooled()] == [request.SerializeToString()]
 
 

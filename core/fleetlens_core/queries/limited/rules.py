@@ -114,7 +114,10 @@ def _incidents(limits: Limits) -> str:
     )
     agent_allowed = is_allowed("agent", "agent") if "agent" in limits else "true"
     environment_allowed = is_allowed("environment", "environment") if "environment" in limits else "true"
-    added = f"{inside(limits)} AS is_own, row_number() {window} AS place, lagInFrame(id) {window} AS before"
+    added = (
+        f"{inside(limits)} AS is_own, {inside(limits, 'known_owners')} AS is_own_so_far,"
+        f" row_number() {window} AS place, lagInFrame(id) {window} AS before"
+    )
     # The share of sessions is a share of every team's.
     impact = """replaceRegexpOne(impact, '"session_share":[^,}]+', '"session_share":null')"""
     reason = f"if(text LIKE '%of sessions%', '{_NO_SHARE}', text)"
@@ -124,6 +127,7 @@ def _incidents(limits: Limits) -> str:
         agent=f"if(is_own OR (length(agents) <= 1 AND {agent_allowed}), agent, '')",
         environment=f"if(is_own OR {environment_allowed}, environment, '')",
         owners="mapFilter((dimension, listed) -> is_own, owners)",
+        known_owners="mapFilter((dimension, listed) -> is_own OR is_own_so_far, known_owners)",
         summary=f"if(is_own, {_SUMMARY}, '')",
         impact=f"if(is_own, {impact}, '')",
         reasons=f"if(is_own, arrayDistinct(arrayMap(text -> {reason}, reasons)), [])",

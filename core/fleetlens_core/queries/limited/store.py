@@ -1,7 +1,7 @@
 """A store that holds only what one limited caller may see, and accepts only what they may write."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from fleetlens_core.model import Row
 from fleetlens_core.model.owners import Limits, is_inside
 from fleetlens_core.queries.limited.rules import visible_tables
 from fleetlens_core.queries.limited.traces import TRACE_TABLES, VisibleTraces
-from fleetlens_core.queries.owners import limit_values
+from fleetlens_core.queries.owners import inside, limit_values
 from fleetlens_core.store import R, Store, Values
 from fleetlens_core.store.migrations import migrations
 
@@ -41,11 +41,13 @@ class SharedError(FleetlensError):
 class LimitedStore(Store):
     """It has no connection of its own, so any method of `Store` that it does not define fails."""
 
-    def __init__(self, store: Store, limits: Limits, query_limits: Values = None) -> None:
+    def __init__(
+        self, store: Store, limits: Limits, query_limits: Values = None, shared_services: Collection[str] = ()
+    ) -> None:
         self.clock, self.temporary, self.embedded = store.clock, store.temporary, store.embedded
         self.writes, self.on_cluster = store.writes, store.on_cluster
         self.within = {name: sorted(limits[name]) for name in sorted(limits)}
-        self._store, self._query_limits = store, query_limits
+        self._store, self._query_limits, self._shared_services = store, query_limits, shared_services
 
     @property
     def unlimited(self) -> Store:
@@ -72,13 +74,15 @@ class LimitedStore(Store):
 
     def insert(self, table: str, rows: Sequence[Row], token: str | None = None) -> None:
         """A row must carry the caller's limits, or name a trace, a finding or an incident of theirs."""
-        if table != "batches" and rows:  # a manifest only publishes rows that were accepted
+        # Such a score may come before its run. The tracker counts it only if the run is inside.
+        checked_later = table == "scores" and all(getattr(row, "within", None) == self.within for row in rows)
+        if table != "batches" and rows and not checked_later:  # a manifest only publishes accepted rows
             self._check_write(table, rows)
         self._store.insert(table, rows, token)
 
     @cached_property
     def _traces(self) -> VisibleTraces:
-        return VisibleTraces(self._store, self.within, self._query_limits)
+        return VisibleTraces(self._store, self.within, self._query_limits, self._shared_services)
 
     @cached_property
     def _visible_tables(self) -> dict[str, str]:
@@ -117,15 +121,17 @@ class LimitedStore(Store):
         if findings - self._found("findings", findings).keys():
             raise OutsideError("There is no such finding.")
         incident_ids = set(column("incident_id")) - {""}
-        incidents = self._found("incidents", incident_ids)
-        if not all(is_inside(owners, self.within) for owners in incidents.values()):
+        incidents = self._found(
+            "incidents", incident_ids, f"{inside(self.within)} OR {inside(self.within, 'known_owners')}"
+        )
+        if not all(incidents.values()):
             raise SharedError(SHARED_INCIDENT)
         others = incident_ids - incidents.keys()  # the end of a silence is recorded under the silence's id
         if others - self._found("silences", others, "within").keys():
             raise OutsideError(f"There is no incident {min(others)}.")
-        if not all(is_inside(within, self.within) for within in column("within")):
+        if table != "scores" and not all(is_inside(within, self.within) for within in column("within")):
             raise SharedError("Someone with wider access made this, so it may affect other teams too.")
 
-    def _found(self, table: str, ids: set[str], column: str = "owners") -> dict[str, Limits]:
+    def _found(self, table: str, ids: set[str], column: str = "owners") -> dict[str, Any]:
         sql = f"SELECT id, {column} FROM {table} WHERE id IN {{ids:Array(String)}}"
         return dict(self.rows(sql, {"ids": list(ids)}, self._query_limits)) if ids else {}

@@ -1,20 +1,23 @@
 """The rows that a limited caller sees of the tables that are read by trace id.
 
 These rows do not say whose they are: their trace's summary does. A set of all of a team's trace ids could
-hold millions, so each statement checks only the traces that it can reach. A mistake in working those out can
-hide a row, but cannot show one.
+hold millions, so each statement checks only the traces that it can reach.
+
+Those are found by matching the statement's text. That is safe, because a pattern must match the whole of a
+condition that every row has to meet (see `conditions.py`). A statement that is worded in another way is
+checked against all the caller's summaries, which is slower and gives the same rows of the runs that are
+inside. One thing does need a match: a shared trace's spans are served only for `trace_id = {a}` or `IN {a}`.
 """
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from functools import cached_property
-from itertools import accumulate
-from operator import indexOf
 from typing import Any
 
 from fleetlens_core.clock import HOUR
 from fleetlens_core.model import Row
-from fleetlens_core.model.owners import Limits, Owners, is_inside, named_by
+from fleetlens_core.model.owners import Limits, is_inside
+from fleetlens_core.model.span_owners import OWNER_LABELS, owners_of_spans
+from fleetlens_core.queries.limited.conditions import is_one_condition, required_conditions
 from fleetlens_core.queries.notes import is_erased
 from fleetlens_core.queries.owners import inside, is_allowed, limit_values
 from fleetlens_core.queries.summaries import find_summaries
@@ -32,14 +35,18 @@ MAX_SPANS_OF_SHARED = 5000
 _MAX_REMEMBERED = 50_000
 
 # `trace_id = {a}`, `trace_id IN {a}`, `(trace_id, x) IN {a}` and `(hour, trace_id) IN arrayZip({h}, {a})`.
-_NAMES_TRACES = re.compile(r"\btrace_id(?:, \w+)?\)? (?:=|IN) (?:arrayZip\(\{[^}]+\}, )?\{(\w+):")
-_OF_SUMMARIES = re.compile(r"\s+WHERE trace_id IN \(SELECT trace_id FROM summaries WHERE ")
-_FIRST_CONDITION = re.compile(r"\s+WHERE (\w+ (?:=|>=|>) (?:\{[^}]+\}|'\w*'))")
+_NAMES_TRACES = re.compile(
+    r"(?:trace_id (?:=|IN) |\(trace_id, \w+\) IN |\(\w+, trace_id\) IN arrayZip\(\{[^}]+\}, )"
+    r"\{(\w+):[^}]+\}\)?"
+)
+_OF_SUMMARIES = re.compile(r"trace_id IN \(SELECT trace_id FROM summaries WHERE (.*)\)", re.DOTALL)
+_COMPARISON = re.compile(r"(?:hour|batch_id|source|kind|inserted_at) (?:=|>=|>) (?:\{[^}]+\}|'\w*')")
 
 
 class _Step(Row, kw_only=True):
     span_id: str
     parent_span_id: str
+    parent_remote: bool
     agent: str
     labels: dict[str, str]
     resource_labels: dict[str, str]
@@ -48,15 +55,19 @@ class _Step(Row, kw_only=True):
 class VisibleTraces:
     """Finds out which traces are inside a caller's limits. It remembers, so use one for each request."""
 
-    def __init__(self, store: Store, limits: Limits, query_limits: Values) -> None:
+    def __init__(
+        self, store: Store, limits: Limits, query_limits: Values, shared_services: Collection[str]
+    ) -> None:
         self._store, self._limits, self._query_limits = store, limits, query_limits
-        self._is_inside: dict[str, bool] = {}
+        self._shared_services = shared_services
+        self._hours: dict[str, int | None] = {}
+        """For each trace that was checked, the hour of its summary, or None if it is not inside."""
         self._own_spans: dict[str, list[str]] = {}
         # This is read before any summary, so that every span is either in its summary or after this time.
         self._analysed_until = progress(store, TRACKER) - 2 * LOOKBACK
 
     def among(self, trace_ids: Collection[str]) -> list[str]:
-        known = self._is_inside if len(self._is_inside) < _MAX_REMEMBERED else {}
+        known = self._hours = self._hours if len(self._hours) < _MAX_REMEMBERED else {}
         first_seen = first_seen_times(self._store, set(trace_ids) - known.keys(), self._query_limits)
         found: set[str] = set()
         for ids in in_chunks(sorted(first_seen, key=first_seen.__getitem__)):
@@ -69,38 +80,72 @@ class VisibleTraces:
                 self._query_limits,
             )
             found.update(trace_id for (trace_id,) in rows)
-        return [each for each in trace_ids if known.setdefault(each, each in found)]
+        known.update((each, first_seen[each] // HOUR) for each in found)
+        return [each for each in trace_ids if known.setdefault(each, None) is not None]
 
     def condition(self, table: str, sql: str, end: int, values: dict[str, Any]) -> str:
         """Return the condition on the table whose name ends at `end` in a statement, and add its values."""
-        if names := _NAMES_TRACES.findall(sql):
-            named = {text for name in names for text in _texts(values.get(name))}
-            visible = values["visible_traces"] = self.among(named)
+        required = required_conditions(sql, end)
+        values["shared_services"] = list(self._shared_services)
+        if names := [found[1] for each in required if (found := _NAMES_TRACES.fullmatch(each))]:
+            named, key = set(_texts(values.get(names[0]))), f"of_{names[0]}"
+            visible = values[f"visible_{key}"] = self.among(named)
             if table in _SPAN_TABLES and len(named) == 1 and not visible:
-                values["shared_trace"] = trace_id = named.pop()
-                values["own_spans"] = self._own_spans_of(trace_id)
-                return "trace_id = {shared_trace:String} AND span_id IN {own_spans:Array(String)}"
-            reached = condition = "trace_id IN {visible_traces:Array(String)}"
+                values[f"trace_{key}"] = trace_id = named.pop()
+                values[f"spans_{key}"] = self._own_spans_of(trace_id)
+                return f"trace_id = {{trace_{key}:String}} AND span_id IN {{spans_{key}:Array(String)}}"
+            values[f"hours_{key}"] = list({self._hours[each] for each in visible})
+            reached = condition = f"trace_id IN {{visible_{key}:Array(String)}}"
+            summaries = f"hour IN {{hours_{key}:Array(UInt32)}} AND {reached}"
         else:
-            runs = f"{inside(self._limits)} AND ({_reachable_summaries(table, sql, end)})"
+            runs = f"{inside(self._limits)} AND ({_reachable_summaries(table, required)})"
             reached, condition = "true", f"trace_id IN (SELECT trace_id FROM summaries FINAL WHERE {runs})"
+            summaries = f"inserted_at >= {self._analysed_until:d}"  # an older one has no recent step
         if table not in _WITH_CONTENT:
             return condition
-        # Another team's span may have arrived since the summary was made.
-        recent = f"SELECT trace_id FROM steps WHERE inserted_at >= {self._analysed_until:d} AND {reached}"
-        return f"{condition} AND trace_id NOT IN ({recent} AND ({self._names_another}))"
+        return f"{condition} AND {self._without_doubtful(table, reached, summaries)}"
 
-    @cached_property
-    def _names_another(self) -> str:
-        columns = [
-            (name, f"{labels}['{name}']") for name in self._limits for labels in ("labels", "resource_labels")
-        ]
-        columns += [("agent", "agent")] if "agent" in self._limits else []
-        return " OR ".join(f"({value} != '' AND NOT {is_allowed(name, value)})" for name, value in columns)
+    def _without_doubtful(self, table: str, reached: str, summaries: str) -> str:
+        """Return a condition for the spans that arrived after their summary, whose owners may not be theirs.
+
+        Such a span is shown only if it names its own owners. If it names another team, the trace is hidden.
+        """
+        recent = f"FROM steps WHERE inserted_at >= {self._analysed_until:d} AND {reached}"
+        named = {name: _naming_columns(name) for name in self._limits}
+        names_another = " OR ".join(
+            f"({value} != '' AND NOT {self._is_harmless(name, value)})"
+            for name, columns in named.items()
+            for value in columns
+        )
+        names_own = " AND ".join(
+            f"({' OR '.join(is_allowed(name, value) for value in columns)})"
+            for name, columns in named.items()
+        )
+        key = "batch_id" if table == "prompts" else "span_id"
+        unnamed = (
+            f"SELECT trace_id, toString({key}) AS row_key, toString(min(batch_id)) AS arrived_in,"
+            f" '' AS analysed {recent} AND NOT ({names_own}) GROUP BY trace_id, row_key"
+        )
+        doubtful = (
+            "SELECT trace_id, row_key FROM (SELECT trace_id, row_key, arrived_in,"
+            f" max(analysed) OVER (PARTITION BY trace_id) AS analysed_until FROM ({unnamed} UNION ALL"
+            f" SELECT trace_id, '', '', toString(last_batch) FROM summaries WHERE {summaries}))"
+            " WHERE arrived_in > analysed_until"
+        )
+        # Engine 25.8 cannot add GLOBAL by itself to a subquery that reads two tables.
+        return (
+            f"trace_id NOT IN (SELECT trace_id {recent} AND ({names_another}))"
+            f" AND (trace_id, toString({key})) GLOBAL NOT IN ({doubtful})"
+        )
+
+    def _is_harmless(self, name: str, value: str) -> str:
+        shared = f" OR {value} IN {{shared_services:Array(String)}}" if name == "service" else ""
+        return f"({is_allowed(name, value)}{shared})"
 
     def _own_spans_of(self, trace_id: str) -> list[str]:
         if trace_id not in self._own_spans:
-            self._own_spans = {trace_id: own_spans(self._steps_of(trace_id), self._limits)}
+            owners = owners_of_spans(self._steps_of(trace_id), self._shared_services)
+            self._own_spans = {trace_id: [each for each in owners if is_inside(owners[each], self._limits)]}
         return self._own_spans[trace_id]
 
     def _steps_of(self, trace_id: str) -> list[_Step]:
@@ -122,34 +167,20 @@ class VisibleTraces:
         )
 
 
-def own_spans(steps: Collection[_Step], limits: Limits) -> list[str]:
-    """Return the ids of the spans that are inside the limits. What a span does not name, it inherits."""
-    copies: dict[str, list[_Step]] = {}
-    for step in steps:
-        copies.setdefault(step.span_id, []).append(step)
-    children: dict[str | None, list[str]] = {}
-    for span_id, (step, *_) in copies.items():
-        children.setdefault(step.parent_span_id if step.parent_span_id in copies else None, []).append(
-            span_id
-        )
-    found = []
-    waiting: list[tuple[str, Owners]] = [(span_id, {}) for span_id in children.get(None, ())]
-    while waiting:
-        span_id, inherited = waiting.pop()
-        owners = inherited | named_by(copies[span_id])
-        if is_inside(owners, limits):
-            found.append(span_id)
-        waiting += [(child, owners) for child in children.get(span_id, ())]
-    return found
+def _naming_columns(name: str) -> list[str]:
+    """Return the expressions on `steps` that may name a value of the dimension."""
+    labels = [label for label, dimension in OWNER_LABELS.items() if dimension == name]
+    columns = [f"{column}['{label}']" for label in labels for column in ("labels", "resource_labels")]
+    return [*columns, "agent"] if name == "agent" else columns
 
 
-def _reachable_summaries(table: str, sql: str, end: int) -> str:
-    """Return a condition on `summaries`, from the start of the WHERE clause that follows a table's name."""
-    if subquery := _OF_SUMMARIES.match(sql, end):
-        depths = accumulate((each == "(") - (each == ")") for each in sql[subquery.end() :])
-        return sql[subquery.end() :][: indexOf(depths, -1)]
-    if first := _FIRST_CONDITION.match(sql, end):
-        return f"trace_id IN (SELECT trace_id FROM {table} WHERE {first[1]})"
+def _reachable_summaries(table: str, required: list[str]) -> str:
+    """Return a condition that holds for the summary of each row that meets the required conditions."""
+    for each in required:
+        if (subquery := _OF_SUMMARIES.fullmatch(each)) and is_one_condition(subquery[1]):
+            return subquery[1]
+        if _COMPARISON.fullmatch(each):
+            return f"trace_id IN (SELECT trace_id FROM {table} WHERE {each})"
     return "true"
 
 

@@ -10,11 +10,12 @@ CHANGES: list[Change] = [
     View(name="runs", select="SELECT * FROM summaries FINAL WHERE is_run"),
     AddColumns(table="findings", columns=(_OWNERS,)),
     AddColumns(table="incident_findings", columns=(_OWNERS,)),
-    AddColumns(table="incidents", columns=(_OWNERS, f"ended_within {_VALUES}")),
+    AddColumns(table="incidents", columns=(_OWNERS, f"known_owners {_VALUES}", f"ended_within {_VALUES}")),
     AddColumns(table="prompt_variants", columns=(_OWNERS,)),
     AddColumns(table="incident_actions", columns=(_WITHIN,)),
     AddColumns(table="silences", columns=(_WITHIN,)),
-    AddColumns(table="erasures", columns=(_WITHIN,)),
+    AddColumns(table="scores", columns=(_WITHIN,)),
+    AddColumns(table="erasures", columns=(_WITHIN, "skipped UInt64")),
     Table(
         name="action_log",
         columns=f"""
