@@ -20,13 +20,13 @@ async def get_run_verdict(request: Request, trace_id: TraceId) -> RunVerdict:
 
     The first answer that says to stop is recorded as the time when the run was told.
     """
-    (verdict,) = await stop_list_of(request).verdicts([trace_id], request.state.caller.where)
+    (verdict,) = await stop_list_of(request).verdicts([trace_id], request.state.caller)
     return verdict
 
 
 async def get_run_verdicts(request: Request, body: VerdictQuery) -> RunVerdicts:
     """Say for each of several runs whether it should go on."""
-    return RunVerdicts(items=await stop_list_of(request).verdicts(body.trace_ids, request.state.caller.where))
+    return RunVerdicts(items=await stop_list_of(request).verdicts(body.trace_ids, request.state.caller))
 
 
 class _BatchRoute(APIRoute):

@@ -6,14 +6,18 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.stops import RunVerdict
+from fleetlens_core.caller import Caller
 from fleetlens_core.clock import SECOND
-from fleetlens_core.model.owners import Limits, is_inside
-from fleetlens_core.model.stop import Stop, StopEvent, StopEventKind
+from fleetlens_core.model.owners import NOT_YET, Owners, is_inside
+from fleetlens_core.model.stop import Stop, StopEvent, StopEventKind, StopReason
 from fleetlens_core.queries import stops
+from fleetlens_core.queries.summaries.stopping import read_activity
 from fleetlens_core.settings import Settings
+from fleetlens_core.settings.access import Scope
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
 from fleetlens_core.store.feeds import LOOKBACK, TableFeed
@@ -45,6 +49,8 @@ class StopList:
         self._tried_at = self._current_at = 0
         self._told: dict[str, int] = {}
         """When each run was first told to stop, until that is stored."""
+        self._withheld: set[str] = set()
+        """The runs whose stop by a responder was kept from a caller since the last refresh."""
         self._saving: Future[None] | None = None
         self._save_failed = False
 
@@ -52,19 +58,23 @@ class StopList:
         """Make the next answer include a stop that this process has just stored."""
         self._refreshing = None
 
-    async def verdicts(self, trace_ids: Sequence[str], where: Limits) -> list[RunVerdict]:
-        """A run that is unknown, or outside the limits `where`, may go on."""
+    async def verdicts(self, trace_ids: Sequence[str], caller: Caller) -> list[RunVerdict]:
+        """A run that is unknown, or another team's, may go on."""
         await self._refresh_if_stale()
         verdicts, untold = [], []
         for trace_id in trace_ids:
             stop = self._stops.get(trace_id)
-            if stop and not is_inside(stop.owners, where):
-                stop = None
-            verdicts.append(
-                RunVerdict(trace_id=trace_id, stop=bool(stop), reason=stop.reason if stop else None)
-            )
-            if stop and not stop.told_at:
-                untold.append(trace_id)
+            if stop and _may_hear(caller, stop.owners):
+                span_ids = stop.span_ids or None
+                verdicts.append(
+                    RunVerdict(trace_id=trace_id, stop=True, reason=stop.reason, span_ids=span_ids)
+                )
+                if not stop.told_at:
+                    untold.append(trace_id)
+            else:
+                verdicts.append(RunVerdict(trace_id=trace_id, stop=False, reason=None))
+                if stop and stop.reason is StopReason.RESPONDER:
+                    self._withheld.add(trace_id)
         if untold:
             await self._record_told(untold)
         return verdicts
@@ -105,6 +115,8 @@ class StopList:
             self._read_changes()
             self._feed.commit()
         self._current_at = asked_at
+        if self._withheld:
+            self._read_owners()
         if self._told and self._saving is None:
             self._save_told()
 
@@ -120,6 +132,13 @@ class StopList:
                 current[trace_id] = stop
         self._stops = current if len(current) <= MAX_STOPS else dict(list(current.items())[-MAX_STOPS:])
         self._read_until, self._last_changes = now, changes
+
+    def _read_owners(self) -> None:
+        """A responder's stop has the owners from when it was made, and the run may have named more since."""
+        withheld, self._withheld = list(self._withheld), set()
+        for trace_id, run in read_activity(self._store, withheld, self._limits).items():
+            if stop := self._stops.get(trace_id):
+                self._stops[trace_id] = replace(stop, owners=run.owners)
 
     def _save_told(self, gather_seconds: float = 0) -> None:
         """Wait a moment first, so that stopping thousands of runs at once makes only a few inserts."""
@@ -137,6 +156,17 @@ class StopList:
         self._save_failed = False
         for trace_id in told:
             del self._told[trace_id]
+
+
+def _may_hear(caller: Caller, owners: Owners) -> bool:
+    """An agent hears of a stop unless the run is wholly another team's. A reader must be able to read it."""
+    if Scope.VERDICT not in caller.scopes:
+        return is_inside(owners, caller.where)
+    return all(
+        any(is_inside({name: [value]}, {name: allowed}) for value in owners[name])
+        for name, allowed in caller.where.items()
+        if owners.get(name) and name not in owners.get(NOT_YET, ())
+    )
 
 
 async def _wait_for(work: Future[None]) -> None:
