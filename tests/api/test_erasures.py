@@ -46,14 +46,14 @@ def test_an_erased_trace_leaves_only_the_record_of_its_erasure_and_does_not_come
     erasure = api.post(ERASURES, json={"trace_id": trace.id}).json()
     assert erasure["traces"] == 1
     assert api.get(f"{ERASURES}/{erasure['id']}").json()["done_at"] is not None
-    assert tables_containing(fleet.store, trace.id) == {"notes", "erasures"}
+    assert tables_containing(fleet.store, trace.id) == {"notes", "erasures", "action_log"}
 
     put_runs(fleet.store, summary)  # a tracker that had not yet read the erasure note would do this
     fleet.restart()
     fleet.send(trace)
     assert "erased" in api.get(f"/api/v1/traces/{trace.id}").json()["error"]["message"]
     fleet.advance(120, every=40)
-    assert tables_containing(fleet.store, trace.id) == {"notes", "erasures"}
+    assert tables_containing(fleet.store, trace.id) == {"notes", "erasures", "action_log"}
     assert tables_containing(fleet.store, "private") == set()
     assert [run["trace_id"] for run in every_item(api, "/api/v1/runs")] == [other.id]
 

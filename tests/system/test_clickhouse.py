@@ -33,6 +33,7 @@ STORE = [
     "core/queries/test_spans.py",
     "collector/test_loader.py",
 ]
+_API = ("cohorts", "erasures", "findings", "incidents", "reports", "run_filters", "runs", "search", "traces")
 PRODUCT = [
     *STORE,
     "core/store/test_cluster.py",
@@ -47,14 +48,17 @@ PRODUCT = [
     "analytics/detectors/context/test_session_linker.py",
     "analytics/detectors/environment/test_job.py",
     "analytics/detectors/repeated",
-    "analytics/incidents",
+    "analytics/incidents/test_lifecycle.py",
     "analytics/alerts/test_notifier.py",
     "analytics/coverage/test_report.py",
     "analytics/runs/test_links.py",
     "analytics/tracker",
-    "api",
+    *(f"api/test_{name}.py" for name in _API),
+    "collector/log_events",
     "dashboards/test_queries.py",
 ]
+# The rest of these folders is slow through the front, where `test_sql_everywhere.py` runs its statements.
+WHOLE_PRODUCT = [*PRODUCT, "analytics/incidents", "api"]
 # These reach for a table's own storage under its plain name, which on a cluster has none.
 BENEATH_THE_STORE = re.compile("ADD CONSTRAINT|TRUNCATE|STOP MERGES|engine_full")
 
@@ -62,7 +66,10 @@ BENEATH_THE_STORE = re.compile("ADD CONSTRAINT|TRUNCATE|STOP MERGES|engine_full"
 def beneath_the_store():
     """The ids of the tests that do so, themselves or through a function in their module."""
     for file in sorted(
-        file for path in PRODUCT for file in (TESTS / path, *(TESTS / path).rglob("*.py")) if file.is_file()
+        file
+        for path in WHOLE_PRODUCT
+        for file in (TESTS / path, *(TESTS / path).rglob("*.py"))
+        if file.is_file()
     ):
         nodes = [node for node in ast.parse(file.read_text()).body if isinstance(node, ast.FunctionDef)]
         sources = {node.name: ast.unparse(node) for node in nodes}
@@ -106,7 +113,7 @@ def test_the_tests_pass_through_the_front(tmp_path, oldest, cluster, paths):
 @pytest.mark.timeout(3600)
 @pytest.mark.skipif(not given_server(), reason="FLEETLENS_TEST_CLICKHOUSE_URL is not set")
 def test_the_tests_pass_on_the_given_server():
-    run_tests(given_server(), PRODUCT)
+    run_tests(given_server(), WHOLE_PRODUCT)
 
 
 @pytest.fixture(scope="module")
