@@ -113,11 +113,12 @@ def carry_undecided_spans(store: Store, page: Page, without_steps: Sequence[str]
 
     Content from log events is left behind if its trace sent no span, because that trace gets no verdict.
     """
-    with_spans = (
-        f"SELECT trace_id FROM summaries WHERE {_IN_HOURS} AND {_IN_ID_RANGE}"
-        f" UNION ALL SELECT trace_id {_FROM_PAGE} AND NOT {IS_CONTENT_SPAN}"
+    # On several shards, ClickHouse 25.8 refuses these two subqueries if they are joined with UNION.
+    has_spans = (
+        f"trace_id IN (SELECT trace_id FROM summaries WHERE {_IN_HOURS} AND {_IN_ID_RANGE})"
+        f" OR trace_id IN (SELECT trace_id {_FROM_PAGE} AND NOT {IS_CONTENT_SPAN})"
     )
-    undecided = f"trace_id NOT IN ({_WITH_FINAL_VERDICT} {_AND_WITHOUT_STEPS}) AND trace_id IN ({with_spans})"
+    undecided = f"trace_id NOT IN ({_WITH_FINAL_VERDICT} {_AND_WITHOUT_STEPS}) AND ({has_spans})"
     _copy_spans(store, "hot_spans", undecided, page.values(without_steps=list(without_steps)))
 
 
