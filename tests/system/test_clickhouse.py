@@ -33,7 +33,6 @@ STORE = [
     "core/queries/test_spans.py",
     "collector/test_loader.py",
 ]
-_API = ("cohorts", "erasures", "findings", "incidents", "reports", "run_filters", "runs", "search", "traces")
 PRODUCT = [
     *STORE,
     "core/store/test_cluster.py",
@@ -43,22 +42,28 @@ PRODUCT = [
     "analytics/sampling/test_sweep_races.py",
     "analytics/sampling/test_verdicts.py",
     "analytics/cohorts/compare/test_runs.py",
+    "analytics/runs/test_links.py",
+    "analytics/tracker",
+    "api/test_cohorts.py",
+    "api/test_erasures.py",
+    "api/test_runs.py",
+    "api/test_traces.py",
+]
+# The rest is slow through the front, where `test_sql_everywhere.py` runs its statements.
+WHOLE_PRODUCT = [
+    *(path for path in PRODUCT if not path.startswith("api/")),
+    "collector/log_events",
     "analytics/cohorts/scan/test_job.py",
     "analytics/baselines",
     "analytics/detectors/context/test_session_linker.py",
     "analytics/detectors/environment/test_job.py",
     "analytics/detectors/repeated",
-    "analytics/incidents/test_lifecycle.py",
+    "analytics/incidents",
     "analytics/alerts/test_notifier.py",
     "analytics/coverage/test_report.py",
-    "analytics/runs/test_links.py",
-    "analytics/tracker",
-    *(f"api/test_{name}.py" for name in _API),
-    "collector/log_events",
+    "api",
     "dashboards/test_queries.py",
 ]
-# The rest of these folders is slow through the front, where `test_sql_everywhere.py` runs its statements.
-WHOLE_PRODUCT = [*PRODUCT, "analytics/incidents", "api"]
 # These reach for a table's own storage under its plain name, which on a cluster has none.
 BENEATH_THE_STORE = re.compile("ADD CONSTRAINT|TRUNCATE|STOP MERGES|engine_full")
 

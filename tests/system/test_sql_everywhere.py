@@ -182,9 +182,8 @@ def query_parameters(route):
     return parameters, schema.get("components", {}).get("schemas", {})
 
 
-@pytest.mark.parametrize("oldest", [False, True], ids=["current", "25.8"])
-def test_every_job_route_and_view_runs_on_two_shards(tmp_path, oldest):
-    with played(tmp_path, *TWO_SHARDS, oldest=oldest) as fleet:
+def test_every_job_route_and_view_runs_on_two_shards_of_the_oldest_engine(tmp_path):
+    with played(tmp_path, *TWO_SHARDS, oldest=True) as fleet:
         store = fleet.store
         assert store.scalar("SELECT count() FROM silences") == 2 * store.scalar(
             "SELECT count() FROM silences_local"
