@@ -89,5 +89,5 @@ def _forced_to_answer(steps: Mapping[str, Step], tree: Tree, calls: Sequence[Ste
     owner = steps.get(tree.parents.get(calls[-1].span_id, "")) if calls else None
     if owner is None or not owner.max_steps:
         return False
-    children = (steps[child] for child, parent in tree.parents.items() if parent == owner.span_id)
+    children = (steps[child] for child in tree.children[owner.span_id])
     return sum(child.kind is StepKind.CHAIN for child in children) >= owner.max_steps

@@ -6,7 +6,6 @@ never both counted.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -29,20 +28,13 @@ class _Cover:
     def __init__(self, tree: Tree, calls: Sequence[Step], rounds: Mapping[str, list[str]]) -> None:
         self._tree, self._calls, self._rounds = tree, calls, rounds
 
-    @cached_property
-    def _children(self) -> dict[str, list[str]]:
-        children: dict[str, list[str]] = {}
-        for child, parent in self._tree.parents.items():
-            children.setdefault(parent, []).append(child)
-        return children
-
     def of(self, total: Step) -> set[str]:
         """Return the ids of the span, and of a loop's rounds or an agent's descendants."""
         if total.span_id in self._rounds:
             return {total.span_id, *self._rounds[total.span_id]}
         below = [total.span_id]
         for span_id in below:
-            below += self._children.get(span_id, ())
+            below += self._tree.children.get(span_id, ())
         found = set(below)
         first = bisect_left(self._calls, total.started_at, key=lambda call: call.started_at)
         last = bisect_right(self._calls, total.ended_at, key=lambda call: call.started_at)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from fleetlens_core.conventions.registry import WITH_GENERIC_SPAN_NAMES
@@ -25,6 +26,14 @@ class Tree:
     """Top-level spans, earliest first."""
     orphans: set[str]
     """Spans whose parent is expected but has not arrived."""
+
+    @cached_property
+    def children(self) -> dict[str, list[str]]:
+        """The children of each span that has any."""
+        children: dict[str, list[str]] = {}
+        for child, parent in self.parents.items():
+            children.setdefault(parent, []).append(child)
+        return children
 
 
 class Ancestry(NamedTuple):
@@ -100,9 +109,7 @@ def span_agent(step: Step) -> str:
 
 def ancestries(steps: Mapping[str, Step], tree: Tree) -> dict[str, Ancestry]:
     """Return the ancestry of every span. The walk is not recursive, because a trace can be very deep."""
-    children: dict[str, list[str]] = {}
-    for child, parent in tree.parents.items():
-        children.setdefault(parent, []).append(child)
+    children = tree.children
     found = dict.fromkeys(tree.roots, Ancestry(0, "", "", ""))
     for orphan in tree.orphans:
         found[orphan] = Ancestry(len(steps), steps[orphan].parent_span_id, "", "")
