@@ -44,7 +44,10 @@ class Store:
     simulated clock, when this class does.
     """
 
-    def __init__(self, settings: Settings, clock: Clock, *, temporary: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, clock: Clock, *, temporary: bool = False, reply_seconds: int = 3600
+    ) -> None:
+        """`reply_seconds` is how long to wait for a server that has gone silent."""
         self.clock = clock
         self.temporary = temporary
         """True if the store is deleted when this process ends, so nothing needs saving for a restart."""
@@ -57,7 +60,7 @@ class Store:
         self.within: Owners = {}
         """The limits of the caller whom this store serves. Only a `LimitedStore` has any."""
         self._clickhouse = settings.clickhouse
-        self._connections = Connections(settings)
+        self._connections = Connections(settings, reply_seconds)
 
     @property
     def unlimited(self) -> "Store":

@@ -104,8 +104,9 @@ _SERVER_SETTINGS: dict[str, Any] = {
 class Connections:
     """A bounded pool of clients. They connect on first use, so start-up does not need the server."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, reply_seconds: int = 3600) -> None:
         self._settings = settings
+        self._reply_seconds = reply_seconds
         self._idle: list[Client] = []
         self._available = threading.BoundedSemaphore(_MAX_CLIENTS)
         self._connecting = threading.Lock()
@@ -202,7 +203,7 @@ class Connections:
             ca_cert=str(clickhouse.ca_file) if clickhouse.ca_file else None,
             autogenerate_session_id=False,
             connect_timeout=5,
-            send_receive_timeout=3600,
+            send_receive_timeout=self._reply_seconds,
             settings=_SERVER_SETTINGS | (cluster.QUERY_SETTINGS if clickhouse.cluster else {}),
         )
         # `compatibility` gives hundreds of settings the defaults of an older version, which no test covers.
