@@ -57,9 +57,9 @@ class Scenario:
 
 def runs(name: str, settings: Settings, *, restore_lengths: bool = False) -> list[Labelled]:
     """Read a data set under `runs/`. `restore_lengths` pads each truncated tool result to its real length."""
-    folder = _folder("runs", name)
-    labels = [json.loads(line) for line in (folder / "labels.jsonl").read_text().splitlines()]
-    with gzip.open(folder / "traces.jsonl.gz") as lines:
+    found = folder("runs", name)
+    labels = [json.loads(line) for line in (found / "labels.jsonl").read_text().splitlines()]
+    with gzip.open(found / "traces.jsonl.gz") as lines:
         bodies = (_restored(line) if restore_lengths else line for line in lines)
         traces = {trace.id: trace for trace in read(bodies, settings)}
     return [Labelled(traces[each["trace_id"]], each) for each in labels]
@@ -67,7 +67,7 @@ def runs(name: str, settings: Settings, *, restore_lengths: bool = False) -> lis
 
 def scenarios(settings: Settings) -> Iterator[Scenario]:
     """Yield every scenario of every framework under `frameworks/`."""
-    for truth in sorted(_folder("frameworks").glob("*/*/truth.json")):
+    for truth in sorted(folder("frameworks").glob("*/*/truth.json")):
         bodies = [path.read_bytes() for path in sorted(truth.parent.glob("[0-9]*"))]
         case, name = truth.parts[-3:-1]
         yield Scenario(case, name, read(bodies, settings), json.loads(truth.read_text()))
@@ -111,11 +111,11 @@ def prefixes(
         yield step, view(trace, trace.steps[:count], settings, learned)
 
 
-def _folder(*parts: str) -> Path:
-    folder = DATA.joinpath(*parts)
-    if not folder.is_dir():
-        raise SystemExit(f"{folder} is missing. Set FLEETLENS_TEST_DATA to the folder that holds the data.")
-    return folder
+def folder(*parts: str) -> Path:
+    path = DATA.joinpath(*parts)
+    if not path.is_dir():
+        raise SystemExit(f"{path} is missing. Set FLEETLENS_TEST_DATA to the folder that holds the data.")
+    return path
 
 
 def as_steps(table: pa.Table) -> list[Step]:

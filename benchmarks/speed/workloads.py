@@ -50,11 +50,11 @@ def requests(workload, seed=0):
     """Yield requests. The open runs take turns to send one span each, and start at different times."""
     rng = random.Random(seed)
     resource = {"service.name": "shop", "service.version": "1.0", "cloud.region": "eu-central"}
-    resource = _field(1, b"".join(_field(1, each.SerializeToString()) for each in key_values(resource)))
+    resource = wire_field(1, b"".join(wire_field(1, each.SerializeToString()) for each in key_values(resource)))
     spans = _interleaved(workload, rng)
     while batch := list(itertools.islice(spans, workload.spans_per_request)):
-        scope = _field(2, b"".join(span for span, _ in batch))
-        yield Request(_field(1, resource + scope), len(batch), [mark for _, mark in batch if mark])
+        scope = wire_field(2, b"".join(span for span, _ in batch))
+        yield Request(wire_field(1, resource + scope), len(batch), [mark for _, mark in batch if mark])
 
 
 def _interleaved(workload, rng):
@@ -140,24 +140,24 @@ class _Run:
             attributes += _text("gen_ai.tool.call.arguments", arguments)
             attributes += _text("gen_ai.tool.call.result", result)
         if not self._planted and self._rng.random() < _TOOL_ERRORS:
-            attributes += _field(15, _field(2, b"The document is locked.") + b"\x18\x02")
+            attributes += wire_field(15, wire_field(2, b"The document is locked.") + b"\x18\x02")
         return self._step(b"execute_tool read", attributes)
 
     def _step(self, name, rest):
         start, self._now = self._now, self._now + self._rng.randrange(SECOND, 4 * SECOND)
-        return self._span(_field(2, self._rng.randbytes(8)) + _field(4, self._root_id), name, start, rest)
+        return self._span(wire_field(2, self._rng.randbytes(8)) + wire_field(4, self._root_id), name, start, rest)
 
     def _root(self):
         agent = self._rng.choice(AGENTS)
         rest = _fixed(("gen_ai.operation.name", "invoke_agent"), ("gen_ai.agent.name", agent))
         score = _score(float(self._rng.random() >= _FAILING))
-        rest += _field(11, struct.pack("<BQ", 0x09, self._now) + score)
-        return self._span(_field(2, self._root_id), b"invoke_agent " + agent.encode(), self._started, rest)
+        rest += wire_field(11, struct.pack("<BQ", 0x09, self._now) + score)
+        return self._span(wire_field(2, self._root_id), b"invoke_agent " + agent.encode(), self._started, rest)
 
     def _span(self, ids, name, start, rest):
         times = struct.pack("<BQBQ", 0x39, start, 0x41, self._now)
-        span = b"".join((_field(1, self._trace_id), ids, _field(5, name), times, self._common, rest))
-        return _field(2, span), (self._trace_id.hex(), self._now) if self._planted else None
+        span = b"".join((wire_field(1, self._trace_id), ids, wire_field(5, name), times, self._common, rest))
+        return wire_field(2, span), (self._trace_id.hex(), self._now) if self._planted else None
 
 
 @cache
@@ -178,24 +178,24 @@ def _varint(number):
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
-def _field(number, payload):
+def wire_field(number, payload):
     return b"%c%b%b" % (number << 3 | 2, _varint(len(payload)), payload)
 
 
 def _attribute(key, value):
-    return _field(9, _field(1, key.encode()) + _field(2, value))
+    return wire_field(9, wire_field(1, key.encode()) + wire_field(2, value))
 
 
 def _text(key, text):
-    return _attribute(key, _field(1, text))
+    return _attribute(key, wire_field(1, text))
 
 
 @cache
 def _fixed(*pairs):
-    return b"".join(_field(9, each.SerializeToString()) for each in key_values(dict(pairs)))
+    return b"".join(wire_field(9, each.SerializeToString()) for each in key_values(dict(pairs)))
 
 
 @cache
 def _score(value):
     pairs = key_values({"gen_ai.evaluation.name": "quality", "gen_ai.evaluation.score.value": value})
-    return _field(2, b"gen_ai.evaluation.result") + b"".join(_field(3, p.SerializeToString()) for p in pairs)
+    return wire_field(2, b"gen_ai.evaluation.result") + b"".join(wire_field(3, p.SerializeToString()) for p in pairs)
