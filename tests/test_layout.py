@@ -64,7 +64,7 @@ def vendor_names(tree):
 def test_the_pipeline_names_every_job_of_the_analytics_role():
     in_analytics = {path: tree for path, tree in SOURCE.items() if path.startswith("analytics/")}
     jobs = {name for names in breaches(job_classes, in_analytics).values() for name in names}
-    (health_jobs,) = (node for node in SOURCE[PIPELINE].body if getattr(node, "name", "") == "health_jobs")
+    health_jobs = SOURCE["analytics/fleetlens_analytics/health/jobs.py"]
     health = {node.id for node in ast.walk(health_jobs) if isinstance(node, ast.Name)}
     assert jobs - health == {stage.make_job.__name__ for stage in STAGES}
 

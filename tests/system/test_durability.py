@@ -16,7 +16,7 @@ import httpx
 import pytest
 
 from fleetlens.runtime.runner import Runner
-from fleetlens_analytics import pipeline
+from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_collector.service import Collector
 from fleetlens_core.clock import WallClock
 from testkit.server import Server, eventually
@@ -142,9 +142,7 @@ def test_a_two_minute_store_outage_that_begins_in_the_middle_of_a_batch(open_sto
     settings, store = open_store(WallClock(), otlp_grpc_port=0, otlp_http_port=0)
     collector = Collector(settings, store)
     collector.start()
-    runners = [
-        Runner(job) for job in (collector.job, *pipeline.data_jobs(settings, store, leader=False, send=False))
-    ]
+    runners = [Runner(job) for job in (collector.job, Tracker(settings, store))]
     tables = ("batches", "hot_spans", "steps", "summaries")
     try:
         for runner in runners:

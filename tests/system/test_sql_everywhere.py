@@ -212,7 +212,7 @@ def test_every_job_route_and_view_runs_on_two_shards_of_the_oldest_engine(tmp_pa
             store.rows(f"SELECT * FROM {view.name} LIMIT 5")
         fleet.clock.move_to(fleet.clock.now() + 2 * DAY)
         fleet.advance(120, every=60)
-        for job in pipeline.data_jobs(fleet.settings, store, leader=True, send=True):
+        for job in pipeline.all_jobs(fleet.settings, store, send=True):
             job.tick()
 
 

@@ -12,6 +12,7 @@ from fleetlens_core.clock import nanoseconds
 from fleetlens_core.conventions.registry import CODING_AGENTS
 from fleetlens_core.model.note import COPY, WHOLE_TRACE, Note
 from fleetlens_core.model.score import Score
+from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.queries.notes import publish_notes
 from fleetlens_core.queries.scores import latest_unlinked_scores, publish_scores, unlinked_scores_in_batches
 from fleetlens_core.queries.steps import (
@@ -40,7 +41,8 @@ class Linker:
     name = "links"
     interval = 1.0
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, slots: Slots = ALL_SLOTS) -> None:
+        self._slots = slots
         self._settings = settings
         self._store = store
         self._feed = Feed(store, Stream.SPANS, self.name)
@@ -51,6 +53,8 @@ class Linker:
         self._second_records = SecondRecords()
 
     def tick(self) -> bool:
+        if 0 not in self._slots:  # the holder of slot 0 does this work for all slots
+            return False
         if batches := self._feed.poll():
             self._link(batches.ids)
             self._mark_second_records(batches.ids)

@@ -11,6 +11,7 @@ from fleetlens_analytics.sampling.sweep import Sweep
 from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Run
+from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.model.verdict import Pin, Reason, Verdict
 from fleetlens_core.queries.findings import CitedTraces, traces_cited_in_batches, traces_cited_with
 from fleetlens_core.queries.learned import refresh_learned
@@ -50,7 +51,8 @@ class Sampler:
     name = "sampler"
     interval = 2.0
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, slots: Slots = ALL_SLOTS) -> None:
+        self._slots = slots
         self._store = store
         self._runs = Feed(store, Stream.RUNS, self.name)
         self._findings = Feed(store, Stream.FINDINGS, "sampler_findings")
@@ -67,6 +69,8 @@ class Sampler:
         self._decider.settings = settings
 
     def tick(self) -> bool:
+        if 0 not in self._slots:  # the holder of slot 0 does this work for all slots
+            return False
         if not self._last_tick_finished:
             publish_verdicts_after_crash(self._store, progress(self._store, self.name))
         self._last_tick_finished = False

@@ -19,6 +19,7 @@ from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import COPY, VARIANT, Note
 from fleetlens_core.model.run import Run, State
 from fleetlens_core.model.score import Score
+from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.queries.findings import insert_findings, publish_findings_after_crash
 from fleetlens_core.queries.learned import refresh_learned
 from fleetlens_core.queries.notes import notes_in_batches
@@ -26,7 +27,7 @@ from fleetlens_core.queries.scores import scores_in_batches
 from fleetlens_core.queries.steps import steps_in_batches
 from fleetlens_core.queries.stops import insert_stop_events
 from fleetlens_core.queries.summaries import insert_summaries, open_traces, publish_summaries_after_crash
-from fleetlens_core.queries.trace_index import Replica, index_traces
+from fleetlens_core.queries.trace_index import index_traces
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import TRACKER, Batches, Feed, Stream, new_batch_id, progress, publish
@@ -56,6 +57,7 @@ class Tracker:
         self,
         settings: Settings,
         store: Store,
+        slots: Slots = ALL_SLOTS,
         *,
         detectors: Sequence[Detector] = DETECTORS,
         spool_age: Callable[[], int] = lambda: 0,
@@ -63,8 +65,8 @@ class Tracker:
         self._settings = settings
         self._store = store
         self.spool_age = spool_age
-        self._replica = Replica(settings.analytics.replica, settings.analytics.replicas)
-        self._feed = Feed(store, Stream.SPANS, TRACKER, self._replica.number, self._replica.count)
+        self._slots = slots
+        self._feed = Feed(store, Stream.SPANS, TRACKER, slots)
         self._learned = Learned()
         self._clocks = ClockDetector(settings.analytics, store, self._learned)
         self._reviser = Reviser(
@@ -117,10 +119,10 @@ class Tracker:
             publish_summaries_after_crash(self._store, since)
             self._needs_recovery = False
         if self._known is None:
-            for trace_id, last_seen, whole in open_traces(self._store, self._replica):
+            for trace_id, last_seen, whole in open_traces(self._store, self._slots):
                 self._deadlines.set(trace_id, self._idle_timer.deadline(last_seen, whole))
         if self._known is None or self._known.full:
-            self._known = KnownTraces(self._store, self._replica)
+            self._known = KnownTraces(self._store, self._slots)
         return self._known
 
     def _poll(self, known: KnownTraces) -> None:
@@ -135,9 +137,9 @@ class Tracker:
         """Add the batches' rows to their traces, and queue those traces for revision."""
         arrivals = {batch.batch_id: batch.published_at for batch in reversed(batches)}
         changed_at = batches[0].published_at
-        steps = steps_in_batches(self._store, list(arrivals), self._replica)
-        scores = scores_in_batches(self._store, list(arrivals), self._replica)
-        notes = notes_in_batches(self._store, list(arrivals), self._replica)
+        steps = steps_in_batches(self._store, list(arrivals), self._slots)
+        scores = scores_in_batches(self._store, list(arrivals), self._slots)
+        notes = notes_in_batches(self._store, list(arrivals), self._slots)
         # A trace's first arrival time is part of its key, so it must not depend on how batches are polled.
         order = {batch_id: n for n, batch_id in enumerate(sorted(arrivals, key=lambda i: (arrivals[i], i)))}
         steps.sort(key=lambda step: (order[step.batch_id], step.ended_at))

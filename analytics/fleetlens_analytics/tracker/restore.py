@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fleetlens_analytics.tracker.cache import TrackedTrace
 from fleetlens_core.model.note import REBUILD, Note, Rebuild
 from fleetlens_core.model.run import Run
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.model.step import Step
 from fleetlens_core.queries.findings import findings_of_traces
 from fleetlens_core.queries.notes import notes_of_traces
@@ -17,7 +18,6 @@ from fleetlens_core.queries.scores import scores_of_traces
 from fleetlens_core.queries.steps import steps_of_runs
 from fleetlens_core.queries.summaries import read_summaries
 from fleetlens_core.queries.trace_index import (
-    Replica,
     count_indexed_traces,
     first_seen_times,
     stored_trace_ids,
@@ -106,12 +106,12 @@ class KnownTraces:
     This is a blocked Bloom filter. It never misses a known id, and a false match costs only a look-up.
     """
 
-    def __init__(self, store: Store, replica: Replica) -> None:
-        stored = count_indexed_traces(store, replica)
+    def __init__(self, store: Store, slots: Slots) -> None:
+        stored = count_indexed_traces(store, slots)
         wanted = 2 * stored // _IDS_PER_WORD
         self._words = np.zeros(min(max(wanted, _MIN_WORDS), _MAX_WORDS), np.uint64)
         self._room = max(len(self._words) * _IDS_PER_WORD, 2 * stored) - stored
-        for page in stored_trace_ids(store, replica):
+        for page in stored_trace_ids(store, slots):
             self._set(page)
 
     @property

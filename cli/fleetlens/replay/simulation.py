@@ -22,7 +22,7 @@ class Simulation:
         self._clock = store.clock
         self._sampling = settings.sampling
         self._loader = Loader(settings, store)
-        self.jobs = pipeline.data_jobs(settings, store, leader=True, send=False)
+        self.jobs = pipeline.all_jobs(settings, store, send=False)
         self._due: dict[int, int] = {}
 
     def load(self, records: Sequence[Record]) -> str:

@@ -16,6 +16,7 @@ from fleetlens_analytics import pipeline
 from fleetlens_analytics.alerts.notifier import Notifier
 from fleetlens_analytics.health import stalls
 from fleetlens_analytics.health.heartbeat import Heartbeat
+from fleetlens_analytics.health.jobs import health_jobs
 from fleetlens_analytics.health.part_check import PartCheck
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.health.watchdog import Watchdog
@@ -31,6 +32,7 @@ from fleetlens_core.clock import WallClock
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.jobs import Job
 from fleetlens_core.model.health import SPOOL, Damage
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.roles import Role
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -129,7 +131,10 @@ class Server:
         settings = self.settings
         if Role.ANALYTICS not in settings.roles:
             return []
-        jobs = pipeline.data_jobs(settings, self.store, leader=self._is_leader, send=True)
+        slots = Slots.share(settings.analytics.replica, settings.analytics.replicas)
+        jobs = pipeline.slot_jobs(settings, self.store, slots, send=True)
+        if self._is_leader:
+            jobs += pipeline.leader_jobs(settings, self.store, send=True)
         for job in list(jobs):
             if isinstance(job, Tracker) and self._collector:
                 job.spool_age = self._collector.spool_age
@@ -149,7 +154,7 @@ class Server:
             return [reporter]
         return [
             reporter,
-            *pipeline.health_jobs(settings, store, reporter, own_stalls, leader=self._is_leader),
+            *health_jobs(settings, store, reporter, own_stalls, leader=self._is_leader),
         ]
 
     def _take_spool_damage(self) -> list[Damage]:

@@ -1,9 +1,16 @@
-"""The `cursors` table: how far each reader of a feed has read. `store/feeds.py` explains feeds."""
+"""The `cursors` table: how far each reader of a feed has read. `store/feeds.py` explains feeds.
 
-from collections.abc import Sequence
+A row covers the traces for which `CRC32(trace_id) % replicas = replica`. A reader of all slots saves one row,
+with `replicas` 1. Any other reader saves a row for each of its slots, with `replicas` 256. Earlier releases
+saved rows with their own number of replicas.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 from fleetlens_core.model import Row
+from fleetlens_core.model.slots import ALL_SLOTS, SLOT_COUNT, Slots
 from fleetlens_core.store import Store
 
 
@@ -12,32 +19,46 @@ class Cursor(Row, kw_only=True):
     replicas: int
     replica: int
     position: int
-    """The replica has handled the batches that were published up to this time."""
+    """The reader has handled these traces' rows in the batches that were published up to this time."""
 
 
-_IN_MEMORY: WeakKeyDictionary[Store, dict[str, int]] = WeakKeyDictionary()
-"""The positions of a temporary store's readers. Such a store has one replica, and does not use the table."""
+_IN_MEMORY: WeakKeyDictionary[Store, dict[tuple[str, int, int], int]] = WeakKeyDictionary()
+"""The positions of a temporary store's readers. Such a store does not use the table."""
 
 
-def save_cursor(store: Store, cursor: Cursor) -> None:
+def save_position(store: Store, reader: str, slots: Slots, position: int) -> None:
+    """A slot's position never moves back, so a replica that has lost the slot does no harm by saving it."""
+    shares = [(1, 0)] if slots == ALL_SLOTS else [(SLOT_COUNT, slot) for slot in slots]
     if store.temporary:
-        positions = _IN_MEMORY.setdefault(store, {})
-        positions[cursor.reader] = max(cursor.position, positions.get(cursor.reader, 0))
+        saved = _IN_MEMORY.setdefault(store, {})
+        for share in shares:
+            saved[reader, *share] = max(position, saved.get((reader, *share), 0))
     else:
-        store.insert("cursors", [cursor])
+        rows = [Cursor(reader=reader, replicas=m, replica=n, position=position) for m, n in shares]
+        store.insert("cursors", rows)
 
 
-def read_cursors(store: Store, readers: Sequence[str]) -> list[Cursor]:
-    """Return the latest cursor of each replica, for every number of replicas that a reader has run with."""
+def read_positions(store: Store, readers: Sequence[str]) -> dict[str, list[int]]:
+    """Return each reader's position in every slot. It is 0 where the reader has saved none."""
     if store.temporary:
-        rows = [(reader, 1, 0, at) for reader, at in _IN_MEMORY.get(store, {}).items() if reader in readers]
+        rows = [(*key, at) for key, at in list(_IN_MEMORY.get(store, {}).items()) if key[0] in readers]
     else:
         rows = store.rows(
             "SELECT reader, replicas, replica, max(position) FROM cursors"
             " WHERE reader IN {readers:Array(String)} GROUP BY reader, replicas, replica",
             {"readers": list(readers)},
         )
-    return [
-        Cursor(reader=reader, replicas=replicas, replica=replica, position=position)
-        for reader, replicas, replica, position in rows
-    ]
+    groups: dict[tuple[str, int], dict[int, int]] = defaultdict(dict)
+    for reader, replicas, replica, position in rows:
+        groups[reader, replicas][replica] = position
+    positions = {reader: [0] * SLOT_COUNT for reader in readers}
+    for (reader, replicas), group in groups.items():
+        positions[reader] = list(map(max, positions[reader], _by_slot(replicas, group)))
+    return positions
+
+
+def _by_slot(replicas: int, positions: Mapping[int, int]) -> list[int]:
+    by_replica = [positions.get(replica, 0) for replica in range(replicas)]
+    if SLOT_COUNT % replicas:  # every one of the replicas may have had traces in every slot
+        return [min(by_replica)] * SLOT_COUNT
+    return by_replica * (SLOT_COUNT // replicas)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from fleetlens_core.model.note import ERASED, Note
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
-from fleetlens_core.queries.trace_index import Replica, owned_by
+from fleetlens_core.queries.slots import owned_by
 from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.feeds import Stream, write_batch
 
@@ -17,8 +18,8 @@ def publish_notes(store: Store, notes: Sequence[Note]) -> None:
     write_batch(store, Stream.SPANS, TABLE, notes)
 
 
-def notes_in_batches(store: Store, batch_ids: Sequence[str], replica: Replica) -> list[Note]:
-    clauses = f"FROM notes WHERE {IN_BATCHES} AND trace_id != '' AND {owned_by(replica)}"
+def notes_in_batches(store: Store, batch_ids: Sequence[str], slots: Slots) -> list[Note]:
+    clauses = f"FROM notes WHERE {IN_BATCHES} AND trace_id != '' AND {owned_by(slots)}"
     return store.select(Note, clauses, {"ids": list(batch_ids)})
 
 

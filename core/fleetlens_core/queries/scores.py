@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from fleetlens_core.model.owners import is_inside
 from fleetlens_core.model.score import Score, Source
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
+from fleetlens_core.queries.slots import owned_by
 from fleetlens_core.queries.summaries import find_summaries
-from fleetlens_core.queries.trace_index import Replica, owned_by
 from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.feeds import Stream, batch_floor, write_batch
 
@@ -29,8 +30,8 @@ def publish_scores(store: Store, scores: Sequence[Score]) -> None:
     write_batch(store, Stream.SPANS, TABLE, scores)
 
 
-def scores_in_batches(store: Store, batch_ids: Sequence[str], replica: Replica) -> list[Score]:
-    clauses = f"FROM scores WHERE {IN_BATCHES} AND trace_id != '' AND {_TRACKED} AND {owned_by(replica)}"
+def scores_in_batches(store: Store, batch_ids: Sequence[str], slots: Slots) -> list[Score]:
+    clauses = f"FROM scores WHERE {IN_BATCHES} AND trace_id != '' AND {_TRACKED} AND {owned_by(slots)}"
     return store.select(Score, clauses, {"ids": list(batch_ids)})
 
 

@@ -10,9 +10,10 @@ import polars as pl
 import pyarrow as pa
 
 from fleetlens_core.model.run import Run
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.model.step import Step
 from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
-from fleetlens_core.queries.trace_index import Replica, owned_by
+from fleetlens_core.queries.slots import owned_by
 from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.feeds import batch_floor
 
@@ -41,8 +42,8 @@ def insert_steps(store: Store, rows: pa.Table, batch_id: str) -> None:
     store.insert_arrow(TABLE, rows, batch_id)
 
 
-def steps_in_batches(store: Store, batch_ids: Sequence[str], replica: Replica) -> list[Step]:
-    clauses = f"FROM steps WHERE {IN_BATCHES} AND trace_id != '' AND {owned_by(replica)}"
+def steps_in_batches(store: Store, batch_ids: Sequence[str], slots: Slots) -> list[Step]:
+    clauses = f"FROM steps WHERE {IN_BATCHES} AND trace_id != '' AND {owned_by(slots)}"
     return store.select(Step, clauses, {"ids": list(batch_ids)})
 
 

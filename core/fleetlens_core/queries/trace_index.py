@@ -4,11 +4,12 @@ Summaries and verdicts are sorted by the hour of that time, so a look-up by trac
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
 import polars as pl
 
 from fleetlens_core.model import Row
+from fleetlens_core.model.slots import Slots
+from fleetlens_core.queries.slots import owned_by
 from fleetlens_core.store import Store, Values, in_chunks
 
 TABLE = "trace_index"
@@ -19,19 +20,6 @@ _IDS_PER_PAGE = 1_000_000
 class _Entry(Row, kw_only=True):
     trace_id: str
     first_seen: int
-
-
-@dataclass(frozen=True)
-class Replica:
-    """One of `count` analytics replicas, numbered from 0. Each trace belongs to exactly one replica."""
-
-    number: int = 0
-    count: int = 1
-
-
-def owned_by(replica: Replica) -> str:
-    """Return an SQL condition that selects the replica's traces, in any table with a `trace_id`."""
-    return f"CRC32(trace_id) % {replica.count:d} = {replica.number:d}" if replica.count > 1 else "1"
 
 
 def index_traces(store: Store, first_seen: Mapping[str, int]) -> None:
@@ -53,12 +41,12 @@ def first_seen_times(store: Store, trace_ids: Iterable[str], limits: Values = No
     return found
 
 
-def count_indexed_traces(store: Store, replica: Replica) -> int:
-    return int(store.scalar(f"SELECT count() FROM trace_index WHERE {owned_by(replica)}"))
+def count_indexed_traces(store: Store, slots: Slots) -> int:
+    return int(store.scalar(f"SELECT count() FROM trace_index WHERE {owned_by(slots)}"))
 
 
-def stored_trace_ids(store: Store, replica: Replica) -> Iterator[pl.Series]:
-    """Yield pages of the ids of the replica's traces that are indexed or have a score or a note.
+def stored_trace_ids(store: Store, slots: Slots) -> Iterator[pl.Series]:
+    """Yield pages of the ids of the slots' traces that are indexed or have a score or a note.
 
     An id may appear more than once.
     """
@@ -70,7 +58,7 @@ def stored_trace_ids(store: Store, replica: Replica) -> Iterator[pl.Series]:
         after = ""
         while True:
             page = store.frame(
-                f"SELECT trace_id FROM {table} WHERE trace_id > {{after:String}} AND {owned_by(replica)}"
+                f"SELECT trace_id FROM {table} WHERE trace_id > {{after:String}} AND {owned_by(slots)}"
                 f" ORDER BY trace_id LIMIT {_IDS_PER_PAGE}",
                 {"after": after},
             )["trace_id"]

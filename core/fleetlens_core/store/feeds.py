@@ -9,19 +9,17 @@ that period again, so handling a batch twice must be harmless.
 """
 
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary
-
-from msgspec.structs import replace
 
 from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.metrics import LAG
 from fleetlens_core.model import Row
+from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.queries import batches
 from fleetlens_core.queries.batches import Manifest as Manifest
 from fleetlens_core.queries.batches import Stream as Stream
-from fleetlens_core.queries.cursors import Cursor, read_cursors, save_cursor
+from fleetlens_core.queries.cursors import read_positions, save_position
 from fleetlens_core.store import Store
 from fleetlens_core.store.connection import STATEMENT_SECONDS
 
@@ -87,31 +85,18 @@ def publish_lost(store: Store, stream: Stream, since: int) -> None:
 
 
 def progress(store: Store, reader: str) -> int:
-    """Return the time up to which all replicas of a reader have handled their batches."""
-    return _progress(read_cursors(store, [reader]), reader)
+    """Return the time up to which a reader has handled the batches in its slowest slot."""
+    return min(read_positions(store, [reader])[reader])
 
 
 def read_until(store: Store) -> dict[str, int]:
     """Return, for each stream, the progress of its slowest reader in this process."""
     readers = dict(_READERS.get(store, {}))
-    cursors = read_cursors(store, list(readers))
+    positions = read_positions(store, list(readers))
     return {
-        stream.value: min(_progress(cursors, reader) for reader in readers if readers[reader] is stream)
+        stream.value: min(min(positions[reader]) for reader in readers if readers[reader] is stream)
         for stream in set(readers.values())
     }
-
-
-def _progress(cursors: Iterable[Cursor], reader: str) -> int:
-    """Return the position that all of a reader's replicas have reached.
-
-    The number of replicas may have changed, so the cursors are grouped by the replica count that they were
-    saved with. A group that lacks a cursor is ignored. The result is the furthest group's slowest cursor.
-    """
-    positions: dict[int, list[int]] = defaultdict(list)
-    for cursor in cursors:
-        if cursor.reader == reader:
-            positions[cursor.replicas].append(cursor.position)
-    return max([0, *(min(each) for replicas, each in positions.items() if len(each) == replicas)])
 
 
 def _writes_key(stream: Stream) -> str:
@@ -130,8 +115,7 @@ class Feed:
         store: Store,
         stream: Stream,
         reader: str,
-        replica: int = 0,
-        replicas: int = 1,
+        slots: Slots = ALL_SLOTS,
         *,
         renamed_from: str = "",
     ) -> None:
@@ -146,7 +130,9 @@ class Feed:
         self._store = store
         self._stream = stream
         self._renamed_from = renamed_from
-        self._cursor = Cursor(reader=reader, replica=replica, replicas=replicas, position=-1)
+        self._reader = reader
+        self._slots = slots
+        self._position = -1
         self._polled = Batches()
         self._seen: set[Manifest] = set()
         """The committed manifests that are still within `LOOKBACK` of the position."""
@@ -166,8 +152,8 @@ class Feed:
 
     def poll(self, max_rows: int = 50_000) -> Batches:
         """Return the oldest uncommitted batches, up to `max_rows` rows. A larger batch comes alone."""
-        if self._cursor.position < 0:
-            self._cursor.position = self._saved_position()
+        if self._position < 0:
+            self._position = self._saved_position()
         now = self._store.now()
         self._writes_polled = self._store.writes[_writes_key(self._stream)]
         idle = self._store.embedded and self._writes_polled == self._writes_handled
@@ -191,8 +177,8 @@ class Feed:
     def start_now_if_new(self) -> None:
         """Skip the stream's history if this reader has no saved position. Call this before the first poll."""
         if not self._saved_position():
-            self._cursor.position = self._store.now()
-            save_cursor(self._store, self._cursor)
+            self._position = self._store.now()
+            save_position(self._store, self._reader, self._slots, self._position)
 
     def commit(self, *, durable_until: int | None = None) -> None:
         """Mark the batches of the last poll as handled.
@@ -200,20 +186,19 @@ class Feed:
         If some of the reader's work is still only in memory, pass the publication time of the oldest batch
         concerned as `durable_until`. After a restart, the reader continues from that time.
         """
-        cursor = self._cursor
-        cursor.position = max(cursor.position, self.reached)
-        self._seen = {m for m in (*self._seen, *self._polled) if m.published_at > cursor.position - LOOKBACK}
+        self._position = max(self._position, self.reached)
+        self._seen = {m for m in (*self._seen, *self._polled) if m.published_at > self._position - LOOKBACK}
         self._writes_handled = -1 if self.behind else self._writes_polled
         self._oldest_uncommitted = self._oldest_left_over
         now = self._store.clock.now()
         self._unsaved = self._unsaved or bool(self._seen or self._polled)
         # The tracker saves its cursor even when idle, to show that it is running. Other idle readers save
         # theirs once a day, so that it does not expire.
-        should_save = self._unsaved or cursor.reader == TRACKER or now - self._saved_at >= DAY
+        should_save = self._unsaved or self._reader == TRACKER or now - self._saved_at >= DAY
         if should_save and now - self._saved_at >= _SAVE_EVERY:
-            position = cursor.position if durable_until is None else min(cursor.position, durable_until)
-            save_cursor(self._store, replace(cursor, position=position))
-            self._saved_at, self._unsaved = now, bool(self._seen) or position < cursor.position
+            position = self._position if durable_until is None else min(self._position, durable_until)
+            save_position(self._store, self._reader, self._slots, position)
+            self._saved_at, self._unsaved = now, bool(self._seen) or position < self._position
 
     def _lag_seconds(self) -> float:
         """Called at each metrics scrape. With no known work, lag is the time since the last poll."""
@@ -223,14 +208,13 @@ class Feed:
         return max(0, store.clock.now() - (self._oldest_uncommitted or self._polled_at)) / SECOND
 
     def _saved_position(self) -> int:
-        """Return this replica's saved position, or the whole reader's progress if that is later."""
-        own = self._cursor
-        cursors = read_cursors(self._store, [own.reader, self._renamed_from])
-        saved = [cursor.position for cursor in cursors if replace(cursor, position=own.position) == own]
-        return max([*saved, _progress(cursors, own.reader)]) or _progress(cursors, self._renamed_from)
+        """Return the saved position of the slowest of this feed's slots."""
+        saved = read_positions(self._store, [self._reader, self._renamed_from])
+        own, former = saved[self._reader], saved[self._renamed_from]
+        return min((own[slot] or former[slot] for slot in self._slots), default=0)
 
     def _unseen(self) -> list[Manifest]:
-        after, limit = self._cursor.position - LOOKBACK, len(self._seen) + MAX_BATCHES_PER_POLL + 1
+        after, limit = self._position - LOOKBACK, len(self._seen) + MAX_BATCHES_PER_POLL + 1
         manifests = batches.manifests_after(self._store, self._stream, after, limit)
         return [manifest for manifest in manifests if manifest not in self._seen]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fleetlens_core.clock import MINUTE
-from fleetlens_core.queries.cursors import read_cursors
+from fleetlens_core.store.feeds import progress
 from testkit.traces import START
 from tests.support.chats import ANSWER, QUESTION, Chat, symptoms_of
 
@@ -35,7 +35,7 @@ def test_the_job_reads_nothing_if_its_symptom_is_off(open_fleet, disabled, reade
     fleet = open_fleet(symptoms={"disabled": disabled})
     fleet.send(turn(0))
     fleet.finish()
-    assert len(read_cursors(fleet.store, ["repeated_requests"])) == readers
+    assert int(progress(fleet.store, "repeated_requests") > 0) == readers
 
 
 def test_the_same_words_are_not_a_repeat_in_another_conversation_or_after_a_failure(fleet):

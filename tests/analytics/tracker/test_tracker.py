@@ -6,6 +6,7 @@ from fleetlens_collector.loader import Loader
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.score import Score, Source
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.queries.scores import publish_scores
 from fleetlens_core.store.errors import StoreError
 from fleetlens_core.store.feeds import Feed, Stream, new_batch_id
@@ -197,11 +198,7 @@ def test_new_traces_are_not_looked_up_in_the_history(fleet, monkeypatch):
 
 def test_changing_the_number_of_replicas_loses_and_doubles_nothing(fleet):
     def replicas(count):
-        shares = [
-            fleet.settings.analytics.model_copy(update={"replica": n, "replicas": count})
-            for n in range(count)
-        ]
-        return [Tracker(fleet.settings.model_copy(update={"analytics": s}), fleet.store) for s in shares]
+        return [Tracker(fleet.settings, fleet.store, Slots.share(n, count)) for n in range(count)]
 
     def deliver(part, trackers):
         fleet.simulation.load([fleet.record(trace.request(trace.spans[part])) for trace in traces])

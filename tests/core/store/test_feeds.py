@@ -1,6 +1,7 @@
 from contextlib import closing
 
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.model.verdict import Pin
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Feed, Stream, new_batch_id, progress, publish, publish_after_crash
@@ -50,7 +51,7 @@ def test_a_backlog_is_read_in_limited_polls_and_the_position_does_not_pass_it(st
 
 
 def test_new_replicas_resume_from_the_slowest_of_the_old_ones(store):
-    fast, slow = (Feed(store, Stream.SPANS, "reader", replica, 2) for replica in range(2))
+    fast, slow = (Feed(store, Stream.SPANS, "reader", Slots.share(replica, 2)) for replica in range(2))
     publish(store, "done", {Stream.SPANS: 1})
     wait(store, 10 * MINUTE)
     take(fast)
@@ -60,7 +61,7 @@ def test_new_replicas_resume_from_the_slowest_of_the_old_ones(store):
     wait(store, 10 * MINUTE)
     take(fast)
 
-    assert take(Feed(store, Stream.SPANS, "reader", 2, 3)) == ["half done"]
+    assert take(Feed(store, Stream.SPANS, "reader", Slots.share(2, 3))) == ["half done"]
 
 
 def test_rows_that_a_crash_left_unpublished_are_published_once(store):

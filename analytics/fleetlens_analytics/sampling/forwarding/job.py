@@ -17,6 +17,7 @@ from fleetlens_analytics.sampling.forwarding.unsent import UnsentSpans, is_place
 from fleetlens_core.clock import SECOND
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.metrics import SpanStage, count_spans
+from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.model.span import StoredSpan
 from fleetlens_core.model.span_export import to_otlp
 from fleetlens_core.model.verdict import Verdict
@@ -53,7 +54,8 @@ class Forwarder:
     name = "forwarder"
     interval = 2.0
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, slots: Slots = ALL_SLOTS) -> None:
+        self._slots = slots
         for destination in settings.forwarding.destinations:
             if _is_own_receiver(destination, settings):
                 raise FleetlensError(
@@ -63,6 +65,8 @@ class Forwarder:
         self._exporters = [_Exporter(destination, store) for destination in settings.forwarding.destinations]
 
     def tick(self) -> bool:
+        if 0 not in self._slots:  # the holder of slot 0 does this work for all slots
+            return False
         more_waiting = [exporter.send_next() for exporter in self._exporters]
         return any(more_waiting)
 

@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 from fleetlens_core.model.loop import LOOPED
 from fleetlens_core.model.run import Run
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.queries.common import IN_BATCHES, SLOW_QUERY, select_by_trace
-from fleetlens_core.queries.trace_index import Replica, first_seen_times, owned_by
+from fleetlens_core.queries.slots import owned_by
+from fleetlens_core.queries.trace_index import first_seen_times
 from fleetlens_core.store import Store, Values, feeds
 
 TABLE = "summaries"
@@ -79,10 +81,10 @@ def newest_hour(store: Store) -> int:
     return int(store.scalar("SELECT max(hour) FROM summaries"))
 
 
-def open_traces(store: Store, replica: Replica) -> list[OpenTrace]:
+def open_traces(store: Store, slots: Slots) -> list[OpenTrace]:
     rows = store.rows(
         "SELECT trace_id, last_seen, has_root AND orphans = 0 FROM summaries FINAL"
-        f" WHERE state = 'open' AND {owned_by(replica)}",
+        f" WHERE state = 'open' AND {owned_by(slots)}",
         limits=SLOW_QUERY,
     )
     return [OpenTrace(trace_id, last_seen, bool(whole)) for trace_id, last_seen, whole in rows]
