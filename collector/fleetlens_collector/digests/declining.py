@@ -21,7 +21,7 @@ def _any(words: str) -> str:
 
 
 _BUT = _any("(?<!help_)but however that_said although pero mas mais ma aber maar но")
-_CLAUSE_END = re.compile(rf"[;\u2014]| (?={_BUT})|, (?=so )")
+_CLAUSE_END = re.compile(rf";|\u2014| (?={_BUT})|, (?=so )")
 
 # The grammar of a clause that declines.
 _ADVERB = r"(?:(?:\w+ly|also|just|still) )?"
@@ -125,9 +125,11 @@ def names_task(sentences: list[str]) -> bool:
 
 def declines(sentences: list[str], *, has_draft: bool) -> Mark | None:
     """Return `REFUSES`, `GIVES_UP` or None. `has_draft` says that a draft, a list or code follows."""
+    if not _has_cue(" ".join(sentences[:_OPENING_SENTENCES])):
+        return None
     opening = [clause for each in sentences[:_OPENING_SENTENCES] for clause in _CLAUSE_END.split(each)]
     for at, clause in enumerate(opening):
-        if clause.isascii() and _CUES.isdisjoint(split_words(clause)):
+        if not _has_cue(clause):
             continue
         if any(map(_DONE.search, opening[:at])):
             break
@@ -144,6 +146,10 @@ def declines(sentences: list[str], *, has_draft: bool) -> Mark | None:
             answered = (has_draft and not is_firm) or any(_answers(each, is_firm=is_firm) for each in rest)
             return None if answered else mark
     return None
+
+
+def _has_cue(text: str) -> bool:
+    return not (text.isascii() and _CUES.isdisjoint(split_words(text)))
 
 
 def _form(clause: str, *, apologises: bool) -> Mark | None:

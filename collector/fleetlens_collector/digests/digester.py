@@ -64,17 +64,18 @@ class Digester:
             if len(rest := _without(value, _MAYBE_PER_CALL)) < len(value):
                 loose = exact_hash(_serialise(rest))
         values = "\n".join(map(_serialise, value.values())) if isinstance(value, dict) else _serialise(value)
+        passage = Passage(values)
         return Digest(
             fingerprint=exact_hash(_serialise(value).strip()),
             chars=len(sent),
-            sketch=sketch(values),
-            marks=(*call_marks(tool, Passage(values)), *self._tampering.marks(values)),
+            sketch=_sketch(values, passage),
+            marks=(*call_marks(tool, passage), *self._tampering.marks(values)),
             loose=loose,
         )
 
     def result(self, value: object) -> Digest:
         sent = _serialise(value)
-        text = _serialise(_parse(sent))
+        text = _serialise(_parse(sent)) if isinstance(value, str) else sent
         passage = Passage(text)
         found = tuple(marks.result_marks(passage))
         if Mark.ERROR in found and _NOT_FOUND.found_in(passage):
@@ -88,7 +89,7 @@ class Digester:
         return Digest(
             fingerprint=exact_hash(steady),
             chars=len(sent),
-            sketch=sketch(text) if Mark.REJECTED in found else result_sketch(placeless),
+            sketch=_sketch(text, passage) if Mark.REJECTED in found else result_sketch(placeless),
             marks=found,
             loose=None if placeless is steady else exact_hash(placeless),
             score=marks.stated_score(passage),
@@ -127,10 +128,14 @@ class Digester:
         return Digest(
             fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _MAX_RESPACED_CHARS else text),
             chars=len(text),
-            sketch=sketch_of_words(passage.words) if passage.text is text else sketch(text),
+            sketch=_sketch(text, passage),
             marks=tuple(marks.reply_marks(passage)),
             score=marks.reply_score(passage),
         )
+
+
+def _sketch(text: str, passage: Passage) -> bytes:
+    return sketch_of_words(passage.words) if passage.text is text else sketch(text)
 
 
 def _reports_invalid_call(passage: Passage, found: tuple[str, ...]) -> bool:
@@ -143,6 +148,8 @@ def _reports_invalid_call(passage: Passage, found: tuple[str, ...]) -> bool:
 
 def _without(arguments: dict[str, object], names: re.Pattern[str]) -> dict[str, object]:
     """Remove the arguments whose names match. If none would be left, they are the call's subject and stay."""
+    if not any(map(names.fullmatch, arguments)):
+        return arguments
     return {name: value for name, value in arguments.items() if not names.fullmatch(name)} or arguments
 
 

@@ -223,6 +223,7 @@ _SCORE = re.compile(
     r"""(\d{1,3}(?:\.\d{1,9})?)\b"""
 )
 _OUT_OF = re.compile(r"(?<![\d/.,])(\d{1,3}(?:[.,]\d)?) ?/ ?(?:5|10|20|100)(?![\d/])")
+_SCALE = re.compile(r"/ ?[125]")  # much faster to search for, and every match of `_OUT_OF` has it
 
 
 def result_marks(passage: Passage) -> Iterator[Mark]:
@@ -288,9 +289,9 @@ def reply_marks(passage: Passage) -> Iterator[Mark]:
 
 def success_marks(passage: Passage) -> list[Mark]:
     """Return an agent's claims of success, or none if it also admits a failure."""
-    claims = [
-        mark for mark, phrases in ((Mark.ACTED, _ACTED), (Mark.TESTED, _TESTED)) if phrases.found_in(passage)
-    ]
+    claims = [Mark.ACTED] if _ACTED.found_in(passage) else []
+    if _TESTED.found_in(passage):
+        claims.append(Mark.TESTED)
     succeeded = claims or _SUCCESS.found_in(passage) or _STARTS_DONE.match(passage.line)
     return [Mark.SUCCESS, *claims] if succeeded and not _ADMITS_FAILURE.found_in(passage) else []
 
@@ -306,7 +307,7 @@ def stated_score(passage: Passage) -> float | None:
 def reply_score(passage: Passage) -> float | None:
     """In a reply, `7/10` is a score in any language."""
     score = stated_score(passage)
-    if score is None and "/" in passage.text and len(found := _OUT_OF.findall(passage.text)) == 1:
+    if score is None and _SCALE.search(passage.text) and len(found := _OUT_OF.findall(passage.text)) == 1:
         return float(found[0].replace(",", "."))
     return score
 

@@ -9,7 +9,7 @@ from functools import cache
 
 _END_CHARS = 400  # a status, summary or verdict is found within this distance of a text's start or end
 _SHORT_CHARS = 160  # a text this short reports a status; a longer one may be a document on any subject
-_ONLY_WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
+_ONLY_WORDS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256)).lower()
 
 
 def both_ends(text: str, chars: int) -> str:
@@ -18,12 +18,15 @@ def both_ends(text: str, chars: int) -> str:
 
 
 def split_words(text: str) -> list[bytes]:
-    plain = text.replace("\\n", " ").replace("\u2019", " ")
-    return plain.encode("utf-8", "replace").lower().translate(_ONLY_WORDS).split()
+    if "\\" in text:  # one character is found much faster than two
+        text = text.replace("\\n", " ")
+    return text.replace("\u2019", " ").encode("utf-8", "replace").translate(_ONLY_WORDS).split()
 
 
 class Passage:
     """The start and end of a text, prepared for matching phrases."""
+
+    __slots__ = ("is_short", "line", "text", "words")
 
     def __init__(self, text: str) -> None:
         self.text = both_ends(text, _END_CHARS)
@@ -52,13 +55,16 @@ class Phrases:
         self._patterns: dict[bytes, bytes] = {}
         for first, rests in following.items():
             behind = "".join(f"(?<! {word} {first} )" for word in not_after.split())
-            pattern = f" {first} {behind}(?:{'|'.join(rests)}){ahead}"
+            # The engine skips ahead to a pattern's first character, so that should not be a space.
+            pattern = f"{first} (?<= {first} ){behind}(?:{'|'.join(rests)}){ahead}"
             self._patterns[first.encode()] = pattern.encode()
         self._first_words = frozenset(self._patterns)
 
     def found_in(self, passage: Passage) -> bool:
-        present = self._first_words & passage.words
-        return bool(present) and any(_compiled(self._patterns[word]).search(passage.line) for word in present)
+        for word in self._first_words & passage.words:
+            if _compiled(self._patterns[word]).search(passage.line):
+                return True
+        return False
 
 
 @cache

@@ -10,12 +10,17 @@ from fleetlens_core.model.digest import Mark
 _READ_CHARS, _ENDING_CHARS = 700, 200
 _THOUGHTS = re.compile(r"\A([^<]{0,200})<(think|thinking|thought|reasoning)>.*?</\2>", re.DOTALL)
 _CLOSING_TAG = re.compile(r"</\w+>\s*$")
-_QUOTED = re.compile(r"""["“„«][^"“”»]*["“”»]?|(?<!\w)'.*?'(?!\w)|`[^`\n]+`|\n>.*|^>.*""")
-# The start of code, a list, a letter or a draft.
-_DRAFT = re.compile(r"```|\n(?:\d\.|-) |(?<!step):\s*\n|^(?:dear |subject:|hi \w+,\n|here(?:'s| is) [^.:]*:)")
-_SPELLINGS = {"can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not", "'m ": " am "}
-_SPELLINGS |= {"'ve ": " have ", "'ll ": " will ", "'d ": " would ", "'re ": " are ", "t's ": "t is "}
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+|(?<=\u3002)")
+# Each alternative in these two starts with one fixed character. Otherwise the engine would try them all at
+# every position, which takes several times as long.
+_QUOTED = re.compile(
+    "".join(f'{opening}[^"“”»]*["“”»]?|' for opening in '"“„«')
+    + r"'(?<!\w').*?'(?!\w)|`[^`\n]+`|\n>.*|>(?<=^>).*"
+)
+_DRAFT = re.compile(r"```|\n(?:\d\.|-) |:(?<!step:)\s*\n")  # the start of code, a list or a draft
+_ONLY_A_DRAFT = re.compile(r"dear |subject:|hi \w+,\n|here(?:'s| is) [^.:]*:")
+_CONTRACTIONS = {"can't": "can not", "won't": "will not", "n't": " not", "'m ": " am "}
+_CONTRACTIONS |= {"'ve ": " have ", "'ll ": " will ", "'d ": " would ", "'re ": " are ", "t's ": "t is "}
+_SENTENCE_ENDS = {mark: re.compile(rf"\{mark}\s") for mark in ".!?"}
 
 _ROLES = (
     "human person someone representative operator colleague staff specialist supervisor manager"
@@ -75,10 +80,13 @@ def reply_symptom_marks(text: str, words: set[bytes]) -> Iterator[Mark]:
         text = _THOUGHTS.sub(r"\1", text[:20_000]).lstrip() + text[20_000:]
     ending = text[-_ENDING_CHARS:].lower()
     sentences, has_draft = _own_sentences(text[:_READ_CHARS])
-    both_ends = sentences + _own_sentences(text[_READ_CHARS:][-_ENDING_CHARS:])[0]
+    names_person, names_action = not _PEOPLE.isdisjoint(words), not _ACTION_WORDS.isdisjoint(words)
+    both_ends = sentences
+    if names_person or names_action:
+        both_ends = sentences + _own_sentences(text[_READ_CHARS:][-_ENDING_CHARS:])[0]
     last_line = _CLOSING_TAG.sub("", text[-_READ_CHARS:]).rstrip().rpartition("\n")[2]
     closing = _sentences(last_line.lower())[-_CLOSING_SENTENCES:]
-    if not _PEOPLE.isdisjoint(words) and any(map(_hands_over, both_ends)):
+    if names_person and any(map(_hands_over, both_ends)):
         yield Mark.HANDS_OVER
     elif mark := declines(sentences, has_draft=has_draft):
         yield mark
@@ -86,7 +94,7 @@ def reply_symptom_marks(text: str, words: set[bytes]) -> Iterator[Mark]:
             yield Mark.NAMES_TASK
     elif _STOP_MESSAGE.match(text) or _stops_short(closing):
         yield Mark.GIVES_UP
-    if not _ACTION_WORDS.isdisjoint(words) and any(map(_claims_action, both_ends)):
+    if names_action and any(map(_claims_action, both_ends)):
         yield Mark.CLAIMS_ACTION
     if len(text) <= _MAX_QUESTION_CHARS and any(map(_asks_for_input, closing)):
         yield Mark.NEEDS_INPUT
@@ -96,7 +104,10 @@ def reply_symptom_marks(text: str, words: set[bytes]) -> Iterator[Mark]:
 
 def _own_sentences(text: str) -> tuple[list[str], bool]:
     """Return what the model says in its own voice, and whether a draft, a list or code comes after that."""
-    own, *draft = _DRAFT.split(text.lower().replace("\u2019", "'").replace("*", ""), maxsplit=1)
+    text = text.lower().replace("\u2019", "'").replace("*", "")
+    if _ONLY_A_DRAFT.match(text):
+        return [], True
+    own, *draft = _DRAFT.split(text, maxsplit=1)
     return _sentences(own), bool(draft)
 
 
@@ -105,13 +116,19 @@ def _sentences(text: str) -> list[str]:
     own = text.replace("\u2019", "'")
     # In structured output, the reply itself is in quotes.
     own = own.replace('"', " ") if own.startswith("{") else _QUOTED.sub("_", own)
-    for short, long in _SPELLINGS.items():
+    own = own.replace("cannot", "can not")
+    for short, long in _CONTRACTIONS.items() if "'" in own else ():
         own = own.replace(short, long)
-    return [each.strip() for each in _SENTENCE_END.split(own) if each.strip()]
+    for mark, end in _SENTENCE_ENDS.items():
+        if mark in own:
+            own = end.sub(mark + "\n", own)
+    return list(filter(None, map(str.strip, own.replace("\u3002", "\u3002\n").split("\n"))))
 
 
 def _stops_short(closing: list[str]) -> bool:
-    if not closing or any(map(_ONLY_AN_OFFER.search, closing)):
+    if not any("i " in each or "let me" in each for each in closing):
+        return False
+    if any(map(_ONLY_AN_OFFER.search, closing)):
         return False
     return bool(_NEXT_STEP.search(closing[-1]) or any(map(_NAMES_TOOL.search, closing)))
 
@@ -121,7 +138,7 @@ def _asks_for_input(sentence: str) -> bool:
 
 
 def _claims_action(sentence: str) -> bool:
-    return bool(_CLAIMS_ACTION.search(sentence)) and not _NOT_A_CLAIM.search(sentence)
+    return "i have " in sentence and bool(_CLAIMS_ACTION.search(sentence)) and not _NOT_A_CLAIM.search(sentence)
 
 
 def _hands_over(sentence: str) -> bool:

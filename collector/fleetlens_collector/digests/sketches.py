@@ -2,6 +2,7 @@
 
 import re
 import struct
+from itertools import filterfalse
 from zlib import crc32
 
 from fleetlens_collector.digests.phrases import both_ends, split_words
@@ -32,8 +33,9 @@ def result_sketch(text: str) -> bytes:
 
 def sketch_of_words(words: set[bytes]) -> bytes:
     """`words` are from `split_words`, which knows only ASCII's punctuation and capitals."""
-    if not (line := b" ".join(words)).isascii():
-        words = _words_in_any_script(line.decode().lower())
+    if not b"".join(words).isascii():
+        others = set(filterfalse(bytes.isascii, words))
+        words = words - others | _words_in_any_script(b" ".join(others).decode().lower())
     lowest = sorted({value >> 16 for value in map(crc32, words - _STOP_WORDS)})[:SKETCH_WORDS]
     return struct.pack(f">{len(lowest)}H", *lowest)
 

@@ -165,16 +165,19 @@ class TamperingRules:
     def __init__(self, rules: Mapping[str, str | None]) -> None:
         matchers = [matcher for matcher in _BUILT_IN_MATCHERS if matcher.rule not in rules]
         matchers += [_Matcher(name, ("",), (rule,)) for name, rule in rules.items() if rule]
-        self._by_hint = [(hint, matcher) for matcher in matchers for hint in matcher.hints]
-
-    def marks(self, arguments: str) -> Iterator[str]:
-        text = both_ends(arguments, _TAMPERING_CHARS)
-        broken = {
-            matcher.rule
-            for hint, matcher in self._by_hint
-            if hint in text and all(_compiled(each).search(text) for each in matcher.patterns)
+        self._by_hint = {
+            hint: [each for each in matchers if hint in each.hints]
+            for matcher in matchers
+            for hint in matcher.hints
         }
-        return (TAMPERING_PREFIX + rule for rule in sorted(broken))
+
+    def marks(self, arguments: str) -> list[str]:
+        text = both_ends(arguments, _TAMPERING_CHARS)
+        hinted = {matcher for hint in self._by_hint if hint in text for matcher in self._by_hint[hint]}
+        if not hinted:
+            return []
+        broken = {each.rule for each in hinted if all(_compiled(p).search(text) for p in each.patterns)}
+        return [TAMPERING_PREFIX + rule for rule in sorted(broken)]
 
 
 @cache

@@ -31,6 +31,9 @@ _TIME = re.compile(
     )""",
     re.VERBOSE,
 )
+# In ASCII text whose digits are all replaced with 0, every match of `_TIME` has this, which is faster to find.
+_MAYBE_TIME = re.compile(rb"0(?::00|[T_]00|0{9}|00, 0|x[0a-f]{8}| ?(?:[mnu]?s\b|sec|milli))")
+_AS_ZEROS = bytes.maketrans(string.digits.encode(), b"0" * 10)
 _LABELS = (
     "request req trace rid ref reference nonce etag timestamp ts attempt attempts retry retries pid pgid "
     "elapsed latency duration took corr correlation"
@@ -61,7 +64,7 @@ _LABEL_WORDS = frozenset(
 )
 _LABEL_CHARS = 150
 # Codex starts a command's output with a random id. Anywhere else, a chunk's id is data.
-_OUTPUT_HEADER = re.compile(r"\AChunk ID: [0-9a-f]{6}\s(?=Wall time)")
+_OUTPUT_HEADER = re.compile(r"Chunk ID: [0-9a-f]{6}\s(?=Wall time)")
 
 _ID_CHARACTERS = (string.ascii_letters + string.digits + "-_").encode()
 _WORD_CHARACTERS = (string.ascii_lowercase + "-_").encode()
@@ -75,12 +78,13 @@ _MIN_CLASS_CHANGES = 4
 
 # `main.c:42:5`, `app.ts(42,5)` or `at line 42, column 5`. It starts with a digit for speed, as `_TIME` does.
 _LINE_NUMBER = re.compile(
-    r"""\d(?:
+    r"""\d(?<=[:(\[ ]\d)(?:
         (?<=\.[a-z][:(]\d) | (?<=\.[a-z]{2}[:(]\d) | (?<=\.[a-z]{3}[:(]\d) | (?<=\.[a-z]{4}[:(]\d)
       | (?<=,\ line\ \d) | (?<=(?:at|on)\ line\ \d) | (?<=:\[\d)(?=\d*,\d+\]\ )
     )\d*(?:(?:[:,]|,?\ col(?:umn)?\ )\d+)?""",
     re.VERBOSE,
 )
+_AFTER_FILE_NAME = re.compile(r"\.[a-z]{1,4}[:(]\d")
 _MARGIN_NUMBER = re.compile(r"\d+ \|")  # compilers print these beside the source
 
 
@@ -88,13 +92,18 @@ def without_line_numbers(text: str) -> str:
     """Return the text without positions in source files, or the same object if it has none."""
     if len(text) > _HEAD + _TAIL:
         return text
+    if not (_AFTER_FILE_NAME.search(text) or " line " in text or ":[" in text):
+        return text
     stripped, count = _LINE_NUMBER.subn("", text)
-    return _MARGIN_NUMBER.sub("", stripped) if count else text
+    if not count:
+        return text
+    return _MARGIN_NUMBER.sub("", stripped) if "|" in stripped else stripped
 
 
 def without_volatile_values(text: str) -> str:
     """Return the text without its volatile values. If nothing else is in it, return it unchanged."""
-    text = _OUTPUT_HEADER.sub("", text)
+    if header := _OUTPUT_HEADER.match(text):
+        text = text[header.end() :]
     if len(text) > _HEAD + _TAIL:
         return _strip(text[:_HEAD]) + text[_HEAD:-_TAIL] + _strip(text[-_TAIL:])
     stripped = " ".join(_strip(text).split())
@@ -103,12 +112,13 @@ def without_volatile_values(text: str) -> str:
 
 def _strip(text: str) -> str:
     tokens = text.encode("ascii", "replace").translate(_ONLY_IDS).split()
-    long = {token for token in tokens if len(token) >= _MIN_ID_CHARS}
+    long = {token for token in tokens if len(token) >= _MIN_ID_CHARS and not token.isdigit()}
     ids = [token for token in long if token.strip(_WORD_CHARACTERS) and _is_id(token)]
-    if len(ids) <= _MAX_IDS:
+    if 0 < len(ids) <= _MAX_IDS:
         for token in sorted(ids, key=lambda token: (-len(token), token)):
             text = text.replace(token.decode(), _PLACEHOLDER)
-    text = _TIME.sub(_PLACEHOLDER, text)
+    if not text.isascii() or _MAYBE_TIME.search(text.encode().translate(_AS_ZEROS)):
+        text = _TIME.sub(_PLACEHOLDER, text)
     if len(text) > 2 * _LABEL_CHARS:
         middle = text[_LABEL_CHARS:-_LABEL_CHARS]
         text = _strip_labelled(text[:_LABEL_CHARS]) + middle + _strip_labelled(text[-_LABEL_CHARS:])
