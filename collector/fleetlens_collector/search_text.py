@@ -6,13 +6,17 @@ several times smaller to index and to scan.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from fleetlens_collector.decoding.attributes import byte_views, owner_indices
+from fleetlens_collector.histories import MIN_HISTORY_BYTES, Histories
 from fleetlens_collector.redaction.scrubber import CUT_MARK
 from fleetlens_core.clock import HOUR
 from fleetlens_core.conventions.envelopes import is_withheld
@@ -23,6 +27,31 @@ from fleetlens_core.settings import Settings
 _HASHES_PER_GENERATION = 200_000  # about 15 MB
 _SHORT = 32  # bytes; a placeholder for content is shorter, and so is the mark on a value that was cut
 _CUT = CUT_MARK.encode()
+_INPUTS_BYTES = 16 * 2**20  # enough for 25,000 active runs
+_INPUT, _ERROR = Holds.INPUT.value, Holds.ERROR.value
+
+_Numbers = NDArray[np.integer]
+
+
+@dataclass(slots=True)
+class _Seen:
+    """Hashes of the texts that are stored, or that this batch is about to store."""
+
+    recent: set[int]
+    older: set[int]
+    used: set[int] = field(default_factory=set)
+    seed: int = 0
+    """A hash of the current span's trace id."""
+
+    def has(self, key: int) -> bool:
+        return key in self.recent or key in self.used or key in self.older
+
+    def is_new(self, text: bytes | memoryview | msgspec.Raw) -> bool:
+        key = xxh3_64_intdigest(text, self.seed)
+        if key in self.recent or key in self.used:
+            return False
+        self.used.add(key)
+        return key not in self.older
 
 
 class SearchText:
@@ -33,32 +62,26 @@ class SearchText:
         self._recent: set[int] = set()
         self._older: set[int] = set()
         self._recent_since = 0
+        self._inputs: Histories[int] = Histories(_INPUTS_BYTES)
 
     def add_columns(self, spans: pa.Table, now: int) -> tuple[pa.Table, set[int]]:
         """Return the spans with their search columns, and the hashes to `remember` once they are stored."""
         if now - self._recent_since > HOUR or len(self._recent) > _HASHES_PER_GENERATION:
             is_stale = now - self._recent_since > 2 * HOUR
             self._older, self._recent, self._recent_since = set() if is_stale else self._recent, set(), now
-        recent, older, used, seed = self._recent, self._older, set[int](), 0
-
-        def is_new(text: bytes | msgspec.Raw) -> bool:
-            key = xxh3_64_intdigest(text, seed)
-            if key in recent or key in used:
-                return False
-            used.add(key)
-            return key not in older
-
+        seen = _Seen(self._recent, self._older)
         texts: dict[int, list[str]] = {}
         has_content = np.zeros(spans.num_rows, np.bool_)
         is_cut = spans["span_dropped"].to_numpy() > 0
-        trace_ids = spans["trace_id"].cast(pa.binary()).to_pylist()
-        for row, holds, value in self._values(spans):
-            seed = xxh3_64_intdigest(trace_ids[row])
-            if found := texts_in(value, is_new):
+        for row, trace_id, holds, value in self._values(spans):
+            seen.seed = xxh3_64_intdigest(trace_id)
+            is_history = holds == _INPUT and len(value) >= MIN_HISTORY_BYTES
+            if found := self._new_in_history(value, seen) if is_history else texts_in(value, seen.is_new):
                 texts.setdefault(row, []).extend(found)
-            if holds == Holds.CONTENT and (len(value) > _SHORT or _is_recorded(value)):
+            ending = bytes(value[-_SHORT:])
+            if holds != _ERROR and (len(value) > _SHORT or _is_recorded(ending)):
                 has_content[row] = True
-            if _CUT in value[-_SHORT:]:
+            if _CUT in ending:
                 is_cut[row] = True
         folded = [""] * spans.num_rows
         for row, found in texts.items():
@@ -66,42 +89,57 @@ class SearchText:
         columns = {"search_text": pa.array(folded, pa.large_string()), "has_content": has_content}
         for name, column in (*columns.items(), ("is_cut", is_cut)):
             spans = spans.append_column(name, pa.array(column))
-        return spans, used
+        return spans, seen.used
 
     def remember(self, hashes: set[int]) -> None:
         self._recent |= hashes
 
-    def _values(self, spans: pa.Table) -> Iterator[tuple[int, int, bytes]]:
-        """Yield the row, the `Holds` and the value of everything that is searched."""
-        for batch, first in _slices(spans):
-            keys = batch["span_keys"].flatten().dictionary_encode()
-            holds = np.array([self._attributes.of_span(key) for key in keys.dictionary.to_pylist()], np.uint8)
-            holds = holds[keys.indices.to_numpy()]
-            searched = np.flatnonzero(holds)
-            rows = pc.list_parent_indices(batch["span_keys"]).to_numpy()[searched] + first
-            values = batch["span_values"].flatten().take(searched).cast(pa.large_binary())
-            yield from zip(rows.tolist(), holds[searched].tolist(), values.to_pylist(), strict=True)
+    def _new_in_history(self, messages: memoryview, seen: _Seen) -> list[str]:
+        earlier = self._inputs.take(seen.seed, messages)
+        self._inputs.keep(seen.seed, messages, xxh3_64_intdigest(messages, seen.seed))
+        if not (earlier and seen.has(earlier.state)):  # its batch may have failed
+            return texts_in(messages, seen.is_new)
+        return texts_in(b"[" + messages[earlier.length + 1 :], seen.is_new) if seen.is_new(messages) else []
 
-            messages = batch["status_message"]
-            for row in np.flatnonzero(pc.binary_length(messages).to_numpy()).tolist():
-                yield first + row, Holds.ERROR, messages[row].as_py().encode()
+    def _values(self, spans: pa.Table) -> Iterator[tuple[int, bytes, int, memoryview]]:
+        """Yield the row, the trace id, the `Holds` and the value of everything that is searched."""
+        first = 0
+        for batch in spans.to_batches():
+            for rows, holds, values in self._sources(batch):
+                if len(searched := np.flatnonzero(holds)):
+                    owners = rows[searched]
+                    trace_ids = batch["trace_id"].take(owners).cast(pa.binary()).to_pylist()
+                    views = byte_views(values.cast(pa.string()), searched)
+                    yield from zip(
+                        (owners + first).tolist(), trace_ids, holds[searched].tolist(), views, strict=True
+                    )
+            first += batch.num_rows
 
-            with_events = np.flatnonzero(pc.list_value_length(batch["event_names"]).to_numpy())
-            columns = (batch[f"event_{name}"].take(with_events) for name in ("names", "keys", "values"))
-            for row, *of_events in zip(with_events.tolist(), *(c.to_pylist() for c in columns), strict=True):
-                for name, event_keys, event_values in zip(*of_events, strict=True):
-                    for key, value in zip(event_keys, event_values, strict=True):
-                        if kind := self._attributes.of_event(name, key):
-                            yield first + row, kind, value.encode()
+    def _sources(self, batch: pa.RecordBatch) -> Iterator[tuple[_Numbers, _Numbers, pa.Array]]:
+        """Yield columns of rows, `Holds` and values: for attributes, status messages and event attributes."""
+        keys = batch["span_keys"].flatten().dictionary_encode()
+        holds = np.array([self._attributes.of_span(key) for key in keys.dictionary.to_pylist()], np.uint8)
+        yield _parents(batch["span_keys"]), holds[keys.indices.to_numpy()], batch["span_values"].flatten()
+
+        messages = batch["status_message"]
+        yield np.arange(batch.num_rows), (pc.binary_length(messages).to_numpy() > 0) * _ERROR, messages
+
+        key_lists = batch["event_keys"].flatten()
+        if not len(keys := key_lists.flatten().dictionary_encode()):
+            return
+        events, names = _parents(key_lists), batch["event_names"].flatten().dictionary_encode()
+        name_list, key_list = names.dictionary.to_pylist(), keys.dictionary.to_pylist()
+        codes = names.indices.to_numpy()[events].astype(np.int64) * len(key_list) + keys.indices.to_numpy()
+        distinct, code_at = np.unique(codes, return_inverse=True)
+        pairs = (divmod(code, len(key_list)) for code in distinct.tolist())
+        holds = np.array([self._attributes.of_event(name_list[n], key_list[k]) for n, k in pairs], np.uint8)
+        values = batch["event_values"].flatten().flatten()
+        yield _parents(batch["event_names"])[events], holds[code_at], values
+
+
+def _parents(lists: pa.ListArray) -> _Numbers:
+    return owner_indices(lists.offsets.to_numpy())
 
 
 def _is_recorded(value: bytes) -> bool:
     return bool(value) and not is_withheld(value.decode(errors="replace"))
-
-
-def _slices(spans: pa.Table, max_bytes: int = 16 * 2**20) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """Yield slices and their first rows, so that only a part of the content is copied at a time."""
-    first = 0
-    for batch in spans.to_batches(max(1, spans.num_rows * max_bytes // max(spans.nbytes, 1))):
-        yield batch, first
-        first += batch.num_rows

@@ -1,8 +1,9 @@
 """Decodes lists of OTLP key-value pairs into flat columns of keys, types and text values."""
 
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -34,9 +35,13 @@ class Attributes:
         nothing = pa.array([], pa.string())
         return cls(np.zeros(owner_count + 1, np.int32), nothing, np.zeros(0, np.uint8), nothing)
 
+    @cached_property
+    def distinct_keys(self) -> pa.DictionaryArray:
+        return self.keys.dictionary_encode()
+
     def keys_where(self, test: Callable[[pa.Array], ArrayLike]) -> NDArray[np.bool_]:
         """Return whether each attribute's key passes `test`, which is called once with the distinct keys."""
-        distinct = self.keys.dictionary_encode()
+        distinct = self.distinct_keys
         flags: NDArray[np.bool_] = np.asarray(test(distinct.dictionary), bool)[distinct.indices.to_numpy()]
         return flags
 
@@ -57,6 +62,19 @@ class Attributes:
 def owner_indices(offsets: NDArray[np.int32]) -> NDArray[np.uint32]:
     """Return, for each element of a flattened list column, the index of the list that it belongs to."""
     return np.repeat(np.arange(len(offsets) - 1, dtype=np.uint32), np.diff(offsets))
+
+
+def text_offsets(texts: pa.StringArray) -> NDArray[np.int32]:
+    """Return where each text starts in the array's data, and then where the last one ends."""
+    return np.frombuffer(texts.buffers()[1], np.int32)[texts.offset : texts.offset + len(texts) + 1]
+
+
+def byte_views(texts: pa.StringArray, positions: NDArray[np.intp]) -> Iterator[memoryview]:
+    """Yield the UTF-8 of the texts at these positions, without copying it."""
+    if len(positions):
+        data, offsets = memoryview(texts.buffers()[2] or b"").cast("B"), text_offsets(texts)
+        for start, end in zip(offsets[positions].tolist(), offsets[positions + 1].tolist(), strict=True):
+            yield data[start:end]
 
 
 def read_attributes(lists: pa.ListArray) -> tuple[Attributes, pa.Array]:

@@ -9,7 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleetlens_collector.decoding import schema
-from fleetlens_collector.decoding.attributes import Attributes, owner_indices, read_attributes, without_nul
+from fleetlens_collector.decoding.attributes import (
+    Attributes,
+    owner_indices,
+    read_attributes,
+    text_offsets,
+    without_nul,
+)
 from fleetlens_collector.decoding.columns import RowGroup, SpanColumns, SpanFrames
 from fleetlens_collector.record import Record
 
@@ -116,7 +122,7 @@ def _clean_column(column: pa.Array) -> pa.Array:
 def _hex(ids: pa.Array) -> pa.Array:
     if not len(ids):
         return pa.array([], pa.string())
-    offsets = np.frombuffer(ids.buffers()[1], np.int32)[ids.offset : ids.offset + len(ids) + 1]
+    offsets = text_offsets(ids)
     digits = memoryview(ids.buffers()[2] or b"").hex().encode()
     return pa.StringArray.from_buffers(len(ids), pa.py_buffer(offsets * 2), pa.py_buffer(digits))
 

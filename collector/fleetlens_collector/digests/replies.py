@@ -138,7 +138,9 @@ def _asks_for_input(sentence: str) -> bool:
 
 
 def _claims_action(sentence: str) -> bool:
-    return "i have " in sentence and bool(_CLAIMS_ACTION.search(sentence)) and not _NOT_A_CLAIM.search(sentence)
+    return (
+        "i have " in sentence and bool(_CLAIMS_ACTION.search(sentence)) and not _NOT_A_CLAIM.search(sentence)
+    )
 
 
 def _hands_over(sentence: str) -> bool:

@@ -31,7 +31,7 @@ _TIME = re.compile(
     )""",
     re.VERBOSE,
 )
-# In ASCII text whose digits are all replaced with 0, every match of `_TIME` has this, which is faster to find.
+# In ASCII text with 0 for each digit, every match of `_TIME` has this, which is faster to find.
 _MAYBE_TIME = re.compile(rb"0(?::00|[T_]00|0{9}|00, 0|x[0a-f]{8}| ?(?:[mnu]?s\b|sec|milli))")
 _AS_ZEROS = bytes.maketrans(string.digits.encode(), b"0" * 10)
 _LABELS = (

@@ -47,6 +47,8 @@ def in_runs_of_prompts(store: Store, rows: DerivedRows) -> DerivedRows:
 def _logged(steps: pa.Table) -> list[dict[str, Any]]:
     if "logged_as" not in steps.column_names:  # an earlier release left these rows in the spool
         return []
+    if not pc.max(pc.binary_length(steps["logged_as"])).as_py():
+        return []
     has_session = (pc.field("logged_as") != "") & (pc.field("session_id") != "")
     wanted = has_session & (pc.field("trace_source") != TraceSource.PROMPT_ID.value)
     found: list[dict[str, Any]] = steps.select(_COLUMNS).filter(wanted).to_pylist()

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,7 @@ LABEL_MAP = pa.map_(pa.string(), pa.string())
 
 _VALUE = pl.col("value")
 _DERIVED = -1  # in place of a column number: the attribute must be parsed or translated first
+_NO_VALUE = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class AttributePicker:
 
     def __init__(self, columns: Mapping[str, Sequence[AttributeSource]]) -> None:
         self._names = list(columns)
+        self._nulls = [pl.lit(None, pl.String).alias(name) for name in columns]
         direct: list[tuple[str, int, int]] = []
         self._derived: dict[str, list[pl.Expr]] = defaultdict(list)
         self._targets: dict[str, list[tuple[int, int]]] = defaultdict(list)
@@ -55,23 +58,30 @@ class AttributePicker:
         schema = {"key": pl.String, "column": pl.Int64, "rank": pl.Int64}
         self._keys = pl.DataFrame(direct, schema=schema, orient="row")
 
-    def pick(self, attributes: pl.DataFrame, rows: int) -> pl.DataFrame:
-        """Return a text column for each name. A value is null if the span has no source that is non-empty."""
+    def with_columns(self, spans: pl.DataFrame, attributes: pl.DataFrame) -> pl.DataFrame:
+        """Add a text column for each name. A value is null if the span has no source that is non-empty."""
+        rows = spans.height
         known = attributes.select("row", "key", "value").join(self._keys, on="key", maintain_order="left")
-        found = pl.concat([known.filter(pl.col("column") != _DERIVED).drop("key"), *self._derive_all(known)])
-        found = found.filter(_VALUE.str.len_bytes() > 0).rechunk()
-        # A cell is one column of one span. Sort by cell and then by rank, and keep the first value of each.
-        cells = found["column"].to_numpy() * rows + found["row"].to_numpy()
-        order = np.lexsort((found["rank"].to_numpy(), cells))
-        best = order[np.diff(cells[order], prepend=-1) != 0]
-        positions = np.full((len(self._names), rows), found.height, dtype=np.uint32)
-        positions.flat[cells[best]] = best
-        values = found["value"].extend_constant(None, 1).gather(positions.ravel())
-        return pl.DataFrame({name: values.slice(at * rows, rows) for at, name in enumerate(self._names)})
+        is_derived = known["column"] == _DERIVED
+        found = pl.concat([known.drop("key"), *self._derive_all(known.filter(is_derived))], rechunk=True)
+        column, row, rank = (found[name].to_numpy() for name in ("column", "row", "rank"))
+        sizes = found["value"].str.len_bytes().fill_null(0).to_numpy()
+        usable = np.flatnonzero((sizes > 0) & (column != _DERIVED))
+        # A batch has few of the columns. A cell is one of those columns in one span.
+        is_present = np.bincount(column[usable], minlength=len(self._names)) > 0
+        cells = (is_present.cumsum() - 1)[column[usable]] * rows + row[usable]
+        # The lowest rank wins, and then the first position. Both fit in one number.
+        best = np.full(is_present.sum() * rows, _NO_VALUE)
+        np.minimum.at(best, cells, rank[usable] << 32 | usable)
+        positions = pa.array(best.astype(np.uint32), mask=best == _NO_VALUE)
+        values = found["value"].gather(pl.Series(positions))
+        present = list(compress(self._names, is_present))
+        picked = [values.slice(at * rows, rows).alias(name) for at, name in enumerate(present)]
+        return spans.hstack(picked).with_columns(compress(self._nulls, ~is_present))
 
     def _derive_all(self, known: pl.DataFrame) -> list[pl.DataFrame]:
         derived = []
-        by_key = known.filter(pl.col("column") == _DERIVED).partition_by("key", as_dict=True)
+        by_key = known.partition_by("key", as_dict=True) if known.height else {}
         for (key,), holders in by_key.items():
             # Values such as a model call's parameters repeat, so parse each distinct value only once.
             distinct = holders.select(_VALUE.unique()).with_columns(self._derived[key])

@@ -41,9 +41,9 @@ def with_own_names(convention: Convention) -> Convention:
 def find_coding_agents(frames: SpanFrames) -> SpanFrames:
     """Add the column `coding_agent` to the spans, and the second names to those spans' attributes."""
     spans = frames.spans.with_columns(coding_agent=_SENDER)
-    theirs = spans.select("row", "name", "coding_agent").drop_nulls()
-    if not theirs.height:
+    if spans["coding_agent"].null_count() == spans.height:
         return replace(frames, spans=spans)
+    theirs = spans.select("row", "name", "coding_agent").drop_nulls()
     sent = frames.attributes.select("row", "key", "value")
     names = theirs.select("row", key=pl.lit(SPAN_NAME), value="name")
     senders = theirs.drop("name")

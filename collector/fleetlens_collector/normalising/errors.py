@@ -16,6 +16,15 @@ from fleetlens_core.model.span import STATUS_ERROR, STATUS_OK
 from fleetlens_core.model.step import ErrorClass, StepKind
 
 _READ_CHARS = 4000  # an error names its cause first; the rest is a stack trace or a quoted prompt
+_READ_COLUMNS = [
+    *("row", "kind", "coding_agent", "status_code", "status_message", "exception_type", "exception_message"),
+    *(Fact.STATUS, Fact.SUCCEEDED, Fact.HTTP_STATUS, Fact.FINISH_REASON, Fact.OUTPUT_TOKENS),
+    *(Fact.ERROR_TYPE, Fact.ERROR_MESSAGE),
+]
+_NO_ERROR = [
+    *(pl.lit("").alias(name) for name in ("error", "error_type", "error_message")),
+    pl.lit(None, pl.Boolean).alias("malformed"),
+]
 
 
 def with_errors(spans: pl.DataFrame) -> pl.DataFrame:
@@ -23,14 +32,18 @@ def with_errors(spans: pl.DataFrame) -> pl.DataFrame:
 
     A tool that recorded an exception keeps them. It has not failed, but the exception may explain a bad run.
     """
-    candidates = spans.filter(_failed() | pl.col("exception_type").is_not_null() | _message().is_not_null())
-    errors = _classify(candidates) if candidates.height else None
-    columns = {"error": "", "error_type": "", "error_message": "", "malformed": None}
-    spans = spans.with_columns(
-        pl.lit(empty, pl.Boolean if empty is None else pl.String).alias(name)
-        for name, empty in columns.items()
-    )
-    return spans if errors is None else spans.update(errors, on="row")
+    candidates = spans[_READ_COLUMNS].filter(_is_candidate())
+    spans = spans.with_columns(_NO_ERROR)
+    if not candidates.height:
+        return spans
+    errors = _classify(candidates)
+    rows = errors.drop_in_place("row")
+    return spans.with_columns(spans[each.name].scatter(rows, each) for each in errors.iter_columns())
+
+
+@cache
+def _is_candidate() -> pl.Expr:
+    return _failed() | pl.col("exception_type").is_not_null() | _message().is_not_null()
 
 
 @cache
@@ -62,7 +75,6 @@ def _as_words(text: pl.Expr) -> pl.Expr:
     return split.str.to_lowercase().str.replace_all(overflow_errors.BOILERPLATE, "")
 
 
-@cache
 def _is_class(error: ErrorClass) -> pl.Expr:
     if error is not ErrorClass.CONTEXT_LENGTH:
         return pl.col("text").str.contains("(?i)" + "|".join(ERROR_PATTERNS[error]))
@@ -78,6 +90,14 @@ def _is_class(error: ErrorClass) -> pl.Expr:
 
 
 def _classify(candidates: pl.DataFrame) -> pl.DataFrame:
+    text, words, columns = _classifiers()
+    classified = candidates.with_columns(text).with_columns(words).select(columns)
+    return classified.filter((pl.col("error") != "") | pl.col("tool_raised")).drop("tool_raised")
+
+
+@cache
+def _classifiers() -> tuple[pl.Expr, pl.Expr, list[pl.Expr]]:
+    """Return the column `text`, the column `words` that is made from it, and the results."""
     text, http = pl.col("text"), pl.col(Fact.HTTP_STATUS)
     sources = ("exception_type", Fact.ERROR_TYPE, "exception_message", "status_message", Fact.ERROR_MESSAGE)
     parts = [*(pl.col(source).str.head(_READ_CHARS) for source in sources), http.cast(pl.String)]
@@ -91,19 +111,13 @@ def _classify(candidates: pl.DataFrame) -> pl.DataFrame:
         *(pl.when(_is_class(each)).then(pl.lit(each.value)) for each in ERROR_PATTERNS),
         pl.lit(ErrorClass.OTHER.value),
     )
-    return (
-        candidates.lazy()
-        .with_columns(text=pl.concat_str(parts, separator="\n", ignore_nulls=True))
-        .with_columns(words=_as_words(text))
-        .select(
-            "row",
-            tool_raised=(pl.col("kind") == StepKind.TOOL) & pl.col("exception_type").is_not_null(),
-            error=error,
-            error_type=pl.coalesce("exception_type", Fact.ERROR_TYPE),
-            error_message=_message(),
-            malformed=pl.when(text.str.contains(MALFORMED_OUTPUT_PATTERN)).then(True),
-        )
-        .filter((pl.col("error") != "") | pl.col("tool_raised"))
-        .drop("tool_raised")
-        .collect()
-    )
+    columns = [
+        pl.col("row"),
+        ((pl.col("kind") == StepKind.TOOL) & pl.col("exception_type").is_not_null()).alias("tool_raised"),
+        error.alias("error"),
+        pl.coalesce("exception_type", Fact.ERROR_TYPE, pl.lit("")).alias("error_type"),
+        _message().fill_null("").alias("error_message"),
+        pl.when(text.str.contains(MALFORMED_OUTPUT_PATTERN)).then(True).alias("malformed"),
+    ]
+    joined = pl.concat_str(parts, separator="\n", ignore_nulls=True)
+    return joined.alias("text"), _as_words(text).alias("words"), columns

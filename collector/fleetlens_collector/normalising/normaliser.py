@@ -82,6 +82,8 @@ _SCHEMA = pa.schema(
     if name != "batch_id"
 )
 _TEXT_COLUMNS = [name for name in _SCHEMA.names if name not in {*_NUMBER_COLUMNS, *_MAP_COLUMNS, "content"}]
+_SCALARS = [pl.col(*_NUMBER_COLUMNS, "content"), pl.col(_TEXT_COLUMNS).fill_null("")]
+_LONGEST = pl.col(_TEXT_COLUMNS).str.len_bytes().max()
 _MAX_CHARS = {"error_message": MAX_MESSAGE_CHARS, "trace_state": 1024}
 # Columns that are picked from span events. Each source is "<event name> <attribute name>".
 _FROM_EVENTS = {
@@ -89,6 +91,7 @@ _FROM_EVENTS = {
     "exception_message": (f"{EXCEPTION_EVENT} {EXCEPTION_MESSAGE}",),
     "choice_finish_reason": (f"{CHOICE_EVENT} {CHOICE_FINISH_REASON}",),
 }
+_PICKED_EVENTS = [EXCEPTION_EVENT, CHOICE_EVENT, *DETAIL_EVENTS]
 
 
 @dataclass(frozen=True)
@@ -169,10 +172,9 @@ class Normaliser:
 
     def _pick_columns(self, frames: SpanFrames) -> pl.DataFrame:
         """Add a text column to the spans for each fact, label, score attribute and event field."""
-        rows = frames.spans.height
         attributes = frames.attributes.select("row", "key", "value")
-        if not frames.events.height:
-            picked = frames.spans.hstack(self._picker.pick(attributes, rows))
+        if not frames.events["name"].is_in(_PICKED_EVENTS).any():
+            picked = self._picker.with_columns(frames.spans, attributes)
             return picked.with_columns(pl.lit(None, pl.String).alias(name) for name in _FROM_EVENTS)
         # Reverse the events so that the last one wins. Of several exceptions, the last one ended the span.
         in_events = (
@@ -182,8 +184,8 @@ class Normaliser:
         )
         details = in_events.filter(pl.col("name").is_in(DETAIL_EVENTS)).select(attributes.columns)
         named = in_events.with_columns(key=pl.concat_str(pl.col("name").str.head(64), "key", separator=" "))
-        picked = frames.spans.hstack(self._picker.pick(pl.concat([attributes, details]), rows))
-        return picked.hstack(self._event_picker.pick(named, rows))
+        picked = self._picker.with_columns(frames.spans, pl.concat([attributes, details]))
+        return self._event_picker.with_columns(picked, named)
 
     def _with_content(self, spans: pl.DataFrame, frames: SpanFrames, prompts: Prompts) -> pl.DataFrame:
         gathered = span_texts(spans, frames, self._conventions)
@@ -205,7 +207,7 @@ class Normaliser:
     def _digest(self, texts: Texts, trace_id: str, prompts: Prompts) -> DigestedContent:
         digested = DigestedContent(NO_CONTENT)
         try:
-            digested = self._reader.read(texts)
+            digested = self._reader.read(texts, trace_id)
             if self._keeps_prompts and texts.kind == StepKind.LLM:
                 prompts.add(trace_id, texts, digested)
         except Exception:  # bad content must not cost this span its counts, or fail the rest of the batch
@@ -215,8 +217,8 @@ class Normaliser:
 
 def _scalar_columns(spans: pl.DataFrame) -> pl.DataFrame:
     """Select every column of a step except the label maps, and truncate long texts."""
-    plain = spans.select(pl.col(*_NUMBER_COLUMNS, "content"), pl.col(_TEXT_COLUMNS).fill_null(""))
-    longest = plain.select(pl.col(_TEXT_COLUMNS).str.len_bytes().max()).row(0, named=True)
+    plain = spans.select(_SCALARS)
+    longest = plain.select(_LONGEST).row(0, named=True)
     return plain.with_columns(
         truncate(pl.col(name), _MAX_CHARS.get(name, MAX_NAME_CHARS)).alias(name)
         for name, size in longest.items()

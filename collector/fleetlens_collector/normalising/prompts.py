@@ -8,7 +8,8 @@ import msgspec
 import pyarrow as pa
 
 from fleetlens_collector.digests import exact_hash
-from fleetlens_collector.normalising.content import DigestedContent, parse_message
+from fleetlens_collector.normalising.content import DigestedContent
+from fleetlens_collector.normalising.inputs import parse_message
 from fleetlens_collector.normalising.texts import Texts
 from fleetlens_core.conventions.envelopes import input_items, is_withheld
 from fleetlens_core.conventions.messages import unflatten

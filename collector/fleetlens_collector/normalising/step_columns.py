@@ -23,10 +23,9 @@ _MAX_COST = 10**6  # US dollars
 
 def with_step_columns(spans: pl.DataFrame) -> pl.DataFrame:
     """Convert the text columns that the normaliser picked into the typed columns of a step."""
-    plan = spans.lazy()
     for stage in _stages():
-        plan = plan.with_columns(stage)
-    return plan.collect()
+        spans = spans.with_columns(stage)
+    return spans
 
 
 def truncate(text: pl.Expr, max_chars: int = MAX_NAME_CHARS) -> pl.Expr:
@@ -46,7 +45,9 @@ def _stages() -> list[list[pl.Expr]]:
     convention_name, declared_kind = declared.struct[0], declared.struct[1]
     # Some SDKs write these values as JSON strings, with the quotes.
     quoted = (Fact.AGENT, Fact.SESSION_ID, Fact.USER_ID, Fact.MODEL, Fact.PROVIDER, Fact.TOOL_CALL_ID)
-    tool_in_span_name = pl.col("name").str.replace_all(vocabulary.TOOL_SPAN_DECORATION, "")
+    # Patterns are slow, so only the names that are needed are searched.
+    unnamed_tool = pl.when((kind == StepKind.TOOL) & tool.is_null()).then("name")
+    tool_in_span_name = unnamed_tool.str.replace_all(vocabulary.TOOL_SPAN_DECORATION, "")
     is_answer = tool.is_in(vocabulary.ANSWER_TOOLS)
     return [
         *token_stages(),
@@ -111,7 +112,7 @@ def _generates_nothing() -> pl.Expr:
 
 def _inferred_kind() -> pl.Expr:
     """Infer the kind of a span that declares none, from its name and from which facts it has."""
-    name = pl.col("name")
+    name = pl.when(pl.col("declared_kind").is_null()).then("name")
     rules = [
         (StepKind.CHAIN, _generates_nothing()),
         # A coding agent's inner spans repeat the names of the model and the tool.

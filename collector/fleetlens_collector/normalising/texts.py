@@ -24,6 +24,9 @@ from fleetlens_core.model.step import StepKind
 
 _FACTS_IN_LOG_EVENTS = (Fact.INPUT, Fact.OUTPUT, Fact.SYSTEM, Fact.TOOL_DEFINITIONS)
 _KINDS_WITH_CONTENT = (StepKind.LLM.value, StepKind.TOOL.value, StepKind.AGENT.value)
+_COLUMNS = ["row", *CONTENT_FACTS, "kind", Fact.TOOL, Fact.OUTPUT_TYPE, "dropped_attributes"]
+_IS_READABLE = pl.col("kind").is_in(_KINDS_WITH_CONTENT)
+_HAS_CONTENT = pl.any_horizontal(pl.col(CONTENT_FACTS).is_not_null())
 
 
 @dataclass(slots=True)
@@ -52,22 +55,23 @@ def span_texts(
     spans: pl.DataFrame, frames: SpanFrames, conventions: Sequence[Convention]
 ) -> dict[int, Texts]:
     """Return the texts of each span that has content, by row number."""
-    readable = spans.filter(pl.col("kind").is_in(_KINDS_WITH_CONTENT))
-    calls = readable.filter(pl.col("kind") == StepKind.LLM)["row"]
+    readable = spans[_COLUMNS].filter(_IS_READABLE)
     sent, received = _event_messages(frames, readable["row"])
-    prefixes = list(message_prefixes(conventions))
-    flattened = frames.attributes.filter(
-        pl.col("key").str.contains_any(prefixes) & pl.col("row").is_in(calls.implode())
-    )
+    keys = frames.attributes["key"].unique()
+    flat_keys = keys.filter(keys.str.contains_any(list(message_prefixes(conventions))))
+    flattened = frames.attributes.clear()
+    if len(flat_keys):
+        is_of_call = (spans["kind"] == StepKind.LLM).gather(frames.attributes["row"])
+        flattened = frames.attributes.filter(pl.col("key").is_in(flat_keys.implode()) & is_of_call)
     tools: dict[int, list[Any]] = {}
     for convention in conventions if flattened.height else ():
         sent |= _flat_messages(flattened, convention.input_prefix)
         received |= _flat_messages(flattened, convention.output_prefix)
         tools |= _flat_messages(flattened, convention.tools_prefix)
     with_messages = pl.Series([*sent, *received], dtype=pl.UInt32).implode()
-    with_content = readable.filter(
-        pl.any_horizontal(pl.col(CONTENT_FACTS).is_not_null()) | pl.col("row").is_in(with_messages)
-    ).select("row", *CONTENT_FACTS, "kind", Fact.TOOL, Fact.OUTPUT_TYPE, "dropped_attributes")
+    with_content = readable.filter(_HAS_CONTENT | pl.col("row").is_in(with_messages))
+    # Reading one kind after the other keeps the same code in the processor's caches, which is faster.
+    with_content = with_content.sort(pl.col("kind") == StepKind.LLM, maintain_order=True)
     texts = {row: Texts(*values) for row, *values in with_content.iter_rows()}
     for row, messages in sent.items():
         texts[row].sent = messages

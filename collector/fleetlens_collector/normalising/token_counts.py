@@ -24,16 +24,21 @@ _ONLY_TOGETHER = (Fact.INPUT_TOKENS, Fact.OUTPUT_TOKENS, Fact.TOTAL_TOKENS)
 
 def with_nested_usage(spans: pl.DataFrame, attributes: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """Fill in the facts that a model call has only inside its response, or in the attributes `keys`."""
-    is_call = pl.col("declared_kind").str.ends_with(StepKind.LLM) | pl.col(Fact.MODEL).is_not_null()
-    calls = spans.filter(is_call & ~pl.col("declared_kind").fill_null("").str.ends_with(StepKind.AGENT))
-    responses = calls.filter(pl.col(Fact.OUTPUT).str.contains(MENTIONS_USAGE))
-    holders = attributes.filter(pl.col("key").is_in(keys) & pl.col("row").is_in(calls["row"].implode()))
+    mentions_usage = spans[Fact.OUTPUT].str.contains(MENTIONS_USAGE)
+    is_holder = attributes["key"].is_in(keys)
+    if not (mentions_usage.any() or is_holder.any()):
+        return spans
+    declared = spans["declared_kind"].fill_null("")
+    is_call = declared.str.ends_with(StepKind.LLM) | spans[Fact.MODEL].is_not_null()
+    is_call &= ~declared.str.ends_with(StepKind.AGENT)
+    responses = spans.select("row", Fact.OUTPUT, *_ONLY_TOGETHER[:2]).filter(is_call & mentions_usage)
+    holders = attributes.filter(is_holder & is_call.gather(attributes["row"]))
     found: dict[int, Usage] = defaultdict(dict)
-    for row, text, sent, received in responses.select("row", Fact.OUTPUT, *_ONLY_TOGETHER[:2]).iter_rows():
+    for row, text, sent, received in responses.iter_rows():
         found[row] = usage_in_response(text, sent, received)
     for row, text in holders.select("row", "value").drop_nulls().iter_rows():
         found[row] |= usage_in_attribute(text)
-    if not found:
+    if not any(found.values()):
         return spans
     nested = pl.DataFrame(
         {f"nested {fact}": [usage.get(fact) for usage in found.values()] for fact in USAGE_FACTS},
@@ -109,7 +114,8 @@ def _place_of(surplus: pl.Expr) -> pl.Expr:
     """Say whether the rest of the total belongs to the `input` or the `output`, or is `unknown`."""
     reasoning = pl.col(Fact.REASONING_TOKENS)
     names = pl.concat_str(Fact.MODEL, Fact.RESPONSE_MODEL, Fact.PROVIDER, separator=" ", ignore_nulls=True)
-    # Requests are long, so only those with a surplus are searched.
+    # Few spans have a surplus, and only those are searched.
+    names = pl.when(surplus > 0).then(names)
     request = pl.when(surplus > 0).then(pl.col(Fact.INPUT, Fact.TOOL_DEFINITIONS))
     has_hosted_tool = pl.any_horizontal(request.str.contains(vocabulary.HOSTED_TOOL_PATTERN))
     return (

@@ -102,7 +102,7 @@ class Claims:
     def _outside_in(
         self, attributes: pl.DataFrame, span_of_row: pl.Series, limits: Limits
     ) -> Iterator[tuple[int, tuple[str, str]]]:
-        picked = self._picker.pick(attributes, len(span_of_row))
+        picked = self._picker.with_columns(span_of_row.to_frame("span"), attributes).drop("span")
         for column in picked:
             name = "agent" if column.name == _AGENT_FACT else OWNER_LABELS[column.name]
             if name in limits and column.null_count() < len(column):

@@ -5,7 +5,7 @@ that are set aside. Only when `redaction.store_content` is false does redaction 
 
 `scrubber.py` finds and replaces sensitive text. `spans.py` applies it to whole spans, and `steps.py` to steps
 and scores. `no_content.py` runs before both when `redaction.store_content` is false. `prompts.py` prepares
-the prompts from which variants are learned.
+the prompts from which variants are learned. `clean_histories.py` skips the messages that a call repeats.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from fleetlens_core.settings import Settings
 
 
 class Redactor:
-    """Applies the `redaction` settings. It has no mutable state, so threads may share one instance."""
+    """Applies the `redaction` settings. Threads may share one instance."""
 
     def __init__(self, settings: Settings) -> None:
         scrubber = Scrubber(settings.redaction)

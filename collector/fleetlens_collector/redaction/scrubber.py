@@ -2,7 +2,7 @@
 
 The patterns run on Rust's `regex`, which takes time linear in the length of the text. Values are often JSON,
 or JSON inside JSON, and should stay valid. So no built-in pattern consumes a quote or part of an escape
-sequence, and an escape sequence counts as a word boundary.
+sequence, and an escape sequence counts as a word boundary. `clean_histories.py` relies on that too.
 """
 
 import re
@@ -17,6 +17,8 @@ from fleetlens_core.settings.redaction import RedactionSettings
 
 CUT_MARK = "…[cut from "
 MARKER = "[REDACTED]"
+
+_LARGE = pa.large_string()
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ _SECRETS = (
     # Text after a colon may be prose ("Password: required"), so the value must contain a digit.
     _Rule(rf"({_NAMES}: ?)(?:{_VALUE}*[0-9]{_VALUE}{{3,}}|{_VALUE}{{3,}}[0-9]{_VALUE}*)"),
 )
+_ANY_SECRET = "|".join(rule.pattern for rule in _SECRETS)
 
 _SECRET_KEY = re.compile(rf"(?:{_SECRET_NAMES}|(?:^|[._-])(?:authorization|cookie))$", re.IGNORECASE)
 _KEY_ENDING = 32  # characters to search at the end of a key; longer than any secret name
@@ -97,7 +100,8 @@ class Scrubber:
     """Redacts and truncates columns of text. A column that needs no change is scanned but not copied."""
 
     def __init__(self, settings: RedactionSettings) -> None:
-        self._rules = _rules_for(settings)
+        self._secrets = settings.secrets
+        self._other_rules = _other_rules(settings)
         finders = [
             pl.col("text").str.contains(each) for each in (*_built_in_patterns(settings), *settings.patterns)
         ]
@@ -115,20 +119,25 @@ class Scrubber:
 
     def are_clean(self, columns: Sequence[pa.Array], max_bytes: int) -> bool:
         """Return True if no column needs scrubbing. For short texts, this is faster than a scan of each."""
-        texts = pa.concat_arrays([column.cast(pa.string()) for column in columns])
+        texts = pa.concat_arrays([each if each.type == _LARGE else each.cast(_LARGE) for each in columns])
         return not self.candidates(texts.unique(), max_bytes).true_count
 
-    def scrub(self, texts: pa.Array, max_bytes: int) -> pa.Array:
+    def scrub(self, texts: pa.Array, max_bytes: int, candidates: pa.BooleanArray | None = None) -> pa.Array:
         """Return the redacted and truncated texts, or the same object if none needs a change.
 
         Truncation comes last. Otherwise it could shorten a secret so that no pattern matches what is left.
         """
-        if not len(texts) or not (candidates := self.candidates(texts, max_bytes)).true_count:
+        if not len(texts):
+            return texts
+        if candidates is None:
+            candidates = self.candidates(texts, max_bytes)
+        if not candidates.true_count:
             return texts
         distinct = texts.filter(candidates).dictionary_encode()
         series = pl.Series(distinct.dictionary)
-        for rule in self._rules:
-            series = series.str.replace_all(rule.pattern, rule.replacement)
+        if self._secrets and series.str.contains(_ANY_SECRET).any():  # one scan often saves all of theirs
+            series = _replaced(series, _SECRETS)
+        series = _replaced(series, self._other_rules)
         redacted = map(_redact_cards, series) if self._cards else series
         scrubbed = pa.array([_truncate(text, max_bytes) for text in redacted], texts.type)
         return pc.replace_with_mask(texts, candidates, scrubbed.take(distinct.indices))
@@ -155,9 +164,14 @@ def _truncate(text: str, max_bytes: int) -> str:
     return f"{encoded[:max_bytes].decode(errors='ignore')}{CUT_MARK}{len(encoded)} bytes]"
 
 
-def _rules_for(settings: RedactionSettings) -> list[_Rule]:
+def _replaced(texts: pl.Series, rules: Sequence[_Rule]) -> pl.Series:
+    for rule in rules:
+        texts = texts.str.replace_all(rule.pattern, rule.replacement)
+    return texts
+
+
+def _other_rules(settings: RedactionSettings) -> list[_Rule]:
     return [
-        *(_SECRETS if settings.secrets else ()),
         *([_EMAIL] if settings.emails else ()),
         *(_Rule(pattern, MARKER) for pattern in settings.patterns),
     ]
@@ -166,7 +180,7 @@ def _rules_for(settings: RedactionSettings) -> list[_Rule]:
 def _built_in_patterns(settings: RedactionSettings) -> list[str]:
     """Return patterns that together match every text that a built-in rule would change."""
     return [
-        *(["|".join(rule.pattern for rule in _SECRETS)] if settings.secrets else ()),
+        *([_ANY_SECRET] if settings.secrets else ()),
         *([_EMAIL.pattern] if settings.emails else ()),
         *([_POSSIBLE_CARD] if settings.card_numbers else ()),
     ]

@@ -10,6 +10,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from fleetlens_collector.decoding.attributes import Attributes
 from fleetlens_collector.decoding.columns import RowGroup, SpanColumns
+from fleetlens_collector.redaction.clean_histories import CleanHistories
 from fleetlens_collector.redaction.scrubber import MARKER, Scrubber, is_secret_key
 from fleetlens_core.model.attribute_values import ValueType, restore
 from fleetlens_core.settings import Settings
@@ -25,6 +26,7 @@ _CANNOT_BE_SECRET = (ValueType.BOOL, ValueType.EMPTY, ValueType.ABSENT)
 class SpanRedactor:
     def __init__(self, settings: Settings, scrubber: Scrubber) -> None:
         self._scrubber = scrubber
+        self._histories = CleanHistories(settings, scrubber)
         self._secret_keys = settings.redaction.secrets
         self._value_bytes = max(int(settings.limits.value_bytes), _LONGEST_NUMBER)
 
@@ -32,9 +34,10 @@ class SpanRedactor:
         names = [
             each
             for group in columns.groups
-            for each in (group.attributes.keys, *_text_columns(group).values())
+            for each in (group.attributes.distinct_keys.dictionary, *_text_columns(group).values())
         ]
-        columns = columns.map(lambda group: replace(group, attributes=self._redact_values(group.attributes)))
+        spans = columns.spans
+        columns = columns.map(lambda group: self._with_redacted_values(group, is_spans=group is spans))
         if self._scrubber.are_clean(names, min(MAX_NAME_BYTES, self._value_bytes)):
             return columns
         return columns.map(self._redact_names)
@@ -49,10 +52,14 @@ class SpanRedactor:
         keys = self._scrubber.scrub(group.attributes.keys, MAX_NAME_BYTES)
         return RowGroup({**group.columns, **texts}, replace(group.attributes, keys=keys))
 
-    def _redact_values(self, attributes: Attributes) -> Attributes:
-        if not len(attributes.keys):
-            return attributes
-        values = self._scrubber.scrub(attributes.values, self._value_bytes)
+    def _with_redacted_values(self, group: RowGroup, *, is_spans: bool) -> RowGroup:
+        if not len(group.attributes.keys):
+            return group
+        candidates = self._histories.candidates(group, self._value_bytes) if is_spans else None
+        return replace(group, attributes=self._redact_values(group.attributes, candidates))
+
+    def _redact_values(self, attributes: Attributes, candidates: pa.BooleanArray | None) -> Attributes:
+        values = self._scrubber.scrub(attributes.values, self._value_bytes, candidates)
         if self._secret_keys and (secret := _has_secret_key(attributes)).any():
             values = pc.if_else(secret, MARKER, values)
         if values is attributes.values:

@@ -48,6 +48,9 @@ class StepRedactor:
         return pa.table(columns)
 
     def scores(self, scores: Sequence[Score]) -> list[Score]:
+        texts = {getattr(score, field) for score in scores for field in (*_SCORE_TEXTS, "reason")}
+        if not texts or self._scrubber.are_clean([pa.array(texts, pa.string())], _MAX_BYTES):
+            return list(scores)
         new = self._replacements([getattr(score, field) for score in scores for field in _SCORE_TEXTS])
         reasons = self._redact_text(pa.array([score.reason for score in scores], pa.string())).to_pylist()
         return [

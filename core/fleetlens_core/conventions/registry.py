@@ -83,6 +83,12 @@ def label_attributes(settings: Settings) -> dict[str, tuple[Attribute, ...]]:
     return {name: keys for name, keys in attributes.items() if keys}
 
 
+def input_keys(settings: Settings) -> frozenset[str]:
+    """Return the attributes that may hold a model call's whole input."""
+    attributes = fact_attributes(active_conventions(settings), Fact.INPUT)
+    return frozenset(key for key in attributes if isinstance(key, str))
+
+
 def message_prefixes(conventions: Iterable[Convention]) -> tuple[str, ...]:
     """Return the prefixes of the attributes that hold flattened messages or tool definitions."""
     prefixes = ((each.input_prefix, each.output_prefix, each.tools_prefix) for each in conventions)

@@ -16,7 +16,7 @@ from fleetlens_core.model.span import StoredSpan
 from fleetlens_core.phrases import unescape
 from fleetlens_core.settings import Settings
 
-IsNew = Callable[[bytes | msgspec.Raw], bool]
+IsNew = Callable[[bytes | memoryview | msgspec.Raw], bool]
 """Returns False for a text that the caller already has. Such a text is not parsed."""
 
 _FRAMING = frozenset(
@@ -40,6 +40,8 @@ class Holds(IntEnum):
     NOTHING = 0
     CONTENT = 1
     ERROR = 2
+    INPUT = 3
+    """Content that may repeat the conversation so far."""
 
 
 class SearchedAttributes:
@@ -48,6 +50,7 @@ class SearchedAttributes:
     def __init__(self, settings: Settings) -> None:
         conventions = active_conventions(settings)
         facts = {fact: Holds.CONTENT for fact in CONTENT_FACTS if fact is not Fact.TOOL_DEFINITIONS}
+        facts[Fact.INPUT] = Holds.INPUT
         facts |= dict.fromkeys((Fact.ERROR_TYPE, Fact.ERROR_MESSAGE), Holds.ERROR)
         self._keys = dict.fromkeys((events.EXCEPTION_TYPE, events.EXCEPTION_MESSAGE), Holds.ERROR) | {
             key if isinstance(key, str) else key.key: holds
@@ -77,7 +80,7 @@ class SearchedAttributes:
             yield from (value for key, value in zip(keys, values, strict=True) if self.of_event(name, key))
 
 
-def texts_in(value: bytes | msgspec.Raw, is_new: IsNew, depth: int = 0) -> list[str]:
+def texts_in(value: bytes | memoryview | msgspec.Raw, is_new: IsNew, depth: int = 0) -> list[str]:
     """Return the new texts in an attribute's value, unescaped. Anything but a message is one whole text."""
     if not is_new(value):
         return []
@@ -94,31 +97,44 @@ def texts_in(value: bytes | msgspec.Raw, is_new: IsNew, depth: int = 0) -> list[
 
 def _texts_in_messages(value: bytes, is_new: IsNew, depth: int) -> list[str] | None:
     """Return None if the value only looks like messages, as a list of people and their roles does."""
+    # A message is decoded at once. Anything else may be a long history, and is first only split.
+    message = msgspec.json.decode(value) if value.startswith(b'{"role"') else None
+    if message and (texts := _texts_in_message(message, is_new)) is not None:
+        return texts
     items = _ITEMS.decode(value)
     if isinstance(items, list):
         return [text for item in items for text in texts_in(item, is_new, depth + 1)]
-    if ("role" in items or "type" in items) and not _BODIES.isdisjoint(items):
-        message = msgspec.json.decode(value)
-        if role_of(message) or message.get("type") == "text":
-            return [unescape(text) for text in _strings(message) if _is_words(text) and is_new(text.encode())]
+    may_be_message = not message and ("role" in items or "type" in items) and not _BODIES.isdisjoint(items)
+    if may_be_message and (texts := _texts_in_message(msgspec.json.decode(value), is_new)) is not None:
+        return texts
     if not any(_HAS_MESSAGES.search(item) for item in items.values()):
         return None
     items.pop("tools", None)  # their definitions
     return [text for item in items.values() for text in texts_in(item, is_new, depth + 1)]
 
 
-def _strings(part: Any) -> Iterator[str]:
+def _texts_in_message(message: dict[str, Any], is_new: IsNew) -> list[str] | None:
+    if _BODIES.isdisjoint(message) or not (role_of(message) or message.get("type") == "text"):
+        return None
+    texts: list[str] = []
+    _add_strings(message, texts)
+    return [unescape(text) for text in texts if _is_words(text) and is_new(text.encode())]
+
+
+def _add_strings(part: Any, texts: list[str]) -> None:
     if isinstance(part, str):
-        yield part
+        texts.append(part)
     elif isinstance(part, list):
         for item in part:
-            yield from _strings(item)
+            _add_strings(item, texts)
     elif isinstance(part, dict):
         for key, item in part.items():
+            if key in _FRAMING or item is None:
+                continue
             if key in _PAYLOADS or (key == "content" and isinstance(item, dict) and "type" not in item):
-                yield "" if item is None else as_text(item)
-            elif key not in _FRAMING:
-                yield from _strings(item)
+                texts.append(as_text(item))
+            else:
+                _add_strings(item, texts)
 
 
 def _is_words(text: str) -> bool:
