@@ -67,10 +67,10 @@ def open_store(engine_dir, spares):
     """`open_store(**settings)` gives `(settings, store)` on an empty, migrated database of its own."""
     opened = []
 
-    def open_(clock=None, **values):
+    def open_(clock=None, *, unshared=False, **values):
         clock = clock or SimulatedClock(START)
         # On the wall clock the tables follow the settings, and a server is left as it was found.
-        reusable = clock.simulated and not given_server() and "clickhouse" not in values
+        reusable = clock.simulated and not given_server() and "clickhouse" not in values and not unshared
         spare = spares.names.pop() if reusable and spares.names else None
         database = spare or f"test_{os.getpid()}_{next(_NUMBERS)}"
         clickhouse = {**given_server(), "database": database}

@@ -30,6 +30,7 @@ STORE = [
     "core/store/test_store.py",
     "core/store/test_arrow.py",
     "core/store/test_feeds.py",
+    "core/store/test_by_slot.py",
     "core/queries/test_spans.py",
     "collector/test_loader.py",
 ]

@@ -2,31 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import polars as pl
 from msgspec.structs import replace
 
 from fleetlens_analytics.runs.copies import Call, find_copies
-from fleetlens_analytics.runs.second_records import SecondRecords
+from fleetlens_analytics.runs.second_records import REMEMBERED, SecondRecords
 from fleetlens_core.clock import nanoseconds
 from fleetlens_core.conventions.registry import CODING_AGENTS
 from fleetlens_core.model.note import COPY, WHOLE_TRACE, Note
 from fleetlens_core.model.score import Score
-from fleetlens_core.model.slots import ALL_SLOTS, Slots
+from fleetlens_core.model.slots import ALL_SLOTS, TURN, Slots
 from fleetlens_core.queries.notes import publish_notes
 from fleetlens_core.queries.scores import latest_unlinked_scores, publish_scores, unlinked_scores_in_batches
 from fleetlens_core.queries.steps import (
     coding_agent_traces,
+    coding_agent_traces_between,
     latest_llm_calls,
     llm_calls_by_response,
     llm_calls_in_batches,
 )
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Feed, Stream
+from fleetlens_core.store.feeds import Batches, Feed, Stream
 
 _MAX_CALLS = 200_000  # about 35 MB. A copy is exported within seconds of its original.
 _MAX_FRAME_CHUNKS = 64
+_MAX_CALLS_OF_A_SHARE = 1_000_000
+_MAX_ROWS_PER_TICK = 50_000
 _MAX_SCORES = 100_000
 _MAX_CALLS_PER_RESPONSE = 20  # the candidates for a score whose response id was reused
 
@@ -36,6 +40,10 @@ class Linker:
 
     It writes a `COPY` note for each copied call or trace, and writes each score again with its trace id. In
     memory it holds the latest calls and unlinked scores, which it reads back after a restart.
+
+    A call may match one in any slot, so dividing the calls among replicas would make each replica read them
+    all. Instead replicas take turns by time. Each links all batches that were published in its turns, and
+    starts a turn as it would after a restart.
     """
 
     name = "links"
@@ -45,7 +53,9 @@ class Linker:
         self._slots = slots
         self._settings = settings
         self._store = store
-        self._feed = Feed(store, Stream.SPANS, self.name)
+        self._feed = Feed(store, Stream.SPANS, self.name, slots)
+        # A fleet that needs several replicas makes more calls in the seconds between a call and its copy.
+        self._max_calls = min(int(_MAX_CALLS / (slots.fraction or 1)), _MAX_CALLS_OF_A_SHARE)
         self._calls: pl.DataFrame | None = None
         self._scores: dict[str, list[Score]] = {}
         """Unlinked scores by response id, oldest first."""
@@ -53,11 +63,15 @@ class Linker:
         self._second_records = SecondRecords()
 
     def tick(self) -> bool:
-        if 0 not in self._slots:  # the holder of slot 0 does this work for all slots
-            return False
-        if batches := self._feed.poll():
-            self._link(batches.ids)
-            self._mark_second_records(batches.ids)
+        # The feed counts only a share of each batch's rows, but this job reads all of them or none.
+        polled = self._feed.poll(int(_MAX_ROWS_PER_TICK * self._slots.fraction))
+        for is_own, group in groupby(polled, lambda batch: self._slots.has_turn(batch.published_at)):
+            if is_own:
+                batches = Batches(group)
+                self._link(batches.ids, self._restore(batches) if self._calls is None else self._calls)
+                self._mark_second_records(batches.ids)
+            else:  # what is in memory lacks these batches
+                self._calls = None
         self._feed.commit()
         return self._feed.behind
 
@@ -69,8 +83,7 @@ class Linker:
         ]
         publish_notes(self._store, notes)
 
-    def _link(self, batch_ids: list[str]) -> None:
-        known = self._restore() if self._calls is None else self._calls
+    def _link(self, batch_ids: list[str], known: pl.DataFrame) -> None:
         new = llm_calls_in_batches(self._store, batch_ids)
         scores = unlinked_scores_in_batches(self._store, batch_ids)
         if new.height:
@@ -85,17 +98,20 @@ class Linker:
         if to_link:
             publish_scores(self._store, list(self._with_trace_ids(to_link, known)))
         self._remember(scores)
-        known = known.tail(_MAX_CALLS)
+        known = known.tail(self._max_calls)
         self._calls = known.rechunk() if known.n_chunks() > _MAX_FRAME_CHUNKS else known
 
-    def _restore(self) -> pl.DataFrame:
-        """Read the latest unlinked scores into memory, and return the latest calls."""
-        now = self._store.clock.now()
-        scores_since = now - nanoseconds(self._settings.retention.steps)
-        self._remember(latest_unlinked_scores(self._store, scores_since, _MAX_SCORES))
-        return latest_llm_calls(
-            self._store, now - nanoseconds(self._settings.sampling.hot_window), _MAX_CALLS
-        )
+    def _restore(self, batches: Batches) -> pl.DataFrame:
+        """Read into memory what came before these batches, and return its latest calls."""
+        store, since, until = self._store, batches[0].published_at, self._feed.reached
+        self._scores, self._score_count = {}, 0
+        scores_since = store.clock.now() - nanoseconds(self._settings.retention.steps)
+        self._remember(latest_unlinked_scores(store, scores_since, _MAX_SCORES))
+        self._second_records = SecondRecords()
+        earlier = coding_agent_traces_between(store, since - REMEMBERED, until, list(CODING_AGENTS))
+        self._second_records.remember(earlier, store.clock.now())
+        period = nanoseconds(self._settings.sampling.hot_window) if self._slots == ALL_SLOTS else TURN
+        return latest_llm_calls(store, since - period, until, self._max_calls)
 
     def _remember(self, scores: Sequence[Score]) -> None:
         """Keep scores even after they are linked, because the call that was found may be only a copy."""

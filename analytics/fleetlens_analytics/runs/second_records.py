@@ -8,26 +8,31 @@ import polars as pl
 from fleetlens_core.clock import MINUTE
 from fleetlens_core.conventions.registry import CODING_AGENTS
 
-_REMEMBERED = 10 * MINUTE  # events and spans are exported within seconds of each other
+REMEMBERED = 10 * MINUTE  # events and spans are exported within seconds of each other
 _SESSION = ("session_id", "coding_agent")
 _MAX_ROWS = 100_000
 _EVENTS_KNOW_MORE = [name for name, agent in CODING_AGENTS.items() if agent.events_know_more]
 
 
 class SecondRecords:
-    """Holds the recent rows of `coding_agent_traces`. After a restart, the feed gives the latest again."""
+    """Holds the recent rows of `coding_agent_traces`."""
 
     def __init__(self) -> None:
         self._recent: pl.DataFrame | None = None
 
-    def find(self, new: pl.DataFrame, now: int) -> dict[str, str]:
-        """Return the traces that overlap a better record of their session, each with that record."""
+    def remember(self, new: pl.DataFrame, now: int) -> None:
         if not new.height:
-            return {}
+            return
         is_better = pl.col("from_events").cast(pl.Boolean) == pl.col("coding_agent").is_in(_EVENTS_KNOW_MORE)
         new = new.with_columns(is_better=is_better, seen_at=now)
         recent = new if self._recent is None else pl.concat([self._recent, new], rechunk=True)
-        recent = recent.filter(pl.col("seen_at") >= now - _REMEMBERED).tail(_MAX_ROWS)
+        self._recent = recent.filter(pl.col("seen_at") >= now - REMEMBERED).tail(_MAX_ROWS)
+
+    def find(self, new: pl.DataFrame, now: int) -> dict[str, str]:
+        """Return the traces that overlap a better record of their session, each with that record."""
+        self.remember(new, now)
+        if not new.height or (recent := self._recent) is None:
+            return {}
         traces = (
             recent.join(new, on="session_id", how="semi")
             .group_by(*_SESSION, "trace_id", "is_better")

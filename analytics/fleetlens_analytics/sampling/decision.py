@@ -52,11 +52,14 @@ class _Chance(NamedTuple):
 class Decider:
     """Turns summaries into verdicts. It does no I/O, and remembers only the counts behind the caps."""
 
-    def __init__(self, settings: SamplingSettings, learned: Learned, seen_values: SeenValues) -> None:
+    def __init__(
+        self, settings: SamplingSettings, learned: Learned, seen_values: SeenValues, share: float = 1
+    ) -> None:
+        """`share` is the fraction of the fleet's traces that this decider sees."""
         self.settings = settings
         self._learned = learned
         self._seen_values = seen_values
-        self._caps = Caps()
+        self._caps = Caps(share)
 
     def decide(
         self,

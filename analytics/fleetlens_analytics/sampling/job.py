@@ -7,8 +7,8 @@ from prometheus_client import Counter
 
 from fleetlens_analytics.sampling.decision import Decider
 from fleetlens_analytics.sampling.reasons import MAX_VALUES_PER_DIMENSION, SeenValues
-from fleetlens_analytics.sampling.sweep import Sweep
-from fleetlens_core.clock import DAY, SECOND
+from fleetlens_analytics.sampling.sweep import MAX_CLOCK_SKEW, SAMPLER, SAMPLER_FINDINGS, Sweep
+from fleetlens_core.clock import DAY
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.slots import ALL_SLOTS, Slots
@@ -34,34 +34,33 @@ _KEPT = Counter("fleetlens_kept_traces", "Traces that the sampler has decided to
 
 _SEEN_VALUES_PERIOD = 7 * DAY
 _MAX_OPEN_WITH_VERDICT = 200_000
-_MAX_CLOCK_SKEW = 30 * SECOND  # between the servers of a ClickHouse cluster
 
 KeepRequests = dict[str, set[Reason]]
 """By trace id, the reasons for which pins and findings ask to keep the trace."""
 
 
 class Sampler:
-    """Reads new summaries, findings and pins, and writes verdicts.
+    """Reads new summaries, findings and pins, and writes verdicts for the traces of its slots.
 
     In memory it holds the counts for the caps, the dimension values seen in the past week, and the ids of
-    open traces that have a verdict. The sweep runs inside this job, so that no verdict changes while the
-    sweep examines it.
+    open traces that have a verdict. The sweep runs inside this job, so that no verdict in these slots changes
+    while the sweep examines it.
     """
 
-    name = "sampler"
+    name = SAMPLER
     interval = 2.0
 
     def __init__(self, settings: Settings, store: Store, slots: Slots = ALL_SLOTS) -> None:
         self._slots = slots
         self._store = store
-        self._runs = Feed(store, Stream.RUNS, self.name)
-        self._findings = Feed(store, Stream.FINDINGS, "sampler_findings")
+        self._runs = Feed(store, Stream.RUNS, SAMPLER, slots)
+        self._findings = Feed(store, Stream.FINDINGS, SAMPLER_FINDINGS, slots)
         self._learned = Learned()
         self._seen_values = SeenValues()
         self._seen_values_loaded_at: int | None = None
-        self._decider = Decider(settings.sampling, self._learned, self._seen_values)
+        self._decider = Decider(settings.sampling, self._learned, self._seen_values, slots.fraction)
         self._earlier = EarlierVerdicts(store)
-        self._sweep = Sweep(settings, store)
+        self._sweep = Sweep(settings, store, slots)
         self._last_tick_finished = False
 
     def reconfigure(self, settings: SamplingSettings) -> None:
@@ -69,14 +68,12 @@ class Sampler:
         self._decider.settings = settings
 
     def tick(self) -> bool:
-        if 0 not in self._slots:  # the holder of slot 0 does this work for all slots
-            return False
         if not self._last_tick_finished:
-            publish_verdicts_after_crash(self._store, progress(self._store, self.name))
+            publish_verdicts_after_crash(self._store, progress(self._store, self.name, self._slots))
         self._last_tick_finished = False
         requests, unpinned = self._keep_requests(self._findings.poll().ids)
         batches = self._runs.poll()
-        runs = closed_traces_in_batches(self._store, batches.ids) if batches else {}
+        runs = closed_traces_in_batches(self._store, batches.ids, self._slots) if batches else {}
         runs |= find_summaries(self._store, requests.keys() - runs.keys())
         if runs:
             self._decide(runs.values(), requests, unpinned, batches)
@@ -91,8 +88,10 @@ class Sampler:
         if not batch_ids:
             return defaultdict(set), set()
         requests = _requests_of_findings(traces_cited_in_batches(self._store, batch_ids))
+        for trace_id in [trace_id for trace_id in requests if not self._slots.owns(trace_id)]:
+            del requests[trace_id]
         changed = {pin.trace_id for pin in pins_in_batches(self._store, batch_ids)}
-        pins = pins_of_traces(self._store, changed)
+        pins = pins_of_traces(self._store, filter(self._slots.owns, changed))
         _add_pins(requests, pins)
         unpinned = {pin.trace_id for pin in pins if pin.withdrawn}
         # What findings asked for while the trace was pinned left no mark on its verdict.
@@ -180,7 +179,7 @@ class EarlierVerdicts:
     ) -> dict[str, Verdict]:
         """Return verdicts by trace id. Each run must be in `requested`, or be closed and from `batches`."""
         if self._complete_since is None or len(self._open_with_verdict) > _MAX_OPEN_WITH_VERDICT:
-            self._open_with_verdict, self._complete_since = set(), self._store.now() + _MAX_CLOCK_SKEW
+            self._open_with_verdict, self._complete_since = set(), self._store.now() + MAX_CLOCK_SKEW
         just_closed, to_look_up = {}, {}
         for run in runs:
             if (
@@ -193,7 +192,7 @@ class EarlierVerdicts:
             else:
                 to_look_up[run.trace_id] = run.first_seen
         for ids in in_chunks(just_closed):
-            since = min(just_closed[trace_id].first_closed for trace_id in ids) - _MAX_CLOCK_SKEW
+            since = min(just_closed[trace_id].first_closed for trace_id in ids) - MAX_CLOCK_SKEW
             for trace_id in traces_decided_since(self._store, ids, since):
                 to_look_up[trace_id] = just_closed[trace_id].first_seen
         return read_verdicts(self._store, to_look_up)

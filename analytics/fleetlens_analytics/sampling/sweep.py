@@ -1,7 +1,7 @@
 """The sweep: removes old spans from `hot_spans`, but never before their trace has a verdict.
 
 A partition of `hot_spans` is swept once it is older than the hot window, and the tracker and the sampler have
-both read up to that moment. The sweep takes the partition's traces in pages. For each page, it does this:
+both read up to that moment in every slot. The sweep takes the partition's traces in pages. For each page:
 
 1. If a trace is closed, and its verdict covers all its stored steps, the verdict is made final.
 2. If the tracker or the sampler missed part of a trace, the trace's batches are published again.
@@ -10,6 +10,9 @@ both read up to that moment. The sweep takes the partition's traces in pages. Fo
 
 After the last page the partition is dropped. The sweep goes by what the tables contain, not by what other
 jobs report, so it also corrects anything that those jobs missed.
+
+Replicas take turns to sweep a whole partition. A slot's spans are scattered over it, so if each replica swept
+its own slots, each would read most of the partition.
 """
 
 from dataclasses import dataclass, field, replace
@@ -20,11 +23,17 @@ from prometheus_client import Counter
 from fleetlens_analytics.sampling.decision import FINAL_RANK
 from fleetlens_core.clock import SECOND, nanoseconds
 from fleetlens_core.metrics import SpanStage, count_spans, report_lag
+from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.queries import sweep as queries
 from fleetlens_core.queries.sweep import PARTITION_LENGTH, Page
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, in_chunks
 from fleetlens_core.store.feeds import LOOKBACK, TRACKER, Stream, progress, publish
+
+SAMPLER, SAMPLER_FINDINGS = "sampler", "sampler_findings"
+"""The names of the sampler's two readers."""
+MAX_CLOCK_SKEW = 30 * SECOND
+"""Between the servers of a ClickHouse cluster."""
 
 _CHECK_EVERY = 30 * SECOND
 _HAS_ONLY_LOG_EVENTS = pl.col("stored_spans").eq_missing(0) & pl.col("state").is_null()
@@ -42,6 +51,7 @@ class _Partition:
     """The partition that is being swept, and how far the sweep has got."""
 
     start: int
+    began_at: int
     swept_until: str = ""
     """The traces up to this id are done."""
     swept_spans: int = 0
@@ -50,11 +60,16 @@ class _Partition:
     """The last id and row count of the page that was carried last, so that a retry does not repeat it."""
     hours: set[int] = field(default_factory=set)
     """The hours in which the swept traces were first seen."""
+    finished_at: int | None = None
+    """When the last page was done."""
 
 
 class Sweep:
-    def __init__(self, settings: Settings, store: Store, *, traces_per_page: int = 100_000) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, slots: Slots = ALL_SLOTS, *, traces_per_page: int = 100_000
+    ) -> None:
         self._store = store
+        self._slots = slots
         self._traces_per_page = traces_per_page
         # A slow insert may still land in a partition until LOOKBACK has passed.
         self._min_age = max(nanoseconds(settings.sampling.hot_window), LOOKBACK)
@@ -63,43 +78,57 @@ class Sweep:
 
     def advance(self, decided_until: int) -> bool:
         """Sweep one page. Return True if there may be more. The sampler has read up to `decided_until`."""
-        partition = self._partition = self._partition or self._due_partition(decided_until)
-        if partition is None:
+        if decided_until < self._next_check:
             return False
-        rest = Page(partition.start, after=partition.swept_until)
-        hot = queries.hot_traces(self._store, rest, self._traces_per_page)
-        if hot.is_empty():
-            self._drop(partition)
-            self._partition, self._next_check = None, 0
-        else:
-            page = replace(rest, last=hot["trace_id"][-1])
-            page = replace(page, hours=queries.first_seen_hours(self._store, page))
-            partition.hours.update(page.hours)
-            self._sweep_page(hot, page, partition)
-            partition.swept_until = page.last
-            partition.swept_spans += int(hot["hot_spans"].sum())
+        partition = self._partition = self._partition or self._due_partition(decided_until)
+        if partition is not None and partition.finished_at is None:
+            if self._sweep_next_page(partition):
+                return True
+            partition.finished_at = self._store.now()
+        # Another replica's sampler may be about to keep a trace whose drop this sweep made final. Once it
+        # has read past the end of the sweep, that verdict is stored, and `_drop` saves the trace's spans.
+        if partition is None or not self._others_have_decided((partition.finished_at or 0) + MAX_CLOCK_SKEW):
+            self._next_check = decided_until + _CHECK_EVERY
+            return False
+        self._drop(partition)
+        self._partition = None
         return True
 
     def _due_partition(self, decided_until: int) -> _Partition | None:
-        """Return the oldest partition, if it is ready to be swept."""
-        if decided_until < self._next_check:
+        """Return the oldest partition that it is this replica's turn to sweep, if it is ready."""
+        start = next(filter(self._slots.has_turn, queries.hot_partitions(self._store)), None)
+        due_at = (start or 0) + PARTITION_LENGTH + self._min_age
+        report_lag("sweep", self._store.clock, None if start is None else due_at)
+        if start is None or decided_until < due_at or progress(self._store, TRACKER) < due_at:
             return None
-        self._next_check = decided_until + _CHECK_EVERY
-        oldest = queries.oldest_hot_span_time(self._store)
-        start = oldest // PARTITION_LENGTH * PARTITION_LENGTH
-        due_at = start + PARTITION_LENGTH + self._min_age
-        report_lag("sweep", self._store.clock, due_at if oldest else None)
-        if not oldest or decided_until < due_at or progress(self._store, TRACKER) < due_at:
-            return None
-        return _Partition(start)
+        return _Partition(start, self._store.now()) if self._others_have_decided(due_at) else None
+
+    def _others_have_decided(self, instant: int) -> bool:
+        others = ALL_SLOTS - self._slots
+        readers = (SAMPLER, SAMPLER_FINDINGS) if others else ()
+        return all(progress(self._store, reader, others) >= instant for reader in readers)
+
+    def _sweep_next_page(self, partition: _Partition) -> bool:
+        """Return False if there is none."""
+        rest = Page(partition.start, after=partition.swept_until)
+        hot = queries.hot_traces(self._store, rest, self._traces_per_page)
+        if hot.is_empty():
+            return False
+        page = replace(rest, last=hot["trace_id"][-1])
+        page = replace(page, hours=queries.first_seen_hours(self._store, page))
+        partition.hours.update(page.hours)
+        self._sweep_page(hot, page, partition)
+        partition.swept_until = page.last
+        partition.swept_spans += int(hot["hot_spans"].sum())
+        return True
 
     def _drop(self, partition: _Partition) -> None:
         whole = Page(partition.start, hours=sorted(partition.hours))
         # A stalled insert, or a server whose clock is behind, may have added rows to a finished page.
         # In that case the partition stays, and is swept again.
         if queries.count_hot_spans(self._store, whole) == partition.swept_spans:
-            # During a rollout, another sampler may have kept a trace after this sweep made its drop final.
-            queries.copy_late_kept_spans(self._store, whole)
+            # Another sampler may have kept a trace after this sweep made its drop final.
+            queries.copy_late_kept_spans(self._store, whole, partition.began_at)
             queries.drop_hot_partition(self._store, partition.start)
 
     def _sweep_page(self, hot: pl.DataFrame, page: Page, partition: _Partition) -> None:

@@ -243,5 +243,6 @@ class Tracker:
         # Log events that arrived before any span cannot be restored, because no summary names their batch.
         if run is None and trace.logs and not trace.erased:
             self._cache.put(trace)
+            self._feed.hold(trace.first_seen)
         else:
             self._cache.evict(trace.id)

@@ -10,6 +10,7 @@ from fleetlens import terminal
 from fleetlens.commands import options
 from fleetlens.runtime.data_dir import locked
 from fleetlens_core.clock import WallClock
+from fleetlens_core.errors import FleetlensError
 
 _SECONDS_BETWEEN_TRIES = 2
 
@@ -23,12 +24,24 @@ def migrate(
     repeat: Annotated[
         bool, typer.Option("--repeat", help="Apply every migration again, for a new server in the cluster.")
     ] = False,
+    sort_by_slot: Annotated[
+        bool,
+        typer.Option(
+            "--sort-by-slot",
+            help="Rewrite an earlier release's steps, so that each analytics replica reads only its share."
+            " Stop analytics and the API first, and run only one at a time.",
+        ),
+    ] = False,
     wait: Annotated[
         int, typer.Option(min=0, metavar="SECONDS", help="Retry for this long if ClickHouse is unavailable.")
     ] = 0,
 ) -> None:
     """Create or upgrade the tables, and apply the retention settings. It is safe to run two at once."""
     settings = options.settings(config, {"data_dir": data_dir})
+    if sort_by_slot and dry_run:
+        raise FleetlensError("--sort-by-slot has no dry run. Drop one of the two options.")
+    if sort_by_slot and settings.clickhouse.url is None:
+        raise FleetlensError("--sort-by-slot is for replicas, which the embedded store never has.")
     from fleetlens_core.store import Store, migrations
     from fleetlens_core.store.errors import StoreError
 
@@ -43,6 +56,8 @@ def migrate(
         store = stack.enter_context(closing(Store(connection_settings, WallClock())))
         while True:
             try:
+                if sort_by_slot:
+                    migrations.sort_steps_by_slot(store, settings, terminal.err.print)
                 statements = migrate_or_plan(store, settings, repeat=repeat)
                 break
             except StoreError as error:

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from zlib import crc32
 
+from fleetlens_core.clock import MINUTE
+
 SLOT_COUNT = 256
+TURN = 10 * MINUTE
+"""As long as a partition of `hot_spans`."""
 
 
 def slot_of(trace_id: str) -> int:
@@ -31,6 +35,18 @@ class Slots:
 
     def owns(self, trace_id: str) -> bool:
         return slot_of(trace_id) in self.numbers
+
+    def has_turn(self, instant: int) -> bool:
+        """Return True if the holder of these slots does the work of the `TURN` that this time is in.
+
+        Work that cannot be divided by trace is divided by time. Reversing the bits of a turn's number puts
+        turns that follow each other far apart, so that they go to different replicas.
+        """
+        return int(f"{instant // TURN % SLOT_COUNT:08b}"[::-1], 2) in self.numbers
+
+    @property
+    def fraction(self) -> float:
+        return len(self) / SLOT_COUNT
 
     @property
     def ranges(self) -> list[tuple[int, int]]:

@@ -45,7 +45,7 @@ class Verdict(Row, kw_only=True):
     """True if the trace's own random value decided. Only then may `threshold` be written to `tracestate`."""
     final: bool = False
     """Set by the sweep, once some of the trace's spans have left the hot window. The sampler then does not
-    decide again. Only a keep from a second sampler, during a rollout, can replace a final drop."""
+    decide again. Only a keep that a sampler was already deciding can replace a final drop."""
     closed: bool = True
     spans: int = 0
     run_version: int = 0

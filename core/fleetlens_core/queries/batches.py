@@ -1,7 +1,6 @@
 """The `batches` table, which has one manifest for each published batch. `store/feeds.py` explains feeds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -35,8 +34,7 @@ _TABLES_READ = {
 _PUBLISHED_AFTER = "FROM batches WHERE stream = {stream:String} AND inserted_at > {after:Int64}"
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(NamedTuple):
     """The record that tells readers that all rows of a batch are stored."""
 
     batch_id: str
@@ -68,6 +66,11 @@ def manifests_after(store: Store, stream: Stream, after: int, limit: int) -> lis
         {"stream": stream.value, "after": after, "limit": limit},
     )
     return [Manifest(*row) for row in rows]
+
+
+def count_manifests(store: Store, stream: Stream, after: int, until: int) -> int:
+    sql = f"SELECT count() {_PUBLISHED_AFTER} AND inserted_at <= {{until:Int64}}"
+    return int(store.scalar(sql, {"stream": stream.value, "after": after, "until": until}))
 
 
 def batch_ids_published_after(store: Store, stream: Stream, after: int) -> set[str]:

@@ -7,6 +7,7 @@ saved rows with their own number of replicas.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from fleetlens_core.model import Row
@@ -14,19 +15,35 @@ from fleetlens_core.model.slots import ALL_SLOTS, SLOT_COUNT, Slots
 from fleetlens_core.store import Store
 
 
-class Cursor(Row, kw_only=True):
+class Checkpoint(NamedTuple):
+    """A reader has handled every batch up to `until`, provided that the period has no more manifests."""
+
+    after: int = 0
+    until: int = 0
+    manifests: int = 0
+
+
+NO_CHECKPOINT = Checkpoint()
+
+
+class _Cursor(Row, kw_only=True):
     reader: str
     replicas: int
     replica: int
     position: int
     """The reader has handled these traces' rows in the batches that were published up to this time."""
+    handled_after: int
+    handled_until: int
+    handled: int
 
 
 _IN_MEMORY: WeakKeyDictionary[Store, dict[tuple[str, int, int], int]] = WeakKeyDictionary()
 """The positions of a temporary store's readers. Such a store does not use the table."""
 
 
-def save_position(store: Store, reader: str, slots: Slots, position: int) -> None:
+def save_position(
+    store: Store, reader: str, slots: Slots, position: int, checkpoint: Checkpoint = NO_CHECKPOINT
+) -> None:
     """A slot's position never moves back, so a replica that has lost the slot does no harm by saving it."""
     shares = [(1, 0)] if slots == ALL_SLOTS else [(SLOT_COUNT, slot) for slot in slots]
     if store.temporary:
@@ -34,7 +51,11 @@ def save_position(store: Store, reader: str, slots: Slots, position: int) -> Non
         for share in shares:
             saved[reader, *share] = max(position, saved.get((reader, *share), 0))
     else:
-        rows = [Cursor(reader=reader, replicas=m, replica=n, position=position) for m, n in shares]
+        after, until, count = checkpoint
+        handled = {"handled_after": after, "handled_until": until, "handled": count}
+        rows = [
+            _Cursor(reader=reader, replicas=m, replica=n, position=position, **handled) for m, n in shares
+        ]
         store.insert("cursors", rows)
 
 
@@ -55,6 +76,19 @@ def read_positions(store: Store, readers: Sequence[str]) -> dict[str, list[int]]
     for (reader, replicas), group in groups.items():
         positions[reader] = list(map(max, positions[reader], _by_slot(replicas, group)))
     return positions
+
+
+def read_checkpoints(store: Store, reader: str) -> dict[int, Checkpoint]:
+    """Return the reader's latest checkpoint in each slot that has one."""
+    if store.temporary:
+        return {}
+    rows = store.rows(
+        "SELECT replica, handled_after, handled_until, handled FROM cursors"
+        f" WHERE reader = {{reader:String}} AND replicas = {SLOT_COUNT}"
+        " ORDER BY handled_until DESC LIMIT 1 BY replica",
+        {"reader": reader},
+    )
+    return {slot: Checkpoint(*checkpoint) for slot, *checkpoint in rows}
 
 
 def _by_slot(replicas: int, positions: Mapping[int, int]) -> list[int]:

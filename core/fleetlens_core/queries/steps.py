@@ -1,6 +1,7 @@
 """The `steps` table: the normalised form of each span, without its content.
 
 The table is sorted by batch id, so every query limits the batches. A span that was sent twice has two rows.
+On a server, each batch is sorted by slot (`store/migrations/by_slot.py`).
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,6 +22,7 @@ TABLE = "steps"
 
 _RANGES_PER_QUERY = 50
 _RESPONSE_IDS_PER_QUERY = 400  # a response id can be 256 characters long
+_BETWEEN = "batch_id >= {floor:String} AND inserted_at <= {until:Int64}"
 _CALL_COLUMNS = """
     trace_id, span_id, parent_span_id = '' AS lone, toString(instrumentation) AS instrumentation,
     started_at, ended_at, output_tokens, response_id, cityHash64(response_id) AS response,
@@ -97,13 +99,25 @@ def oldest_step_time(store: Store) -> int:
 
 def coding_agent_traces(store: Store, batch_ids: Sequence[str], dialects: Sequence[str]) -> pl.DataFrame:
     """Return the session and times of each trace that was built from events, or has an agent's spans."""
+    return _coding_agent_traces(store, IN_BATCHES, {"ids": list(batch_ids)}, dialects)
+
+
+def coding_agent_traces_between(
+    store: Store, since: int, until: int, dialects: Sequence[str]
+) -> pl.DataFrame:
+    return _coding_agent_traces(store, _BETWEEN, {"floor": batch_floor(since), "until": until}, dialects)
+
+
+def _coding_agent_traces(
+    store: Store, condition: str, values: dict[str, object], dialects: Sequence[str]
+) -> pl.DataFrame:
     return store.frame(
         "SELECT session_id, toString(dialect) AS coding_agent, trace_id, trace_source != '' AS from_events,"
         " min(started_at) AS first, max(ended_at) AS last"
-        f" FROM steps WHERE {IN_BATCHES} AND dialect IN {{dialects:Array(String)}} AND session_id != ''"
+        f" FROM steps WHERE {condition} AND dialect IN {{dialects:Array(String)}} AND session_id != ''"
         " AND (logged_as = '' OR trace_source != '')"
         " GROUP BY session_id, coding_agent, trace_id, from_events",
-        {"ids": list(batch_ids), "dialects": list(dialects)},
+        {**values, "dialects": list(dialects)},
     )
 
 
@@ -111,10 +125,10 @@ def llm_calls_in_batches(store: Store, batch_ids: Sequence[str]) -> pl.DataFrame
     return _llm_calls(store, IN_BATCHES, {"ids": list(batch_ids)})
 
 
-def latest_llm_calls(store: Store, since: int, limit: int) -> pl.DataFrame:
-    """Return the latest `limit` LLM calls that were received after `since`, oldest first."""
-    clauses = "batch_id >= {floor:String} ORDER BY batch_id DESC LIMIT {limit:UInt32}"
-    return _llm_calls(store, clauses, {"floor": batch_floor(since), "limit": limit}).reverse()
+def latest_llm_calls(store: Store, since: int, until: int, limit: int) -> pl.DataFrame:
+    """Return the latest LLM calls that were received after `since` and stored by `until`, oldest first."""
+    clauses = f"{_BETWEEN} ORDER BY batch_id DESC LIMIT {limit:d}"
+    return _llm_calls(store, clauses, {"floor": batch_floor(since), "until": until}).reverse()
 
 
 def llm_calls_by_response(store: Store, response_ids: Iterable[str], limit_each: int) -> list[pl.DataFrame]:

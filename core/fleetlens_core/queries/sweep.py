@@ -11,9 +11,10 @@ import polars as pl
 
 from fleetlens_core.clock import HOUR, MINUTE
 from fleetlens_core.model.note import ERASED
-from fleetlens_core.queries.common import IN_BATCHES
+from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
 from fleetlens_core.queries.spans import IS_CONTENT_SPAN
 from fleetlens_core.store import Store, in_chunks
+from fleetlens_core.store.feeds import LOOKBACK, batch_floor
 
 PARTITION_LENGTH = 10 * MINUTE
 """`hot_spans` is partitioned by insert time, in periods of this length."""
@@ -48,9 +49,11 @@ class Page:
         return {**times, "after": self.after, "last": self.last, **more}
 
 
-def oldest_hot_span_time(store: Store) -> int:
-    """Return when the oldest hot span was inserted, or 0 if there is none."""
-    return int(store.scalar("SELECT min(inserted_at) FROM hot_spans"))
+def hot_partitions(store: Store) -> list[int]:
+    """Return the start of each partition, oldest first."""
+    # Grouping by the partition key lets ClickHouse answer from each part's header.
+    sql = f"SELECT min(inserted_at) FROM hot_spans GROUP BY intDiv(inserted_at, {PARTITION_LENGTH})"
+    return sorted(first // PARTITION_LENGTH * PARTITION_LENGTH for (first,) in store.rows(sql))
 
 
 def hot_traces(store: Store, page: Page, limit: int) -> pl.DataFrame:
@@ -129,14 +132,22 @@ def copy_kept_spans(store: Store, page: Page, without_steps: Sequence[str]) -> N
     _copy_spans(store, "spans", kept, page.values(without_steps=list(without_steps)))
 
 
-def copy_late_kept_spans(store: Store, page: Page) -> None:
-    """Copy to `spans` the spans that were not carried, although their trace is now kept and not final."""
-    kept = (
-        "trace_id IN (SELECT trace_id FROM verdicts FINAL"
-        f" WHERE {_IN_HOURS} AND {_IN_PAGE} AND kept AND NOT final)"
+def copy_late_kept_spans(store: Store, page: Page, sweep_began: int) -> None:
+    """Copy to `spans` the spans that the sweep left behind, although their trace is now kept."""
+    # Another partition's sweep may have made a late verdict final. It still has the sampler's batch id.
+    late = store.rows(
+        f"SELECT trace_id FROM verdicts FINAL WHERE {_IN_HOURS} AND {_IN_PAGE} AND kept"
+        " AND (NOT final OR batch_id >= {floor:String})",
+        page.values(floor=batch_floor(sweep_began - LOOKBACK)),
+        _SLOW,
     )
-    carried = f"SELECT trace_id, span_id FROM hot_spans WHERE inserted_at >= {{end:Int64}} AND {kept}"
-    _copy_spans(store, "spans", f"{kept} AND (trace_id, span_id) NOT IN ({carried})", page.values())
+    elsewhere = f"WHERE inserted_at >= {{end:Int64}} AND {OF_TRACES}"
+    left_behind = (
+        f"{OF_TRACES} AND (trace_id, span_id) NOT IN (SELECT trace_id, span_id FROM hot_spans {elsewhere})"
+        f" AND (trace_id, span_id) NOT IN (SELECT trace_id, span_id FROM spans {elsewhere})"
+    )
+    for ids in in_chunks(sorted(trace_id for (trace_id,) in late)):
+        _copy_spans(store, "spans", left_behind, page.values(ids=ids))
 
 
 def drop_hot_partition(store: Store, start: int) -> None:

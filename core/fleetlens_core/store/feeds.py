@@ -4,8 +4,10 @@ A writer tags its rows with a batch id, inserts them, and then publishes a manif
 polls for manifests that it has not seen, and saves its position in a cursor.
 
 Manifests do not become visible in the order of their timestamps, because an insert takes time. So each poll
-also looks at the `LOOKBACK` before the reader's position. After a restart, the reader gets the batches of
+also looks at the `LOOKBACK` before the reader's position. After a restart, the reader may get the batches of
 that period again, so handling a batch twice must be harmless.
+
+A reader has a position in each slot. A replica that takes over slots continues from the slowest of them.
 """
 
 import secrets
@@ -19,17 +21,23 @@ from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.queries import batches
 from fleetlens_core.queries.batches import Manifest as Manifest
 from fleetlens_core.queries.batches import Stream as Stream
-from fleetlens_core.queries.cursors import read_positions, save_position
+from fleetlens_core.queries.cursors import (
+    NO_CHECKPOINT,
+    Checkpoint,
+    read_checkpoints,
+    read_positions,
+    save_position,
+)
 from fleetlens_core.store import Store
-from fleetlens_core.store.connection import STATEMENT_SECONDS
+from fleetlens_core.store.lookback import LOOKBACK as LOOKBACK
+from fleetlens_core.store.lookback import USUAL_DELAY, Lookback
 
-LOOKBACK = 2 * STATEMENT_SECONDS * SECOND
-"""Longer than any insert can take."""
 MAX_BATCHES_PER_POLL = 500
 TRACKER = "tracker"
 """The name of the reader that turns steps into summaries. The sweep waits for this reader."""
 
 _SAVE_EVERY = 30 * SECOND
+_SAVE_SHARE_EVERY = 10 * SECOND  # whoever takes over a share of the slots repeats what was not saved
 _READERS: WeakKeyDictionary[Store, dict[str, Stream]] = WeakKeyDictionary()
 """The stream that each reader in this process follows."""
 
@@ -84,9 +92,10 @@ def publish_lost(store: Store, stream: Stream, since: int) -> None:
     store.writes[_writes_key(stream)] += 1
 
 
-def progress(store: Store, reader: str) -> int:
-    """Return the time up to which a reader has handled the batches in its slowest slot."""
-    return min(read_positions(store, [reader])[reader])
+def progress(store: Store, reader: str, slots: Slots = ALL_SLOTS) -> int:
+    """Return the time up to which a reader has handled the batches in the slowest of these slots."""
+    positions = read_positions(store, [reader])[reader]
+    return min((positions[slot] for slot in slots), default=0)
 
 
 def read_until(store: Store) -> dict[str, int]:
@@ -134,8 +143,11 @@ class Feed:
         self._slots = slots
         self._position = -1
         self._polled = Batches()
-        self._seen: set[Manifest] = set()
-        """The committed manifests that are still within `LOOKBACK` of the position."""
+        self._seen = Lookback(store, stream)
+        self._is_share = slots != ALL_SLOTS
+        self._deliveries: list[tuple[int, int]] = []
+        """For each recent poll of a share: the position after it, and the time of its oldest batch."""
+        self._held: set[int] = set()
         self._saved_at = store.clock.now() - _SAVE_EVERY
         self._unsaved = False
         # The stream's count in `Store.writes` at the last poll, and at the last commit that left no work.
@@ -151,16 +163,19 @@ class Feed:
         LAG.labels(reader).set_function(self._lag_seconds)
 
     def poll(self, max_rows: int = 50_000) -> Batches:
-        """Return the oldest uncommitted batches, up to `max_rows` rows. A larger batch comes alone."""
+        """Return the oldest uncommitted batches, with up to about `max_rows` rows in this feed's slots.
+
+        A larger batch comes alone.
+        """
         if self._position < 0:
-            self._position = self._saved_position()
+            self._resume()
         now = self._store.now()
         self._writes_polled = self._store.writes[_writes_key(self._stream)]
         idle = self._store.embedded and self._writes_polled == self._writes_handled
-        waiting = [] if idle else self._unseen()
-        self._polled, rows = Batches(), 0
+        waiting = [] if idle else self._seen.unseen(self._position, MAX_BATCHES_PER_POLL + 1)
+        self._polled, rows, share = Batches(), 0, self._slots.fraction
         for manifest in waiting[:MAX_BATCHES_PER_POLL]:
-            if self._polled and rows + manifest.rows > max_rows:
+            if self._polled and (rows + manifest.rows) * share > max_rows:
                 break
             self._polled.append(manifest)
             rows += manifest.rows
@@ -176,9 +191,16 @@ class Feed:
 
     def start_now_if_new(self) -> None:
         """Skip the stream's history if this reader has no saved position. Call this before the first poll."""
-        if not self._saved_position():
-            self._position = self._store.now()
-            save_position(self._store, self._reader, self._slots, self._position)
+        saved = read_positions(self._store, [self._reader])[self._reader]
+        if new := Slots(slot for slot in self._slots if not saved[slot]):
+            # If another replica has started, the reader is not new, and these slots start where it is.
+            start = min(filter(None, saved), default=0) or self._store.now()
+            save_position(self._store, self._reader, new, start)
+
+    def hold(self, published_at: int) -> None:
+        """Make sure that a restart within `LOOKBACK` of a batch gets it again, although it is committed."""
+        if self._is_share:
+            self._held.add(published_at)
 
     def commit(self, *, durable_until: int | None = None) -> None:
         """Mark the batches of the last poll as handled.
@@ -187,18 +209,35 @@ class Feed:
         concerned as `durable_until`. After a restart, the reader continues from that time.
         """
         self._position = max(self._position, self.reached)
-        self._seen = {m for m in (*self._seen, *self._polled) if m.published_at > self._position - LOOKBACK}
+        self._seen.add(self._polled, self._position)
+        if self._is_share and self._polled:
+            self._deliveries.append((self._position, self._polled[0].published_at))
         self._writes_handled = -1 if self.behind else self._writes_polled
         self._oldest_uncommitted = self._oldest_left_over
         now = self._store.clock.now()
         self._unsaved = self._unsaved or bool(self._seen or self._polled)
-        # The tracker saves its cursor even when idle, to show that it is running. Other idle readers save
-        # theirs once a day, so that it does not expire.
-        should_save = self._unsaved or self._reader == TRACKER or now - self._saved_at >= DAY
-        if should_save and now - self._saved_at >= _SAVE_EVERY:
+        self._polled = Batches()
+        # The sweep waits for the tracker and for other replicas' readers, so they save even when idle.
+        # Other idle readers save once a day, so that their cursor does not expire.
+        if self._unsaved:
+            wait = _SAVE_SHARE_EVERY if self._is_share else _SAVE_EVERY
+        else:
+            wait = _SAVE_EVERY if self._is_share or self._reader == TRACKER else DAY
+        if now - self._saved_at >= wait:
             position = self._position if durable_until is None else min(self._position, durable_until)
-            save_position(self._store, self._reader, self._slots, position)
+            checkpoint = self._checkpoint(position) if self._is_share else NO_CHECKPOINT
+            save_position(self._store, self._reader, self._slots, position, checkpoint)
             self._saved_at, self._unsaved = now, bool(self._seen) or position < self._position
+
+    def _checkpoint(self, durable_until: int) -> Checkpoint:
+        """Describe the batches that whoever takes over these slots need not read again."""
+        after = self._position - LOOKBACK
+        # A late batch is older than `durable_until`, but is no more durable than the others of its poll.
+        self._deliveries = [each for each in self._deliveries if each[0] >= min(after, durable_until)]
+        undone = [oldest for position, oldest in self._deliveries if position >= durable_until]
+        self._held = {published_at for published_at in self._held if published_at > after}
+        first_undone = min(durable_until, self._position - USUAL_DELAY, *undone, *self._held)
+        return self._seen.checkpoint(after, first_undone - 1)
 
     def _lag_seconds(self) -> float:
         """Called at each metrics scrape. With no known work, lag is the time since the last poll."""
@@ -207,16 +246,17 @@ class Feed:
             return 0
         return max(0, store.clock.now() - (self._oldest_uncommitted or self._polled_at)) / SECOND
 
-    def _saved_position(self) -> int:
-        """Return the saved position of the slowest of this feed's slots."""
+    def _resume(self) -> None:
+        """Continue from the saved position of the slowest of this feed's slots."""
         saved = read_positions(self._store, [self._reader, self._renamed_from])
         own, former = saved[self._reader], saved[self._renamed_from]
-        return min((own[slot] or former[slot] for slot in self._slots), default=0)
-
-    def _unseen(self) -> list[Manifest]:
-        after, limit = self._position - LOOKBACK, len(self._seen) + MAX_BATCHES_PER_POLL + 1
-        manifests = batches.manifests_after(self._store, self._stream, after, limit)
-        return [manifest for manifest in manifests if manifest not in self._seen]
+        positions = {slot: own[slot] or former[slot] for slot in self._slots}
+        slowest = min(positions.values(), default=0)
+        checkpoints = read_checkpoints(self._store, self._reader) if slowest else {}
+        self._seen.resume(
+            slowest, ((at, checkpoints.get(slot, NO_CHECKPOINT)) for slot, at in positions.items())
+        )
+        self._position = slowest
 
 
 class TableFeed:

@@ -6,6 +6,7 @@ from fleetlens_analytics.sampling.reasons import Caps
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.run import Run
+from fleetlens_core.model.slots import slot_of
 from fleetlens_core.model.verdict import Pin, Reason
 from fleetlens_core.queries.findings import publish_findings
 from fleetlens_core.queries.pins import publish_pins
@@ -220,3 +221,12 @@ def test_a_revised_verdict_recomputes_the_weight_and_a_keep_is_final(strict):
     fleet.send(trace.span("found", span_id="ab" * 8))
     fleet.advance(40)
     assert (fleet.run(trace).state, kept(fleet), fleet.verdict(trace).spans) == ("complete", {trace.id: 1}, 4)
+
+
+@pytest.mark.parametrize("failures", [100, 20_000])
+def test_eight_replicas_keep_the_first_traces_of_the_fleet_and_a_bounded_number_after(failures):
+    rng, replicas = random.Random(1), [Caps(1 / 8) for _ in range(8)]
+    runs = [Run(trace_id=rng.randbytes(16).hex()) for _ in range(failures)]
+    chances = [replicas[slot_of(run.trace_id) // 32].chance(Reason.FAILED, run, 100) for run in runs]
+    assert chances[:100] == [1] * 100
+    assert sum(chances) < 280

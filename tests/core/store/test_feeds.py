@@ -1,8 +1,9 @@
 from contextlib import closing
 
 from fleetlens_core.clock import HOUR, MINUTE, SECOND
-from fleetlens_core.model.slots import Slots
+from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.model.verdict import Pin
+from fleetlens_core.queries import batches
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Feed, Stream, new_batch_id, progress, publish, publish_after_crash
 
@@ -94,3 +95,88 @@ def test_a_temporary_store_keeps_positions_in_memory(open_store):
 
         assert progress(temporary, "reader") == store.clock.now()
     assert progress(store, "reader") == 0
+
+
+def test_a_slot_continues_from_its_own_position_whoever_takes_it(store):
+    low, high = Slots.share(0, 2), Slots.share(1, 2)
+    for name, slots in (("for all", ALL_SLOTS), ("for the low", low)):
+        publish(store, name, {Stream.SPANS: 1})
+        wait(store, 10 * MINUTE)
+        take(Feed(store, Stream.SPANS, "reader", slots))
+
+    assert progress(store, "reader") == progress(store, "reader", high) < progress(store, "reader", low)
+    assert Feed(store, Stream.SPANS, "reader", Slots([3, 100])).poll().ids == []
+    assert Feed(store, Stream.SPANS, "reader", Slots([3, 200])).poll().ids == ["for the low"]
+
+
+def test_the_cursors_of_an_earlier_release_are_honoured(store):
+    columns = "INSERT INTO cursors (reader, replicas, replica, position) VALUES"
+    store.command(f"{columns} ('even', 2, 0, 50), ('even', 2, 1, 70), ('even', 3, 0, 90)")
+    store.command(f"{columns} ('odd', 3, 0, 50), ('odd', 3, 1, 70), ('odd', 3, 2, 60)")
+
+    assert [progress(store, "even", Slots([slot])) for slot in (10, 11)] == [50, 70]
+    assert [progress(store, "odd", Slots([slot])) for slot in (10, 11)] == [50, 50]
+
+
+def read_one_every_20_seconds(store, feed, names, **commit):
+    for name in names:
+        publish(store, name, {Stream.SPANS: 1})
+        wait(store, 20 * SECOND)
+        feed.poll()
+        feed.commit(**commit)
+
+
+def test_a_takeover_repeats_only_the_last_poll_unless_a_batch_has_landed_late(store):
+    began, share = store.clock.now(), Slots.share(0, 2)
+    read_one_every_20_seconds(store, Feed(store, Stream.SPANS, "reader", share), "abcd")
+    assert Feed(store, Stream.SPANS, "reader", Slots([7])).poll().ids == ["d"]
+
+    store.command(f"INSERT INTO batches SELECT {began + 1}, 'spans', 'slow', 1")
+    assert "slow" in Feed(store, Stream.SPANS, "reader", Slots([7])).poll().ids
+
+
+def test_a_takeover_repeats_the_batches_whose_work_was_only_in_memory(store):
+    feed = Feed(store, Stream.SPANS, "reader", Slots([7]))
+    read_one_every_20_seconds(store, feed, "a")
+    late = store.clock.now() - SECOND
+    wait(store, SECOND)
+    in_memory = store.clock.now()
+    read_one_every_20_seconds(store, feed, "b", durable_until=in_memory)
+    store.command(f"INSERT INTO batches SELECT {late}, 'spans', 'slow', 1")
+    read_one_every_20_seconds(store, feed, "c", durable_until=in_memory)
+
+    assert Feed(store, Stream.SPANS, "reader", Slots([7])).poll().ids[-3:] == ["slow", "b", "c"]
+
+
+def test_a_takeover_repeats_a_batch_that_is_held(store):
+    feed = Feed(store, Stream.SPANS, "reader", Slots([7]))
+    read_one_every_20_seconds(store, feed, "a")
+    feed.hold(store.clock.now())
+    read_one_every_20_seconds(store, feed, "bcd")
+
+    assert Feed(store, Stream.SPANS, "reader", Slots([7])).poll().ids == ["b", "c", "d"]
+
+
+def test_a_new_reader_starts_at_one_time_in_every_slot(store):
+    Feed(store, Stream.VERDICTS, "reader", Slots([0])).start_now_if_new()
+    publish(store, "waiting", {Stream.VERDICTS: 1})
+    wait(store, HOUR)
+    feed = Feed(store, Stream.VERDICTS, "reader", Slots([0, 1]))
+    feed.start_now_if_new()
+
+    assert take(feed) == ["waiting"]
+
+
+def test_a_busy_stream_is_not_read_again_at_each_poll_and_a_late_batch_still_arrives(store, monkeypatch):
+    began, feed = store.clock.now(), Feed(store, Stream.SPANS, "reader")
+    store.command(f"INSERT INTO batches SELECT {began} + number, 'spans', hex(number), 1 FROM numbers(900)")
+    wait(store, 30 * SECOND)
+    assert len(take(feed)) + len(take(feed)) == 900
+    read, manifests_after = [], batches.manifests_after
+    monkeypatch.setattr(batches, "manifests_after", lambda *a: read.append(manifests_after(*a)) or read[-1])
+
+    publish(store, "next", {Stream.SPANS: 1})
+    assert (take(feed), [len(each) for each in read]) == (["next"], [1])
+    store.command(f"INSERT INTO batches SELECT {began}, 'spans', 'slow', 1")
+    publish(store, "last", {Stream.SPANS: 1})
+    assert take(feed) == ["slow", "last"]

@@ -45,7 +45,7 @@ _MAX_RETRY_AFTER_SECONDS = 300
 
 
 class Forwarder:
-    """Reads new verdicts and the kept traces' spans, sends the spans, and records them in `forwarded`.
+    """Reads its slots' new verdicts and kept spans, sends the spans, and records them in `forwarded`.
 
     Destinations take turns, and each has its own feed, so a destination that is down does not delay the
     others. For each destination, the job holds the span ids of one group of traces and one page of spans.
@@ -55,18 +55,15 @@ class Forwarder:
     interval = 2.0
 
     def __init__(self, settings: Settings, store: Store, slots: Slots = ALL_SLOTS) -> None:
-        self._slots = slots
         for destination in settings.forwarding.destinations:
             if _is_own_receiver(destination, settings):
                 raise FleetlensError(
                     f"The forwarding destination {destination.name!r} is this process's own OTLP port."
                     " Point it at the Collector or back end that should receive the kept traces."
                 )
-        self._exporters = [_Exporter(destination, store) for destination in settings.forwarding.destinations]
+        self._exporters = [_Exporter(each, store, slots) for each in settings.forwarding.destinations]
 
     def tick(self) -> bool:
-        if 0 not in self._slots:  # the holder of slot 0 does this work for all slots
-            return False
         more_waiting = [exporter.send_next() for exporter in self._exporters]
         return any(more_waiting)
 
@@ -87,11 +84,12 @@ class _Exporter:
     after all spans of the polled verdicts are recorded.
     """
 
-    def __init__(self, destination: ForwardingDestination, store: Store) -> None:
+    def __init__(self, destination: ForwardingDestination, store: Store, slots: Slots) -> None:
         self._destination = destination
+        self._slots = slots
         self._headers = destination.read_headers()
         self._store = store
-        self._feed = Feed(store, Stream.VERDICTS, f"forwarder:{destination.name}")
+        self._feed = Feed(store, Stream.VERDICTS, f"forwarder:{destination.name}", slots)
         self._transport: Transport | None = None
         self._round: Iterator[bool] | None = None
         """The unfinished work from one poll of the feed."""
@@ -135,7 +133,7 @@ class _Exporter:
             self._feed.start_now_if_new()
             self._started = True
         batches = self._feed.poll(_VERDICTS_PER_POLL)
-        return keeps_in_batches(self._store, batches.ids) if batches else []
+        return keeps_in_batches(self._store, batches.ids, self._slots) if batches else []
 
     def _deliver(self, spans: list[StoredSpan]) -> list[list[StoredSpan]]:
         """Send the spans. Return smaller parts to try instead, or [] if they were accepted or rejected."""

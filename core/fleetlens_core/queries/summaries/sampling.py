@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from fleetlens_core.clock import HOUR
 from fleetlens_core.model.run import Run
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.queries.common import IN_BATCHES, SLOW_QUERY
+from fleetlens_core.queries.slots import owned_by
 from fleetlens_core.queries.summaries import CLOSED, SINCE_HOUR
 from fleetlens_core.store import Store
 
@@ -12,9 +14,10 @@ from fleetlens_core.store import Store
 _LEFT_EMPTY = "'' AS details, '' AS score_details, map() AS measures, map() AS labels, [] AS gaps"
 
 
-def closed_traces_in_batches(store: Store, batch_ids: Sequence[str]) -> dict[str, Run]:
+def closed_traces_in_batches(store: Store, batch_ids: Sequence[str], slots: Slots) -> dict[str, Run]:
     """Return each trace's latest closed summary from these batches, with its largest fields left empty."""
-    closed = f"SELECT * REPLACE ({_LEFT_EMPTY}) FROM summaries WHERE {IN_BATCHES} AND {CLOSED}"
+    wanted = f"{IN_BATCHES} AND {CLOSED} AND {owned_by(slots)}"
+    closed = f"SELECT * REPLACE ({_LEFT_EMPTY}) FROM summaries WHERE {wanted}"
     revisions = store.select(Run, f"FROM ({closed})", {"ids": list(batch_ids)})
     return {run.trace_id: run for run in sorted(revisions, key=lambda run: run.version)}
 

@@ -9,7 +9,7 @@ import pkgutil
 import random
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -17,6 +17,7 @@ from fleetlens_core.errors import FleetlensError
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, cluster
 from fleetlens_core.store.errors import StoreError
+from fleetlens_core.store.migrations import by_slot
 from fleetlens_core.store.migrations.schema import Change, ChangeRetention, Table, Target, statements
 
 _APPLIED_VERSIONS = Table(name="schema_migrations", columns="version UInt32", order_by="version")
@@ -69,6 +70,11 @@ def plan(store: Store, settings: Settings, *, repeat: bool = False) -> list[str]
             "SELECT name, engine_full FROM system.tables WHERE database = {db:String}", {"db": database}
         )
     )
+    if cluster.local(by_slot.SPARE, name) in engines:
+        raise FleetlensError(
+            f"The steps in {database} are being sorted by slot. If `fleetlens migrate --sort-by-slot` is no"
+            " longer running, run it again to finish."
+        )
     applied = _applied(store, settings, engines)
     if repeat:
         applied, engines = set(), {}
@@ -80,10 +86,26 @@ def plan(store: Store, settings: Settings, *, repeat: bool = False) -> list[str]
         if not store.temporary:
             planned += statements(_APPLIED_VERSIONS, target)
         for version in pending:
-            planned += [each for change in migrations()[version] for each in statements(change, target)]
+            changes = (_laid_out(change, store, target) for change in migrations()[version])
+            planned += [each for change in changes for each in statements(change, target)]
             if not store.temporary:
                 planned.append(f"INSERT INTO {_APPLIED_VERSIONS.name} (version) SELECT {version}")
     return planned if store.clock.simulated else [*planned, *_retention(settings, engines)]
+
+
+def sort_steps_by_slot(
+    store: Store, settings: Settings, report: Callable[[str], None] = lambda _: None
+) -> None:
+    """Give `steps` the layout that `by_slot.py` describes, unless it has it. Then call `migrate`."""
+    [steps] = (table for table in tables() if table.name == by_slot.TABLE)
+    by_slot.rewrite(store, steps, _target(store, settings), report)
+
+
+def _laid_out(change: Change, store: Store, target: Target) -> Change:
+    if store.embedded or not (isinstance(change, Table) and change.name == by_slot.TABLE):
+        return change
+    # A server that joins a cluster must create the table as its replicas have it.
+    return change if by_slot.has_earlier_layout(store, target) else by_slot.sorted_by_slot(change)
 
 
 def _applied(store: Store, settings: Settings, engines: dict[str, str]) -> set[int]:

@@ -21,6 +21,8 @@ class Table:
     """The key under `retention` in the settings. If None, rows are removed in some other way."""
     expires_from: str = "inserted_at"
     settings: dict[str, int] = field(default_factory=dict)
+    replicated_as: str = ""
+    """The table's name in ClickHouse Keeper, if that is not `name`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,13 +100,19 @@ def statements(change: Change, target: Target) -> list[str]:
     if isinstance(change, AddIndex):
         name = local(change.table, target.cluster)
         return [f"ALTER TABLE {name}{everywhere} ADD INDEX IF NOT EXISTS {change.index}"]
-    holder = local(change.name, target.cluster)
+    return create_table(change, target)
+
+
+def create_table(change: Table, target: Target, *, like: str = "") -> list[str]:
+    """`like` names a table whose columns and indexes are used in place of the definition's."""
+    everywhere, holder = on_cluster(target.cluster), local(change.name, target.cluster)
+    inserted_at = "inserted_at Int64 DEFAULT toUnixTimestamp64Nano(now64(9)) CODEC(Delta, ZSTD(1))"
+    columns = f"AS {target.database}.{like}" if like else f"({inserted_at}, {change.columns.strip()})"
     partition = f" PARTITION BY {change.partition_by}" if change.partition_by else ""
     settings = {**(_DURABLE if target.synced else {}), **_HOUSEKEEPING, **change.settings}
     create = (
-        f"CREATE TABLE IF NOT EXISTS {holder}{everywhere} ("
-        "inserted_at Int64 DEFAULT toUnixTimestamp64Nano(now64(9)) CODEC(Delta, ZSTD(1)),"
-        f" {change.columns.strip()}) ENGINE = {_engine(change, target)}{partition}"
+        f"CREATE TABLE IF NOT EXISTS {holder}{everywhere} {columns}"
+        f" ENGINE = {_engine(change, target)}{partition}"
         f" ORDER BY ({change.order_by})"
         f" SETTINGS {', '.join(f'{name} = {value}' for name, value in settings.items())}"
     )
@@ -122,6 +130,6 @@ def statements(change: Change, target: Target) -> list[str]:
 def _engine(table: Table, target: Target) -> str:
     family, arguments = ("ReplacingMergeTree", [table.replacing]) if table.replacing else ("MergeTree", [])
     if target.cluster:
-        path = f"/clickhouse/tables/{{shard}}/{target.database}/{table.name}"
+        path = f"/clickhouse/tables/{{shard}}/{target.database}/{table.replicated_as or table.name}"
         family, arguments = f"Replicated{family}", [f"'{path}'", "'{replica}'", *arguments]
     return f"{family}({', '.join(arguments)})"
