@@ -1,4 +1,4 @@
-"""Measures another process's CPU and memory use. Linux only."""
+"""Measures the CPU and memory use of another process, with its children. Linux only."""
 
 from pathlib import Path
 
@@ -6,22 +6,24 @@ import psutil
 
 
 class Usage:
-    """CPU time is counted from when this object is created."""
+    """CPU time is counted from when this object is created. The children must be running by then."""
 
     def __init__(self, process):
-        self._process = psutil.Process(process.pid)
+        parent = psutil.Process(process.pid)
+        self._processes = [parent, *parent.children(recursive=True)]
         self._before = 0
         self._before = self.cpu_seconds()
 
     def cpu_seconds(self):
-        return sum(self._process.cpu_times()[:2]) - self._before
+        return sum(sum(each.cpu_times()[:2]) for each in self._processes) - self._before
 
     def micros_per(self, spans):
         return round(self.cpu_seconds() / spans * 1e6, 1)
 
     def megabytes(self):
-        return round(self._process.memory_info().rss / 1e6)
+        return round(sum(each.memory_info().rss for each in self._processes) / 1e6)
 
     def peak_megabytes(self):
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return round(int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6)
+        """Add up each process's own peak. Pages that they share count in each."""
+        statuses = (Path(f"/proc/{each.pid}/status").read_text() for each in self._processes)
+        return round(sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) * 1024 / 1e6)

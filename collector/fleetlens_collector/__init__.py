@@ -2,7 +2,7 @@
 
 `service.py` starts and stops the parts. A request passes through them in two phases.
 
-While the sender waits:
+While the sender waits (`receiving.py`, usually run in a child process by `receiving_process.py`):
 
 1. `receivers/` reads the request from the socket, over gRPC or HTTP, and checks who sent it.
 2. `otlp/` decompresses and validates the body. The result is a `Record` (`record.py`).
@@ -18,7 +18,8 @@ Later, for many requests at once, `spool/job.py` hands one spool file to `loader
 8. The inserts into `steps`, `scores` and `hot_spans`. The batch is then published, which tells analytics
    that the rows are ready, and the spool file is deleted.
 
-A collector needs no state about traces, so any span may go to any collector.
+Stages 5 to 7 use `histories.py` to skip the messages that a model call repeats. That only saves time: a
+collector needs no state about traces, so any span may go to any collector.
 
 This package is internal. The supported interfaces are the command, the settings, the routes and the views.
 """

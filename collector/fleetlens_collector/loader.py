@@ -30,7 +30,7 @@ from fleetlens_core.store.feeds import Stream, publish
 class Loader:
     """Turns records into rows of `steps`, `scores`, `prompts`, `prompt_starts` and `hot_spans`.
 
-    It holds only hashes of the texts that it has stored for search, which are safe to lose.
+    It holds only bounded caches of hashes and digests, which are safe to lose.
     """
 
     def __init__(self, settings: Settings, store: Store) -> None:

@@ -1,16 +1,18 @@
 """Starts and stops the collector's parts together: the receivers, the spool and the spool job."""
 
+import math
+from collections.abc import Callable
+
 from prometheus_client import Gauge
 
 from fleetlens_collector.loader import Loader
-from fleetlens_collector.receivers.intake import Intake
-from fleetlens_collector.receivers.server import Receivers
-from fleetlens_collector.spool.commit import Committer
-from fleetlens_collector.spool.directory import Spool
+from fleetlens_collector.receiving import Receiving
+from fleetlens_collector.receiving_process import ReceivingProcess
 from fleetlens_collector.spool.job import SpoolJob
 from fleetlens_collector.spool.set_aside import Loss
 from fleetlens_collector.spool.trial import TrialProcess
 from fleetlens_core.clock import SECOND
+from fleetlens_core.errors import FleetlensError
 from fleetlens_core.jobs import Job
 from fleetlens_core.metrics import LAG
 from fleetlens_core.settings import Settings
@@ -24,17 +26,24 @@ class Collector:
 
     Call `start`, and tick `job` for as long as the process runs. To shut down, call `stop`, tick `job` until
     it returns False, and call `close`.
+
+    Requests are received in a child process, unless `in_process` is true. A simulated clock cannot be shared
+    with a child. Nor would a child help if no content may be stored: a request is then decoded before it is
+    acknowledged.
     """
 
-    def __init__(self, settings: Settings, store: Store) -> None:
-        self._settings = settings
-        self._clock = store.clock
-        self._loader = Loader(settings, store)
-        self._spool = Spool(settings.data_dir / "spool", settings.spool.max_bytes, store.clock)
-        self._receivers: Receivers | None = None
-        self.spool_age = self._spool.oldest_age
+    def __init__(self, settings: Settings, store: Store, *, in_process: bool = False) -> None:
+        loader = Loader(settings, store)
+        self._receiving: Receiving | ReceivingProcess
+        if in_process or store.clock.simulated or loader.strips_content:
+            self._receiving = Receiving(
+                settings, store.clock, loader.prepare if loader.strips_content else None
+            )
+        else:
+            self._receiving = ReceivingProcess(settings)
+        self.spool_age = self._receiving.spool.oldest_age
         self._trial = TrialProcess(settings)
-        self._job = SpoolJob(self._spool, self._loader.load, self._trial)
+        self._job = SpoolJob(self._receiving.spool, loader.load, self._trial)
         self.job: Job = self._job
         self.grpc_port = settings.otlp_grpc_port
         self.http_port = settings.otlp_http_port
@@ -42,23 +51,16 @@ class Collector:
 
     def start(self) -> None:
         """Open the spool and the ports. This does not use ClickHouse, so it works during an outage."""
-        spool = self._spool
-        committer = Committer(spool, self._loader.prepare if self._loader.strips_content else None)
-        try:
-            spool.open()
-            self._receivers = Receivers(self._settings, Intake(self._settings, committer, self._clock))
-        except BaseException:
-            spool.close()
-            raise
-        self.grpc_port, self.http_port = self._receivers.grpc_port, self._receivers.http_port
+        receiving = self._receiving
+        self.grpc_port, self.http_port = receiving.start()
         # The gauges are computed at each scrape, so they stay correct while a load hangs.
-        LAG.labels(self.job.name).set_function(lambda: spool.oldest_age() / SECOND)
-        _SPOOL_BYTES.labels("waiting").set_function(lambda: spool.size)
-        _SPOOL_BYTES.labels("set_aside").set_function(lambda: spool.set_aside.size)
+        LAG.labels(self.job.name).set_function(_or_nan(lambda: self.spool_age() / SECOND))
+        _SPOOL_BYTES.labels("waiting").set_function(_or_nan(lambda: receiving.spool_bytes()[0]))
+        _SPOOL_BYTES.labels("set_aside").set_function(_or_nan(lambda: receiving.spool_bytes()[1]))
 
     def ready(self) -> bool:
         """Return True if a request would be accepted now."""
-        return self._receivers is not None and self._receivers.receiving and self._spool.has_room()
+        return self._receiving.ready()
 
     def take_losses(self) -> list[Loss]:
         """Return the damaged spool files and the set-aside spans found since the last call."""
@@ -66,11 +68,20 @@ class Collector:
 
     def stop(self) -> None:
         """Stop accepting requests. The job can still load what is in the spool."""
-        if self._receivers:
-            self._receivers.stop()
-        self._spool.seal()
+        self._receiving.stop()
 
     def close(self) -> None:
-        self.stop()
         self._trial.close()
-        self._spool.close()
+        self._receiving.close()
+
+
+def _or_nan(read: Callable[[], float]) -> Callable[[], float]:
+    """The other metrics must still be served while the receiving process cannot start."""
+
+    def value() -> float:
+        try:
+            return read()
+        except FleetlensError:
+            return math.nan
+
+    return value

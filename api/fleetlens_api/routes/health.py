@@ -2,10 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from fleetlens_api.errors import ApiError, Code
 from fleetlens_api.models.base import Health
+from fleetlens_core.metrics import exposition
 
 router = APIRouter(tags=["health"])
 
@@ -33,4 +34,4 @@ def check_readiness(request: Request) -> Health:
 @router.get("/metrics", response_class=PlainTextResponse)
 def get_metrics() -> Response:
     """Get the metrics of this process, in the Prometheus text format."""
-    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+    return Response(exposition(), media_type=CONTENT_TYPE_LATEST)

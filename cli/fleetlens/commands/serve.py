@@ -56,6 +56,8 @@ def stop_on_signal() -> threading.Event:
 
     Call this before importing the server, so that a signal during the slow imports also stops it cleanly.
     """
+    import polars  # noqa: F401 - importing it later would replace the handler for Ctrl-C with its own
+
     stopping = threading.Event()
 
     def stop(number: int, _frame: object) -> None:

@@ -12,7 +12,6 @@ from prometheus_client import Counter
 from fleetlens_collector.otlp.compression import decompress
 from fleetlens_collector.otlp.errors import MalformedError, TooLargeError, UnsupportedError
 from fleetlens_collector.otlp.parse import Parsed, parse_request
-from fleetlens_collector.receivers.claims import Claims
 from fleetlens_collector.receivers.replies import Reason, RefusalError
 from fleetlens_collector.receivers.senders import Senders, keep_scores
 from fleetlens_collector.receivers.uploads import InFlightBytes, Upload
@@ -55,7 +54,12 @@ class Intake:
         self._committer = committer
         self._clock = clock
         self._senders = Senders(settings, clock)
-        self._claims = Claims(settings) if any(token.where for token in settings.access.tokens) else None
+        self._claims = None
+        if any(token.where for token in settings.access.tokens):
+            # This imports Polars and Arrow, which the receiving process otherwise does without.
+            from fleetlens_collector.receivers.claims import Claims
+
+            self._claims = Claims(settings)
         self._parsers = ThreadPoolExecutor(_PARSING_THREADS, "otlp-parse")
         self._logged_at: dict[Reason, float] = {}
         self._in_flight = InFlightBytes(settings.limits)

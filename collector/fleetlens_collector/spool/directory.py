@@ -14,10 +14,10 @@ from pathlib import Path
 
 from fleetlens_collector.record import Record, count_spans_in
 from fleetlens_collector.spool import disk, segment
-from fleetlens_collector.spool.set_aside import SetAside
+from fleetlens_collector.spool.set_aside import FOLDER, SetAside
+from fleetlens_core.batch_ids import new_batch_id
 from fleetlens_core.clock import Clock
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.store.feeds import new_batch_id
 
 # A segment is sealed when it reaches either limit. Decoding a batch takes several times its size in memory,
 # and a larger batch would not be cheaper per span.
@@ -58,7 +58,7 @@ class Spool:
         self._disk_free = 0
         self.size = 0
         """The number of bytes that wait to be loaded."""
-        self.set_aside = SetAside(directory / "set-aside")
+        self.set_aside = SetAside(directory / FOLDER)
 
     def open(self) -> None:
         """Lock the directory against other processes, and find the segments that are already there."""
@@ -127,7 +127,8 @@ class Spool:
         _set_crashes(path, 0)
         path.unlink(missing_ok=True)
         with self._lock:
-            self.size -= self._sealed.pop(path)[0]
+            self.size -= self._sealed.pop(path, (0, 0))[0]
+            self.set_aside.measure()  # the job may have added to it from another process
 
     def oldest_age(self) -> int:
         """Return how long the oldest segment has waited, in nanoseconds."""

@@ -4,17 +4,18 @@ import logging
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from prometheus_client import Counter
 
 from fleetlens_collector.record import Record, count_spans_in
 from fleetlens_collector.spool import disk, segment
-from fleetlens_collector.spool.directory import Spool, count_crashes, counting_crashes
+from fleetlens_collector.spool.directory import count_crashes, counting_crashes
 from fleetlens_collector.spool.parts import Part, child_batch_id
-from fleetlens_collector.spool.set_aside import Loss
+from fleetlens_collector.spool.set_aside import Loss, SetAside
 from fleetlens_collector.spool.trial import TrialProcess
 from fleetlens_core.metrics import SpanStage, count_spans
 from fleetlens_core.store.errors import OverLimitError, RefusedError, StoreError
@@ -37,6 +38,19 @@ _CRASHES_BEFORE_TRIAL = 2
 # The sender of a batch that crashed a trial may send more like it. So for this long after such a crash, every
 # batch gets a trial.
 _TRIAL_FOR_ALL_SECONDS = 600
+
+
+class Segments(Protocol):
+    """The part of `Spool` that the job uses. The spool itself may be in the receiving process."""
+
+    set_aside: SetAside
+
+    def next_segment(self, skip: Container[Path] = ()) -> Path | None: ...
+
+    @property
+    def has_sealed(self) -> bool: ...
+
+    def release(self, path: Path) -> None: ...
 
 
 @dataclass
@@ -66,7 +80,7 @@ class SpoolJob:
     interval = 1.0
 
     def __init__(
-        self, spool: Spool, load: Callable[[str, list[Record]], object], trial: TrialProcess | None = None
+        self, spool: Segments, load: Callable[[str, list[Record]], object], trial: TrialProcess | None = None
     ) -> None:
         self._spool = spool
         self._load = load

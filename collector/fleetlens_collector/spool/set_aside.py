@@ -11,6 +11,8 @@ from pathlib import Path
 from fleetlens_collector.record import Record, count_spans_in
 from fleetlens_collector.spool import disk, segment
 
+FOLDER = "set-aside"
+
 
 class SetAside:
     """Writes to the folder and tracks its size, which counts towards `spool.max_bytes`."""

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-import polars as pl
 from pydantic import AfterValidator
 
 from fleetlens_core.settings.section import Section
@@ -10,6 +9,8 @@ from fleetlens_core.settings.section import Section
 
 def check_pattern(pattern: str) -> str:
     """Check the pattern with the engine that will run it. It may be a secret, so errors never quote it."""
+    import polars as pl  # here, so that the receiving process can read settings without it
+
     try:
         empty = pl.Series([""]).str.contains(pattern).item()
     except pl.exceptions.PolarsError as error:

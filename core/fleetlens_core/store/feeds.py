@@ -10,10 +10,10 @@ that period again, so handling a batch twice must be harmless.
 A reader has a position in each slot. A replica that takes over slots continues from the slowest of them.
 """
 
-import secrets
 from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary
 
+from fleetlens_core.batch_ids import new_batch_id as new_batch_id
 from fleetlens_core.clock import DAY, SECOND
 from fleetlens_core.metrics import LAG
 from fleetlens_core.model import Row
@@ -48,11 +48,6 @@ class Batches(list[Manifest]):
     @property
     def ids(self) -> list[str]:
         return [manifest.batch_id for manifest in self]
-
-
-def new_batch_id(now: int) -> str:
-    """Return a unique id that starts with the time, so that recent batches are stored together."""
-    return f"{now:016x}{secrets.token_hex(6)}"
 
 
 def batch_floor(instant: int) -> str:

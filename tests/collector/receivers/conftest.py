@@ -17,9 +17,9 @@ _METHODS = {"traces": "trace.v1.Trace", "logs": "logs.v1.Logs", "metrics": "metr
 class RunningReceivers:
     """A collector whose job never runs, so that everything it has accepted is still in the spool."""
 
-    def __init__(self, stack, settings, close):
+    def __init__(self, stack, settings, close, in_process):
         self.settings = settings
-        self.collector = Collector(settings, Store(settings, WallClock()))
+        self.collector = Collector(settings, Store(settings, WallClock()), in_process=in_process)
         self.collector.start()
         stack.callback(lambda: close(self.collector))
         url = f"http://127.0.0.1:{self.collector.http_port}"
@@ -65,8 +65,8 @@ def close_in_background():
 def open_receivers(tmp_path, close_in_background):
     with ExitStack() as stack:
         defaults = {"data_dir": tmp_path, "otlp_grpc_port": 0, "otlp_http_port": 0}
-        yield lambda **values: RunningReceivers(
-            stack, Settings.model_validate({**defaults, **values}), close_in_background
+        yield lambda in_process=True, **values: RunningReceivers(
+            stack, Settings.model_validate({**defaults, **values}), close_in_background, in_process
         )
 
 
