@@ -5,6 +5,7 @@ Each trace has a 56-bit random value, and is kept if that value is at least the 
 """
 
 import re
+from functools import lru_cache
 
 NEVER = 1 << 56
 """The threshold at which no trace is kept."""
@@ -15,6 +16,7 @@ _MAX_MEMBERS = 32  # the limit in W3C Trace Context
 _SIGNIFICANT_BITS = 16  # the four hex digits of precision that the specification advises
 
 
+@lru_cache(maxsize=256)
 def threshold_for(chance: float) -> int:
     """Return the rejection threshold that keeps a trace with this probability."""
     kept = round(min(max(chance, 0.0), 1.0) * NEVER)

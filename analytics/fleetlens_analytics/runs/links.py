@@ -47,7 +47,7 @@ class Linker:
     """
 
     name = "links"
-    interval = 1.0
+    interval = 2.0
 
     def __init__(self, settings: Settings, store: Store, slots: Slots = ALL_SLOTS) -> None:
         self._slots = slots

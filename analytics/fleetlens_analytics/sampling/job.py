@@ -15,10 +15,14 @@ from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.model.verdict import Pin, Reason, Verdict
 from fleetlens_core.queries.findings import CitedTraces, traces_cited_in_batches, traces_cited_with
 from fleetlens_core.queries.learned import refresh_learned
-from fleetlens_core.queries.pins import pins_in_batches, pins_of_traces
+from fleetlens_core.queries.pins import pinned_trace_ids, pins_in_batches, pins_of_traces
 from fleetlens_core.queries.spans import attribute_values
-from fleetlens_core.queries.summaries import find_summaries
-from fleetlens_core.queries.summaries.sampling import closed_traces_in_batches, count_decided_runs_by_value
+from fleetlens_core.queries.summaries.sampling import (
+    closed_traces_in_batches,
+    count_decided_runs_by_value,
+    read_slim_summaries,
+)
+from fleetlens_core.queries.trace_index import first_seen_times
 from fleetlens_core.queries.verdicts import (
     publish_verdicts,
     publish_verdicts_after_crash,
@@ -33,6 +37,7 @@ from fleetlens_core.store.feeds import LOOKBACK, Feed, Manifest, Stream, progres
 _KEPT = Counter("fleetlens_kept_traces", "Traces that the sampler has decided to keep.", ["reason"])
 
 _SEEN_VALUES_PERIOD = 7 * DAY
+_MAX_PINNED = 200_000
 _MAX_OPEN_WITH_VERDICT = 200_000
 
 KeepRequests = dict[str, set[Reason]]
@@ -43,8 +48,8 @@ class Sampler:
     """Reads new summaries, findings and pins, and writes verdicts for the traces of its slots.
 
     In memory it holds the counts for the caps, the dimension values seen in the past week, and the ids of
-    open traces that have a verdict. The sweep runs inside this job, so that no verdict in these slots changes
-    while the sweep examines it.
+    pinned traces and of open traces that have a verdict. The sweep runs inside this job, so that no verdict
+    in these slots changes while the sweep examines it.
     """
 
     name = SAMPLER
@@ -60,6 +65,7 @@ class Sampler:
         self._seen_values_loaded_at: int | None = None
         self._decider = Decider(settings.sampling, self._learned, self._seen_values, slots.fraction)
         self._earlier = EarlierVerdicts(store)
+        self._pinned = PinnedTraces(store, slots)
         self._sweep = Sweep(settings, store, slots)
         self._last_tick_finished = False
 
@@ -74,7 +80,7 @@ class Sampler:
         requests, unpinned = self._keep_requests(self._findings.poll().ids)
         batches = self._runs.poll()
         runs = closed_traces_in_batches(self._store, batches.ids, self._slots) if batches else {}
-        runs |= find_summaries(self._store, requests.keys() - runs.keys())
+        runs |= read_slim_summaries(self._store, first_seen_times(self._store, requests.keys() - runs.keys()))
         if runs:
             self._decide(runs.values(), requests, unpinned, batches)
         self._findings.commit()
@@ -92,6 +98,7 @@ class Sampler:
             del requests[trace_id]
         changed = {pin.trace_id for pin in pins_in_batches(self._store, batch_ids)}
         pins = pins_of_traces(self._store, filter(self._slots.owns, changed))
+        self._pinned.add(pin.trace_id for pin in pins)
         _add_pins(requests, pins)
         unpinned = {pin.trace_id for pin in pins if pin.withdrawn}
         # What findings asked for while the trace was pinned left no mark on its verdict.
@@ -108,7 +115,7 @@ class Sampler:
         earlier = self._earlier.find(runs, requests, batches)
         # A pin may have arrived before its trace did.
         undecided = (run.trace_id for run in runs if run.trace_id not in earlier)
-        _add_pins(requests, pins_of_traces(self._store, undecided))
+        _add_pins(requests, pins_of_traces(self._store, self._pinned.among(undecided)))
         keys = {key for rule in self._decider.settings.rules for key in rule.attributes}
         attributes = attribute_values(self._store, runs, keys) if keys else {}
 
@@ -157,6 +164,26 @@ def _add_pins(requests: KeepRequests, pins: Iterable[Pin]) -> None:
     for pin in pins:
         if not pin.withdrawn:
             requests[pin.trace_id].add(pin.reason)
+
+
+class PinnedTraces:
+    """The ids of the traces that have had a pin, so that the others need no look-up."""
+
+    def __init__(self, store: Store, slots: Slots) -> None:
+        self._store = store
+        self._slots = slots
+        self._ids: set[str] = set()
+        self._load_at = 0
+
+    def add(self, trace_ids: Iterable[str]) -> None:
+        if len(self._ids) < _MAX_PINNED:
+            self._ids.update(trace_ids)
+
+    def among(self, trace_ids: Iterable[str]) -> Iterable[str]:
+        """Return those that may have a pin. The ids are loaded daily, to forget the pins that expired."""
+        if (now := self._store.clock.now()) >= self._load_at:
+            self._ids, self._load_at = pinned_trace_ids(self._store, self._slots, _MAX_PINNED), now + DAY
+        return trace_ids if len(self._ids) >= _MAX_PINNED else self._ids.intersection(trace_ids)
 
 
 class EarlierVerdicts:

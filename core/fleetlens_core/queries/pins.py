@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from fleetlens_core.model.slots import Slots
 from fleetlens_core.model.verdict import Pin, Reason
 from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
+from fleetlens_core.queries.slots import owned_by
 from fleetlens_core.store import Store, Values, in_chunks
 from fleetlens_core.store.feeds import Stream, write_batch
 
@@ -25,6 +27,12 @@ def publish_pins(store: Store, pins: Sequence[Pin]) -> None:
 
 def pins_in_batches(store: Store, batch_ids: Sequence[str]) -> list[Pin]:
     return store.select(Pin, f"FROM pins WHERE {IN_BATCHES}", {"ids": list(batch_ids)})
+
+
+def pinned_trace_ids(store: Store, slots: Slots, limit: int) -> set[str]:
+    """Return the ids of traces that have a pin, even a withdrawn one."""
+    rows = store.rows(f"SELECT DISTINCT trace_id FROM pins WHERE {owned_by(slots)} LIMIT {limit:d}")
+    return {trace_id for (trace_id,) in rows}
 
 
 def pins_of_traces(store: Store, trace_ids: Iterable[str], limits: Values = None) -> list[Pin]:

@@ -14,7 +14,7 @@ from fleetlens_core.model.span import Origin, StoredSpan
 from fleetlens_core.model.verdict import Verdict
 from fleetlens_core.queries.forwarded import Receipt, insert_receipts, read_receipts
 from fleetlens_core.queries.spans import ListedSpan, list_spans, read_listed_spans
-from fleetlens_core.queries.summaries import read_summaries
+from fleetlens_core.queries.summaries.sampling import read_slim_summaries
 from fleetlens_core.settings.sampling import ForwardingDestination
 from fleetlens_core.store import Store
 from fleetlens_core.tracestate import sent_threshold, with_threshold
@@ -31,7 +31,7 @@ class UnsentSpans:
         self._store = store
         self._destination = destination
         self._verdicts = {verdict.trace_id: verdict for verdict in verdicts}
-        self._runs = read_summaries(store, {verdict.trace_id: verdict.first_seen for verdict in verdicts})
+        self._runs = read_slim_summaries(store, {each.trace_id: each.first_seen for each in verdicts})
 
     def pages(self) -> Iterator[list[StoredSpan]]:
         """Yield pages of spans. Each is sorted by trace id, and is at most about the size of one request."""

@@ -1,24 +1,41 @@
-"""What the sampler reads from the summaries."""
+"""What the sampler and the forwarder read from the summaries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fleetlens_core.clock import HOUR
 from fleetlens_core.model.run import Run
 from fleetlens_core.model.slots import Slots
-from fleetlens_core.queries.common import IN_BATCHES, SLOW_QUERY
+from fleetlens_core.queries.common import IN_BATCHES, OF_HOURS_AND_IDS, SLOW_QUERY, hours_and_ids
 from fleetlens_core.queries.slots import owned_by
 from fleetlens_core.queries.summaries import CLOSED, SINCE_HOUR
-from fleetlens_core.store import Store
+from fleetlens_core.store import Store, Values
 
-# These columns are two thirds of a summary's bytes, and no sampling reason or rule uses them.
-_LEFT_EMPTY = "'' AS details, '' AS score_details, map() AS measures, map() AS labels, [] AS gaps"
+# These columns are most of a summary's bytes, and no sampling reason or rule uses them.
+_EMPTY = {
+    "''": ("details", "score_details", "user_id"),
+    "map()": ("measures", "labels", "owners", "gap_sources"),
+    "[]": ("gaps", "doubts", "tools", "errors", "services", "finding_ids"),
+}
+_LEFT_EMPTY = ", ".join(f"{empty} AS {column}" for empty, columns in _EMPTY.items() for column in columns)
 
 
 def closed_traces_in_batches(store: Store, batch_ids: Sequence[str], slots: Slots) -> dict[str, Run]:
     """Return each trace's latest closed summary from these batches, with its largest fields left empty."""
-    wanted = f"{IN_BATCHES} AND {CLOSED} AND {owned_by(slots)}"
-    closed = f"SELECT * REPLACE ({_LEFT_EMPTY}) FROM summaries WHERE {wanted}"
-    revisions = store.select(Run, f"FROM ({closed})", {"ids": list(batch_ids)})
+    return _latest(store, f"{IN_BATCHES} AND {CLOSED} AND {owned_by(slots)}", {"ids": list(batch_ids)})
+
+
+def read_slim_summaries(store: Store, first_seen: Mapping[str, int]) -> dict[str, Run]:
+    """Like `read_summaries`, with the largest fields left empty."""
+    found: dict[str, Run] = {}
+    for values in hours_and_ids(first_seen):
+        found |= _latest(store, OF_HOURS_AND_IDS, values)
+    return found
+
+
+def _latest(store: Store, condition: str, values: Values) -> dict[str, Run]:
+    # FINAL would read every column of each granule that may hold a trace, and not only of those that do.
+    rows = f"SELECT * REPLACE ({_LEFT_EMPTY}) FROM summaries WHERE {condition}"
+    revisions = store.select(Run, f"FROM ({rows})", values)
     return {run.trace_id: run for run in sorted(revisions, key=lambda run: run.version)}
 
 
