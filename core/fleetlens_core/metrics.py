@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 from enum import StrEnum
 
-from prometheus_client import REGISTRY, Counter, Gauge, Metric, generate_latest
+from prometheus_client import REGISTRY, Counter, Metric, generate_latest
 
 from fleetlens_core.clock import SECOND, Clock
+from fleetlens_core.job_gauges import JobGauge
 
 
 class SpanStage(StrEnum):
@@ -22,7 +23,9 @@ class SpanStage(StrEnum):
 _SPANS = Counter("fleetlens_spans", "Spans that have reached each stage of the pipeline.", ["stage"])
 _SPANS_BY_STAGE = {stage: _SPANS.labels(stage.value) for stage in SpanStage}
 
-LAG = Gauge("fleetlens_lag_seconds", "Age of the oldest work that a stage has not yet done.", ["stage"])
+LAG = JobGauge(
+    "fleetlens_lag_seconds", "Age of the oldest work that a stage has not yet done.", ["stage"], combine=max
+)
 
 CHILD_METRICS: list[Callable[[], list[Metric]]] = []
 """Each returns the metrics of a child process, which are served as part of this process's."""

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from prometheus_client import Gauge
-
 from fleetlens_analytics.detectors.detector import Detector
 from fleetlens_analytics.detectors.registry import DETECTORS, assess_run
 from fleetlens_analytics.detectors.screens import ScreenContext
@@ -15,6 +13,7 @@ from fleetlens_analytics.tracker.cache import Cache, TrackedTrace
 from fleetlens_analytics.tracker.closing import Deadlines, IdleTimer
 from fleetlens_analytics.tracker.restore import KnownTraces, apply_rebuild_notes, reload_steps, restore
 from fleetlens_analytics.tracker.revision_queue import RevisionQueue
+from fleetlens_core.job_gauges import JobGauge
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.note import COPY, VARIANT, Note
 from fleetlens_core.model.run import Run, State
@@ -35,9 +34,11 @@ from fleetlens_core.store.feeds import TRACKER, Batches, Feed, Stream, new_batch
 MAX_ROWS_PER_TICK = 25_000
 _MAX_CLOSINGS_PER_TICK = 10_000
 
-_OPEN = Gauge("fleetlens_open_traces", "Open traces that this replica is tracking.")
-_UNWRITTEN = Gauge("fleetlens_unwritten_traces", "Traces whose summary does not yet show their latest spans.")
-_CACHED = Gauge("fleetlens_tracker_cache_bytes", "Memory that counts towards analytics.cache_bytes.")
+_OPEN = JobGauge("fleetlens_open_traces", "Open traces that this replica is tracking.")
+_UNWRITTEN = JobGauge(
+    "fleetlens_unwritten_traces", "Traces whose summary does not yet show their latest spans."
+)
+_CACHED = JobGauge("fleetlens_tracker_cache_bytes", "Memory that counts towards analytics.cache_bytes.")
 
 
 class Tracker:
