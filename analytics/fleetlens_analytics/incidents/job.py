@@ -22,7 +22,7 @@ from fleetlens_analytics.incidents.resolution import Resolver, mark_resolved
 from fleetlens_analytics.incidents.same_run import CHECK_WAITING_EVERY, SameRun, unexplained
 from fleetlens_analytics.incidents.traffic import Traffic
 from fleetlens_analytics.incidents.traffic_stops import TrafficStops
-from fleetlens_core.clock import HOUR, MINUTE, nanoseconds
+from fleetlens_core.clock import HOUR, MINUTE, SECOND, nanoseconds
 from fleetlens_core.model.incident import Incident, IncidentFinding, Resolution, Silence
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.queries import (
@@ -43,6 +43,7 @@ _MAX_OPEN_INCIDENTS = 20_000
 # This bit is set in the version of an incident that has ended. The row with the highest version wins, so
 # a second copy of the job that has older data cannot reopen the incident.
 _ENDED_BIT = 1 << 48
+_VERSION_UNIT = SECOND // 1000
 
 
 @dataclass
@@ -155,7 +156,7 @@ class Incidents:
         outbox = Outbox(self._destinations, store, rate_limiter, actions, now)
         self._notify_and_resolve(grouped, outbox, active_silences, follow_up, now)
         alert_decisions.insert(store, rate_limiter.decisions)
-        self._save(grouped, as_loaded, outbox)
+        self._save(grouped, as_loaded, outbox, now)
         # No feed delivers these findings again, so they leave only once their new incidents are saved.
         for row, _ in leaving:
             grouping.remove(row)
@@ -163,7 +164,7 @@ class Incidents:
 
         # 5. Do the same for flood summaries. They come last because they count the rows that were just saved.
         self._update_floods(floods, outbox, active_silences, follow_up)
-        self._save(floods.by_id.values(), as_loaded, outbox)
+        self._save(floods.by_id.values(), as_loaded, outbox, now)
         return follow_up
 
     def _group(
@@ -237,10 +238,14 @@ class Incidents:
             if flood.ended_at is None and (end := floods.earliest_end(flood)):
                 follow_up.schedule(end)
 
-    def _save(self, current: Iterable[Incident], as_loaded: Mapping[str, bytes], outbox: Outbox) -> None:
+    def _save(
+        self, current: Iterable[Incident], as_loaded: Mapping[str, bytes], outbox: Outbox, now: int
+    ) -> None:
         changed = [each for each in current if msgspec.json.encode(each) != as_loaded.get(each.id)]
         for incident in changed:
-            incident.version = (incident.version + 1) | (0 if incident.ended_at is None else _ENDED_BIT)
+            # With the time in the version, a write that a paused leader finishes late loses to newer ones.
+            version = max(incident.version + 1, now // _VERSION_UNIT)
+            incident.version = version | (0 if incident.ended_at is None else _ENDED_BIT)
         # Write the notifications first. An incident that is saved as ended is not loaded again, so in the
         # other order a crash between the two writes would lose its last notification.
         notifications.insert(self._store, outbox.queued)
