@@ -66,7 +66,8 @@ def test_the_pipeline_names_every_job_of_the_analytics_role():
     jobs = {name for names in breaches(job_classes, in_analytics).values() for name in names}
     health_jobs = SOURCE["analytics/fleetlens_analytics/health/jobs.py"]
     health = {node.id for node in ast.walk(health_jobs) if isinstance(node, ast.Name)}
-    assert jobs - health == {stage.make_job.__name__ for stage in STAGES}
+    in_every_replica = {"LeaseKeeper", "Watchdog"}
+    assert jobs - health - in_every_replica == {stage.make_job.__name__ for stage in STAGES}
 
 
 def test_the_collector_has_only_the_job_that_loads_the_spool():

@@ -27,6 +27,17 @@ class WallClock:
         return time.time_ns()
 
 
+class SteadyClock:
+    """For measuring how much time has passed. It cannot be set, and its zero has no meaning."""
+
+    simulated = False
+    # On Linux, the monotonic clock stands still while the machine is suspended, and this one does not.
+    _SOURCE = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+    def now(self) -> int:
+        return time.clock_gettime_ns(self._SOURCE)
+
+
 class SimulatedClock:
     """A clock for `analyze` and the tests. It moves only when `move_to` is called, and never backwards."""
 

@@ -1,7 +1,7 @@
 """The interface of all background work. It lets `serve`, `analyze` and the tests run the same code."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -23,6 +23,13 @@ class Job(Protocol):
 
     def tick(self) -> bool:
         """Do a bounded amount of work. Return True if more work is waiting."""
+
+
+@runtime_checkable
+class Finishes(Protocol):
+    """A job with something to do after its last tick. A crash skips that, so no count may depend on it."""
+
+    def finish(self) -> None: ...
 
 
 JobFactory = Callable[[Settings, Store], Job]

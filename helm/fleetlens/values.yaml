@@ -10,6 +10,7 @@ image:
 
 # Fleetlens's own settings file (docs/reference/settings.md), shared by every role. It is stored in a ConfigMap, so
 # write secrets as {env: NAME} or {file: PATH}, and supply them with extraEnv, or extraVolumes and extraVolumeMounts.
+# Every pod gets those, because any analytics replica may have to send alerts and call judges.
 settings: {}
 extraEnv: []
 extraVolumes: []
@@ -63,6 +64,7 @@ collector:
 
 analytics:
   # Change this here, never with kubectl scale. Each replica must know the total number of replicas.
+  # With two or more, the others take over the work of one that stops. Leave each the CPU and memory for that.
   replicas: 1
   resources:
     requests: {cpu: 500m, memory: 1Gi}
@@ -136,7 +138,7 @@ ingress:
   otlp: false
   annotations: {}
 
-# Lets a node drain evict at most one collector and one API pod at a time.
+# Lets a node drain evict at most one pod of each role at a time.
 disruptionBudgets:
   enabled: false
 

@@ -281,20 +281,34 @@ def test_the_notes_warn_of_a_certificate_that_a_renewal_would_not_reach(cluster)
 def test_the_alert_rules_fire_for_a_missing_replica_and_not_for_a_whole_fleet(tools, tmp_path, promtool):
     rules = tools.render(VALUES["everything"])["PrometheusRule", "fleetlens"]["spec"]
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
-    (missing,) = (
-        rule for rule in rules["groups"][0]["rules"] if rule["alert"] == "FleetlensAnalyticsMissing"
-    )
-    series = (
-        'fleetlens_job_failures_total{namespace="default",job="fleetlens-analytics",stage="tracker",pod="%d"}'
-    )
-    firing = [{"exp_labels": missing["labels"], "exp_annotations": missing["annotations"]}]
+    missing, stopped = "FleetlensAnalyticsMissing", "FleetlensAnalyticsStopped"
+    fired = {
+        rule["alert"]: [{"exp_labels": rule["labels"], "exp_annotations": rule["annotations"]}]
+        for rule in rules["groups"][0]["rules"]
+    }
+
+    def series(pod, slots, leads):
+        scope = f'namespace="default",job="fleetlens-analytics",pod="{pod}"'
+        yield {"series": f'fleetlens_job_failures_total{{{scope},stage="lease"}}', "values": "0x20"}
+        yield {"series": f"fleetlens_slots{{{scope}}}", "values": f"{slots}x20"}
+        yield {"series": f"fleetlens_leader{{{scope}}}", "values": f"{leads}x20"}
+
     cases = [
         {
             "interval": "1m",
-            "input_series": [{"series": series % pod, "values": "0x20"} for pod in range(pods)],
-            "alert_rule_test": [{"eval_time": "15m", "alertname": missing["alert"], "exp_alerts": alerts}],
+            "input_series": [each for pod, held in enumerate(pods) for each in series(pod, *held)],
+            "alert_rule_test": [
+                {"eval_time": "15m", "alertname": name, "exp_alerts": fired[name] if name in firing else []}
+                for name in (missing, stopped)
+            ],
         }
-        for pods, alerts in ((2, []), (1, firing), (0, firing))
+        for pods, firing in (
+            ([(128, 1), (128, 0)], []),
+            ([(256, 1)], [missing]),
+            ([(256, 0)], [missing, stopped]),
+            ([(128, 1), (0, 0)], [stopped]),
+            ([], [missing, stopped]),
+        )
     ]
     (tmp_path / "cases.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": cases}))
     subprocess.run([promtool, "test", "rules", "cases.yaml"], cwd=tmp_path, check=True)

@@ -4,8 +4,10 @@ import base64
 import os
 import random
 import re
+import signal
 import subprocess
 import time
+from collections import Counter
 from contextlib import ExitStack, closing
 
 import httpx
@@ -20,8 +22,10 @@ from testkit.clickhouse import front, given_server
 from testkit.otelcol import free_ports
 from testkit.server import COMMAND, Server, eventually, fleetlens
 from testkit.traces import Trace
+from tests.support.incidents import looping
 from tests.support.kubernetes import Tools
 from tests.support.loops import calling
+from tests.support.receiver import Receiver
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 
@@ -105,7 +109,8 @@ class Pod:
         self.update_secrets()
         assert self._spec["enableServiceLinks"] is False
         variables = {variable["name"]: self._value(variable) for variable in container["env"] or []}
-        environment = {**os.environ, **variables, "PYTHONPATH": str(self._root)}
+        imports = os.pathsep.join(filter(None, [str(self._root), os.environ.get("PYTHONPATH")]))
+        environment = {**os.environ, **variables, "PYTHONPATH": imports}
         with self.log.open("a") as log:
             command = [*COMMAND, *map(relocate, container["args"]), *further]
             return subprocess.Popen(command, env=environment, cwd=self._root, stdout=log, stderr=log)
@@ -184,7 +189,49 @@ def clickhouse(tmp_path):
             store.command(f"DROP DATABASE {server['database']}{store.on_cluster} SYNC")
 
 
-def test_roles_that_are_killed_and_rescaled_give_the_single_process_result(tmp_path, clickhouse):
+@pytest.fixture
+def pager():
+    with Receiver() as receiver:
+        yield receiver
+
+
+def gauge(client, pod, name):
+    return float(re.search(rf"^{name} (\S+)", client.get(f"{pod.url}/metrics").text, re.MULTILINE)[1])
+
+
+def lose_two_leaders(analytics, reader, pager, spray):
+    """Kill the leader for good, and pause the next one just before it pages. Return the loops that were sent.
+
+    `spray(part, loop)` sends a part of the other runs, and the loop if one is given.
+    """
+
+    def leader():
+        return eventually(lambda: [pod for pod in analytics if gauge(reader, pod, "fleetlens_leader")])[0]
+
+    def paged(loop):
+        return any(each.json["data"]["agent"] == loop.agent for each in pager.accepted)
+
+    loops = [looping(time.time_ns(), agent=name, tool=name).root() for name in ("killed", "paused")]
+    (killed := leader()).kill()
+    analytics.remove(killed)
+    spray(0, loops[0])
+    eventually(lambda: paged(loops[0]))
+
+    paused = leader()
+    spray(1, loops[1])
+    eventually(lambda: any(each["agent"] == "paused" for each in every_item(reader, "/api/v1/incidents")))
+    paused.process.send_signal(signal.SIGSTOP)
+    spray(2)
+    eventually(lambda: paged(loops[1]))
+    paused.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "lease ran out" in paused.log.read_text() and gauge(reader, paused, "fleetlens_slots"))
+    assert not gauge(reader, paused, "fleetlens_leader")
+    return loops
+
+
+def test_roles_that_are_killed_paused_and_rescaled_give_the_single_process_result(
+    tmp_path, clickhouse, pager
+):
     rng = random.Random(9)
     traces = fleet_of(rng)
     requests = sprayed(traces, rng)
@@ -198,7 +245,7 @@ def test_roles_that_are_killed_and_rescaled_give_the_single_process_result(tmp_p
 
     external = {key: value for key, value in clickhouse.items() if key != "password"}
     values = {
-        "settings": SETTINGS,
+        "settings": {**SETTINGS, "alerts": {"destinations": [{"type": "webhook", "url": pager.url}]}},
         "clickhouse": {"external": {**external, "passwordSecret": {"name": "given", "key": "password"}}},
         "prometheusRule": {"enabled": True},
     }
@@ -229,7 +276,7 @@ def test_roles_that_are_killed_and_rescaled_give_the_single_process_result(tmp_p
         api = launch(two, "api", 0)
         bring_up(*collectors, *analytics, api)
         agent, reader = client("ingest"), client("read", base_url=api.url)
-        shares = [requests[part::6] for part in range(6)]
+        shares = [requests[part::9] for part in range(9)]
 
         spray(shares[0], collectors)
         eventually(lambda: every_item(reader, "/api/v1/runs", limit=1000))
@@ -245,12 +292,23 @@ def test_roles_that_are_killed_and_rescaled_give_the_single_process_result(tmp_p
             analytics[index].stop()
             analytics[index] = launch(three, "analytics", index)
             bring_up(analytics[index])
-        spray(shares[5], collectors)
+
+        def spray_with(part, *loops):
+            spray([*shares[5 + part], *(loop.request().SerializeToString() for loop in loops)], collectors)
+
+        loops = lose_two_leaders(analytics, reader, pager, spray_with)
+        spray(shares[8], collectors)
         collectors.pop().stop()  # a scale-down, after which nothing may be left in its spool
 
-        runs, findings = settled(reader, traces)
-        assert runs == expected_runs
-        assert findings == expected_findings
+        runs, findings = settled(reader, [*traces, *loops])
+        added = {loop.id for loop in loops}
+        assert [run for run in runs if run["trace_id"] not in added] == expected_runs
+        assert [each for each in findings if each["trace_id"] not in added] == expected_findings
+        pages = Counter(
+            (each.json["type"], each.json["data"]["agent"], each.json["data"]["kind"])
+            for each in pager.requests
+        )
+        assert set(pages.values()) == {1}, pages
 
         pods = [*collectors, *analytics, api]
         assert [pod.log.read_text() for pod in pods if "Traceback" in pod.log.read_text()] == []

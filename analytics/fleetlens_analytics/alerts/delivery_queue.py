@@ -7,6 +7,7 @@ makes HTTP requests. All other methods are called from the tick of the job that 
 import logging
 import random
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from fleetlens_analytics.alerts.wording import AlertText
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND, Clock
 from fleetlens_core.model.notification import DeliveryAttempt, DeliveryState, Event, Notification
 from fleetlens_core.settings.alerts import AlertSettings
+from fleetlens_core.store.errors import FencedError
+from fleetlens_core.store.fence import ALWAYS_OPEN, Fence
 
 _LOG = logging.getLogger(__name__)
 _ATTEMPTS = Counter(
@@ -46,9 +49,13 @@ class _Result:
 
 
 class DeliveryQueue:
-    """On each tick, the owner stores `take_results`, then calls `set_pending`, then calls `send_due`."""
+    """On each tick, the owner stores `take_results`, then calls `set_pending`, then calls `send_due`.
 
-    def __init__(self, name: str, destination: Destination, clock: Clock) -> None:
+    Nothing is sent while `fence` is not open, because another replica may be sending the same notifications.
+    """
+
+    def __init__(self, name: str, destination: Destination, clock: Clock, fence: Fence = ALWAYS_OPEN) -> None:
+        self._fence = fence
         self.destination = destination
         self._name = name
         self._clock = clock
@@ -90,15 +97,34 @@ class DeliveryQueue:
         if self.destination.needs_resending:
             self._resends[notification.incident_id] = notification, due
 
-    def send_due(self, now: int, text_for: Callable[[Notification], AlertText]) -> None:
-        """Start sending the notifications that are due, and return without waiting for the replies."""
-        if self.busy or self._results or self._disabled or now < self._paused_until:
-            return
+    def cancel_resend(self, incident_id: str) -> None:
+        self._resends.pop(incident_id, None)
+
+    def send_due(self, now: int, text_for: Callable[[Notification], AlertText]) -> bool:
+        """Start sending the notifications that are due, without waiting. Return True if there are any."""
+        if (
+            self.busy
+            or self._results
+            or self._disabled
+            or now < self._paused_until
+            or not self._fence.is_open
+        ):
+            return False
         per_second = self.destination.requests_per_second
         if to_send := [(each, text_for(each)) for each in self._due(now)[:per_second]]:
             self._paused_until = now + SECOND * len(to_send) // per_second
             self._thread = threading.Thread(target=self._send, args=(to_send,), name=self._name, daemon=True)
             self._thread.start()
+        return bool(to_send)
+
+    def wait(self, deadline: float) -> None:
+        """Wait for the requests in progress, at most until `deadline`, a `time.monotonic` value."""
+        if self._thread:
+            self._thread.join(max(0.0, deadline - time.monotonic()))
+
+    def disable(self) -> None:
+        """Start no more requests."""
+        self._disabled = True
 
     def take_results(self) -> list[tuple[Notification, DeliveryAttempt]]:
         """Return the new attempts, each with its updated notification. Resends are left out."""
@@ -143,12 +169,14 @@ class DeliveryQueue:
         for notification, text in to_send:
             now = self._clock.now()
             try:
-                self._client = self._client or HttpClient()
+                self._client = self._client or HttpClient(fence=self._fence)
                 reply = self.destination.send(self._client, notification, text, now)
+            except FencedError:  # the destination got nothing, so this is no attempt
+                return
             except Exception as error:  # counts as a failed attempt, so that it is shown and retried later
                 reply = Reply(error=f"the request could not be made: {type(error).__name__}")
             self._results.append(_Result(notification, now, reply))
-            if reply.error:
+            if reply.error or self._disabled:
                 return
 
     def _pause_if_asked(self, result: _Result) -> None:
@@ -194,10 +222,12 @@ class DeliveryQueue:
         return notification, attempt
 
 
-def open_queues(settings: AlertSettings, clock: Clock) -> dict[str, DeliveryQueue]:
+def open_queues(
+    settings: AlertSettings, clock: Clock, fence: Fence = ALWAYS_OPEN
+) -> dict[str, DeliveryQueue]:
     """Return an empty queue for each destination, by name."""
     return {
-        name: DeliveryQueue(name, open_destination(name, destination), clock)
+        name: DeliveryQueue(name, open_destination(name, destination), clock, fence)
         for name, destination in settings.named_destinations().items()
     }
 

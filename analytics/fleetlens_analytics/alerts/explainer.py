@@ -19,6 +19,7 @@ from fleetlens_core.queries import incidents
 from fleetlens_core.queries.incidents import IncidentFilter
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+from fleetlens_core.store.errors import FencedError
 from fleetlens_core.store.feeds import TableFeed
 
 _LOG = logging.getLogger(__name__)
@@ -65,6 +66,8 @@ class Explainer:
                 self._thread = threading.Thread(target=self._explain_due, name="explainer", daemon=True)
                 self._feed.commit()
                 self._thread.start()
+        except FencedError:  # no alert will be sent either
+            return
         except Exception as error:
             _LOG.warning("Could not look for incidents to explain: %r", error)
 
@@ -92,6 +95,8 @@ class Explainer:
                 if not (incident := self._most_urgent()):
                     return
                 self._ready = self._ready | {incident.id: self._explain(incident)}
+        except FencedError:
+            return
         except Exception as error:
             _LOG.warning("Could not look for incidents to explain: %r", error)
 
@@ -120,6 +125,8 @@ class Explainer:
         now, level = self._store.clock.now(), (incident.kind, incident.severity)
         try:
             explanation = explain(self._store, self._settings, incident)
+        except FencedError:
+            raise
         except Exception as error:
             _LOG.warning("Incident %s will be sent without its explanation: %r", incident.id, error)
             return _Explained(now, level)

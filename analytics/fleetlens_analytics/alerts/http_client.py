@@ -13,6 +13,7 @@ from importlib.metadata import version
 import httpx
 
 from fleetlens_core.clock import SECOND, from_datetime
+from fleetlens_core.store.fence import ALWAYS_OPEN, Fence
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,12 @@ class HttpClient:
 
     A reply's body could be endless or could echo a secret. So it is read only after a success, and only if
     `max_body_bytes` is given.
+
+    A request raises `FencedError` if `fence` is not open when the request is about to be written.
     """
 
-    def __init__(self, max_body_bytes: int = 0) -> None:
+    def __init__(self, max_body_bytes: int = 0, fence: Fence = ALWAYS_OPEN) -> None:
+        self._fence = fence
         self._max_body_bytes = max_body_bytes
         # httpx logs each URL at INFO level, and a webhook's URL is often its secret.
         logging.getLogger("httpx").setLevel(logging.WARNING)
@@ -73,10 +77,17 @@ class HttpClient:
                 headers={"user-agent": self._user_agent}, verify=self._tls, timeout=None
             ) as http,
             asyncio.timeout(timeout),
-            http.stream(method, url, content=body, headers=headers) as response,
+            http.stream(
+                method, url, content=body, headers=headers, extensions={"trace": self._on_stage}
+            ) as response,
         ):
             received = await self._read(response) if self._max_body_bytes and response.is_success else b""
             return response.status_code, response.headers.get("retry-after", ""), received
+
+    async def _on_stage(self, stage: str, _details: object) -> None:
+        """Check the fence as late as possible, because the process may be paused while it connects."""
+        if stage.endswith(("send_request_headers.started", "send_request_body.started")):
+            self._fence.check()
 
     async def _read(self, response: httpx.Response) -> bytes | None:
         """Return the body as it was sent. It is not decompressed, so its size stays bounded."""

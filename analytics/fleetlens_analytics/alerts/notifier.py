@@ -2,13 +2,14 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
-from fleetlens_analytics.alerts.delivery_queue import GIVE_UP_AFTER, open_queues
+from fleetlens_analytics.alerts.delivery_queue import GIVE_UP_AFTER, DeliveryQueue, open_queues
 from fleetlens_analytics.alerts.excerpt import excerpt, prompt_diff
 from fleetlens_analytics.alerts.explainer import Explainer
 from fleetlens_analytics.alerts.links import base_url
@@ -21,11 +22,15 @@ from fleetlens_core.queries import delivery_attempts, incidents, notifications, 
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store, Values
 from fleetlens_core.store.feeds import TableFeed
+from fleetlens_core.store.fence import fence_of
 
 _LOG = logging.getLogger(__name__)
 
 # One read returns only part of a long backlog, so the table is read again even if it has not changed.
 _REREAD_EVERY = MINUTE
+# Until a delivery is stored, the next leader would repeat it. So a tick waits a moment for its replies.
+_WAIT_FOR_REPLIES_SECONDS = 0.25
+_WAIT_AT_FINISH_SECONDS = 5.0
 _EVENTS_MUTED_BY_SILENCES = (Event.OPENED, Event.ESCALATED)
 # A row's version is this number plus its attempts, and the row with the highest version wins. So if two
 # copies of the notifier overlap, a delivered notification stays delivered whichever of them writes last.
@@ -52,7 +57,7 @@ class Notifier:
         self._settings = settings
         self._store = store
         self._feed = TableFeed(store, notifications.TABLE, silences.TABLE)
-        self._queues = open_queues(settings.alerts, store.clock)
+        self._queues = open_queues(settings.alerts, store.clock, fence_of(store))
         self._explainer = Explainer(settings, store)
         self._unsaved: dict[str, tuple[Notification, DeliveryAttempt]] = {}
         self._has_read = False
@@ -70,13 +75,30 @@ class Notifier:
         try:
             self._save_results()
             self._read_pending(now)
-        finally:  # notifications that are already in memory are sent even while ClickHouse is down
-            for queue in self._queues.values():
-                queue.send_due(now, partial(self._text, queue.destination.settings.include_content))
+        finally:  # notifications that are already in memory are sent even if ClickHouse has just failed
+            sending = [
+                queue
+                for queue in self._queues.values()
+                if queue.send_due(now, partial(self._text, queue.destination.settings.include_content))
+            ]
             oldest = min(filter(None, (queue.waiting_since for queue in self._queues.values())), default=None)
             report_lag(self.name, self._store.clock, oldest)
+        if sending:
+            self._save_replies(sending, _WAIT_FOR_REPLIES_SECONDS)
         self._explainer.prepare()
         return False
+
+    def finish(self) -> None:
+        """Store the results of the requests in progress, so that the next notifier does not repeat them."""
+        for queue in self._queues.values():
+            queue.disable()
+        self._save_replies(self._queues.values(), _WAIT_AT_FINISH_SECONDS)
+
+    def _save_replies(self, queues: Iterable[DeliveryQueue], wait_seconds: float) -> None:
+        deadline = time.monotonic() + wait_seconds
+        for queue in queues:
+            queue.wait(deadline)
+        self._save_results()
 
     def _save_results(self) -> None:
         for queue in self._queues.values():

@@ -8,7 +8,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from fleetlens_core.clock import DAY, SECOND
@@ -70,8 +70,14 @@ class PartCheck:
     interval = 5.0
 
     def __init__(
-        self, settings: Settings, store: Store, a_job_is_stalled: Callable[[], bool] = lambda: False
+        self,
+        settings: Settings,
+        store: Store,
+        a_job_is_stalled: Callable[[], bool] = lambda: False,
+        job_stores: Callable[[], Sequence[Store]] = list,
     ) -> None:
+        """`job_stores` returns any other stores through which this process's jobs read their feeds."""
+        self._job_stores = job_stores
         self._store = store
         self._cluster = settings.clickhouse.cluster
         self._a_job_is_stalled = a_job_is_stalled
@@ -107,7 +113,7 @@ class PartCheck:
 
         Call this before the other jobs start, so that it sees their feed positions from before the damage.
         """
-        positions = read_until(self._store)
+        positions = read_until(self._store, *self._job_stores())
         if self._read_until is None:
             self._read_until = positions
         if self._recorded_ids is None:

@@ -1,6 +1,6 @@
 """Shares this process's faults through the store, and reads the faults of the other processes.
 
-The reporter does all of the watchdog's reading and writing. They are separate jobs on separate threads, so
+The reporter does the watchdog's reading. They are separate jobs on separate threads, so
 the watchdog keeps running while a ClickHouse statement hangs.
 """
 
@@ -13,9 +13,7 @@ from fleetlens_analytics.health import stalls
 from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
 from fleetlens_core.model.health import Damage, DamagedPlace, Stall
 from fleetlens_core.model.incident import Silence
-from fleetlens_core.model.notification import Notification
 from fleetlens_core.queries import damage, process_health, silences
-from fleetlens_core.queries.learned import learn, learned_value
 from fleetlens_core.roles import Role
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -28,7 +26,6 @@ _ROWS = Gauge("fleetlens_damaged_rows", "Rows in the damaged files that could be
 DAMAGE_ALERT_LASTS = HOUR
 """Damage that is found within this time of other damage belongs to the same alert."""
 
-_WATCHDOG_TOPIC = "own_alerts"
 _MAX_INTERVAL_SECONDS = 5.0
 _MAX_UNSAVED_DAMAGE = 1000
 _MISSED_REPORTS_IN_OUTAGE = 3  # a longer gap between this job's reads is taken for a ClickHouse outage
@@ -47,7 +44,7 @@ class Snapshot:
 class Reporter:
     """Writes this process's stalled jobs and spool damage. Holds unsaved damage in memory until it can.
 
-    In the analytics role it also reads a `Snapshot`, and saves and restores the watchdog's notifications.
+    In the analytics role it also reads a `Snapshot`.
     """
 
     name = "reporter"
@@ -62,8 +59,6 @@ class Reporter:
         self._report_every = stalls.report_every(settings)
         self.interval = min(_MAX_INTERVAL_SECONDS, self._report_every / SECOND)
         self.snapshot = Snapshot()
-        self.watchdog_notifications: list[Notification] | None = None
-        """None until the saved list has been read. After that the watchdog sets it, and this job saves it."""
         self._settings = settings
         self._store = store
         self._own_stalls = own_stalls
@@ -75,7 +70,6 @@ class Reporter:
         self._unsaved_damage: list[Damage] = []
         self._reported_at, self._reported_stalls = 0, False
         self._listening_since = self._stalls_read_at = self._damage_read_at = 0
-        self._saved_notifications: list[Notification] = []
         self._gauge_labels: set[str] = set()
 
     @property
@@ -95,7 +89,6 @@ class Reporter:
             self._write_spool_damage(now)
             self._write_own_stalls(now)
             if self._is_analytics:
-                self._sync_watchdog_notifications()
                 self._read_other_stalls()
                 self._read_damage_and_silences(now)
         except StoreError:
@@ -122,16 +115,6 @@ class Reporter:
         if is_due or bool(own) != self._reported_stalls:
             process_health.insert(self._store, stalls.process_name(self._settings), own)
             self._reported_at, self._reported_stalls = now, bool(own)
-
-    def _sync_watchdog_notifications(self) -> None:
-        """Store the list, so that a restart neither repeats an alert nor leaves one unresolved."""
-        key = str(self._settings.analytics.replica)
-        if (current := self.watchdog_notifications) is None:
-            saved = learned_value(self._store, _WATCHDOG_TOPIC, key, list[Notification]) or []
-            self.watchdog_notifications = self._saved_notifications = saved
-        elif current != self._saved_notifications:
-            learn(self._store, _WATCHDOG_TOPIC, {key: current})
-            self._saved_notifications = current
 
     def _read_other_stalls(self) -> None:
         now = self._store.now()

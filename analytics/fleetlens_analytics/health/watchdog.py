@@ -7,6 +7,7 @@ All stalled jobs share one alert, and so does all damage, so that an outage aler
 import dataclasses
 import secrets
 from collections.abc import Callable
+from itertools import product
 
 import msgspec
 
@@ -14,11 +15,13 @@ from fleetlens_analytics.alerts.delivery_queue import open_queues
 from fleetlens_analytics.alerts.links import base_url
 from fleetlens_analytics.alerts.wording import AlertText, alert_text
 from fleetlens_analytics.health import stalls
+from fleetlens_analytics.health.own_alerts import OwnAlerts
 from fleetlens_analytics.health.repair import describe_damage
 from fleetlens_analytics.health.reporter import DAMAGE_ALERT_LASTS, Reporter
 from fleetlens_analytics.incidents.actions import silenced_until
 from fleetlens_analytics.incidents.kinds import INCIDENT_TYPES
 from fleetlens_analytics.incidents.outbox import accepts_kind_and_severity
+from fleetlens_analytics.leases.keeper import LeaseKeeper
 from fleetlens_core.clock import MINUTE, SECOND, Clock, nanoseconds
 from fleetlens_core.model.health import Stall
 from fleetlens_core.model.incident import Incident, IncidentStatus, Resolution, Severity, stable_id
@@ -48,30 +51,39 @@ class _Fault:
 class Watchdog:
     """Reads this process's stalled jobs and the reporter's snapshot. It never uses the store itself.
 
-    Holds in memory the notifications of its open alerts, which the reporter saves.
-    Analytics replica 0 sends the alerts. If it stops reporting, the next replica sends the alert about that.
+    Holds in memory the notifications of its open alerts, which `OwnAlerts` stores.
+
+    The leader sends the alerts, even after its lease has run out. `own_alerts` returns that job while this
+    process leads. `should_lead` returns True if it is the one to lead, whether or not it does yet.
     """
 
     name = "watchdog"
     interval = 1.0
 
     def __init__(
-        self, settings: Settings, clock: Clock, reporter: Reporter, own_stalls: Callable[[], list[Stall]]
+        self,
+        settings: Settings,
+        clock: Clock,
+        reporter: Reporter,
+        own_stalls: Callable[[], list[Stall]],
+        own_alerts: Callable[[], OwnAlerts | None],
+        should_lead: Callable[[], bool],
     ) -> None:
         self._clock = clock
         self._reporter = reporter
         self._own_stalls = own_stalls
-        self._replica = settings.analytics.replica
+        self._own_alerts, self._should_lead = own_alerts, should_lead
+        self._leading: OwnAlerts | None = None
         self._base_url = base_url(settings)
         self._stalled_after = nanoseconds(settings.health.stalled_after)
         self._queues = open_queues(settings.alerts, clock)
         self._notifications: list[Notification] = []
         """Oldest first. An alert's notifications stay here until its resolution has been sent."""
         self._restored = False
+        self._handed_over: set[str] = set()
         self._stalled_since: int | None = None
-        # After a restart, a job that is still broken takes this long to count as stalled again. Until then,
-        # act as if it were stalled, so that an open alert is not resolved by mistake.
-        self._last_stalled_at = clock.now() + self._stalled_after
+        self._last_stalled_at = 0
+        self._lapsed_since: int | None = None
 
     @property
     def busy(self) -> bool:
@@ -80,8 +92,10 @@ class Watchdog:
 
     def tick(self) -> bool:
         now = self._clock.now()
-        self._restore(now)
         self._apply_delivery_results()
+        self._follow_lead(now)
+        if self._may_have_been_replaced(now):
+            return False
         self._check_stalls(now)
         self._check_damage(now)
         sendable = [
@@ -93,19 +107,48 @@ class Watchdog:
         for name, queue in self._queues.items():
             queue.set_pending(each for each in sendable if each.destination == name)
             queue.send_due(now, self._text)
-        if self._restored:
-            self._reporter.watchdog_notifications = list(self._notifications)
+        if self._leading and self._restored:
+            self._leading.current = list(self._notifications)
         return False
 
-    def _restore(self, now: int) -> None:
-        """Take over the notifications from before a restart, once the reporter has read them."""
-        if self._restored or (saved := self._reporter.watchdog_notifications) is None:
+    def _follow_lead(self, now: int) -> None:
+        """Leave the stored alerts to the next leader, or take over those of the last one."""
+        if (leading := self._own_alerts()) is not self._leading:
+            # An alert that was never stored stays, because no other replica could resolve it.
+            stored = self._leading.stored if self._leading else None
+            self._handed_over = {each.incident_id for each in stored or ()}
+            self._notifications = [
+                each for each in self._notifications if each.incident_id not in self._handed_over
+            ]
+            self._leading, self._restored, self._stalled_since = leading, False, None
+        if not self._restored:  # at every tick, because a request in flight schedules its own resend
+            for queue, alert_id in product(self._queues.values(), self._handed_over):
+                queue.cancel_resend(alert_id)
+        if self._restored or not leading or leading.stored is None:
             return
-        saved = [each for each in saved if each.destination in self._queues]
-        self._notifications, self._restored = saved + self._notifications, True
-        for each in saved:
+        known = {each.id for each in self._notifications}
+        stored = [
+            each for each in leading.stored if each.destination in self._queues and each.id not in known
+        ]
+        self._notifications, self._restored = stored + self._notifications, True
+        # After a restart, a job that is still broken takes this long to count as stalled again. Until then,
+        # act as if it were stalled, so that an open alert is not resolved by mistake.
+        self._last_stalled_at = now + self._stalled_after
+        for each in stored:
             if each.state is DeliveryState.DELIVERED:
                 self._queues[each.destination].schedule_resend(each, now)
+
+    def _may_have_been_replaced(self, now: int) -> bool:
+        """Return True if the lease has only just run out, as it has when a paused process wakes.
+
+        Such a process soon learns that another leads. If it does not, then ClickHouse does not answer, and
+        that is this job's to report.
+        """
+        if self._leading is None or self._leading.fence.is_open:
+            self._lapsed_since = None
+            return False
+        self._lapsed_since = self._lapsed_since or now
+        return now - self._lapsed_since < _CONFIRM_AFTER
 
     def _apply_delivery_results(self) -> None:
         updated = {each.id: each for queue in self._queues.values() for each, _ in queue.take_results()}
@@ -119,10 +162,12 @@ class Watchdog:
         self._notifications = remaining[-_MAX_NOTIFICATIONS:]
 
     def _check_stalls(self, now: int) -> None:
-        others = self._reporter.snapshot.other_stalls
-        not_reporting = {stall.process for stall in others if not stall.job}
-        is_sender = all(stalls.replica_name(lower) in not_reporting for lower in range(self._replica))
-        found = [*self._own_stalls(), *others] if is_sender else []
+        own = self._own_stalls()
+        # If no lease can be written then nobody leads, and the replica that should lead reports that.
+        is_sender = self._leading or (
+            self._should_lead() and any(each.job == LeaseKeeper.name for each in own)
+        )
+        found = [*own, *self._reporter.snapshot.other_stalls] if is_sender else []
         if not found:
             self._stalled_since = None
             if now - self._last_stalled_at >= self._stalled_after:  # wait, so that a flapping job alerts once
@@ -147,8 +192,8 @@ class Watchdog:
         self._open_or_escalate(Kind.PIPELINE_FAULT, fault, now)
 
     def _check_damage(self, now: int) -> None:
-        places = self._reporter.snapshot.recent_damage if self._replica == 0 else []
-        if not self._restored or not self._reporter.has_snapshot:
+        places = self._reporter.snapshot.recent_damage if self._leading else []
+        if self._leading and not (self._restored and self._reporter.has_snapshot):
             return
         if not any(now - each.last_found < DAMAGE_ALERT_LASTS for each in places):
             self._resolve(Kind.DATA_DAMAGED, Resolution.LAPSED, now)

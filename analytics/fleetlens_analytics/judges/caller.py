@@ -30,6 +30,7 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.settings.judges import JudgeSettings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import OverLimitError, StoreError
+from fleetlens_core.store.fence import fence_of
 
 _LOG = logging.getLogger(__name__)
 _RESULTS = Counter("fleetlens_judge_runs", "Runs chosen for a judge, by result.", ["judge", "result"])
@@ -70,7 +71,7 @@ class Caller:
         """No call starts before this time."""
         self.unanswered_in_a_row = 0
         self._settings, self._store, self._for_files = settings, store, for_files
-        self._client = JudgeClient(judge)
+        self._client = JudgeClient(judge, fence_of(store))
         self._pending: dict[Future[Answer], _Pending] = {}
         self._unsaved_calls: list[JudgeCall] = []
         self._unsaved_scores: list[Score] = []

@@ -12,6 +12,7 @@ from fleetlens_analytics.alerts.http_client import HttpClient
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.judge_call import Result
 from fleetlens_core.settings.judges import JudgeSettings
+from fleetlens_core.store.fence import ALWAYS_OPEN, Fence
 
 _MAX_REPLY_BYTES = 2**20
 _MAX_TOKENS = 10**9
@@ -37,9 +38,9 @@ class Answer:
 class JudgeClient:
     """It has no mutable state, so threads may share one instance."""
 
-    def __init__(self, judge: JudgeSettings) -> None:
+    def __init__(self, judge: JudgeSettings, fence: Fence = ALWAYS_OPEN) -> None:
         self._judge = judge
-        self._http = HttpClient(_MAX_REPLY_BYTES)
+        self._http = HttpClient(_MAX_REPLY_BYTES, fence)
         self._headers = {"content-type": "application/json", "accept-encoding": "identity"}
         try:
             base = httpx.URL(judge.url)

@@ -7,10 +7,12 @@ from fleetlens_analytics.alerts.notifier import silenced_notifications
 from fleetlens_analytics.health import stalls
 from fleetlens_analytics.health.repair import describe_damage
 from fleetlens_analytics.tracker.revision_queue import LONGEST_WAIT
-from fleetlens_core.clock import DAY, MINUTE, SECOND
+from fleetlens_core.clock import DAY, MINUTE, SECOND, nanoseconds
 from fleetlens_core.model.health import Stall
+from fleetlens_core.model.lease import Lease
 from fleetlens_core.model.notification import DeliveryState
 from fleetlens_core.queries import batches, damage, notifications
+from fleetlens_core.queries.leases import leases_renewed_after
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.errors import StoreError
@@ -51,6 +53,8 @@ class PipelineHealth:
     failed_alerts: int
     """The number that failed in the last day. Both counts of alerts stop at 100."""
     has_destinations: bool
+    replicas: list[Lease] | None
+    """The live analytics processes. None with the embedded store, and for a limited caller."""
 
     @property
     def behind(self) -> list[Stage]:
@@ -62,6 +66,8 @@ class Faults:
     stalls: list[str]
     """A sentence about each stalled job. Stalls that stop alerts come first."""
     stalled_jobs: set[str]
+    taken_over: list[str]
+    """A sentence about each missing replica whose work the others do."""
     damage: list[tuple[int, str]]
     """For each damaged table or spool: when damage was last found, and a description."""
 
@@ -72,16 +78,21 @@ def current_faults(store: Store, settings: Settings, own_stalls: list[Stall]) ->
     with suppress(StoreError):  # the caller's other queries will report the error
         stalled += stalls.of_other_processes(store.unlimited, settings, limits=limits)
         damaged = damage.by_place(store.unlimited, store.now() - _SHOW_DAMAGE_FOR, limits)
-    stalled.sort(key=lambda stall: not stall.stops_alerts)
+    taken_over = [stall for stall in stalled if not (stall.job or stall.stops_alerts)]
+    stalled = sorted(
+        (each for each in stalled if each not in taken_over), key=lambda each: not each.stops_alerts
+    )
     if store.within:  # the details may name other teams' destinations, and count their traces
         return Faults(
             stalls=["Someone with unlimited access can see which part."] if stalled else [],
             stalled_jobs={stall.job for stall in stalled},
+            taken_over=[],
             damage=[(place.last_found, "Some of your runs may be missing.") for place in damaged[:1]],
         )
     return Faults(
         stalls=[stalls.describe(stall) for stall in stalled],
         stalled_jobs={stall.job for stall in stalled},
+        taken_over=[stalls.describe(stall) for stall in taken_over],
         damage=[(place.last_found, describe_damage(place)) for place in damaged],
     )
 
@@ -117,4 +128,11 @@ def pipeline_health(store: Store, settings: Settings) -> PipelineHealth:
         ),
         failed_alerts=sum(now - each.created_at < DAY for each in failed),
         has_destinations=bool(settings.alerts.destinations),
+        replicas=None if store.embedded or store.within else _live_replicas(store, settings, now),
     )
+
+
+def _live_replicas(store: Store, settings: Settings, now: int) -> list[Lease]:
+    after = now - nanoseconds(settings.analytics.takeover_after)
+    leases = leases_renewed_after(store, after, settings.queries.limits())
+    return [each for each in sorted(leases, key=lambda each: (each.replica, each.since)) if not each.ended]

@@ -1,18 +1,24 @@
 """Runs each job in its own thread on the wall clock, and detects the jobs that have stalled."""
 
+import contextvars
 import logging
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 from prometheus_client import Counter, Gauge
 
 from fleetlens_analytics.health.stalls import process_name
+from fleetlens_analytics.leases.keeper import LeaseKeeper
 from fleetlens_core.errors import FleetlensError
-from fleetlens_core.jobs import Job
+from fleetlens_core.jobs import Finishes, Job
 from fleetlens_core.model.health import Stall
 from fleetlens_core.settings import Settings
+from fleetlens_core.store.errors import HandedOverError
 
 _LOG = logging.getLogger(__name__)
 _FAILURES = Counter("fleetlens_job_failures", "Ticks that raised an error.", ["stage"])
@@ -26,7 +32,32 @@ _REST_PER_SECOND_OF_WORK, _MAX_REST_SECONDS = 20, 4.0
 _SECONDS_BETWEEN_LOGS = 60.0
 
 # If one of these jobs stops, a problem in the fleet may not be reported.
-_JOBS_NEEDED_FOR_ALERTS = {"spool", "tracker", "cohorts", "incidents", "notifier", "watchdog"}
+_JOBS_NEEDED_FOR_ALERTS = {
+    "spool",
+    "tracker",
+    "cohorts",
+    "incidents",
+    "notifier",
+    "watchdog",
+    "lease",
+    "handover",
+}
+# If one of these is dead or stuck, another replica should take over. Their ticks are short by design. A job
+# that only fails does not count, because it would most likely fail on the other replica too.
+_JOBS_WORTH_A_TAKEOVER = {"tracker", "incidents", "notifier", "handover"}
+# These jobs keep to their interval when they are busy, because findings or alerts wait for them. The others
+# rest longer, to work in larger batches.
+_URGENT_JOBS = {
+    "spool",
+    "tracker",
+    "notifier",
+    "watchdog",
+    "own_alerts",
+    "reporter",
+    "heartbeat",
+    "lease",
+    "handover",
+}
 # These jobs copy, check or delete whole tables, so one tick may take this long.
 _LONG_TICK_SECONDS = {"sampler": 1800, "erasure": 3600, "part_check": 1800, "repair": 1800}
 _MAX_FIRST_TICK_SECONDS = 600  # a job's first tick may read a lot of history
@@ -36,22 +67,20 @@ _HUNG_AFTER_TIMES_LIMIT = 10  # a tick that takes this many times its limit asks
 class Runner:
     """Ticks one job in a thread. A failed tick is retried forever, with growing pauses.
 
-    An `urgent` job keeps to its interval under load, because findings or alerts wait for it. Other jobs rest
-    longer when they are busy.
-
-    `reader` is the runner of the job that reads this job's output. While the reader works but cannot keep up,
-    this job slows down. The backlog then stays in the spool, which has a size limit and tells senders when it
+    `reader_is_overloaded` returns True while the job that reads this job's output works but cannot keep up.
+    This job then slows down. The backlog stays in the spool, which has a size limit and tells senders when it
     is full.
     """
 
-    def __init__(self, job: Job, *, urgent: bool = False, reader: "Runner | None" = None) -> None:
+    def __init__(self, job: Job, *, reader_is_overloaded: Callable[[], bool] = lambda: False) -> None:
         self.name = job.name
         self._job = job
-        self._urgent = urgent
-        self._reader = reader
+        self._urgent = job.name in _URGENT_JOBS
+        self._reader_is_overloaded = reader_is_overloaded
         self._behind_since: float | None = None
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=job.name, daemon=True)
+        context = contextvars.copy_context()  # it says whose gauges the job sets
+        self._thread = threading.Thread(target=context.run, args=(self._run,), name=job.name, daemon=True)
         self._failures = 0
         self._logged_at = 0.0
         self._tick_began: float | None = None
@@ -64,6 +93,14 @@ class Runner:
     @property
     def died(self) -> bool:
         return not self._thread.is_alive() and not self._stopping.is_set()
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    @property
+    def stopped(self) -> bool:
+        return self._stopping.is_set() and not self._thread.is_alive()
 
     @property
     def in_tick_for(self) -> float:
@@ -98,7 +135,8 @@ class Runner:
 
     def join(self, deadline: float) -> bool:
         """Wait for the thread until `deadline`, a `time.monotonic` value. Return True if it has ended."""
-        self._thread.join(max(0.0, deadline - time.monotonic()))
+        if self._thread.is_alive():
+            self._thread.join(max(0.0, deadline - time.monotonic()))
         return not self._thread.is_alive()
 
     def drain(self, deadline: float) -> bool:
@@ -118,9 +156,16 @@ class Runner:
             more = self._tick()
             self._behind_since = (self._behind_since or began) if more else None
             if self._failures:
-                self._stopping.wait(min(MAX_PAUSE_SECONDS, 0.5 * self._failures))
+                # After an outage, a replica that is slow to renew its lease would be taken for dead.
+                longest = self._job.interval if self.name == LeaseKeeper.name else MAX_PAUSE_SECONDS
+                self._stopping.wait(min(longest, 0.5 * self._failures))
             elif not more:
                 self._stopping.wait(self._rest_seconds(time.monotonic() - began))
+        if isinstance(self._job, Finishes):
+            try:
+                self._job.finish()
+            except FleetlensError as error:
+                _LOG.info("%s could not finish its work: %s", self.name, error)
 
     def _rest_seconds(self, worked: float) -> float:
         """Every SQL statement has a fixed cost, so a busy job is cheaper with fewer, larger ticks."""
@@ -135,7 +180,7 @@ class Runner:
 
     def _wait_for_reader(self) -> None:
         until = time.monotonic() + MAX_PAUSE_SECONDS
-        while self._reader and self._reader.overloaded and time.monotonic() < until:
+        while self._reader_is_overloaded() and time.monotonic() < until:
             if self._stopping.wait(0.05):
                 return
 
@@ -148,6 +193,9 @@ class Runner:
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # a panic in a Rust library, such as Polars, is not an Exception
+            if isinstance(error, HandedOverError):  # no fault, and every later tick would raise it too
+                self.stop()
+                return False
             self._failing_since = self._failing_since or time.monotonic()
             self._failures += 1
             _FAILURES.labels(name).inc()
@@ -176,14 +224,37 @@ class Supervisor:
 
     def __init__(self, settings: Settings) -> None:
         self.runners: list[Runner] = []
+        """It is replaced as a whole, so any thread can read it."""
+        self._lock = threading.Lock()
         self._process = process_name(settings)
         self._limit = settings.health.stalled_after.total_seconds()
 
     def start(self, runners: list[Runner]) -> None:
-        for runner in runners:
-            runner.start()
-            _STALLED.labels(runner.name).set_function(lambda each=runner: self._stall(each) is not None)  # type: ignore[misc]
-        self.runners = runners
+        with self._lock:
+            for runner in runners:
+                runner.start()
+                _STALLED.labels(runner.name).set_function(partial(self._is_stalled, runner.name))
+            self.runners = [*self.runners, *runners]
+
+    def forget_stopped(self) -> None:
+        """Forget the jobs that were handed over. One that is stuck in its last tick is still reported."""
+        with self._lock:
+            running = [runner for runner in self.runners if not runner.stopped]
+            for name in {each.name for each in self.runners} - {each.name for each in running}:
+                _STALLED.remove(name)
+                with suppress(KeyError):
+                    _SUCCEEDED.remove(name)
+            self.runners = running
+
+    def is_overloaded(self, job: str) -> bool:
+        return any(runner.overloaded for runner in self.runners if runner.name == job and not runner.stopping)
+
+    def needs_takeover(self) -> bool:
+        return any(
+            runner.died or runner.in_tick_for > self._max_tick_seconds(runner)
+            for runner in self.runners
+            if runner.name in _JOBS_WORTH_A_TAKEOVER
+        )
 
     def stalls(self) -> list[Stall]:
         return [stall for runner in self.runners if (stall := self._stall(runner))]
@@ -196,6 +267,9 @@ class Supervisor:
             if runner.in_tick_for > _HUNG_AFTER_TIMES_LIMIT * self._max_tick_seconds(runner):
                 return f"The {runner.name} job has hung."
         return None
+
+    def _is_stalled(self, job: str) -> bool:
+        return any(self._stall(runner) for runner in self.runners if runner.name == job)
 
     def _max_tick_seconds(self, runner: Runner) -> float:
         return max(
@@ -219,5 +293,5 @@ class Supervisor:
             job=runner.name,
             problem=problem,
             seconds=seconds,
-            stops_alerts=runner.name in _JOBS_NEEDED_FOR_ALERTS,
+            stops_alerts=runner.name in _JOBS_NEEDED_FOR_ALERTS and not runner.stopping,
         )

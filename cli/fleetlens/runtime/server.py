@@ -8,21 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from fleetlens.runtime.analytics import Analytics
 from fleetlens.runtime.api_port import ApiPort
 from fleetlens.runtime.data_dir import locked
-from fleetlens.runtime.reloader import Reloader
 from fleetlens.runtime.runner import Runner, Supervisor
-from fleetlens_analytics import pipeline
-from fleetlens_analytics.alerts.notifier import Notifier
 from fleetlens_analytics.health import stalls
-from fleetlens_analytics.health.heartbeat import Heartbeat
-from fleetlens_analytics.health.jobs import health_jobs
 from fleetlens_analytics.health.part_check import PartCheck
 from fleetlens_analytics.health.reporter import Reporter
-from fleetlens_analytics.health.watchdog import Watchdog
-from fleetlens_analytics.judges.job import Judges
-from fleetlens_analytics.sampling.job import Sampler
-from fleetlens_analytics.tracker.job import Tracker
 from fleetlens_api.app import create_app
 from fleetlens_collector.receivers.sockets import listen
 from fleetlens_collector.redaction import Redactor
@@ -32,7 +24,6 @@ from fleetlens_core.clock import WallClock
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.jobs import Job
 from fleetlens_core.model.health import SPOOL, Damage
-from fleetlens_core.model.slots import Slots
 from fleetlens_core.roles import Role
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -44,8 +35,6 @@ _LOG = logging.getLogger(__name__)
 # Acknowledging a request needs the interpreter lock several times, so threads must hand it over quickly.
 _THREAD_SWITCH_SECONDS = 0.001
 _ALLOCATIONS_PER_COLLECTION = 50_000
-# These jobs keep to their interval when they are busy. The others rest longer, to work in larger batches.
-_URGENT_JOBS = (TRACKER, Notifier.name, Watchdog.name, Reporter.name, Heartbeat.name)
 
 
 class Server:
@@ -56,11 +45,13 @@ class Server:
         self.settings = settings
         self.store = Store(settings, WallClock())
         self._config = config
-        self._is_leader = settings.analytics.replica == 0
+        self._analytics: Analytics | None = None
         self._collector: Collector | None = None
         self._supervisor = Supervisor(settings)
         self._reporter: Reporter | None = None
         self._spool_runner: Runner | None = None
+        self._runners: list[Runner] = []
+        """The runners that are not the analytics role's."""
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -95,14 +86,7 @@ class Server:
         only_collects = set(settings.roles) == {Role.COLLECTOR}
         if not only_collects:
             self._migrate()
-        jobs = self._analytics_jobs()
-        runners = [Runner(job, urgent=job.name in _URGENT_JOBS) for job in (*jobs, *self._health_jobs())]
-        if self._collector:
-            job = self._collector.job
-            job = _OnceMigrated(job, settings, self.store) if only_collects else job
-            tracker = next((runner for runner in runners if runner.name == TRACKER), None)
-            self._spool_runner = Runner(job, urgent=True, reader=tracker)
-            runners.append(self._spool_runner)
+        self._build_jobs(only_collects)
         app = create_app(
             settings,
             self.store,
@@ -112,8 +96,10 @@ class Server:
             stalls=supervisor.stalls,
         )
         api = ApiPort(settings, app, socket)
-        supervisor.start(runners)
+        supervisor.start(self._runners)
         stack.callback(self._stop, api)
+        if self._analytics:
+            self._analytics.start()
 
     def _migrate(self) -> None:
         try:
@@ -127,35 +113,19 @@ class Server:
                 raise error from error.__cause__
             migrate(self.store, self.settings)
 
-    def _analytics_jobs(self) -> list[Job]:
-        settings = self.settings
-        if Role.ANALYTICS not in settings.roles:
-            return []
-        slots = Slots.share(settings.analytics.replica, settings.analytics.replicas)
-        jobs = pipeline.slot_jobs(settings, self.store, slots, send=True)
-        if self._is_leader:
-            jobs += pipeline.leader_jobs(settings, self.store, send=True)
-        for job in list(jobs):
-            if isinstance(job, Tracker) and self._collector:
-                job.spool_age = self._collector.spool_age
-            if isinstance(job, Judges):
-                job.redact = Redactor(settings).scores
-            if isinstance(job, Sampler) and self._config:
-                jobs.append(Reloader(self._config, job.reconfigure))
-        return jobs
-
-    def _health_jobs(self) -> list[Job]:
-        """Call this after the other jobs are built: the reporter needs to know which feeds they read."""
-        settings, store, own_stalls = self.settings, self.store, self._supervisor.stalls
+    def _build_jobs(self, only_collects: bool) -> None:
+        settings, store, supervisor, collector = self.settings, self.store, self._supervisor, self._collector
         if set(settings.roles) == {Role.API}:
-            return []
-        self._reporter = reporter = Reporter(settings, store, own_stalls, self._take_spool_damage)
-        if Role.ANALYTICS not in settings.roles:
-            return [reporter]
-        return [
-            reporter,
-            *health_jobs(settings, store, reporter, own_stalls, leader=self._is_leader),
-        ]
+            return
+        self._reporter = Reporter(settings, store, supervisor.stalls, self._take_spool_damage)
+        self._runners = [Runner(self._reporter)]
+        if Role.ANALYTICS in settings.roles:
+            spool_age = collector.spool_age if collector else lambda: 0
+            self._analytics = Analytics(settings, store, supervisor, self._reporter, self._config, spool_age)
+        if collector:
+            job = _OnceMigrated(collector.job, settings, store) if only_collects else collector.job
+            self._spool_runner = Runner(job, reader_is_overloaded=lambda: supervisor.is_overloaded(TRACKER))
+            self._runners.append(self._spool_runner)
 
     def _take_spool_damage(self) -> list[Damage]:
         return [
@@ -189,14 +159,18 @@ class Server:
         deadline = time.monotonic() + self.settings.spool.drain_timeout.total_seconds()
         if self._collector:
             self._collector.stop()
-        for runner in self._supervisor.runners:
+        for runner in self._runners:
             runner.stop()
+        if self._analytics:
+            self._analytics.stop()
         if self._spool_runner and not (
             self._spool_runner.join(deadline) and self._spool_runner.drain(deadline)
         ):
             _LOG.warning(
                 "The spool is not empty; it will be loaded at the next start with this data directory"
             )
+        if self._analytics:
+            self._analytics.end_lease(deadline)
         api.stop()
         # Closing the engine would hang if a query is still running. In that case just exit: every job is
         # safe to interrupt.

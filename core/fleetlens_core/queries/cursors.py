@@ -91,6 +91,16 @@ def read_checkpoints(store: Store, reader: str) -> dict[int, Checkpoint]:
     return {slot: Checkpoint(*checkpoint) for slot, *checkpoint in rows}
 
 
+def replicas_of_earlier_release(store: Store, reader: str, after: int) -> set[int]:
+    """Return the numbers of the replicas that saved a row in an earlier release's form after a time."""
+    rows = store.rows(
+        "SELECT DISTINCT replica FROM cursors WHERE reader = {reader:String}"
+        f" AND replicas NOT IN (1, {SLOT_COUNT}) AND inserted_at > {{after:Int64}}",
+        {"reader": reader, "after": after},
+    )
+    return {replica for (replica,) in rows}
+
+
 def _by_slot(replicas: int, positions: Mapping[int, int]) -> list[int]:
     by_replica = [positions.get(replica, 0) for replica in range(replicas)]
     if SLOT_COUNT % replicas:  # every one of the replicas may have had traces in every slot

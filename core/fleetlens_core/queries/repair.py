@@ -35,6 +35,7 @@ _REMEDIES = {
     "summaries": Remedy.REBUILD_SUMMARIES,
     "findings": Remedy.REBUILD_FINDINGS,
     "cursors": Remedy.READ_AGAIN,
+    "leases": Remedy.NOT_NEEDED,
     "process_health": Remedy.NOT_NEEDED,
     "schema_migrations": Remedy.NOT_NEEDED,
 }

@@ -13,8 +13,12 @@ class AnalyticsSettings(Section):
     replicas: int = Field(default=1, ge=1, le=256)
     """How many analytics processes share the traces."""
     replica: int = Field(default=0, ge=0)
-    """The number of this process among the replicas, counted from 0. Replica 0 also runs the fleet-wide
-    jobs."""
+    """The number of this process among the replicas, counted from 0. It decides which traces the process
+    handles while all replicas run."""
+    takeover_after: Duration = Field(default=timedelta(seconds=10), ge=timedelta(seconds=2))
+    """If a replica has not renewed its lease for this long, the others take over its work. It renews five
+    times in this period. Raise it if ClickHouse often takes a third as long for an insert, because a
+    replica whose renewal is late holds its jobs back. Give every replica the same value."""
     cache_bytes: Bytes = ByteSize(512 * 2**20)
     """Memory for open runs and their steps. A step takes 0.5 to 1 kB, and steps that do not fit are read
     from the database again. Allow at least 4 kB for each open run. With less, whole runs are read again

@@ -21,6 +21,14 @@ class AccessDeniedError(StoreError):
     """The ClickHouse user lacks a grant."""
 
 
+class FencedError(StoreError):
+    """The process's lease has run out, so another replica may be doing this work. See `fence.py`."""
+
+
+class HandedOverError(FencedError):
+    """The work is now another replica's, so this job must stop."""
+
+
 class NoSuchPartError(StoreError):
     """The data part was merged, dropped or detached."""
 

@@ -93,9 +93,11 @@ def progress(store: Store, reader: str, slots: Slots = ALL_SLOTS) -> int:
     return min((positions[slot] for slot in slots), default=0)
 
 
-def read_until(store: Store) -> dict[str, int]:
-    """Return, for each stream, the progress of its slowest reader in this process."""
-    readers = dict(_READERS.get(store, {}))
+def read_until(store: Store, *others: Store) -> dict[str, int]:
+    """Return, for each stream, the progress of its slowest reader among those that use these stores."""
+    readers = {
+        name: stream for each in (store, *others) for name, stream in _READERS.get(each, {}).copy().items()
+    }
     positions = read_positions(store, list(readers))
     return {
         stream.value: min(min(positions[reader]) for reader in readers if readers[reader] is stream)

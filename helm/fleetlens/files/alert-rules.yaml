@@ -9,12 +9,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Collectors are refusing requests. Senders drop spans when they run out of retries.
-      - alert: FleetlensAnalyticsMissing
-        expr: '(count(fleetlens_job_failures_total{SCOPE, stage="tracker"}) or vector(0)) < REPLICAS'
+      - alert: FleetlensAnalyticsStopped
+        expr: 'vector(REPLICAS) > 0 unless (sum(fleetlens_slots{SCOPE}) >= 256 and sum(fleetlens_leader{SCOPE}) >= 1)'
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: An analytics replica is not running, so its share of the runs is not being analysed.
+          summary: Some runs are not being analysed, or no analytics replica is sending alerts.
+      - alert: FleetlensAnalyticsMissing
+        expr: '(count(fleetlens_job_failures_total{SCOPE, stage="lease"}) or vector(0)) < REPLICAS'
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: An analytics replica is not running. The other replicas, if there are any, do its work.
       - alert: FleetlensSpoolNotLoading
         expr: 'fleetlens_lag_seconds{SCOPE, stage="spool"} > 300'
         for: 5m

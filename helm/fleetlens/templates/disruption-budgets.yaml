@@ -1,5 +1,5 @@
 {{- if .Values.disruptionBudgets.enabled }}
-{{- range list "collector" "api" }}
+{{- range list "collector" "analytics" "api" }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -146,6 +146,7 @@ def test_a_second_notifier_that_fails_later_cannot_undo_a_delivery(open_store):
         desk = OnCall(open_store, webhook(receiver))
         desk.find()
         slow = Notifier(desk.settings, desk.store)
+        slow._save_replies = lambda *_: None  # as if the reply came too late for this tick
         slow.tick()
         eventually(lambda: not slow.busy, every=0.01)
         desk.advance(1)

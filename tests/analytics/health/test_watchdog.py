@@ -1,18 +1,25 @@
+import re
+from contextlib import suppress
+
 import pytest
 
 from fleetlens_analytics.health.heartbeat import Heartbeat
+from fleetlens_analytics.health.own_alerts import OwnAlerts
 from fleetlens_analytics.health.reporter import Reporter
 from fleetlens_analytics.health.watchdog import Watchdog
 from fleetlens_analytics.incidents.actions import add_silence
+from fleetlens_analytics.leases.keeper import Part
 from fleetlens_core.clock import MINUTE, SECOND
 from fleetlens_core.errors import FleetlensError
 from fleetlens_core.model.health import Damage, Stall
 from fleetlens_core.queries import damage, process_health
 from fleetlens_core.settings.alerts import HealthSettings
 from fleetlens_core.store.errors import StoreError
+from fleetlens_core.store.fence import FencedStore
 from testkit.api import api_client
 from tests.support.incidents import deliver
 from tests.support.receiver import Receiver
+from tests.support.replicas import Replica
 
 
 def stalled(job, *, process="Fleetlens", stops_alerts=True):
@@ -20,22 +27,51 @@ def stalled(job, *, process="Fleetlens", stops_alerts=True):
 
 
 class Process:
-    def __init__(self, settings, store):
-        self.settings, self.store, self.stalls = settings, store, []
+    """The health jobs of one process. With a `replica`, it leads only while that replica's lease does."""
+
+    def __init__(self, settings, store, replica=None):
+        self.settings, self.store, self.replica, self.stalls = settings, store, replica, []
         self.restart()
 
     def restart(self):
         self.reporter = Reporter(self.settings, self.store, lambda: self.stalls)
-        self.watchdog = Watchdog(self.settings, self.store.clock, self.reporter, lambda: self.stalls)
+        self.own_alerts = None if self.replica else OwnAlerts(self.store)
+        self.watchdog = Watchdog(
+            self.settings,
+            self.store.clock,
+            self.reporter,
+            lambda: self.stalls,
+            lambda: self.own_alerts,
+            lambda: not self.replica or self.replica.keeper.should_lead,
+        )
+
+    def renew(self):
+        self.replica.renew()
+        if not (lead := self.replica.holding(Part.LEAD)):
+            self.own_alerts = None
+        elif not self.own_alerts or self.own_alerts.fence is not lead.fence:
+            self.own_alerts = OwnAlerts(FencedStore(self.store, lead.fence))
+
+    def tick(self):
+        if self.replica:
+            self.renew()
+        try:
+            self.reporter.tick()
+        except StoreError:
+            assert not self.reporter.store_works
+        self._save_alerts()
+        deliver(self.watchdog)
+        self._save_alerts()
+
+    def _save_alerts(self):
+        with suppress(StoreError):
+            if self.own_alerts:
+                self.own_alerts.tick()
 
     def run(self, seconds, *others, every=10):
         for _ in range(seconds // every):
             for process in (self, *others):
-                try:
-                    process.reporter.tick()
-                except StoreError:
-                    assert not process.reporter.store_works
-                deliver(process.watchdog)
+                process.tick()
             self.store.clock.move_to(self.store.clock.now() + every * SECOND)
 
 
@@ -149,28 +185,95 @@ def test_all_the_damage_of_an_hour_is_one_alert_that_says_how_much(open_process,
     assert "could not load at least 7 spans, in 2 spool files" in summary
 
 
-def test_faults_of_other_processes_are_sent_and_shown_and_a_silent_leader_is_reported(open_process, receiver):
-    leader = open_process(analytics={"replicas": 2})
-    store, settings = leader.store, leader.settings
-    store.embedded = False  # as if it were a server that the processes share
+@pytest.fixture
+def open_replicas(open_process):
+    def open_(count=2, **abilities):
+        base = open_process(roles=["analytics"], analytics={"takeover_after": "80s"})
+        base.store.embedded = False  # as if it were a server that the processes share
+        replicas = [
+            Replica(base.settings, base.store, n, count, **(abilities if n else {})) for n in range(count)
+        ]
+        processes = [Process(each.settings, base.store, each) for each in replicas]
+        processes[0].run(90, *processes[1:], every=30)
+        return processes
 
-    def role(*roles, replica=0):
-        analytics = settings.analytics.model_copy(update={"replica": replica})
-        return settings.model_copy(update={"roles": list(roles), "analytics": analytics})
+    return open_
 
-    leader, second = Process(role("analytics"), store), Process(role("analytics", replica=1), store)
-    leader.run(300, second, every=30)
-    assert told(receiver) == []
 
-    process_health.insert(store, "collector a", [stalled("spool", process="collector a")])
+def front_page(process):
+    """As the API's pods, which do not know the number of analytics replicas."""
+    analytics = process.settings.analytics.model_copy(update={"replica": 0, "replicas": 1})
+    settings = process.settings.model_copy(update={"roles": ["api"], "analytics": analytics})
+    return " ".join(api_client(settings, process.store).get("/").text.split())
+
+
+def test_faults_of_other_processes_are_sent_once_and_shown(open_replicas, receiver):
+    leader, second = open_replicas()
+    process_health.insert(leader.store, "collector a", [stalled("spool", process="collector a")])
     leader.run(60, second, every=30)
-    assert "The spool job in collector a has been failing" in api_client(role("api"), store).get("/").text
+    page = front_page(leader)
+    assert "The spool job in collector a has been failing" in page
+    assert re.search("Replica 0.*Slots 0-127 .*Leader.*Replica 1.*Slots 128-255", page)
     leader.run(420, second, every=30)
     assert [kind for kind, _ in told(receiver)] == ["incident.opened", "incident.resolved"]
 
+
+def test_a_dead_replica_whose_work_was_taken_over_is_only_a_warning(open_replicas, receiver):
+    leader, second = open_replicas()
     second.run(300, every=30)
-    assert len(receiver.accepted) == 3
-    assert "Analytics replica 0 has not reported" in receiver.accepted[-1].json["data"]["summary"]
+    assert told(receiver) == [("incident.opened", "warning")]
+    sentence = (
+        r"Analytics replica 0 has not reported for \d minutes. The other replicas have taken over its work."
+    )
+    assert re.search(sentence, receiver.accepted[0].json["data"]["summary"])
+    assert re.search(sentence, page := front_page(second))
+    assert "stopped working" not in page
+
+    second.run(270, leader, every=30)
+    assert told(receiver) == [("incident.opened", "warning"), ("incident.resolved", "warning")]
+
+
+def test_the_front_page_says_when_no_replica_that_is_left_can_lead(open_replicas):
+    _, second = open_replicas(can_lead=False)
+    second.run(210, every=30)
+    page = front_page(second)
+    assert "Part of Fleetlens has stopped working" in page
+    assert "Cannot lead" in page
+
+
+def test_the_next_leader_resolves_an_open_alert_and_the_paused_one_sends_nothing(open_replicas, receiver):
+    leader, second = open_replicas()
+    leader.stalls = second.stalls = [stalled("drift", stops_alerts=False)]
+    leader.run(60, second, every=30)
+    leader.stalls = second.stalls = []
+    second.run(150, every=30)
+    leader.stalls = [stalled("tracker")]  # every job looks stuck to a process that has just woken
+    deliver(leader.watchdog)
+    leader.stalls = []
+    second.run(300, leader, every=30)
+    assert told(receiver) == [("incident.opened", "warning"), ("incident.resolved", "warning")]
+    assert len({each.json["data"]["id"] for each in receiver.accepted}) == 1
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_when_no_lease_can_be_written_one_replica_says_so(open_replicas, receiver, restarted):
+    processes = open_replicas()
+    store = processes[0].store
+    store.command("RENAME TABLE leases TO away")
+    if restarted:
+        processes = [
+            Process(p.settings, store, Replica(p.settings, store, n, 2)) for n, p in enumerate(processes)
+        ]
+    for each in processes:
+        each.stalls = [stalled("lease")]
+    processes[0].run(180, processes[1], every=30)
+    assert told(receiver) == [("incident.opened", "critical")]
+
+    store.command("RENAME TABLE away TO leases")
+    for each in processes:
+        each.stalls = []
+    processes[0].run(510, processes[1], every=30)
+    assert told(receiver) == [("incident.opened", "critical"), ("incident.resolved", "critical")]
 
 
 def test_the_heartbeat_stops_while_alerts_cannot_flow(store, receiver):

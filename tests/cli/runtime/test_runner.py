@@ -34,7 +34,7 @@ def test_a_writer_waits_for_an_overloaded_reader_but_not_for_a_broken_one(monkey
 
     reading, writing = FakeJob("reading", read), FakeJob("writing", lambda: False)
     reader = Runner(reading)
-    writer = Runner(writing, reader=reader)
+    writer = Runner(writing, reader_is_overloaded=lambda: reader.overloaded)
     try:
         reader.start()
         eventually(lambda: reader.overloaded, every=0.01)

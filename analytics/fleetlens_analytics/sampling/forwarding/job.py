@@ -27,6 +27,7 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.settings.sampling import ForwardingDestination
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Feed, Stream
+from fleetlens_core.store.fence import fence_of
 
 _LOG = logging.getLogger(__name__)
 _REJECTED = Counter(
@@ -161,6 +162,7 @@ class _Exporter:
         return []
 
     def _export(self, request: bytes) -> int:
+        fence_of(self._store).check()
         self._transport = self._transport or connect(self._destination, self._headers)
         rejected = self._transport.export(request)
         if self._failures:
