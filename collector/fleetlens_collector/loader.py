@@ -1,5 +1,6 @@
 """The loader: decodes, normalises and redacts a batch of records, and stores the rows."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
@@ -25,6 +26,9 @@ from fleetlens_core.queries.steps import insert_steps
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Stream, publish
+
+# Inserting spans takes about seven times their size, so it is the peak of a large batch.
+_LARGE_BATCH_BYTES = 8 * 2**20
 
 
 class Loader:
@@ -72,6 +76,8 @@ class Loader:
         insert_scores(self._store, derived.scores, batch_id)
         self._insert(insert_prompts, derived.prompts, batch_id)
         searchable = [self._search_text.add_columns(part, self._store.clock.now()) for part in derived.spans]
+        if sum(part.nbytes for part in derived.spans) > _LARGE_BATCH_BYTES:
+            _release_free_memory()
         spans = self._insert(insert_hot_spans, [part for part, _ in searchable], batch_id)
         for _, hashes in searchable:
             self._search_text.remember(hashes)
@@ -120,3 +126,10 @@ class Loader:
         tag = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), rows.num_rows), [batch_id])
         insert(self._store, rows.append_column("batch_id", tag), batch_id)
         return int(rows.num_rows)
+
+
+def _release_free_memory() -> None:
+    """Return to the system what decoding has freed. The embedded engine has its own allocator."""
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it
+        trim(0)

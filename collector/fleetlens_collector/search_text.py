@@ -27,7 +27,7 @@ from fleetlens_core.settings import Settings
 _HASHES_PER_GENERATION = 200_000  # about 15 MB
 _SHORT = 32  # bytes; a placeholder for content is shorter, and so is the mark on a value that was cut
 _CUT = CUT_MARK.encode()
-_INPUTS_BYTES = 16 * 2**20  # enough for 25,000 active runs
+_INPUTS_BYTES = 8 * 2**20  # enough for 14,000 active runs
 _INPUT, _ERROR = Holds.INPUT.value, Holds.ERROR.value
 
 _Numbers = NDArray[np.integer]
@@ -77,15 +77,16 @@ class SearchText:
             seen.seed = xxh3_64_intdigest(trace_id)
             is_history = holds == _INPUT and len(value) >= MIN_HISTORY_BYTES
             if found := self._new_in_history(value, seen) if is_history else texts_in(value, seen.is_new):
-                texts.setdefault(row, []).extend(found)
+                texts.setdefault(row, []).extend(map(fold, found))
             ending = bytes(value[-_SHORT:])
             if holds != _ERROR and (len(value) > _SHORT or _is_recorded(ending)):
                 has_content[row] = True
             if _CUT in ending:
                 is_cut[row] = True
         folded = [""] * spans.num_rows
-        for row, found in texts.items():
-            folded[row] = "\n".join(map(fold, found))
+        while texts:  # each text is freed once it is copied
+            row, found = texts.popitem()
+            folded[row] = "\n".join(found)
         columns = {"search_text": pa.array(folded, pa.large_string()), "has_content": has_content}
         for name, column in (*columns.items(), ("is_cut", is_cut)):
             spans = spans.append_column(name, pa.array(column))

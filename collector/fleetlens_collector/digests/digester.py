@@ -8,10 +8,10 @@ import polars as pl
 from xxhash import xxh3_64_intdigest
 
 from fleetlens_collector.digests import marks
-from fleetlens_collector.digests.phrases import Passage, Phrases, both_ends
+from fleetlens_collector.digests.phrases import Passage, Phrases, both_ends, single_spaced
 from fleetlens_collector.digests.repetition import repeats_itself
 from fleetlens_collector.digests.replies import reply_symptom_marks
-from fleetlens_collector.digests.sketches import result_sketch, sketch, sketch_of_words
+from fleetlens_collector.digests.sketches import result_sketch, sketch
 from fleetlens_collector.digests.tool_calls import TamperingRules, call_marks
 from fleetlens_collector.digests.user_messages import edge_hashes, name_hashes, user_marks
 from fleetlens_collector.digests.volatile import without_line_numbers, without_volatile_values
@@ -68,7 +68,7 @@ class Digester:
         return Digest(
             fingerprint=exact_hash(_serialise(value).strip()),
             chars=len(sent),
-            sketch=_sketch(values, passage),
+            sketch=sketch(values, passage),
             marks=(*call_marks(tool, passage), *self._tampering.marks(values)),
             loose=loose,
         )
@@ -89,7 +89,7 @@ class Digester:
         return Digest(
             fingerprint=exact_hash(steady),
             chars=len(sent),
-            sketch=_sketch(text, passage) if Mark.REJECTED in found else result_sketch(placeless),
+            sketch=sketch(text, passage) if Mark.REJECTED in found else result_sketch(placeless, passage),
             marks=found,
             loose=None if placeless is steady else exact_hash(placeless),
             score=marks.stated_score(passage),
@@ -126,16 +126,12 @@ class Digester:
 
     def _text(self, text: str, passage: Passage) -> Digest:
         return Digest(
-            fingerprint=exact_hash(" ".join(text.split()) if len(text) <= _MAX_RESPACED_CHARS else text),
+            fingerprint=exact_hash(single_spaced(text) if len(text) <= _MAX_RESPACED_CHARS else text),
             chars=len(text),
-            sketch=_sketch(text, passage),
+            sketch=sketch(text, passage),
             marks=tuple(marks.reply_marks(passage)),
             score=marks.reply_score(passage),
         )
-
-
-def _sketch(text: str, passage: Passage) -> bytes:
-    return sketch_of_words(passage.words) if passage.text is text else sketch(text)
 
 
 def _reports_invalid_call(passage: Passage, found: tuple[str, ...]) -> bool:

@@ -17,6 +17,13 @@ def both_ends(text: str, chars: int) -> str:
     return text if len(text) <= 2 * chars else f"{text[:chars]}\n{text[-chars:]}"
 
 
+def single_spaced(text: str) -> str:
+    """Return the text with one space between its words, and none at its ends."""
+    if text.isprintable() and "  " not in text:  # no other white space is printable
+        return text.strip()
+    return " ".join(text.split())
+
+
 def split_words(text: str) -> list[bytes]:
     if "\\" in text:  # one character is found much faster than two
         text = text.replace("\\n", " ")

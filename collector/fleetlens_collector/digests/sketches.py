@@ -5,7 +5,7 @@ import struct
 from itertools import filterfalse
 from zlib import crc32
 
-from fleetlens_collector.digests.phrases import both_ends, split_words
+from fleetlens_collector.digests.phrases import Passage, both_ends, split_words
 from fleetlens_core.model.digest import SKETCH_WORDS
 
 _END_CHARS = 4096  # a sketch covers this many characters at each end of a text
@@ -22,16 +22,21 @@ _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese an
 _WORD_OR_UNSPACED = re.compile(f"([^ {_PUNCTUATION}{_UNSPACED}]+)|([{_UNSPACED}]+)")
 
 
-def sketch(text: str) -> bytes:
-    return sketch_of_words(set(split_words(both_ends(text, _END_CHARS))))
+def sketch(text: str, passage: Passage) -> bytes:
+    return _sketch_of_words(_words(both_ends(text, _END_CHARS), passage))
 
 
-def result_sketch(text: str) -> bytes:
+def result_sketch(text: str, passage: Passage) -> bytes:
     """Leave out fractions, because a search gives the same hits other scores for each wording of a query."""
-    return sketch_of_words(set(split_words(_FRACTION.sub("", both_ends(text, _RESULT_END_CHARS)))))
+    return _sketch_of_words(_words(_FRACTION.sub("", both_ends(text, _RESULT_END_CHARS)), passage))
 
 
-def sketch_of_words(words: set[bytes]) -> bytes:
+def _words(text: str, passage: Passage) -> set[bytes]:
+    """The passage often has the same text, and has split it already."""
+    return passage.words if text == passage.text else set(split_words(text))
+
+
+def _sketch_of_words(words: set[bytes]) -> bytes:
     """`words` are from `split_words`, which knows only ASCII's punctuation and capitals."""
     if not b"".join(words).isascii():
         others = set(filterfalse(bytes.isascii, words))

@@ -6,7 +6,7 @@ They change on every call even when the result is the same, and would hide the r
 import re
 import string
 
-from fleetlens_collector.digests.phrases import split_words
+from fleetlens_collector.digests.phrases import single_spaced, split_words
 
 # Volatile values are usually in a header or a footer, so only this many characters at each end are searched.
 _HEAD, _TAIL = 4096, 2048
@@ -106,7 +106,7 @@ def without_volatile_values(text: str) -> str:
         text = text[header.end() :]
     if len(text) > _HEAD + _TAIL:
         return _strip(text[:_HEAD]) + text[_HEAD:-_TAIL] + _strip(text[-_TAIL:])
-    stripped = " ".join(_strip(text).split())
+    stripped = single_spaced(_strip(text))
     return stripped if any(map(str.isalnum, stripped)) else text
 
 

@@ -8,8 +8,8 @@
 3. `errors.py` decides whether the span failed, and how.
 4. `texts.py` gathers the span's messages, arguments and results.
 5. `content.py` reduces those texts to digests, with the `digests` package.
-   It uses `inputs.py` on a model's input, and
-   `tool_schemas.py` and `given_arguments.py` on the tool calls in a reply.
+   It uses `inputs.py` on a model's input, and `tool_schemas.py` and `given_arguments.py` on the tool calls
+   in a reply.
 6. `scores.py` reads the scores.
 
 The vendors' attribute names come from `fleetlens_core.conventions`.

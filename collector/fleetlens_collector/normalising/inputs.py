@@ -16,7 +16,7 @@ from fleetlens_core.conventions.messages import Message, as_text, read_message, 
 T = TypeVar("T")
 
 _CACHE_ENTRIES = 30_000  # enough for the histories of a thousand active runs, in some tens of megabytes
-_TALLIES_BYTES = 48 * 2**20  # enough for 5,000 active runs of 40 messages
+_TALLIES_BYTES = 32 * 2**20  # enough for 6,000 active runs of 20 messages
 _TALLY_BYTES, _BYTES_PER_MESSAGE = 900, 90
 
 

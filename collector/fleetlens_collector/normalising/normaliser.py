@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import msgspec
 import polars as pl
@@ -189,13 +190,13 @@ class Normaliser:
 
     def _with_content(self, spans: pl.DataFrame, frames: SpanFrames, prompts: Prompts) -> pl.DataFrame:
         gathered = span_texts(spans, frames, self._conventions)
-        if not gathered:
+        if (first := next(gathered, None)) is None:
             return spans.with_columns(content=pl.lit(""))
         contents = [""] * spans.height
         ids: list[str | None] = [None] * spans.height
         malformed: list[bool | None] = [None] * spans.height
         trace_ids = spans["trace_id"].to_list()
-        for row, each in gathered.items():
+        for row, each in chain([first], gathered):
             content, ids[row], malformed[row], _ = self._digest(each, trace_ids[row], prompts)
             contents[row] = _encoded(content)
         return spans.with_columns(

@@ -1,7 +1,7 @@
 """Gathers each span's content from its attributes, its flattened messages, its events and its log events."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ from fleetlens_core.model.step import StepKind
 _FACTS_IN_LOG_EVENTS = (Fact.INPUT, Fact.OUTPUT, Fact.SYSTEM, Fact.TOOL_DEFINITIONS)
 _KINDS_WITH_CONTENT = (StepKind.LLM.value, StepKind.TOOL.value, StepKind.AGENT.value)
 _COLUMNS = ["row", *CONTENT_FACTS, "kind", Fact.TOOL, Fact.OUTPUT_TYPE, "dropped_attributes"]
+_ROWS_AT_ONCE = 64
 _IS_READABLE = pl.col("kind").is_in(_KINDS_WITH_CONTENT)
 _HAS_CONTENT = pl.any_horizontal(pl.col(CONTENT_FACTS).is_not_null())
 
@@ -53,8 +54,8 @@ class Texts:
 
 def span_texts(
     spans: pl.DataFrame, frames: SpanFrames, conventions: Sequence[Convention]
-) -> dict[int, Texts]:
-    """Return the texts of each span that has content, by row number."""
+) -> Iterator[tuple[int, Texts]]:
+    """Yield the row number and the texts of each span that has content. Few are in memory at a time."""
     readable = spans[_COLUMNS].filter(_IS_READABLE)
     sent, received = _event_messages(frames, readable["row"])
     keys = frames.attributes["key"].unique()
@@ -72,14 +73,11 @@ def span_texts(
     with_content = readable.filter(_HAS_CONTENT | pl.col("row").is_in(with_messages))
     # Reading one kind after the other keeps the same code in the processor's caches, which is faster.
     with_content = with_content.sort(pl.col("kind") == StepKind.LLM, maintain_order=True)
-    texts = {row: Texts(*values) for row, *values in with_content.iter_rows()}
-    for row, messages in sent.items():
-        texts[row].sent = messages
-    for row, messages in received.items():
-        texts[row].received = messages
-    for row in tools.keys() & texts.keys():
-        texts[row].tools = tools[row]
-    return texts
+    for row, *values in with_content.iter_rows(buffer_size=_ROWS_AT_ONCE):
+        texts = Texts(*values)
+        if sent or received or tools:
+            texts.sent, texts.received, texts.tools = (each.pop(row, []) for each in (sent, received, tools))
+        yield row, texts
 
 
 def logged_texts(events: Sequence[LogEvent]) -> Texts:

@@ -7,6 +7,7 @@ run on. But such a value would also have matched in the earlier list, which then
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fleetlens_collector.decoding.attributes import byte_views, text_offsets
 from fleetlens_collector.decoding.columns import RowGroup
@@ -15,7 +16,7 @@ from fleetlens_collector.redaction.scrubber import Scrubber
 from fleetlens_core.conventions.registry import input_keys
 from fleetlens_core.settings import Settings
 
-_MAX_BYTES = 16 * 2**20  # enough for 25,000 active runs
+_MAX_BYTES = 8 * 2**20  # enough for 14,000 active runs
 
 
 class _Scan(msgspec.Struct, gc=False):
@@ -54,8 +55,10 @@ class CleanHistories:
         return pa.array(mask)
 
 
-def _without_starts(texts: pa.Array, skipped: np.ndarray) -> pa.Array:
+def _without_starts(texts: pa.Array, skipped: NDArray[np.int64]) -> pa.Array:
     """Cut each text in two, and take the second pieces. Only those are copied."""
+    if not skipped.any():
+        return texts
     offsets = np.repeat(text_offsets(texts), 2)[:-1].astype(np.int64)
     offsets[1::2] += skipped
     pieces = pa.LargeStringArray.from_buffers(2 * len(texts), pa.py_buffer(offsets), texts.buffers()[2])

@@ -19,6 +19,7 @@ CUT_MARK = "…[cut from "
 MARKER = "[REDACTED]"
 
 _LARGE = pa.large_string()
+_MAX_INT32 = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,9 @@ class Scrubber:
 
     def candidates(self, texts: pa.Array, max_bytes: int) -> pa.BooleanArray:
         """Return a mask of the texts that `scrub` might change."""
-        found = pc.greater(pc.binary_length(texts), pa.scalar(max_bytes, pa.int64()))
-        if self._finder is not None:
+        sizes = pc.binary_length(texts)
+        found = pc.greater(sizes, pa.scalar(min(max_bytes, _MAX_INT32), sizes.type))
+        if self._finder is not None and pc.max(sizes).as_py():
             # Each call into Polars costs as much as scanning 100 kB, so all the patterns share one call.
             matches = pl.DataFrame({"text": texts}).lazy().select(self._finder).collect(engine="in-memory")
             found = pc.or_(found, matches.to_series().to_arrow())

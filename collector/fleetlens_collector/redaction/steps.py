@@ -28,7 +28,7 @@ class StepRedactor:
     def steps(self, steps: pa.Table) -> pa.Table:
         if not steps.num_rows:
             return steps
-        columns = {name: steps[name].combine_chunks() for name in steps.column_names}
+        columns = dict(zip(steps.column_names, steps.combine_chunks().to_batches()[0].columns, strict=True))
         sent = [name for name in columns if name not in _SKIPPED_COLUMNS]
         texts: list[pa.Array] = []
 
