@@ -52,7 +52,12 @@ class JobGauge(Collector):
         labels: Sequence[str] = (),
         combine: Callable[[Iterable[float]], float] = sum,
     ) -> None:
-        self._name, self._documentation, self._labels, self._combine = name, documentation, labels, combine
+        self._name, self._documentation, self._labelnames, self._combine = (
+            name,
+            documentation,
+            labels,
+            combine,
+        )
         REGISTRY.register(self)
 
     def labels(self, *values: str) -> "_Series":
@@ -62,12 +67,12 @@ class JobGauge(Collector):
         self.labels().set_function(lambda: value)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        found: dict[tuple[str, ...], list[float]] = defaultdict(list, {} if self._labels else {(): [0]})
+        found: dict[tuple[str, ...], list[float]] = defaultdict(list, {} if self._labelnames else {(): [0]})
         for values in _SHOWN.copy():
             for series, read in values.by_series.copy().items():
                 if series.gauge is self:
                     found[series.labels].append(read())
-        family = GaugeMetricFamily(self._name, self._documentation, labels=self._labels)
+        family = GaugeMetricFamily(self._name, self._documentation, labels=self._labelnames)
         for labels, each in found.items():
             family.add_metric(labels, self._combine(each))
         yield family

@@ -27,6 +27,7 @@ from testkit.server import Server, eventually
 from testkit.traces import START, Trace
 from tests.support.busy_fleet import BusyFleet, destinations, pages
 from tests.support.receiver import Receiver
+from tests.support.replicas import Replicas
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
@@ -214,6 +215,9 @@ def test_every_job_route_and_view_runs_on_two_shards_of_the_oldest_engine(tmp_pa
         fleet.advance(120, every=60)
         for job in pipeline.all_jobs(fleet.settings, store, send=True):
             job.tick()
+        replicas = Replicas(fleet.settings, store)
+        replicas.run(12, survivor := replicas.add(1, of=2))
+        assert survivor.leads
 
 
 def repair_every_table(fleet):

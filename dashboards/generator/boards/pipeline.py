@@ -128,6 +128,18 @@ def _charts() -> list[timeseries.Panel]:
             "currencyUSD",
             {"{{judge}}": f"3600 * {_rate('fleetlens_judge_cost_usd_total', by='judge')}"},
         ),
+        _chart(
+            "Slots by replica",
+            "They add up to 256. A replica has more than its share while another is missing.",
+            "short",
+            {"{{instance}}": f"max by (instance) ({_of('fleetlens_slots')}) > 0"},
+        ),
+        _chart(
+            "Leader",
+            "The replica that runs the fleet-wide jobs and sends alerts.",
+            "short",
+            {"{{instance}}": f"max by (instance) ({_of('fleetlens_leader')}) > 0"},
+        ),
     ]
 
 
