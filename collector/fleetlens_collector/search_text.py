@@ -20,13 +20,14 @@ from fleetlens_collector.histories import MIN_HISTORY_BYTES, Histories
 from fleetlens_collector.redaction.scrubber import CUT_MARK
 from fleetlens_core.clock import HOUR
 from fleetlens_core.conventions.envelopes import is_withheld
-from fleetlens_core.conventions.searchable import Holds, SearchedAttributes, texts_in
+from fleetlens_core.conventions.searchable import Holds, SearchedAttributes, texts_in, texts_in_history
 from fleetlens_core.phrases import fold
 from fleetlens_core.settings import Settings
 
 _HASHES_PER_GENERATION = 200_000  # about 15 MB
 _SHORT = 32  # bytes; a placeholder for content is shorter, and so is the mark on a value that was cut
 _CUT = CUT_MARK.encode()
+_LIST_START = ord("[")
 _INPUTS_BYTES = 8 * 2**20  # enough for 14,000 active runs
 _INPUT, _ERROR = Holds.INPUT.value, Holds.ERROR.value
 
@@ -96,11 +97,15 @@ class SearchText:
         self._recent |= hashes
 
     def _new_in_history(self, messages: memoryview, seen: _Seen) -> list[str]:
-        earlier = self._inputs.take(seen.seed, messages)
-        self._inputs.keep(seen.seed, messages, xxh3_64_intdigest(messages, seen.seed))
-        if not (earlier and seen.has(earlier.state)):  # its batch may have failed
-            return texts_in(messages, seen.is_new)
-        return texts_in(b"[" + messages[earlier.length + 1 :], seen.is_new) if seen.is_new(messages) else []
+        key = xxh3_64_intdigest(messages, seen.seed)
+        if messages[0] == _LIST_START and not seen.has(key):
+            earlier = self._inputs.take(seen.seed, messages)
+            known = earlier.length if earlier and seen.has(earlier.state) else 0  # its batch may have failed
+            if (found := texts_in_history(messages, known, seen.is_new)) is not None:
+                seen.used.add(key)
+                self._inputs.keep(seen.seed, messages, key)
+                return found
+        return texts_in(messages, seen.is_new)
 
     def _values(self, spans: pa.Table) -> Iterator[tuple[int, bytes, int, memoryview]]:
         """Yield the row, the trace id, the `Holds` and the value of everything that is searched."""

@@ -10,6 +10,7 @@ from fleetlens_collector.normalising import Normaliser, inputs
 from fleetlens_collector.redaction import Redactor
 from fleetlens_collector.redaction.scrubber import Scrubber
 from fleetlens_collector.search_text import SearchText
+from fleetlens_core.conventions import searchable
 from fleetlens_core.settings import Settings
 from testkit.traces import START, Trace
 from tests.support.otlp import record_of
@@ -106,7 +107,9 @@ def test_rows_do_not_depend_on_which_calls_the_collector_saw_before(seed, monkey
 
 
 def test_a_message_is_read_once_however_many_calls_repeat_it(monkeypatch):
-    tallied, scanned = [], []
+    tallied, scanned, searched = [], [], []
+    texts_in = searchable.texts_in
+    monkeypatch.setattr(searchable, "texts_in", lambda *given: searched.append(given[0]) or texts_in(*given))
     add, candidates = inputs.Tally.add, Scrubber.candidates
     monkeypatch.setattr(inputs.Tally, "add", lambda *given: tallied.append(add(*given)))
     monkeypatch.setattr(
@@ -114,7 +117,7 @@ def test_a_message_is_read_once_however_many_calls_repeat_it(monkeypatch):
     )
     records = growing_calls(50)
     rows_of([records[:25], records[25:]], Settings())
-    assert len(tallied) == 100
+    assert len(tallied) == len(searched) == 100
     assert sum(scanned) < 2 * len(records[-1].payload)
 
 

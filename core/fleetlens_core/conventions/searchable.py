@@ -11,7 +11,7 @@ from fleetlens_core.conventions import events
 from fleetlens_core.conventions.convention import CONTENT_FACTS, Fact
 from fleetlens_core.conventions.envelopes import is_withheld
 from fleetlens_core.conventions.messages import as_text, role_of
-from fleetlens_core.conventions.registry import active_conventions, fact_attributes
+from fleetlens_core.conventions.registry import active_conventions, fact_attributes, input_keys
 from fleetlens_core.model.span import StoredSpan
 from fleetlens_core.phrases import unescape
 from fleetlens_core.settings import Settings
@@ -50,13 +50,13 @@ class SearchedAttributes:
     def __init__(self, settings: Settings) -> None:
         conventions = active_conventions(settings)
         facts = {fact: Holds.CONTENT for fact in CONTENT_FACTS if fact is not Fact.TOOL_DEFINITIONS}
-        facts[Fact.INPUT] = Holds.INPUT
         facts |= dict.fromkeys((Fact.ERROR_TYPE, Fact.ERROR_MESSAGE), Holds.ERROR)
         self._keys = dict.fromkeys((events.EXCEPTION_TYPE, events.EXCEPTION_MESSAGE), Holds.ERROR) | {
             key if isinstance(key, str) else key.key: holds
             for fact, holds in facts.items()
             for key in fact_attributes(conventions, fact)
         }
+        self._keys |= dict.fromkeys(input_keys(settings), Holds.INPUT)
         prefixes = ((each.input_prefix, each.output_prefix) for each in conventions)
         self._prefixes = tuple(prefix for own in prefixes for prefix in own if prefix)
 
@@ -93,6 +93,18 @@ def texts_in(value: bytes | memoryview | msgspec.Raw, is_new: IsNew, depth: int 
             pass  # a length limit has cut it, or it is not JSON
     text = value.decode(errors="replace")
     return [unescape(text)] if _is_words(text) else []
+
+
+def texts_in_history(messages: memoryview, known: int, is_new: IsNew) -> list[str] | None:
+    """Like `texts_in` for a JSON list, without the messages before the comma at `known`, if that is not 0.
+
+    Return None if it is not a list of messages.
+    """
+    rest = b"[" + messages[known + 1 :]
+    try:
+        return _texts_in_messages(rest, is_new, 0) if known or _HAS_MESSAGES.search(rest) else None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
 
 
 def _texts_in_messages(value: bytes, is_new: IsNew, depth: int) -> list[str] | None:
