@@ -133,13 +133,13 @@ def _charts() -> list[timeseries.Panel]:
             "They add up to 256. A replica has more than its share while another is missing.",
             "short",
             {"{{instance}}": f"max by (instance) ({_of('fleetlens_slots')}) > 0"},
-        ),
+        ).span(12),
         _chart(
             "Leader",
             "The replica that runs the fleet-wide jobs and sends alerts.",
             "short",
             {"{{instance}}": f"max by (instance) ({_of('fleetlens_leader')}) > 0"},
-        ),
+        ).span(12),
     ]
 
 
