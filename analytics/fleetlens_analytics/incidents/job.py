@@ -16,6 +16,7 @@ from fleetlens_analytics.incidents.floods import FloodSummaries
 from fleetlens_analytics.incidents.grouping import Grouping, latest_occurrences
 from fleetlens_analytics.incidents.impact import ImpactAssessor
 from fleetlens_analytics.incidents.outbox import Outbox
+from fleetlens_analytics.incidents.pacing import WaitingFindings
 from fleetlens_analytics.incidents.rate_limits import RateLimiter
 from fleetlens_analytics.incidents.regressions import Regressions
 from fleetlens_analytics.incidents.resolution import Resolver, mark_resolved
@@ -56,6 +57,8 @@ class _FollowUp:
     """True if an incident has no recent findings, and needs only a healthy run to be resolved."""
     checked_recovery: bool = False
     """True if the update looked for such runs."""
+    some_ended: bool = False
+    """True if the update ended an incident."""
 
     def schedule(self, *times: int) -> None:
         self.due_at = min(times if self.due_at is None else (self.due_at, *times), default=None)
@@ -66,8 +69,9 @@ class Incidents:
 
     Writes incidents, their findings, notifications, rate limit decisions and traffic counts.
 
-    Holds in memory only traffic counts, cached figures and the time of the next update. Each update reads
-    the incidents from the store again, so two copies of the job that overlap build on each other's work.
+    Holds in memory only traffic counts, cached figures, the findings that wait for the next update, and its
+    time. Each update reads the incidents from the store again, so two copies of the job that overlap build on
+    each other's work.
     """
 
     name = "incidents"
@@ -85,15 +89,18 @@ class Incidents:
         self._assessor = ImpactAssessor(settings, store, self._traffic)
         self._resolver = Resolver(settings.alerts, store, self._stops)
         self._follow_up = _FollowUp()
+        self._waiting = WaitingFindings()
         self._traffic_counted_at = self._actions_read_at = 0
 
     def tick(self) -> bool:
         store, follow_up, now = self._store, self._follow_up, self._store.clock.now()
+        waiting = self._waiting
         count_traffic = now - self._traffic_counted_at >= self._count_traffic_every or self._traffic.behind
         has_new_runs = count_traffic and self._traffic.count(now)
         stops = self._stops.detect(now) if count_traffic else []
         batches = self._findings_feed.poll(_FINDINGS_PER_TICK)
-        findings = [*read_findings(self._settings, store, batches.ids, now), *stops]
+        if batches:
+            waiting.add(read_findings(self._settings, store, batches.ids, now), batches[0].published_at, now)
         operators_acted = self._operator_feed.poll()
 
         # A recovery can be trusted only when the traffic counts are fresh and no finding is still unread.
@@ -104,16 +111,20 @@ class Incidents:
             and (has_new_runs or not follow_up.checked_recovery)
         )
         something_is_due = follow_up.due_at is not None and now >= follow_up.due_at
-        if findings or operators_acted or something_is_due or may_have_recovered:
+        if waiting.are_due(now) or stops or operators_acted or something_is_due or may_have_recovered:
+            findings = [*waiting.findings.values(), *stops]
             read_at = store.now() if operators_acted else self._actions_read_at
             since = self._actions_read_at - LOOKBACK
             acted_on = incident_actions.resulting_statuses(store, since) if operators_acted else {}
             self._follow_up = self._update(findings, acted_on, now, check_recovery=check_recovery)
             self._actions_read_at = read_at
+            waiting.placed(now)
+            if self._follow_up.some_ended:
+                waiting.forget_known()
 
         self._stops.commit(stops)
         self._operator_feed.commit()
-        self._findings_feed.commit()
+        self._findings_feed.commit(durable_until=waiting.published_since)
         if count_traffic:
             self._traffic_counted_at = now
         return self._findings_feed.behind or self._traffic.behind
@@ -127,6 +138,7 @@ class Incidents:
         stored_rows = incident_findings.latest_by_finding(store, [each.row.finding_id for each in findings])
         loaded = self._load({*acted_on, *(row.incident_id for row in stored_rows.values())}, findings)
         as_loaded = {incident.id: msgspec.json.encode(incident) for incident in loaded}
+        were_open = [incident for incident in loaded if incident.ended_at is None]
         actions = read_actions(store, as_loaded.keys())
         for incident in loaded:
             apply_actions(incident, actions.get(incident.id, ()))
@@ -165,6 +177,7 @@ class Incidents:
         # 5. Do the same for flood summaries. They come last because they count the rows that were just saved.
         self._update_floods(floods, outbox, active_silences, follow_up)
         self._save(floods.by_id.values(), as_loaded, outbox, now)
+        follow_up.some_ended = any(incident.ended_at is not None for incident in were_open)
         return follow_up
 
     def _group(
