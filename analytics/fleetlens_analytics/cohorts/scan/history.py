@@ -117,7 +117,7 @@ class History:
         return dict(sorted(pairs))
 
     def shrink_if_full(self, now: int, onsets: Collection[int]) -> bool:
-        """Drop runs if there are too many. Return True if so, because rows and codes have then changed.
+        """Drop runs if there are too many. Return True if so, because the rows have then changed.
 
         Whole sessions are dropped at random, whatever their outcomes, so the rest stay unbiased. The last
         runs before each of `onsets` are kept, because an active finding is measured against them. So are
@@ -149,12 +149,15 @@ class History:
         return True
 
     def _keep_only(self, keep: Mask) -> None:
-        """Drop all other rows, and the metrics and dimension values that only they had."""
+        """Drop all other rows, and the metrics that only they had."""
         self.trace_ids = self.trace_ids.filter(pl.Series(keep)).rechunk()
         self._trace_hashes, self.sessions = self._trace_hashes[keep], self.sessions[keep]
         self.started, self.codes = self.started[keep], self.codes[keep]
         kept = {name: MetricColumn(old.values[keep], old.delays[keep]) for name, old in self.metrics.items()}
         self.metrics = {name: column for name, column in kept.items() if not np.isnan(column.values).all()}
+
+    def drop_unused_values(self) -> None:
+        """Forget the dimension values that no run has any more. This changes the codes of the others."""
         for column, values in enumerate(self.value_by_code):
             used = np.bincount(self.codes[:, column], minlength=len(values)) > 0
             used[ABSENT] = True

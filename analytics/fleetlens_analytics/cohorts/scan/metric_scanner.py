@@ -86,6 +86,18 @@ class MetricScanner:
         """Call this when the history's codes have changed, or when a finding has been accepted."""
         if self._fit:
             self._fit, self._runs_until_refit = None, 0
+        self._discard_changes()
+
+    def keep_screening(self, runs: int) -> None:
+        """Call this when only the history's rows have changed, which the screen's predictor can outlast.
+
+        It is kept for this many more runs, unless a refit is already due or a new value needs one.
+        """
+        if self._fit and self._runs_until_refit > 0:
+            self._runs_until_refit = max(self._runs_until_refit, runs)
+        self._discard_changes()
+
+    def _discard_changes(self) -> None:
         self._follow_ups = [follow_up for follow_up in self._follow_ups if follow_up.tracked.active]
         for follow_up in self._follow_ups:
             follow_up.change = None

@@ -23,6 +23,9 @@ _REPLAYED_SHARE = 0.25  # after a restart, the newest runs are screened again to
 _ALSO_MOVED_ERRORS = 4.0  # standard errors by which another metric must move to be mentioned in a finding
 _ALSO_MOVED_MAX_RUNS = 3_000
 _MAX_RESOLVED_PER_METRIC = 200
+# A very large fleet fills the history every few seconds. Fitting every predictor again each time would cost
+# several times as much as screening the runs.
+_MIN_TIME_BETWEEN_REFITS = 2 * MINUTE
 _GRADER = "grader"  # the key in a finding's evidence, if settings define its metric
 
 
@@ -46,6 +49,8 @@ class Scanner:
         self._history = History(settings.history_runs)
         self._scanners: dict[str, MetricScanner] = {}
         self._last_check = 0
+        self._recoded_at = 0, 0
+        """By the clock, and by the runs' own times. Only one of them moves in a backfill."""
         for finding in findings:
             self._scanner_for(finding.metric).track(TrackedFinding(finding))
 
@@ -61,9 +66,7 @@ class Scanner:
             each.onset for scanner in self._scanners.values() for each in scanner.tracked if each.active
         }
         if self._history.shrink_if_full(self._last_check, onsets):
-            for scanner in self._scanners.values():
-                scanner.discard_predictors()
-            self._forget_resolved()
+            self._after_shrinking(now)
         return self._take_changed()
 
     def restore(self, runs: pl.DataFrame, now: int) -> list[Finding]:
@@ -109,6 +112,17 @@ class Scanner:
                     tracked.resolve(Resolution.GRADER_CHANGED, now, now)
                     replacement.changed.add(tracked)
         return self._take_changed()
+
+    def _after_shrinking(self, now: int) -> None:
+        if max(now - self._recoded_at[0], self._last_check - self._recoded_at[1]) >= _MIN_TIME_BETWEEN_REFITS:
+            self._recoded_at = now, self._last_check
+            self._history.drop_unused_values()
+            for scanner in self._scanners.values():
+                scanner.discard_predictors()
+        else:
+            for scanner in self._scanners.values():
+                scanner.keep_screening(self._settings.history_runs)
+        self._forget_resolved()
 
     def _advance(self, arrivals: Arrivals, now: int) -> None:
         minutes = arrivals.known_at // MINUTE
