@@ -16,14 +16,13 @@ from pathlib import Path
 import msgspec
 
 from fleetlens_analytics.detectors.loops import assess
-from fleetlens_analytics.detectors.loops.session_job import Sessions
+from fleetlens_analytics.detectors.loops.session_job import SessionRun, Sessions
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.loop import SESSION_ROUND, SessionRound
 from fleetlens_core.model.step import Step
-from fleetlens_core.queries.summaries.loops import SessionRun
 from fleetlens_core.settings import Settings
 from testkit import datasets
 from testkit.datasets import Trace

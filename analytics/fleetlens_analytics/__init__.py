@@ -13,7 +13,8 @@ Start with `pipeline.py`, which lists every job. Then follow the data in this or
 8. `sampling/` decides which traces are kept, and forwards them.
 
 The other packages can be read in any order. `coverage/` reports what the spans do not show, `erasure/`
-deletes traces on request, `leases/` shares the work among replicas, and `health/` watches Fleetlens itself.
+deletes traces on request, `leases/` shares the work among replicas, `new_runs/` brings new summaries to the
+leader's jobs, and `health/` watches Fleetlens itself.
 
 This package is internal. The supported interfaces are the command, the settings, the routes and the views.
 """

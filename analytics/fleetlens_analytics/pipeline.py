@@ -6,6 +6,7 @@ collector's, which loads the spool into the tables.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from fleetlens_analytics.alerts.notifier import Notifier
 from fleetlens_analytics.baselines.job import Baselines
@@ -18,6 +19,7 @@ from fleetlens_analytics.detectors.repeated.job import RepeatedWork
 from fleetlens_analytics.erasure.job import Eraser
 from fleetlens_analytics.incidents.job import Incidents
 from fleetlens_analytics.judges.job import Judges
+from fleetlens_analytics.new_runs.reader import RunReader
 from fleetlens_analytics.runs.links import Linker
 from fleetlens_analytics.sampling.bad_run_keeper import BadRunKeeper
 from fleetlens_analytics.sampling.forwarding.job import Forwarder
@@ -29,6 +31,10 @@ from fleetlens_core.jobs import Job, JobFactory
 from fleetlens_core.model.slots import ALL_SLOTS, Slots
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
+
+
+class _RunJobFactory(Protocol):
+    def __call__(self, settings: Settings, store: Store, *, reader: RunReader) -> Job: ...
 
 
 @dataclass(frozen=True)
@@ -51,22 +57,32 @@ class OnLeader:
     sends: bool = False
 
 
-STAGES: list[PerSlot | OnLeader] = [
+@dataclass(frozen=True)
+class ReadsRuns:
+    """A job of the leader that follows the new summaries. All these jobs share one reader."""
+
+    make_job: _RunJobFactory
+    sends: bool = False
+
+
+Stage = PerSlot | OnLeader | ReadsRuns
+
+STAGES: list[Stage] = [
     # Steps in; run summaries and findings out.
     PerSlot(Tracker),
     # Facts that need more than one trace. The tracker reads them back and revises its runs.
     PerSlot(Linker),
-    OnLeader(PromptVariants),
-    OnLeader(Baselines),
-    OnLeader(SessionLinker),
-    OnLeader(SessionLoops),
-    OnLeader(RepeatedRequests),
+    ReadsRuns(PromptVariants),
+    ReadsRuns(Baselines),
+    ReadsRuns(SessionLinker),
+    ReadsRuns(SessionLoops),
+    ReadsRuns(RepeatedRequests),
     # Scores from the models that the user names. `analyze` and `compare` call them through `judges/files.py`.
-    OnLeader(Judges, sends=True),
+    ReadsRuns(Judges, sends=True),
     # Detectors that compare many runs.
-    OnLeader(EnvironmentFaults),
-    OnLeader(RepeatedWork),
-    OnLeader(CohortScan),
+    ReadsRuns(EnvironmentFaults),
+    ReadsRuns(RepeatedWork),
+    ReadsRuns(CohortScan),
     OnLeader(Drift),
     # Findings in; incidents and alerts out.
     OnLeader(Incidents),
@@ -86,7 +102,14 @@ def slot_jobs(settings: Settings, store: Store, slots: Slots, *, send: bool) -> 
 
 def leader_jobs(settings: Settings, store: Store, *, send: bool) -> list[Job]:
     """Build the jobs that only the leader runs."""
-    return [stage.make_job(settings, store) for stage in _stages(send) if isinstance(stage, OnLeader)]
+    reader = RunReader(store)
+    return [
+        stage.make_job(settings, store, reader=reader)
+        if isinstance(stage, ReadsRuns)
+        else stage.make_job(settings, store)
+        for stage in _stages(send)
+        if not isinstance(stage, PerSlot)
+    ]
 
 
 def all_jobs(settings: Settings, store: Store, *, send: bool) -> list[Job]:
@@ -96,5 +119,5 @@ def all_jobs(settings: Settings, store: Store, *, send: bool) -> list[Job]:
     return [next(per_slot if isinstance(stage, PerSlot) else on_leader) for stage in _stages(send)]
 
 
-def _stages(send: bool) -> list[PerSlot | OnLeader]:
+def _stages(send: bool) -> list[Stage]:
     return [stage for stage in STAGES if send or not stage.sends]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+from fleetlens_analytics.new_runs.reader import Selection
 from fleetlens_core.clock import HOUR, MINUTE
 from fleetlens_core.queries.summaries.baselines import RecentRuns
 from fleetlens_core.store import Store
@@ -15,6 +16,8 @@ class Learner(ABC):
     window = 0
     """With 0, `learn` gets only the summaries that are new. Otherwise it gets all the summaries of this many
     recent nanoseconds, and the job calls it less often, so that it stays cheap."""
+    selection: Selection | None = None
+    """For a learner without a window: what it needs of the new summaries. This saves it a statement."""
     min_wait = 15 * MINUTE
     max_wait = HOUR
     """For a learner with a window: the range of time for which a few new runs wait before `learn` runs."""

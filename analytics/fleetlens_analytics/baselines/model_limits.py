@@ -3,10 +3,11 @@
 import zlib
 
 import msgspec
+import polars as pl
 
 from fleetlens_analytics.baselines.learner import Learner
 from fleetlens_core.queries.learned import learn, learned_in_topic
-from fleetlens_core.queries.summaries.baselines import RecentRuns, prompts_by_model
+from fleetlens_core.queries.summaries.baselines import RecentRuns
 from fleetlens_core.store import Store
 
 LIMITS = "context_limits"
@@ -31,10 +32,26 @@ class StatedLimit(msgspec.Struct, kw_only=True):
         return limit, runs
 
 
+def _largest_and_refused(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return each batch's largest prompt for each model, and the threads whose error stated a limit."""
+    threads = rows.lazy().filter("is_run").select("batch_id", "started_at", "trace_id", "version", "threads")
+    threads = threads.explode("threads").unnest("threads").filter(pl.col("model") != "")
+    is_largest = pl.int_range(pl.len()) == pl.col("peak_tokens").arg_max()
+    return threads.filter(is_largest.over("batch_id", "model") | (pl.col("stated_limit") > 0)).collect()
+
+
+def _prompts_by_model(threads: pl.DataFrame) -> list[tuple[str, int, list[str], list[int]]]:
+    """Return each model's largest prompt, and the trace ids and limits of its errors, oldest run first."""
+    threads = threads.sort("started_at", "trace_id", "version", "stated_limit")
+    refused = pl.col("trace_id", "stated_limit").filter(pl.col("stated_limit") > 0)
+    return threads.group_by("model").agg(pl.max("peak_tokens"), refused).rows()
+
+
 class ModelLimits(Learner):
     """Saves a model's limit only when an error states one, or when a larger prompt disproves one."""
 
     name = "model_limits"
+    selection = staticmethod(_largest_and_refused)
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
@@ -46,7 +63,8 @@ class ModelLimits(Learner):
         if self._saved is None:
             self._saved = learned_in_topic(self.store, LIMITS, StatedLimit, _MAX_MODELS)
         changed = {}
-        for model, prompt, errors in prompts_by_model(self.store, recent):
+        for model, prompt, trace_ids, limits in _prompts_by_model(recent.selected):
+            errors = zip(trace_ids, limits, strict=True)
             largest = self._largest_prompts[model] = max(self._largest_prompts.pop(model, 0), prompt)
             known = self._saved.get(model) or StatedLimit()
             reports = known.reports | {zlib.crc32(trace_id.encode()): limit for trace_id, limit in errors}

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 import msgspec
+import polars as pl
 
 from fleetlens_analytics.baselines.learner import Learner
 from fleetlens_core.queries.learned import learn, learned_in_topic
@@ -78,10 +79,17 @@ def compaction_still_expected(share: float, compacts_at: float | None) -> bool:
     return compacts_at is not None and share <= compacts_at + _TRIGGER_SLACK
 
 
+def _with_ending(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select("batch_id", "context_ending").filter(pl.col("context_ending") != "")
+
+
 class Overflows(Learner):
     name = "overflows"
+    selection = staticmethod(_with_ending)
 
     def learn(self, recent: RecentRuns) -> int:
+        if recent.selected.is_empty():
+            return 0
         new: dict[str, list[PastRun]] = defaultdict(list)
         for run in context_endings(self.store, recent):
             # A trace that continues a session may have compacted from a share that an earlier trace reached.

@@ -1,9 +1,14 @@
 """Learns which agents' spans show their work. Only for those agents does an empty run mean no work."""
 
+from typing import NamedTuple
+
+import polars as pl
+
 from fleetlens_analytics.baselines.learner import Learner
+from fleetlens_analytics.new_runs.reader import latest_revisions
 from fleetlens_core.model.run import Run
 from fleetlens_core.queries.learned import learn
-from fleetlens_core.queries.summaries.baselines import RecentRuns, RunWork, work_of_runs
+from fleetlens_core.queries.summaries.baselines import RecentRuns
 from fleetlens_core.store import Store
 
 SHOWS_WORK = "shows_work"
@@ -17,7 +22,23 @@ _RUNS_PER_AGENT = 1000  # few enough that a change in the agent's instrumentatio
 _MAX_RUNS = 100_000  # of all agents, about 15 MB
 
 
-def worked(run: Run | RunWork) -> bool:
+class _RunWork(NamedTuple):
+    agent: str
+    trace_hash: int
+    succeeded: bool
+    """The outcome is `ok` and no score fails."""
+    llm_calls: int
+    output_tokens: int | None
+    tool_calls: int | None
+
+
+def _with_root(rows: pl.DataFrame) -> pl.DataFrame:
+    columns = "batch_id", "trace_id", "version", "last_seen", *_RunWork._fields
+    rows = rows.with_columns(trace_hash=rows["trace_id"].hash())
+    return rows.lazy().filter("is_run", "has_root").select(columns).collect()
+
+
+def worked(run: Run | _RunWork) -> bool:
     """Return True if the run has a tool call, or a model call that was not empty. A total counts too."""
     return (run.llm_calls > 0 and run.output_tokens != 0) or bool(run.output_tokens or run.tool_calls)
 
@@ -29,6 +50,7 @@ class VisibleWork(Learner):
     """
 
     name = "visible_work"
+    selection = staticmethod(_with_root)
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
@@ -37,14 +59,16 @@ class VisibleWork(Learner):
         self._saved: dict[str, tuple[bool, float]] = {}
 
     def learn(self, recent: RecentRuns) -> int:
-        new_runs = work_of_runs(self.store, recent)
-        for run in new_runs:
-            self._remember(run)
-        self._save({run.agent for run in new_runs})
+        runs = latest_revisions(recent.selected).sort("last_seen", "trace_id").select(_RunWork._fields)
+        # Skip the runs that their agent's later ones would push out again.
+        later_successes = pl.col("succeeded").cum_sum(reverse=True).over("agent")
+        for run in runs.filter(later_successes <= 2 * _RUNS_PER_AGENT).iter_rows():
+            self._remember(_RunWork._make(run))
+        self._save(set(runs["agent"].unique()))
         self._forget_inactive_agents()
         return 0
 
-    def _remember(self, run: RunWork) -> None:
+    def _remember(self, run: _RunWork) -> None:
         runs = self._runs[run.agent] = self._runs.pop(run.agent, {})  # moves the agent to the end
         if run.succeeded:
             runs[run.trace_hash] = worked(run), bool(run.tool_calls)

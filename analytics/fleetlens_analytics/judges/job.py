@@ -7,13 +7,13 @@ from fleetlens_analytics.cohorts.releases import is_release_dimension
 from fleetlens_analytics.judges.caller import Caller, Redact, wait_for_an_answer
 from fleetlens_analytics.judges.pacing import Pacer
 from fleetlens_analytics.judges.steering import MAX_VALUES, Steering
+from fleetlens_analytics.new_runs.reader import RunReader
 from fleetlens_core.clock import MINUTE, SECOND
 from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.queries.judge_calls import start_times_in_last_hour
 from fleetlens_core.queries.summaries import judged_runs
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Feed, Stream
 
 # A run is offered only this soon after it first closed. A later revision, such as for a score that someone
 # posts, must not give it a second chance.
@@ -33,12 +33,12 @@ class Judges:
     name = "judges"
     interval = 2.0
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, reader: RunReader | None = None) -> None:
         self.redact: Redact | None = None
         """The command sets this. Until then, no reason is stored."""
         self._settings, self._store = settings, store
         self._callers = [Caller(judge, settings, store) for judge in settings.judges]
-        self._feed = Feed(store, Stream.RUNS, self.name) if self._callers else None
+        self._feed = (reader or RunReader(store)).feed(self.name) if self._callers else None
         self._steering: dict[Caller, Steering] = {}
         self._drawn_at: dict[Caller, int] = {}
         self._offered = pl.DataFrame(schema={"hash": pl.UInt64, "first_closed": pl.Int64})

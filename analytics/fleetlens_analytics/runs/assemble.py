@@ -72,7 +72,7 @@ def assemble(
         add_span_gaps(view)
         add_environment_cost(view, settings)
     identify(run, spans, ancestry, view.calls)
-    add_prompt_variant(view)
+    add_prompt_variant(view, learned)
     if STOPPED not in run.measures:  # nobody knows how a stopped run would have ended
         run.outcome, failure = outcome(spans, tree, view.calls, view.tools)
         run.failure = failure.value

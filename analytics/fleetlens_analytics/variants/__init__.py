@@ -10,6 +10,7 @@ prompt does, such as writer or critic. A *variant* is a set of templates, one fo
    slot, where it would pass as part of the slot's value.
 5. `learner.py` decides, for one agent, whether an unknown prompt is an edit or a slot's new value.
 6. `catalogue.py` turns a run's templates into a variant, within the limits.
-7. `job.py` connects them to the store. `changes.py` adds the diff to a finding.
+7. `job.py` connects them to the store, and `questions.py` selects its runs. `presumption.py` lets the tracker
+   answer for the commonest prompts itself. `changes.py` adds the diff to a finding.
 8. `erasure.py` removes the templates whose text only erased traces had.
 """

@@ -5,10 +5,11 @@ sessions suddenly share the start or the end of the slot's value, and the value 
 popular new name or passage is shared too, but it replaces other text, and so the value does not grow.
 """
 
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from statistics import fmean, pvariance
-from typing import NamedTuple
+
+import msgspec
 
 from fleetlens_analytics.variants.samples import Learned, Sample, evidence_of_change, only_new_tenants
 from fleetlens_analytics.variants.templates import shared_length, slot_values, tokens
@@ -26,13 +27,13 @@ _SMALL_ADDITION_SENTENCES = 2
 _SMALL_ADDITION_SHARE = 0.15
 
 
-class _Edge(NamedTuple):
+class _Edge(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     slot: int
     at_start: bool
     text: str
 
 
-class _Entry(NamedTuple):
+class _Entry(msgspec.Struct, gc=False):
     sample: Sample
     lengths: list[int]
     edges: list[_Edge]
@@ -43,8 +44,8 @@ class Edges:
 
     def __init__(self, template: str) -> None:
         self._template = template
-        self._entries: dict[Hashable, _Entry] = {}
-        self._by_edge: dict[_Edge, deque[Sample]] = defaultdict(deque)
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._by_edge: dict[_Edge, list[Sample]] = defaultdict(list)
 
     @property
     def samples(self) -> list[Sample]:
@@ -54,7 +55,7 @@ class Edges:
         """Record a session's first prompt."""
         if sample.session in self._entries:
             return
-        entry = _Entry(sample, list(map(len, values)), list(dict.fromkeys(_edges(values))))
+        entry = _Entry(sample, list(map(len, values)), list(dict.fromkeys(_edges(values))) if values else [])
         self._entries[sample.session] = entry
         for edge in entry.edges:
             self._by_edge[edge].append(sample)
@@ -65,15 +66,18 @@ class Edges:
         if (entry := self._entries.get(sample.session)) and entry.sample is sample:
             del self._entries[sample.session]
             for edge in entry.edges:
-                self._by_edge[edge].remove(sample)
-                if not self._by_edge[edge]:
+                group = self._by_edge[edge]
+                group.remove(sample)
+                if not group:
                     del self._by_edge[edge]
 
     def addition(self, latest: Sample) -> Learned | None:
         """Return the template with the added text, if the latest sample completes the evidence for one."""
         entry = self._entries.get(latest.session)
-        since = next(iter(self._entries.values())).sample.clock if entry else 0
-        for edge in entry.edges if entry and entry.sample is latest else ():
+        if not (entry and entry.edges and entry.sample is latest):
+            return None
+        since = next(iter(self._entries.values())).sample.clock
+        for edge in entry.edges:
             group = self._by_edge[edge]
             if not _MIN_SESSIONS <= len(group) <= _MAX_SESSIONS:
                 continue

@@ -4,8 +4,9 @@ A prompt that fits no template waits until a few sessions differ from a template
 are new, they get a template of their own. If such prompts were there all along, the place becomes a slot.
 """
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Hashable, Iterator
+from itertools import islice
 
 from fleetlens_analytics.variants import templates
 from fleetlens_analytics.variants.catalogue import Catalogue, roles_number
@@ -54,8 +55,10 @@ class Learner:
         self.catalogue = catalogue
         self.held_chars = 0
         self._known = catalogue.known
-        self._runs: dict[str, HeldRun] = {}
-        self._session_runs: dict[str, int] = {}
+        self._runs: OrderedDict[str, HeldRun] = OrderedDict()
+        self._to_answer: dict[str, HeldRun] = {}
+        """The runs that have been added, or placed again, since `new_answers` was called."""
+        self._session_runs: OrderedDict[str, int] = OrderedDict()
         self._unknown: list[Sample] = []
         self._edges: dict[str, Edges] = {}
 
@@ -69,17 +72,18 @@ class Learner:
         runs = self._session_runs.pop(session_id, 0) + 1
         self._session_runs[session_id] = runs
         if len(self._session_runs) > _MAX_SESSIONS_REMEMBERED:
-            del self._session_runs[next(iter(self._session_runs))]
+            self._session_runs.popitem(last=False)
         alone = not session_id or runs > _MAX_SESSION_RUNS
         self._known.sessions += alone or runs == 1
         return trace_id if alone else session_id, self._known.sessions
 
-    def holds(self, trace_id: str, ids: list[int]) -> bool:
-        return trace_id in self._runs and set(self._runs[trace_id].answer.ids) == set(ids)
+    def held(self, trace_id: str, ids: list[int]) -> HeldRun | None:
+        run = self._runs.get(trace_id)
+        return run if run and set(run.answer.ids) == set(ids) else None
 
     def add(self, run: HeldRun) -> None:
         self._release(run.trace_id)
-        self._runs[run.trace_id] = run
+        self._runs[run.trace_id] = self._to_answer[run.trace_id] = run
         self.held_chars += run.chars
         for sample in run.samples:
             self._place(sample)
@@ -96,7 +100,8 @@ class Learner:
 
     def new_answers(self) -> Iterator[HeldRun]:
         """Yield the runs whose answer has changed, and then release the oldest runs."""
-        for run in self._runs.values():
+        runs, self._to_answer = self._to_answer, {}
+        for run in runs.values():
             current = [sample.template for sample in run.samples]
             if run.answer.answered and list(map(id, current)) == list(map(id, run.decided_with)):
                 continue
@@ -109,7 +114,7 @@ class Learner:
     def keep_latest(self, count: int | None = None) -> None:
         """Release the oldest runs: all but `count`, or else half of them."""
         count = len(self._runs) // 2 if count is None else count
-        for trace_id in list(self._runs)[: max(len(self._runs) - count, 0)]:
+        for trace_id in list(islice(self._runs, max(len(self._runs) - count, 0))):
             self._release(trace_id)
 
     def trace_ids(self) -> set[str]:
@@ -135,6 +140,7 @@ class Learner:
     def _release(self, trace_id: str) -> None:
         if run := self._runs.pop(trace_id, None):
             self.held_chars -= run.chars
+            self._to_answer.pop(trace_id, None)
             for sample in run.samples:
                 if sample.template and (edges := self._edges.get(sample.template.id)):
                     edges.remove(sample)
@@ -153,7 +159,9 @@ class Learner:
         return answer
 
     def _edges_of(self, template: Template) -> Edges:
-        return self._edges.setdefault(template.id, Edges(template.text))
+        if template.id not in self._edges:
+            self._edges[template.id] = Edges(template.text)
+        return self._edges[template.id]
 
     def _place(self, sample: Sample) -> None:
         """Find the most specific template that the sample fits. If there is none, let it wait."""
@@ -185,7 +193,7 @@ class Learner:
         return best
 
     def _place_all_again(self) -> None:
-        self._unknown, self._edges = [], {}
+        self._unknown, self._edges, self._to_answer = [], {}, dict(self._runs)
         for run in self._runs.values():
             for sample in run.samples:
                 self._place(sample)

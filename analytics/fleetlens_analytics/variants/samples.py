@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import msgspec
 
 from fleetlens_core.model.prompt import RunPrompts, Template
 
@@ -16,8 +17,7 @@ Edit = tuple[tuple[int, int, str], ...]
 """Ranges of a template's tokens, each with the text that replaces it."""
 
 
-@dataclass(eq=False)
-class Sample:
+class Sample(msgspec.Struct, eq=False, gc=False):
     """One prompt of one run."""
 
     text: str
@@ -44,19 +44,20 @@ class Learned(NamedTuple):
     samples: list[Sample]
 
 
-@dataclass(eq=False)
-class HeldRun:
+class HeldRun(msgspec.Struct, eq=False, gc=False):
     trace_id: str
     started_at: int
     answer: RunPrompts
     """The latest answer that was written for the run."""
-    samples: list[Sample] = field(default_factory=list)
-    decided_with: list[Template | None] = field(default_factory=list)
+    samples: list[Sample] = []
+    decided_with: list[Template | None] = []
     """The samples' templates when the answer was worked out."""
+    presumed: bool = False
+    """True if the tracker had presumed the run's variant. It may then not have been sent a note."""
 
     @property
     def chars(self) -> int:
-        return sum(len(sample.text) for sample in self.samples)
+        return sum([len(sample.text) for sample in self.samples])
 
 
 def one_per_session(samples: Iterable[Sample]) -> list[Sample]:
@@ -81,9 +82,14 @@ def evidence_of_change(group: Sequence[Sample], since: int, now: int) -> float:
     for ignored in range(min(_MAX_EARLY_TRIALS, len(group) - 1) + 1):
         first, others = group[ignored].clock, len(group) - ignored - 1
         earlier, late = max(first - since, 0), max(now - first, others)
-        ways = math.comb(earlier + late, others), math.comb(late, others), math.comb(len(group), ignored)
-        best = max(best, math.log(ways[0]) - math.log(ways[1]) - math.log(ways[2]) - (ignored > 0))
+        # This is the logarithm of comb(earlier + late, others) / comb(late, others).
+        rarity = _log_falling(earlier + late, others) - _log_falling(late, others)
+        best = max(best, rarity - math.log(math.comb(len(group), ignored)) - (ignored > 0))
     return best
+
+
+def _log_falling(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(total - chosen + 1)
 
 
 def only_new_tenants(group: Iterable[Sample], earlier: Iterable[Sample]) -> bool:

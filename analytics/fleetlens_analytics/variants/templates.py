@@ -170,8 +170,8 @@ def slot_values(template: str, text: str) -> list[str] | None:
     return [*values, text[at:end]]
 
 
-def _splits_word(text: str, *positions: int) -> bool:
-    return any(_INSIDE_WORD.match(text, at) for at in positions)
+def _splits_word(text: str, start: int, end: int) -> bool:
+    return bool(_INSIDE_WORD.match(text, start) or _INSIDE_WORD.match(text, end))
 
 
 def longest_values(template: str, texts: Sequence[str], earlier: Template | None = None) -> list[int | None]:

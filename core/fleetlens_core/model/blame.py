@@ -1,6 +1,7 @@
 """Whether a run was failed by its model or by its environment, and the parts of the environment it used."""
 
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -30,6 +31,9 @@ class Suspect(NamedTuple):
 
     kind: str
     name: str
+
+
+_suspect = lru_cache(maxsize=4096)(Suspect)  # looking one up is several times quicker than making it
 
 
 class BlockingError(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -76,12 +80,12 @@ class EnvironmentRun(Row, kw_only=True, gc=False):
     def outcomes(self) -> dict[Suspect, bool]:
         """Return each suspect that the run used, with True if that suspect may have failed the run."""
         error = self.blame.blocked_by
-        outcomes = {Suspect(NODE, self.node): error is not None} if self.node else {}
+        outcomes = {_suspect(NODE, self.node): error is not None} if self.node else {}
         for tool in self.blame.tools:
-            outcomes[Suspect(TOOL, tool)] = False
+            outcomes[_suspect(TOOL, tool)] = False
         for provider in self.blame.providers:
-            outcomes[Suspect(PROVIDER, provider)] = False
+            outcomes[_suspect(PROVIDER, provider)] = False
         if error and (blamed := error.suspect()):
             outcomes[blamed] = True
-        outcomes[Suspect(AGENT, self.agent)] = error is not None
+        outcomes[_suspect(AGENT, self.agent)] = error is not None
         return outcomes

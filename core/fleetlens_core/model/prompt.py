@@ -1,6 +1,7 @@
 """Prompt variants: the stable part of an agent's system prompts and tool definitions."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -12,9 +13,13 @@ PROMPT_VARIANT = "prompt_variant"
 """The name of the dimension."""
 PROMPTS = "prompts"
 """The key in `Run.details` of the run's `RunPrompts`."""
+COMMON_PROMPTS = "common_prompts"
+"""The topic under which the variants of each agent's commonest prompts are learned."""
 PROMPT_CHANGE = "prompt_change"
 """The key in a finding's evidence that says how the prompt changed. `docs/guides/prompt-variants.md` has its
 fields."""
+TAGS = ("prompt_name", "prompt_version", "agent_version", "service_version", "commit")
+"""The dimensions by which a user can name a prompt. Not every release does: a model names no prompt."""
 HASHED_SENTENCE = "hash_of_one_sentence_"
 """When content is not stored, each sentence of a prompt is replaced by this word and a few hex digits."""
 SLOT = "\0"
@@ -35,6 +40,16 @@ class RunPrompts(msgspec.Struct, kw_only=True, omit_defaults=True):
     variant: str = ""
     roles: int = 0
     """A number for the set of roles that ran, such as writer and critic. It is 0 if they are not known."""
+    presumed: bool = False
+    """True if the tracker took the answer from `COMMON_PROMPTS`, and has no note from the job."""
+
+
+CommonPrompts = dict[str, tuple[str, int]]
+"""An agent's value under `COMMON_PROMPTS`: the variant and the roles, by `prompts_key`."""
+
+
+def prompts_key(ids: Iterable[int]) -> str:
+    return " ".join(map(str, sorted(ids)))
 
 
 class Template(msgspec.Struct, kw_only=True, omit_defaults=True):

@@ -7,15 +7,22 @@ from fleetlens_core.model.slots import Slots
 from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES
 from fleetlens_core.queries.slots import owned_by
 from fleetlens_core.store import Store, Values, in_chunks
-from fleetlens_core.store.feeds import Stream, write_batch
+from fleetlens_core.store.feeds import Stream, new_batch_id, publish
 
 TABLE = "notes"
 
 _MAX_PER_TRACE = 100_000
 
 
-def publish_notes(store: Store, notes: Sequence[Note]) -> None:
-    write_batch(store, Stream.SPANS, TABLE, notes)
+def publish_notes(store: Store, notes: Sequence[Note], quiet: Sequence[Note] = ()) -> None:
+    """The `quiet` notes are only stored. The tracker finds them when it next has to restore their traces."""
+    published, unpublished = (new_batch_id(store.clock.now()) for _ in range(2))
+    for note in notes:
+        note.batch_id = published
+    for note in quiet:
+        note.batch_id = unpublished
+    store.insert(TABLE, [*notes, *quiet])
+    publish(store, published, {Stream.SPANS: len(notes)})
 
 
 def notes_in_batches(store: Store, batch_ids: Sequence[str], slots: Slots) -> list[Note]:

@@ -3,7 +3,7 @@ import pytest
 from fleetlens_analytics.baselines.job import Baselines
 from fleetlens_analytics.baselines.learner import Learner
 from fleetlens_analytics.detectors.context.session_linker import SessionLinker
-from fleetlens_core.clock import DAY, HOUR, MINUTE
+from fleetlens_core.clock import DAY, HOUR, MINUTE, SECOND
 from fleetlens_core.queries.summaries.baselines import count_traces
 from fleetlens_core.store.feeds import Feed, Stream
 from testkit.traces import START
@@ -132,3 +132,13 @@ def test_after_an_upgrade_the_job_continues_where_the_released_job_stopped(open_
     SessionLinker(settings, store).tick()  # it continues from the same reader, and must not move its position
     job_with(settings, store, learner).tick()
     assert learner.counts == [3]
+
+
+def test_a_large_window_that_has_grown_still_waits_a_little(open_store):
+    settings, store = open_store()
+    learner = Counting(store, window=DAY, claimed_size=4000)
+    job = job_with(settings, store, learner)
+    for seconds in (0, 10, 30):
+        add_runs(store, 500, START + seconds * SECOND)
+        job.tick()
+    assert learner.counts == [500, 1500]

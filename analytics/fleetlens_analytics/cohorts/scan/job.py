@@ -10,6 +10,7 @@ from fleetlens_analytics.cohorts.metrics import scanned_metrics
 from fleetlens_analytics.cohorts.scan.prompt_variants import ROLES, UNANSWERED, WaitingRuns
 from fleetlens_analytics.cohorts.scan.scanner import Scanner
 from fleetlens_analytics.cohorts.score_units import score_unit
+from fleetlens_analytics.new_runs.reader import RunReader
 from fleetlens_analytics.variants.changes import add_prompt_change, with_outdated_text
 from fleetlens_core.model.finding import Finding, FindingStatus
 from fleetlens_core.queries import acceptances, prompts
@@ -17,7 +18,7 @@ from fleetlens_core.queries.findings import cohort_scan_findings, findings_by_ke
 from fleetlens_core.queries.summaries import cohort_runs, prompt_runs
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Feed, Stream, TableFeed, progress
+from fleetlens_core.store.feeds import TableFeed, progress
 
 _MAX_RESTORED_FINDINGS = 5_000
 
@@ -33,7 +34,7 @@ class CohortScan:
     name = "cohorts"
     interval = 15.0
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, reader: RunReader | None = None) -> None:
         self._settings = settings.cohorts
         self._judges = settings.judges
         self._symptoms = settings.symptoms
@@ -43,7 +44,8 @@ class CohortScan:
         self._metrics = scanned_metrics(settings)
         self._metrics |= {UNANSWERED: prompt_runs.UNANSWERED, ROLES: prompt_runs.ROLES}
         self._waiting = WaitingRuns()
-        self._feed = Feed(store, Stream.RUNS, self.name)
+        self._reader = reader or RunReader(store)
+        self._feed = self._reader.feed(self.name)  # the metrics are SQL, so the scan has its own statement
         self._templates = TableFeed(store, "prompt_variants")
         self._scanner: Scanner | None = None
         self._unwritten: dict[str, Finding] = {}
@@ -74,7 +76,7 @@ class CohortScan:
         self._active_ids = {finding.id for finding in stored if finding.status is FindingStatus.ACTIVE}
         self._version = max((finding.version for finding in stored), default=0)
         self._queue(scanner.end_findings_of_other_graders(store.now()))
-        self._feed = Feed(store, Stream.RUNS, self.name)
+        self._feed = self._reader.feed(self.name)
         self._waiting = WaitingRuns()
         if position := progress(store, self.name):
             max_runs = self._settings.history_runs * 3 // 4

@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import TypeVar
 
 import msgspec
+import polars as pl
 
 from fleetlens_analytics.detectors.context.sessions import (
     EARLIER_THREADS,
@@ -12,13 +13,13 @@ from fleetlens_analytics.detectors.context.sessions import (
     EarlierThreads,
     RecentPrompts,
 )
+from fleetlens_analytics.new_runs.reader import RunReader
 from fleetlens_core.clock import DAY
 from fleetlens_core.model.note import Note
 from fleetlens_core.queries.notes import publish_notes
-from fleetlens_core.queries.summaries.sessions import SessionRun, runs_of_sessions, sessions_in_batches
+from fleetlens_core.queries.summaries.sessions import SessionRun, runs_of_sessions
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Feed, Stream
 
 T = TypeVar("T")
 
@@ -38,26 +39,36 @@ class SessionLinker:
     name = "sessions"
     interval = 2.0
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, reader: RunReader | None = None) -> None:
         self._store = store
         # After an upgrade, continue where the earlier job "context" stopped, and do not read the history.
-        self._feed = Feed(store, Stream.RUNS, self.name, renamed_from="context")
-        self._followed: dict[str, bool] = {}
+        self._feed = (reader or RunReader(store)).feed(self.name, _in_sessions, renamed_from="context")
+        self._followed: dict[str, str] = {}
+        """For each session that is followed: the id of its only trace, or "" if it may have several."""
         self._note_checksums: dict[str, int] = {}
 
     def tick(self) -> bool:
         if batches := self._feed.poll():
-            shares = sessions_in_batches(self._store, batches.ids)
-            for session_id, share in shares.items():
-                if share >= _FOLLOW_FROM_SHARE:
-                    _remember(self._followed, session_id, True)
-            self._link([session_id for session_id in shares if session_id in self._followed])
+            self._link(self._changed_sessions(self._feed.rows(batches)))
         self._feed.commit()
         return self._feed.behind
+
+    def _changed_sessions(self, rows: pl.DataFrame) -> list[str]:
+        """Return the followed sessions that may need a note. A session with one trace needs none."""
+        followed = self._followed
+        for session_id in rows.filter("is_full")["session_id"].unique():
+            _remember(followed, session_id, followed.get(session_id, ""))
+        if not followed:
+            return []
+        pairs = zip(rows["session_id"].to_list(), rows["trace_id"].to_list(), strict=True)
+        return list({session: None for session, trace in pairs if followed.get(session, trace) != trace})
 
     def _link(self, session_ids: list[str]) -> None:
         since = max(0, self._store.clock.now() - _LOOKBACK)
         runs = runs_of_sessions(self._store, session_ids, since, _TRACES_PER_SESSION)
+        traces: dict[str, str] = {}
+        for run in runs:
+            traces[run.session_id] = "" if run.session_id in traces else run.trace_id
         sessions: dict[tuple[str, str, str], list[SessionRun]] = defaultdict(list)
         for run in sorted(runs, key=lambda run: (run.started_at, run.trace_id)):
             if run.threads:
@@ -68,6 +79,13 @@ class SessionLinker:
             publish_notes(self._store, changed)
         for note in changed:
             _remember(self._note_checksums, note.trace_id, _checksum(note))
+        self._followed |= traces
+
+
+def _in_sessions(rows: pl.DataFrame) -> pl.DataFrame:
+    is_full = pl.col("context_share") >= _FOLLOW_FROM_SHARE
+    rows = rows.select("batch_id", "session_id", "trace_id", "is_run", is_full=is_full)
+    return rows.filter("is_run", pl.col("session_id") != "").drop("is_run")
 
 
 def _notes_for(session: list[SessionRun]) -> list[Note]:

@@ -2,8 +2,11 @@
 
 from typing import Any, Protocol
 
+import polars as pl
+
 from fleetlens_analytics.detectors.repeated.replay_divergence import MAX_MESSAGES, MessageIndex
 from fleetlens_analytics.detectors.repeated.split_leak import MAX_TASKS, SplitIndex
+from fleetlens_analytics.new_runs.reader import RunReader
 from fleetlens_core.clock import DAY
 from fleetlens_core.model.note import OTHER_OWNERS, Note
 from fleetlens_core.queries.notes import publish_notes
@@ -18,7 +21,6 @@ from fleetlens_core.queries.summaries.labelled_runs import (
 )
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
-from fleetlens_core.store.feeds import Feed, Stream
 
 # How far back the indexes are rebuilt after a restart.
 _TASK_HISTORY = 90 * DAY
@@ -34,6 +36,10 @@ class _Index(Protocol):
         """
 
 
+def _labelled(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select("batch_id", "closed", "labelled").filter("closed", "labelled")
+
+
 class RepeatedWork:
     """Reads closed runs that name a data set split or a message, and writes notes that become findings.
 
@@ -44,13 +50,14 @@ class RepeatedWork:
     name = "repeated_work"
     interval = 15.0
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, reader: RunReader | None = None) -> None:
         self._store = store
-        self._feed = Feed(store, Stream.RUNS, self.name)
+        self._feed = (reader or RunReader(store)).feed(self.name, _labelled)
         self._indexes: dict[str, _Index] = {}
 
     def tick(self) -> bool:
-        if batches := self._feed.poll():
+        batches = self._feed.poll()
+        if batches and not self._feed.rows(batches).is_empty():
             runs = labelled_runs_in_batches(self._store, batches.ids)
             for label in (SPLIT_LABEL, MESSAGE_LABEL):
                 if labelled := [run for run in runs if label in run.labels]:

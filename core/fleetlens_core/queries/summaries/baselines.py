@@ -1,8 +1,10 @@
 """The summaries that the baselines job learns from, and that budgets are estimated from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import polars as pl
 
 from fleetlens_core.clock import HOUR
 from fleetlens_core.model.norm import Norm, Quantiles
@@ -29,6 +31,8 @@ class RecentRuns:
     batch_ids: Sequence[str] = ()
     since: int = 0
     """The start of the window. A trace is selected if it first arrived in that hour or later."""
+    selected: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """The learner's own selection from the batches, if it has one."""
 
     @property
     def table(self) -> str:
@@ -43,16 +47,6 @@ class RecentRuns:
         return store.rows(sql, values, None if self.batch_ids else SLOW_QUERY)
 
 
-class RunWork(NamedTuple):
-    agent: str
-    trace_hash: int
-    succeeded: bool
-    """The outcome is `ok` and no score fails."""
-    llm_calls: int
-    output_tokens: int | None
-    tool_calls: int | None
-
-
 class ContextEnding(NamedTuple):
     """How a closed run ended after it was forecast to fill its context window."""
 
@@ -63,13 +57,6 @@ class ContextEnding(NamedTuple):
     peak_share: float
     compacted_from: float
     ending: str
-
-
-class ModelPrompts(NamedTuple):
-    model: str
-    largest_prompt: int
-    stated_limits: list[tuple[str, int]]
-    """The trace id and the limit for each context-length error that names one, oldest run first."""
 
 
 def count_traces(store: Store, recent: RecentRuns) -> int:
@@ -138,19 +125,6 @@ def remote_parent_shares(store: Store, recent: RecentRuns, min_traces: int) -> d
     return dict(rows)
 
 
-def work_of_runs(store: Store, recent: RecentRuns) -> list[RunWork]:
-    """Return the latest revision of each run whose root has arrived, oldest run first."""
-    rows = recent.rows(
-        store,
-        "SELECT agent, cityHash64(trace_id), succeeded, llm_calls, output_tokens, tool_calls FROM ("
-        " SELECT agent, trace_id, outcome = 'ok' AND NOT failing_score AS succeeded,"
-        f" llm_calls, output_tokens, tool_calls, last_seen FROM {recent.table}"
-        f" WHERE is_run AND has_root {LATEST_REVISION}"
-        ") ORDER BY last_seen, trace_id",
-    )
-    return [RunWork(*row) for row in rows]
-
-
 def context_endings(store: Store, recent: RecentRuns) -> list[ContextEnding]:
     """Return the latest closed revision of each run whose context status has an ending, oldest first."""
     rows = recent.rows(
@@ -162,19 +136,6 @@ def context_endings(store: Store, recent: RecentRuns) -> list[ContextEnding]:
         f" {LATEST_REVISION}) WHERE ending != '' ORDER BY started_at, trace_id",
     )
     return [ContextEnding(*row) for row in rows]
-
-
-def prompts_by_model(store: Store, recent: RecentRuns) -> list[ModelPrompts]:
-    """Return what the threads in the runs' context statuses show about each model's limit."""
-    rows = recent.rows(
-        store,
-        "SELECT thread.1 AS thread_model, max(thread.2), arrayMap(error -> (error.2, error.4),"
-        " arraySort(groupArrayIf((started_at, trace_id, version, thread.3), thread.3 > 0)))"
-        f" FROM {recent.table} ARRAY JOIN JSONExtract(details, 'context', 'threads',"
-        " 'Array(Tuple(model String, peak_tokens Int64, stated_limit Int64))') AS thread"
-        " WHERE is_run AND thread_model != '' GROUP BY thread_model",
-    )
-    return [ModelPrompts(*row) for row in rows]
 
 
 def latest_spending(

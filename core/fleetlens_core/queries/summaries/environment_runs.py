@@ -1,10 +1,8 @@
 """Closed runs as `EnvironmentRun` rows, for the job that finds faults in the environment."""
 
-from collections.abc import Sequence
-
 from fleetlens_core.clock import DAY, HOUR
 from fleetlens_core.model.blame import DETAILS, EnvironmentRun
-from fleetlens_core.queries.summaries import CLOSED_RUN, SINCE_HOUR, latest_in_batches, newest_hour
+from fleetlens_core.queries.summaries import CLOSED_RUN, SINCE_HOUR, newest_hour
 from fleetlens_core.store import Store
 
 _MAX_RECENT_PER_AGENT = 2000
@@ -17,12 +15,6 @@ _COLUMNS = f"""
     JSONExtractRaw(details, '{DETAILS}') AS blame,
     mapFilter((k, v) -> JSONHas(blame, 'blow'), dimensions) AS failure_dimensions
 """
-
-
-def runs_in_batches(store: Store, batch_ids: Sequence[str]) -> list[EnvironmentRun]:
-    """Return the closed runs in these batches, in order of end time."""
-    clauses = f"FROM {latest_in_batches(_COLUMNS, CLOSED_RUN)} ORDER BY at, trace_id"
-    return store.select(EnvironmentRun, clauses, {"ids": list(batch_ids)})
 
 
 def recent_runs(store: Store, closed_by: int) -> list[EnvironmentRun]:

@@ -1,16 +1,11 @@
 """The runs whose prompts the variants job reads."""
 
-from collections.abc import Sequence
-
-import msgspec
+import polars as pl
 
 from fleetlens_core.clock import HOUR
-from fleetlens_core.model import Row
 from fleetlens_core.model.note import ERASED
-from fleetlens_core.model.owners import Owners
-from fleetlens_core.model.prompt import PROMPT_VARIANT, PROMPTS, RunPrompts
-from fleetlens_core.queries.common import IN_BATCHES
-from fleetlens_core.queries.summaries import CLOSED, LATEST_REVISION, SINCE_HOUR
+from fleetlens_core.model.prompt import PROMPT_VARIANT, PROMPTS
+from fleetlens_core.queries.summaries import CLOSED, SINCE_HOUR, new_runs
 from fleetlens_core.store import Store
 
 HAS_PROMPTS = f"JSONHas(details, '{PROMPTS}')"
@@ -23,36 +18,13 @@ _READY = f"is_run AND (has_root OR {CLOSED}) AND {HAS_PROMPTS}"
 _SEARCH_LIMITS = {"max_execution_time": 600}
 
 
-class _Details(msgspec.Struct):
-    prompts: RunPrompts
-
-
-class PromptRun(Row, kw_only=True):
-    json_fields = ("details",)
-
-    trace_id: str
-    agent: str
-    session_id: str
-    dimensions: dict[str, str]
-    owners: Owners
-    started_at: int
-    first_batch: str
-    last_batch: str
-    details: _Details
-
-
-def unanswered_in_batches(store: Store, batch_ids: Sequence[str]) -> list[PromptRun]:
-    clauses = f"FROM summaries WHERE {IN_BATCHES} AND {_READY} AND {UNANSWERED} {LATEST_REVISION}"
-    return store.select(PromptRun, clauses, {"ids": list(batch_ids)})
-
-
-def latest_answered(store: Store, since: int, limit_each: int, limit: int) -> list[PromptRun]:
-    """Return the latest runs that the job has seen, up to `limit_each` for each agent."""
+def latest_answered(store: Store, since: int, limit_each: int, limit: int) -> pl.DataFrame:
+    """Return the latest runs that the job has seen, up to `limit_each` for each agent, as `new_runs` does."""
     clauses = (
         f"FROM runs WHERE {SINCE_HOUR} AND {_READY} AND NOT ({UNANSWERED})"
         f" ORDER BY started_at DESC LIMIT {limit_each:d} BY agent LIMIT {limit:d}"
     )
-    return store.select(PromptRun, clauses, {"hour": since // HOUR})
+    return new_runs.read(store, clauses, {"hour": since // HOUR})
 
 
 def latest_with_roles(store: Store, agent: str, variant: str, roles: int) -> str:

@@ -1,12 +1,11 @@
 """The summaries that the session linker reads, to follow a conversation across a session's traces."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import msgspec
 
 from fleetlens_core.clock import HOUR
 from fleetlens_core.model import Row
-from fleetlens_core.queries.common import IN_BATCHES
 from fleetlens_core.queries.summaries import LATEST_REVISION, SINCE_HOUR
 from fleetlens_core.store import Store, in_chunks
 
@@ -42,16 +41,6 @@ class SessionRun(Row, kw_only=True):
     def threads(self) -> list[SessionThread]:
         """The threads in the context detector's verdict, worst and fullest first."""
         return self.details.context.threads if self.details.context else []
-
-
-def sessions_in_batches(store: Store, batch_ids: Sequence[str]) -> dict[str, float]:
-    """Return each session in the batches, with the largest share of a context window that its runs use."""
-    rows = store.rows(
-        "SELECT session_id, max(measures['context_share']) FROM summaries"
-        f" WHERE {IN_BATCHES} AND is_run AND session_id != '' GROUP BY session_id",
-        {"ids": list(batch_ids)},
-    )
-    return dict(rows)
 
 
 def runs_of_sessions(

@@ -3,19 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from fleetlens_core.model.symptom import (
-    FIRST_REQUEST,
     LATER_TURN,
     SYMPTOM,
     SYMPTOM_RATE,
     USED_TOOLS,
-    Request,
     Symptom,
 )
-from fleetlens_core.queries.common import IN_BATCHES
-from fleetlens_core.queries.summaries import LATEST_REVISION
 from fleetlens_core.queries.summaries.baselines import RecentRuns
 from fleetlens_core.store import Store
 
@@ -23,20 +17,6 @@ _MAX_GROUPS = 20_000
 _HABIT_KEY = f"concat(agent, '\\n', name, '\\n', toString(toUInt8(measures['{LATER_TURN}'])))"
 _COULD_USE_TOOLS = f"mapContains(measures, '{USED_TOOLS}')"
 _USED = f"measures['{USED_TOOLS}']"
-
-
-class RunRequest(NamedTuple):
-    trace_id: str
-    service: str
-    tenant: str
-    agent: str
-    name: str
-    session_id: str
-    started_at: int
-    ended_at: int
-    repeated: bool
-    """The run already has the symptom `user_repeated`."""
-    request: Request
 
 
 class ToolUse(NamedTuple):
@@ -51,20 +31,6 @@ class ToolUse(NamedTuple):
     first_used: list[int]
     """0 or 1 for each of the earliest runs."""
     first_seen: int
-
-
-def requests_in_batches(store: Store, batch_ids: Sequence[str]) -> list[RunRequest]:
-    """Return the latest revision of each run that holds a request, in order of start."""
-    rows = store.rows(
-        "SELECT * FROM (SELECT trace_id, service, dimensions['tenant'], agent, name, session_id,"
-        " started_at, ended_at,"
-        f" measures['{SYMPTOM}{Symptom.USER_REPEATED}'] > 0,"
-        f" JSONExtractRaw(details, '{FIRST_REQUEST}') AS request"
-        f" FROM summaries WHERE {IN_BATCHES} AND session_id != '' {LATEST_REVISION})"
-        " WHERE request != '' ORDER BY started_at, trace_id",
-        {"ids": list(batch_ids)},
-    )
-    return [RunRequest._make((*row[:-1], msgspec.json.decode(row[-1], type=Request))) for row in rows]
 
 
 def tool_use(
