@@ -50,7 +50,9 @@ def requests(workload, seed=0):
     """Yield requests. The open runs take turns to send one span each, and start at different times."""
     rng = random.Random(seed)
     resource = {"service.name": "shop", "service.version": "1.0", "cloud.region": "eu-central"}
-    resource = wire_field(1, b"".join(wire_field(1, each.SerializeToString()) for each in key_values(resource)))
+    resource = wire_field(
+        1, b"".join(wire_field(1, each.SerializeToString()) for each in key_values(resource))
+    )
     spans = _interleaved(workload, rng)
     while batch := list(itertools.islice(spans, workload.spans_per_request)):
         scope = wire_field(2, b"".join(span for span, _ in batch))
@@ -145,14 +147,18 @@ class _Run:
 
     def _step(self, name, rest):
         start, self._now = self._now, self._now + self._rng.randrange(SECOND, 4 * SECOND)
-        return self._span(wire_field(2, self._rng.randbytes(8)) + wire_field(4, self._root_id), name, start, rest)
+        return self._span(
+            wire_field(2, self._rng.randbytes(8)) + wire_field(4, self._root_id), name, start, rest
+        )
 
     def _root(self):
         agent = self._rng.choice(AGENTS)
         rest = _fixed(("gen_ai.operation.name", "invoke_agent"), ("gen_ai.agent.name", agent))
         score = _score(float(self._rng.random() >= _FAILING))
         rest += wire_field(11, struct.pack("<BQ", 0x09, self._now) + score)
-        return self._span(wire_field(2, self._root_id), b"invoke_agent " + agent.encode(), self._started, rest)
+        return self._span(
+            wire_field(2, self._root_id), b"invoke_agent " + agent.encode(), self._started, rest
+        )
 
     def _span(self, ids, name, start, rest):
         times = struct.pack("<BQBQ", 0x39, start, 0x41, self._now)
@@ -198,4 +204,6 @@ def _fixed(*pairs):
 @cache
 def _score(value):
     pairs = key_values({"gen_ai.evaluation.name": "quality", "gen_ai.evaluation.score.value": value})
-    return wire_field(2, b"gen_ai.evaluation.result") + b"".join(wire_field(3, p.SerializeToString()) for p in pairs)
+    return wire_field(2, b"gen_ai.evaluation.result") + b"".join(
+        wire_field(3, p.SerializeToString()) for p in pairs
+    )
