@@ -11,6 +11,7 @@ counted, because they do not depend on the replicas. Bytes are ClickHouse's `Sel
 """
 
 import argparse
+import gc
 import json
 import tempfile
 import time
@@ -43,6 +44,9 @@ def measure(rate=100_000, batch=10_000, seconds=2, content=False):
     workload = Workload(content, open_runs=runs, runs=runs, spans_per_request=_SPANS_A_REQUEST)
     bursts = [list(requests(workload, seed)) for seed in range(REPLICAS)]
     spans = sum(request.spans for burst in bursts for request in burst)
+    # As in `serve`. Otherwise garbage collection would slow the lone replica most, and flatter the ratio.
+    gc.set_threshold(50_000)
+    gc.freeze()
     with tempfile.TemporaryDirectory() as directory:
         [lone], lone_results = _run(Path(directory), 1, bursts, rate, batch)
         shared, shared_results = _run(Path(directory), REPLICAS, bursts, rate, batch)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from fleetlens_core.model.slots import Slots
 from fleetlens_core.model.verdict import Verdict
 from fleetlens_core.queries.common import IN_BATCHES, OF_TRACES, select_by_trace
-from fleetlens_core.queries.slots import owned_by
+from fleetlens_core.queries.slots import SLOT_IN_ID_ORDER, owned_by
 from fleetlens_core.store import Store, Values
 from fleetlens_core.store.feeds import Stream, publish_after_crash, write_batch
 
@@ -29,7 +29,7 @@ def keeps_in_batches(store: Store, batch_ids: Sequence[str], slots: Slots) -> li
     """Return each trace's latest verdict to keep it from these batches, oldest trace first."""
     return store.select(
         Verdict,
-        f"FROM verdicts WHERE {IN_BATCHES} AND kept AND {owned_by(slots)}"
+        f"FROM verdicts WHERE {IN_BATCHES} AND kept AND {owned_by(slots, SLOT_IN_ID_ORDER)}"
         " ORDER BY first_seen, trace_id, version DESC LIMIT 1 BY trace_id",
         {"ids": list(batch_ids)},
     )
