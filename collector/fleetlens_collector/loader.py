@@ -27,7 +27,7 @@ from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
 from fleetlens_core.store.feeds import Stream, publish
 
-# Inserting spans takes about seven times their size, so it is the peak of a large batch.
+# The embedded engine needs several times the size of the spans to insert them, which is a large batch's peak.
 _LARGE_BATCH_BYTES = 8 * 2**20
 
 
@@ -76,7 +76,7 @@ class Loader:
         insert_scores(self._store, derived.scores, batch_id)
         self._insert(insert_prompts, derived.prompts, batch_id)
         searchable = [self._search_text.add_columns(part, self._store.clock.now()) for part in derived.spans]
-        if sum(part.nbytes for part in derived.spans) > _LARGE_BATCH_BYTES:
+        if self._store.embedded and sum(part.nbytes for part in derived.spans) > _LARGE_BATCH_BYTES:
             _release_free_memory()
         spans = self._insert(insert_hot_spans, [part for part, _ in searchable], batch_id)
         for _, hashes in searchable:
@@ -129,7 +129,7 @@ class Loader:
 
 
 def _release_free_memory() -> None:
-    """Return to the system what decoding has freed. The embedded engine has its own allocator."""
+    """Return to the system what decoding has freed."""
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it
         trim(0)
