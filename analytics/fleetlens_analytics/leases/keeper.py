@@ -166,7 +166,8 @@ class LeaseKeeper:
         return self._steady.now() >= self._valid_until
 
     def _write(self, new_claims: Sequence[Claim]) -> None:
-        if self._is_stuck():
+        # Just after an outage, the jobs are still in the ticks that it held up.
+        if self._read_at >= self._grace_until and self._is_stuck():
             self._stuck_until = self._steady.now() + _STAYS_STUCK_FOR
         self._written = {*(holding.claim for holding in self.holdings), *new_claims}
         slots = {slot for claim in self._written for slot in claim.slots}

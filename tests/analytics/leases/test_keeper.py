@@ -110,7 +110,9 @@ def test_after_an_outage_nothing_moves_and_the_jobs_go_on_even_if_one_replica_is
     replicas.run(4, *everyone)
     assert not any(each.slots or each.leads for each in everyone)
     replicas.store.command("RENAME TABLE away TO leases")
+    everyone[2].stuck = True  # its tracker has been waiting for ClickHouse
     replicas.run(8, everyone[2])
+    everyone[2].stuck = False
     replicas.run(14, *everyone)
     assert [each.keeper.holdings for each in everyone] == held
     assert [each.slots for each in everyone] == [share(n, 3) for n in range(3)]
