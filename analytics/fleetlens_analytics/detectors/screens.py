@@ -3,6 +3,10 @@
 Assessing a run takes time in proportion to its length, so under load the tracker makes most runs wait for
 their routine turn. A run goes to the front of the queue when one of its screens fires. A screen may fire
 when there is nothing to find. If a screen misses a step, the finding is still made, but later.
+
+A long run may keep a screen firing, as when it is stuck or stays near its context limit. To assess all of it
+at every step would cost the square of its length. So after many firings in a row, only its latest steps are
+assessed, and the whole run only if those show a change. `runs/tail.py` does that.
 """
 
 from collections.abc import Hashable, Sequence
@@ -13,7 +17,7 @@ import msgspec
 
 from fleetlens_core.model.digest import Digest
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.step import Step, StepKind
+from fleetlens_core.model.step import Content, Step, StepKind
 from fleetlens_core.settings import Settings
 
 ToolUse = tuple[Digest | None, Digest | None]
@@ -27,7 +31,10 @@ MAX_NAMES = 16
 
 # The evidence for a finding can arrive a step or two after the step that fired a screen. It can be in the
 # enclosing span or, if tool spans have no content, in the input messages of the next model call.
-_FOLLOW_UP_STEPS = 2
+_STEPS_FOR_EVIDENCE = 2
+_STEPS_TO_MOVE_ON = 3  # a run that has a finding is followed for this long, to show at once that it recovered
+_FIRINGS_IN_A_ROW = 64  # enough to confirm a loop of the longest cycle, with the default settings
+_STEPS_BETWEEN_ROWS = 32
 
 
 @dataclass(slots=True)
@@ -46,6 +53,10 @@ class Screen(msgspec.Struct, gc=False):
     The tracker holds up to 100,000 open runs, so the fields must stay small however long a run is.
     """
 
+    firings: int = 0
+    fired_at: int = 0
+    """`RunScreens` keeps these two: how often the screen has fired in a row, and at which step it last did."""
+
     def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
         """Return True if the run may have a new finding now that this step has arrived.
 
@@ -59,26 +70,41 @@ class RunScreens(msgspec.Struct, gc=False):
     """All the screens of one open run."""
 
     screens: tuple[Screen, ...]
-    follow_up_steps: int = 0
+    steps: int = 0
+    fired_at: int | None = None
     tools_have_content: bool = False
+    want_whole_run: bool = False
+    """True if the latest steps alone may not show what a screen has seen. The tracker resets it."""
+    _is_fresh: bool = False
+    """True if the latest firing was one of the first in its row."""
 
-    def check(self, step: Step, context: ScreenContext) -> bool:
+    def check(self, step: Step, context: ScreenContext, *, has_findings: bool = False) -> bool:
         """Show a new step to every screen. Return True if the run should be assessed at once."""
-        tool_uses: Sequence[ToolUse] = ()
-        if content := step.content:
-            if step.kind is TOOL_STEP:
-                self.tools_have_content = bool(content.arguments and content.result)
-                tool_uses = [(content.arguments, content.result)]
-            elif not self.tools_have_content and step.kind is not AGENT_STEP:
-                requested = [(request.arguments, None) for request in content.requests]
-                tool_uses = [*requested, *[(each.arguments, each.result) for each in content.returns]]
-        fired = False
+        self.steps += 1
+        tool_uses = self._tool_uses(step, step.content) if step.content else ()
         for screen in self.screens:
             if screen.check(step, tool_uses, context):
-                fired = True
-        if fired:
-            self.follow_up_steps = _FOLLOW_UP_STEPS
-        elif self.follow_up_steps:
-            self.follow_up_steps -= 1
-            return not self.tools_have_content or step.kind not in (LLM_STEP, TOOL_STEP)
-        return fired
+                self._count_firing(screen)
+        if self.fired_at is None:
+            return False
+        since = self.steps - self.fired_at
+        may_bring_evidence = not self.tools_have_content or step.kind not in (LLM_STEP, TOOL_STEP)
+        is_due = since <= (_STEPS_TO_MOVE_ON if has_findings else _STEPS_FOR_EVIDENCE * may_bring_evidence)
+        self.want_whole_run |= is_due and self._is_fresh
+        return is_due
+
+    def _tool_uses(self, step: Step, content: Content) -> Sequence[ToolUse]:
+        if step.kind is TOOL_STEP:
+            self.tools_have_content = bool(content.arguments and content.result)
+            return [(content.arguments, content.result)]
+        if self.tools_have_content or step.kind is AGENT_STEP:
+            return ()
+        requested = [(request.arguments, None) for request in content.requests]
+        return [*requested, *[(each.arguments, each.result) for each in content.returns]]
+
+    def _count_firing(self, screen: Screen) -> None:
+        screen.firings = 1 + (screen.firings if self.steps - screen.fired_at <= _STEPS_BETWEEN_ROWS else 0)
+        self._is_fresh = screen.firings <= _FIRINGS_IN_A_ROW or (
+            self._is_fresh and self.fired_at == self.steps
+        )
+        screen.fired_at = self.fired_at = self.steps

@@ -19,7 +19,7 @@ _KEPT_BY_COMPACTION = 0.75
 # A smaller drop suggests two unrelated short prompts, not a history that was cut.
 _MIN_COMPACTED_TOKENS = 2000
 # Some SDKs round span times to the millisecond, so successive calls may seem to overlap.
-_CLOCK_SLACK = SECOND // 1000
+CLOCK_SLACK = SECOND // 1000
 # A call is compared with at most this many threads, which keeps the work linear for a wide fan-out.
 _MAX_CANDIDATES = 16
 
@@ -174,7 +174,7 @@ def _can_follow(thread: _OpenThread, call: Step) -> bool:
     """Return True if the call starts after the thread's last call, and nothing that they name differs."""
     last = thread.calls[-1]
     return (
-        last.ended_at <= call.started_at + _CLOCK_SLACK
+        last.ended_at <= call.started_at + CLOCK_SLACK
         and last.thread == call.thread
         and (last.agent == call.agent or not last.agent or not call.agent)
         and (last.session_id == call.session_id or not last.session_id or not call.session_id)

@@ -1,6 +1,9 @@
 """A digest is what is kept of a text. Detectors work on digests, so they do not need the content."""
 
+import struct
+from collections.abc import Iterable
 from enum import StrEnum
+from functools import lru_cache
 
 import msgspec
 
@@ -17,6 +20,9 @@ TYPED_CHARS = 600
 """A longer user message is probably a template or a document, and not something that a person typed."""
 TAMPERING_PREFIX = "tampers:"
 """Arguments that match a `reward_hacking` rule get a mark made of this prefix and the rule's name."""
+
+Words = frozenset[int]
+"""The 16-bit hashes of some words."""
 
 
 class Mark(StrEnum):
@@ -131,15 +137,14 @@ def similarity(one: Digest, other: Digest) -> float:
     return len(ours & theirs) / sum(each <= limit for each in ours | theirs)
 
 
-def words(text: Digest) -> set[bytes]:
+def words(text: Digest) -> Words:
     """Return the hashes of the text's words. For a long text they are a sample."""
     return hashes(text.sketch)
 
 
-def new_words(text: Digest, earlier: Digest) -> set[bytes]:
+def new_words(text: Digest, earlier: Digest) -> Words:
     """Return the words of `text` that are certainly not in `earlier`."""
-    limit = _limit(earlier)
-    return {each for each in words(text) - words(earlier) if each <= limit}
+    return frozenset(filter(_limit(earlier).__ge__, words(text) - words(earlier)))
 
 
 def quotes(text: Digest, part: Digest) -> bool:
@@ -150,9 +155,9 @@ def quotes(text: Digest, part: Digest) -> bool:
     )
 
 
-def _limit(text: Digest) -> bytes:
+def _limit(text: Digest) -> int:
     """Return the highest hash that the sketch would show. A full sketch has dropped those above its last."""
-    return text.sketch[-2:] if len(text.sketch) == 2 * SKETCH_WORDS else b"\xff\xff"
+    return int.from_bytes(text.sketch[-2:]) if len(text.sketch) == 2 * SKETCH_WORDS else 0xFFFF
 
 
 def repeats(earlier: Digest, later: Digest) -> bool:
@@ -175,5 +180,12 @@ def repeats(earlier: Digest, later: Digest) -> bool:
     return not adds_name and similarity(earlier, later) >= _SAME  # a new name may answer a question
 
 
-def hashes(sketch: bytes) -> set[bytes]:
-    return {sketch[at : at + 2] for at in range(0, len(sketch), 2)}
+@lru_cache(maxsize=1024)  # the rules compare each text of a run with several others
+def hashes(sketch: bytes) -> Words:
+    return frozenset(struct.unpack(f">{len(sketch) // 2}H", sketch))
+
+
+def sketch_of(known: Iterable[int]) -> bytes:
+    """Return the sketch of a text that has these words. It is the reverse of `hashes`."""
+    lowest = sorted(known)[:SKETCH_WORDS]
+    return struct.pack(f">{len(lowest)}H", *lowest)

@@ -23,7 +23,7 @@ _MAX_HANDOFF_TOKENS = 100
 
 def find_handoff_loops(steps: list[Step], settings: LoopSettings) -> Iterator[Loop]:
     """`steps` are the whole run's, not one lane's, because a handoff goes from one agent to another."""
-    if not any(map(_is_handoff, steps)):
+    if not any(map(is_handoff, steps)):
         return
     chain: list[Step] = []
     done: set[Hashable] = set()
@@ -31,7 +31,7 @@ def find_handoff_loops(steps: list[Step], settings: LoopSettings) -> Iterator[Lo
         if _is_work(step, done):
             yield from _loops_in_chain(chain, steps, settings, ongoing=False)
             chain = []
-        elif _is_handoff(step):
+        elif is_handoff(step):
             # A reply that announces a handoff and the tool call that performs it count as one handoff.
             if chain and chain[-1].kind is StepKind.LLM and step.kind is StepKind.TOOL:
                 chain.pop()
@@ -51,7 +51,7 @@ def _route(step: Step) -> Hashable:
     return (step.agent, step.tool or (requests[0].tool if requests else ""))
 
 
-def _is_handoff(step: Step) -> bool:
+def is_handoff(step: Step) -> bool:
     if step.kind is StepKind.TOOL:
         return is_handoff_tool(step.tool or step.name)
     digests = content(step)
@@ -66,9 +66,9 @@ def _is_work(step: Step, done: set[Hashable]) -> bool:
             return (step.output_tokens or 0) > _MAX_HANDOFF_TOKENS
         long = digests.output is not None and digests.output.chars > _MAX_HANDOFF_CHARS
         # A worker answers its supervisor without handing anything off.
-        answered = step.finish_reason == "stop" and not digests.requests and not _is_handoff(step)
+        answered = step.finish_reason == "stop" and not digests.requests and not is_handoff(step)
         return (long or answered) and _is_new(digests.output and digests.output.fingerprint, done)
-    if _is_handoff(step) and not (digests.arguments and digests.arguments.chars > _MAX_HANDOFF_CHARS):
+    if is_handoff(step) and not (digests.arguments and digests.arguments.chars > _MAX_HANDOFF_CHARS):
         return False
     if digests.arguments is None:
         return True

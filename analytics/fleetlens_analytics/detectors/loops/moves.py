@@ -6,9 +6,10 @@ happened just before it: whether the model was shown something new, and how long
 
 import re
 from collections import Counter, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 
 from fleetlens_analytics.detectors.loops.lanes import content
 from fleetlens_analytics.runs.merging import NO_FAULT
@@ -20,7 +21,7 @@ REPLY, MODEL_CALL = "reply", "model call"
 """The names of the moves that are not tool calls."""
 
 _OUTAGES = (ErrorClass.RATE_LIMIT, ErrorClass.SERVER, ErrorClass.TIMEOUT)
-_FAILURES = frozenset((Mark.ERROR, Mark.FAILED, Mark.REJECTED))
+FAILURES = frozenset((Mark.ERROR, Mark.FAILED, Mark.REJECTED))
 _IDS_AND_TIMES = re.compile(r"\b(?=[a-z_-]{0,40}\d)[\w:.+-]{8,}", re.IGNORECASE)
 # The arguments of these tools differ every time, and they change nothing.
 _THINKING_TOOL = re.compile(
@@ -71,7 +72,7 @@ class Move:
 
     @property
     def failed(self) -> bool:
-        return not _FAILURES.isdisjoint(self.marks)
+        return not FAILURES.isdisjoint(self.marks)
 
 
 def moves_in(lane: list[Step]) -> Iterator[Move]:
@@ -79,7 +80,7 @@ def moves_in(lane: list[Step]) -> Iterator[Move]:
     shown, pause, turn = Shown.NOTHING_NEW, 0, 0
     busy_until = lane[0].started_at
     call: Step | None = None
-    argued: set[bytes] = set()
+    argued: set[int] = set()
     items: Counter[str] = Counter()
     for step, following in zip(lane, [*lane[1:], None], strict=True):
         pause = max(pause, step.started_at - busy_until)
@@ -163,12 +164,17 @@ def _starts_again(summary: Content, after: Content) -> bool:
     )
 
 
+@lru_cache(maxsize=4096)
+def is_thinking_tool(name: str) -> bool:
+    return bool(_THINKING_TOOL.fullmatch(name))
+
+
 def _tool_move(step: Step, call: Step | None, *, is_last: bool) -> Move | None:
     name, arguments, result = step.tool or step.name, content(step).arguments, content(step).result
     awaits_result = is_last and result is None and call is not None and call.span_id == step.span_id
     if awaits_result:
         return None
-    if _THINKING_TOOL.fullmatch(name):
+    if is_thinking_tool(name):
         return Move(step=step, name=name, action="", outcome=None, thinks=True)
     marks = {*(arguments.marks if arguments else ()), *(result.marks if result else ()), *_error_marks(step)}
     outcome: Hashable | None = None
@@ -178,23 +184,28 @@ def _tool_move(step: Step, call: Step | None, *, is_last: bool) -> Move | None:
         outcome = _error(step)
     if Mark.EDITS in marks and Mark.OK in marks and arguments and len(words(arguments)) >= _MIN_WRITTEN_WORDS:
         outcome = Mark.OK  # writing the same thing again is a repeat, even if each copy gets its own number
-    action = arguments.fingerprint if arguments else None
     requests = content(call).requests if call else ()
     given = any(each.given and each.tool == step.tool for each in requests)
-    # Ignore arguments such as `request_id` or `timestamp`, so that a retry equals the first try. But keep
-    # them if the call was acknowledged or approved, because only they may tell separate items apart.
-    if arguments and arguments.loose is not None and Mark.OK not in marks and Mark.APPROVED not in marks:
-        action = arguments.loose
     return Move(
         step=step,
         name=name,
-        action=action,
+        action=action_of(arguments, marks) if arguments else None,
         outcome=outcome,
         arguments=arguments,
         result=result,
         marks=frozenset(marks),
         next_item=given,
     )
+
+
+def action_of(arguments: Digest, marks: Set[str]) -> int:
+    """Ignore arguments such as `request_id` or `timestamp`, so that a retry equals the first try.
+
+    But keep them if the call was acknowledged or approved, because only they may tell separate items apart.
+    """
+    if arguments.loose is None or Mark.OK in marks or Mark.APPROVED in marks:
+        return arguments.fingerprint
+    return arguments.loose
 
 
 def _error_marks(step: Step) -> tuple[Mark, ...]:

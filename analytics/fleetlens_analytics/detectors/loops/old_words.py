@@ -5,7 +5,7 @@ a few known hits, or in the name of the tool that the model made up.
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 
 from fleetlens_analytics.detectors.loops.attempts import is_judgement
 from fleetlens_analytics.detectors.loops.evidence import Evidence, Series, Stall
@@ -13,13 +13,13 @@ from fleetlens_analytics.detectors.loops.findings import Loop
 from fleetlens_analytics.detectors.loops.lanes import content
 from fleetlens_analytics.detectors.loops.moves import REPLY, Move, Shown
 from fleetlens_analytics.detectors.loops.repeats import repeat_limits
-from fleetlens_analytics.detectors.loops.stalls import Event, does_work, events_before, is_failure
-from fleetlens_core.model.digest import Mark, words
+from fleetlens_analytics.detectors.loops.stalls import Event, events_before, is_failure, is_work
+from fleetlens_core.model.digest import Mark, Words, words
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings.analytics import LoopSettings
 
-_NEW_WORDS, _NEW_SHARE = 3, 0.25  # a result with more new words than either of these is news
+NEW_WORDS, NEW_SHARE = 3, 0.25  # a result with more new words than either of these is news
 _NEW_IN_ARGUMENTS = 8  # a reworded call has fewer new words; more are code or a text that the run wrote
 _NEARLY = 0.6  # the weight of an error that is nearly the same as the earlier ones
 _WAITS = frozenset((Event.SLEEP, Event.PENDING, Event.PAUSE))
@@ -45,15 +45,15 @@ def find_old_words(
             yield _loop(series, series.suspected_by, lane, ongoing=True)
 
 
-def says_something_new(said: set[bytes], known: set[bytes]) -> bool:
-    return len(said - known) > min(_NEW_WORDS, _NEW_SHARE * len(said))
+def says_something_new(said: Set[int], known: Set[int]) -> bool:
+    return len(said - known) > min(NEW_WORDS, NEW_SHARE * len(said))
 
 
 def _tool_rounds(moves: list[Move], lane: list[Step], settings: LoopSettings) -> Iterator[_Round]:
     has_model_calls = any(step.kind is StepKind.LLM for step in lane)
-    recent: deque[set[bytes]] = deque(maxlen=2 * settings.longest_cycle)
+    recent: deque[Words] = deque(maxlen=2 * settings.longest_cycle)
     outcomes: dict[Hashable, Hashable] = {}
-    argued: set[bytes] = set()
+    argued: set[int] = set()
     previous, turn, has_edited = None, None, False
     for move in moves:
         if move.step.kind is not StepKind.TOOL or move.thinks:
@@ -65,8 +65,8 @@ def _tool_rounds(moves: list[Move], lane: list[Step], settings: LoopSettings) ->
         if was_made and outcomes[call] == move.outcome and not moves_on:
             continue  # `repeats` weighs this one
         outcomes[call] = move.outcome
-        asked = words(move.arguments) if move.arguments else set()
-        said = words(move.result) if move.result else set()
+        asked = words(move.arguments) if move.arguments else Words()
+        said = words(move.result) if move.result else Words()
         known = set().union(*recent)
         names_something_new = not asked <= argued
         argued |= asked
@@ -75,16 +75,16 @@ def _tool_rounds(moves: list[Move], lane: list[Step], settings: LoopSettings) ->
         # One short question, asked again and again, may read a counter. In a cycle of several calls, or after
         # a whole text is sent again, a number that changes is more often a ticket's or a page's view count.
         is_counter = call == previous and len(asked) <= _NEW_IN_ARGUMENTS and not said <= known
-        moves_on |= (changed and (is_counter or has_edited)) or (names_something_new and does_work(move))
+        moves_on |= (changed and (is_counter or has_edited)) or (names_something_new and is_work(move.marks))
         is_next_item = names_something_new and (move.next_item or Mark.BY_ID in move.marks)
         if moves_on or _is_news(move, asked, known):
             yield move, None
         elif move.turn != turn and not is_next_item:
             yield move, Stall.SAME_ERROR if is_failure(move) else Stall.OLD_WORDS
-        previous, turn, has_edited = call, move.turn, has_edited or does_work(move)
+        previous, turn, has_edited = call, move.turn, has_edited or is_work(move.marks)
 
 
-def _is_news(move: Move, asked: set[bytes], known: set[bytes]) -> bool:
+def _is_news(move: Move, asked: Set[int], known: Set[int]) -> bool:
     went_somewhere = Mark.NAVIGATES in move.marks and not move.failed
     if not (move.arguments and move.result and move.result.sketch) or went_somewhere:
         return True
@@ -93,7 +93,7 @@ def _is_news(move: Move, asked: set[bytes], known: set[bytes]) -> bool:
 
 def _reply_rounds(moves: list[Move], settings: LoopSettings) -> Iterator[_Round]:
     """A round is a message and its reply, in a conversation with no tools. A validator may send them."""
-    recent: deque[set[bytes]] = deque(maxlen=2 * settings.longest_cycle)
+    recent: deque[Words] = deque(maxlen=2 * settings.longest_cycle)
     history: Sequence[int] = ()
     for move in moves:
         own = content(move.step)

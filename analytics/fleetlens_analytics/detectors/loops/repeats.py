@@ -14,14 +14,14 @@ from fleetlens_analytics.detectors.loops.moves import MODEL_CALL, Move
 from fleetlens_analytics.detectors.loops.stalls import (
     PROGRESS,
     Event,
-    does_work,
     events_before,
     is_sample,
+    is_work,
     other_call_stall,
     same_call_stall,
     same_reply_stall,
 )
-from fleetlens_core.model.digest import Digest, Mark, new_words, words
+from fleetlens_core.model.digest import Digest, Mark, Words, new_words, words
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings.analytics import LoopSettings
@@ -72,7 +72,7 @@ class Repeats:
         self._first_like: dict[Hashable, Hashable] = {}
         """For each tool and result, the first one that was the same. That is its key in `_by_result`."""
         self._unresolved: dict[Hashable, list[_Followed]] = {}
-        self._recent_replies: deque[set[bytes]] = deque(maxlen=_RECENT_REPLIES)
+        self._recent_replies: deque[Words] = deque(maxlen=_RECENT_REPLIES)
         self._replies: set[Hashable] = set()
         self._long: list[_Followed] = []
 
@@ -107,7 +107,7 @@ class Repeats:
                 yield move.name, evidence.rounds
 
     def _add_reply(self, move: Move) -> None:
-        at, said = len(self._moves) - 1, words(move.result) if move.result else set()
+        at, said = len(self._moves) - 1, words(move.result) if move.result else Words()
         is_repeat = _call_key(move) in self._by_call
         new_share = len(said.difference(*self._recent_replies)) / max(1, len(said))
         is_new = move.outcome not in self._replies and new_share > _NEW_WORDS_IN_REPLY
@@ -127,7 +127,7 @@ class Repeats:
     def _add_new_call(self, move: Move) -> None:
         at = len(self._moves) - 1
         key = self._known_result(move)
-        if key is None or does_work(move):
+        if key is None or is_work(move.marks):
             self._record(at, self._kind_of_progress(move))
             for asked in ((move.name, move.action), move.name):
                 for followed in self._unresolved.pop(asked, ()):
@@ -142,7 +142,7 @@ class Repeats:
         self._start(self._by_call, _call_key(move))
 
     def _kind_of_progress(self, move: Move) -> Event:
-        if does_work(move):
+        if is_work(move.marks):
             return Event.NEW_WORK
         asked = self._unresolved.get((move.name, move.action))
         before = self._moves[asked[-1].last].result if asked else None

@@ -11,7 +11,7 @@ from fleetlens_analytics.detectors.loops.lanes import content, tokens_of
 from fleetlens_analytics.detectors.loops.moves import MODEL_CALL, moves_in
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import SECOND
-from fleetlens_core.model.digest import SKETCH_WORDS, Mark, words
+from fleetlens_core.model.digest import Mark, sketch_of, words
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.loop import Pattern, SessionRound
@@ -52,7 +52,7 @@ def session_round(steps: list[Step]) -> SessionRound | None:
         did=zlib.crc32("".join(sorted(did)).encode()),
         asked=prompt.fingerprint if prompt else None,
         said=last.output.fingerprint if last.output else None,
-        words=b"".join(sorted(set().union(*map(words, filter(None, told))))[:SKETCH_WORDS]),
+        words=sketch_of(set().union(*map(words, filter(None, told)))),
         failed=not marks.isdisjoint((Mark.ERROR, Mark.FAILED, Mark.REJECTED)),
         waiting=not marks.isdisjoint((Mark.PENDING, Mark.WAITS)),
         outage=Mark.OUTAGE in marks,

@@ -1,11 +1,12 @@
 """Decides which kind of stall a move is, when its result is one that the run has had before."""
 
 import re
+from collections.abc import Set
 from enum import Flag, auto
 
 from fleetlens_analytics.detectors.loops.evidence import Stall
 from fleetlens_analytics.detectors.loops.lanes import content
-from fleetlens_analytics.detectors.loops.moves import Move, Shown
+from fleetlens_analytics.detectors.loops.moves import FAILURES, Move, Shown
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model.digest import PARAGRAPH, Mark
 
@@ -96,7 +97,7 @@ def same_call_stall(move: Move, earlier: Move, since: Event) -> Stall | None:
 
 def other_call_stall(move: Move, earlier: Move, since: Event) -> Stall | None:
     """Judge a call to the same tool as `earlier`, with other arguments but the same result."""
-    if since & PROGRESS or does_work(move) or _backs_off(move, earlier, since):
+    if since & PROGRESS or is_work(move.marks) or _backs_off(move, earlier, since):
         return None
     if _waits(move, since, is_status=False):
         return Stall.WAITING
@@ -139,11 +140,11 @@ def is_failure(move: Move) -> bool:
     return Mark.NOT_FOUND not in move.marks and not move.marks.isdisjoint((Mark.ERROR, Mark.FAILED))
 
 
-def does_work(move: Move) -> bool:
-    """Return True if the call changed something. New arguments are then progress, whatever the result."""
-    acknowledged = Mark.OK in move.marks and Mark.SEARCHES not in move.marks
-    went_through = not move.failed and Mark.OUTAGE not in move.marks
-    return went_through and (Mark.EDITS in move.marks or acknowledged or Mark.APPROVED in move.marks)
+def is_work(marks: Set[str]) -> bool:
+    """Return True if a call with these marks changed something. New arguments are then progress."""
+    acknowledged = Mark.OK in marks and Mark.SEARCHES not in marks
+    went_through = FAILURES.isdisjoint(marks) and Mark.OUTAGE not in marks
+    return went_through and (Mark.EDITS in marks or acknowledged or Mark.APPROVED in marks)
 
 
 def _backs_off(move: Move, earlier: Move, since: Event) -> bool:

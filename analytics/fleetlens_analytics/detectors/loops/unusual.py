@@ -1,7 +1,9 @@
 """The loop checks that compare no results: a reply that repeats itself, a repeated shape, and size."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from fleetlens_analytics.detectors.loops.findings import Loop
 from fleetlens_analytics.detectors.loops.lanes import content, split_into_lanes, tokens_of
@@ -48,7 +50,7 @@ def find_repeated_shape(
     """
     if not may_show_shape(view, norm):
         return
-    limit, usual = step_limit(view), _long_run_tools(norm)
+    limit, usual = step_limit(view), long_run_tools(norm)
     for lane in split_into_lanes(view, steps):
         moves = _parts_of_shape(lane)
         for size, start, end in _periodic(moves, settings):
@@ -78,7 +80,7 @@ def find_repeated_shape(
 
 
 def may_show_shape(view: RunView, norm: Norm | None) -> bool:
-    usual = _long_run_tools(norm)
+    usual = long_run_tools(norm)
     return (usual is not None and len(view.tools) > usual) or step_limit(view) is not None
 
 
@@ -89,7 +91,7 @@ def step_limit(view: RunView) -> Step | None:
     return max(view.steps.values(), key=lambda step: (step.error is ErrorClass.STEP_LIMIT, step.ended_at))
 
 
-def _long_run_tools(norm: Norm | None) -> float | None:
+def long_run_tools(norm: Norm | None) -> float | None:
     return 2 * norm.tool_calls.p99 if norm and norm.tool_calls else None
 
 
@@ -116,24 +118,41 @@ def _periodic(moves: list[Move], settings: LoopSettings) -> Iterator[tuple[int, 
                 start = at - size + 1
 
 
+class RunawayLimits(NamedTuple):
+    """A run that passes one of these is a runaway. A limit is infinite if the norm lacks that figure."""
+
+    calls: float
+    tokens: float
+    usd: float
+
+
+def runaway_limits(norm: Norm, settings: LoopSettings) -> RunawayLimits:
+    def limit(usual: Quantiles | None, least: float) -> float:
+        return max(least, settings.runaway_factor * usual.p99) if usual else math.inf
+
+    return RunawayLimits(
+        limit(norm.llm_calls, _MIN_CALLS), limit(norm.tokens, _MIN_TOKENS), limit(norm.cost_usd, _MIN_USD)
+    )
+
+
 def find_runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings) -> Loop | None:
     """Find the first call at which calls, tokens or cost passed a multiple of the 99th percentile."""
-    run = view.run
+    run, limits = view.run, runaway_limits(norm, settings)
     tokens = (run.input_tokens or 0) + (run.output_tokens or 0)
     measures: list[tuple[str, float, Quantiles | None, float, Callable[[Step], float]]] = [
-        ("model calls", run.llm_calls, norm.llm_calls, _MIN_CALLS, lambda call: 1),
-        ("tokens", tokens, norm.tokens, _MIN_TOKENS, tokens_of),
+        ("model calls", run.llm_calls, norm.llm_calls, limits.calls, lambda call: 1),
+        ("tokens", tokens, norm.tokens, limits.tokens, tokens_of),
         (
             "US dollars",
             sum(view.least_costs.values()) if run.cost_usd else 0,
             norm.cost_usd,
-            _MIN_USD,
+            limits.usd,
             lambda call: view.least_costs.get(call.span_id, 0),
         ),
     ]
     found: list[Loop] = []
-    for unit, total, usual, least, amount in measures:
-        if usual is None or total <= (limit := max(least, settings.runaway_factor * usual.p99)):
+    for unit, total, usual, limit, amount in measures:
+        if usual is None or total <= limit:
             continue
         calls = _working_calls(steps, settings)
         used, ordinary = 0.0, 1
