@@ -68,7 +68,8 @@ class Reporter:
         self._tick_started_at: int | None = None
         self._last_tick_failed = False
         self._unsaved_damage: list[Damage] = []
-        self._reported_at, self._reported_stalls = 0, False
+        self._reported_at = 0
+        self._reported_stalls: set[tuple[str, bool]] = set()
         self._listening_since = self._stalls_read_at = self._damage_read_at = 0
         self._gauge_labels: set[str] = set()
 
@@ -112,9 +113,10 @@ class Reporter:
         # An analytics replica reports even when it is healthy, so that the others notice if it disappears.
         reports_regularly = own or (self._is_analytics and not self._store.embedded)
         is_due = reports_regularly and now - self._reported_at >= self._report_every
-        if is_due or bool(own) != self._reported_stalls:
+        current = {(each.job, each.stops_alerts) for each in own}
+        if is_due or current != self._reported_stalls:
             process_health.insert(self._store, stalls.process_name(self._settings), own)
-            self._reported_at, self._reported_stalls = now, bool(own)
+            self._reported_at, self._reported_stalls = now, current
 
     def _read_other_stalls(self) -> None:
         now = self._store.now()

@@ -77,6 +77,10 @@ class Holding:
     give_up_by: int | None = None
     """Set when the work should go to another process. Stop its jobs, and then close the fence."""
 
+    @property
+    def is_wanted(self) -> bool:
+        return self.give_up_by is None and not self.fence.closed
+
 
 class LeaseKeeper:
     """Writes this process's lease, and reads the others. Holds in memory the leases of the last read.

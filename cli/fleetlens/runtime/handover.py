@@ -52,8 +52,8 @@ class Handover:
         self._lock = threading.Lock()
 
     def running(self, kind: type[J]) -> list[J]:
-        """Return the jobs of this class that the process runs now."""
-        groups = (group for holding, group in self._groups.items() if not holding.fence.closed)
+        """Return the jobs of this class that the process runs now, and has not asked to stop."""
+        groups = (group for holding, group in self._groups.items() if holding.is_wanted)
         return [job for group in groups for job in group.jobs if isinstance(job, kind)]
 
     def tick(self) -> bool:
@@ -107,7 +107,7 @@ class Handover:
 
     def _stop_unwanted(self) -> None:
         for holding, group in self._groups.items():
-            if holding.give_up_by is None and not holding.fence.closed:
+            if holding.is_wanted:
                 continue
             for runner in group.runners:
                 runner.stop()

@@ -228,6 +228,8 @@ class Supervisor:
         self._lock = threading.Lock()
         self._process = process_name(settings)
         self._limit = settings.health.stalled_after.total_seconds()
+        analytics = settings.analytics
+        self._takeover_seconds = analytics.takeover_after.total_seconds() if analytics.replicas > 1 else 0
 
     def start(self, runners: list[Runner]) -> None:
         with self._lock:
@@ -278,6 +280,11 @@ class Supervisor:
             0 if runner.has_ticked else _MAX_FIRST_TICK_SECONDS,
         )
 
+    def _awaits_takeover(self, runner: Runner) -> bool:
+        """Return True if the job got stuck so recently that another replica may yet take its work."""
+        overdue = runner.in_tick_for - self._max_tick_seconds(runner)
+        return runner.name in _JOBS_WORTH_A_TAKEOVER and 0 < overdue < self._takeover_seconds
+
     def _stall(self, runner: Runner) -> Stall | None:
         if runner.died:
             problem, seconds = "has been dead", runner.idle_for
@@ -288,10 +295,11 @@ class Supervisor:
             runner.log_where_stuck()
         else:
             return None
+        is_covered = runner.stopping or self._awaits_takeover(runner)
         return Stall(
             process=self._process,
             job=runner.name,
             problem=problem,
             seconds=seconds,
-            stops_alerts=runner.name in _JOBS_NEEDED_FOR_ALERTS and not runner.stopping,
+            stops_alerts=runner.name in _JOBS_NEEDED_FOR_ALERTS and not is_covered,
         )

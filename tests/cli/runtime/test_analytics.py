@@ -63,6 +63,7 @@ def test_jobs_and_their_gauges_follow_the_holdings_and_the_others_keep_running()
         taken.give_up_by = END_OF_TIME
         handover.tick()
         assert not taken.fence.closed  # its last tick may still write
+        assert handover.running(SlotJob) == [kept]  # or the watchdog would alert for a leader that is leaving
 
         leaving.free.set()
         eventually(lambda: handover.tick() or taken.fence.closed, every=0.01)

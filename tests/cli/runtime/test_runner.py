@@ -3,6 +3,7 @@ import time
 from datetime import timedelta
 
 import polars
+import pytest
 from prometheus_client import REGISTRY
 
 from fleetlens.runtime.runner import Runner, Supervisor
@@ -86,6 +87,21 @@ def test_a_stuck_job_is_stalled_and_after_much_longer_asks_for_a_restart(caplog)
         free.set()
         for runner in supervisor.runners:
             runner.stop()
+
+
+@pytest.mark.parametrize(("replicas", "stops_alerts"), [(1, True), (2, False)])
+def test_a_stuck_tracker_is_not_critical_while_another_replica_may_take_over(replicas, stops_alerts):
+    free = threading.Event()
+    stuck = FakeJob("tracker", lambda: stuck.ticks > 1 and not free.wait())
+    limit = HealthSettings.model_construct(stalled_after=timedelta(seconds=0.05))
+    settings = Settings(analytics={"replicas": replicas, "takeover_after": "1h"})
+    supervisor, runner = Supervisor(settings.model_copy(update={"health": limit})), Runner(stuck)
+    supervisor.start([runner])
+    try:
+        assert [each.stops_alerts for each in eventually(supervisor.stalls, every=0.05)] == [stops_alerts]
+    finally:
+        runner.stop()
+        free.set()
 
 
 def test_a_long_retry_after_one_failure_is_not_a_stall(monkeypatch):
