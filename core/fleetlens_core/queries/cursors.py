@@ -92,10 +92,13 @@ def read_checkpoints(store: Store, reader: str) -> dict[int, Checkpoint]:
 
 
 def replicas_of_earlier_release(store: Store, reader: str, after: int) -> set[int]:
-    """Return the numbers of the replicas that saved a row in an earlier release's form after a time."""
+    """Return the numbers of the replicas that saved a row in an earlier release's form after a time.
+
+    A lone replica saves the same form in every release. Only its lease tells them apart.
+    """
     rows = store.rows(
         "SELECT DISTINCT replica FROM cursors WHERE reader = {reader:String}"
-        f" AND replicas NOT IN (1, {SLOT_COUNT}) AND inserted_at > {{after:Int64}}",
+        f" AND replicas != {SLOT_COUNT} AND inserted_at > {{after:Int64}}",
         {"reader": reader, "after": after},
     )
     return {replica for (replica,) in rows}

@@ -86,12 +86,13 @@ def test_a_rollout_with_the_same_number_twice_and_a_new_count_moves_work_one_own
     assert new[0].leads
 
 
-def test_during_an_upgrade_the_earlier_releases_replica_0_keeps_leading(replicas):
+@pytest.mark.parametrize("earlier_count", [1, 2])
+def test_during_an_upgrade_the_earlier_releases_replica_0_keeps_leading(replicas, earlier_count):
     second = replicas.add(1, of=2)
     for _ in range(3):
         replicas.store.command(
             "INSERT INTO cursors (reader, replicas, replica, position, inserted_at)"
-            f" SELECT 'tracker', 2, 0, 1, {replicas.store.insert_time()}"
+            f" SELECT 'tracker', {earlier_count}, 0, 1, {replicas.store.insert_time()}"
         )
         replicas.wait(26)
         replicas.run(4, second)
