@@ -64,7 +64,7 @@ def test_a_session_counts_once_in_the_total_and_once_in_each_step_that_it_touche
     steps = [9 * SECOND, 30 * MINUTE]
     fine, coarse = query_cohorts_by_time_steps(
         store, settings, "tokens", time_steps=steps, charted=1, **scope
-    )
+    ).answers
     assert [fine.items[0].sessions, *(point.sessions for point in coarse.items[0].series)] == [
         300,
         100,
@@ -74,6 +74,13 @@ def test_a_session_counts_once_in_the_total_and_once_in_each_step_that_it_touche
     assert [point.sessions for point in fine.items[0].series] == [1] * 600
     assert fine.items[1].series == []
     assert coarse.items[0] == query_cohorts(store, settings, "tokens", step=steps[1], **scope).items[0]
+
+
+def test_the_overall_mean_covers_the_cohorts_that_the_limit_leaves_out(served):
+    settings, store, _ = served
+    scope = {"by": ["region"], "where": None, "since": START, "until": START + DAY, "limit": 0}
+    found = query_cohorts_by_time_steps(store, settings, "tokens", time_steps=[], **scope)
+    assert (found.closed_runs, found.overall) == (1800, Mean(1800, 899.5))
 
 
 def test_means_of_several_metrics_count_each_closed_run_once(served):

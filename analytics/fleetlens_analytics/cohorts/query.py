@@ -81,6 +81,23 @@ class Cohorts(Answer):
     """For a score, the scale that converts its qualities back to the values that were sent."""
 
 
+@dataclass(frozen=True)
+class Mean:
+    runs: int
+    """The number of closed runs that have a value for the metric."""
+    value: float
+    bound: Bound | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class CohortsByTimeSteps:
+    answers: list[Cohorts]
+    """What `query_cohorts` would return for each of the time steps."""
+    closed_runs: int
+    overall: Mean | None
+    """The mean over all cohorts. None if no run has a value."""
+
+
 def query_cohorts(
     store: Store,
     settings: Settings,
@@ -109,7 +126,7 @@ def query_cohorts(
         time_steps=time_steps,
         sorts=[sort],
         limit=limit,
-    )[0]
+    ).answers[0]
 
 
 def query_cohorts_by_time_steps(
@@ -125,8 +142,8 @@ def query_cohorts_by_time_steps(
     limit: int,
     sorts: Sequence[CohortSort] = ("runs",),
     charted: int | None = None,
-) -> list[Cohorts]:
-    """Return what `query_cohorts` would for each of `time_steps`, but read the runs only once.
+) -> CohortsByTimeSteps:
+    """Return the cohorts with a series for each of `time_steps`, but read the runs only once.
 
     Several `sorts` take turns. If `charted` is given, only that many of the first cohorts get a series.
     """
@@ -136,7 +153,7 @@ def query_cohorts_by_time_steps(
         raise FleetlensError(
             f"That is more than {MAX_BUCKETS} steps. Ask for a longer step or a shorter time range."
         )
-    found = cohorts.sums_by_cohort(
+    found, whole = cohorts.sums_by_cohort(
         store,
         Selection(since, until, where or {}),
         metric.number,
@@ -185,7 +202,17 @@ def query_cohorts_by_time_steps(
                 unit=score_unit(metric.name, settings),
             )
         )
-    return answers
+    bound = bound_of_sum(whole.may_be_low, whole.may_be_high)
+    overall = Mean(whole.measured_runs, whole.weighted_sum / whole.weight, bound=bound) if measured else None
+    return CohortsByTimeSteps(answers, whole.closed_runs, overall)
+
+
+def time_with_values(store: Store, settings: Settings, metric_name: str, selection: Selection) -> int:
+    """Return roughly how long it was from the first run with a value for the metric to the last."""
+    metric = metric_named(metric_name)
+    check_dimensions(selection.where, settings)
+    times = cohorts.start_times(store, selection, metric.number, metric.parameters, settings.queries.limits())
+    return times[1] - times[0] if times else 0
 
 
 def _ranking(sort: CohortSort, metric: Metric) -> Ranking:
@@ -222,14 +249,6 @@ def metric_names(store: Store, settings: Settings, since: int, until: int) -> li
     """Return the scores that occur in this time range, the most common first, and then all other metrics."""
     scores = cohorts.score_names(store, Selection(since, until, {}), settings.queries.limits())
     return [*(SCORE + name for name in scores), *configured_metrics(settings)]
-
-
-@dataclass(frozen=True)
-class Mean:
-    runs: int
-    """The number of closed runs that have a value for the metric."""
-    value: float
-    bound: Bound | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)

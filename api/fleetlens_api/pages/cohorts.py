@@ -1,7 +1,7 @@
 """The Cohorts page, and the list of prompt variants."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
@@ -12,22 +12,25 @@ from fleetlens_analytics.cohorts.score_units import score_unit
 from fleetlens_analytics.cohorts.selection import check_dimensions, parse_cohort
 from fleetlens_api.dependencies import SettingsDep, StoreDep
 from fleetlens_api.pages import heat_map
-from fleetlens_api.pages.charts import COUNTS_ALL_RUNS, Line, metric_points, over_time
+from fleetlens_api.pages.charts import Line, metric_points, over_time
 from fleetlens_api.pages.cohort_forms import form_values
 from fleetlens_api.pages.forms import FormRoute, Mistake, checking, on_mistake
 from fleetlens_api.pages.names import short_names
 from fleetlens_api.pages.parameters import CohortWhereDep, FormText, PeriodDep, time_step
 from fleetlens_api.pages.rendering import render
 from fleetlens_api.services import prompts
-from fleetlens_api.services.cohorts import Selection, query_cohorts_by_time_steps, query_means, sides_by_age
-from fleetlens_core.clock import from_datetime
+from fleetlens_api.services.cohorts import (
+    Selection,
+    query_cohorts_by_time_steps,
+    sides_by_age,
+    time_with_values,
+)
 
 router = APIRouter(route_class=FormRoute)
 
 _MAX_COHORTS = 500
 _MAX_LINES = 6  # as many as a reader can tell apart by colour
 _MAX_LINES_WITH_INTERVALS = 3
-_SEARCH_TIME_STEPS = 96  # the resolution at which the times of the first and the last run are found
 _CHART_TIME_STEPS = 24
 _HEAT_MAP_TIME_STEPS = 14
 _MAX_ZOOM = 20  # zooming further would exceed the number of steps and points that one query may have
@@ -73,20 +76,15 @@ def show_cohorts(
             check_dimensions(names, settings)
     form |= {"metric": metric, "by": by, "across": across, "sort": sort}
     cohort = parse_cohort(where)
-    selection: dict[str, Any] = {"where": cohort, "since": period.since, "until": period.until}
-    search_step = period.step(_SEARCH_TIME_STEPS)
-    means = query_means(store, settings, [metric, COUNTS_ALL_RUNS], step=search_step, **selection)
-    if not means.overall:
-        return render(request, "cohorts.html", closed_runs=0, **form)
+    selection = Selection(period.since, period.until, cohort)
 
     # Choose time steps for the part of the period that has runs. In a new installation that part is short.
-    times = [from_datetime(each.at) for each in means.series.get(metric, means.series[COUNTS_ALL_RUNS])]
-    with_runs = min(times[-1] + search_step, period.until) - max(times[0], period.since)
+    with_runs = time_with_values(store, settings, metric, selection)
     length = max(with_runs, (period.until - period.since) // _MAX_ZOOM)
     chart_step, column_step = time_step(length, _CHART_TIME_STEPS), time_step(length, _HEAT_MAP_TIME_STEPS)
     has_totals = not is_share(metric) and metric != LATENCY
     sorts: list[CohortSort] = ["worst", "total", "runs"] if has_totals else ["worst", "runs"]
-    results = query_cohorts_by_time_steps(
+    found = query_cohorts_by_time_steps(
         store,
         settings,
         metric,
@@ -95,10 +93,14 @@ def show_cohorts(
         sorts=sorts,
         limit=_MAX_COHORTS,
         charted=heat_map.MAX_ROWS,
-        **selection,
+        where=cohort,
+        since=period.since,
+        until=period.until,
     )
-    items, overall = results[0].items, means.overall.get(metric)
-    closed_runs = means.overall[COUNTS_ALL_RUNS].runs
+    results, closed_runs, overall = found.answers, found.closed_runs, found.overall
+    if not closed_runs:
+        return render(request, "cohorts.html", closed_runs=0, **form)
+    items = results[0].items
     form |= {"found": results[0], "overall": overall, "closed_runs": closed_runs, "has_totals": has_totals}
     if overall is None or not items:
         return render(request, "cohorts.html", cohorts=[], **form)
@@ -116,7 +118,7 @@ def show_cohorts(
         is_inverted = key == "value" and unit is not None and not unit.higher_is_better
         listed.sort(key=lambda item: getattr(item, key) or 0, reverse=sort.startswith("-") != is_inverted)
     values = short_names(sorted({item.cohort[by] for item in items}))
-    by_age = sides_by_age(store, settings, by, list(values), Selection(period.since, period.until, cohort))
+    by_age = sides_by_age(store, settings, by, list(values), selection)
     return render(
         request,
         "cohorts.html",

@@ -10,6 +10,7 @@ from fleetlens_analytics.cohorts.query import (
     query_cohorts,
     query_cohorts_by_time_steps,
     query_means,
+    time_with_values,
 )
 from fleetlens_analytics.cohorts.selection import parse_cohort
 from fleetlens_api.models.reports import CohortQuery, CompareQuery
@@ -22,7 +23,7 @@ from fleetlens_core.store import Store
 # The pages use these imports too. The functions already have the form of a service, so they need no wrapper.
 __all__ = [
     "Selection", "common_values", "compare_cohorts", "list_cohorts", "metric_names",
-    "query_cohorts_by_time_steps", "query_means", "sides_by_age",
+    "query_cohorts_by_time_steps", "query_means", "sides_by_age", "time_with_values",
 ]  # fmt: skip
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fleetlens_analytics.cohorts.query import query_cohorts, query_means
+from fleetlens_analytics.cohorts.query import query_cohorts, query_cohorts_by_time_steps, query_means
 from fleetlens_analytics.cohorts.scan.history import History
 from fleetlens_analytics.cohorts.scan.scanner import Scanner
 from fleetlens_analytics.statistics.stratified import difference
@@ -114,6 +114,9 @@ def test_a_mean_across_cohorts_is_weighted_and_has_one_grader(fleet):
     assert level.high - level.low > 0.4
     means = query_means(fleet.store, fleet.settings, [METRIC], **period, step=60 * SECOND, agents=1)
     assert means.overall[METRIC].value == means.agents["support"][METRIC].value == pytest.approx(0.8)
+    by_version = {"by": ["prompt_version"], "where": None, "time_steps": [], "limit": 5}
+    found = query_cohorts_by_time_steps(fleet.store, fleet.settings, METRIC, **period, **by_version)
+    assert found.overall.value == pytest.approx(0.8)
 
 
 @pytest.mark.jobs("tracker", "cohorts")

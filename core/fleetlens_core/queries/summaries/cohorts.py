@@ -21,8 +21,8 @@ from fleetlens_core.store import Store, Values
 MAX_BUCKETS = 1_000
 """The maximum number of time buckets in one series."""
 
-_SLOTS_PER_SERIES = 2 * MAX_BUCKETS
-_UNMEASURED_SLOT = 65_535
+_CELLS_PER_SERIES = 2 * MAX_BUCKETS
+_UNMEASURED_CELL = 65_535
 _MAX_SCORE_NAMES = 200
 _MAX_AGENTS_OF_A_VALUE = 50
 
@@ -173,6 +173,31 @@ class CohortSums(NamedTuple):
     """For each of the requested `time_steps`, the start time and the sums of each bucket that has runs."""
 
 
+class Overall(NamedTuple):
+    """The sums over every cohort, including those that a limit leaves out."""
+
+    closed_runs: int = 0
+    measured_runs: int = 0
+    weight: float = 0
+    weighted_sum: float = 0
+    may_be_low: bool = False
+    may_be_high: bool = False
+
+
+def start_times(
+    store: Store, selection: Selection, metric: str, metric_values: Mapping[str, str], limits: Values
+) -> tuple[int, int] | None:
+    """Return when the first and the last run with a value started. There is no FINAL, so this is rough."""
+    values: dict[str, Any] = {**metric_values}
+    [(runs, first, last)] = store.rows(
+        "SELECT count(), min(started_at), max(started_at) FROM summaries"
+        f" WHERE is_run AND {selection.condition(values)} AND isFinite({metric})",
+        values,
+        limits,
+    )
+    return (first, last) if runs else None
+
+
 def sums_by_cohort(
     store: Store,
     selection: Selection,
@@ -186,8 +211,8 @@ def sums_by_cohort(
     rankings: Sequence[Ranking],
     limit: int,
     limits: Values,
-) -> list[CohortSums]:
-    """Return the first `limit` cohorts that have values, and the `limit` largest that have none.
+) -> tuple[list[CohortSums], Overall]:
+    """Return the first `limit` cohorts that have values, with the `limit` largest that have none.
 
     Several `rankings` take turns: the first cohort of each comes before the second of any.
 
@@ -195,17 +220,17 @@ def sums_by_cohort(
     `figures` are the fields of a run whose bounds apply to the metric.
 
     Most of the work is grouping the runs by cohort, time bucket and session. A single 64-bit key makes that
-    several times cheaper than three keys. So each cohort is a hash, and each bucket is a numbered slot.
-    Every run counts in slot 0, which is the whole time range, and in one slot for each of `time_steps`.
-    A run without a value counts only in `_UNMEASURED_SLOT`.
+    several times cheaper than three keys. So each cohort is a hash, and each bucket is a numbered cell.
+    Every run counts in cell 0, which is the whole time range, and in one cell for each of `time_steps`.
+    A run without a value counts only in `_UNMEASURED_CELL`.
     """
     values: dict[str, Any] = {**metric_values, "limit": limit}
     condition = selection.condition(values)
     keys = [_dimension(name, f"by{position}", values) for position, name in enumerate(by)]
-    first_slots = [1 + position * _SLOTS_PER_SERIES for position in range(len(time_steps))]
-    slots = (
+    first_cells = [1 + position * _CELLS_PER_SERIES for position in range(len(time_steps))]
+    cells = (
         f"toUInt16(intDiv(started_at, {step:d}) - {selection.since // step - first:d})"
-        for step, first in zip(time_steps, first_slots, strict=True)
+        for step, first in zip(time_steps, first_cells, strict=True)
     )
     collected, percentiles = ("groupArray(x)", "quantilesArray(0.5, 0.95)(xs)") if quantiles else ("0", "[]")
     weight = _weight(store, selection, metric, values, limits)
@@ -217,55 +242,60 @@ def sums_by_cohort(
     order = orders[0] if len(orders) == 1 else f"least({', '.join(turns)})"
     rows = store.rows(
         f"""
-        SELECT cohort, by_slot FROM (
-        SELECT cohort, arraySort(each -> each.1, groupArray(sums)) AS by_slot, toFloat64(max(runs)) AS size,
-            sumIf(runs, slot = 0) AS measured, sumIf(sums.2, slot = 0) AS sessions,
-            sumIf(sums.4, slot = 0) AS total
+        SELECT cohort, by_cell, (
+            sum(closed) OVER (), sum(measured) OVER (), sum(weight) OVER (), sum(weighted) OVER (),
+            max(has_low) OVER (), max(has_high) OVER ()
+        ) FROM (
+        SELECT cohort, arraySort(each -> each.1, groupArray(sums)) AS by_cell, toFloat64(max(runs)) AS size,
+            sumIf(runs, cell = 0) AS measured, sumIf(sums.2, cell = 0) AS sessions,
+            sumIf(sums.4, cell = 0) AS total, sumIf(runs, cell IN (0, {_UNMEASURED_CELL})) AS closed,
+            sumIf(runs / k, cell = 0) AS weight, sumIf(sums.4 / k, cell = 0) AS weighted,
+            maxIf(sums.9, cell = 0) AS has_low, maxIf(sums.10, cell = 0) AS has_high
         FROM (
-            SELECT cohort, slot, sum(session_runs) AS runs, runs / sum(n) AS k, (
-                slot, count(), runs, k * sum(s), k * k * sum(n * n), k * k * sum(n * s), k * k * sum(s * s),
+            SELECT cohort, cell, sum(session_runs) AS runs, runs / sum(n) AS k, (
+                cell, count(), runs, k * sum(s), k * k * sum(n * n), k * k * sum(n * s), k * k * sum(s * s),
                 {percentiles}, max(any_low), max(any_high)
             ) AS sums
             FROM (
-                SELECT any(of_run) AS cohort, any(each_slot) AS slot, count() AS session_runs,
+                SELECT any(of_run) AS cohort, any(each_cell) AS cell, count() AS session_runs,
                     {"session_runs" if weight == "1" else "sum(w)"} AS n, sum(w * x) AS s, {collected} AS xs,
                     max(low) AS any_low, max(high) AS any_high
                 FROM (
                     SELECT {_hash(keys)} AS of_run, {_counts(metric, weight)} AS counts,
                         if(counts, {metric}, 0) AS x, if(counts, {weight}, 1) AS w,
                         ({may_be_low(*figures)}) AS low, ({may_be_high(*figures)}) AS high,
-                        if(counts, [{", ".join(["0", *slots])}], [{_UNMEASURED_SLOT}]) AS slots,
+                        if(counts, [{", ".join(["0", *cells])}], [{_UNMEASURED_CELL}]) AS cells,
                         if(counts, cityHash64(of_run, if(session_id = '', trace_id, session_id)), of_run)
                             AS session
                     FROM runs WHERE {condition}
                 )
-                ARRAY JOIN slots AS each_slot
-                GROUP BY session + each_slot
+                ARRAY JOIN cells AS each_cell
+                GROUP BY session + each_cell
             )
-            GROUP BY cohort, slot
+            GROUP BY cohort, cell
         )
         GROUP BY cohort
         ) ORDER BY {order} LIMIT {{limit:UInt32}} BY measured > 0""",
         values,
         limits,
     )
-    names = _values_by_hash(store, keys, [cohort for cohort, _ in rows], condition, values, limits)
+    names = _values_by_hash(store, keys, [cohort for cohort, *_ in rows], condition, values, limits)
     cohorts = []
-    for cohort, buckets in rows:
+    for cohort, buckets, _ in rows:
         if cohort not in names:
             continue
         series = [
             [
-                ((selection.since // step + slot - first) * step, Sums(*sums))
-                for slot, *sums in buckets
-                if first <= slot < first + _SLOTS_PER_SERIES
+                ((selection.since // step + cell - first) * step, Sums(*sums))
+                for cell, *sums in buckets
+                if first <= cell < first + _CELLS_PER_SERIES
             ]
-            for step, first in zip(time_steps, first_slots, strict=True)
+            for step, first in zip(time_steps, first_cells, strict=True)
         ]
         total = Sums(*buckets[0][1:]) if buckets[0][0] == 0 else None
-        unmeasured = Sums(*buckets[-1][1:]).n if buckets[-1][0] == _UNMEASURED_SLOT else 0
+        unmeasured = Sums(*buckets[-1][1:]).n if buckets[-1][0] == _UNMEASURED_CELL else 0
         cohorts.append(CohortSums(names[cohort], total, unmeasured, series))
-    return cohorts
+    return cohorts, Overall(*rows[0][2]) if rows else Overall()
 
 
 def _hash(keys: Sequence[str]) -> str:
