@@ -147,6 +147,12 @@ def new_words(text: Digest, earlier: Digest) -> Words:
     return frozenset(filter(_limit(earlier).__ge__, words(text) - words(earlier)))
 
 
+def has_new_words(text: Digest, earlier: Digest, apart_from: Digest) -> bool:
+    """Return True if `new_words(text, earlier)` has a word that `apart_from` lacks. It stops at the first."""
+    limit, old, excused = _limit(earlier), words(earlier), words(apart_from)
+    return any(word <= limit and word not in old and word not in excused for word in words(text))
+
+
 def quotes(text: Digest, part: Digest) -> bool:
     """Return True if `text` holds most of the words of `part`."""
     shared = len(words(text) & words(part))

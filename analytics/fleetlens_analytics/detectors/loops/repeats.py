@@ -21,7 +21,7 @@ from fleetlens_analytics.detectors.loops.stalls import (
     same_call_stall,
     same_reply_stall,
 )
-from fleetlens_core.model.digest import Digest, Mark, Words, new_words, words
+from fleetlens_core.model.digest import Mark, Words, has_new_words, new_words, words
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.settings.analytics import LoopSettings
@@ -258,13 +258,9 @@ def _only_echoes(move: Move, earlier: Move) -> bool:
     room = _ECHOES * max(move.arguments.chars, earlier.arguments.chars)
     return (
         abs(move.result.chars - earlier.result.chars) <= room
-        and _is_echo(move.result, earlier.result, move.arguments)
-        and _is_echo(earlier.result, move.result, earlier.arguments)
+        and not has_new_words(move.result, earlier.result, apart_from=move.arguments)
+        and not has_new_words(earlier.result, move.result, apart_from=earlier.arguments)
     )
-
-
-def _is_echo(result: Digest, other: Digest, arguments: Digest) -> bool:
-    return new_words(result, other) <= words(arguments)
 
 
 def _describe(move: Move, stall: Stall, followed: _Followed) -> tuple[Pattern, str, str]:
