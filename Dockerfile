@@ -1,7 +1,7 @@
 # docker build --tag fleetlens:0.1.0 .                                   needs a ClickHouse server
 # docker build --tag fleetlens:0.1.0-embedded --build-arg EMBEDDED=1 .   includes the embedded ClickHouse
 
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 ARG EMBEDDED=0
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
@@ -11,7 +11,7 @@ RUN python -m venv /opt/fleetlens \
     && /opt/fleetlens/bin/pip install --constraint constraints.txt . \
     && if [ "$EMBEDDED" != 1 ]; then /opt/fleetlens/bin/pip uninstall --yes chdb chdb-core pandas; fi
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 COPY --from=build /opt/fleetlens /opt/fleetlens
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/fleetlens fleetlens \
     && install -d -o 10001 -g 10001 -m 700 /var/lib/fleetlens
