@@ -4,6 +4,8 @@ import json
 import random
 
 from fleetlens_analytics.detectors.loops import assess
+from fleetlens_analytics.detectors.registry import new_screens
+from fleetlens_analytics.detectors.screens import ScreenContext
 from fleetlens_core.clock import SECOND
 from fleetlens_core.model.learned import Learned
 from fleetlens_core.model.norm import NORMS
@@ -85,4 +87,18 @@ def _assessments(trace, norm, loops, *, whole):
     learned = Learned({(NORMS, agent): norm for agent in (trace.agent, "shop")} if norm else {})
     (read,) = datasets.read([trace.request().SerializeToString()], settings)
     counts = [len(read.steps)] if whole else range(1, len(read.steps) + 1)
-    return [assess(datasets.view(read, read.steps[:count], settings), settings, learned) for count in counts]
+    found = [assess(datasets.view(read, read.steps[:count], settings), settings, learned) for count in counts]
+    if not whole and not read.scores:  # the tracker itself watches scores
+        _check_screens(read.steps, found, ScreenContext(settings, learned))
+    return found
+
+
+def _check_screens(steps, assessments, context):
+    """A busy tracker assesses a run only when a screen fires, so one must fire with each new finding."""
+    screens, seen = new_screens(), set()
+    for at, (step, assessment) in enumerate(zip(steps, assessments, strict=True)):
+        fired = screens.check(step, context, has_findings=bool(seen))
+        raised = {(finding.id, finding.confidence) for finding in assessment.findings} - seen
+        is_root = not step.parent_span_id  # the run is about to close
+        assert fired or is_root or not raised, f"no screen fired at step {at}, which raised {raised}"
+        seen |= raised

@@ -17,13 +17,14 @@ from fleetlens_analytics.detectors.screens import LLM_STEP, TOOL_STEP, Screen, S
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.merging import failed
 from fleetlens_analytics.runs.prices import price
+from fleetlens_analytics.runs.tail import Extension
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.clock import END_OF_TIME, SECOND
 from fleetlens_core.model.certainty import EFFECTS, Bound, Doubt, reasons
 from fleetlens_core.model.finding import Confidence, Finding, finding_id
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.learned import Learned
-from fleetlens_core.model.run import State
+from fleetlens_core.model.run import Run, State
 from fleetlens_core.model.step import Step
 from fleetlens_core.settings import Settings
 from fleetlens_core.settings.ceilings import OTHER_AGENTS, CeilingSettings
@@ -70,6 +71,18 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
             for each in sorted(passed, key=attrgetter("detected_at"))
         ]
     return result
+
+
+def extend(extension: Extension, settings: Settings, learned: Learned) -> bool:
+    """A tail does not show a ceiling being passed. So ask for the whole run once it may have passed one."""
+    run = extension.run
+    most: dict[Figure, float] = {each: _count(run, each) for each in Figure if each is not Figure.COST_USD}
+    most[Figure.COST_USD] = math.inf if Doubt.NO_PRICE in run.doubts else run.cost_usd or 0
+    passed = {each["name"] for each in run.details.get(CEILINGS_PASSED, ())}
+    entries = settings.ceilings.values()
+    return all(
+        most[figure] <= _ceiling(entry, figure) for entry in entries for figure in most.keys() - passed
+    )
 
 
 def possible_agents(view: RunView, configured: Collection[str], learned: Learned) -> set[str]:
@@ -119,17 +132,19 @@ def _tokens(step: Step) -> int:
 
 def _total(view: RunView, figure: Figure) -> float:
     """Return the least that the figure can be."""
-    run = view.run
+    return _dollars(sum(view.least_costs.values())) if figure is Figure.COST_USD else _count(view.run, figure)
+
+
+def _count(run: Run, figure: Figure) -> float:
+    """Return a figure other than the cost."""
     match figure:
-        case Figure.COST_USD:
-            return _dollars(sum(view.least_costs.values()))
         case Figure.TOKENS:
             return (run.input_tokens or 0) + (run.output_tokens or 0)
         case Figure.LLM_CALLS:
             return run.llm_calls
         case Figure.TOOL_CALLS:
             return run.tool_calls or 0
-        case Figure.DURATION:
+        case _:
             return (run.ended_at - run.started_at) / SECOND
 
 
@@ -278,4 +293,5 @@ DETECTOR = Detector(
     blinded_by=(Gap.UNCHECKED_CEILING,),
     screen=CeilingScreen,
     assess=assess,
+    extend=extend,
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 from fleetlens_analytics.detectors.screens import Screen
 from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_analytics.runs.tail import Extension
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.incident import Severity
@@ -30,7 +31,10 @@ class Assessment:
 
 
 Assess = Callable[[RunView, Settings, Learned], Assessment]
-"""A pure function. The tracker calls it on every revision of a run, open or closed, with `run.state` set."""
+"""A pure function. The tracker calls it on every revision of a run, open or closed, with `run.state` set.
+In a long open run, the view may hold only the latest steps. `runs/tail.py` explains that."""
+Extend = Callable[[Extension, Settings, Learned], bool]
+"""Updates the detector's details in an extended summary. Returns False if it needs the whole run instead."""
 
 
 @dataclass(frozen=True)
@@ -81,3 +85,5 @@ class Detector(IncidentType):
     assess: Assess | None = None
     """None if the findings come only from a job that looks at many runs. Two detectors may share a screen
     or an assessment, which then runs only once."""
+    extend: Extend | None = None
+    """Only for a detector whose details must stay current, or whose findings the latest steps cannot show."""

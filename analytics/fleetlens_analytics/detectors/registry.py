@@ -14,6 +14,7 @@ from fleetlens_analytics.detectors.screens import RunScreens
 from fleetlens_analytics.detectors.stopping import add_automatic_stop
 from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.revision import report_fault
+from fleetlens_analytics.runs.tail import Extension
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.kinds import FINDING_KINDS, Kind
@@ -90,3 +91,15 @@ def assess_run(
             findings[finding.id] = finding
     add_automatic_stop(view, settings, learned)
     return findings
+
+
+def extend_run(
+    extension: Extension, settings: Settings, learned: Learned, detectors: Sequence[Detector] = DETECTORS
+) -> bool:
+    """Let each detector update its details from a run's tail. Return False if one needs the whole run."""
+    try:
+        extends = dict.fromkeys(detector.extend for detector in detectors if detector.extend)
+        return all(extend(extension, settings, learned) for extend in extends)
+    except Exception:
+        report_fault("extension", extension.run.trace_id)
+        return False

@@ -55,7 +55,7 @@ class Screen(msgspec.Struct, gc=False):
 
     firings: int = 0
     fired_at: int = 0
-    """`RunScreens` keeps these two: how often the screen has fired in a row, and at which step it last did."""
+    """`RunScreens` keeps these two: the firings in the latest row, and the step of the last one."""
 
     def check(self, step: Step, tool_uses: Sequence[ToolUse], context: ScreenContext) -> bool:
         """Return True if the run may have a new finding now that this step has arrived.
@@ -74,8 +74,6 @@ class RunScreens(msgspec.Struct, gc=False):
     fired_at: int | None = None
     tools_have_content: bool = False
     want_whole_run: bool = False
-    """True if the latest steps alone may not show what a screen has seen. The tracker resets it."""
-    _is_fresh: bool = False
     """True if the latest firing was one of the first in its row."""
 
     def check(self, step: Step, context: ScreenContext, *, has_findings: bool = False) -> bool:
@@ -89,9 +87,7 @@ class RunScreens(msgspec.Struct, gc=False):
             return False
         since = self.steps - self.fired_at
         may_bring_evidence = not self.tools_have_content or step.kind not in (LLM_STEP, TOOL_STEP)
-        is_due = since <= (_STEPS_TO_MOVE_ON if has_findings else _STEPS_FOR_EVIDENCE * may_bring_evidence)
-        self.want_whole_run |= is_due and self._is_fresh
-        return is_due
+        return since <= (_STEPS_TO_MOVE_ON if has_findings else _STEPS_FOR_EVIDENCE * may_bring_evidence)
 
     def _tool_uses(self, step: Step, content: Content) -> Sequence[ToolUse]:
         if step.kind is TOOL_STEP:
@@ -104,7 +100,6 @@ class RunScreens(msgspec.Struct, gc=False):
 
     def _count_firing(self, screen: Screen) -> None:
         screen.firings = 1 + (screen.firings if self.steps - screen.fired_at <= _STEPS_BETWEEN_ROWS else 0)
-        self._is_fresh = screen.firings <= _FIRINGS_IN_A_ROW or (
-            self._is_fresh and self.fired_at == self.steps
-        )
+        by_another = self.want_whole_run and self.fired_at == self.steps
+        self.want_whole_run = by_another or screen.firings <= _FIRINGS_IN_A_ROW
         screen.fired_at = self.fired_at = self.steps

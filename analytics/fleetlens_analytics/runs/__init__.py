@@ -10,7 +10,10 @@ Start with `revision.py`, which makes the next summary of a `Trace` (`trace.py`)
 3. `totals.py` adds up the tokens and the cost, with `prices.py`. `environment_cost.py` prices tool time.
 4. `identity.py`, `outcome.py`, `scores.py` and `gaps.py` fill in the rest of the summary.
 
-The result is a `RunView` (`view.py`), which detectors read. `threads.py` groups its calls into conversations.
+A long open run is mostly updated from its latest steps alone, which `tail.py` explains.
+
+The result of assembling is a `RunView` (`view.py`), which detectors read. `threads.py` groups its calls into
+conversations.
 
 `links.py` is a job that joins facts across traces, with the help of `copies.py` and `second_records.py`.
 """

@@ -6,6 +6,8 @@ from fleetlens_core.clock import HOUR
 from fleetlens_core.model.step import StepKind
 from fleetlens_core.settings import Settings
 
+ENVIRONMENT_COST = "environment_cost_usd"
+
 
 def add_environment_cost(view: RunView, settings: Settings) -> None:
     """Add the cost of the run's tool time, at the configured hourly rates, to its measures."""
@@ -18,4 +20,4 @@ def add_environment_cost(view: RunView, settings: Settings) -> None:
         run.gaps = sorted([*run.gaps, Gap.NO_TOOL_SPANS.value])
         return
     usd = sum(rate * (tool.ended_at - tool.started_at) / HOUR for tool, rate in rated)
-    run.measures["environment_cost_usd"] = float(usd)
+    run.measures[ENVIRONMENT_COST] = float(usd)

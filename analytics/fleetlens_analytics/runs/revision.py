@@ -12,6 +12,7 @@ from fleetlens_analytics.runs.assemble import assemble
 from fleetlens_analytics.runs.clock_detection import ClockDetector
 from fleetlens_analytics.runs.clock_offsets import as_measures, on_our_clock, recorded_offsets
 from fleetlens_analytics.runs.scores import apply_scores
+from fleetlens_analytics.runs.tail import Extension, extend_counts, has_same_findings, tail_of
 from fleetlens_analytics.runs.trace import Trace
 from fleetlens_analytics.runs.tree import remote_parents
 from fleetlens_analytics.runs.view import RunView, is_whole
@@ -28,7 +29,10 @@ from fleetlens_core.settings import Settings
 
 _LOG = logging.getLogger(__name__)
 _FAULTS = Counter("fleetlens_analysis_faults", "Times that a run's assembly or a detector raised an error.")
+_ASSEMBLED = Counter("fleetlens_assembled_steps", "Steps assembled into runs, each time that they were.")
 _logged_faults: set[str] = set()
+
+_MAX_LAG = 1.25  # a run that has grown by this factor no longer waits for what its tail cannot update
 
 
 @dataclass(slots=True)
@@ -39,6 +43,8 @@ class Revision:
     changed_findings: list[Finding]
     """The rows to write: new findings, changed findings, and withdrawals."""
     stop_event: StopEvent | None = None
+    from_tail: bool = False
+    """True if only the run's tail was assembled."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +54,41 @@ class Reviser:
     clocks: ClockDetector
     assess: Callable[[RunView, Settings, Learned], dict[str, Finding]]
     """Runs the detectors, and returns their findings by id."""
+    extend: Callable[[Extension, Settings, Learned], bool]
+    """Lets the detectors update their details from a tail. Returns False if one needs the whole run."""
 
-    def revise(self, trace: Trace, now: int, is_idle: Callable[[int, bool], bool]) -> Revision:
+    def revise(
+        self, trace: Trace, now: int, is_idle: Callable[[int, bool], bool], *, is_busy: bool = False
+    ) -> Revision:
         """`is_idle(last_seen, whole)` returns True if the trace has been idle for long enough to close."""
+        may_lag = is_busy and trace.size < _MAX_LAG * trace.size_when_whole
+        may_extend = trace.revised_spans and (may_lag or not trace.findings)
+        if may_extend and not is_idle(trace.last_seen, False) and (run := self._extended(trace, may_lag)):
+            return Revision(run, trace.findings, [], from_tail=True)
+        return self._revise_whole(trace, now, is_idle)
+
+    def _extended(self, trace: Trace, may_lag: bool) -> Run | None:
+        """Return the summary with the new spans added from the tail, or None if the tail is not enough."""
+        run = trace.summary
+        if run is None or (tail := tail_of(trace, run)) is None:
+            return None
+        before = self._assemble(trace, tail.covered, run)
+        after = self._assemble(trace, tail.covered + tail.new, run)
+        if before is None or after is None:
+            return None
+        found = [self._assess(view) for view in (before, after)]
+        if not (has_same_findings(run, *found) and extend_counts(run, before.run, after.run)):
+            return None
+        extension = Extension(run, before.run, after.run, trace.size - trace.size_when_whole, may_lag)
+        if not self.extend(extension, self.settings, self.learned):
+            return None
+        run.last_seen, run.first_batch, run.last_batch = trace.last_seen, trace.first_batch, trace.last_batch
+        run.version = _version(trace, run, run, closed=False)
+        return run
+
+    def _revise_whole(self, trace: Trace, now: int, is_idle: Callable[[int, bool], bool]) -> Revision:
         previous = trace.summary
-        view = None if trace.steps_expired else self._assemble(trace, previous)
+        view = None if trace.steps_expired else self._assemble(trace, trace.steps(), previous)
         run = view.run if view else self._without_view(trace)
 
         # Only a new span reopens a closed trace. A resent span, a score or a note does not.
@@ -70,9 +106,7 @@ class Reviser:
             run.version = previous.version + 1
         else:
             run.first_batch, run.last_batch = trace.first_batch, trace.last_batch
-            # The revision that has seen more inputs wins. With the same inputs, the closed revision wins.
-            inputs = trace.size + len(recorded_offsets(run))
-            run.version = max(2 * inputs + closed, previous.version if previous else 0)
+            run.version = _version(trace, run, previous, closed=closed)
 
         try:
             add_symptoms(run, view, trace.current_notes(), self.settings.symptoms, self.learned)
@@ -81,7 +115,7 @@ class Reviser:
         if view is None:
             findings = {i: _unversioned(finding) for i, finding in trace.findings.items()}
         else:
-            findings = self.assess(view, self.settings, self.learned) if run.is_run else {}
+            findings = self._assess(view)
             if arrived := remote_parents(view.steps):
                 run.details[REMOTE_PARENTS] = arrived
         run.finding_ids = sorted(findings)
@@ -89,8 +123,11 @@ class Reviser:
         changes = _changes(trace.findings, findings, run.version)
         return Revision(run, findings, changes, _stop_event(previous, run, now))
 
-    def _assemble(self, trace: Trace, previous: Run | None) -> RunView | None:
-        steps = trace.steps()
+    def _assess(self, view: RunView) -> dict[str, Finding]:
+        return self.assess(view, self.settings, self.learned) if view.run.is_run else {}
+
+    def _assemble(self, trace: Trace, steps: Sequence[Step], previous: Run | None) -> RunView | None:
+        _ASSEMBLED.inc(len(steps))
         offsets = self.clocks.offsets_of(steps, recorded_offsets(previous))
         return assemble_trace(trace, steps, offsets, self.settings, self.learned)
 
@@ -110,7 +147,7 @@ def assemble_trace(
 ) -> RunView | None:
     """Return the assembled run, or None if assembling it raised an error. The pages use this too.
 
-    `steps` is the result of `trace.steps()`. `offsets` are the senders' clock offsets, by service.
+    `steps` are all of the trace's, or its tail. `offsets` are the senders' clock offsets, by service.
     """
     try:
         steps, scores = on_our_clock(steps, list(trace.scores.values()), offsets)
@@ -124,6 +161,12 @@ def assemble_trace(
         view.scores = allowed
         apply_scores(view.run, allowed, settings)
     return view
+
+
+def _version(trace: Trace, run: Run, previous: Run | None, *, closed: bool) -> int:
+    """The revision that has seen more inputs wins. With the same inputs, the closed revision wins."""
+    inputs = trace.size + len(recorded_offsets(run))
+    return max(2 * inputs + closed, previous.version if previous else 0)
 
 
 def _allowed_scores(run: Run, scores: Iterable[Score]) -> list[Score]:

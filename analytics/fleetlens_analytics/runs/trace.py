@@ -1,6 +1,9 @@
 """Collects the steps, scores and notes that have arrived for one trace."""
 
+from array import array
+from bisect import bisect_right
 from dataclasses import dataclass, field
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
@@ -32,6 +35,9 @@ class Trace:
     first_batch: str = ""
     last_batch: str = ""
     spans: dict[str, bytes] = field(default_factory=dict)
+    """In order of arrival."""
+    _latest_ends: "array[int]" = field(default_factory=lambda: array("q"))
+    """For each span, the latest end time of that span and of those that arrived before it."""
     logs: set[bytes] = field(default_factory=set)
     step_bytes: int = 0
     released_steps: int = 0
@@ -45,6 +51,10 @@ class Trace:
     """The findings that were last written, by id."""
     steps_expired: bool = False
     """Some steps have expired from the store, so only scores can still change the summary."""
+    revised_spans: int = 0
+    """How many spans the summary covers. It is 0 if anything but new spans has come since."""
+    size_when_whole: int = 0
+    """`size` when the whole trace was last assembled."""
 
     @property
     def size(self) -> int:
@@ -73,6 +83,18 @@ class Trace:
     def steps(self) -> list[Step]:
         return [*map(_unpack_step, self.spans.values()), *map(_unpack_step, self.logs)]
 
+    def spans_between(self, first: int, end: int) -> list[Step]:
+        """Return some of the latest spans, by their positions in the order of arrival."""
+        count = len(self.spans)
+        return [*map(_unpack_step, islice(reversed(self.spans.values()), count - end, count - first))][::-1]
+
+    def first_span_to_end_after(self, instant: int) -> int:
+        return bisect_right(self._latest_ends, instant)
+
+    def require_whole(self) -> None:
+        """Make the next revision assemble the whole trace, and not only its tail."""
+        self.revised_spans = 0
+
     def add_step(self, step: Step, arrived_at: int) -> bool:
         """Return True if the step was not seen before, or if released steps make that impossible to tell."""
         if self.steps_expired:
@@ -99,9 +121,12 @@ class Trace:
             self.logs.add(packed)
         elif (earlier := self.spans.get(step.span_id)) is None:
             packed = self.spans[step.span_id] = _pack(step)
+            ends = self._latest_ends
+            ends.append(step.ended_at if not ends or step.ended_at > ends[-1] else ends[-1])
         elif step.ended_at > _unpack_step(earlier).ended_at:
             packed = self.spans[step.span_id] = _pack(step)
             self.step_bytes -= len(earlier) + _STEP_BYTES
+            self.require_whole()
         else:
             return False
         self.step_bytes += len(packed) + _STEP_BYTES
@@ -110,12 +135,16 @@ class Trace:
     def release_steps(self) -> None:
         self.released_steps += len(self.spans) + len(self.logs)
         self.spans, self.logs, self.step_bytes = {}, set(), 0
+        del self._latest_ends[:]
+        self.require_whole()
 
     def add_score(self, score: Score) -> None:
         self.scores[_pack(score)] = score
+        self.require_whole()
 
     def add_note(self, note: Note) -> None:
         self.notes[note.kind, note.key, note.batch_id] = note
+        self.require_whole()
 
     def current_notes(self) -> list[Note]:
         """Return the latest note of each kind and key."""

@@ -9,6 +9,7 @@ from fleetlens_analytics.detectors.screens import RunScreens
 from fleetlens_analytics.runs.trace import Trace
 
 _MAX_SHARE_WITHOUT_STEPS = 0.8
+_SCREEN_BYTES_PER_STEP, _MAX_SCREEN_BYTES = 100, 4000  # the loop screen remembers the latest words
 
 
 @dataclass(slots=True)
@@ -20,6 +21,11 @@ class TrackedTrace(Trace):
     """True once the trace has a row in `trace_index`."""
     cooldown_until: int = 0
     """A huge trace is not revised again before this time."""
+
+    @property
+    def other_bytes(self) -> int:
+        screens = min(self.screens.steps * _SCREEN_BYTES_PER_STEP, _MAX_SCREEN_BYTES)
+        return super(TrackedTrace, self).other_bytes + screens  # `slots=True` breaks a bare `super()`
 
 
 class Cache:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from fleetlens_analytics.detectors.detector import Detector
-from fleetlens_analytics.detectors.registry import DETECTORS, assess_run
+from fleetlens_analytics.detectors.registry import DETECTORS, assess_run, extend_run
 from fleetlens_analytics.detectors.screens import ScreenContext
 from fleetlens_analytics.runs.clock_detection import ClockDetector
 from fleetlens_analytics.runs.revision import Reviser, Revision
+from fleetlens_analytics.runs.tail import steps_in_tail
 from fleetlens_analytics.runs.view import is_whole
 from fleetlens_analytics.tracker.cache import Cache, TrackedTrace
 from fleetlens_analytics.tracker.closing import Deadlines, IdleTimer
@@ -71,7 +72,11 @@ class Tracker:
         self._learned = Learned()
         self._clocks = ClockDetector(settings.analytics, store, self._learned)
         self._reviser = Reviser(
-            settings, self._learned, self._clocks, partial(assess_run, detectors=detectors)
+            settings,
+            self._learned,
+            self._clocks,
+            partial(assess_run, detectors=detectors),
+            partial(extend_run, detectors=detectors),
         )
         self._idle_timer = IdleTimer(settings.sampling, store.clock)
         self._deadlines = Deadlines()
@@ -155,8 +160,9 @@ class Tracker:
         context = ScreenContext(self._settings, self._learned)
         for step in steps:
             trace = traces[step.trace_id]
-            if trace.add_step(step, arrivals[step.batch_id]) and trace.screens.check(step, context):
-                self._queue.prioritize(trace)
+            is_new = trace.add_step(step, arrivals[step.batch_id])
+            if is_new and trace.screens.check(step, context, has_findings=bool(trace.findings)):
+                self._queue.prioritize(trace, whole=trace.screens.want_whole_run)
         self._add_scores(scores, traces)
         self._add_notes(notes, traces)
         for trace in traces.values():
@@ -208,13 +214,19 @@ class Tracker:
         reload_steps(self._store, [trace for trace in traces if trace.released_steps])
         known.add([trace.id for trace in traces if not trace.indexed])
         revisable = [trace for trace in traces if (trace.spans or trace.summary) and not trace.erased]
-        revisions = [self._reviser.revise(trace, now, self._idle_timer.has_expired) for trace in revisable]
+        is_idle, is_busy = self._idle_timer.has_expired, self._queue.is_busy
+        revisions = [self._reviser.revise(trace, now, is_idle, is_busy=is_busy) for trace in revisable]
         if revisions:
             self._write(revisable, revisions)
-        self._queue.done(traces, now)
-        runs = {revision.run.trace_id: revision.run for revision in revisions}
+        by_id = {revision.run.trace_id: revision for revision in revisions}
         for trace in traces:
-            self._keep_or_evict(trace, runs.get(trace.id))
+            revision = by_id.get(trace.id)
+            if revision and revision.from_tail:
+                self._queue.done(trace, steps_in_tail(trace), now)
+            else:
+                self._queue.done(trace, trace.size, now)
+                trace.size_when_whole = trace.size
+            self._keep_or_evict(trace, revision.run if revision else None)
 
     def _write(self, traces: list[TrackedTrace], revisions: list[Revision]) -> None:
         batch_id = new_batch_id(self._store.clock.now())
@@ -236,7 +248,7 @@ class Tracker:
     def _keep_or_evict(self, trace: TrackedTrace, run: Run | None) -> None:
         """After a revision, keep an open trace in memory and evict a closed one."""
         if run and run.state is State.OPEN:
-            trace.summary = run
+            trace.summary, trace.revised_spans = run, len(trace.spans)
             self._deadlines.set(trace.id, self._idle_timer.deadline(run.last_seen, is_whole(run)))
             self._cache.put(trace)
             return

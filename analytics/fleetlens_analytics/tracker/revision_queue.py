@@ -1,15 +1,16 @@
 """The queue of traces that have changed since their summary was last written.
 
-A revision processes every step of its trace. If a run of 1,000 steps were revised after each new step, about
-500,000 steps would be processed in all. So a trace has priority, and is revised at once, only when it may
-have something new to report. Mostly that is when it closes or a screen fires; `job.py` has the other cases.
-The other traces share a budget of steps per second, oldest change first. Only a busy fleet uses it up.
+A revision assembles a short run whole, and at least the tail of a long one. So a trace has priority, and is
+revised at once, only when it may have something new to report. Mostly that is when it closes or a screen
+fires; `job.py` has the other cases. Every revision draws on one budget of steps per second. The other traces
+get what is left of it, oldest change first. Only a busy fleet uses it up.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
+from fleetlens_analytics.runs.tail import steps_in_tail
 from fleetlens_analytics.tracker.cache import TrackedTrace
 from fleetlens_core.clock import MINUTE, SECOND
 
@@ -17,12 +18,12 @@ LONGEST_WAIT = 2 * MINUTE
 """After this long, a trace is revised even if there is no budget. This bounds the work of a restart, which
 reads again everything that arrived since the oldest unwritten change."""
 COOLDOWN_PER_STEP = SECOND // 5000
-"""After a revision, a trace waits this long for each of its steps, so that a huge trace takes only a fraction
+"""After a revision, a trace waits this long for each step assembled, so that a huge one takes only a fraction
 of the tracker's time. A trace of under 5,000 steps does not wait."""
 
 _MAX_STEPS_PER_TICK = 100_000
 _WRITE_COST = 10  # in steps: the cost of writing one summary, and of the other jobs reading it
-_MAX_UNUSED_BUDGET = 10 * SECOND
+_MAX_UNUSED_BUDGET = _MAX_DEBT = 10 * SECOND
 # Overdue traces are revised in groups, because one query reloads the released steps of a whole group.
 _OVERDUE_GROUP = 20 * SECOND
 
@@ -30,7 +31,7 @@ _OVERDUE_GROUP = 20 * SECOND
 class RevisionQueue:
     def __init__(self, steps_per_second: int) -> None:
         self._steps_per_second = steps_per_second
-        self._budget = 0.0
+        self._budget = self._left = 0.0
         self._refilled_at = 0
         self._changed: OrderedDict[str, tuple[TrackedTrace, int]] = OrderedDict()
         """Every queued trace, with the time of its oldest unwritten change."""
@@ -49,13 +50,20 @@ class RevisionQueue:
         # The first entry is close enough. A slow insert can be seen late, but within the feed's look-back.
         return next((changed_at for _, changed_at in self._changed.values()), None)
 
+    @property
+    def is_busy(self) -> bool:
+        """True if the last `take` used up the budget."""
+        return self._left <= 0
+
     def add(self, trace: TrackedTrace, changed_at: int) -> None:
         if trace.id not in self._changed:
             self._changed[trace.id] = trace, changed_at
 
-    def prioritize(self, trace: TrackedTrace) -> None:
-        """Let a trace that is already in the queue go first, without using the budget."""
+    def prioritize(self, trace: TrackedTrace, *, whole: bool = True) -> None:
+        """Let a trace that is already in the queue go first, even if there is no budget."""
         self._priority[trace.id] = trace
+        if whole:
+            trace.require_whole()
 
     def take(self, now: int, *, flush: bool) -> list[TrackedTrace]:
         """Return the traces to revise now. They stay in the queue until `done` is called.
@@ -64,7 +72,7 @@ class RevisionQueue:
         """
         self._refill_budget(now)
         taken: dict[str, TrackedTrace] = {}
-        steps, self.more_due = 0, False
+        steps, self._left, self.more_due = 0, self._budget, False
         for trace in chain(self._priority.values(), self._routine(now, flush)):
             if trace.id in taken or (trace.cooldown_until > now and not flush):
                 continue
@@ -72,15 +80,18 @@ class RevisionQueue:
                 self.more_due = True
                 break
             taken[trace.id] = trace
-            steps += trace.size + _WRITE_COST
+            steps += (cost := steps_in_tail(trace) + _WRITE_COST)
+            self._left -= cost
         return list(taken.values())
 
-    def done(self, traces: Iterable[TrackedTrace], now: int) -> None:
-        for trace in traces:
-            del self._changed[trace.id]
-            self._priority.pop(trace.id, None)
-            cooldown = trace.size * COOLDOWN_PER_STEP
-            trace.cooldown_until = now + cooldown if cooldown > SECOND else 0
+    def done(self, trace: TrackedTrace, assembled_steps: int, now: int) -> None:
+        del self._changed[trace.id]
+        self._priority.pop(trace.id, None)
+        cooldown = assembled_steps * COOLDOWN_PER_STEP
+        trace.cooldown_until = now + cooldown if cooldown > SECOND else 0
+        # A little debt makes a burst of closing runs count. Much would delay other runs long after it.
+        most_debt = self._steps_per_second * _MAX_DEBT / SECOND
+        self._budget = max(self._budget - assembled_steps - _WRITE_COST, -most_debt)
 
     def _refill_budget(self, now: int) -> None:
         elapsed, self._refilled_at = max(0, now - self._refilled_at), now
@@ -93,8 +104,7 @@ class RevisionQueue:
         for trace, changed_at in self._changed.values():
             if flush or changed_at < overdue:
                 yield trace
-            elif self._budget <= 0:
+            elif self._left <= 0:
                 return
             elif not (trace.released_steps or trace.id in self._priority or trace.cooldown_until > now):
-                self._budget -= min(trace.size + _WRITE_COST, self._steps_per_second)
                 yield trace

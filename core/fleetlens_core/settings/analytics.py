@@ -24,10 +24,9 @@ class AnalyticsSettings(Section):
     from the database again. Allow at least 4 kB for each open run. With less, whole runs are read again
     for every new span, which is slow."""
     routine_steps_per_second: int = Field(default=2000, ge=1)
-    """How many steps a second may be processed to update the summaries of open runs that show no sign of a
-    problem. The default uses about 5% of a core. Above this rate those summaries lag, by two minutes at
-    most. Closed runs are not delayed. Nor are findings, except loops whose results all differ, which may
-    wait until the run has made a quarter more tool calls."""
+    """While a replica assembles fewer steps a second than this, it keeps the summaries of all open runs
+    current. Above this rate, those that show no sign of a problem lag, by two minutes at most. Closed runs
+    are not delayed, nor are the findings that a screen notices. The default is about 5% of a core."""
     correct_clocks: bool = True
     """If a sender's clock is over 2 minutes ahead, or 30 minutes or more behind, date its runs by Fleetlens's
     clock, so that they count as live traffic. The error must first stay steady over at least three exports

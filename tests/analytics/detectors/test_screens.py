@@ -16,9 +16,9 @@ LEARNED = Learned({(NORMS, "usual"): Norm(runs=100, llm_calls=USUAL, tool_calls=
 READ = "gen_ai.usage.cache_read.input_tokens"
 
 
-def screen_results(trace):
+def screen_results(trace, **options):
     screens, context = new_screens(), ScreenContext(SETTINGS, LEARNED)
-    return [screens.check(step, context) for step in trace.steps]
+    return [screens.check(step, context, **options) for step in trace.steps]
 
 
 def new_findings(trace):
@@ -95,13 +95,11 @@ def test_a_screen_fires_at_the_step_that_brings_a_finding(name):
     assert set(new_findings(read(build()))) == {(kind, True)}
 
 
-@pytest.mark.parametrize(("calls", "times"), [(8, 0), (30, 6), (300, 6)])
-def test_the_revisions_that_steady_work_causes_cost_only_a_few_times_its_length(calls, times):
-    trace = calling(("read", {"page": page}, prose(page)) for page in range(calls)).root()
-    fired = screen_results(read(trace))
-    assert sum(at for at, each in enumerate(fired) if each) <= times * len(trace.spans)
+def test_steady_work_fires_no_screen():
+    trace = calling(("read", {"page": page}, prose(page, 200)) for page in range(300)).root()
+    assert not any(screen_results(read(trace)))
 
 
 def test_a_screen_fires_at_the_step_with_which_a_looping_run_moves_on():
     calls = [("lookup", {"order": 7}, "No such order")] * 9 + [("read", {"page": 1}, prose(1))]
-    assert list(screen_results(read(calling(calls))))[-1]
+    assert screen_results(read(calling(calls)), has_findings=True)[-1]

@@ -20,10 +20,11 @@ from fleetlens_analytics.detectors.context.findings import exhausted_finding, ri
 from fleetlens_analytics.detectors.context.forecast import ThreadState, follow_thread
 from fleetlens_analytics.detectors.context.screen import ContextScreen
 from fleetlens_analytics.detectors.context.sessions import carried_prompts
-from fleetlens_analytics.detectors.context.status import context_status
+from fleetlens_analytics.detectors.context.status import ContextStatus, context_status, extended_status
 from fleetlens_analytics.detectors.context.windows import model_of
 from fleetlens_analytics.detectors.detector import Assessment, Detector, RateMetric
 from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_analytics.runs.tail import Extension
 from fleetlens_analytics.runs.threads import threads
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.finding import Finding
@@ -59,6 +60,23 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
         details={"context": msgspec.to_builtins(status)},
         gaps=_gaps(states, exhaustions),
     )
+
+
+def extend(extension: Extension, settings: Settings, learned: Learned) -> bool:
+    """Keep the live status current. A change of status or a compaction needs the whole run."""
+    if "context" not in extension.after.details:
+        return True
+    if "context" not in extension.before.details:
+        return extension.may_lag
+    status, before, after = (
+        msgspec.convert(each.details["context"], ContextStatus)
+        for each in (extension.run, extension.before, extension.after)
+    )
+    if (before.status, before.compactions) != (after.status, after.compactions):
+        return False
+    if extended := extended_status(status, before, after):
+        extension.run.details["context"] = msgspec.to_builtins(extended)
+    return extended is not None or extension.may_lag
 
 
 def _findings(
@@ -105,6 +123,7 @@ RISK = Detector(
     ),
     screen=ContextScreen,
     assess=assess,
+    extend=extend,
 )
 
 EXHAUSTED = Detector(
@@ -116,4 +135,5 @@ EXHAUSTED = Detector(
     explains_regressions=True,
     screen=ContextScreen,
     assess=assess,
+    extend=extend,
 )

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 import msgspec
+from msgspec.structs import replace
 
 from fleetlens_analytics.baselines.overflow_history import Ending
 from fleetlens_analytics.detectors.context.exhaustion import Exhaustion
@@ -21,6 +22,9 @@ class Status(StrEnum):
     UNKNOWN = "unknown"
     """The window or the prompt sizes are not known."""
     OK = "ok"
+
+
+_WORST_FIRST = list(Status)
 
 
 class ThreadStatus(msgspec.Struct, kw_only=True):
@@ -66,20 +70,62 @@ class ContextStatus(msgspec.Struct, kw_only=True):
 
 def context_status(states: list[ThreadState], exhaustions: list[Exhaustion | None]) -> ContextStatus:
     found = [_thread_status(state, each) for state, each in zip(states, exhaustions, strict=True)]
-    order = list(Status)
-    found.sort(key=lambda thread: (order.index(thread.status), -(thread.peak_tokens or 0)))
+    found.sort(key=_worst_first)
     return ContextStatus(
         status=found[0].status,
-        calls_left=min((t.calls_left for t in found if t.calls_left is not None), default=None),
-        overflow_chance=max(
-            (t.overflow_chance for t in found if t.overflow_chance is not None), default=None
-        ),
+        calls_left=_fewest_calls_left(found),
+        overflow_chance=_highest_chance(found),
         compactions=sum(state.compactions for state in states),
         compacted_from=round(max(state.compacted_from or 0 for state in states), 3) or None,
         thread_count=len(found),
         threads=found[:_MAX_THREADS],
         ending=Ending.FILLED if any(exhaustions) else _ending(states),
     )
+
+
+def extended_status(
+    status: ContextStatus, before: ContextStatus, after: ContextStatus
+) -> ContextStatus | None:
+    """Return the run's status with the figures of its tail, or None if their threads cannot be matched.
+
+    `before` and `after` are the tail's statuses, without and with its new steps.
+    """
+    own, earlier, latest = (
+        {(thread.agent, thread.model): thread for thread in each.threads} for each in (status, before, after)
+    )
+    counts = (
+        len(own) - status.thread_count,
+        len(earlier) - before.thread_count,
+        len(latest) - after.thread_count,
+    )
+    if any(counts) or earlier.keys() != latest.keys() or not latest.keys() <= own.keys():
+        return None
+    for key, thread in latest.items():
+        if (thread.status, thread.limit) != (own[key].status, own[key].limit):
+            return None
+        own[key] = replace(
+            thread,
+            calls=own[key].calls + thread.calls - earlier[key].calls,
+            peak_tokens=max(own[key].peak_tokens or 0, thread.peak_tokens or 0) or None,
+            compactions=own[key].compactions,
+            stated_limit=own[key].stated_limit,
+        )
+    found = sorted(own.values(), key=_worst_first)
+    return replace(
+        status, calls_left=_fewest_calls_left(found), overflow_chance=_highest_chance(found), threads=found
+    )
+
+
+def _worst_first(thread: ThreadStatus) -> tuple[int, int]:
+    return _WORST_FIRST.index(thread.status), -(thread.peak_tokens or 0)
+
+
+def _fewest_calls_left(threads: list[ThreadStatus]) -> int | None:
+    return min((each.calls_left for each in threads if each.calls_left is not None), default=None)
+
+
+def _highest_chance(threads: list[ThreadStatus]) -> float | None:
+    return max((each.overflow_chance for each in threads if each.overflow_chance is not None), default=None)
 
 
 def _thread_status(state: ThreadState, exhaustion: Exhaustion | None) -> ThreadStatus:

@@ -33,10 +33,12 @@ from fleetlens_analytics.detectors.loops.unusual import (
     find_repeated_shape,
     find_repeated_text,
     find_runaway,
+    may_be_too_large,
     may_show_shape,
     step_limit,
 )
 from fleetlens_analytics.runs.gaps import Gap
+from fleetlens_analytics.runs.tail import Extension
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.conventions.registry import CODING_AGENTS
 from fleetlens_core.model.digest import Mark
@@ -96,6 +98,22 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
     if found:
         _add_findings(assessment, found)
     return assessment
+
+
+def extend(extension: Extension, settings: Settings, learned: Learned) -> bool:
+    """A tail shows a short loop starting or ending. It is too short for the rules about size and polling."""
+    run, rules = extension.run, settings.loops
+    before, after = (each.details.get("loop", {}) for each in (extension.before, extension.after))
+    if before.get("looping") != after.get("looping"):
+        return False
+    if status := run.details.get("loop"):
+        if after.get("looping") and not status["looping"]:
+            return False
+        rounds = status["rounds"] or 0
+        is_waiting = status["looping"] and status["confidence"] == Confidence.LOW
+        return not (is_waiting and rounds <= rules.poll_budget < rounds + extension.steps_since_whole)
+    norm = learned.get(NORMS, run.agent, Norm)
+    return extension.may_lag or norm is None or not may_be_too_large(run, norm, rules)
 
 
 def _may_show_pattern(view: RunView, steps: list[Step], norm: Norm | None, rules: LoopSettings) -> bool:
@@ -190,4 +208,5 @@ DETECTOR = Detector(
     explains_regressions=True,
     screen=LoopScreen,
     assess=assess,
+    extend=extend,
 )

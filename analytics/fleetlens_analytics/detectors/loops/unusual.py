@@ -8,10 +8,12 @@ from typing import NamedTuple
 from fleetlens_analytics.detectors.loops.findings import Loop
 from fleetlens_analytics.detectors.loops.lanes import content, split_into_lanes, tokens_of
 from fleetlens_analytics.detectors.loops.moves import REPLY, Move, moves_in
+from fleetlens_analytics.runs.gaps import Gap
 from fleetlens_analytics.runs.view import RunView
 from fleetlens_core.model.digest import Mark
 from fleetlens_core.model.loop import Pattern
 from fleetlens_core.model.norm import Norm, Quantiles
+from fleetlens_core.model.run import Run
 from fleetlens_core.model.step import ErrorClass, Step, StepKind
 from fleetlens_core.settings.analytics import LoopSettings
 
@@ -19,6 +21,7 @@ from fleetlens_core.settings.analytics import LoopSettings
 _MIN_CALLS = 20
 _MIN_TOKENS = 200_000
 _MIN_USD = 1.0
+_TOOL_GAPS = frozenset((Gap.NO_TOOL_CONTENT, Gap.NO_TOOL_ARGUMENTS, Gap.NO_TOOL_RESULTS))
 
 
 def find_repeated_text(steps: list[Step]) -> Iterator[Loop]:
@@ -133,6 +136,15 @@ def runaway_limits(norm: Norm, settings: LoopSettings) -> RunawayLimits:
     return RunawayLimits(
         limit(norm.llm_calls, _MIN_CALLS), limit(norm.tokens, _MIN_TOKENS), limit(norm.cost_usd, _MIN_USD)
     )
+
+
+def may_be_too_large(run: Run, norm: Norm, settings: LoopSettings) -> bool:
+    """Return True if the run's size alone may make it a runaway, or show a shape that has no content."""
+    sizes = run.llm_calls, (run.input_tokens or 0) + (run.output_tokens or 0), run.cost_usd or 0
+    if any(size > limit for size, limit in zip(sizes, runaway_limits(norm, settings), strict=True)):
+        return True
+    lacks_content = not _TOOL_GAPS.isdisjoint(run.gaps)
+    return lacks_content and (run.tool_calls or 0) > (long_run_tools(norm) or math.inf)
 
 
 def find_runaway(view: RunView, steps: list[Step], norm: Norm, settings: LoopSettings) -> Loop | None:

@@ -41,9 +41,6 @@ class Novelty(msgspec.Struct, gc=False):
     spoken_words: bytes = b""
     """The sketches of the latest arguments and results, and of the latest prompts and replies."""
     ends_with_doubted_reply: bool = False
-    results_left_in_turn: int = 0
-    turn_has_stall: bool = False
-    """Different calls that the model chose together are one round."""
     busy_until: int = 0
     parent: str = ""
     is_parallel: bool = False
@@ -89,7 +86,6 @@ class Novelty(msgspec.Struct, gc=False):
             self.tool_words = (self.tool_words + arguments.sketch)[-_TOOL_WORD_BYTES:]
         if result is None:
             return self._add_tool_stall(_SAME_CALL if is_same_call else 0, call, rules)
-        self.results_left_in_turn -= 1
         outcome = _key(result.loose or result.fingerprint)
         keeps_failing = not FAILURES.isdisjoint(marks) and self._keeps_failing(call + outcome, rules)
         new = 0 if outcome in self.keys else _count_new(result, self.tool_words, NEW_WORDS + 1)
@@ -100,17 +96,11 @@ class Novelty(msgspec.Struct, gc=False):
         if new > NEW_WORDS or (not is_same_call and (is_new_answer or is_new_work)):
             self._add_progress(call + outcome, rules)
             return keeps_failing
-        if is_same_call:
-            doubt = _SAME_CALL
-        elif self.turn_has_stall and self.results_left_in_turn >= 0:
-            doubt = 0
-        else:
-            doubt, self.turn_has_stall = _OLD_WORDS if new else _SAME_RESULT, True
+        doubt = _SAME_CALL if is_same_call else _OLD_WORDS if new else _SAME_RESULT
         return self._add_tool_stall(doubt, call + outcome, rules) or keeps_failing
 
     def _check_messages(self, content: Content, rules: LoopSettings) -> bool:
         prompt, reply = content.prompt, content.output
-        self.results_left_in_turn, self.turn_has_stall = len(content.requests), False
         if prompt and (key := _key(prompt.loose or prompt.fingerprint)) not in self.prompts:
             if _count_new(prompt, self.spoken_words + self.tool_words, NEW_WORDS + 1) > NEW_WORDS:
                 self._add_progress(b"", rules)
@@ -137,7 +127,6 @@ class Novelty(msgspec.Struct, gc=False):
             self.reply_doubts = _with_round(self.reply_doubts, 0, rules)
         else:
             self.tool_doubts, self.reply_doubts, self.keys = b"", b"", keys
-        self.turn_has_stall = False
 
     def _add_tool_stall(self, doubt: int, keys: bytes, rules: LoopSettings) -> bool:
         self.tool_doubts = _with_round(self.tool_doubts, doubt, rules)
