@@ -13,6 +13,7 @@ from benchmarks.speed.workloads import Workload, requests
 WORKLOADS = [Workload(content=False, runs=20_000), Workload(content=True, runs=4000)]
 _LATENCY_SECONDS = 60
 _MANY = 100_000
+_MODULES = ("paced", "long_run", "history", "queries", "replicas", "leader", "takeover", "soak")
 
 
 def report(workload, wire, receiver, figures):
@@ -58,11 +59,10 @@ def wires():
 
 def many_open():
     """Measure memory with many open runs. Each run sends all its steps, but no root span."""
-    for content in (False, True):
-        workload = Workload(content, open_runs=_MANY, runs=_MANY, steps=4, roots=False)
-        made, wire = list(requests(workload)), Wire()
-        report(workload, wire, "Collector", peer.measure(made, wire, hold=True))
-        report(workload, wire, "serve", served.whole(made, wire, open_runs=_MANY))
+    workload = Workload(content=True, open_runs=_MANY, runs=_MANY, steps=4, roots=False)
+    made, wire = list(requests(workload)), Wire()
+    report(workload, wire, "serve", served.whole(made, wire, open_runs=_MANY))
+    report(workload, wire, "Collector", peer.measure(made, wire, hold=True))
 
 
 def idle():
@@ -78,7 +78,7 @@ PARTS = {
     "wires": wires,
     "open": many_open,
     "idle": idle,
-    **{name: _module(name) for name in ("history", "queries", "soak")},
+    **{name: _module(name) for name in _MODULES},
 }
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.speed.usage import Usage
 from fleetlens_core.clock import WallClock
 from fleetlens_core.settings import Settings
 from fleetlens_core.store import Store
@@ -17,6 +18,7 @@ from testkit.traces import Trace
 
 SETTLE_SECONDS = 5
 _MARKER = "marker"
+_JOB_CPU = "fleetlens_job_cpu_seconds_total"
 
 
 @contextmanager
@@ -66,6 +68,25 @@ def metric(server, name):
     families = text_string_to_metric_families(server.api.get("/metrics").text)
     samples = (sample for family in families for sample in family.samples if sample.name == name)
     return {next(iter(sample.labels.values()), ""): sample.value for sample in samples}
+
+
+class CpuMeter:
+    """Counts a server's CPU time from now on, in all and for each job's thread."""
+
+    def __init__(self, server):
+        self._server, self._usage = server, Usage(server.process)
+        self._jobs = metric(server, _JOB_CPU)
+
+    def figures(self, spans):
+        jobs = {job: now - self._jobs.get(job, 0) for job, now in metric(self._server, _JOB_CPU).items()}
+        least = self._usage.cpu_seconds() / 100
+        return {
+            "CPU µs a span": self._usage.micros_per(spans),
+            "peak MB": self._usage.peak_megabytes(),
+            "CPU µs a span, by job thread": {
+                job: round(used / spans * 1e6, 1) for job, used in jobs.items() if used > least
+            },
+        }
 
 
 def stopped_store(server):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.harness import (
+    CpuMeter,
     check_counts,
     metric,
     pass_through,
@@ -26,25 +27,24 @@ from testkit.server import Server, eventually
 from testkit.traces import Trace
 
 _IDLE_SECONDS = 60
+_CARRIED = "fleetlens_carried_spans_total"
 
 
 def whole(requests, wire, spans_per_second=None, *, open_runs=0, then=lambda server, sent: {}):
     """Measure all of `serve`.
 
-    `open_runs` is how many runs never get a root span. `then` may add figures from the stopped server.
+    `open_runs` is how many runs never get a root span. Their spans then also go through a sweep, which may
+    take a quarter of an hour to come. `then` may add figures from the stopped server.
     """
-    with serving() as server:
-        jobs = metric(server, "fleetlens_job_cpu_seconds_total")
-        usage, began = Usage(server.process), time.monotonic()
+    with serving(sampling={"hot_window": "2m"} if open_runs else {}) as server:
+        meter, began = CpuMeter(server), time.monotonic()
         sent = send(server, requests, wire, spans_per_second)
         seconds = pass_through(server) - began
         wait_until_written(server)
-        figures = {"CPU µs a span": usage.micros_per(sent.spans), "peak MB": usage.peak_megabytes()}
-        figures["CPU µs a span, by job thread"] = {
-            job: round((used - jobs.get(job, 0)) / sent.spans * 1e6, 1)
-            for job, used in metric(server, "fleetlens_job_cpu_seconds_total").items()
-            if used - jobs.get(job, 0) > usage.cpu_seconds() / 100
-        }
+        figures = meter.figures(sent.spans)
+        if open_runs:
+            eventually(lambda: metric(server, _CARRIED)[""] >= sent.spans, seconds=1200, every=5)
+            figures["peak MB, with the sweep"] = Usage(server.process).peak_megabytes()
         with stopped_store(server) as store:
             check_counts(store, sent.spans)
             assert store.scalar("SELECT count() FROM runs WHERE state = 'open'") == open_runs

@@ -114,8 +114,8 @@ class _Run:
     def _prose(self, chars):
         if not self._workload.content:
             return b""
-        start = self._rng.randrange(len(_corpus()) - chars)
-        return _corpus()[start : start + chars]
+        start = self._rng.randrange(len(corpus()) - chars)
+        return corpus()[start : start + chars]
 
     def _call(self, tokens, history, reply):
         attributes = _fixed(
@@ -167,7 +167,7 @@ class _Run:
 
 
 @cache
-def _corpus():
+def corpus():
     """Return text with Zipf word frequencies. A fifth of the words are numbers, names, paths or end in ".".
 
     Runs take random slices of it, so that no two runs share a text.
