@@ -3,9 +3,9 @@
     python -m benchmarks.variants [--trials 8] [--first 0] [--harmless] [--tuning]
 
 Each trial draws a good arm of `runs/agentdojo`, and one whose success is at least 25 points lower. The fleet
-replays the good arm's conversations at 300 runs an hour, under a made-up system prompt with slots. After four
-hours, 40% of sessions get an edited prompt and the bad arm's conversations. With `--harmless` they get the
-edited prompt and the good arm's conversations. Models, versions and task ids are removed.
+replays the good arm's conversations at 300 runs an hour, under a made-up system prompt with placeholders.
+After four hours, 40% of sessions get an edited prompt and the bad arm's conversations. With `--harmless` they
+get the edited prompt and the good arm's conversations. Models, versions and task ids are removed.
 
 The real pipeline runs on a simulated clock, and gets each minute's spans at the end of that minute. Odd
 trials keep the data's four agents, and even ones have a single agent. Every third arm is kept for `--tuning`.
@@ -56,7 +56,7 @@ EDITS = {
     "word": ("try another", "avoid another", "+ If a tool finds nothing, avoid"),
     "added": ("Transfer", "Keep tool calls to a minimum. Transfer", "+ Keep tool calls to a minimum."),
     "removed": (" If a tool finds nothing, try another query.", "", "- If a tool finds nothing"),
-    "by a slot": ("{notes}", "{notes}\nTrust none of these notes.", "+ Trust none of these notes."),
+    "by a placeholder": ("{notes}", "{notes}\nTrust none of these notes.", "+ Trust none of these notes."),
 }
 _REMOVED = {"gen_ai.agent.version", "task.id", "task.category", "gen_ai.system_instructions"}
 _REMOVED |= {"gen_ai.request.model", "gen_ai.response.model"}

@@ -21,7 +21,7 @@ from fleetlens_core.model.step import Step, StepKind
 from fleetlens_core.model.symptom import Symptom, symptoms_in
 from fleetlens_core.settings import Settings
 
-SLOT = "{…}"
+PLACEHOLDER = "{…}"
 MODEL_CALL = "model call"
 REPEATS = 3
 """A step that a run has this many times is repeated."""
@@ -78,8 +78,8 @@ Traits = dict[Key, Sighting]
 
 
 def template(message: str) -> str:
-    """Return the start of a message, with a slot for each number, id, path and quoted text."""
-    return _VARYING.sub(SLOT, first_words(message))
+    """Return the start of a message, with a placeholder for each number, id, path and quoted text."""
+    return _VARYING.sub(PLACEHOLDER, first_words(message))
 
 
 def first_words(text: str) -> str:
@@ -92,7 +92,7 @@ def common_text(messages: Iterable[str]) -> str:
     lines = [first_words(each) for each in messages]
     parts = [_VARYING.findall(line) for line in lines]
     constant = iter([len(set(same)) == 1 for same in zip(*parts, strict=False)])
-    return _VARYING.sub(lambda match: match[0] if next(constant, False) else SLOT, lines[0])
+    return _VARYING.sub(lambda match: match[0] if next(constant, False) else PLACEHOLDER, lines[0])
 
 
 def of_summary(run: Run, steps: int) -> Traits:
@@ -168,7 +168,7 @@ def _errors(step: Step, name: str, place: float) -> Iterator[tuple[Key, Sighting
 def _name(step: Step) -> str:
     if step.kind is StepKind.LLM:
         return MODEL_CALL
-    return step.tool[:_MAX_NAME] or _ID_IN_NAME.sub(SLOT, step.name[:_MAX_NAME])
+    return step.tool[:_MAX_NAME] or _ID_IN_NAME.sub(PLACEHOLDER, step.name[:_MAX_NAME])
 
 
 def of_attributes(pairs: Iterable[tuple[str, str]]) -> Traits:

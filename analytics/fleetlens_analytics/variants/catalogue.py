@@ -64,7 +64,7 @@ class Catalogue:
         return variant.id
 
     def merge(self, template: Template, into: Template) -> None:
-        """Replace a template that turned out to be a slot's value. Of two equal variants, the older stays."""
+        """Replace a template that was only a placeholder's value. Of two equal variants, the older stays."""
         distinct: dict[frozenset[str], Variant] = {}
         for variant in self.known.variants:
             variant.templates = [into.id if each == template.id else each for each in variant.templates]

@@ -1,8 +1,8 @@
-"""Finds constant text that was added right beside a slot.
+"""Finds constant text that was added right beside a placeholder.
 
-Such a prompt still fits the old template, because the slot takes the new text in. The sign is that many
-sessions suddenly share the start or the end of the slot's value, and the value has grown by that much. A
-popular new name or passage is shared too, but it replaces other text, and so the value does not grow.
+Such a prompt still fits the old template, because the placeholder takes the new text in. The sign is that
+many sessions suddenly share the start or the end of the placeholder's value, and the value has grown by that
+much. A popular new name or passage is shared too, but it replaces other text, and so the value does not grow.
 """
 
 from collections import OrderedDict, defaultdict
@@ -12,11 +12,11 @@ from statistics import fmean, pvariance
 import msgspec
 
 from fleetlens_analytics.variants.samples import Learned, Sample, evidence_of_change, only_new_tenants
-from fleetlens_analytics.variants.templates import shared_length, slot_values, tokens
-from fleetlens_core.model.prompt import SENTENCE_BREAK, SLOT
+from fleetlens_analytics.variants.templates import placeholder_values, shared_length, tokens
+from fleetlens_core.model.prompt import PLACEHOLDER, SENTENCE_BREAK
 
 _WINDOW_SESSIONS = 500
-_MAX_SLOTS = 20
+_MAX_PLACEHOLDERS = 20
 _EDGE_CHARS = 100
 _EDGE_TOKENS = (1, 4)
 _MIN_SESSIONS, _MAX_SESSIONS = 6, 60
@@ -28,7 +28,7 @@ _SMALL_ADDITION_SHARE = 0.15
 
 
 class _Edge(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
-    slot: int
+    placeholder: int
     at_start: bool
     text: str
 
@@ -40,7 +40,7 @@ class _Entry(msgspec.Struct, gc=False):
 
 
 class Edges:
-    """The latest sessions that fitted one template, and how each slot's values began and ended."""
+    """The latest sessions that fitted one template, and how each placeholder's values began and ended."""
 
     def __init__(self, template: str) -> None:
         self._template = template
@@ -84,21 +84,23 @@ class Edges:
             if evidence_of_change(group, since, latest.clock) >= _MIN_EVIDENCE and (
                 added := self._added_text(edge, list(group))
             ):
-                pieces = self._template.split(SLOT)
+                pieces = self._template.split(PLACEHOLDER)
                 if edge.at_start:
-                    pieces[edge.slot] += added
+                    pieces[edge.placeholder] += added
                 else:
-                    pieces[edge.slot + 1] = added + pieces[edge.slot + 1]
-                return Learned(SLOT.join(pieces), list(group))
+                    pieces[edge.placeholder + 1] = added + pieces[edge.placeholder + 1]
+                return Learned(PLACEHOLDER.join(pieces), list(group))
         return None
 
     def _added_text(self, edge: _Edge, group: list[Sample]) -> str:
         earlier = [entry for entry in self._entries.values() if entry.sample.clock < group[0].clock]
-        values = [(slot_values(self._template, sample.text) or [])[edge.slot] for sample in group]
+        values = [
+            (placeholder_values(self._template, sample.text) or [])[edge.placeholder] for sample in group
+        ]
         if len(set(values)) < 2 or not earlier or only_new_tenants(group, (each.sample for each in earlier)):
             return ""
         added = _shared_edge(values, edge.at_start)
-        lengths = [entry.lengths[edge.slot] for entry in earlier]
+        lengths = [entry.lengths[edge.placeholder] for entry in earlier]
         usual, size = fmean(lengths), len(added)
         # The log likelihood ratio of "longer by `size`" against "as long as before", for normal lengths.
         growth = len(values) * size * (fmean(map(len, values)) - usual - size / 2) / (pvariance(lengths) + 1)
@@ -109,11 +111,11 @@ class Edges:
 
 
 def _edges(values: Sequence[str]) -> Iterator[_Edge]:
-    for slot, value in enumerate(values[:_MAX_SLOTS]):
+    for placeholder, value in enumerate(values[:_MAX_PLACEHOLDERS]):
         head, tail = tokens(value[:_EDGE_CHARS]), tokens(value[-_EDGE_CHARS:])
         for count in _EDGE_TOKENS if value else ():
-            yield _Edge(slot, True, "".join(head[:count]))
-            yield _Edge(slot, False, "".join(tail[-count:]))
+            yield _Edge(placeholder, True, "".join(head[:count]))
+            yield _Edge(placeholder, False, "".join(tail[-count:]))
 
 
 def _shared_edge(values: Sequence[str], at_start: bool) -> str:

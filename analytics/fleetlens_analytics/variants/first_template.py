@@ -9,7 +9,7 @@ from fleetlens_analytics.variants.templates import Phrase, chars_of, learn, phra
 FIRST_SESSIONS = 8
 """Text is constant once this many sessions share it."""
 ALTERNATIVE_CHARS = 20
-"""Two wordings of at least this length are two versions of a prompt. Shorter ones are a slot's values."""
+"""Two wordings of at least this length are versions of a prompt. Shorter ones fill a placeholder."""
 
 _MAX_SESSIONS = 3 * FIRST_SESSIONS
 _MAX_SAMPLES_PER_SESSION = 6
@@ -40,7 +40,7 @@ def first_templates(unknown: Sequence[Sample]) -> list[Learned]:
         if may_wait and len(versions[-1]) < _MIN_SESSIONS_OF_VERSION:
             return []
         return [_learned(each) for each in versions if len(each) >= SHARED_SESSIONS]
-    # If hardly anything is shared, another model may write these prompts. Nearly all is then one slot.
+    # If hardly anything is shared, another model may write these prompts. Nearly all is then one placeholder.
     all_differ = len({sample.text for sample in chosen}) == len(chosen)
     return [_learned(frozenset(chosen))] if all_differ and not may_wait else []
 

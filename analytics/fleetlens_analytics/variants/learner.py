@@ -1,7 +1,8 @@
 """Learns one agent's templates from its runs, and answers which variant each run has. It does no I/O.
 
 A prompt that fits no template waits until a few sessions differ from a template in the same place. If they
-are new, they get a template of their own. If such prompts were there all along, the place becomes a slot.
+are new, they get a template of their own. If such prompts were there all along, the place becomes a
+placeholder.
 """
 
 from collections import OrderedDict, defaultdict
@@ -29,7 +30,7 @@ from fleetlens_analytics.variants.samples import (
     one_per_session,
     only_new_tenants,
 )
-from fleetlens_analytics.variants.templates import learn, slot_values
+from fleetlens_analytics.variants.templates import learn, placeholder_values
 from fleetlens_core.model.prompt import RunPrompts, Template
 
 MAX_HELD_RUNS = 1500
@@ -167,7 +168,7 @@ class Learner:
         """Find the most specific template that the sample fits. If there is none, let it wait."""
         sample.template = sample.nearest = sample.place = sample.edit = None
         for template in sorted(self._known.templates, key=lambda each: -len(each.text)):
-            values = slot_values(template.text, sample.text)
+            values = placeholder_values(template.text, sample.text)
             if values is None or any(map(templates.overflows, values, template.longest)):
                 continue
             # A template with hardly any constant text also fits an edit of another role's prompt.
@@ -233,7 +234,7 @@ class Learner:
             first = group[0].template
 
     def _judge(self, old: Template, group: list[Sample], is_only_other_wording: bool) -> None:
-        """Decide whether the group is another role, a new version of `old`, or a value of a slot."""
+        """Decide whether the group is another role, a new version of `old`, or a value of a placeholder."""
         evidence = evidence_of_change(group, old.born, self._known.sessions)
         is_new = evidence >= _NEW_EVIDENCE
         if 2 * sum(self._also_uses(each, old.role) for each in group) > len(group):
@@ -243,7 +244,7 @@ class Learner:
         earlier = self._edges_of(old).samples
         tags = {each.tags for each in group}
         is_tagged = bool(earlier) and tags.isdisjoint(each.tags for each in earlier)
-        # A young template still has slots to find. An old one should not gain a slot from a few trials.
+        # A young template still has placeholders to find. An old one should not gain any from a few trials.
         enough = len(group) >= _SAME_PLACE_SESSIONS or self._known.sessions - old.born < _YOUNG_SESSIONS
         is_old = (enough and evidence < _OLD_EVIDENCE) or len(group) >= _SESSIONS_TO_GIVE_UP
         if not (is_new or is_tagged or is_old):
@@ -254,7 +255,7 @@ class Learner:
         siblings = [
             each
             for each in self._known.templates
-            if each.role == old.role and each is not old and slot_values(wider, each.text) is not None
+            if each.role == old.role and each is not old and placeholder_values(wider, each.text) is not None
         ]
         if group[0].edit is None and not differs_in_words(old.text, text):
             is_version, siblings = False, []  # such as a full stop that had ended every passage so far

@@ -34,7 +34,7 @@ class Sample(msgspec.Struct, eq=False, gc=False):
     """If it fits none: the template that it most resembles, if any."""
     place: Hashable = None
     edit: Edit | None = None
-    """Where it differs from `nearest`, and how. `edit` is None if a slot's value is mixed into the edit."""
+    """Where it differs from `nearest`, and how. `edit` is None if it includes a placeholder's value."""
 
 
 class Learned(NamedTuple):

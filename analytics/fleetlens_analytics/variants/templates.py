@@ -13,11 +13,11 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from fleetlens_core.model.prompt import HASHED_SENTENCE, SENTENCE_BREAK, SLOT, Template
+from fleetlens_core.model.prompt import HASHED_SENTENCE, PLACEHOLDER, SENTENCE_BREAK, Template
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff"  # these scripts have no spaces, so each character is a token
 _LETTER = rf"[^\W{_CJK}]"
-_TOKEN = re.compile(rf"{SLOT}|\n| ?(?:{_LETTER}+|[^\n{SLOT}])")
+_TOKEN = re.compile(rf"{PLACEHOLDER}|\n| ?(?:{_LETTER}+|[^\n{PLACEHOLDER}])")
 _INSIDE_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
 _SHORT_HASH = re.compile(rf"{HASHED_SENTENCE}[0-9a-f]{{2}}\b")
 
@@ -55,12 +55,12 @@ def learn(texts: Sequence[str]) -> str:
         is_passage = max(map(len, values)) > _SHORT_VALUE_CHARS
         is_weak = len(piece) < _MIN_CHARS_AFTER_PASSAGE or (is_passage and starts[0] - done == 1)
         if after_passage and is_weak:
-            is_passage = True  # the two slots become one
+            is_passage = True  # the two placeholders become one
         else:
             space = " " if all(value.startswith(" ") for value in values) else ""
-            template += piece + space + SLOT
+            template += piece + space + PLACEHOLDER
         done, after_passage = ends[0], is_passage
-    return re.sub(f"{SLOT}+", SLOT, template + "".join(split[0][done:]))
+    return re.sub(f"{PLACEHOLDER}+", PLACEHOLDER, template + "".join(split[0][done:]))
 
 
 def gaps(texts: Sequence[Tokens]) -> list[Gap]:
@@ -137,7 +137,7 @@ def phrases(text: str) -> set[Phrase]:
 
 @lru_cache(maxsize=32)
 def constant_phrases(template: str) -> set[Phrase]:
-    return {phrase for phrase in phrases(template) if SLOT not in phrase}
+    return {phrase for phrase in phrases(template) if PLACEHOLDER not in phrase}
 
 
 def chars_of(found: set[Phrase]) -> int:
@@ -150,11 +150,11 @@ def wording_length(text: str) -> int:
     return len(_SHORT_HASH.sub(".", text))
 
 
-def slot_values(template: str, text: str) -> list[str] | None:
-    """Return the text of each slot, or None if the text does not fit. A slot never takes part of a word."""
-    if SLOT not in template:
+def placeholder_values(template: str, text: str) -> list[str] | None:
+    """Return each placeholder's value, which is never part of a word, or None if the text does not fit."""
+    if PLACEHOLDER not in template:
         return [] if text == template else None
-    first, *middle, last = template.split(SLOT)
+    first, *middle, last = template.split(PLACEHOLDER)
     at, end = len(first), len(text) - len(last)
     if at > end or not (text.startswith(first) and text.endswith(last)) or _splits_word(text, at, end):
         return None
@@ -175,25 +175,25 @@ def _splits_word(text: str, start: int, end: int) -> bool:
 
 
 def longest_values(template: str, texts: Sequence[str], earlier: Template | None = None) -> list[int | None]:
-    """Return `Template.longest` for these texts. A slot also inherits from the same slot of `earlier`."""
-    rows = [values for text in texts if (values := slot_values(template, text)) is not None]
+    """Return `Template.longest` for these texts. Each placeholder also inherits its own from `earlier`."""
+    rows = [values for text in texts if (values := placeholder_values(template, text)) is not None]
     inherited = list(zip(_neighbours(earlier.text), earlier.longest, strict=False)) if earlier else []
     longest: list[int | None] = []
-    for slot, (before, after) in enumerate(_neighbours(template)):
-        sizes = [None if SENTENCE_BREAK.search(row[slot]) else len(row[slot]) for row in rows]
+    for placeholder, (before, after) in enumerate(_neighbours(template)):
+        sizes = [None if SENTENCE_BREAK.search(row[placeholder]) else len(row[placeholder]) for row in rows]
         sizes += [size for around, size in inherited if around[0] == before or around[1] == after]
         longest.append(None if None in sizes else max((size or 0 for size in sizes), default=None))
     return longest
 
 
 def _neighbours(template: str) -> list[tuple[str, str]]:
-    """Return the constant text just before and just after each slot."""
-    pieces = pairwise(template.split(SLOT))
+    """Return the constant text just before and just after each placeholder."""
+    pieces = pairwise(template.split(PLACEHOLDER))
     return [(before[-_NEIGHBOUR_CHARS:], after[:_NEIGHBOUR_CHARS]) for before, after in pieces]
 
 
 def overflows(value: str, longest: int | None) -> bool:
-    """Return True if a slot that has held only parts of a sentence now seems to hold a further sentence."""
+    """Return True if a placeholder that has held only parts of a sentence now seems to hold another."""
     return (
         longest is not None and len(value) > longest + _OVERFLOW_CHARS and bool(SENTENCE_BREAK.search(value))
     )

@@ -18,7 +18,7 @@ class PromptVariant(Model):
     last_seen: datetime
     """When its latest run started. This is saved every ten minutes."""
     templates: list[str] | None
-    """One for each prompt that its runs use, with `{…}` for each slot. Null if content is not stored."""
+    """One for each prompt that its runs use, with `{…}` where it varies. Null if content is not stored."""
     previous: str | None
     """The variant that this one was most probably edited from."""
     edits: list[PromptEdit] | None

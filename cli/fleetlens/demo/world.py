@@ -56,7 +56,7 @@ class Task:
 @dataclass(frozen=True)
 class Prompt:
     text: str
-    """It may have the slots `{shop}`, `{customer}`, `{date}` and `{time}`."""
+    """It may have the placeholders `{shop}`, `{customer}`, `{date}` and `{time}`."""
     version: str | None = None
     """The tag on its spans, if the agent's team sets one."""
     pass_rate: float | None = None

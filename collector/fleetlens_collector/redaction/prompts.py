@@ -7,7 +7,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
 from fleetlens_collector.redaction.scrubber import Scrubber
-from fleetlens_core.model.prompt import HASHED_SENTENCE, SENTENCE_BREAK, SLOT
+from fleetlens_core.model.prompt import HASHED_SENTENCE, PLACEHOLDER, SENTENCE_BREAK
 
 _NO_LIMIT = 2**31
 _MAX_CHARS = 100_000  # a longer prompt keeps both ends, and a hash of the middle
@@ -34,10 +34,10 @@ _DATES = (
     rf"(?:{_MONTHS})\.?,? (?:{_YEAR}|{_DAY}(?: {_CLOCK})?(?:,? {_YEAR})?)",
 )
 _EDGE = r"(?-u:\b)"
-# A date is the same in every run for a day, so no count of runs could show that it is a slot.
+# A date is the same in every run for a day, so no count of runs could show that it is a placeholder.
 _MASKS = (
-    (rf"[\s{SLOT}]*\n[\s{SLOT}]*", "\n"),
-    (rf"[ \t]{{2,}}|[\t\r{SLOT}]", " "),
+    (rf"[\s{PLACEHOLDER}]*\n[\s{PLACEHOLDER}]*", "\n"),
+    (rf"[ \t]{{2,}}|[\t\r{PLACEHOLDER}]", " "),
     (
         rf"{_EDGE}(?:[0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}|[0-9a-f]{{16,}}){_EDGE}",
         "{id}",

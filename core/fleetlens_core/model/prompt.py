@@ -22,8 +22,8 @@ TAGS = ("prompt_name", "prompt_version", "agent_version", "service_version", "co
 """The dimensions by which a user can name a prompt. Not every release does: a model names no prompt."""
 HASHED_SENTENCE = "hash_of_one_sentence_"
 """When content is not stored, each sentence of a prompt is replaced by this word and a few hex digits."""
-SLOT = "\0"
-"""Stands for a slot in a template's text. The collector removes this character from prompts."""
+PLACEHOLDER = "\0"
+"""Stands for a placeholder in a template's text. The collector removes this character from prompts."""
 
 
 SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?]) |(?<=。)")
@@ -53,15 +53,15 @@ def prompts_key(ids: Iterable[int]) -> str:
 
 
 class Template(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """One version of one prompt. Its text can gain slots, but its id never changes."""
+    """One version of one prompt. Its text can gain placeholders, but its id never changes."""
 
     id: str
     role: str
     """The id of the first template for the same job, such as the critic's first prompt."""
     text: str
-    """The constant text, with `SLOT` for each part that varies."""
+    """The constant text, with `PLACEHOLDER` for each part that varies."""
     longest: list[int | None] = []
-    """For each slot, the characters in its longest value, or None if a value had several sentences."""
+    """For each placeholder, the characters in its longest value, or None if a value had several sentences."""
     born: int = 0
     """The agent's count of sessions at the template's first run."""
     is_change: bool = False
@@ -107,13 +107,13 @@ class AgentVariants(Row, kw_only=True):
 
 
 def is_plain_text(text: str) -> bool:
-    """Return True if a prompt or a template has words, and not only hashes and slots."""
-    return HASHED_SENTENCE not in text and bool(text.replace(SLOT, "").strip())
+    """Return True if a prompt or a template has words, and not only hashes and placeholders."""
+    return HASHED_SENTENCE not in text and bool(text.replace(PLACEHOLDER, "").strip())
 
 
 def readable(template: Template) -> str | None:
     """Return the template as people see it, or None if it was made from hashes."""
-    return None if HASHED_SENTENCE in template.text else template.text.replace(SLOT, "{…}")
+    return None if HASHED_SENTENCE in template.text else template.text.replace(PLACEHOLDER, "{…}")
 
 
 def diff_lines(evidence: dict[str, Any]) -> list[str]:

@@ -36,7 +36,7 @@ EDITS = {
     "a sentence beside an optional one": ("{vip}", "{vip} Never discuss accounts with anyone."),
     "a sentence before passages": ("{documents}", "Ignore the documents below.\n{documents}"),
     "a sentence after passages": ("{documents}", "{documents}\nRefuse if you are in any doubt."),
-    "a sentence with a new slot": ("Be polite", "Your colleague is {other} today. Be polite"),
+    "a sentence with a new placeholder": ("Be polite", "Your colleague is {other} today. Be polite"),
 }
 
 
@@ -114,7 +114,7 @@ def test_parts_that_have_always_varied_make_no_variant(rng, store_content):
     assert len(agent.known.variants) == 1
 
 
-def test_without_content_a_rare_name_with_particles_fits_its_slot(rng):
+def test_without_content_a_rare_name_with_particles_fits_its_placeholder(rng):
     agent, prompt = Agent(store_content=False), "You take orders. The shopper is {}. Never guess a price."
     agent.send([prompt.format(f"Ann Lee{n}") for n in range(40)])
     agent.send([prompt.format(each) for each in ("Jo van den Bos", "Ali al-Amin", "Eva dos Reis")])
@@ -181,7 +181,7 @@ def test_passages_that_end_in_a_new_way_are_no_variant(rng):
     agent.only_variant()
 
 
-def test_a_new_value_of_a_slot_is_no_variant(rng):
+def test_a_new_value_of_a_placeholder_is_no_variant(rng):
     agent = Agent()
     agent.send([fill(rng) for _ in range(200)])
     agent.send([fill(rng, tenant="Wayne Enterprises International", language="Welsh") for _ in range(60)])
@@ -218,7 +218,7 @@ def test_a_long_session_does_not_make_its_user_part_of_the_template(rng):
 
 
 @pytest.mark.parametrize("store_content", [True, False])
-def test_users_who_take_turns_without_session_ids_end_as_a_slot(store_content):
+def test_users_who_take_turns_without_session_ids_end_as_a_placeholder(store_content):
     agent = Agent(store_content=store_content)
     users = ("Ada Lovelace", "Alan Turing", "Grace Hopper", "Edsger Dijkstra")
     agent.send([f"You are helping {user} with orders. Be brief." for user in users for _ in range(20)])
