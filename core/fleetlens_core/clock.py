@@ -12,6 +12,7 @@ DAY = 24 * HOUR
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 END_OF_TIME = 2**63 - 1  # the largest instant that a column can hold
 EARLIEST_PLAUSIBLE = 946_684_800 * SECOND  # 2000-01-01; an earlier time is unset or in the wrong unit
+LATEST_PLAUSIBLE = EARLIEST_PLAUSIBLE + 100 * 365 * DAY  # for files, which have no time of arrival
 
 
 class Clock(Protocol):

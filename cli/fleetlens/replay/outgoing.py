@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 from fleetlens_collector.otlp.parse import REQUESTS
 from fleetlens_collector.record import Record, Signal
-from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE
+from fleetlens_core.clock import EARLIEST_PLAUSIBLE, LATEST_PLAUSIBLE
 from fleetlens_core.model.dimensions import SENT_FROM
 
 MARK = SENT_FROM, "file"
 """The resource attribute that lets a sampling rule tell these spans from live ones."""
 
 _REQUEST_BYTES = 1_000_000  # under the 1 MiB to which proxies often limit a body
-_LATEST_PLAUSIBLE = EARLIEST_PLAUSIBLE + 100 * 365 * DAY
 _LISTS = {
     Signal.TRACES: ("resource_spans", "scope_spans", "spans"),
     Signal.LOGS: ("resource_logs", "scope_logs", "log_records"),
@@ -71,7 +70,7 @@ class Outgoing:
     def _extend_period(self, spans: Sequence[Any]) -> None:
         starts = (span.start_time_unix_nano for span in spans)
         times = [
-            *(each for each in starts if EARLIEST_PLAUSIBLE <= each < _LATEST_PLAUSIBLE),
+            *(each for each in starts if EARLIEST_PLAUSIBLE <= each < LATEST_PLAUSIBLE),
             *(self.period or ()),
         ]
         self.period = (min(times), max(times)) if times else None

@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from fleetlens_collector.record import Record, Signal
-from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE, MINUTE, plausible
+from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE, LATEST_PLAUSIBLE, MINUTE, plausible
 
 # Every batch costs one round of all the jobs, so minutes with few spans share a batch. A batch may grow to a
 # tenth of the spans before it, because that many more spans change the baselines only a little.
@@ -17,7 +17,6 @@ MIN_BATCH_SPANS = 2000
 _BATCH_GROWTH = 0.1
 _MAX_BATCH_SPANS = 20_000
 _MAX_BATCH_BYTES = 32 * 2**20
-_LATEST_PLAUSIBLE = EARLIEST_PLAUSIBLE + 100 * 365 * DAY
 
 
 class _Piece(NamedTuple):
@@ -69,7 +68,7 @@ class Timeline:
         Future times are accepted if most pieces have them, as the traces of a simulated fleet may.
         """
         minutes = [
-            p.minute for p in self._pieces if EARLIEST_PLAUSIBLE <= p.minute * MINUTE < _LATEST_PLAUSIBLE
+            p.minute for p in self._pieces if EARLIEST_PLAUSIBLE <= p.minute * MINUTE < LATEST_PLAUSIBLE
         ]
         median = statistics.median_low(minutes) * MINUTE if minutes else 0
         horizon = self._now if median <= self._now else median + 365 * DAY

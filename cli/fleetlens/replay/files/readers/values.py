@@ -12,14 +12,13 @@ from functools import lru_cache
 from typing import Any
 
 from fleetlens_collector.otlp.errors import MalformedError
-from fleetlens_core.clock import DAY, EARLIEST_PLAUSIBLE, SECOND
+from fleetlens_core.clock import EARLIEST_PLAUSIBLE, LATEST_PLAUSIBLE, SECOND
 
 Warn = Callable[[str], None]
 """Tells the user what was assumed or left out. A repeated message is shown once."""
 
 MICROSECOND = 1000
 MILLISECOND = 1000 * MICROSECOND
-_LATEST_PLAUSIBLE = EARLIEST_PLAUSIBLE + 100 * 365 * DAY
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NUMBER = re.compile(r"\d{1,30}(\.\d+)?([eE][+-]?\d{1,2})?")
 _HEX = re.compile(r"[0-9a-f]+")
@@ -102,7 +101,7 @@ def number(value: object) -> Decimal | None:
 def unit_of_time(count: Decimal) -> int:
     """Return the only unit that puts a count since 1970 in this century."""
     for unit in (1, MICROSECOND, MILLISECOND, SECOND):
-        if EARLIEST_PLAUSIBLE <= count * unit < _LATEST_PLAUSIBLE:
+        if EARLIEST_PLAUSIBLE <= count * unit < LATEST_PLAUSIBLE:
             return unit
     raise MalformedError(f"The time {count} is not in this century in any unit. Give times since 1970.")
 
