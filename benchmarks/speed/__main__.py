@@ -13,7 +13,7 @@ from benchmarks.speed.workloads import Workload, requests
 WORKLOADS = [Workload(content=False, runs=20_000), Workload(content=True, runs=4000)]
 _LATENCY_SECONDS = 60
 _MANY = 100_000
-_MODULES = ("paced", "long_run", "history", "queries", "replicas", "leader", "takeover", "soak")
+_MODULES = ("long_run", "history", "queries", "replicas", "leader", "takeover", "paced", "soak")
 
 
 def report(workload, wire, receiver, figures):

@@ -74,14 +74,11 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
 
 
 def extend(extension: Extension, settings: Settings, learned: Learned) -> bool:
-    """A tail does not show a ceiling being passed. So ask for the whole run once it may have passed one."""
-    run = extension.run
-    most: dict[Figure, float] = {each: _count(run, each) for each in Figure if each is not Figure.COST_USD}
-    most[Figure.COST_USD] = math.inf if Doubt.NO_PRICE in run.doubts else run.cost_usd or 0
-    passed = {each["name"] for each in run.details.get(CEILINGS_PASSED, ())}
-    entries = settings.ceilings.values()
-    return all(
-        most[figure] <= _ceiling(entry, figure) for entry in entries for figure in most.keys() - passed
+    """A tail does not show a ceiling being passed. So ask for the whole run when it crosses any agent's."""
+    return not any(
+        _summed(extension.previous, figure) <= _ceiling(entry, figure) < _summed(extension.run, figure)
+        for entry in settings.ceilings.values()
+        for figure in Figure
     )
 
 
@@ -132,19 +129,23 @@ def _tokens(step: Step) -> int:
 
 def _total(view: RunView, figure: Figure) -> float:
     """Return the least that the figure can be."""
-    return _dollars(sum(view.least_costs.values())) if figure is Figure.COST_USD else _count(view.run, figure)
+    return (
+        _dollars(sum(view.least_costs.values())) if figure is Figure.COST_USD else _summed(view.run, figure)
+    )
 
 
-def _count(run: Run, figure: Figure) -> float:
-    """Return a figure other than the cost."""
+def _summed(run: Run, figure: Figure) -> float:
+    """Return the figure as the summary has it."""
     match figure:
+        case Figure.COST_USD:
+            return _dollars(run.cost_usd or 0)
         case Figure.TOKENS:
             return (run.input_tokens or 0) + (run.output_tokens or 0)
         case Figure.LLM_CALLS:
             return run.llm_calls
         case Figure.TOOL_CALLS:
             return run.tool_calls or 0
-        case _:
+        case Figure.DURATION:
             return (run.ended_at - run.started_at) / SECOND
 
 

@@ -12,7 +12,13 @@ from fleetlens_analytics.runs.assemble import assemble
 from fleetlens_analytics.runs.clock_detection import ClockDetector
 from fleetlens_analytics.runs.clock_offsets import as_measures, on_our_clock, recorded_offsets
 from fleetlens_analytics.runs.scores import apply_scores
-from fleetlens_analytics.runs.tail import Extension, extend_counts, has_same_findings, tail_of
+from fleetlens_analytics.runs.tail import (
+    Extension,
+    extend_counts,
+    has_same_findings,
+    has_same_identity,
+    tail_of,
+)
 from fleetlens_analytics.runs.trace import Trace
 from fleetlens_analytics.runs.tree import remote_parents
 from fleetlens_analytics.runs.view import RunView, is_whole
@@ -61,16 +67,19 @@ class Reviser:
         self, trace: Trace, now: int, is_idle: Callable[[int, bool], bool], *, is_busy: bool = False
     ) -> Revision:
         """`is_idle(last_seen, whole)` returns True if the trace has been idle for long enough to close."""
-        may_lag = is_busy and trace.size < _MAX_LAG * trace.size_when_whole
-        may_extend = trace.revised_spans and (may_lag or not trace.findings)
-        if may_extend and not is_idle(trace.last_seen, False) and (run := self._extended(trace, may_lag)):
+        if trace.size < _MAX_LAG * trace.size_when_whole:
+            may_extend, may_lag = is_busy or not trace.findings, is_busy
+        else:  # a tail cannot show everything, so only a quiet run on a busy tracker goes on without a check
+            may_extend, may_lag = is_busy and not (trace.findings or trace.fired_screen), False
+        has_only_new_spans = trace.revised_spans and not is_idle(trace.last_seen, False)
+        if may_extend and has_only_new_spans and (run := self._extended(trace, may_lag)):
             return Revision(run, trace.findings, [], from_tail=True)
         return self._revise_whole(trace, now, is_idle)
 
     def _extended(self, trace: Trace, may_lag: bool) -> Run | None:
         """Return the summary with the new spans added from the tail, or None if the tail is not enough."""
-        run = trace.summary
-        if run is None or (tail := tail_of(trace, run)) is None:
+        run, previous = trace.summary, trace.summary
+        if run is None or previous is None or (tail := tail_of(trace, run)) is None:
             return None
         before = self._assemble(trace, tail.covered, run)
         after = self._assemble(trace, tail.covered + tail.new, run)
@@ -79,7 +88,10 @@ class Reviser:
         found = [self._assess(view) for view in (before, after)]
         if not (has_same_findings(run, *found) and extend_counts(run, before.run, after.run)):
             return None
-        extension = Extension(run, before.run, after.run, trace.size - trace.size_when_whole, may_lag)
+        if not (may_lag or has_same_identity(run, after.run)):
+            return None
+        since_whole = trace.size - trace.size_when_whole
+        extension = Extension(run, previous, before.run, after.run, since_whole, may_lag)
         if not self.extend(extension, self.settings, self.learned):
             return None
         run.last_seen, run.first_batch, run.last_batch = trace.last_seen, trace.first_batch, trace.last_batch

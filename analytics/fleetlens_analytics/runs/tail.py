@@ -45,6 +45,8 @@ class Extension:
 
     run: Run
     """The summary, with its counts already extended."""
+    previous: Run
+    """The summary as it was last written."""
     before: Run
     after: Run
     """The assessed summaries of the tail alone, without and with the new steps."""
@@ -75,7 +77,14 @@ def tail_of(trace: Trace, summary: Run) -> Tail | None:
         return None
     if any(step.name == STOP_SPAN for step in new):
         return None
-    return Tail(trace.spans_between(first, trace.revised_spans), new)
+    covered = trace.spans_between(first, trace.revised_spans)
+    parents_outside = {step.parent_span_id for step in new} - {step.span_id for step in covered + new}
+    return None if any(each in trace.spans for each in parents_outside) else Tail(covered, new)
+
+
+def has_same_identity(run: Run, tail: Run) -> bool:
+    """Return False if the tail may change a dimension, as when most of its calls go to another model."""
+    return tail.dimensions.items() <= run.dimensions.items()
 
 
 def has_same_findings(run: Run, before: Mapping[str, Finding], after: Mapping[str, Finding]) -> bool:

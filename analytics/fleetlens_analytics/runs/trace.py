@@ -55,6 +55,8 @@ class Trace:
     """How many spans the summary covers. It is 0 if anything but new spans has come since."""
     size_when_whole: int = 0
     """`size` when the whole trace was last assembled."""
+    fired_screen: bool = False
+    """True if a screen has fired since then."""
 
     @property
     def size(self) -> int:

@@ -225,7 +225,7 @@ class Tracker:
                 self._queue.done(trace, steps_in_tail(trace), now)
             else:
                 self._queue.done(trace, trace.size, now)
-                trace.size_when_whole = trace.size
+                trace.size_when_whole, trace.fired_screen = trace.size, False
             self._keep_or_evict(trace, revision.run if revision else None)
 
     def _write(self, traces: list[TrackedTrace], revisions: list[Revision]) -> None:

@@ -64,6 +64,8 @@ class RevisionQueue:
         self._priority[trace.id] = trace
         if whole:
             trace.require_whole()
+        else:
+            trace.fired_screen = True
 
     def take(self, now: int, *, flush: bool) -> list[TrackedTrace]:
         """Return the traces to revise now. They stay in the queue until `done` is called.
@@ -80,8 +82,8 @@ class RevisionQueue:
                 self.more_due = True
                 break
             taken[trace.id] = trace
-            steps += (cost := steps_in_tail(trace) + _WRITE_COST)
-            self._left -= cost
+            steps += trace.size + _WRITE_COST  # the most that it can be, because a tail may not be enough
+            self._left -= steps_in_tail(trace) + _WRITE_COST
         return list(taken.values())
 
     def done(self, trace: TrackedTrace, assembled_steps: int, now: int) -> None:

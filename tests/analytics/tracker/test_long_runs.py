@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY
 from fleetlens_analytics.tracker.revision_queue import LONGEST_WAIT
 from fleetlens_core.clock import SECOND
 from testkit.traces import Trace
-from tests.support.loops import prose
+from tests.support.loops import calling, prose, say
 
 pytestmark = pytest.mark.jobs("tracker")
 
@@ -41,7 +41,7 @@ def send_last(fleet, trace, count):
 def untidy(trace, rng, page):
     """Add one round, which is sometimes unlike the rounds before it."""
     tokens = tokens_so_far(trace)
-    match rng.randrange(40):
+    match rng.randrange(30):
         case 0:
             trace.llm(error="Rate limit reached").llm(tokens)
         case 1:
@@ -53,6 +53,8 @@ def untidy(trace, rng, page):
             trace.llm(tokens, attributes=response).llm(tokens, attributes=response, start=start)
         case 4:  # a slow call that began many steps ago
             trace.llm(tokens, start=trace.now - 60 * SECOND, seconds=61)
+        case 5:  # a child of a span that ended long ago
+            trace.llm(tokens, parent=trace.spans[0].span_id.hex())
         case _:
             trace.llm(tokens)
     trace.tool("read" if rng.randrange(30) else f"tool-{page}", {"page": page}, prose(page, 200))
@@ -118,3 +120,50 @@ def test_a_ceiling_is_passed_at_once_in_a_long_run(open_fleet):
     assert fleet.findings() == []
     send_last(fleet, trace.llm(), 1)
     assert [finding.trace_id for finding in fleet.findings()] == [trace.id]
+
+
+def test_another_agents_ceiling_does_not_make_a_long_run_dear(open_fleet):
+    fleet, trace = open_fleet(ceilings={"other": {"llm_calls": 10}}), reading(range(100))
+    fleet.send(trace)
+    before = assembled()
+    send_last(fleet, trace.llm(4000), 1)
+    assert assembled() - before < len(trace.spans) / 2
+
+
+def test_a_cycle_longer_than_the_tail_is_found_and_seen_to_end_after_many_harmless_firings(open_fleet):
+    fleet, trace = open_fleet(analytics={"routine_steps_per_second": 1}), Trace()
+    for page in range(200):
+        say(reading([page], trace), "ab"[page % 2], prose(1000 + page, 200))
+    fleet.send(trace)
+    for _ in range(5):
+        send_last(fleet, calling([(f"tool-{n}", {}, prose(2000 + n, 200)) for n in range(8)], trace), 16)
+    assert fleet.run(trace).details["loop"]["looping"]
+
+    send_last(fleet, reading([500], trace), 2)
+    assert not fleet.run(trace).details["loop"]["looping"]
+
+
+def test_a_thread_that_is_mostly_outside_the_tail_is_warned_in_time(open_fleet):
+    fleet, trace = open_fleet(analytics={"routine_steps_per_second": 1}), Trace()
+    for turn in range(26):
+        for page in range(20 * turn, 20 * turn + 20):
+            trace.llm(2000 + 50 * page, model="gpt-4o-mini", attributes={"gen_ai.agent.name": "worker"})
+            trace.tool("read", {"page": page}, prose(page, 200))
+        if turn == 23:
+            fleet.send(trace)
+        elif turn > 23:
+            send_last(fleet, trace, 40)
+        trace.llm(20_000 + 3500 * turn, attributes={"gen_ai.agent.name": "lead"})
+        if turn >= 23:
+            send_last(fleet, trace, 1)
+    assert fleet.run(trace).finding_kinds == ["context_risk"]
+
+
+def test_a_long_run_shows_the_model_that_most_of_its_calls_now_use(fleet):
+    trace = reading(range(50))
+    fleet.send(trace)
+    for _ in range(7):
+        for _ in range(8):
+            trace.llm(tokens_so_far(trace), model="gpt-4o-mini")
+        send_last(fleet, trace, 8)
+    assert fleet.run(trace).model == "gpt-4o-mini"

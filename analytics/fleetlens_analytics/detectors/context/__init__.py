@@ -31,6 +31,7 @@ from fleetlens_core.model.finding import Finding
 from fleetlens_core.model.incident import Severity
 from fleetlens_core.model.kinds import Kind
 from fleetlens_core.model.learned import Learned
+from fleetlens_core.model.run import Run
 from fleetlens_core.settings import Settings
 
 
@@ -66,17 +67,22 @@ def extend(extension: Extension, settings: Settings, learned: Learned) -> bool:
     """Keep the live status current. A change of status or a compaction needs the whole run."""
     if "context" not in extension.after.details:
         return True
+    after = _status_of(extension.after)
+    # A thread that the tail shows only in part may be nearer its limit than the tail's forecast says.
+    has_room = all((thread.share or 0) < settings.context.warn_share / 2 for thread in after.threads)
+    may_lag = extension.may_lag and has_room
     if "context" not in extension.before.details:
-        return extension.may_lag
-    status, before, after = (
-        msgspec.convert(each.details["context"], ContextStatus)
-        for each in (extension.run, extension.before, extension.after)
-    )
+        return may_lag
+    status, before = _status_of(extension.run), _status_of(extension.before)
     if (before.status, before.compactions) != (after.status, after.compactions):
         return False
     if extended := extended_status(status, before, after):
         extension.run.details["context"] = msgspec.to_builtins(extended)
-    return extended is not None or extension.may_lag
+    return extended is not None or may_lag
+
+
+def _status_of(run: Run) -> ContextStatus:
+    return msgspec.convert(run.details["context"], ContextStatus)
 
 
 def _findings(

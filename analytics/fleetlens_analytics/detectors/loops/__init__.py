@@ -101,13 +101,13 @@ def assess(view: RunView, settings: Settings, learned: Learned) -> Assessment:
 
 
 def extend(extension: Extension, settings: Settings, learned: Learned) -> bool:
-    """A tail shows a short loop starting or ending. It is too short for the rules about size and polling."""
+    """A tail shows a short loop start or end. It is too short for long cycles, size and polling."""
     run, rules = extension.run, settings.loops
     before, after = (each.details.get("loop", {}) for each in (extension.before, extension.after))
     if before.get("looping") != after.get("looping"):
         return False
     if status := run.details.get("loop"):
-        if after.get("looping") and not status["looping"]:
+        if bool(after.get("looping")) != status["looping"] and status["pattern"] != Pattern.RUNAWAY:
             return False
         rounds = status["rounds"] or 0
         is_waiting = status["looping"] and status["confidence"] == Confidence.LOW

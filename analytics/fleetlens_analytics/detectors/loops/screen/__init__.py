@@ -28,7 +28,12 @@ class LoopScreen(Screen):
         rules = context.settings.loops
         if step.tool in rules.ignore_tools:
             return False
-        fired = self.size.check(step, tool_uses, context) | self.novelty.check(step, tool_uses, rules)
+        passed = self.size.passed
+        is_large = self.size.check(step, tool_uses, context)
+        stalls = self.novelty.check(step, tool_uses, rules)
+        if self.size.passed > passed or (stalls and self.novelty.may_be_long_cycle(rules)):
+            self.firings = 0  # a tail cannot show these, so they begin a new row
+        fired = is_large or stalls
         if step.error:
             fired |= step.error is ErrorClass.STEP_LIMIT
         if content := step.content:

@@ -23,6 +23,7 @@ _SAME_CALL, _SAME_RESULT, _SAME_REPLY, _OLD_WORDS = (
     round(100 * stall.doubt) for stall in (Stall.REPEATED, Stall.SAME_ERROR, Stall.UNCLEAR, Stall.OLD_WORDS)
 )
 _KEY_BYTES = 4
+_ROUNDS_IN_TAIL = 6  # if each round has five spans, as in a graph
 _TOOL_WORD_BYTES, _SPOKEN_WORD_BYTES = 2048, 1024  # two bytes a word: about the last twenty and ten texts
 
 
@@ -72,6 +73,10 @@ class Novelty(msgspec.Struct, gc=False):
             fired |= self._add_tool_stall(_SAME_CALL, b"", rules)
             fired |= self._keeps_failing(_key(step.error_type), rules)
         return fired
+
+    def may_be_long_cycle(self, rules: LoopSettings) -> bool:
+        """Return True if the stall is longer than a run's tail, and not yet longer than this memory."""
+        return _ROUNDS_IN_TAIL < max(len(self.tool_doubts), len(self.reply_doubts)) < _history(rules)
 
     def _check_tool_use(
         self, step: Step, arguments: Digest | None, result: Digest | None, rules: LoopSettings
