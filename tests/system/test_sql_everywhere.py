@@ -216,6 +216,7 @@ def test_every_job_route_and_view_runs_on_two_shards_of_the_oldest_engine(tmp_pa
         for job in pipeline.all_jobs(fleet.settings, store, send=True):
             job.tick()
         replicas = Replicas(fleet.settings, store)
+        replicas.wait(80)  # the tracker above had no lease, like an earlier release's
         replicas.run(12, survivor := replicas.add(1, of=2))
         assert survivor.leads
 
