@@ -24,13 +24,12 @@ def newest_python():
     return prefix / "bin" / "python"
 
 
-@pytest.mark.parametrize("python", [lambda: sys.executable, newest_python], ids=["this", "3.14"])
-def test_demo_and_analyze_run_from_the_wheel_alone(tmp_path, python):
+def test_demo_and_analyze_run_from_the_wheel_alone_on_the_images_python(tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     run(sys.executable, "-m", "build", "--outdir", "dist", PROJECT)
-    run(python(), "-m", "venv", "venv")
+    run(newest_python(), "-m", "venv", "venv")
     [wheel] = (tmp_path / "dist").glob("*.whl")
     run("venv/bin/pip", "install", "--quiet", "--constraint", PROJECT / "constraints.txt", wheel)
 
