@@ -39,7 +39,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About 40 minutes. It builds the Collector, which needs Go. ARGS names parts, such as `main` or `soak`.
+# About 90 minutes. It builds the Collector, which needs Go. ARGS names parts, such as `main` or `soak`.
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 

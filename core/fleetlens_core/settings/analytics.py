@@ -21,8 +21,8 @@ class AnalyticsSettings(Section):
     replica whose renewal is late holds its jobs back. Give every replica the same value."""
     cache_bytes: Bytes = ByteSize(512 * 2**20)
     """Memory for open runs and their steps. A step takes 0.5 to 1 kB, and steps that do not fit are read
-    from the database again. Allow at least 4 kB for each open run. With less, whole runs are read again
-    for every new span, which is slow."""
+    from the database again. Allow 5 kB for each open run, or 10 kB if runs are long. With less, whole runs
+    are read again for every new span, which is slow."""
     routine_steps_per_second: int = Field(default=2000, ge=1)
     """While a replica assembles fewer steps a second than this, it keeps the summaries of all open runs
     current. Above this rate, those that show no sign of a problem lag, by two minutes at most. Closed runs
