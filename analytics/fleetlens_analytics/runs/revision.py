@@ -17,6 +17,7 @@ from fleetlens_analytics.runs.tail import (
     extend_counts,
     has_same_findings,
     has_same_identity,
+    steps_in_tail,
     tail_of,
 )
 from fleetlens_analytics.runs.trace import Trace
@@ -71,8 +72,8 @@ class Reviser:
             may_extend, may_lag = is_busy or not trace.findings, is_busy
         else:  # a tail cannot show everything, so only a quiet run on a busy tracker goes on without a check
             may_extend, may_lag = is_busy and not (trace.findings or trace.fired_screen), False
-        has_only_new_spans = trace.revised_spans and not is_idle(trace.last_seen, False)
-        if may_extend and has_only_new_spans and (run := self._extended(trace, may_lag)):
+        has_tail = steps_in_tail(trace) < trace.size and not is_idle(trace.last_seen, False)
+        if may_extend and has_tail and (run := self._extended(trace, may_lag)):
             return Revision(run, trace.findings, [], from_tail=True)
         return self._revise_whole(trace, now, is_idle)
 

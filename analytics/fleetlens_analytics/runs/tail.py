@@ -65,8 +65,11 @@ def steps_in_tail(trace: Trace) -> int:
 
 
 def tail_of(trace: Trace, summary: Run) -> Tail | None:
-    """Return None if the whole run must be assembled, or if that costs little more."""
-    if summary.has_root or STOPPED in summary.measures or steps_in_tail(trace) == trace.size:
+    """Return None if the whole run must be assembled, or if that costs little more.
+
+    Call this only if `steps_in_tail` is less than the trace's size.
+    """
+    if summary.has_root or STOPPED in summary.measures:
         return None
     new = trace.spans_between(trace.revised_spans, len(trace.spans))
     first = min(
