@@ -4,7 +4,8 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from fleetlens_core.conventions.registry import attributes_without_content
+from fleetlens_core.conventions.metadata import full_names
+from fleetlens_core.conventions.registry import CONVENTIONS, attributes_without_content
 from fleetlens_core.model.dimensions import BUILT_IN_DIMENSIONS
 from fleetlens_core.queries.span_attributes import attribute_names
 from fleetlens_core.queries.summaries.coverage import Period, dimensions_in_use
@@ -61,7 +62,11 @@ def _mappings(settings: Settings) -> Iterator[tuple[str, str]]:
 
 def _is_among(attribute: str, names: Set[str]) -> bool:
     """A setting may give a path into a JSON attribute, or the start of several attributes' names."""
-    return any(f"{attribute}.".startswith(f"{name}.") or name.startswith(f"{attribute}.") for name in names)
+    return any(
+        f"{meant}.".startswith(f"{name}.") or name.startswith(f"{meant}.")
+        for meant in full_names(attribute, CONVENTIONS)
+        for name in names
+    )
 
 
 def _would_be_stored(attribute: str, settings: Settings) -> bool:

@@ -40,15 +40,17 @@ def in_metadata(names: Iterable[str], conventions: Sequence[Convention]) -> tupl
 
 
 def named_by_user(name: str, conventions: Sequence[Convention]) -> tuple[Attribute, ...]:
-    """Return what a name in the settings can mean: an attribute, or a path into one that holds JSON.
-
-    A name that starts with `metadata.` also means that entry of any convention's metadata.
-    """
-    names = [name]
-    if name.startswith(_METADATA):
-        entry = name.removeprefix(_METADATA)
-        names += [f"{place.rstrip('.')}.{entry}" for each in conventions for place in each.metadata]
+    """Return what a name in the settings can mean: an attribute, or a path into one that holds JSON."""
+    names = full_names(name, conventions)
     return tuple(dict.fromkeys([*names, *(field for each in names for field in _as_paths(each))]))
+
+
+def full_names(name: str, conventions: Sequence[Convention]) -> list[str]:
+    """A name that starts with `metadata.` also means that entry of any convention's metadata."""
+    if not name.startswith(_METADATA):
+        return [name]
+    entry = name.removeprefix(_METADATA)
+    return [name, *(f"{place.rstrip('.')}.{entry}" for each in conventions for place in each.metadata)]
 
 
 def _as_paths(name: str) -> Iterator[JsonField]:

@@ -113,3 +113,19 @@ def test_the_fix_names_the_switch_of_the_instrumentation_that_left_the_gap(fleet
     assert {
         (spot["fix"].split(" To have")[0], *spot["instrumentations"]) for spot in item["blind_spots"]
     } == {("Set ENABLE_SENSITIVE_DATA=true.", "agent_framework")}
+
+
+@pytest.mark.parametrize("store_content", [True, False])
+def test_a_mapping_into_a_frameworks_metadata_is_not_reported(open_fleet, store_content):
+    fleet = open_fleet(
+        dimensions={"region": "metadata.site", "tenant": "metadata.shop"},
+        attributes={"user_id": "metadata.customer"},
+        redaction={"store_content": store_content},
+    )
+    sent = {f"traceloop.association.properties.{name}": "a" for name in ("site", "customer")}
+    fleet.send(trace := Trace().llm(attributes=sent).root())
+    fleet.advance(60)
+    assert fleet.run(trace).dimensions["region"] == "a"
+    assert fleet.run(trace).user_id
+    unused = api_client(fleet).get("/api/v1/coverage").json()["unused_mappings"]
+    assert [each["setting"] for each in unused] == ["dimensions.tenant"]
