@@ -9,7 +9,8 @@ from fastapi.concurrency import run_in_threadpool
 
 from fleetlens_api.access import READ_METHODS, accepted_scopes
 from fleetlens_api.errors import ApiError, Code
-from fleetlens_api.services.actions import log_action
+from fleetlens_api.models.incidents import Remark
+from fleetlens_api.services.actions import log_action, signed
 from fleetlens_api.services.stop_list import StopList
 from fleetlens_core.caller import Caller
 from fleetlens_core.settings import Settings
@@ -70,7 +71,13 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
+async def _remark(request: Request, remark: Remark | None = None) -> Remark:
+    return signed(remark or Remark(), request.state.caller)
+
+
 StoreDep = Annotated[Store, Depends(store_in_turn, scope="function")]
 SettingsDep = Annotated[Settings, Depends(_settings)]
 CallerDep = Annotated[Caller, Depends(_caller)]
 """Who is calling. `AccessMiddleware` has already checked that their scopes allow the request."""
+RemarkDep = Annotated[Remark, Depends(_remark)]
+"""The request's optional body, signed with the caller's name."""

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from fleetlens_analytics.explanations.report import Explanation
-from fleetlens_api.dependencies import CallerDep, SettingsDep, StoreDep
+from fleetlens_api.dependencies import CallerDep, RemarkDep, SettingsDep, StoreDep
 from fleetlens_api.models.base import DEFAULT_LIMIT, Cursor, Id, Limit, Page, Since, Text, Until
 from fleetlens_api.models.findings import Finding, FindingQuery
 from fleetlens_api.models.incidents import (
@@ -46,14 +46,12 @@ def get_finding(store: StoreDep, settings: SettingsDep, finding_id: Text) -> Fin
 
 
 @router.post("/findings/{finding_id}/accept", tags=["cohorts"], status_code=202)
-def accept_level(
-    store: StoreDep, settings: SettingsDep, caller: CallerDep, finding_id: Text, remark: Remark | None = None
-) -> Finding:
+def accept_level(store: StoreDep, settings: SettingsDep, finding_id: Text, remark: RemarkDep) -> Finding:
     """Accept the new level of a cohort's metric as normal.
 
     The cohort scan resolves the finding the next time that it runs.
     """
-    return findings.accept_level(store, settings, finding_id, signed(remark or Remark(), caller))
+    return findings.accept_level(store, settings, finding_id, remark)
 
 
 @router.get("/incidents", tags=["incidents"])
@@ -104,18 +102,16 @@ def list_incident_findings(
 
 @router.post("/incidents/{incident_id}/acknowledge", tags=["incidents"])
 def acknowledge_incident(
-    store: StoreDep, settings: SettingsDep, caller: CallerDep, incident_id: Id, remark: Remark | None = None
+    store: StoreDep, settings: SettingsDep, incident_id: Id, remark: RemarkDep
 ) -> Incident:
     """Record that someone is working on an incident. The incident can still escalate and resolve."""
-    return incidents.acknowledge_incident(store, settings, incident_id, signed(remark or Remark(), caller))
+    return incidents.acknowledge_incident(store, settings, incident_id, remark)
 
 
 @router.post("/incidents/{incident_id}/close", tags=["incidents"])
-def close_incident(
-    store: StoreDep, settings: SettingsDep, caller: CallerDep, incident_id: Id, remark: Remark | None = None
-) -> Incident:
+def close_incident(store: StoreDep, settings: SettingsDep, incident_id: Id, remark: RemarkDep) -> Incident:
     """End an incident. If it has already ended, only add the note. Later occurrences show the note."""
-    return incidents.close_incident(store, settings, incident_id, signed(remark or Remark(), caller))
+    return incidents.close_incident(store, settings, incident_id, remark)
 
 
 @router.post("/incidents/{incident_id}/note", tags=["incidents"])
@@ -127,11 +123,9 @@ def note_incident(
 
 
 @router.post("/incidents/{incident_id}/accept", tags=["incidents"])
-def accept_incident(
-    store: StoreDep, settings: SettingsDep, caller: CallerDep, incident_id: Id, remark: Remark | None = None
-) -> Incident:
+def accept_incident(store: StoreDep, settings: SettingsDep, incident_id: Id, remark: RemarkDep) -> Incident:
     """Accept the new metric level in each of the incident's findings as normal, and end the incident."""
-    return incidents.accept_incident(store, settings, incident_id, signed(remark or Remark(), caller))
+    return incidents.accept_incident(store, settings, incident_id, remark)
 
 
 @router.get("/silences", tags=["silences"])
@@ -157,11 +151,9 @@ def silence_incident(
 
 
 @router.delete("/silences/{silence_id}", tags=["silences"])
-def delete_silence(
-    store: StoreDep, settings: SettingsDep, caller: CallerDep, silence_id: Id, remark: Remark | None = None
-) -> Silence:
+def delete_silence(store: StoreDep, settings: SettingsDep, silence_id: Id, remark: RemarkDep) -> Silence:
     """End a silence now. The alerts that it muted are then sent, if their incidents are still open."""
-    return alerts.end_silence(store, settings, silence_id, signed(remark or Remark(), caller))
+    return alerts.end_silence(store, settings, silence_id, remark)
 
 
 @router.get("/deliveries", tags=["deliveries"])
