@@ -149,3 +149,10 @@ def test_tokens_that_are_not_explained_make_the_counts_lower_bounds():
 )
 def test_a_structured_answer_about_usage_is_not_the_calls_cost(answer):
     assert step_of(call("m", 100, 10, **{"output.value": json.dumps({"usage": answer})})).stated_cost is None
+
+
+@pytest.mark.parametrize("as_text", [json.dumps, repr])
+def test_cached_tokens_are_read_from_the_usage_object_of_litellm(as_text):
+    usage = {"prompt_tokens": 1000, "prompt_tokens_details": {"audio_tokens": None, "cached_tokens": 300}}
+    step = step_of(call("gpt-4o", 1000, 20, **{"metadata.usage_object": as_text(usage)}))
+    assert counts(step) == (1000, 20, 300, None)
