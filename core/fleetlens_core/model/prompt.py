@@ -30,7 +30,7 @@ SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?]) |(?<=。)")
 """The collector hashes the sentences that the diffs count, so both must split a prompt in the same way."""
 
 
-class RunPrompts(msgspec.Struct, kw_only=True, omit_defaults=True):
+class RunPrompts(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """A run's prompts, and what the variants job has said about them. It is also the value of its note."""
 
     ids: list[int]
