@@ -65,6 +65,10 @@ class Screen(msgspec.Struct, gc=False):
         """
         raise NotImplementedError
 
+    def ask_for_whole_run(self) -> None:
+        """Call this before firing for something that a tail cannot show. It begins a new row of firings."""
+        self.firings = 0
+
 
 class RunScreens(msgspec.Struct, gc=False):
     """All the screens of one open run."""

@@ -14,6 +14,7 @@ from fleetlens_analytics.runs.clock_offsets import as_measures, on_our_clock, re
 from fleetlens_analytics.runs.scores import apply_scores
 from fleetlens_analytics.runs.tail import (
     Extension,
+    Tail,
     extend_counts,
     has_same_findings,
     has_same_identity,
@@ -52,6 +53,8 @@ class Revision:
     stop_event: StopEvent | None = None
     from_tail: bool = False
     """True if only the run's tail was assembled."""
+    assembled_steps: int = 0
+    """The work that it took, including a tail that turned out not to be enough."""
 
 
 @dataclass(frozen=True)
@@ -73,15 +76,17 @@ class Reviser:
         else:  # a tail cannot show everything, so only a quiet run on a busy tracker goes on without a check
             may_extend, may_lag = is_busy and not (trace.findings or trace.fired_screen), False
         has_tail = steps_in_tail(trace) < trace.size and not is_idle(trace.last_seen, False)
-        if may_extend and has_tail and (run := self._extended(trace, may_lag)):
-            return Revision(run, trace.findings, [], from_tail=True)
-        return self._revise_whole(trace, now, is_idle)
+        tail = tail_of(trace) if may_extend and has_tail else None
+        if tail and (run := self._extended(trace, tail, may_lag)):
+            return Revision(run, trace.findings, [], from_tail=True, assembled_steps=tail.cost)
+        revision = self._revise_whole(trace, now, is_idle)
+        revision.assembled_steps = trace.size + (tail.cost if tail else 0)
+        return revision
 
-    def _extended(self, trace: Trace, may_lag: bool) -> Run | None:
+    def _extended(self, trace: Trace, tail: Tail, may_lag: bool) -> Run | None:
         """Return the summary with the new spans added from the tail, or None if the tail is not enough."""
-        run, previous = trace.summary, trace.summary
-        if run is None or previous is None or (tail := tail_of(trace, run)) is None:
-            return None
+        run, previous = trace.summary, tail.summary
+        assert run
         before = self._assemble(trace, tail.covered, run)
         after = self._assemble(trace, tail.covered + tail.new, run)
         if before is None or after is None:

@@ -34,9 +34,15 @@ _SETS = ("tools", "errors", "services", "doubts", "dimensions", "labels", "measu
 
 
 class Tail(NamedTuple):
+    summary: Run
     covered: list[Step]
     """The last steps that the summary covers. They include every one that a new step overlaps in time."""
     new: list[Step]
+
+    @property
+    def cost(self) -> int:
+        """The steps in the two assemblies."""
+        return 2 * len(self.covered) + len(self.new)
 
 
 @dataclass(frozen=True)
@@ -64,12 +70,13 @@ def steps_in_tail(trace: Trace) -> int:
     return cost if is_possible and cost <= _MAX_SHARE * len(trace.spans) else trace.size
 
 
-def tail_of(trace: Trace, summary: Run) -> Tail | None:
+def tail_of(trace: Trace) -> Tail | None:
     """Return None if the whole run must be assembled, or if that costs little more.
 
     Call this only if `steps_in_tail` is less than the trace's size.
     """
-    if summary.has_root or STOPPED in summary.measures:
+    summary = trace.summary
+    if summary is None or summary.has_root or STOPPED in summary.measures:
         return None
     new = trace.spans_between(trace.revised_spans, len(trace.spans))
     first = min(
@@ -82,7 +89,7 @@ def tail_of(trace: Trace, summary: Run) -> Tail | None:
         return None
     covered = trace.spans_between(first, trace.revised_spans)
     parents_outside = {step.parent_span_id for step in new} - {step.span_id for step in covered + new}
-    return None if any(each in trace.spans for each in parents_outside) else Tail(covered, new)
+    return None if any(each in trace.spans for each in parents_outside) else Tail(summary, covered, new)
 
 
 def has_same_identity(run: Run, tail: Run) -> bool:

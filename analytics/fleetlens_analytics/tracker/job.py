@@ -8,7 +8,6 @@ from fleetlens_analytics.detectors.registry import DETECTORS, assess_run, extend
 from fleetlens_analytics.detectors.screens import ScreenContext
 from fleetlens_analytics.runs.clock_detection import ClockDetector
 from fleetlens_analytics.runs.revision import Reviser, Revision
-from fleetlens_analytics.runs.tail import steps_in_tail
 from fleetlens_analytics.runs.view import is_whole
 from fleetlens_analytics.tracker.cache import Cache, TrackedTrace
 from fleetlens_analytics.tracker.closing import Deadlines, IdleTimer
@@ -104,7 +103,7 @@ class Tracker:
         now = self._feed.reached
         due = self._deadlines.due(self._idle_timer.read_until, _MAX_CLOSINGS_PER_TICK)
         for trace in self._enqueue(due, known, now).values():
-            self._queue.prioritize(trace)
+            self._revise_whole_at_once(trace)
         traces = self._queue.take(now, flush=flush)
         self._revise(traces, known, now)
         self._cache.trim(unwritten=self._queue)
@@ -152,7 +151,7 @@ class Tracker:
 
         with_new_clock_offset = self._clocks.observe(steps)
         for trace in self._enqueue(with_new_clock_offset, known, changed_at).values():
-            self._queue.prioritize(trace)
+            self._revise_whole_at_once(trace)
 
         trace_ids = [row.trace_id for rows in (steps, scores, notes) for row in rows]
         traces = self._enqueue(trace_ids, known, changed_at)
@@ -162,7 +161,10 @@ class Tracker:
             trace = traces[step.trace_id]
             is_new = trace.add_step(step, arrivals[step.batch_id])
             if is_new and trace.screens.check(step, context, has_findings=bool(trace.findings)):
-                self._queue.prioritize(trace, whole=trace.screens.want_whole_run)
+                self._queue.prioritize(trace)
+                trace.fired_screen = True
+                if trace.screens.want_whole_run:
+                    trace.require_whole()
         self._add_scores(scores, traces)
         self._add_notes(notes, traces)
         for trace in traces.values():
@@ -170,7 +172,7 @@ class Tracker:
             if trace.last_seen:
                 self._deadlines.set(trace.id, self._idle_timer.deadline(trace.last_seen, trace.may_have_root))
             else:  # the trace has no spans yet, so there is nothing to wait for
-                self._queue.prioritize(trace)
+                self._revise_whole_at_once(trace)
 
     def _add_scores(self, scores: list[Score], traces: dict[str, TrackedTrace]) -> None:
         for score in scores:
@@ -178,14 +180,18 @@ class Tracker:
         for trace_id in {score.trace_id for score in scores}:
             # Scores on several spans may be rounds of review, in which the loop detector looks for progress.
             if len({score.span_id for score in traces[trace_id].scores.values()}) > 1:
-                self._queue.prioritize(traces[trace_id])
+                self._revise_whole_at_once(traces[trace_id])
 
     def _add_notes(self, notes: list[Note], traces: dict[str, TrackedTrace]) -> None:
         apply_rebuild_notes(self._store, traces, notes)
         for note in notes:
             traces[note.trace_id].add_note(note)
             if note.kind not in (COPY, VARIANT):
-                self._queue.prioritize(traces[note.trace_id])
+                self._revise_whole_at_once(traces[note.trace_id])
+
+    def _revise_whole_at_once(self, trace: TrackedTrace) -> None:
+        trace.require_whole()
+        self._queue.prioritize(trace)
 
     def _enqueue(
         self, trace_ids: Iterable[str], known: KnownTraces, changed_at: int
@@ -202,7 +208,7 @@ class Tracker:
         context = ScreenContext(self._settings, self._learned)
         for trace in restored.values():
             if trace.last_seen:
-                self._queue.prioritize(trace)
+                self._revise_whole_at_once(trace)
                 for step in sorted(trace.steps(), key=lambda step: step.ended_at):
                     trace.screens.check(step, context)  # only to rebuild the screens' state
         return traces
@@ -221,10 +227,8 @@ class Tracker:
         by_id = {revision.run.trace_id: revision for revision in revisions}
         for trace in traces:
             revision = by_id.get(trace.id)
-            if revision and revision.from_tail:
-                self._queue.done(trace, steps_in_tail(trace), now)
-            else:
-                self._queue.done(trace, trace.size, now)
+            self._queue.done(trace, revision.assembled_steps if revision else trace.size, now)
+            if not (revision and revision.from_tail):
                 trace.size_when_whole, trace.fired_screen = trace.size, False
             self._keep_or_evict(trace, revision.run if revision else None)
 

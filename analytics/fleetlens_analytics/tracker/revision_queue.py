@@ -59,13 +59,9 @@ class RevisionQueue:
         if trace.id not in self._changed:
             self._changed[trace.id] = trace, changed_at
 
-    def prioritize(self, trace: TrackedTrace, *, whole: bool = True) -> None:
+    def prioritize(self, trace: TrackedTrace) -> None:
         """Let a trace that is already in the queue go first, even if there is no budget."""
         self._priority[trace.id] = trace
-        if whole:
-            trace.require_whole()
-        else:
-            trace.fired_screen = True
 
     def take(self, now: int, *, flush: bool) -> list[TrackedTrace]:
         """Return the traces to revise now. They stay in the queue until `done` is called.

@@ -5,7 +5,7 @@ import random
 import pytest
 from prometheus_client import REGISTRY
 
-from fleetlens_analytics.tracker.revision_queue import LONGEST_WAIT
+from fleetlens_analytics.tracker.revision_queue import LONGEST_WAIT, RevisionQueue
 from fleetlens_core.clock import SECOND
 from testkit.traces import Trace
 from tests.support.loops import calling, prose, say
@@ -167,3 +167,17 @@ def test_a_long_run_shows_the_model_that_most_of_its_calls_now_use(fleet):
             trace.llm(tokens_so_far(trace), model="gpt-4o-mini")
         send_last(fleet, trace, 8)
     assert fleet.run(trace).model == "gpt-4o-mini"
+
+
+def test_the_budget_pays_for_a_tail_that_was_not_enough(fleet, monkeypatch):
+    trace, charged, done = reading(range(100)), [], RevisionQueue.done
+    fleet.send(trace)
+
+    def record(queue, tracked, steps, now):
+        charged.append(steps)
+        done(queue, tracked, steps, now)
+
+    monkeypatch.setattr(RevisionQueue, "done", record)
+    before = assembled()
+    send_last(fleet, trace.llm(tokens_so_far(trace)).tool("write", {"page": 1}, prose(500, 200)), 2)
+    assert sum(charged) == assembled() - before > len(trace.spans)

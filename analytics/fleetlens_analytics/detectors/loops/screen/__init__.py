@@ -32,7 +32,7 @@ class LoopScreen(Screen):
         is_large = self.size.check(step, tool_uses, context)
         stalls = self.novelty.check(step, tool_uses, rules)
         if self.size.passed > passed or (stalls and self.novelty.may_be_long_cycle(rules)):
-            self.firings = 0  # a tail cannot show these, so they begin a new row
+            self.ask_for_whole_run()
         fired = is_large or stalls
         if step.error:
             fired |= step.error is ErrorClass.STEP_LIMIT
