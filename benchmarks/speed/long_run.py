@@ -3,9 +3,11 @@
 The run sends a span every second, on a simulated clock, far past its agent's 99th percentile. A busy tracker
 also gets a short, finished run every second, and has a budget for routine revisions that those runs use up.
 An idle one spends the default budget on keeping the long run's summary current.
+Without content, the run calls its tools in no fixed order, because a fixed one would count as a loop.
 """
 
 import json
+import random
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -27,12 +29,13 @@ from testkit.traces import START, Trace
 _STEPS = 3000
 _USUAL = Quantiles(p50=20, p90=100, p99=600)  # calls. A smaller norm would make the run a runaway.
 _PAGE_CHARS = 400
+_TOOLS = ("read", "edit", "test", "search", "list")
 _BUSY = {"routine_steps_per_second": 10}
 _ASSEMBLED = "fleetlens_assembled_steps_total"
 
 
-def times_assembled(*, busy):
-    trace, other_steps = _long_run(), 0
+def times_assembled(trace, *, busy):
+    other_steps = 0
     with tempfile.TemporaryDirectory() as directory:
         settings = Settings(data_dir=Path(directory), analytics=_BUSY if busy else {})
         with closing(Store(settings, clock := SimulatedClock(START))) as store:
@@ -67,6 +70,17 @@ def _long_run():
     return trace.root()
 
 
+def _long_run_without_content():
+    trace, rng = Trace(service="support"), random.Random(0)
+    for turn in range(_STEPS // 2):
+        trace.llm(2000 + 20 * turn).tool(rng.choice(_TOOLS))
+    return trace.root()
+
+
 if __name__ == "__main__":
-    figures = {"busy": times_assembled(busy=True), "idle": times_assembled(busy=False)}
+    figures = {
+        "busy": times_assembled(_long_run(), busy=True),
+        "busy, without content": times_assembled(_long_run_without_content(), busy=True),
+        "idle": times_assembled(_long_run(), busy=False),
+    }
     print(json.dumps({"case": f"one run of {_STEPS:,} steps", "times a step is assembled": figures}))

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from fleetlens_analytics.detectors.registry import assess_run, new_screens
@@ -103,3 +105,39 @@ def test_steady_work_fires_no_screen():
 def test_a_screen_fires_at_the_step_with_which_a_looping_run_moves_on():
     calls = [("lookup", {"order": 7}, "No such order")] * 9 + [("read", {"page": 1}, prose(1))]
     assert screen_results(read(calling(calls)), has_findings=True)[-1]
+
+
+def without_content(tools):
+    """Return a run of the agent `reader`, whose long runs have 12 tool calls."""
+    norm = Norm(runs=100, tool_calls=Quantiles(p50=3, p90=6, p99=12))
+    trace = read(calling([(tool, None, None) for tool in tools], Trace(service="reader")))
+    return trace, Learned({(NORMS, "reader"): norm})
+
+
+@pytest.mark.parametrize("cycle", ["a", "ab", "aab", "abac", "abcdefgh"])
+def test_a_screen_fires_when_a_run_without_content_falls_into_a_cycle(cycle):
+    start = random.Random(cycle).choices("abcde", k=30)
+    trace, learned = without_content([*start, *(cycle * 40)[:40]])
+    screens, context = new_screens(), ScreenContext(SETTINGS, learned)
+    fired = [screens.check(step, context) for step in trace.steps]
+    found = [
+        bool(assess_run(view, SETTINGS, learned)) for _, view in datasets.prefixes(trace, SETTINGS, learned)
+    ]
+    assert fired[found.index(True)]
+
+
+def test_a_long_run_without_content_fires_no_screen_while_its_tools_vary():
+    trace, learned = without_content(random.Random(0).choices("abcde", k=300))
+    screens, context = new_screens(), ScreenContext(SETTINGS, learned)
+    assert not any(screens.check(step, context) for step in trace.steps)
+
+
+def test_a_screen_sees_a_cycle_of_parallel_tools_that_end_in_any_order():
+    rng, trace = random.Random(0), Trace(service="usual")
+    for _ in range(6):
+        start = trace.llm().now
+        for tool, seconds in sorted(
+            zip("abc", rng.sample([1, 2, 3], 3), strict=True), key=lambda each: each[1]
+        ):
+            trace.tool(tool, start=start + ord(tool), seconds=seconds)
+    assert new_findings(read(trace)) == [("loop", True)]

@@ -61,7 +61,7 @@ def find_repeated_shape(
                 move.action is not None and move.outcome is not None for move in moves[start:end]
             )
             if usual is not None and end - start > usual and not has_content:
-                detected_by = moves[start + max(_min_moves(size, settings) - 1, int(usual))].step
+                detected_by = moves[start + max(min_moves(size, settings) - 1, int(usual))].step
                 why = "twice as long as this agent's long runs; there is no content to compare"
             elif limit and end == len(moves):
                 detected_by, why = limit, "until the step limit"
@@ -106,7 +106,7 @@ def _parts_of_shape(lane: list[Step]) -> list[Move]:
     return [next(same) for _, same in groupby(tools, key=lambda move: (move.turn, move.name))]
 
 
-def _min_moves(size: int, settings: LoopSettings) -> int:
+def min_moves(size: int, settings: LoopSettings) -> int:
     return max(2 * settings.repeats, (settings.repeats - 1) * size)
 
 
@@ -116,7 +116,7 @@ def _periodic(moves: list[Move], settings: LoopSettings) -> Iterator[tuple[int, 
         start = 0
         for at in range(size, len(moves) + 1):
             if at == len(moves) or Mark.OUTAGE in moves[at].marks or moves[at].name != moves[at - size].name:
-                if at - start >= _min_moves(size, settings):
+                if at - start >= min_moves(size, settings):
                     yield size, start, at
                 start = at - size + 1
 

@@ -29,7 +29,7 @@ class LoopScreen(Screen):
         if step.tool in rules.ignore_tools:
             return False
         passed = self.size.passed
-        is_large = self.size.check(step, tool_uses, context)
+        is_large = self.size.check(step, context, is_parallel=self.novelty.is_parallel)
         stalls = self.novelty.check(step, tool_uses, rules)
         if self.size.passed > passed or (stalls and self.novelty.may_be_long_cycle(rules)):
             self.ask_for_whole_run()
