@@ -19,7 +19,7 @@ LONGEST_WAIT = 2 * MINUTE
 reads again everything that arrived since the oldest unwritten change."""
 COOLDOWN_PER_STEP = SECOND // 5000
 """After a revision, a trace waits this long for each step assembled, so that a huge one takes only a fraction
-of the tracker's time. After a revision of up to 5,000 steps, it does not wait."""
+of the tracker's time. A wait of up to a second is skipped."""
 
 _MAX_STEPS_PER_TICK = 100_000
 _WRITE_COST = 10  # in steps: the cost of writing one summary, and of the other jobs reading it
