@@ -14,7 +14,12 @@ from tests.support.loops import calling, prose, say
 
 SETTINGS = Settings()
 USUAL = Quantiles(p50=3, p90=4, p99=5)
-LEARNED = Learned({(NORMS, "usual"): Norm(runs=100, llm_calls=USUAL, tool_calls=USUAL)})
+LEARNED = Learned(
+    {
+        (NORMS, "usual"): Norm(runs=100, llm_calls=USUAL, tool_calls=USUAL),
+        (NORMS, "reader"): Norm(runs=100, tool_calls=Quantiles(p50=3, p90=6, p99=12)),
+    }
+)
 READ = "gen_ai.usage.cache_read.input_tokens"
 
 
@@ -108,28 +113,17 @@ def test_a_screen_fires_at_the_step_with_which_a_looping_run_moves_on():
 
 
 def without_content(tools):
-    """Return a run of the agent `reader`, whose long runs have 12 tool calls."""
-    norm = Norm(runs=100, tool_calls=Quantiles(p50=3, p90=6, p99=12))
-    trace = read(calling([(tool, None, None) for tool in tools], Trace(service="reader")))
-    return trace, Learned({(NORMS, "reader"): norm})
+    return read(calling([(tool, None, None) for tool in tools], Trace(service="reader")))
 
 
 @pytest.mark.parametrize("cycle", ["a", "ab", "aab", "abac", "abcdefgh"])
 def test_a_screen_fires_when_a_run_without_content_falls_into_a_cycle(cycle):
     start = random.Random(cycle).choices("abcde", k=30)
-    trace, learned = without_content([*start, *(cycle * 40)[:40]])
-    screens, context = new_screens(), ScreenContext(SETTINGS, learned)
-    fired = [screens.check(step, context) for step in trace.steps]
-    found = [
-        bool(assess_run(view, SETTINGS, learned)) for _, view in datasets.prefixes(trace, SETTINGS, learned)
-    ]
-    assert fired[found.index(True)]
+    assert new_findings(without_content([*start, *(cycle * 40)[:40]])) == [("loop", True)]
 
 
 def test_a_long_run_without_content_fires_no_screen_while_its_tools_vary():
-    trace, learned = without_content(random.Random(0).choices("abcde", k=300))
-    screens, context = new_screens(), ScreenContext(SETTINGS, learned)
-    assert not any(screens.check(step, context) for step in trace.steps)
+    assert not any(screen_results(without_content(random.Random(0).choices("abcde", k=300))))
 
 
 def test_a_screen_sees_a_cycle_of_parallel_tools_that_end_in_any_order():
